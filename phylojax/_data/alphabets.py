@@ -1,0 +1,153 @@
+"""Alphabets: the states of a character, and the symbols that stand for sets of them."""
+
+import dataclasses
+import functools
+import itertools
+import string
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Bool
+
+from phylojax._data.genetic_codes import STOP, translation
+from phylojax._errors import InputError, suggestion, warn
+
+MISSING = "-?"
+DISCRETE_STATES = string.digits + string.ascii_uppercase
+NAMES = ("dna", "protein", "codon", "binary", "morphology")
+
+
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class Alphabet:
+    """The states that a site can take.
+
+    Args:
+        states: One symbol for each state, all of one length: `"012"` or `["00", "01", "11"]`.
+        ambiguous: Further symbols, each with the states that it allows. `-` and `?`, repeated to
+            the length of a symbol, always allow every state.
+        name: What messages call it.
+    """
+
+    states: tuple[str, ...]
+    name: str
+    genetic_code: int | None
+    _ambiguous: tuple[tuple[str, tuple[str, ...]], ...] = dataclasses.field(hash=False)
+
+    def __init__(
+        self,
+        states: Sequence[str],
+        ambiguous: Mapping[str, Sequence[str]] | None = None,
+        *,
+        name: str = "custom",
+    ) -> None:
+        states = tuple(str(state).upper() for state in states)
+        if len(states) < 2 or len(set(states)) < len(states):
+            raise InputError(f"An alphabet needs two or more distinct states, not {states}.")
+        others = {symbol * len(states[0]): states for symbol in MISSING} | {
+            symbol.upper(): states if allowed is states else tuple(map(str.upper, allowed))
+            for symbol, allowed in (ambiguous or {}).items()
+        }
+        for symbol in (*states, *others):
+            if len(symbol) != len(states[0]) or not all("!" <= c <= "~" for c in symbol or " "):
+                raise InputError(
+                    f"The symbol {symbol!r} does not fit. All symbols of an alphabet must be "
+                    "printable ASCII, and of one length."
+                )
+        for symbol, allowed in others.items():
+            if symbol in states or not allowed or not set(allowed) <= set(states):
+                raise InputError(
+                    f"The ambiguous symbol {symbol!r} must stand for some of the states "
+                    f"{states}, and not be one of them."
+                )
+        vars(self).update(
+            states=states, name=name, genetic_code=None, _ambiguous=tuple(others.items())
+        )
+
+    def __repr__(self) -> str:
+        return f"Alphabet({self.name!r}, {len(self.states)} states)"
+
+    @functools.cached_property
+    def _symbols(self) -> tuple[str, ...]:
+        """The states, then the other symbols. An alignment stores positions in this."""
+        return (*self.states, *(symbol for symbol, _ in self._ambiguous))
+
+    @functools.cached_property
+    def _allowed(self) -> Bool[np.ndarray, "symbol state"]:
+        sets = {allowed for _, allowed in self._ambiguous}
+        rows = {allowed: np.isin(self.states, allowed) for allowed in sets}
+        plain = np.eye(len(self.states), dtype=bool)
+        return np.vstack([plain, [rows[allowed] for _, allowed in self._ambiguous]])
+
+
+DNA = Alphabet(
+    "ACGT",
+    {"U": "T", "R": "AG", "Y": "CT", "S": "CG", "W": "AT", "K": "GT", "M": "AC"}
+    | {"B": "CGT", "D": "AGT", "H": "ACT", "V": "ACG", "N": "ACGT", "X": "ACGT"},
+    name="dna",
+)
+_AMINO_ACIDS = "ARNDCQEGHILKMFPSTWYV"
+PROTEIN = Alphabet(
+    _AMINO_ACIDS,
+    {"B": "ND", "Z": "QE", "J": "IL"} | dict.fromkeys("X*UO", _AMINO_ACIDS),
+    name="protein",
+)
+
+
+@functools.cache
+def codons(genetic_code: int) -> Alphabet:
+    """Sense codons. A stop, or a codon with any gap or ambiguity, is wholly missing."""
+    sense = tuple(codon for codon, acid in translation(genetic_code).items() if acid != STOP)
+    others = {}
+    for triple in map("".join, itertools.product(DNA._symbols, repeat=3)):
+        if triple not in sense:
+            as_dna = triple.replace("U", "T")
+            others[triple] = (as_dna,) if as_dna in sense else sense
+    alphabet = Alphabet(sense, others, name="codon")
+    vars(alphabet).update(genetic_code=genetic_code)
+    return alphabet
+
+
+def choose(
+    alphabet: str | Alphabet | None, genetic_code: int | None, counts: Mapping[str, int]
+) -> Alphabet:
+    """The alphabet that was asked for, or else the one that fits these counts of characters."""
+    if isinstance(alphabet, str):
+        alphabet = alphabet.lower()
+    if alphabet == "codon" or (alphabet is None and genetic_code is not None):
+        return codons(1 if genetic_code is None else genetic_code)
+    if genetic_code is not None:
+        raise InputError("A genetic code applies only to the alphabet 'codon'.")
+    match _detect(counts) if alphabet is None else alphabet:
+        case Alphabet() as given:
+            return given
+        case "dna":
+            return DNA
+        case "protein":
+            return PROTEIN
+        case "binary":
+            return Alphabet("01", name="binary")
+        case "morphology":
+            last = max(1, *map(DISCRETE_STATES.find, counts))
+            return Alphabet(DISCRETE_STATES[: last + 1], name="morphology")
+    raise InputError(f"There is no alphabet {alphabet!r}. {suggestion(alphabet, NAMES)}")
+
+
+def _detect(counts: Mapping[str, int]) -> str:
+    seen = {symbol: count for symbol, count in counts.items() if symbol not in MISSING + "NX"}
+
+    def share(symbols: str) -> float:
+        return sum(seen.get(symbol, 0) for symbol in symbols) / sum(seen.values()) if seen else 1
+
+    # Mostly nucleotides is DNA with a stray character, which is then an error and not a protein.
+    if share("ACGTU") >= 0.75:
+        return "dna"
+    if share(string.digits) >= 0.5:
+        return "binary" if share("01") == 1 else "morphology"
+    if not set(seen) <= set(DNA._symbols):
+        return "protein"
+    if share("ACGTU") < 0.5:
+        warn(
+            "These sequences were read as DNA, but most of their symbols are ambiguity codes. "
+            "Give the alphabet, 'dna' or 'protein', to be sure."
+        )
+    return "dna"

@@ -1,0 +1,73 @@
+"""How bad and suspicious input is reported."""
+
+import difflib
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the cause, and what to change."""
+
+
+class TaxonError(InputError):
+    """A fault in the data of one taxon. A reader adds the line where that taxon is."""
+
+    def __init__(self, message: str, taxon: str = "") -> None:
+        super().__init__(message)
+        self.taxon = taxon
+
+
+class InputWarning(UserWarning):
+    """Input that can be used, but is probably not what was meant."""
+
+
+def warn(message: str, category: type[Warning] = InputWarning) -> None:
+    """Warn at the nearest line of the user's own code."""
+    libraries = (str(Path(__file__).parent), str(Path(jax.__file__).parent.parent))
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(libraries):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put the name of a file, or another place, before any `InputError` raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def is_traced(value: Any) -> bool:
+    """Whether JAX is tracing any part of `value`, so that its numbers cannot be checked."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def listing(items: Sequence[Any], most: int = 5) -> str:
+    shown = ", ".join(map(repr, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def suggestion(given: Any, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of the known names, or else all of them."""
+    by_lower = {name.lower(): name for name in known}
+    if near := difflib.get_close_matches(str(given).lower(), by_lower):
+        return f"Did you mean {' or '.join(repr(by_lower[name]) for name in near)}?"
+    return f"Choose from {listing(list(by_lower.values()), most=30)}."
+
+
+def check_names(names: Sequence[str]) -> None:
+    """Taxon names are distinct, non-empty text."""
+    for name in names:
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"A taxon's name must be non-empty text, not {name!r}.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"Duplicate taxon name {listing(repeated)}. Give each taxon its own name.")

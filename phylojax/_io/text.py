@@ -1,0 +1,88 @@
+"""Text files, whatever their compression, encoding and line ends."""
+
+import codecs
+import gzip
+import os
+import uuid
+import zlib
+from pathlib import Path
+from typing import IO
+
+from phylojax._errors import InputError
+
+Source = str | os.PathLike[str] | IO[str] | IO[bytes]
+Destination = str | os.PathLike[str]
+
+
+class _MissingFileError(InputError, FileNotFoundError):
+    pass
+
+
+class _ExistingFileError(InputError, FileExistsError):
+    pass
+
+
+def name_of(source: Source) -> str:
+    is_path = isinstance(source, str | os.PathLike)
+    return str(source if is_path else getattr(source, "name", "the input"))
+
+
+def read(source: Source) -> str:
+    """The text of a path or an open file, with every line ending in a line feed."""
+    name = name_of(source)
+    if not isinstance(source, str | os.PathLike) and not hasattr(source, "read"):
+        raise InputError(f"Expected a path or an open file, not {type(source).__name__}.")
+    try:
+        content = Path(source).read_bytes() if isinstance(source, str | os.PathLike) else source.read()
+        text = content if isinstance(content, str) else _decode(content)
+    except FileNotFoundError:
+        raise _MissingFileError(f"{name:.200}: There is no such file.") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{name}: The gzip data is damaged or cut short.") from None
+    except OSError as error:
+        raise InputError(f"{name:.200}: Cannot read it: {error.strerror or error}.") from None
+    except UnicodeError:
+        raise InputError(f"{name}: This is not text. Save it as plain text in UTF-8.") from None
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def _decode(content: bytes) -> str:
+    if content.startswith(b"\x1f\x8b"):
+        content = gzip.decompress(content)
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16")
+    if b"\0" in content:
+        raise UnicodeError
+    try:
+        return content.decode("utf-8")
+    except UnicodeDecodeError:
+        return content.decode("cp1252")
+
+
+def check_destination(destination: Destination, overwrite: bool) -> Path:
+    path = Path(destination)
+    if path.is_dir():
+        raise InputError(f"{path}: This is a folder. Give the name of a file.")
+    if not path.parent.is_dir():
+        raise _MissingFileError(f"{path}: There is no folder {str(path.parent)!r}.")
+    if path.exists() and not overwrite:
+        raise _ExistingFileError(f"{path}: The file exists. Choose another, or ask to overwrite it.")
+    return path
+
+
+def write(text: str, destination: Destination, overwrite: bool) -> None:
+    """Writes all of the text or nothing, as UTF-8. A name that ends in .gz is compressed."""
+    path = check_destination(destination, overwrite)
+    content = gzip.compress(text.encode(), mtime=0) if path.suffix == ".gz" else text.encode()
+    temporary = path.resolve().with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+            path.write_bytes(content)
+        else:
+            temporary.write_bytes(content)
+            temporary.replace(path.resolve())
+    except OSError as error:
+        raise InputError(f"{path}: Cannot write it: {error.strerror or error}.") from None
+    finally:
+        if temporary.exists():
+            temporary.unlink()

@@ -1,0 +1,1 @@
+"""Joins data, tree and model. The only caller of the engines."""

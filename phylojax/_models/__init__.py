@@ -1,0 +1,1 @@
+"""Rate matrices, rates across sites, and their parameters."""

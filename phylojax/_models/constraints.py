@@ -1,0 +1,58 @@
+"""The sets of values that parameters may take, and their maps to unconstrained numbers."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+# A value on the boundary has no finite image, so it is taken to lie this far inside.
+_MARGIN = 1e-20
+
+
+class Constraint(NamedTuple):
+    description: str
+    holds: Callable[[Any], Any]  # takes NumPy and JAX arrays alike
+    to_free: Callable[[Array], Array]
+    from_free: Callable[[Array], Array]
+    scale_free: bool = False  # only the ratios along the last axis matter
+
+
+def _log(x: Array) -> Array:
+    return jnp.log(jnp.maximum(x, _MARGIN))
+
+
+def _is_weights(x: Any) -> Any:
+    return (x >= 0) & (x < jnp.inf) & (x.sum(axis=-1, keepdims=True) > 0)
+
+
+def _log_ratios(x: Array) -> Array:
+    logs = _log(x / x.sum(axis=-1, keepdims=True))
+    return logs[..., :-1] - logs[..., -1:]
+
+
+def _with_last(free: Array) -> Array:
+    return jnp.concatenate([free, jnp.zeros((*free.shape[:-1], 1), free.dtype)], axis=-1)
+
+
+_WEIGHTS = "finite, not negative and not all zero"
+CONSTRAINTS = {
+    "real": Constraint("finite", lambda x: abs(x) < jnp.inf, lambda x: x, lambda x: x),
+    "positive": Constraint("finite and above 0", lambda x: (x > 0) & (x < jnp.inf), _log, jnp.exp),
+    "nonnegative": Constraint(
+        "finite and not negative", lambda x: (x >= 0) & (x < jnp.inf), _log, jnp.exp
+    ),
+    "proportion": Constraint(
+        "at least 0 and below 1",
+        lambda x: (x >= 0) & (x < 1),
+        lambda x: _log(x) - _log(1 - x),
+        jax.nn.sigmoid,
+    ),
+    "simplex": Constraint(
+        _WEIGHTS, _is_weights, _log_ratios, lambda x: jax.nn.softmax(_with_last(x)), True
+    ),
+    "relative": Constraint(
+        _WEIGHTS, _is_weights, _log_ratios, lambda x: jnp.exp(_with_last(x)), True
+    ),
+}

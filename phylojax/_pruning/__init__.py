@@ -1,0 +1,1 @@
+"""The engines. They know arrays, and nothing of models or files."""

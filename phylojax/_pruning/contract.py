@@ -1,0 +1,65 @@
+"""The arrays that both engines take and give.
+
+An engine offers three operations: the log-likelihood of each pattern; those with the gradient of
+their weighted sum; and the inside and outside vectors of some patterns at every node.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+from jaxtyping import Array, Float, Integer
+
+
+class Parameters(NamedTuple):
+    """What an engine differentiates.
+
+    A pattern's likelihood is a sum over classes. On a branch, a class runs for its time under the
+    rate matrix of its component and the branch's label. The classes divide evenly among the
+    components, in order. Diagonals of the rate matrices are not read, and have gradient zero.
+    """
+
+    rates: Float[Array, "part component label state state"]
+    times: Float[Array, "part branch class"]
+    root: Float[Array, "part class state"]  # class weight times root frequency
+    invariant: Float[Array, "part state"]  # added for each state that all of the tips allow
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Patterns:
+    """The distinct columns of each part, part after part, cut into blocks."""
+
+    symbols: Integer[Array, "tip pattern"]  # rows of the table
+    table: Float[Array, "symbol state"]  # the likelihood of a symbol, given each state
+    constant: Integer[Array, " pattern"]  # the table's row for the states that all tips allow
+    blocks: Integer[Array, "block 3"]  # part, first pattern, number of patterns
+    width: int = dataclasses.field(metadata={"static": True})  # no block has more patterns
+
+
+class Steps(NamedTuple):
+    """A tree as binary steps. Tips come first, and each other node follows its two children."""
+
+    children: Integer[Array, "inner 2"]
+    branches: Integer[Array, " node"]  # -1 at the root and within a polytomy: no change happens
+    labels: Integer[Array, " branch"]
+
+
+class Vectors(NamedTuple):
+    """The two messages that meet at the upper end of each node's branch.
+
+    `inside * 2**exponents` is the probability of the data below, given the state there.
+    `outside * likelihood / 2**exponents` is the joint probability of that state, the class and all
+    other data. So `inside * outside` is the posterior probability of class and state.
+    """
+
+    log_likelihoods: Float[Array, " pattern"]
+    inside: Float[Array, "node pattern class state"]
+    exponents: Float[Array, "node pattern class"]
+    outside: Float[Array, "node pattern class state"]
+
+
+def bucket(size: int, per_doubling: int = 8) -> int:
+    """The next of a few sizes, so that like problems share compiled code."""
+    step = max(1, (1 << (size - 1).bit_length()) // (2 * per_doubling))
+    return -(-size // step) * step

@@ -1,0 +1,103 @@
+"""Chooses an engine, and runs batches of problems on it."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Integer
+
+from phylojax._errors import InputError, suggestion, warn
+from phylojax._pruning.contract import Parameters, Vectors
+from phylojax._pruning.native import library
+from phylojax._pruning.native import plan as native_plan
+from phylojax._pruning.native import sweep as native
+from phylojax._pruning.patterns import select
+from phylojax._pruning.plan import Plan
+from phylojax._pruning.tiled import plan as tiled_plan
+from phylojax._pruning.tiled import sweep as tiled
+
+ENGINES = ("auto", "jax", "native")
+
+# A Hessian is a batch of as many sweeps as there are parameters. They run a few at a time.
+_CELLS_AT_ONCE = 2**26
+
+
+def choose(engine: str) -> str:
+    if engine not in ENGINES:
+        raise InputError(f"There is no engine {engine!r}. {suggestion(engine, ENGINES)}")
+    if engine == "jax":
+        return engine
+    if jax.default_backend() != "cpu":
+        obstacle = f"it runs on the CPU, and JAX is using a {jax.default_backend().upper()}"
+    elif jnp.result_type(float) != jnp.float64:
+        obstacle = "it needs 64-bit floats, which are turned off"
+    elif (obstacle := library.load().problem) and engine == "auto":
+        _warn_once(f"phylojax is using its slower JAX engine, not the native one: {obstacle}.")
+    if obstacle and engine == "native":
+        raise InputError(f"The native engine is not available: {obstacle}. Use the engine 'jax'.")
+    return "jax" if obstacle else "native"
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warn(message, RuntimeWarning)
+
+
+def evaluate(plan: Plan, parameters: Parameters, weights: Array | None, directions: Sequence[Parameters]) -> Any:
+    """The primitives of derivatives.py: values if `weights` is None, or else values and gradient."""
+    if plan.engine == "native" and not directions:
+        rows = plan.native_rows or jax.vmap(native_plan.dense)(plan.patterns)
+        problem = plan.patterns, plan.steps, rows
+        if weights is None:
+            return native.values(problem, parameters)
+        return native.gradient(problem, parameters, weights)
+    return _map(_evaluate_tiled, plan, parameters, weights, directions)
+
+
+def _evaluate_tiled(plan: Plan, parameters: Parameters, weights: Array | None, directions: Sequence[Parameters]) -> Any:
+    rows = plan.tiled_rows or tiled_plan.dense(plan.patterns, plan.steps, len(parameters.rates))
+    problem = plan.patterns, plan.steps, rows
+    function: Callable[[Parameters], Any] = functools.partial(tiled.values, problem)
+    if weights is not None:
+        function = functools.partial(tiled.gradient, problem, weights=weights)
+    for direction in directions:
+        function = functools.partial(_along, function, direction)
+    return function(parameters)
+
+
+def _along(function: Callable[[Parameters], Any], direction: Parameters, at: Parameters) -> Any:
+    return jax.jvp(function, (at,), (direction,))[1]
+
+
+def _map(function: Callable[..., Any], plan: Plan, parameters: Parameters, *others: Any) -> Any:
+    """Maps over the batch axis: side by side on an accelerator, and in turn on a CPU, for its cache."""
+
+    def first(tree: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf[0], tree)
+
+    batch = len(parameters.rates)
+    if batch == 1:
+        return jax.tree.map(lambda leaf: leaf[None], function(*first((plan, parameters, *others))))
+    rows = math.prod((plan.tiled_rows.sources if plan.tiled_rows else plan.patterns.symbols).shape[1:])
+    cells = rows * math.prod(parameters.root.shape[-2:])
+    at_once = None if jax.default_backend() == "cpu" else min(batch, max(1, _CELLS_AT_ONCE // cells))
+    if len(plan.steps.children) == 1:
+        return jax.lax.map(lambda item: function(first(plan), *item), (parameters, *others), batch_size=at_once)
+    return jax.lax.map(lambda item: function(*item), (plan, parameters, *others), batch_size=at_once)
+
+
+def vectors(plan: Plan, parameters: Parameters, part: Integer[Array, ""], chosen: Integer[Array, " chosen"]) -> Vectors:
+    """The inside and outside vectors of some patterns of one part, by node of `plan.steps`.
+
+    They are large, so callers take a block of patterns at a time. They are not differentiable.
+    """
+    patterns = select(plan.patterns, jnp.zeros_like(part), chosen)
+    parameters = jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf)[part, None], parameters)
+    weights: Float[Array, " chosen"] = jnp.ones(len(chosen), parameters.root.dtype)
+    if plan.engine != "native":
+        return tiled.vectors(patterns, plan.steps, parameters, weights)
+    operands = (patterns, plan.steps, native_plan.dense(patterns)), parameters, weights
+    return jax.tree.map(lambda leaf: leaf[0], native.vectors(*jax.tree.map(lambda leaf: leaf[None], operands)))

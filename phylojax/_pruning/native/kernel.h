@@ -1,0 +1,134 @@
+// The entry points. baseline.cpp, avx2.cpp and avx512.cpp each compile this into a library of its
+// own, so that no code for a newer processor can be linked into an older one's path.
+#pragma once
+
+#include <optional>
+
+#include "call.h"
+#include "parallel.h"
+
+namespace phylojax {
+
+// Multiply-adds that make it worth waking another thread.
+constexpr double kWorkPerThread = 1e6;
+
+// A part's first block adds straight to the result. Each later block has a gradient of its own,
+// and they are summed in order, so that the result does not depend on the threads.
+class Gradients {
+ public:
+  explicit Gradients(const Call& call) : call_(call), n_(call.n) {
+    const Parameters<double> end = call.gradient.skip(call.batch * n_.parts, n_);
+    for (auto array : kArrays) std::fill(call.gradient.*array, end.*array, 0.0);
+    own_.resize(call.batch * n_.blocks);
+  }
+
+  Parameters<double> of(int64_t item, const Plan& plan, int64_t block) {
+    if (block == 0 || plan.blocks[block].part != plan.blocks[block - 1].part) {
+      return result(item, plan.blocks[block].part);
+    }
+    Own& own = own_[item * n_.blocks + block];
+    own.target = result(item, plan.blocks[block].part);
+    const Parameters<double> end = own.target.skip(1, n_);
+    Parameters<double> gradient;
+    for (int k = 0; k < 4; ++k) {
+      own.arrays[k].resize(end.*kArrays[k] - own.target.*kArrays[k]);
+      gradient.*kArrays[k] = own.arrays[k].data();
+    }
+    return gradient;
+  }
+
+  void sum() const {
+    for (const Own& own : own_) {
+      for (int k = 0; k < 4; ++k) {
+        for (size_t i = 0; i < own.arrays[k].size(); ++i) (own.target.*kArrays[k])[i] += own.arrays[k][i];
+      }
+    }
+  }
+
+ private:
+  using P = Parameters<double>;
+  static constexpr double* P::*kArrays[] = {&P::rates, &P::times, &P::root, &P::invariant};
+
+  struct Own {
+    Parameters<double> target;
+    std::vector<double> arrays[4];
+  };
+
+  Parameters<double> result(int64_t item, int64_t part) const {
+    return call_.gradient.skip(item * n_.parts + part, n_);
+  }
+
+  const Call& call_;
+  const Sizes& n_;
+  std::vector<Own> own_;
+};
+
+inline void run(ffi::ThreadPool& pool, const Call& call) {
+  const Sizes& n = call.n;
+  if (call.batch == 0) return;
+  std::vector<Slots> slots;
+  for (int64_t i = 0; i < call.plans; ++i) {
+    check_plan(call.plan(i), n);
+    slots.emplace_back(call.plan(i), n);
+  }
+  std::optional<Gradients> gradients;
+  if (call.weights) gradients.emplace(call);
+
+  const double work = 1.0 * call.batch * n.rows * n.classes * n.states * n.states;
+  const double threads = std::min<double>(pool.num_threads(), work / kWorkPerThread * (gradients ? 3 : 1));
+  run_tasks(pool, static_cast<int64_t>(threads), call.batch * n.blocks, [&](int64_t index) {
+    const int64_t item = index / n.blocks, block = index % n.blocks, which = item % call.plans;
+    const Plan plan = call.plan(which);
+    Task task{n, plan, slots[which], block,
+              call.parameters.skip(item * n.parts + plan.blocks[block].part, n),
+              call.log_likelihoods + item * n.patterns, nullptr, nullptr, nullptr};
+    Parameters<double> gradient;
+    if (gradients) {
+      gradient = gradients->of(item, plan, block);
+      task.weights = call.weights + item * n.patterns;
+      task.gradient = &gradient;
+    }
+    Vectors vectors;
+    if (call.vectors.inside) {
+      const int64_t skipped = item * n.nodes() * n.patterns * n.classes;
+      vectors = {call.vectors.inside + skipped * n.states, call.vectors.exponents + skipped,
+                 call.vectors.outside + skipped * n.states};
+      task.vectors = &vectors;
+    }
+    sweep(task);
+  });
+  if (gradients) gradients->sum();
+}
+
+inline ffi::Error prune(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results) {
+  try {
+    run(pool, Call(arguments, results));
+    return ffi::Error::Success();
+  } catch (const std::bad_alloc&) {
+    return {ffi::ErrorCode::kResourceExhausted, "phylojax: not enough memory for this likelihood"};
+  } catch (const std::exception& error) {
+    return ffi::Error::InvalidArgument(std::string("phylojax: ") + error.what());
+  }
+}
+
+}  // namespace phylojax
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    phylojax_prune, phylojax::prune,
+    xla::ffi::Ffi::Bind().Ctx<xla::ffi::ThreadPool>().RemainingArgs().RemainingRets());
+
+// How many of baseline, AVX2 and AVX-512 this processor runs. Ask the baseline library.
+extern "C" int phylojax_supported_targets() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+    return avx512 ? 3 : 2;
+  }
+#endif
+  return 1;
+}
+
+#pragma GCC visibility pop

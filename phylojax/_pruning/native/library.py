@@ -1,0 +1,49 @@
+"""Finds the compiled kernel that suits this processor, and registers it with XLA."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+from typing import NamedTuple
+
+import jax
+
+from phylojax._errors import InputError
+
+TARGETS = ("baseline", "avx2", "avx512")
+CALL_NAME = "phylojax_prune"
+
+
+class Status(NamedTuple):
+    target: str | None
+    problem: str = ""  # why there is no target
+
+
+def _open(target: str) -> ctypes.CDLL:
+    spec = importlib.util.find_spec(f"{__package__}.kernel_{target}")
+    if spec is None:
+        raise OSError("it was not built when phylojax was installed, which needs a C++17 compiler")
+    return ctypes.CDLL(spec.origin)
+
+
+@functools.cache
+def load() -> Status:
+    """Registers the widest kernel that runs here, and is no wider than PHYLOJAX_KERNEL."""
+    widest = os.environ.get("PHYLOJAX_KERNEL") or TARGETS[-1]
+    if widest not in TARGETS:
+        raise InputError(f"PHYLOJAX_KERNEL is {widest!r}, but must be one of {', '.join(TARGETS)}.")
+    try:
+        target, library = "baseline", _open("baseline")
+    except OSError as error:
+        return Status(None, str(error))
+    for wider in TARGETS[1 : min(library.phylojax_supported_targets(), TARGETS.index(widest) + 1)]:
+        try:
+            target, library = wider, _open(wider)
+        except OSError:  # the compiler was too old for it
+            break
+    try:
+        jax.devices("cpu")  # start the backend, so that a refusal comes now and not later
+        jax.ffi.register_ffi_target(CALL_NAME, jax.ffi.pycapsule(library.phylojax_prune), platform="cpu")
+    except RuntimeError as error:
+        return Status(None, f"this JAX refused it: {error}")
+    return Status(target)

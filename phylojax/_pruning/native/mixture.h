@@ -1,0 +1,94 @@
+// Sums the classes of each pattern, and its invariant term, into a log-likelihood.
+#pragma once
+
+#include "problem.h"
+#include "scratch.h"
+#include "simd.h"
+
+namespace phylojax {
+
+// Term k of a pattern is terms(k) * 2^exponents(k). The invariant term comes after the classes.
+class Mixture {
+ public:
+  Mixture(const Sizes& n, const Plan& plan, Block block, Scratch& scratch)
+      : n_(n),
+        table_(plan.table),
+        constant_(plan.constant + block.first),
+        count_(block.count),
+        stride_((count_ + kLanes - 1) / kLanes * kLanes),
+        terms_(scratch.take<double>((n.classes + 1) * stride_)),
+        exponents_(scratch.take<double>((n.classes + 1) * stride_)),
+        totals_(scratch.take<double>(stride_)),
+        by_symbol_(scratch.take<double>(n.symbols)) {
+    for (int64_t k = 0; k <= n.classes; ++k) {
+      store(terms(k) + stride_ - kLanes, Vector{});
+      store(exponents(k) + stride_ - kLanes, Vector{});
+    }
+  }
+
+  double* terms(int64_t k) const { return terms_ + k * stride_; }
+  double* exponents(int64_t k) const { return exponents_ + k * stride_; }
+
+  void log_likelihoods(const double* invariant, double* out) {
+    set_invariant_term(invariant);
+    for (int64_t i = 0; i < stride_; i += kLanes) {
+      constexpr double kNone = -0x1p60;
+      Vector top = splat<Vector>(kNone), total{};
+      for (int64_t k = 0; k <= n_.classes; ++k) {
+        const Vector exponent = load<Vector>(exponents(k) + i);
+        top = load<Vector>(terms(k) + i) > 0 ? larger(top, exponent) : top;
+      }
+      top = top == kNone ? Vector{} : top;
+      for (int64_t k = 0; k <= n_.classes; ++k) {
+        // Only a term of zero can lie above the top. The cap keeps its derivative finite.
+        const Vector gap = smaller(load<Vector>(exponents(k) + i) - top, splat<Vector>(512));
+        const Vector factor = power_of_two(gap);
+        total += load<Vector>(terms(k) + i) * factor;
+        store(exponents(k) + i, factor);
+      }
+      store(totals_ + i, total);
+      store(terms_ + i, scaled_log(total, top));
+    }
+    std::copy_n(terms_, count_, out);
+  }
+
+  // After this, slopes(k) is the derivative of the weighted sum of log-likelihoods by terms(k).
+  void reverse(const double* weights, double* by_invariant) {
+    for (int64_t i = 0; i < count_; ++i) {
+      totals_[i] = weights[i] / (weights[i] == 0 ? 1 : totals_[i]);
+    }
+    for (int64_t k = 0; k <= n_.classes; ++k) {
+      double* factors = exponents(k);
+      for (int64_t i = 0; i < count_; ++i) factors[i] *= totals_[i];
+    }
+    std::fill_n(by_symbol_, n_.symbols, 0.0);
+    for (int64_t i = 0; i < count_; ++i) by_symbol_[constant_[i]] += slopes(n_.classes)[i];
+    for (int64_t symbol = 0; symbol < n_.symbols; ++symbol) {
+      for (int64_t s = 0; s < n_.states; ++s) {
+        by_invariant[s] += table_[symbol * n_.states + s] * by_symbol_[symbol];
+      }
+    }
+  }
+
+  const double* slopes(int64_t k) const { return exponents(k); }
+
+ private:
+  void set_invariant_term(const double* invariant) {
+    for (int64_t symbol = 0; symbol < n_.symbols; ++symbol) {
+      double sum = 0;
+      for (int64_t s = 0; s < n_.states; ++s) sum += table_[symbol * n_.states + s] * invariant[s];
+      by_symbol_[symbol] = sum;
+    }
+    double* term = terms(n_.classes);
+    for (int64_t i = 0; i < count_; ++i) term[i] = by_symbol_[constant_[i]];
+    std::fill_n(exponents(n_.classes), count_, 0.0);
+  }
+
+  const Sizes& n_;
+  const double* table_;
+  const int32_t* constant_;
+  int64_t count_, stride_;
+  double *terms_, *exponents_, *totals_, *by_symbol_;
+};
+
+}  // namespace phylojax

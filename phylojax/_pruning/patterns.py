@@ -1,0 +1,93 @@
+"""From the columns of an alignment to blocks of distinct patterns."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Integer
+
+from phylojax._pruning.contract import Patterns, bucket
+
+# Larger blocks share more rows; smaller ones stay in the cache, and spread over more threads.
+BLOCK = 1024
+
+
+class Compressed(NamedTuple):
+    patterns: Patterns
+    sites: Integer[np.ndarray, " site"]  # the pattern of each site
+
+
+def compress(
+    parts: Sequence[Integer[np.ndarray, "tip _site"]], allowed: Bool[np.ndarray, "code state"]
+) -> Compressed:
+    """Finds the patterns of each part. Sites are listed part after part."""
+    states = allowed.shape[1]
+    used = np.zeros(len(allowed), bool)
+    for codes in parts:
+        used[np.bincount(codes.ravel()).nonzero()] = True
+    # Codes that allow the same states are one symbol. The usual ones are always in the table.
+    usual = [np.eye(states, dtype=bool), np.ones((1, states), bool), np.zeros((1, states), bool)]
+    table, symbol_of = _distinct_rows(np.concatenate([*usual, allowed[used]]))
+    lookup = np.zeros(len(allowed), np.min_scalar_type(len(table)))
+    lookup[used] = symbol_of[states + 2 :]
+
+    columns, sites, first = [], [], 0
+    for codes in parts:
+        distinct, pattern_of = _distinct_rows(lookup[codes.T])
+        if states > 4:
+            # With many states, sorting brings together patterns that share most of their rows.
+            order = np.lexsort(distinct.T[::-1])
+            distinct, pattern_of = distinct[order], np.argsort(order)[pattern_of]
+        columns.append(distinct)
+        sites.append(pattern_of + first)
+        first += len(distinct)
+    spare = bucket(first, 16) - first
+    columns[-1] = np.concatenate([columns[-1], np.full((spare, len(parts[0])), states, lookup.dtype)])
+    symbols = np.ascontiguousarray(np.concatenate(columns).T)
+
+    bits = np.packbits(table, axis=1)
+    common = np.full((symbols.shape[1], bits.shape[1]), 255, np.uint8)
+    for row in symbols:
+        common &= bits[row]
+    constant_rows = np.unpackbits(common, axis=1, count=states).astype(bool)
+    known = len(table)
+    table, symbol_of = _distinct_rows(np.concatenate([table, constant_rows]))
+    blocks = _blocks([len(part) for part in columns])
+    patterns = Patterns(
+        symbols, table.astype(float), symbol_of[known:], blocks, int(blocks[:, 2].max())  # type: ignore[arg-type]
+    )
+    return Compressed(patterns, np.concatenate(sites))
+
+
+def _distinct_rows(array: np.ndarray) -> tuple[np.ndarray, Integer[np.ndarray, " row"]]:
+    """The distinct rows in order of first appearance, and which of them each row is."""
+    array = np.ascontiguousarray(array)
+    keys = array.view(np.dtype((np.void, array.strides[0]))).ravel().tolist()
+    numbers: dict[bytes, int] = {}
+    inverse = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
+    return np.frombuffer(b"".join(numbers), array.dtype).reshape(len(numbers), -1), inverse
+
+
+def _blocks(sizes: list[int]) -> Integer[np.ndarray, "block 3"]:
+    blocks, first = [], 0
+    for part, size in enumerate(sizes):
+        count = -(-size // BLOCK)
+        bounds = [first + size * k // count for k in range(count + 1)]
+        blocks += [(part, start, end - start) for start, end in itertools.pairwise(bounds)]
+        first += size
+    return np.array(blocks, np.int32)
+
+
+def block_of(patterns: Patterns) -> Integer[Array, " pattern"]:
+    """The block that holds each pattern."""
+    starts = jnp.zeros(len(patterns.constant), np.int32).at[patterns.blocks[1:, 1]].set(1)
+    return jnp.cumsum(starts, dtype=np.int32)
+
+
+def select(patterns: Patterns, part: Integer[Array, ""], chosen: Integer[Array, " chosen"]) -> Patterns:
+    """Some patterns of one part, as a single block."""
+    block = jnp.asarray([[part, 0, len(chosen)]], np.int32)
+    symbols, constant = patterns.symbols[:, chosen], patterns.constant[chosen]
+    return Patterns(symbols, patterns.table, constant, block, len(chosen))

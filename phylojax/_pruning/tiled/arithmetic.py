@@ -1,0 +1,34 @@
+"""Small matrix products, and exact scaling by powers of two."""
+
+import functools
+import operator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int32
+
+FEW_STATES = 4
+
+
+def product(a: Float[Array, "*batch i k"], b: Float[Array, "*batch k j"]) -> Float[Array, "*batch i j"]:
+    """`a @ b`. Written out, a tiny product fuses with its neighbours, which a library call cannot."""
+    if a.shape[-1] > FEW_STATES:
+        return jnp.matmul(a, b, precision="highest")  # or accelerators would round the operands
+    terms = (a[..., :, k, None] * b[..., None, k, :] for k in range(a.shape[-1]))
+    return functools.reduce(operator.add, terms)
+
+
+def exponent_of(x: Float[Array, " *shape"]) -> Int32[Array, " *shape"]:
+    """floor(log2(x)) for positive x, and 0 for zero."""
+    info = jnp.finfo(x.dtype)
+    bits = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(x), np.dtype(f"int{info.bits}"))
+    biased = (bits >> info.nmant).astype(np.int32) & (2 * info.maxexp - 1)
+    return jnp.where(biased == 0, 0, biased - (info.maxexp - 1))
+
+
+def power_of_two(exponent: Int32[Array, " *shape"], dtype: np.dtype) -> Float[Array, " *shape"]:
+    """2**exponent, and zero where that would be subnormal."""
+    info = jnp.finfo(dtype)
+    biased = jnp.maximum(exponent + (info.maxexp - 1), 0).astype(f"int{info.bits}")
+    return jax.lax.bitcast_convert_type(biased << info.nmant, dtype)

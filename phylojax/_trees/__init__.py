@@ -1,0 +1,1 @@
+"""The tree, its Newick text and its levels."""
