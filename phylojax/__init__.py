@@ -7,6 +7,8 @@ import jax as _jax
 if "JAX_ENABLE_X64" not in _os.environ:
     _jax.config.update("jax_enable_x64", True)
 
+from phylojax._analysis.fit import fit
+from phylojax._analysis.result import FitResult
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
 from phylojax._errors import InputError, InputWarning
@@ -28,4 +30,36 @@ from phylojax._models.spelling import parse_model
 from phylojax._models.substitution import AbstractSubstitution
 from phylojax._trees.tree import Tree, parse_newick
 
+__all__ = [
+    "F81",
+    "GTR",
+    "HKY",
+    "JC",
+    "K80",
+    "TN93",
+    "AbstractSubstitution",
+    "Alignment",
+    "Alphabet",
+    "FitResult",
+    "Gamma",
+    "InputError",
+    "InputWarning",
+    "Likelihood",
+    "Model",
+    "Tree",
+    "example_path",
+    "fit",
+    "fix",
+    "free",
+    "log_likelihood",
+    "parameter",
+    "parse_model",
+    "parse_newick",
+    "read_alignment",
+    "read_tree",
+    "read_trees",
+    "unconstrain",
+    "write_alignment",
+    "write_tree",
+]
 __version__ = "0.1.0"

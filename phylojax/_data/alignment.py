@@ -96,7 +96,8 @@ def _characters(sequences: Mapping[str, str]) -> UInt8[np.ndarray, "taxon charac
             other = next(other for other in sequences if len(sequences[other]) == usual)
             raise TaxonError(
                 f"The sequence of {name!r} has length {len(row)}, but that of {other!r} has "
-                f"length {usual}. Align the sequences first.", name
+                f"length {usual}. Align the sequences first.",
+                name,
             )
     if usual == 0:
         raise InputError("The sequences are empty.")
@@ -127,7 +128,8 @@ def _encode(
         symbol = characters[taxon, site * width : (site + 1) * width].tobytes().decode()
         raise TaxonError(
             f"Unknown symbol {symbol!r} in {names[taxon]!r} at site {site + 1}: it is not in the "
-            f"{alphabet.name} alphabet. Correct it, or give another alphabet.", names[taxon]
+            f"{alphabet.name} alphabet. Correct it, or give another alphabet.",
+            names[taxon],
         )
     return codes
 

@@ -39,7 +39,9 @@ def read_tree(source: text.Source) -> Tree:
         return only(trees)
 
 
-def write_alignment(alignment: Alignment, path: text.Destination, *, overwrite: bool = False) -> None:
+def write_alignment(
+    alignment: Alignment, path: text.Destination, *, overwrite: bool = False
+) -> None:
     """Write FASTA, gzipped if the name ends in `.gz`."""
     text.write(fasta.write(alignment.to_dict()), path, overwrite)
 

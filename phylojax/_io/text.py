@@ -33,7 +33,9 @@ def read(source: Source) -> str:
     if not isinstance(source, str | os.PathLike) and not hasattr(source, "read"):
         raise InputError(f"Expected a path or an open file, not {type(source).__name__}.")
     try:
-        content = Path(source).read_bytes() if isinstance(source, str | os.PathLike) else source.read()
+        content = (
+            Path(source).read_bytes() if isinstance(source, str | os.PathLike) else source.read()
+        )
         text = content if isinstance(content, str) else _decode(content)
     except FileNotFoundError:
         raise _MissingFileError(f"{name:.200}: There is no such file.") from None
@@ -66,7 +68,9 @@ def check_destination(destination: Destination, overwrite: bool) -> Path:
     if not path.parent.is_dir():
         raise _MissingFileError(f"{path}: There is no folder {str(path.parent)!r}.")
     if path.exists() and not overwrite:
-        raise _ExistingFileError(f"{path}: The file exists. Choose another, or ask to overwrite it.")
+        raise _ExistingFileError(
+            f"{path}: The file exists. Choose another, or ask to overwrite it."
+        )
     return path
 
 

@@ -72,7 +72,9 @@ class Likelihood:
         """
         return self._score(model, lengths, by_site=False)
 
-    def sites(self, model: Model | AbstractSubstitution, lengths: ArrayLike) -> Float[Array, " site"]:
+    def sites(
+        self, model: Model | AbstractSubstitution, lengths: ArrayLike
+    ) -> Float[Array, " site"]:
         """The log-likelihood of each site of the alignment."""
         return self._score(model, lengths, by_site=True)
 
@@ -86,8 +88,12 @@ class Likelihood:
         order = np.array(taxa.match(tree.names, self._names))
         symbols = plan.patterns.symbols
         symbols = symbols[order] if is_traced(symbols) else np.asarray(symbols)[order]  # type: ignore[assignment]
-        plan = make_plan(dataclasses.replace(plan.patterns, symbols=symbols), tree.parents, plan.engine)
-        return self.tree_unflatten(tree.names, [_on_device(dataclasses.replace(self._prepared, plan=plan))])
+        plan = make_plan(
+            dataclasses.replace(plan.patterns, symbols=symbols), tree.parents, plan.engine
+        )
+        return self.tree_unflatten(
+            tree.names, [_on_device(dataclasses.replace(self._prepared, plan=plan))]
+        )
 
     def _score(self, model: Any, lengths: Any, by_site: bool) -> Array:
         model = as_model(model)
@@ -96,7 +102,7 @@ class Likelihood:
             raise InputError("This is a stack of likelihoods. Use jax.vmap to score it.")
         lengths = as_lengths(lengths, len(self._prepared.plan.steps.labels))
         if not is_traced(lengths):
-            _check_lengths(np.asarray(lengths), self._names)
+            check_lengths(np.asarray(lengths), self._names)
         return _score(self._prepared, model, lengths, by_site)
 
     def tree_flatten(self) -> tuple[tuple[_Prepared], tuple[str, ...]]:
@@ -114,11 +120,17 @@ class Likelihood:
 
 
 def log_likelihood(
-    alignment: Alignment, tree: Tree, model: Model | AbstractSubstitution | str, *, engine: str = "auto"
+    alignment: Alignment,
+    tree: Tree,
+    model: Model | AbstractSubstitution | str,
+    *,
+    engine: str = "auto",
 ) -> Float[Array, ""]:
     """Score a tree once, at its own branch lengths. To score it many times, make a `Likelihood`."""
     likelihood = Likelihood(alignment, tree, engine=engine)
-    return likelihood(parse_model(model, alignment) if isinstance(model, str) else model, tree.lengths)
+    return likelihood(
+        parse_model(model, alignment) if isinstance(model, str) else model, tree.lengths
+    )
 
 
 @eqx.filter_jit
@@ -130,7 +142,7 @@ def _score(prepared: _Prepared, model: Model, lengths: Array, by_site: bool) -> 
             f"but the alignment is {prepared.alphabet}, with {table.shape[1]}. Choose a model for "
             "that alphabet, or give another alphabet."
         )
-    times = lengths[:, None] * lowered.rates[None, :]
+    times = jnp.matmul(lengths[:, None], lowered.rates[None, :], precision="highest")
     arrays = lowered.rate_matrices, times, lowered.root, lowered.invariant
     arguments = Parameters(*(array[None].astype(table.dtype) for array in arrays))
     if by_site:
@@ -148,12 +160,16 @@ def _expect(value: Any, kind: type, source: str) -> None:
 
 def _on_device(prepared: _Prepared) -> _Prepared:
     with jax.ensure_compile_time_eval():
-        return jax.tree.map(lambda leaf: leaf if is_traced(leaf) else jax.device_put(leaf), prepared)
+        return jax.tree.map(
+            lambda leaf: leaf if is_traced(leaf) else jax.device_put(leaf), prepared
+        )
 
 
-def _check_lengths(lengths: Float[np.ndarray, " branch"], names: tuple[str, ...]) -> None:
+def check_lengths(lengths: Float[np.ndarray, " branch"], names: tuple[str, ...]) -> None:
     if np.isnan(lengths).all():
-        raise InputError("The tree has no branch lengths. Give it some with with_lengths, or fit them.")
+        raise InputError(
+            "The tree has no branch lengths. Give it some with with_lengths, or fit them."
+        )
     for node in np.flatnonzero(~((lengths >= 0) & (lengths < np.inf)))[:1]:
         fault = "negative" if lengths[node] < 0 else "infinite" if lengths[node] > 0 else "missing"
         raise InputError(

@@ -16,15 +16,15 @@ class Constraint(NamedTuple):
     holds: Callable[[Any], Any]  # takes NumPy and JAX arrays alike
     to_free: Callable[[Array], Array]
     from_free: Callable[[Array], Array]
-    scale_free: bool = False  # only the ratios along the last axis matter
+    scale_free: bool = False  # only ratios along the last axis matter, so all zero is invalid too
 
 
 def _log(x: Array) -> Array:
     return jnp.log(jnp.maximum(x, _MARGIN))
 
 
-def _is_weights(x: Any) -> Any:
-    return (x >= 0) & (x < jnp.inf) & (x.sum(axis=-1, keepdims=True) > 0)
+def _is_nonnegative(x: Any) -> Any:
+    return (x >= 0) & (x < jnp.inf)
 
 
 def _log_ratios(x: Array) -> Array:
@@ -40,9 +40,7 @@ _WEIGHTS = "finite, not negative and not all zero"
 CONSTRAINTS = {
     "real": Constraint("finite", lambda x: abs(x) < jnp.inf, lambda x: x, lambda x: x),
     "positive": Constraint("finite and above 0", lambda x: (x > 0) & (x < jnp.inf), _log, jnp.exp),
-    "nonnegative": Constraint(
-        "finite and not negative", lambda x: (x >= 0) & (x < jnp.inf), _log, jnp.exp
-    ),
+    "nonnegative": Constraint("finite and not negative", _is_nonnegative, _log, jnp.exp),
     "proportion": Constraint(
         "at least 0 and below 1",
         lambda x: (x >= 0) & (x < 1),
@@ -50,9 +48,9 @@ CONSTRAINTS = {
         jax.nn.sigmoid,
     ),
     "simplex": Constraint(
-        _WEIGHTS, _is_weights, _log_ratios, lambda x: jax.nn.softmax(_with_last(x)), True
+        _WEIGHTS, _is_nonnegative, _log_ratios, lambda x: jax.nn.softmax(_with_last(x)), True
     ),
     "relative": Constraint(
-        _WEIGHTS, _is_weights, _log_ratios, lambda x: jnp.exp(_with_last(x)), True
+        _WEIGHTS, _is_nonnegative, _log_ratios, lambda x: jnp.exp(_with_last(x)), True
     ),
 }

@@ -4,6 +4,7 @@ import functools
 import operator
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -33,7 +34,10 @@ class Gamma(AbstractParameterised):
     median: bool = eqx.field(static=True, default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.categories, int | np.integer) or not 1 <= self.categories <= _MOST_CATEGORIES:
+        if (
+            not isinstance(self.categories, int | np.integer)
+            or not 1 <= self.categories <= _MOST_CATEGORIES
+        ):
             raise InputError(
                 f"Gamma's categories must be a whole number from 1 to {_MOST_CATEGORIES}, not "
                 f"{self.categories!r}."
@@ -48,20 +52,43 @@ class Gamma(AbstractParameterised):
     @property
     def rates(self) -> Float[Array, " category"]:
         """The rate of each category. Their mean is 1."""
-        shape = self.shape
-        # `clip` would halve the derivative at the very ends of the table.
-        inside = jnp.where(shape < _LEAST, _LEAST, jnp.where(shape > _MOST, _MOST, shape))
-        position = jnp.log(inside / _LEAST) / _WIDTH
-        piece = jnp.clip(position.astype(np.int32), 0, _PIECES - 1)
-        coefficients = jnp.asarray(_table(self.categories, self.median))[piece]
-        x, tabulated = 2 * (position - piece) - 1, coefficients[_DEGREE]
-        for power in reversed(range(_DEGREE)):
-            tabulated = tabulated * x + coefficients[power]
-        # Beyond the table, log rates follow their limits: they grow as 1 / shape towards zero, and
-        # shrink as 1 / sqrt(shape) towards infinity.
-        logs = tabulated * (1 + 1 / inside) * jnp.where(shape > _MOST, jnp.sqrt(inside / shape), inside / shape)
-        rates = jnp.exp(logs - logs[-1])
-        return rates / rates.mean()
+        return _rates(self.shape, self.categories, self.median)
+
+
+def _rates_and_slopes(shape: Array, categories: int, median: bool) -> tuple[Array, Array]:
+    """The rates, and their derivatives by the shape."""
+    # `clip` would halve the second derivative at the very ends of the table.
+    inside = jnp.where(shape < _LEAST, _LEAST, jnp.where(shape > _MOST, _MOST, shape))
+    position = jnp.log(inside * (1 / _LEAST)) * (1 / _WIDTH)
+    piece = jnp.clip(position.astype(np.int32), 0, _PIECES - 1)
+    table = jnp.asarray(_table(categories, median))
+    coefficients = jax.lax.dynamic_index_in_dim(table, piece, keepdims=False)
+    x, value, slope = 2 * (position - piece) - 1, coefficients[_DEGREE], 0.0
+    for power in reversed(range(_DEGREE)):
+        value, slope = value * x + coefficients[power], slope * x + value
+    inverse = 1 / inside
+    rates = jnp.exp(value * (1 + inverse))
+    slopes = rates * inverse * (slope * (2 / _WIDTH) * (1 + inverse) - value * inverse)
+    # Below the table, all but the last rate are already negligible, and they stay as they are.
+    # Above it they close in on 1 as the standard deviation does.
+    spread = jax.lax.rsqrt(jnp.maximum(shape * (1 / _MOST), 1))
+    above = (rates - 1) * spread
+    slopes = jnp.where(shape > _MOST, above * spread * spread * (-0.5 / _MOST), slopes)
+    return jnp.where(shape > _MOST, 1 + above, rates), jnp.where(shape < _LEAST, 0, slopes)
+
+
+# Reversing the polynomial step by step would compile to many tiny kernels.
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _rates(shape: Array, categories: int, median: bool) -> Array:
+    return _rates_and_slopes(shape, categories, median)[0]
+
+
+@_rates.defjvp
+def _rates_jvp(
+    categories: int, median: bool, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    rates, slopes = _rates_and_slopes(*primals, categories, median)
+    return rates, slopes * tangents[0]
 
 
 @functools.cache

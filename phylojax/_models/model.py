@@ -1,7 +1,10 @@
 """A whole model, and the one form to which every model lowers."""
 
+import functools
+import operator
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -68,18 +71,32 @@ def lower(model: Model) -> Lowered:
             f"{matrix.shape}. For n states, they must be (n,) and (n, n)."
         )
     matrix = jnp.where(np.eye(len(matrix), dtype=bool), 0, matrix)
-    valid = parameters.is_valid(model) & ((matrix >= 0) & (frequencies[:, None] >= 0)).all()
-    frequencies = frequencies / frequencies.sum()
+    conditions = [*parameters.conditions(model), matrix >= 0, frequencies >= 0]
+    # Each sum and division compiles to a kernel of its own, so there are as few as can be.
+    mean_rate = (frequencies[:, None] * matrix).sum()
+    total = frequencies.sum()
     invariant = 0.0 if model.invariant is None else model.invariant
-    rates, weights = (jnp.ones(1),) * 2 if model.rates is None else (model.rates.rates, model.rates.weights)
-    mean_rate = (frequencies[:, None] * matrix).sum() * (1 - invariant)
-    return Lowered(
-        rate_matrices=(matrix / mean_rate)[None, None],
-        rates=rates,
-        root=(1 - invariant) * weights[:, None] * frequencies[None, :],
-        invariant=invariant * frequencies,
-        valid=valid,
+    rates, weights = (
+        (jnp.ones(1),) * 2 if model.rates is None else (model.rates.rates, model.rates.weights)
     )
+    frequencies = frequencies * _reciprocal(total)
+    return Lowered(
+        rate_matrices=matrix[None, None],
+        rates=rates * (total * _reciprocal(mean_rate * (1 - invariant))),
+        root=(1 - invariant) * weights[:, None] * frequencies[None, :],
+        invariant=jnp.zeros(len(matrix)) if model.invariant is None else invariant * frequencies,
+        valid=_all(conditions),
+    )
+
+
+def _all(conditions: list[Bool[Array, "..."]]) -> Bool[Array, ""]:
+    size = max(condition.size for condition in conditions)
+    padded = (jax.lax.pad(x.ravel(), True, [(0, size - x.size, 0)]) for x in conditions)
+    return functools.reduce(operator.and_, padded).all()
+
+
+def _reciprocal(x: Array) -> Array:
+    return jax.lax.integer_pow(x, -1)
 
 
 def is_reversible(model: Model) -> bool:

@@ -16,7 +16,10 @@ from phylojax._models.constraints import CONSTRAINTS, Constraint
 
 
 def parameter(
-    constraint: str = "real", *, default: Any = dataclasses.MISSING, shape: tuple[int, ...] | None = None
+    constraint: str = "real",
+    *,
+    default: Any = dataclasses.MISSING,
+    shape: tuple[int, ...] | None = None,
 ) -> Any:
     """Declare a field of a model as a parameter: `kappa: jax.Array = pj.parameter("positive")`.
 
@@ -28,7 +31,9 @@ def parameter(
         shape: The shape that the value must have, if that is known.
     """
     if constraint not in CONSTRAINTS:
-        raise InputError(f"There is no constraint {constraint!r}. {suggestion(constraint, CONSTRAINTS)}")
+        raise InputError(
+            f"There is no constraint {constraint!r}. {suggestion(constraint, CONSTRAINTS)}"
+        )
     metadata = {"constraint": constraint, "shape": shape}
     if default is dataclasses.MISSING:
         return eqx.field(metadata=metadata)
@@ -88,8 +93,11 @@ def _check(value: Any, field: dataclasses.Field, name: str) -> None:
             f"{name} must {wanted}, but has shape {np.shape(value)}. For a batch of models, use "
             "jax.vmap."
         )
-    if not is_traced(value) and not constraint.holds(np.asarray(value)).all():
-        raise InputError(f"{name} must be {constraint.description}, but is {np.asarray(value)}.")
+    if is_traced(value):
+        return
+    value = np.asarray(value)
+    if not constraint.holds(value).all() or (constraint.scale_free and not value.any(-1).all()):
+        raise InputError(f"{name} must be {constraint.description}, but is {value}.")
 
 
 class Parameter(NamedTuple):
@@ -115,14 +123,20 @@ def parameters_of(model: AbstractParameterised) -> list[Parameter]:
         if eqx.is_inexact_array(leaf) or isinstance(leaf, float):
             owner, depth = _owner(model, keys)
             field = owner.__dataclass_fields__[keys[depth].name]
-            name, path = (jax.tree_util.keystr(k, simple=True, separator=".") for k in (keys[depth:], keys))
+            name, path = (
+                jax.tree_util.keystr(k, simple=True, separator=".") for k in (keys[depth:], keys)
+            )
             fixed = field.name in owner._fixed
-            found.append(Parameter(name, path, leaf, _constraint(field), fixed, position, owner, field))
+            found.append(
+                Parameter(name, path, leaf, _constraint(field), fixed, position, owner, field)
+            )
     uses = Counter(entry.name for entry in found)
     return [entry if uses[entry.name] == 1 else entry._replace(name=entry.path) for entry in found]
 
 
-def _owner(model: AbstractParameterised, keys: tuple[Any, ...]) -> tuple[AbstractParameterised, int]:
+def _owner(
+    model: AbstractParameterised, keys: tuple[Any, ...]
+) -> tuple[AbstractParameterised, int]:
     """The innermost piece of the model on the path to a leaf, and how deep it lies."""
     node: Any = model
     owner = model, 0
@@ -142,9 +156,9 @@ def check(model: AbstractParameterised) -> None:
         _check(entry.value, entry.field, f"{type(entry.owner).__name__}'s {entry.field.name}")
 
 
-def is_valid(model: AbstractParameterised) -> Bool[Array, ""]:
-    holds = [jnp.ravel(entry.constraint.holds(jnp.asarray(entry.value))) for entry in parameters_of(model)]
-    return jnp.concatenate([jnp.ones(1, bool), *holds]).all()
+def conditions(model: AbstractParameterised) -> list[Bool[Array, "..."]]:
+    """What must hold of the values, for when they are traced. Weights of all zeros give 0 / 0."""
+    return [entry.constraint.holds(jnp.asarray(entry.value)) for entry in parameters_of(model)]
 
 
 def fix(model: M, *names: str) -> M:

@@ -64,13 +64,17 @@ def parse_model(text: str, alignment: Alignment | None = None) -> Model:
 def _term(text: str) -> tuple[str, Values]:
     match = _TERM.fullmatch(text)
     if match is None:
-        raise InputError(f"Cannot read {text!r}. Models look like 'GTR+G4' or 'HKY{{2.5}}+I{{0.2}}'.")
+        raise InputError(
+            f"Cannot read {text!r}. Models look like 'GTR+G4' or 'HKY{{2.5}}+I{{0.2}}'."
+        )
     if match["values"] is None:
         return match["name"].upper(), None
     try:
         return match["name"].upper(), [float(x) for x in re.split("[,/]", match["values"])]
     except ValueError:
-        raise InputError(f"The braces of {text!r} must hold numbers, with commas between.") from None
+        raise InputError(
+            f"The braces of {text!r} must hold numbers, with commas between."
+        ) from None
 
 
 def _exactly(count: int, values: list[float], name: str) -> Any:

@@ -46,7 +46,7 @@ class Steps(NamedTuple):
 
 
 class Vectors(NamedTuple):
-    """The two messages that meet at the upper end of each node's branch.
+    """The two messages that meet at the upper end of the branch above each node but the root.
 
     `inside * 2**exponents` is the probability of the data below, given the state there.
     `outside * likelihood / 2**exponents` is the joint probability of that state, the class and all

@@ -59,7 +59,9 @@ def _shapes(*leaves: Any, structure: Any) -> list[Any]:
 
 
 def _is_zero(tangent: Any) -> bool:
-    return all(isinstance(leaf, ad.Zero) for leaf in (tangent if isinstance(tangent, tuple) else [tangent]))
+    return all(
+        isinstance(leaf, ad.Zero) for leaf in (tangent if isinstance(tangent, tuple) else [tangent])
+    )
 
 
 def _filled(tangents: Sequence[Any]) -> Parameters:
@@ -72,7 +74,9 @@ def _sum(terms: list[Any], like: Any) -> Any:
     return jax.tree.map(lambda *leaves: functools.reduce(jnp.add, leaves), *terms)
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, structure: Any) -> tuple[list[Array], list[Array]]:
+def _jvp(
+    primals: Sequence[Array], tangents: Sequence[Any], *, structure: Any
+) -> tuple[list[Array], list[Array]]:
     plan, x, weights, directions = jax.tree.unflatten(structure, primals)
     _, dx, dweights, ddirections = jax.tree.unflatten(structure, tangents)
     varied = [] if _is_zero(dx) else [[*directions, _filled(dx)]]
@@ -102,15 +106,22 @@ def _transpose(cotangents: Sequence[Any], *leaves: Any, structure: Any) -> list[
         result = _values(plan, x, [*known, _filled(cotangents[1:])])
         return [result if ad.is_undefined_primal(leaf) else None for leaf in leaves]
     start = len(leaves) - len(x) * (len(directions) - unknown.index(True))
-    return [result[k - start] if ad.is_undefined_primal(leaf) else None for k, leaf in enumerate(leaves)]
+    return [
+        result[k - start] if ad.is_undefined_primal(leaf) else None for k, leaf in enumerate(leaves)
+    ]
 
 
 def _batch(
     primitive: Primitive, leaves: Sequence[Array], axes: Sequence[int | None], *, structure: Any
 ) -> tuple[list[Array], list[int]]:
     in_plan = structure.children()[0].num_leaves
-    outer = next(leaf.shape[axis] for leaf, axis in zip(leaves, axes, strict=True) if axis is not None)
-    moved = [leaf[None] if axis is None else jnp.moveaxis(leaf, axis, 0) for leaf, axis in zip(leaves, axes, strict=True)]
+    outer = next(
+        leaf.shape[axis] for leaf, axis in zip(leaves, axes, strict=True) if axis is not None
+    )
+    moved = [
+        leaf[None] if axis is None else jnp.moveaxis(leaf, axis, 0)
+        for leaf, axis in zip(leaves, axes, strict=True)
+    ]
     inner = moved[-1].shape[1]
     shared = all(leaf.shape[:2] == (1, 1) for leaf in moved[:in_plan])
 
@@ -134,7 +145,9 @@ for _primitive in (_values_p, _gradient_p):
 
 
 def _with_batch_axis(function: Callable[..., Any], *operands: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf[0], function(*jax.tree.map(lambda leaf: leaf[None], operands)))
+    return jax.tree.map(
+        lambda leaf: leaf[0], function(*jax.tree.map(lambda leaf: leaf[None], operands))
+    )
 
 
 def pattern_log_likelihoods(plan: Plan, parameters: Parameters) -> Float[Array, " pattern"]:
@@ -142,11 +155,15 @@ def pattern_log_likelihoods(plan: Plan, parameters: Parameters) -> Float[Array, 
 
 
 def _weighted_sum(weights: Array, values: Array) -> Float[Array, ""]:
-    return (weights * jnp.where((weights == 0) & (values == -jnp.inf), 0, values)).sum()
+    return jnp.vdot(
+        weights, jnp.where((weights == 0) & (values == -jnp.inf), 0, values), precision="highest"
+    )
 
 
 @jax.custom_jvp
-def log_likelihood(plan: Plan, parameters: Parameters, weights: Float[Array, " pattern"]) -> Float[Array, ""]:
+def log_likelihood(
+    plan: Plan, parameters: Parameters, weights: Float[Array, " pattern"]
+) -> Float[Array, ""]:
     """The weighted sum over patterns. Its value and gradient take one call of the engine."""
     return _weighted_sum(weights, pattern_log_likelihoods(plan, parameters))
 

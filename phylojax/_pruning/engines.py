@@ -46,7 +46,9 @@ def _warn_once(message: str) -> None:
     warn(message, RuntimeWarning)
 
 
-def evaluate(plan: Plan, parameters: Parameters, weights: Array | None, directions: Sequence[Parameters]) -> Any:
+def evaluate(
+    plan: Plan, parameters: Parameters, weights: Array | None, directions: Sequence[Parameters]
+) -> Any:
     """The primitives of derivatives.py: values if `weights` is None, or else values and gradient."""
     if plan.engine == "native" and not directions:
         rows = plan.native_rows or jax.vmap(native_plan.dense)(plan.patterns)
@@ -57,8 +59,10 @@ def evaluate(plan: Plan, parameters: Parameters, weights: Array | None, directio
     return _map(_evaluate_tiled, plan, parameters, weights, directions)
 
 
-def _evaluate_tiled(plan: Plan, parameters: Parameters, weights: Array | None, directions: Sequence[Parameters]) -> Any:
-    rows = plan.tiled_rows or tiled_plan.dense(plan.patterns, plan.steps, len(parameters.rates))
+def _evaluate_tiled(
+    plan: Plan, parameters: Parameters, weights: Array | None, directions: Sequence[Parameters]
+) -> Any:
+    rows = plan.tiled_rows or tiled_plan.dense(plan.patterns, plan.steps)
     problem = plan.patterns, plan.steps, rows
     function: Callable[[Parameters], Any] = functools.partial(tiled.values, problem)
     if weights is not None:
@@ -81,15 +85,25 @@ def _map(function: Callable[..., Any], plan: Plan, parameters: Parameters, *othe
     batch = len(parameters.rates)
     if batch == 1:
         return jax.tree.map(lambda leaf: leaf[None], function(*first((plan, parameters, *others))))
-    rows = math.prod((plan.tiled_rows.sources if plan.tiled_rows else plan.patterns.symbols).shape[1:])
+    rows = math.prod(
+        (plan.tiled_rows.sources if plan.tiled_rows else plan.patterns.symbols).shape[1:]
+    )
     cells = rows * math.prod(parameters.root.shape[-2:])
-    at_once = None if jax.default_backend() == "cpu" else min(batch, max(1, _CELLS_AT_ONCE // cells))
+    at_once = (
+        None if jax.default_backend() == "cpu" else min(batch, max(1, _CELLS_AT_ONCE // cells))
+    )
     if len(plan.steps.children) == 1:
-        return jax.lax.map(lambda item: function(first(plan), *item), (parameters, *others), batch_size=at_once)
-    return jax.lax.map(lambda item: function(*item), (plan, parameters, *others), batch_size=at_once)
+        return jax.lax.map(
+            lambda item: function(first(plan), *item), (parameters, *others), batch_size=at_once
+        )
+    return jax.lax.map(
+        lambda item: function(*item), (plan, parameters, *others), batch_size=at_once
+    )
 
 
-def vectors(plan: Plan, parameters: Parameters, part: Integer[Array, ""], chosen: Integer[Array, " chosen"]) -> Vectors:
+def vectors(
+    plan: Plan, parameters: Parameters, part: Integer[Array, ""], chosen: Integer[Array, " chosen"]
+) -> Vectors:
     """The inside and outside vectors of some patterns of one part, by node of `plan.steps`.
 
     They are large, so callers take a block of patterns at a time. They are not differentiable.
@@ -98,6 +112,10 @@ def vectors(plan: Plan, parameters: Parameters, part: Integer[Array, ""], chosen
     parameters = jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf)[part, None], parameters)
     weights: Float[Array, " chosen"] = jnp.ones(len(chosen), parameters.root.dtype)
     if plan.engine != "native":
-        return tiled.vectors(patterns, plan.steps, parameters, weights)
+        return tiled.vectors(
+            (patterns, plan.steps, tiled_plan.dense(patterns, plan.steps)), parameters, weights
+        )
     operands = (patterns, plan.steps, native_plan.dense(patterns)), parameters, weights
-    return jax.tree.map(lambda leaf: leaf[0], native.vectors(*jax.tree.map(lambda leaf: leaf[None], operands)))
+    return jax.tree.map(
+        lambda leaf: leaf[0], native.vectors(*jax.tree.map(lambda leaf: leaf[None], operands))
+    )

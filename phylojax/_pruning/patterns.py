@@ -44,7 +44,9 @@ def compress(
         sites.append(pattern_of + first)
         first += len(distinct)
     spare = bucket(first, 16) - first
-    columns[-1] = np.concatenate([columns[-1], np.full((spare, len(parts[0])), states, lookup.dtype)])
+    columns[-1] = np.concatenate(
+        [columns[-1], np.full((spare, len(parts[0])), states, lookup.dtype)]
+    )
     symbols = np.ascontiguousarray(np.concatenate(columns).T)
 
     bits = np.packbits(table, axis=1)
@@ -56,7 +58,11 @@ def compress(
     table, symbol_of = _distinct_rows(np.concatenate([table, constant_rows]))
     blocks = _blocks([len(part) for part in columns])
     patterns = Patterns(
-        symbols, table.astype(float), symbol_of[known:], blocks, int(blocks[:, 2].max())  # type: ignore[arg-type]
+        symbols,
+        table.astype(float),
+        symbol_of[known:],
+        blocks,
+        int(blocks[:, 2].max()),  # type: ignore[arg-type]
     )
     return Compressed(patterns, np.concatenate(sites))
 
@@ -86,7 +92,9 @@ def block_of(patterns: Patterns) -> Integer[Array, " pattern"]:
     return jnp.cumsum(starts, dtype=np.int32)
 
 
-def select(patterns: Patterns, part: Integer[Array, ""], chosen: Integer[Array, " chosen"]) -> Patterns:
+def select(
+    patterns: Patterns, part: Integer[Array, ""], chosen: Integer[Array, " chosen"]
+) -> Patterns:
     """Some patterns of one part, as a single block."""
     block = jnp.asarray([[part, 0, len(chosen)]], np.int32)
     symbols, constant = patterns.symbols[:, chosen], patterns.constant[chosen]

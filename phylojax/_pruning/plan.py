@@ -26,7 +26,9 @@ class Plan:
     tiled_rows: tiled.TiledPlan | None = None  # the native engine's higher derivatives use it too
 
 
-def make_plan(patterns: Patterns, parents: Integer[np.ndarray | Array, " branch"], engine: str) -> Plan:
+def make_plan(
+    patterns: Patterns, parents: Integer[np.ndarray | Array, " branch"], engine: str
+) -> Plan:
     """Finds the site repeats, unless the tree or the data are not known until run time."""
     tips = len(patterns.symbols)
     if is_traced(parents):
@@ -40,4 +42,6 @@ def make_plan(patterns: Patterns, parents: Integer[np.ndarray | Array, " branch"
         blocks = np.stack([np.arange(len(sizes)), np.cumsum(sizes) - sizes, sizes], axis=1)
     rows = repeats.find_rows(np.asarray(patterns.symbols), blocks[:, 2], np.asarray(steps.children))
     tiled_rows = tiled.from_rows(rows, blocks, patterns, steps, parts=int(blocks[-1, 0]) + 1)
-    return Plan(engine, patterns, steps, native.from_rows(rows) if engine == "native" else None, tiled_rows)
+    return Plan(
+        engine, patterns, steps, native.from_rows(rows) if engine == "native" else None, tiled_rows
+    )

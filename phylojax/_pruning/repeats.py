@@ -30,7 +30,9 @@ def find_rows(
     pairs: list[tuple[np.ndarray, np.ndarray]] = [(block, block)] * (root + 1)
     waiting: dict[int, np.ndarray] = {}  # the row of each pattern, until the parent has used it
 
-    def number(node: int, left: np.ndarray, right: np.ndarray | int, lefts: int, rights: int) -> np.ndarray:
+    def number(
+        node: int, left: np.ndarray, right: np.ndarray | int, lefts: int, rights: int
+    ) -> np.ndarray:
         keys, row = _distinct((block * lefts + left) * rights + right, blocks * lefts * rights)
         bounds = np.searchsorted(keys, np.arange(blocks + 1) * (lefts * rights))
         counts[node] = bounds[1:] - bounds[:-1]

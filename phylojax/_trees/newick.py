@@ -160,7 +160,9 @@ class _Reader:
                 self.fail(f"the branch length {text[:30]!r} is not a number")
             node.length = float(text)
         elif node.colon or node.label is not None:
-            self.fail(f"{text[:30]!r} is out of place. Is a comma missing, or does a name need quotes")
+            self.fail(
+                f"{text[:30]!r} is out of place. Is a comma missing, or does a name need quotes"
+            )
         else:
             node.label = text
 

@@ -45,7 +45,9 @@ class Tree(eqx.Module):
         count = len(self.parents)
         self.lengths = as_lengths(np.full(count, np.nan) if lengths is None else lengths, count)
         if rooted is None:
-            rooted = count == 2 * len(self.names) - 2 if is_traced(parents) else _forks(self.parents)
+            rooted = (
+                count == 2 * len(self.names) - 2 if is_traced(parents) else _forks(self.parents)
+            )
         self.rooted = rooted
         self._notes = newick.Notes()
 
@@ -68,7 +70,9 @@ class Tree(eqx.Module):
 def parse_newick(text: str) -> Tree:
     """The one tree in some Newick text."""
     if not isinstance(text, str):
-        raise InputError(f"Newick must be text, not {type(text).__name__}. For files, use read_tree.")
+        raise InputError(
+            f"Newick must be text, not {type(text).__name__}. For files, use read_tree."
+        )
     return only(parse_trees(text))
 
 
@@ -92,7 +96,9 @@ def parse_trees(text: str) -> list[Tree]:
 
 def only(trees: list[Tree]) -> Tree:
     if len(trees) > 1:
-        raise InputError(f"There are {len(trees)} trees, where one is needed. read_trees gives all.")
+        raise InputError(
+            f"There are {len(trees)} trees, where one is needed. read_trees gives all."
+        )
     return trees[0]
 
 
@@ -131,7 +137,11 @@ def _checked_parents(given: Any, tips: int) -> Any:
     if tips < 2:
         raise InputError(f"A tree needs at least two tips, but this has {tips}.")
     parents = jnp.asarray(given) if is_traced(given) else np.asarray(given)
-    if parents.ndim != 1 or parents.dtype.kind not in "iu" or not tips <= len(parents) < 2 * tips - 1:
+    if (
+        parents.ndim != 1
+        or parents.dtype.kind not in "iu"
+        or not tips <= len(parents) < 2 * tips - 1
+    ):
         raise InputError(
             f"With {tips} tips, `parents` must be from {tips} to {2 * tips - 2} integers: one for "
             f"each node but the root. It has shape {parents.shape} and type {parents.dtype}."

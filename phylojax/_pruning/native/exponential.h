@@ -48,7 +48,7 @@ class Exponential {
         work_(work) {
     std::fill_n(powers_, 2 * size(), Cell{});
     Cell* jump = power(1);
-    speed_ = splat<Cell>(0x1p-100);
+    speed_ = Cell{};
     for (int64_t i = 0; i < layout.states; ++i) {
       Cell leaving{};
       for (int64_t j = 0; j < layout.states; ++j) {
@@ -57,6 +57,7 @@ class Exponential {
       jump[at(i, i)] = -leaving;
       speed_ = larger(leaving, speed_);
     }
+    speed_ = speed_ > 0 ? speed_ : splat<Cell>(1);
     for (int64_t k = 0; k < size(); ++k) jump[k] /= speed_;
     for (int64_t i = 0; i < layout.states; ++i) jump[at(i, i)] += powers_[at(i, i)] = splat<Cell>(1);
   }

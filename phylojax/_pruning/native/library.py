@@ -43,7 +43,9 @@ def load() -> Status:
             break
     try:
         jax.devices("cpu")  # start the backend, so that a refusal comes now and not later
-        jax.ffi.register_ffi_target(CALL_NAME, jax.ffi.pycapsule(library.phylojax_prune), platform="cpu")
+        jax.ffi.register_ffi_target(
+            CALL_NAME, jax.ffi.pycapsule(library.phylojax_prune), platform="cpu"
+        )
     except RuntimeError as error:
         return Status(None, f"this JAX refused it: {error}")
     return Status(target)

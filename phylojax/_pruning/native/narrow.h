@@ -34,10 +34,10 @@ class Narrow {
     if (kBranch) std::copy_n(matrix, 16, local);
     for (int64_t i = 0; i < step.count; ++i) {
       const auto [l, r] = step.pairs[i];
-      Row row = Row::at(step.left.values, l) * Row::at(step.right.values, r);
-      Rescaling<Cell> scale(row.sum());
-      row = row * scale.factor;
-      (kBranch ? times(row, local) : row).put(step.out.values, i);
+      const Row row = Row::at(step.left.values, l) * Row::at(step.right.values, r);
+      Rescaling<Cell> scale(row.size());
+      // Scaling last lets the product start at once.
+      ((kBranch ? times(row, local) : row) * scale.factor).put(step.out.values, i);
       step.out.exponents[i] = step.left.exponents[l] + step.right.exponents[r] + scale.exponent;
     }
   }
@@ -50,7 +50,7 @@ class Narrow {
     for (int64_t i = 0; i < step.count; ++i) {
       const auto [l, r] = step.pairs[i];
       const Row row = Row::at(step.left.values, l) * Row::at(step.right.values, r);
-      Row adjoint = Row::at(step.out.adjoints, i) * Rescaling<Cell>(row.sum()).factor;
+      Row adjoint = Row::at(step.out.adjoints, i) * Rescaling<Cell>(row.size()).factor;
       if (kBranch) {
         PHYLOJAX_UNROLL
         for (int k = 0; k < 16; ++k) sums[k] += row[k / 4] * adjoint[k % 4];
@@ -81,7 +81,7 @@ class Narrow {
       for (int k = 0; k < 4; ++k) rows[4 * i + k] += x[k];
     }
     PHYLOJAX_INLINE Cell operator[](int k) const { return x[k]; }
-    PHYLOJAX_INLINE Cell sum() const { return (x[0] + x[1]) + (x[2] + x[3]); }
+    PHYLOJAX_INLINE Cell size() const { return larger_exponent(larger_exponent(x[0], x[1]), larger_exponent(x[2], x[3])); }
     PHYLOJAX_INLINE Row operator*(Cell y) const { return {x[0] * y, x[1] * y, x[2] * y, x[3] * y}; }
     PHYLOJAX_INLINE Row operator*(const Row& y) const {
       return {x[0] * y[0], x[1] * y[1], x[2] * y[2], x[3] * y[3]};

@@ -19,7 +19,9 @@ class NativePlan(NamedTuple):
 
 def _check_size(rows: int) -> None:
     if rows >= 2**31:
-        raise InputError(f"This likelihood needs {rows:,} rows, and the most is 2**31. Split the sites.")
+        raise InputError(
+            f"This likelihood needs {rows:,} rows, and the most is 2**31. Split the sites."
+        )
 
 
 def from_rows(rows: Rows) -> NativePlan:

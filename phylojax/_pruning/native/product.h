@@ -5,13 +5,29 @@
 
 namespace phylojax {
 
+constexpr int64_t padded(int64_t states) { return (states + kLanes - 1) / kLanes * kLanes; }
+
+// The loops over a row unroll if its width is known when compiling.
+template <int64_t kWidth>
+struct FixedWidth {
+  static constexpr int64_t width = kWidth;
+  explicit FixedWidth(int64_t) {}
+};
+
+struct AnyWidth {
+  const int64_t width;
+  explicit AnyWidth(int64_t states) : width(padded(states)) {}
+};
+
 // out (+)= a @ b. The strides of `a` are free, so it can be read transposed.
-struct Product {
+template <class Width>
+struct Product : Width {
+  using Width::width;
   const double* a;
   int64_t a_row_stride, a_column_stride;
   const double* b;  // [depth, width]
   double* out;      // [height, width]
-  int64_t height, depth, width;
+  int64_t height, depth;
 
   template <bool kAdd>
   void run() const {

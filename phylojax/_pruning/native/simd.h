@@ -103,21 +103,40 @@ PHYLOJAX_INLINE double sum_of_lanes(Vector x) {
   return x[0];
 }
 
+// A number with the exponent of the larger of two that are not negative. Integers compare faster.
+template <class T>
+PHYLOJAX_INLINE T larger_exponent(T a, T b) {
+  typedef int32_t Halves __attribute__((vector_size(sizeof(T))));
+  return reinterpret<T>(larger(reinterpret<Halves>(a), reinterpret<Halves>(b)));
+}
+
+PHYLOJAX_INLINE double largest_exponent(Vector x) {
+  PHYLOJAX_UNROLL
+  for (int half = kLanes / 2; half > 0; half /= 2) {
+    x = larger_exponent(x, by_lane<Vector>([&](int i) { return x[i ^ half]; }));
+  }
+  return x[0];
+}
+
 // The power of two that brings a non-negative `size` into [1, 2). Zero is left as it is, so that
 // derivatives pass through a row of zeros unharmed.
+//
+// A row's size is its largest entry. The reverse sweep finds it again, and a sum might round
+// differently there.
 template <class T>
 struct Rescaling {
   T factor;
   Integers<T> exponent;  // size = rescaled size * 2^exponent
 
   PHYLOJAX_INLINE explicit Rescaling(T size) {
-    Integers<T> bits = reinterpret<Integers<T>>(size == 0 ? splat<T>(1) : size) & kExponentBits;
+    Integers<T> bits = reinterpret<Integers<T>>(size) & (int64_t{2047} << 52);
+    bits = bits == 0 ? bits + (int64_t{1023} << 52) : bits;
     factor = reinterpret<T>((int64_t{2046} << 52) - bits);
-    exponent = (bits >> 52) - 1023;
+    exponent = reinterpret<Integers<T>>(reinterpret<Unsigned>(bits) >> 52) - 1023;
   }
 
  private:
-  static constexpr int64_t kExponentBits = int64_t{2047} << 52;
+  typedef uint64_t Unsigned __attribute__((vector_size(sizeof(T))));  // AVX2 has no signed shift
 };
 
 // Adding this to a small whole number leaves that number in the low bits of the sum.

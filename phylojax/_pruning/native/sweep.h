@@ -232,7 +232,11 @@ class Sweep {
 
 inline void sweep(const Task& task) {
   [[maybe_unused]] FlushSubnormals flush;
-  task.n.states <= Narrow::states ? Sweep<Narrow>(task).run() : Sweep<Wide>(task).run();
+  constexpr int64_t kProtein = padded(20), kCodon = padded(61);
+  if (task.n.states <= Narrow::states) return Sweep<Narrow>(task).run();
+  if (padded(task.n.states) == kProtein) return Sweep<Wide<FixedWidth<kProtein>>>(task).run();
+  if (padded(task.n.states) == kCodon) return Sweep<Wide<FixedWidth<kCodon>>>(task).run();
+  Sweep<Wide<AnyWidth>>(task).run();
 }
 
 }  // namespace phylojax

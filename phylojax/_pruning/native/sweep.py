@@ -11,7 +11,9 @@ from phylojax._pruning.native.plan import NativePlan
 Problem = tuple[Patterns, Steps, NativePlan]
 
 
-def _call(problem: Problem, parameters: Parameters, weights: list[Array], more: list[tuple[int, ...]]) -> list[Array]:
+def _call(
+    problem: Problem, parameters: Parameters, weights: list[Array], more: list[tuple[int, ...]]
+) -> list[Array]:
     """The log-likelihoods, and further results of these shapes. The kernel checks every array."""
     patterns, steps, plan = problem
     library.load()  # a likelihood may have been unpickled
@@ -34,9 +36,11 @@ def gradient(
     return logs, Parameters(*slopes)
 
 
-def vectors(problem: Problem, parameters: Parameters, weights: Float[Array, "batch pattern"]) -> Vectors:
+def vectors(
+    problem: Problem, parameters: Parameters, weights: Float[Array, "batch pattern"]
+) -> Vectors:
     classes, states = parameters.root.shape[-2:]
     rows = (len(weights), problem[1].branches.shape[-1], weights.shape[1], classes)
     shapes = [*(x.shape for x in parameters), (*rows, states), rows, (*rows, states)]
     logs, *results = _call(problem, parameters, [weights], shapes)
-    return Vectors(logs, *results[len(parameters) :])
+    return Vectors(logs, *(by_node[:, :-1] for by_node in results[len(parameters) :]))

@@ -8,16 +8,17 @@
 
 namespace phylojax {
 
-class Wide {
+template <class Width>
+class Wide : public Width {
  public:
   using Cell = double;
   using Unit = Vector;
   static constexpr int kClasses = 1;
-  const int64_t states, width;
+  const int64_t states;
+  using Width::width;
 
   Wide(int64_t states, Scratch& scratch)
-      : states(states),
-        width((states + kLanes - 1) / kLanes * kLanes),
+      : Width(states), states(states),
         chunk_(scratch.take<double>(kChunk * width)),
         transposed_(scratch.zeros<double>(states * width)) {}
 
@@ -58,9 +59,15 @@ class Wide {
       for (int64_t i = 0; i < count; ++i) {
         const auto [l, r] = step.pairs[first + i];
         factors[i] = rescaled_product(step, l, r, chunk_ + i * width).factor;
+        // The kept rows have long left the cache. Those of the next chunk arrive during the products.
+        const Pair next = step.pairs[std::min(first + i + kChunk, step.count - 1)];
+        for (int64_t k = 0; k < width; k += 8) {
+          __builtin_prefetch(step.left.values + next.left * width + k);
+          __builtin_prefetch(step.right.values + next.right * width + k);
+        }
       }
       if (kBranch) {
-        Product{chunk_, 1, width, adjoints, gradient, states, count, width}.run<true>();
+        Product<Width>{*this, chunk_, 1, width, adjoints, gradient, states, count}.template run<true>();
         times<false>(adjoints, count, transposed_, chunk_);
         adjoints = chunk_;
       }
@@ -76,18 +83,18 @@ class Wide {
 
   template <bool kAdd>
   void times(const double* rows, int64_t count, const double* matrix, double* out) const {
-    Product{rows, width, 1, matrix, out, count, states, width}.run<kAdd>();
+    Product<Width>{*this, rows, width, 1, matrix, out, count, states}.template run<kAdd>();
   }
 
   PHYLOJAX_INLINE Rescaling<double> rescaled_product(const Step<double>& step, int64_t l, int64_t r,
                                                      double* out) const {
     const int64_t end = width;
     const double *left = step.left.values + l * end, *right = step.right.values + r * end;
-    Vector sum{};
+    Vector size{};
     for (int64_t k = 0; k < end; k += kLanes) {
-      sum += load<Vector>(left + k) * load<Vector>(right + k);
+      size = larger_exponent(size, load<Vector>(left + k) * load<Vector>(right + k));
     }
-    Rescaling<double> scale(sum_of_lanes(sum));
+    Rescaling<double> scale(largest_exponent(size));
     for (int64_t k = 0; k < end; k += kLanes) {
       store(out + k, load<Vector>(left + k) * load<Vector>(right + k) * scale.factor);
     }

@@ -11,12 +11,33 @@ from jaxtyping import Array, Float, Int32
 FEW_STATES = 4
 
 
-def product(a: Float[Array, "*batch i k"], b: Float[Array, "*batch k j"]) -> Float[Array, "*batch i j"]:
+def product(
+    a: Float[Array, "*batch i k"], b: Float[Array, "*batch k j"]
+) -> Float[Array, "*batch i j"]:
     """`a @ b`. Written out, a tiny product fuses with its neighbours, which a library call cannot."""
     if a.shape[-1] > FEW_STATES:
         return jnp.matmul(a, b, precision="highest")  # or accelerators would round the operands
     terms = (a[..., :, k, None] * b[..., None, k, :] for k in range(a.shape[-1]))
     return functools.reduce(operator.add, terms)
+
+
+def total(x: Float[Array, "*batch k"]) -> Float[Array, " *batch"]:
+    """The sum along the last axis, likewise."""
+    if x.shape[-1] > FEW_STATES:
+        return x.sum(axis=-1)
+    return functools.reduce(operator.add, (x[..., k] for k in range(x.shape[-1])))
+
+
+def shift_of(rows: Float[Array, "*batch k"]) -> Int32[Array, " *batch"]:
+    """The exponent of each row's largest entry.
+
+    XLA may compute this in several kernels. A sum could round differently in each, but a maximum
+    is exact.
+    """
+    rows = jax.lax.stop_gradient(rows)
+    if rows.shape[-1] > FEW_STATES:
+        return exponent_of(rows.max(axis=-1))
+    return exponent_of(functools.reduce(jnp.maximum, (rows[..., k] for k in range(rows.shape[-1]))))
 
 
 def exponent_of(x: Float[Array, " *shape"]) -> Int32[Array, " *shape"]:

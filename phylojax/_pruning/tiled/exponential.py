@@ -9,14 +9,14 @@ squared back. No term is negative, so the smallest probabilities keep their rela
 Nothing is assumed of Q: it may be irreversible, or have tied eigenvalues or zero frequencies.
 """
 
-from collections.abc import Callable
+import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
-from phylojax._pruning.tiled.arithmetic import exponent_of, power_of_two, product
+from phylojax._pruning.tiled.arithmetic import exponent_of, power_of_two, product, total
 
 _TERMS = 16  # enough below half a jump; see kTerms in native/exponential.h
 
@@ -25,56 +25,92 @@ Times = Float[Array, "part branch class"]
 Matrices = Float[Array, "part branch class state state"]
 
 
-def transition_matrices(
-    rates: Rates, times: Times, labels: Int32[Array, " branch"]
-) -> tuple[Matrices, Callable[[Matrices], tuple[Rates, Times]]]:
-    """The matrices, and the function that takes a gradient back from them to rates and times."""
-    halved, reverse_series, squarings = jax.vjp(lambda *x: _series(*x, labels), rates, times, has_aux=True)
+class Exponential:
+    """Makes `matrices`, and keeps what `reverse` needs. Inside, arrays start with part and component."""
 
-    def squared(count: Array, matrices: Matrices) -> Matrices:
+    def __init__(self, rates: Rates, times: Times, labels: Int32[Array, " branch"]) -> None:
+        parts, components, label_count, states, _ = rates.shape
+        self.identity = np.eye(states, dtype=bool)[None, None, None]
+        rates = jnp.where(self.identity, 0, rates)
+        leaving = rates.sum(axis=-1, keepdims=True)
+        speed = jax.lax.stop_gradient(leaving.max(axis=-2, keepdims=True))
+        self.speed = jnp.where(speed > 0, speed, 1)
+        self.jump = jnp.where(self.identity, self.speed - leaving, rates) / self.speed
+        start = jnp.broadcast_to(self.identity, rates.shape).astype(rates.dtype)
+        powers = jax.lax.scan(
+            lambda power, _: (_dot(power, self.jump), power), start, length=_TERMS
+        )[1]
+        self.powers = jnp.moveaxis(powers, 0, 3)
+
+        speeds = self.speed[..., 0, 0] if label_count == 1 else self.speed[:, :, labels, 0, 0]
+        times = times.reshape(parts, len(labels), components, -1).swapaxes(1, 2)
+        jumps = times * speeds[..., None]
+        jumps *= jnp.where((jumps >= 0) & (jumps < jnp.finfo(jumps.dtype).max / 2**24), 1, np.nan)
+        self.squarings = jnp.where(jumps >= 0.5, exponent_of(jumps) + 2, 0)
+        self.most = self.squarings.max()
+        shrink = power_of_two(-self.squarings, jumps.dtype)
+        self.jumps_per_time = speeds[..., None] * shrink
+        self.weights = _poisson(jumps * shrink)[..., None, :]
+        if label_count > 1:
+            chosen = labels[:, None] == np.arange(label_count)[None, :]
+            self.weights = jnp.where(chosen[None, None, :, None, :, None], self.weights, 0)
+        self.halved = self._combine(self.powers)
+        self.matrices: Matrices = _by_class(
+            jax.lax.fori_loop(0, self.most, self._square, self.halved)
+        )
+
+    def _combine(self, powers: Array) -> Array:
+        return jnp.einsum("pgbklm,pglmij->pgbkij", self.weights, powers, precision="highest")
+
+    def _when(self, count: Array, new: Array, old: Array) -> Array:
+        return jnp.where((count < self.squarings)[..., None, None], new, old)
+
+    def _square(self, count: Array, matrices: Array) -> Array:
         square = product(matrices, matrices)
         # Probabilities are made to sum to one again, or each squaring would double their error.
-        return when(count, square / square.sum(axis=-1, keepdims=True), matrices)
+        return self._when(count, square / total(square)[..., None], matrices)
 
-    def when(count: Array, new: Matrices, old: Matrices) -> Matrices:
-        return jnp.where((count < squarings)[..., None, None], new, old)
+    def reverse(self, gradient: Matrices) -> tuple[Rates, Times]:
+        """Takes a gradient back from the matrices to the rates and times."""
 
-    def reverse_square(count: Array, state: tuple[Matrices, Matrices]) -> tuple[Matrices, Matrices]:
-        # Powers of one matrix commute, so these steps can run upward, with nothing stored.
-        matrices, gradient = state
-        new = product(matrices.mT, gradient) + product(gradient, matrices.mT)
-        # Rows of P sum to one, so a constant in a row of its gradient is inert. It would double.
-        new -= jnp.diagonal(new, axis1=-2, axis2=-1)[..., None]
-        return squared(count, matrices), when(count, new, gradient)
+        def unsquare(count: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            # Powers of one matrix commute, so these steps can run upward, with nothing stored.
+            matrices, gradient = state
+            new = product(matrices.mT, gradient) + product(gradient, matrices.mT)
+            # Rows of P sum to one, so a constant in a row of its gradient is inert. It would double.
+            return self._square(count, matrices), self._when(count, new - new[..., :1], gradient)
 
-    def reverse(gradient: Matrices) -> tuple[Rates, Times]:
-        return reverse_series(jax.lax.fori_loop(0, squarings.max(), reverse_square, (halved, gradient))[1])
+        def horner(state: tuple[Array, Array], by_power: Array) -> tuple[tuple[Array, Array], None]:
+            # The derivative by R is the sum over a and b of R'^a @ by_power[a + b + 1] @ R'^b.
+            right = by_power + _dot(state[0], self.jump.mT)
+            return (right, right + _dot(self.jump.mT, state[1])), None
 
-    return jax.lax.fori_loop(0, squarings.max(), squared, halved), reverse
+        parts, components, branches, *rest = self.halved.shape
+        gradient = gradient.reshape(parts, branches, components, *rest).swapaxes(1, 2)
+        gradient = jax.lax.fori_loop(0, self.most, unsquare, (self.halved, gradient))[1]
+        slopes = self._combine(_dot(self.powers, self.jump[:, :, :, None]) - self.powers)
+        by_times = (gradient * slopes).sum(axis=(-2, -1)) * self.jumps_per_time
+        by_powers = jnp.einsum("pgbklm,pgbkij->mpglij", self.weights, gradient, precision="highest")
+        zeros = jnp.zeros_like(self.jump)
+        (_, by_jump), _ = jax.lax.scan(horner, (zeros, zeros), by_powers[1:], reverse=True)
+        diagonal = jnp.where(self.identity, by_jump, 0).sum(axis=-1, keepdims=True)
+        return (by_jump - diagonal) / self.speed, _by_class(by_times)
 
 
-def _series(rates: Rates, times: Times, labels: Int32[Array, " branch"]) -> tuple[Matrices, Int32[Array, "part branch class"]]:
-    """The matrices of the halved times, and how often each time was halved."""
-    parts, components, label_count, states, _ = rates.shape
-    identity = np.eye(states, dtype=bool)[None, None, None]
-    rates = jnp.where(identity, 0, rates)
-    leaving = rates.sum(axis=-1, keepdims=True)
-    speed = jax.lax.stop_gradient(jnp.maximum(leaving.max(axis=-2, keepdims=True), 2.0**-30))
-    square = jnp.where(identity, 1 - leaving / speed, rates / speed)
-    powers = jnp.stack([jnp.broadcast_to(identity, square.shape).astype(square.dtype), square], axis=3)
-    while powers.shape[3] < _TERMS:
-        square = product(square, square)
-        powers = jnp.concatenate([powers, product(powers, square[:, :, :, None])], axis=3)
+def _dot(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision="highest")
 
-    speeds = jnp.swapaxes(speed[:, :, labels, 0, 0], 1, 2)
-    jumps = times.reshape(parts, len(labels), components, -1) * speeds[..., None]
-    jumps *= jnp.where((jumps >= 0) & (jumps < jnp.finfo(jumps.dtype).max / 2**24), 1, np.nan)
-    squarings = jnp.where(jumps >= 0.5, exponent_of(jumps) + 2, 0)
-    jumps *= power_of_two(-squarings, jumps.dtype)
-    terms = [jnp.exp(-jumps)]
-    for m in range(1, _TERMS):
-        terms.append(terms[-1] * (jumps * (1 / m)))
-    chosen = (labels[:, None] == np.arange(label_count)[None, :])[None, :, None, None, :, None]
-    weights = jnp.where(chosen, jnp.stack(terms, axis=-1)[..., None, :], 0)
-    matrices = jnp.einsum("pbgklm,pglmij->pbgkij", weights, powers, precision="highest")
-    return matrices.reshape(*times.shape, states, states), squarings.reshape(times.shape)
+
+def _by_class(array: Array) -> Array:
+    parts, _, branches, _, *rest = array.shape
+    return array.swapaxes(1, 2).reshape(parts, branches, -1, *rest)
+
+
+def _poisson(mean: Float[Array, " *shape"]) -> Float[Array, "*shape term"]:
+    """Powers are products of repeated squares, which is one kernel, and smooth at zero."""
+    m = np.arange(_TERMS).reshape((1,) * mean.ndim + (-1,))
+    square = mean[..., None]
+    terms = jnp.exp(-square) * (1 / np.vectorize(math.factorial)(m)).astype(mean.dtype)
+    for bit in range((_TERMS - 1).bit_length()):
+        terms, square = jnp.where(m >> bit & 1 == 1, terms * square, terms), square * square
+    return terms

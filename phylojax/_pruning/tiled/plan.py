@@ -1,10 +1,11 @@
 """The rows of a tree, as batches of tiles.
 
-All rows live in one buffer. It starts with a row for every part, tip and symbol. Then come the
-batches, in an order in which each needs only earlier ones. A tile holds rows of one node and part,
-which therefore share their transition matrices. Padding repeats row 0, and nothing reads it.
+All rows live in one buffer. It starts with a row of ones and the rows of the tip table; a tip joins
+one of each. Then come the batches, in an order in which each needs only earlier ones. A tile holds
+rows of one node and part, which share their matrices. Padding joins ones, and nothing reads it.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -19,12 +20,12 @@ from phylojax._pruning.repeats import Rows
 
 class TiledPlan(NamedTuple):
     sources: Int32[Array, "batch 2 tile row"]  # the rows of the left and right child
-    matrices: Int32[Array, "batch tile 2"]  # part and branch; branch -1 is the identity
+    matrices: Int32[Array, "batch tile 2"]  # part, and branch + 2; 1 is the identity and 0 the root
     roots: Int32[Array, "pattern 2"]  # part, and row at the root
 
 
-def tip_rows(parts: int, patterns: Patterns) -> int:
-    return parts * len(patterns.symbols) * len(patterns.table)
+def _matrices_of(steps: Steps) -> Int32[Array, " node"]:
+    return (steps.branches + 2) * (np.arange(len(steps.branches), 0, -1) > 1)
 
 
 def _shape(rows_per_level: float) -> tuple[int, int]:
@@ -34,19 +35,18 @@ def _shape(rows_per_level: float) -> tuple[int, int]:
     return int(np.clip(bucket(int(rows_per_level) // 32 + 1, 1), 16, 4096)), 32
 
 
-def from_rows(rows: Rows, blocks: np.ndarray, patterns: Patterns, steps: Steps, parts: int) -> TiledPlan:
+def from_rows(
+    rows: Rows, blocks: np.ndarray, patterns: Patterns, steps: Steps, parts: int
+) -> TiledPlan:
     """`blocks` are those in which the rows were found."""
-    tips, symbols = len(patterns.symbols), len(patterns.table)
-    children, part_of = np.asarray(steps.children), blocks[:, 0].astype(np.int64)
+    tips, children, part_of = len(patterns.symbols), np.asarray(steps.children), blocks[:, 0]
     heights = [0] * tips
     for left, right in children.tolist():
         heights.append(max(heights[left], heights[right]) + 1)
-    level = np.repeat(np.array(heights[tips:]) - 1, parts)
+    level = np.repeat(heights, parts)
 
-    # A segment is the rows of one inner node in one part. Each starts a new tile.
-    segments = np.zeros((tips - 1, parts), np.int64)
-    np.add.at(segments.T, part_of, rows.counts[tips:].T)
-    sizes = segments.ravel()
+    # A segment is the rows of one node in one part. Each starts a new tile.
+    sizes = np.add.reduceat(rows.counts, np.searchsorted(part_of, np.arange(parts)), axis=1).ravel()
     batch_tiles, tile_rows = _shape(sizes.sum() / heights[-1])
     tiles = -(-sizes // tile_rows)
     level_tiles = np.bincount(level, tiles).astype(np.int64)
@@ -57,20 +57,20 @@ def from_rows(rows: Rows, blocks: np.ndarray, patterns: Patterns, steps: Steps, 
     first_tile += (_starts(level_batches) * batch_tiles - _starts(level_tiles))[level]
     batches = bucket(int(level_batches.sum()))
 
-    # Where each of `rows` lies in the buffer.
+    # Where each of `rows` lies among the tiles, and in the buffer.
+    places = _ranges(first_tile * tile_rows, sizes)
+    position = (places + (1 + len(patterns.table))).astype(np.int32)
     firsts = _starts(rows.counts.ravel()).reshape(rows.counts.shape)
-    leaves, offset = firsts[tips, 0], tip_rows(parts, patterns)
-    tip_firsts = (part_of[None, :] * tips + np.arange(tips)[:, None]) * symbols
-    inner = _ranges(first_tile * tile_rows, sizes)
-    at_tips = np.repeat(tip_firsts.ravel(), rows.counts[:tips].ravel()) + rows.left[:leaves]
-    position = np.concatenate([at_tips, offset + inner]).astype(np.int32)
-
+    at_tips = firsts[tips, 0]
     sources = np.zeros((2, batches * batch_tiles * tile_rows), np.int32)
+    sources[0, places[:at_tips]] = 1 + rows.left[:at_tips]
     for side, own in enumerate((rows.left, rows.right)):
         child_firsts = np.repeat(firsts[children[:, side]].ravel(), rows.counts[tips:].ravel())
-        sources[side, inner] = position[child_firsts + own[leaves:]]
-    matrices = np.zeros((batches * batch_tiles, 2), np.int32)
-    uses = np.stack([np.tile(np.arange(parts), tips - 1), np.repeat(steps.branches[tips:], parts)], axis=1)
+        sources[side, places[at_tips:]] = position[child_firsts + own[at_tips:]]
+    matrices = np.ones((batches * batch_tiles, 2), np.int32) * np.array([0, 1], np.int32)
+    uses = np.stack(
+        [np.tile(np.arange(parts), len(heights)), np.repeat(_matrices_of(steps), parts)], axis=1
+    )
     matrices[_ranges(first_tile, tiles)] = np.repeat(uses, tiles, axis=0)
     roots = np.stack([np.repeat(part_of, blocks[:, 2]), position[firsts[-1, 0] :]], axis=1)
     return TiledPlan(
@@ -89,17 +89,17 @@ def _ranges(firsts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.repeat(firsts - _starts(sizes), sizes) + np.arange(sizes.sum())
 
 
-def dense(patterns: Patterns, steps: Steps, parts: int) -> TiledPlan:
+def dense(patterns: Patterns, steps: Steps) -> TiledPlan:
     """One row for each pattern at every node. A batch is a node, and a tile is a block."""
-    tips, blocks, width = len(patterns.symbols), len(patterns.blocks), patterns.width
+    shape = len(steps.branches), len(patterns.blocks), patterns.width
     part, first, size = patterns.blocks.T
-    pattern = first[:, None] + jnp.minimum(np.arange(width)[None, :], size[:, None] - 1)
-    tip_firsts = (part[None, :] * tips + np.arange(tips)[:, None]) * len(patterns.table)
-    inner = tip_rows(parts, patterns) + jnp.arange((tips - 1) * blocks * width)
-    position = jnp.concatenate(
-        [tip_firsts[:, :, None] + patterns.symbols[:, pattern], inner.reshape(-1, blocks, width)]
-    ).astype(np.int32)
-    matrices = jnp.stack(jnp.broadcast_arrays(part[None, :], steps.branches[tips:, None]), axis=-1)
+    pattern = first[:, None] + jnp.minimum(np.arange(patterns.width)[None, :], size[:, None] - 1)
+    position = 1 + len(patterns.table) + jnp.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+    symbols = 1 + patterns.symbols[:, pattern].astype(np.int32)
+    at_tips = jnp.stack([symbols, jnp.zeros_like(symbols)], axis=1)
+    matrices = jnp.stack(jnp.broadcast_arrays(part[None, :], _matrices_of(steps)[:, None]), axis=-1)
     block = block_of(patterns)
-    roots = position[-1, block, jnp.arange(len(block)) - first[block]]
-    return TiledPlan(position[steps.children], matrices, jnp.stack([part[block], roots], axis=1))
+    roots = jnp.stack(
+        [part[block], position[-1, block, jnp.arange(len(block)) - first[block]]], axis=1
+    )
+    return TiledPlan(jnp.concatenate([at_tips, position[steps.children]]), matrices, roots)

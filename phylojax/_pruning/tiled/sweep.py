@@ -5,7 +5,8 @@ them in forward mode, which gives all the higher derivatives.
 """
 
 import math
-from typing import Any
+import operator
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +14,15 @@ import numpy as np
 from jaxtyping import Array, Float, Int32
 
 from phylojax._pruning.contract import Parameters, Patterns, Steps, Vectors
-from phylojax._pruning.tiled.arithmetic import FEW_STATES, exponent_of, power_of_two, product
-from phylojax._pruning.tiled.exponential import transition_matrices
-from phylojax._pruning.tiled.plan import TiledPlan, dense, tip_rows
+from phylojax._pruning.tiled.arithmetic import FEW_STATES, power_of_two, product, shift_of, total
+from phylojax._pruning.tiled.exponential import Exponential
+from phylojax._pruning.tiled.plan import TiledPlan
 
 Problem = tuple[Patterns, Steps, TiledPlan]
-Matrices = Float[Array, "part branch class state state"]
 Buffer = Float[Array, "row class state"]
 Tiles = Float[Array, "tile row class state"]
+
+_NONE = -(2**30)  # below every exponent
 
 
 def values(problem: Problem, parameters: Parameters) -> Float[Array, " pattern"]:
@@ -34,21 +36,12 @@ def gradient(
     return sweep.log_likelihoods, sweep.reverse(weights)[0]
 
 
-def vectors(
-    patterns: Patterns, steps: Steps, parameters: Parameters, weights: Float[Array, " pattern"]
-) -> Vectors:
-    """For one block of one part."""
-    (tips, count), inner = patterns.symbols.shape, tip_rows(1, patterns)
-    # With a symbol for each tip and pattern there would be too many rows, so the tips keep sharing
-    # theirs, and their outside vectors are taken before they are summed.
-    sweep = _Sweep((patterns, steps, dense(patterns, steps, 1)), parameters)
-    _, adjoints, by_child = sweep.reverse(weights, keep=True)
-    shape = (-1, count, *adjoints.shape[1:])
-    outside = jnp.zeros((2 * tips - 1, *shape[1:]), adjoints.dtype)
-    outside = outside.at[steps.children.ravel()].set(by_child.reshape(shape)).at[-1].set(adjoints[-count:])
-    at_tips = np.arange(tips)[:, None] * len(patterns.table) + patterns.symbols
-    rows = jnp.concatenate([at_tips, jnp.arange(inner, len(adjoints)).reshape(-1, count)])
-    return Vectors(sweep.log_likelihoods, sweep.rows[rows], sweep.exponents[rows].astype(adjoints.dtype), outside)
+def vectors(problem: Problem, parameters: Parameters, weights: Float[Array, " pattern"]) -> Vectors:
+    """For a dense plan of one block."""
+    sweep = _Sweep(problem, parameters)
+    buffers = sweep.rows, sweep.exponents.astype(weights.dtype), sweep.reverse(weights)[1]
+    by_node = (x[sweep.offset :].reshape(-1, len(weights), *x.shape[1:])[:-1] for x in buffers)
+    return Vectors(sweep.log_likelihoods, *by_node)
 
 
 def _take(array: Array, *index: Array) -> Array:
@@ -65,87 +58,111 @@ def _times(matrices: Float[Array, "tile class state state"], rows: Tiles) -> Til
     return product(matrices[:, None], rows[..., None])[..., 0]
 
 
-def _total(rows: Array) -> Array:
-    if rows.shape[-1] > FEW_STATES:
-        return rows.sum(axis=-1)
-    return sum(rows[..., k] for k in range(rows.shape[-1]))
-
-
 class _Sweep:
     """The way up. It keeps what `reverse` needs for the way down."""
 
     def __init__(self, problem: Problem, parameters: Parameters) -> None:
         self.patterns, steps, self.plan = problem
-        self.parameters, self.tip_branches = parameters, steps.branches[: len(self.patterns.symbols)]
-        matrices, self.reverse_matrices = transition_matrices(parameters.rates, parameters.times, steps.labels)
-        identity = jnp.broadcast_to(jnp.eye(matrices.shape[-1], dtype=matrices.dtype), matrices[:, :1].shape)
-        self.matrices = jnp.concatenate([identity, matrices], axis=1)  # at branch + 1
-        self.offset = tip_rows(len(matrices), self.patterns)
-        self.batch_rows = self.plan.sources[0, 0].size
+        self.exponential = Exponential(parameters.rates, parameters.times, steps.labels)
+        # The root weights are one more matrix, so that their gradient needs no code of its own.
+        root = parameters.root[:, None, :, :, None]
+        self.identity = np.eye(root.shape[-2], dtype=root.dtype)[None, None, None]
+        extra = root * self.identity, jnp.ones_like(root) * self.identity
+        self.matrices = jnp.concatenate([*extra, self.exponential.matrices], axis=1)
+        self.offset, self.batch_rows = (
+            1 + len(self.patterns.table),
+            math.prod(self.plan.sources.shape[2:]),
+        )
         self.rows, self.exponents = self._prune()
-        self.log_likelihoods, self.reverse_root = jax.vjp(
-            self._mix, _take(self.rows, self.plan.roots[:, 1]), parameters.root, parameters.invariant
+        self.log_likelihoods, self.slopes = self._mix(parameters.invariant)
+
+    def _put(self, buffer: Array, tiles: Array, batch: Array) -> Array:
+        rows = tiles.reshape(-1, *buffer.shape[1:])
+        start = self.offset + batch * self.batch_rows
+        return jax.lax.dynamic_update_slice_in_dim(
+            buffer, rows, start, 0, allow_negative_indices=False
         )
 
-    def _tips(self, matrices: Matrices) -> Buffer:
-        at_tips = matrices[:, self.tip_branches + 1]
-        rows = jnp.einsum("pncij,yj->pnyci", at_tips, self.patterns.table, precision="highest")
-        return rows.reshape(-1, *rows.shape[-2:])
+    def _get(self, buffer: Array, batch: Array) -> Array:
+        start = self.offset + batch * self.batch_rows
+        rows = jax.lax.dynamic_slice_in_dim(
+            buffer, start, self.batch_rows, allow_negative_indices=False
+        )
+        return rows.reshape(*self.plan.sources.shape[2:], *buffer.shape[1:])
+
+    def _batch(self, batch: Array) -> tuple[Array, tuple[Array, ...]]:
+        sources, matrices = (
+            jax.lax.dynamic_index_in_dim(x, batch, keepdims=False, allow_negative_indices=False)
+            for x in (self.plan.sources, self.plan.matrices)
+        )
+        return sources, (matrices[:, 0], matrices[:, 1])
 
     def _prune(self) -> tuple[Buffer, Int32[Array, "row class"]]:
         def step(batch: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             rows, exponents = state
-            (left, right), (part, branch) = self.plan.sources[batch], self.plan.matrices[batch].T
-            joined = _take(rows, left) * _take(rows, right)
-            shift = exponent_of(_total(joined))
+            sources, which = self._batch(batch)
+            joined = operator.mul(*_take(rows, sources))
+            shift = shift_of(joined)
             joined *= power_of_two(-shift, joined.dtype)[..., None]
-            new = _times(_take(self.matrices, part, branch + 1), joined)
-            shift += _take(exponents, left) + _take(exponents, right)
+            new = _times(_take(self.matrices, *which), joined)
+            shift += operator.add(*_take(exponents, sources))
             return self._put(rows, new, batch), self._put(exponents, shift, batch)
 
-        tips = self._tips(self.matrices)
-        rows = jnp.pad(tips, ((0, len(self.plan.sources) * self.batch_rows), (0, 0), (0, 0)))
-        return jax.lax.fori_loop(0, len(self.plan.sources), step, (rows, jnp.zeros(rows.shape[:2], np.int32)))
+        batches, (classes, states) = len(self.plan.sources), self.matrices.shape[2:4]
+        table = jnp.broadcast_to(self.patterns.table[:, None], (self.offset - 1, classes, states))
+        rows = jnp.pad(table, ((1, batches * self.batch_rows), (0, 0), (0, 0)), constant_values=1)
+        return jax.lax.fori_loop(0, batches, step, (rows, jnp.zeros(rows.shape[:2], np.int32)))
 
-    def _put(self, buffer: Array, tiles: Array, batch: Array) -> Array:
-        rows = tiles.reshape(-1, *buffer.shape[1:])
-        return jax.lax.dynamic_update_slice_in_dim(buffer, rows, self.offset + batch * self.batch_rows, 0)
+    def _mix(
+        self, invariant: Array
+    ) -> tuple[Float[Array, " pattern"], Callable[[Array], tuple[Array, Array]]]:
+        """Sums the classes and the invariant term, whose exponent is 0."""
+        part, roots = self.plan.roots.T
+        terms, exponents = total(_take(self.rows, roots)), _take(self.exponents, roots)
+        by_symbol = jnp.matmul(invariant, self.patterns.table.T, precision="highest")
+        constant = _take(by_symbol, part, self.patterns.constant)
+        top = jnp.where(terms > 0, exponents, _NONE).max(axis=1)
+        top = jnp.where((constant > 0) | (top == _NONE), 0, top)
 
-    def _get(self, buffer: Array, batch: Array) -> Array:
-        rows = jax.lax.dynamic_slice_in_dim(buffer, self.offset + batch * self.batch_rows, self.batch_rows)
-        return rows.reshape(*self.plan.sources.shape[2:], *buffer.shape[1:])
+        def factor(gap: Array) -> Array:
+            # Only a term of zero can lie far above the top. The cap keeps its derivative finite.
+            return power_of_two(jnp.minimum(gap, jnp.finfo(terms.dtype).maxexp // 2), terms.dtype)
 
-    def _mix(self, rows: Buffer, root: Array, invariant: Array) -> Float[Array, " pattern"]:
-        """Sums the classes and the invariant term, which is one more class with exponent 0."""
-        part, top_rows = self.plan.roots.T
-        constant = _total(_take(self.patterns.table, self.patterns.constant) * invariant[part])
-        terms = jnp.concatenate([_total(rows * root[part]), constant[:, None]], axis=1)
-        exponents = jnp.pad(_take(self.exponents, top_rows), ((0, 0), (0, 1)))
-        top = jnp.where(terms > 0, exponents, -(2**30)).max(axis=1, keepdims=True)
-        # Only a term of zero can lie above the top. The cap keeps its derivative finite.
-        gaps = jnp.minimum(exponents - top, jnp.finfo(rows.dtype).maxexp // 2)
-        total = (terms * power_of_two(gaps, rows.dtype)).sum(axis=1)
-        return jnp.log(total) + top[:, 0].astype(rows.dtype) * math.log(2)
+        def slopes(weights: Array) -> tuple[Array, Array]:
+            shares = weights / jnp.where((weights == 0) & (sums == 0), 1, sums)
+            by_constant = _add(
+                jnp.zeros_like(by_symbol), shares * factor(-top), part, self.patterns.constant
+            )
+            return shares[:, None] * factors, jnp.matmul(
+                by_constant, self.patterns.table, precision="highest"
+            )
 
-    def reverse(self, weights: Array, keep: bool = False) -> tuple[Parameters, Buffer, Any]:
-        """The gradient, the adjoints of the rows and, if kept, what each step gave its children."""
-        def step(state: tuple[Array, Array, Array], batch: Array) -> tuple[Any, Any]:
+        factors = factor(exponents - top[:, None])
+        sums = total(terms * factors) + constant * factor(-top)
+        return jnp.log(sums) + top.astype(sums.dtype) * math.log(2), slopes
+
+    def reverse(self, weights: Float[Array, " pattern"]) -> tuple[Parameters, Buffer]:
+        """The gradient, and the adjoints of the rows."""
+
+        def step(count: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             adjoints, by_matrix, given = state
-            sources, (part, branch) = self.plan.sources[batch], self.plan.matrices[batch].T
+            sources, which = self._batch(last - count)
             children = _take(self.rows, sources)
-            joined = children[0] * children[1]
-            given *= power_of_two(-exponent_of(_total(joined)), joined.dtype)[..., None]
+            joined = operator.mul(*children)
+            given *= power_of_two(-shift_of(joined), joined.dtype)[..., None]
             outer = jnp.einsum("trci,trcj->tcij", given, joined, precision="highest")
-            by_child = _times(_take(self.matrices, part, branch + 1).mT, given)[None] * children[::-1]
-            adjoints = _add(adjoints, by_child, sources)
+            by_joined = _times(_take(self.matrices, *which).mT, given)
+            adjoints = _add(adjoints, by_joined[None] * children[::-1], sources)
             # Reading the next batch's adjoints before the scatter would make XLA copy the buffer.
-            state = adjoints, _add(by_matrix, outer, part, branch + 1), self._get(adjoints, batch - 1)
-            return state, by_child if keep else None
+            return adjoints, _add(by_matrix, outer, *which), self._get(adjoints, last - count - 1)
 
-        by_rows, by_root, by_invariant = self.reverse_root(weights)
+        by_terms, by_invariant = self.slopes(weights)
+        by_rows = jnp.broadcast_to(by_terms[..., None], (*by_terms.shape, self.rows.shape[-1]))
         adjoints = _add(jnp.zeros_like(self.rows), by_rows, self.plan.roots[:, 1])
-        batches = jnp.arange(len(self.plan.sources))
-        start = adjoints, jnp.zeros_like(self.matrices), self._get(adjoints, batches[-1])
-        (adjoints, by_matrix, _), kept = jax.lax.scan(step, start, batches, reverse=True)
-        by_matrix += jax.linear_transpose(self._tips, self.matrices)(adjoints[: self.offset])[0]
-        return Parameters(*self.reverse_matrices(by_matrix[:, 1:]), by_root, by_invariant), adjoints, kept
+        last = len(self.plan.sources) - 1
+        start = adjoints, jnp.zeros_like(self.matrices), self._get(adjoints, jnp.asarray(last))
+        adjoints, by_matrix, _ = jax.lax.fori_loop(0, last + 1, step, start)
+        by_root = total(by_matrix[:, 0] * self.identity[0])
+        return Parameters(
+            *self.exponential.reverse(by_matrix[:, 2:]), by_root, by_invariant
+        ), adjoints

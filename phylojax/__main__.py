@@ -1,0 +1,3 @@
+from phylojax._cli.main import main
+
+raise SystemExit(main())

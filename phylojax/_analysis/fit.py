@@ -1,0 +1,91 @@
+"""Maximum likelihood on a fixed topology."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import ArrayLike, Bool
+
+from phylojax._analysis import progress as bars
+from phylojax._analysis import uncertainty
+from phylojax._analysis.maximise import maximise
+from phylojax._analysis.objective import Objective
+from phylojax._analysis.result import FitResult
+from phylojax._data.alignment import Alignment
+from phylojax._errors import InputError, warn
+from phylojax._likelihood.likelihood import Likelihood, check_lengths
+from phylojax._models import parameters
+from phylojax._models.model import Model, as_model, is_reversible
+from phylojax._models.spelling import parse_model
+from phylojax._models.substitution import AbstractSubstitution
+from phylojax._trees.tree import Tree
+
+
+def fit(
+    alignment: Alignment,
+    tree: Tree,
+    model: Model | AbstractSubstitution | str,
+    *,
+    fix_lengths: bool | ArrayLike | Sequence[bool] = False,
+    standard_errors: bool = False,
+    tolerance: float = 1e-4,
+    max_iterations: int = 5000,
+    engine: str = "auto",
+    progress: bool | None = None,
+) -> FitResult:
+    """Estimate the branch lengths and the model's free parameters together.
+
+    Args:
+        alignment: The data.
+        tree: The topology. Its lengths, if it has any, are only a place to start.
+        model: A model, whose values are a place to start, or its spelling. See also `fix`.
+        fix_lengths: Hold the tree's lengths as they are: all, or those where a mask is true.
+        standard_errors: Compute them too, from the exact Hessian.
+        tolerance: Stop when less than this much log-likelihood is left to gain.
+        max_iterations: Give up after this many steps, with a warning.
+        engine: As for `Likelihood`.
+        progress: Show a bar. By default, only on a terminal or in a notebook.
+    """
+    if not 0 < tolerance < np.inf or max_iterations < 0:
+        raise InputError("The tolerance must be above 0, and max_iterations must not be negative.")
+    likelihood = Likelihood(alignment, tree, engine=engine)
+    model = parse_model(model, alignment) if isinstance(model, str) else as_model(model)
+    parameters.check(model)
+    lengths = np.asarray(tree.lengths, float)
+    is_free = _free_branches(fix_lengths, len(lengths))
+    check_lengths(np.where(is_free, 0, lengths), tree.names)
+
+    objective = Objective(likelihood, model, lengths, is_free, alignment.n_sites)
+    with bars.convergence(progress, tolerance) as report:
+        outcome = maximise(objective, tolerance, max_iterations, report)
+    if not outcome.converged:
+        warn(outcome.message, RuntimeWarning)
+    model, lengths = objective.unpack(outcome.point.x)
+    errors = None
+    if standard_errors:
+        track = bars.tracker(progress, "Standard errors")
+        errors = uncertainty.standard_errors(objective, outcome.point.x, track)
+
+    # A reversible model sees only the sum of the two branches at a root.
+    at_root = is_free[np.asarray(tree.parents) == len(lengths)]
+    confounded = len(at_root) == 2 and at_root.all() and is_reversible(model)
+    return FitResult(
+        log_likelihood=outcome.point.value,
+        model=model,
+        tree=tree.with_lengths(lengths),
+        converged=outcome.converged,
+        message=outcome.message,
+        n_parameters=len(outcome.point.x) - int(confounded),
+        iterations=outcome.iterations,
+        standard_errors=errors,
+    )
+
+
+def _free_branches(
+    fixed: bool | ArrayLike | Sequence[bool], count: int
+) -> Bool[np.ndarray, " branch"]:
+    mask = np.asarray(fixed)
+    if mask.dtype != bool or mask.shape not in ((), (count,)):
+        raise InputError(
+            f"fix_lengths must be True, False, or {count} of them: one for each branch."
+        )
+    return ~np.broadcast_to(mask, (count,))
