@@ -7,7 +7,7 @@ from jaxtyping import ArrayLike, Bool
 
 from phylojax._analysis import progress as bars
 from phylojax._analysis import uncertainty
-from phylojax._analysis.maximise import maximise
+from phylojax._analysis.maximise import maximise, starts
 from phylojax._analysis.objective import Objective
 from phylojax._analysis.result import FitResult
 from phylojax._data.alignment import Alignment
@@ -55,8 +55,11 @@ def fit(
     check_lengths(np.where(is_free, 0, lengths), tree.names)
 
     objective = Objective(likelihood, model, lengths, is_free, alignment.n_sites)
-    with bars.convergence(progress, tolerance) as report:
-        outcome = maximise(objective, tolerance, max_iterations, report)
+    outcomes = []
+    for start, origin in zip(starts(objective), ("", " from the given lengths"), strict=False):
+        with bars.convergence(progress, f"Fitting{origin}", tolerance) as report:
+            outcomes.append(maximise(objective, start, tolerance, max_iterations, report))
+    outcome = max(outcomes, key=lambda found: found.point.value + tolerance * found.converged)
     if not outcome.converged:
         warn(outcome.message, RuntimeWarning)
     model, lengths = objective.unpack(outcome.point.x)

@@ -25,12 +25,13 @@ class Outcome(NamedTuple):
 
 def maximise(
     objective: Objective,
+    point: Point,
     tolerance: float,
     max_iterations: int,
     report: Callable[[float, float], None],
 ) -> Outcome:
     """`report` is told the log-likelihood and its recent gain after each step."""
-    point, iterations, gained = _start(objective), 0, np.inf
+    iterations, gained = 0, np.inf
     if not len(point.x):
         return Outcome(point, True, "There was nothing to estimate.", 0)
     run_length = _FIRST_RUN
@@ -50,7 +51,8 @@ def maximise(
                 if gained <= 0
                 else f"it reached max_iterations={max_iterations}"
             )
-            message = f"The fit did not converge: {cause}, with about {remaining:.2g} log units still to gain."
+            left = f"A Newton step would gain {remaining:.1g} log units."
+            message = f"The fit did not converge: {cause}. {left}"
             return Outcome(point, False, message, iterations)
 
         values, steps = [point.value], climb(objective, scaling, point)
@@ -68,21 +70,26 @@ def _best(objective: Objective, candidates: Iterable[Vector]) -> Point:
     return max(map(objective, candidates), key=lambda point: point.value)
 
 
-def _start(objective: Objective) -> Point:
-    """The best of the given lengths, their shape at other scales, and equal lengths."""
+def starts(objective: Objective) -> list[Point]:
+    """Equal lengths, and the given ones too if they are more likely.
+
+    There can be several peaks. With the first start, poor or missing lengths all lead to the same
+    one; with the second, good lengths are not lost.
+    """
     given, parameters = np.split(objective.given, [objective.branches])
-    given = np.where(np.isfinite(given), np.maximum(given, 0), 0.1)
-    shapes = [np.ones_like(given), *([given / given.mean()] if given.any() else [])]
-    scaled = [shape * mean for shape in shapes for mean in (0.001, 0.01, 0.1) if len(given)]
-    lengths = (np.clip(x, _SHORTEST_START, _LONGEST_START) for x in [given, *scaled])
-    point = _best(objective, (np.concatenate([x, parameters]) for x in lengths))
+    equal = [np.full_like(given, length) for length in ((0.001, 0.01, 0.1) if len(given) else (0,))]
+    point = _best(objective, (np.concatenate([lengths, parameters]) for lengths in equal))
     if point.value == -np.inf:
         raise InputError(
             "The likelihood is zero or undefined at the starting values. Look for a fixed branch "
             "of length 0 between different sequences, a fixed frequency of 0 for a state that "
             "occurs, or a negative rate in your own model."
         )
-    return point
+    if not len(given) or np.isnan(given).all():
+        return [point]
+    given = np.clip(np.where(np.isnan(given), point.x[0], given), _SHORTEST_START, _LONGEST_START)
+    own = objective(np.concatenate([given, parameters]))
+    return [point, own] if own.value > point.value and np.ptp(given) > 0 else [point]
 
 
 def _leave_plateaus(objective: Objective, point: Point, least_gain: float) -> Point:

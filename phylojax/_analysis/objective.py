@@ -1,6 +1,6 @@
 """The log-likelihood as a function of one flat vector."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -23,7 +23,7 @@ class Point(NamedTuple):
 
 
 class Objective:
-    """The coordinates are the free branch lengths, and then the model's unconstrained parameters."""
+    """The coordinates are the free branch lengths, then the model's unconstrained parameters."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ def with_coordinates(model: Model, coordinates: Float[Array, " coordinate"]) -> 
     return rebuild(ravel_pytree(free)[1](coordinates) if free else {})
 
 
-def _score(full: Array, likelihood: Likelihood, model: Model, split: int) -> tuple[Array, Model]:
+def _score(full: Any, likelihood: Likelihood, model: Model, split: int) -> tuple[Array, Model]:
     model = with_coordinates(model, full[split:])
     return likelihood(model, full[:split]), model
 
@@ -87,7 +87,7 @@ _value_and_gradient = eqx.filter_jit(eqx.filter_value_and_grad(_score, has_aux=T
 
 @eqx.filter_jit
 def _hessian_product(
-    full: Array, direction: Array, likelihood: Likelihood, model: Model, split: int
+    full: Vector, direction: Vector, likelihood: Likelihood, model: Model, split: int
 ) -> Array:
     gradient = jax.grad(lambda x: _score(x, likelihood, model, split)[0])
     return jax.jvp(gradient, (jnp.asarray(full),), (jnp.asarray(direction),))[1]

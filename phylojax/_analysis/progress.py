@@ -19,10 +19,14 @@ def _options(wanted: bool | None) -> dict[str, Any]:
 
 
 @contextmanager
-def convergence(wanted: bool | None, tolerance: float) -> Iterator[Callable[[float, float], None]]:
+def convergence(
+    wanted: bool | None, description: str, tolerance: float
+) -> Iterator[Callable[[float, float], None]]:
     """Gains shrink about geometrically, so the bar shows how far their log has fallen."""
     layout = "{desc}: {percentage:3.0f}%|{bar:20}| {elapsed}{postfix}"
-    with tqdm(desc="Fitting", total=1.0, bar_format=layout, miniters=0, **_options(wanted)) as bar:
+    with tqdm(
+        desc=description, total=1.0, bar_format=layout, miniters=0, **_options(wanted)
+    ) as bar:
         largest = tolerance
 
         def report(log_likelihood: float, gain: float) -> None:

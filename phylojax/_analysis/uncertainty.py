@@ -44,7 +44,7 @@ def standard_errors(
 
 
 @eqx.filter_jit
-def _slopes(model: Model, coordinates: Array) -> dict[str, Array]:
+def _slopes(model: Model, coordinates: Vector) -> dict[str, Array]:
     def natural(at: Array) -> dict[str, Array]:
         entries = parameters_of(with_coordinates(model, at))
         return {entry.name: entry.value for entry in entries if not entry.fixed}

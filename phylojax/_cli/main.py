@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(
             f"phylojax: warning: {message}", file=sys.stderr
-        )  # type: ignore[assignment, misc]
+        )
         try:
             options.run(options)
             sys.stdout.flush()

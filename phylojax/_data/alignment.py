@@ -124,7 +124,7 @@ def _encode(
         table[prefixes, column] = longer
         codes, prefixes = table[codes, characters[:, k::width]], longer
     if codes.max() == unknown:
-        taxon, site = divmod(int(codes.argmax()), codes.shape[1])
+        taxon, site = divmod(int(codes.argmax()), characters.shape[1] // width)
         symbol = characters[taxon, site * width : (site + 1) * width].tobytes().decode()
         raise TaxonError(
             f"Unknown symbol {symbol!r} in {names[taxon]!r} at site {site + 1}: it is not in the "

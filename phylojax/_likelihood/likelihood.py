@@ -16,7 +16,7 @@ from phylojax._models.model import Model, as_model, lower
 from phylojax._models.spelling import parse_model
 from phylojax._models.substitution import AbstractSubstitution
 from phylojax._pruning import derivatives, engines
-from phylojax._pruning.contract import Parameters
+from phylojax._pruning.contract import Parameters, Stored
 from phylojax._pruning.patterns import compress
 from phylojax._pruning.plan import Plan, make_plan
 from phylojax._trees import taxa
@@ -29,12 +29,11 @@ class _Prepared:
     """The arrays, without the names, so that problems of like size share compiled code."""
 
     plan: Plan
-    weights: Float[Array, " pattern"]
-    sites: Integer[Array, " site"]
+    weights: Float[Stored, " pattern"]
+    sites: Integer[Stored, " site"]
     alphabet: str = dataclasses.field(metadata={"static": True})
 
 
-@jax.tree_util.register_pytree_node_class
 class Likelihood:
     """An alignment on a topology, prepared once to be scored under many models and lengths.
 
@@ -55,10 +54,10 @@ class Likelihood:
         engine = engines.choose(engine)
         codes = np.asarray(alignment._codes)[taxa.match(tree.names, alignment.names)]
         patterns, sites = compress([codes], alignment.alphabet._allowed)
-        weights: Any = np.bincount(sites, minlength=len(patterns.constant)).astype(float)
+        weights = np.bincount(sites, minlength=len(patterns.constant)).astype(float)
         plan = make_plan(patterns, tree.parents, engine)
         self._names = tree.names
-        self._prepared = _on_device(_Prepared(plan, weights, sites, alignment.alphabet.name))  # type: ignore[arg-type]
+        self._prepared = _on_device(_Prepared(plan, weights, sites, alignment.alphabet.name))
 
     @property
     def engine(self) -> str:
@@ -87,13 +86,11 @@ class Likelihood:
         plan = self._prepared.plan
         order = np.array(taxa.match(tree.names, self._names))
         symbols = plan.patterns.symbols
-        symbols = symbols[order] if is_traced(symbols) else np.asarray(symbols)[order]  # type: ignore[assignment]
+        symbols = symbols[order] if is_traced(symbols) else np.asarray(symbols)[order]
         plan = make_plan(
             dataclasses.replace(plan.patterns, symbols=symbols), tree.parents, plan.engine
         )
-        return self.tree_unflatten(
-            tree.names, [_on_device(dataclasses.replace(self._prepared, plan=plan))]
-        )
+        return _assemble(tree.names, [_on_device(dataclasses.replace(self._prepared, plan=plan))])
 
     def _score(self, model: Any, lengths: Any, by_site: bool) -> Array:
         model = as_model(model)
@@ -105,18 +102,17 @@ class Likelihood:
             check_lengths(np.asarray(lengths), self._names)
         return _score(self._prepared, model, lengths, by_site)
 
-    def tree_flatten(self) -> tuple[tuple[_Prepared], tuple[str, ...]]:
-        return (self._prepared,), self._names
-
-    @classmethod
-    def tree_unflatten(cls, names: tuple[str, ...], children: Any) -> "Likelihood":
-        likelihood = object.__new__(cls)
-        likelihood._names, (likelihood._prepared,) = names, children
-        return likelihood
-
     def __repr__(self) -> str:
-        sites = np.shape(self._prepared.sites)[-1:]
-        return f"Likelihood({len(self._names)} taxa, {sites[0] if sites else '?'} sites, engine={self.engine!r})"
+        return f"Likelihood({len(self._names)} taxa, engine={self.engine!r})"
+
+
+def _assemble(names: tuple[str, ...], children: Any) -> Likelihood:
+    likelihood = object.__new__(Likelihood)
+    likelihood._names, (likelihood._prepared,) = names, children
+    return likelihood
+
+
+jax.tree_util.register_pytree_node(Likelihood, lambda x: ((x._prepared,), x._names), _assemble)
 
 
 def log_likelihood(

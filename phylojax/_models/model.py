@@ -100,7 +100,7 @@ def _reciprocal(x: Array) -> Array:
 
 
 def is_reversible(model: Model) -> bool:
-    """Whether the model is in detailed balance at its root frequencies, so the root is immaterial."""
+    """Whether it is in detailed balance at its root frequencies, so the root is immaterial."""
     substitution = model.substitution
     flux = np.asarray(substitution.frequencies)[:, None] * np.asarray(substitution.rate_matrix())
     return np.allclose(flux, flux.T, rtol=1e3 * np.finfo(flux.dtype).eps, atol=0)

@@ -22,7 +22,7 @@ class JC(AbstractSubstitution):
     """Jukes and Cantor (1969): equal rates and equal frequencies."""
 
     @property
-    def frequencies(self) -> Float[Array, "4"]:  # type: ignore[override]
+    def frequencies(self) -> Float[Array, "4"]:
         return jnp.asarray(_EQUAL)
 
     def rate_matrix(self) -> Float[Array, "4 4"]:
@@ -35,7 +35,7 @@ class K80(AbstractSubstitution):
     kappa: Float[Array, ""] = parameter("nonnegative", default=2.0, shape=())
 
     @property
-    def frequencies(self) -> Float[Array, "4"]:  # type: ignore[override]
+    def frequencies(self) -> Float[Array, "4"]:
         return jnp.asarray(_EQUAL)
 
     def rate_matrix(self) -> Float[Array, "4 4"]:

@@ -18,7 +18,7 @@ from phylojax._models.constraints import CONSTRAINTS, Constraint
 def parameter(
     constraint: str = "real",
     *,
-    default: Any = dataclasses.MISSING,
+    default: Any = ...,
     shape: tuple[int, ...] | None = None,
 ) -> Any:
     """Declare a field of a model as a parameter: `kappa: jax.Array = pj.parameter("positive")`.
@@ -35,8 +35,10 @@ def parameter(
             f"There is no constraint {constraint!r}. {suggestion(constraint, CONSTRAINTS)}"
         )
     metadata = {"constraint": constraint, "shape": shape}
-    if default is dataclasses.MISSING:
+    if default is ...:
         return eqx.field(metadata=metadata)
+    if isinstance(default, int | float | tuple | None):
+        return eqx.field(default=default, metadata=metadata)
     return eqx.field(default_factory=lambda: default, metadata=metadata)
 
 
@@ -58,7 +60,7 @@ M = TypeVar("M", bound=AbstractParameterised)
 
 
 def _holds_numbers(field: dataclasses.Field, value: Any) -> bool:
-    if value is None or field.metadata.get("static"):
+    if field.metadata.get("static") or (value is None and "None" in str(field.type)):
         return False
     if "constraint" in field.metadata or field.name == "frequencies":
         return True
@@ -162,12 +164,12 @@ def conditions(model: AbstractParameterised) -> list[Bool[Array, "..."]]:
 
 
 def fix(model: M, *names: str) -> M:
-    """A copy of the model in which these parameters are held at their values; all if none is named."""
+    """A copy of the model in which these parameters are held; all, if none is named."""
     return _mark(model, names, frozenset.union)
 
 
 def free(model: M, *names: str) -> M:
-    """A copy of the model in which these parameters are to be estimated; all if none is named."""
+    """A copy of the model in which these parameters are estimated; all, if none is named."""
     return _mark(model, names, frozenset.difference)
 
 

@@ -5,6 +5,7 @@ import math
 import re
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from phylojax._data.alignment import Alignment
@@ -57,7 +58,7 @@ def parse_model(text: str, alignment: Alignment | None = None) -> Model:
         if "I" not in options:
             return Model(substitution, rates)
         if (proportion := options["I"][1]) is None:
-            return Model(substitution, rates, invariant=0.1)
+            return Model(substitution, rates, invariant=jnp.asarray(0.1))
         return fix(Model(substitution, rates, *_exactly(1, proportion, "+I")), "invariant")
 
 

@@ -1,6 +1,7 @@
 """What every substitution model provides."""
 
 import abc
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -17,7 +18,13 @@ class AbstractSubstitution(AbstractParameterised):
     those at the root, and are divided by their sum. The process need not be reversible.
     """
 
-    frequencies: eqx.AbstractVar[Float[Array, " state"]]
+    if TYPE_CHECKING:  # which would not let a property stand for a field
+
+        @property
+        def frequencies(self) -> Float[Array, " state"]: ...
+
+    else:
+        frequencies: eqx.AbstractVar[Float[Array, " state"]]
 
     @abc.abstractmethod
     def rate_matrix(self) -> Float[Array, "state state"]:

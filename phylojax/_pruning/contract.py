@@ -5,10 +5,12 @@ their weighted sum; and the inside and outside vectors of some patterns at every
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 from jaxtyping import Array, Float, Integer
+
+Stored: TypeAlias = Any  # a NumPy array while a plan is made, and a JAX array afterwards
 
 
 class Parameters(NamedTuple):
@@ -30,19 +32,19 @@ class Parameters(NamedTuple):
 class Patterns:
     """The distinct columns of each part, part after part, cut into blocks."""
 
-    symbols: Integer[Array, "tip pattern"]  # rows of the table
-    table: Float[Array, "symbol state"]  # the likelihood of a symbol, given each state
-    constant: Integer[Array, " pattern"]  # the table's row for the states that all tips allow
-    blocks: Integer[Array, "block 3"]  # part, first pattern, number of patterns
+    symbols: Integer[Stored, "tip pattern"]  # rows of the table
+    table: Float[Stored, "symbol state"]  # the likelihood of a symbol, given each state
+    constant: Integer[Stored, " pattern"]  # the table's row for the states that all tips allow
+    blocks: Integer[Stored, "block 3"]  # part, first pattern, number of patterns
     width: int = dataclasses.field(metadata={"static": True})  # no block has more patterns
 
 
 class Steps(NamedTuple):
     """A tree as binary steps. Tips come first, and each other node follows its two children."""
 
-    children: Integer[Array, "inner 2"]
-    branches: Integer[Array, " node"]  # -1 at the root and within a polytomy: no change happens
-    labels: Integer[Array, " branch"]
+    children: Integer[Stored, "inner 2"]
+    branches: Integer[Stored, " node"]  # -1 at the root and within a polytomy: no change happens
+    labels: Integer[Stored, " branch"]
 
 
 class Vectors(NamedTuple):

@@ -49,7 +49,7 @@ def _warn_once(message: str) -> None:
 def evaluate(
     plan: Plan, parameters: Parameters, weights: Array | None, directions: Sequence[Parameters]
 ) -> Any:
-    """The primitives of derivatives.py: values if `weights` is None, or else values and gradient."""
+    """The primitives of derivatives.py: the values, with the gradient if there are weights."""
     if plan.engine == "native" and not directions:
         rows = plan.native_rows or jax.vmap(native_plan.dense)(plan.patterns)
         problem = plan.patterns, plan.steps, rows
@@ -77,7 +77,7 @@ def _along(function: Callable[[Parameters], Any], direction: Parameters, at: Par
 
 
 def _map(function: Callable[..., Any], plan: Plan, parameters: Parameters, *others: Any) -> Any:
-    """Maps over the batch axis: side by side on an accelerator, and in turn on a CPU, for its cache."""
+    """Maps over the batch: side by side on an accelerator, and in turn on a CPU, for its cache."""
 
     def first(tree: Any) -> Any:
         return jax.tree.map(lambda leaf: leaf[0], tree)

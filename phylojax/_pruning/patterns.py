@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -62,7 +62,7 @@ def compress(
         table.astype(float),
         symbol_of[known:],
         blocks,
-        int(blocks[:, 2].max()),  # type: ignore[arg-type]
+        int(blocks[:, 2].max()),
     )
     return Compressed(patterns, np.concatenate(sites))
 
@@ -70,7 +70,7 @@ def compress(
 def _distinct_rows(array: np.ndarray) -> tuple[np.ndarray, Integer[np.ndarray, " row"]]:
     """The distinct rows in order of first appearance, and which of them each row is."""
     array = np.ascontiguousarray(array)
-    keys = array.view(np.dtype((np.void, array.strides[0]))).ravel().tolist()
+    keys: list[Any] = array.view(np.dtype((np.void, array.strides[0]))).ravel().tolist()
     numbers: dict[bytes, int] = {}
     inverse = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
     return np.frombuffer(b"".join(numbers), array.dtype).reshape(len(numbers), -1), inverse

@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Integer
 
@@ -27,13 +28,17 @@ class Plan:
 
 
 def make_plan(
-    patterns: Patterns, parents: Integer[np.ndarray | Array, " branch"], engine: str
+    patterns: Patterns,
+    parents: Integer[np.ndarray | Array, " branch"],
+    engine: str,
+    labels: Integer[np.ndarray, " branch"] | None = None,
 ) -> Plan:
     """Finds the site repeats, unless the tree or the data are not known until run time."""
     tips = len(patterns.symbols)
+    labels = np.zeros(len(parents), np.int32) if labels is None else labels
     if is_traced(parents):
-        return Plan(engine, patterns, trace_steps(jax.numpy.asarray(parents), tips))
-    steps = plan_steps(np.asarray(parents), tips)
+        return Plan(engine, patterns, Steps(*trace_steps(jnp.asarray(parents), tips), labels))
+    steps = Steps(*plan_steps(np.asarray(parents), tips), labels)
     if is_traced(patterns):
         return Plan(engine, patterns, steps)
     blocks = np.asarray(patterns.blocks)

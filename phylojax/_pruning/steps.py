@@ -1,17 +1,16 @@
-"""From a tree's `parents` to binary steps."""
+"""From a tree's `parents` to the `children` and `branches` of binary steps."""
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Integer
 
-from phylojax._pruning.contract import Steps
 from phylojax._trees import levels
 
 _LARGE_POLYTOMY = 16
 
 
-def plan_steps(parents: Integer[np.ndarray, " branch"], tips: int) -> Steps:
-    """Steps in depth-first order, with the larger subtree first, so that few rows are live at once."""
+def plan_steps(parents: Integer[np.ndarray, " branch"], tips: int) -> tuple[np.ndarray, np.ndarray]:
+    """Depth-first steps, with the larger subtree first, so that few rows are live at once."""
     children = levels.children_of(parents)
     root, rng = len(parents), np.random.default_rng(0)
     for node in range(tips, root + 1):
@@ -41,10 +40,10 @@ def plan_steps(parents: Integer[np.ndarray, " branch"], tips: int) -> Steps:
     nodes = np.array([*range(tips), *inner], np.int32)
     position = np.argsort(nodes).astype(np.int32)
     pairs = position[np.array([children[node] for node in inner])]
-    return Steps(pairs, np.where(nodes < root, nodes, -1), np.zeros(root, np.int32))  # type: ignore[arg-type]
+    return pairs, np.where(nodes < root, nodes, -1)
 
 
-def trace_steps(parents: Integer[Array, " branch"], tips: int) -> Steps:
+def trace_steps(parents: Integer[Array, " branch"], tips: int) -> tuple[Array, Array]:
     """Steps for a tree that is not known until run time, from its deepest nodes upward."""
     root = len(parents)
     order = jnp.lexsort((parents, -levels.depths(parents)[parents])).astype(np.int32)
@@ -59,4 +58,4 @@ def trace_steps(parents: Integer[Array, " branch"], tips: int) -> Steps:
     children = jnp.stack([so_far[at - 1], position[order[at]]], axis=1)
     branches = jnp.full(2 * tips - 1, -1, np.int32)
     branches = branches.at[position[:-1]].set(jnp.arange(root, dtype=np.int32))
-    return Steps(children, branches, jnp.zeros(root, np.int32))
+    return children, branches

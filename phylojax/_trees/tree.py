@@ -112,7 +112,7 @@ def as_lengths(lengths: Any, count: int) -> Float[Array, " branch"]:
         array = jnp.asarray(lengths, float) if is_traced(lengths) else _on_device(lengths)
     except (TypeError, ValueError):
         raise InputError(
-            f"Branch lengths must be an array of numbers, such as tree.lengths, not {lengths!r:.60}."
+            f"Branch lengths must be numbers, such as tree.lengths, not {lengths!r:.60}."
         ) from None
     if array.shape != (count,):
         raise InputError(

@@ -14,7 +14,21 @@ namespace ffi = xla::ffi;
 
 class Call {
  public:
-  enum Argument { kChildren, kBranches, kBlocks, kSpans, kPairs, kConstant, kTable, kLabels, kRates, kTimes, kRoot, kInvariant, kWeights };
+  enum Argument {
+    kChildren,
+    kBranches,
+    kBlocks,
+    kSpans,
+    kPairs,
+    kConstant,
+    kTable,
+    kLabels,
+    kRates,
+    kTimes,
+    kRoot,
+    kInvariant,
+    kWeights
+  };
   // The number of results says which operation is wanted.
   enum Operation { kValue = 1, kGradient = 5, kVectors = 8 };
 
@@ -109,20 +123,20 @@ class Call {
   }
 
   void read_plan() {
-    first_ = {
-        data<Children>(argument(kChildren), ffi::S32, {plans, n.tips - 1, 2}, "steps"),
-        data<int32_t>(argument(kBranches), ffi::S32, {plans, n.nodes()}, "branches"),
-        data<Block>(argument(kBlocks), ffi::S32, {plans, n.blocks, 3}, "blocks"),
-        data<Span>(argument(kSpans), ffi::S32, {plans, n.blocks, n.nodes(), 2}, "spans"),
-        data<Pair>(argument(kPairs), ffi::U16, {plans, n.rows, 2}, "rows"),
-        data<int32_t>(argument(kConstant), ffi::S32, {plans, n.patterns}, "constant symbols"),
-        data<double>(argument(kTable), ffi::F64, {plans, n.symbols, n.states}, "tip table"),
-        data<int32_t>(argument(kLabels), ffi::S32, {plans, n.branches}, "labels")};
+    first_ = {data<Children>(argument(kChildren), ffi::S32, {plans, n.tips - 1, 2}, "steps"),
+              data<int32_t>(argument(kBranches), ffi::S32, {plans, n.nodes()}, "branches"),
+              data<Block>(argument(kBlocks), ffi::S32, {plans, n.blocks, 3}, "blocks"),
+              data<Span>(argument(kSpans), ffi::S32, {plans, n.blocks, n.nodes(), 2}, "spans"),
+              data<Pair>(argument(kPairs), ffi::U16, {plans, n.rows, 2}, "rows"),
+              data<int32_t>(argument(kConstant), ffi::S32, {plans, n.patterns}, "constant symbols"),
+              data<double>(argument(kTable), ffi::F64, {plans, n.symbols, n.states}, "tip table"),
+              data<int32_t>(argument(kLabels), ffi::S32, {plans, n.branches}, "labels")};
   }
 
   template <class T, class F>
   Parameters<T> read_parameters(F buffer) const {
-    return {data<T>(buffer(0), ffi::F64, {batch, n.parts, n.components, n.labels, n.states, n.states}, "rates"),
+    return {data<T>(buffer(0), ffi::F64,
+                    {batch, n.parts, n.components, n.labels, n.states, n.states}, "rates"),
             data<T>(buffer(1), ffi::F64, {batch, n.parts, n.branches, n.classes}, "times"),
             data<T>(buffer(2), ffi::F64, {batch, n.parts, n.classes, n.states}, "root weights"),
             data<T>(buffer(3), ffi::F64, {batch, n.parts, n.states}, "invariant weights")};

@@ -19,7 +19,8 @@ constexpr auto kTerms = [] {
   double jumps = 1;
   for (int& last : terms) {
     last = 4;
-    for (double omitted = jumps * jumps / 20; omitted > 1e-15; omitted *= jumps / (last + 1)) ++last;
+    for (double omitted = jumps * jumps / 20; omitted > 1e-15; omitted *= jumps / (last + 1))
+      ++last;
     jumps /= 2;
   }
   return terms;
@@ -59,7 +60,8 @@ class Exponential {
     }
     speed_ = speed_ > 0 ? speed_ : splat<Cell>(1);
     for (int64_t k = 0; k < size(); ++k) jump[k] /= speed_;
-    for (int64_t i = 0; i < layout.states; ++i) jump[at(i, i)] += powers_[at(i, i)] = splat<Cell>(1);
+    for (int64_t i = 0; i < layout.states; ++i)
+      jump[at(i, i)] += powers_[at(i, i)] = splat<Cell>(1);
   }
 
   void matrix(Cell time, Cell* out) {
@@ -75,7 +77,9 @@ class Exponential {
     if (series.squarings) reverse_squarings(series, gradient);
     for (; summed_ < series.last; ++summed_) std::fill_n(sum(summed_ + 1), size(), Cell{});
     Unit slope{};
-    in_strips([&](auto count, int64_t first) { slope += reverse_strip<decltype(count)::value>(series, gradient, first); });
+    in_strips([&](auto count, int64_t first) {
+      slope += reverse_strip<decltype(count)::value>(series, gradient, first);
+    });
     return Layout::total(slope) * speed_ * series.shrink;
   }
 
@@ -146,7 +150,8 @@ class Exponential {
     constexpr int kStrip = 8;
     const int64_t count = size() / kUnitCells;
     int64_t first = 0;
-    for (; first + kStrip <= count; first += kStrip) visit(std::integral_constant<int, kStrip>{}, first);
+    for (; first + kStrip <= count; first += kStrip)
+      visit(std::integral_constant<int, kStrip>{}, first);
     for (; first < count; ++first) visit(std::integral_constant<int, 1>{}, first);
   }
 
@@ -209,7 +214,8 @@ class Exponential {
       layout_.template multiply<false>(transposed, gradient, next);
       layout_.template multiply<true>(gradient, transposed, next);
       for (int64_t row = 0; row < layout_.states; ++row) {
-        for (int64_t j = 0; j < layout_.states; ++j) gradient[at(row, j)] = next[at(row, j)] - next[at(j, j)];
+        for (int64_t j = 0; j < layout_.states; ++j)
+          gradient[at(row, j)] = next[at(row, j)] - next[at(j, j)];
       }
     }
   }

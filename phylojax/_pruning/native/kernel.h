@@ -40,7 +40,8 @@ class Gradients {
   void sum() const {
     for (const Own& own : own_) {
       for (int k = 0; k < 4; ++k) {
-        for (size_t i = 0; i < own.arrays[k].size(); ++i) (own.target.*kArrays[k])[i] += own.arrays[k][i];
+        for (size_t i = 0; i < own.arrays[k].size(); ++i)
+          (own.target.*kArrays[k])[i] += own.arrays[k][i];
       }
     }
   }
@@ -75,13 +76,20 @@ inline void run(ffi::ThreadPool& pool, const Call& call) {
   if (call.weights) gradients.emplace(call);
 
   const double work = 1.0 * call.batch * n.rows * n.classes * n.states * n.states;
-  const double threads = std::min<double>(pool.num_threads(), work / kWorkPerThread * (gradients ? 3 : 1));
+  const double threads =
+      std::min<double>(pool.num_threads(), work / kWorkPerThread * (gradients ? 3 : 1));
   run_tasks(pool, static_cast<int64_t>(threads), call.batch * n.blocks, [&](int64_t index) {
     const int64_t item = index / n.blocks, block = index % n.blocks, which = item % call.plans;
     const Plan plan = call.plan(which);
-    Task task{n, plan, slots[which], block,
+    Task task{n,
+              plan,
+              slots[which],
+              block,
               call.parameters.skip(item * n.parts + plan.blocks[block].part, n),
-              call.log_likelihoods + item * n.patterns, nullptr, nullptr, nullptr};
+              call.log_likelihoods + item * n.patterns,
+              nullptr,
+              nullptr,
+              nullptr};
     Parameters<double> gradient;
     if (gradients) {
       gradient = gradients->of(item, plan, block);
@@ -100,7 +108,8 @@ inline void run(ffi::ThreadPool& pool, const Call& call) {
   if (gradients) gradients->sum();
 }
 
-inline ffi::Error prune(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results) {
+inline ffi::Error prune(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
+                        ffi::RemainingRets results) {
   try {
     run(pool, Call(arguments, results));
     return ffi::Error::Success();

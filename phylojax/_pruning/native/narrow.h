@@ -81,7 +81,9 @@ class Narrow {
       for (int k = 0; k < 4; ++k) rows[4 * i + k] += x[k];
     }
     PHYLOJAX_INLINE Cell operator[](int k) const { return x[k]; }
-    PHYLOJAX_INLINE Cell size() const { return larger_exponent(larger_exponent(x[0], x[1]), larger_exponent(x[2], x[3])); }
+    PHYLOJAX_INLINE Cell size() const {
+      return larger_exponent(larger_exponent(x[0], x[1]), larger_exponent(x[2], x[3]));
+    }
     PHYLOJAX_INLINE Row operator*(Cell y) const { return {x[0] * y, x[1] * y, x[2] * y, x[3] * y}; }
     PHYLOJAX_INLINE Row operator*(const Row& y) const {
       return {x[0] * y[0], x[1] * y[1], x[2] * y[2], x[3] * y[3]};

@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int32, UInt16
+from jaxtyping import Int32, UInt16
 
 from phylojax._errors import InputError
-from phylojax._pruning.contract import Patterns, bucket
+from phylojax._pruning.contract import Patterns, Stored, bucket
 from phylojax._pruning.patterns import block_of
 from phylojax._pruning.repeats import Rows
 
 
 class NativePlan(NamedTuple):
-    spans: Int32[Array, "block node 2"]  # the first row, and the number of rows
-    pairs: UInt16[Array, "row 2"]  # `left` and `right` of each row
+    spans: Int32[Stored, "block node 2"]  # the first row, and the number of rows
+    pairs: UInt16[Stored, "row 2"]  # `left` and `right` of each row
 
 
 def _check_size(rows: int) -> None:
@@ -30,7 +30,7 @@ def from_rows(rows: Rows) -> NativePlan:
     firsts = np.cumsum(rows.counts).reshape(rows.counts.shape) - rows.counts
     pairs = np.zeros((bucket(total, 2), 2), np.uint16)
     pairs[:total, 0], pairs[:total, 1] = rows.left, rows.right
-    return NativePlan(np.stack([firsts.T, rows.counts.T], axis=-1).astype(np.int32), pairs)  # type: ignore[arg-type]
+    return NativePlan(np.stack([firsts.T, rows.counts.T], axis=-1).astype(np.int32), pairs)
 
 
 def dense(patterns: Patterns) -> NativePlan:

@@ -40,8 +40,8 @@ struct Product : Width {
     constexpr int kSums = kRegisters * 3 / 4;
     constexpr int kRows = kSums / kVectors < 8 ? kSums / kVectors : 8;
     // A panel of one vector does too little work for each load, so avoid leaving one behind.
-    for (int64_t left; (left = (width - column) / kLanes) >= kVectors &&
-                       (kVectors <= 2 || left != kVectors + 1);
+    for (int64_t left;
+         (left = (width - column) / kLanes) >= kVectors && (kVectors <= 2 || left != kVectors + 1);
          column += kVectors * kLanes) {
       tiles<kAdd, kVectors, kRows>(0, column);
     }

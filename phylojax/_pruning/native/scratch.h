@@ -53,12 +53,12 @@ class Scratch {
   static constexpr size_t kMostTaken = size_t{1} << 46;
 
   struct Release {
-    void operator()(std::byte* p) const { ::operator delete(p, std::align_val_t{kAlignment}); }
+    void operator()(std::byte* p) const { ::operator delete (p, std::align_val_t{kAlignment}); }
   };
   using Memory = std::unique_ptr<std::byte, Release>;
 
   static Memory allocate(size_t bytes) {
-    return Memory(static_cast<std::byte*>(::operator new(bytes, std::align_val_t{kAlignment})));
+    return Memory(static_cast<std::byte*>(::operator new (bytes, std::align_val_t{kAlignment})));
   }
 
   static inline thread_local Memory kept_;

@@ -170,7 +170,8 @@ class Sweep {
     const int64_t stride = mixture_.terms(1) - mixture_.terms(0), classes = classes_;
     for (int64_t i = 0; i < block_.count; ++i) {
       Cell sum{};
-      for (int64_t s = 0; s < layout_.states; ++s) sum += root_[s] * top.values[i * layout_.width + s];
+      for (int64_t s = 0; s < layout_.states; ++s)
+        sum += root_[s] * top.values[i * layout_.width + s];
       PHYLOJAX_UNROLL
       for (int c = 0; c < kClasses; ++c) {
         if (c >= classes) break;

@@ -38,7 +38,8 @@ class Tips {
     clear(layout_, gradient, layout_.states);
     for (int64_t i = 0; i < count; ++i) {
       const Cell* row = adjoints + i * layout_.width;
-      for_states(pairs[i].left, [&](int64_t at, double weight) { add(weight, row, gradient + at); });
+      for_states(pairs[i].left,
+                 [&](int64_t at, double weight) { add(weight, row, gradient + at); });
     }
   }
 

@@ -27,7 +27,8 @@ class Transitions {
       const auto offsets = rate_offsets(k);
       auto rate = [&](int64_t i, int64_t j) {
         if (i >= n.states || j >= n.states) return Cell{};
-        return by_lane<Cell>([&](int c) { return parameters.rates[offsets[c] + i * n.states + j]; });
+        return by_lane<Cell>(
+            [&](int c) { return parameters.rates[offsets[c] + i * n.states + j]; });
       };
       new (exponentials_ + k) Exponential<Layout>(layout, rate, gradient, work, scratch);
     }

@@ -18,7 +18,8 @@ class Wide : public Width {
   using Width::width;
 
   Wide(int64_t states, Scratch& scratch)
-      : Width(states), states(states),
+      : Width(states),
+        states(states),
         chunk_(scratch.take<double>(kChunk * width)),
         transposed_(scratch.zeros<double>(states * width)) {}
 
@@ -59,7 +60,8 @@ class Wide : public Width {
       for (int64_t i = 0; i < count; ++i) {
         const auto [l, r] = step.pairs[first + i];
         factors[i] = rescaled_product(step, l, r, chunk_ + i * width).factor;
-        // The kept rows have long left the cache. Those of the next chunk arrive during the products.
+        // The kept rows have long left the cache. Those of the next chunk arrive during the
+        // products.
         const Pair next = step.pairs[std::min(first + i + kChunk, step.count - 1)];
         for (int64_t k = 0; k < width; k += 8) {
           __builtin_prefetch(step.left.values + next.left * width + k);
@@ -67,7 +69,8 @@ class Wide : public Width {
         }
       }
       if (kBranch) {
-        Product<Width>{*this, chunk_, 1, width, adjoints, gradient, states, count}.template run<true>();
+        Product<Width>{*this, chunk_, 1, width, adjoints, gradient, states, count}
+            .template run<true>();
         times<false>(adjoints, count, transposed_, chunk_);
         adjoints = chunk_;
       }

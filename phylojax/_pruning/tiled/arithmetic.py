@@ -14,7 +14,7 @@ FEW_STATES = 4
 def product(
     a: Float[Array, "*batch i k"], b: Float[Array, "*batch k j"]
 ) -> Float[Array, "*batch i j"]:
-    """`a @ b`. Written out, a tiny product fuses with its neighbours, which a library call cannot."""
+    """`a @ b`. Written out, a tiny product fuses with its neighbours, as a call cannot."""
     if a.shape[-1] > FEW_STATES:
         return jnp.matmul(a, b, precision="highest")  # or accelerators would round the operands
     terms = (a[..., :, k, None] * b[..., None, k, :] for k in range(a.shape[-1]))

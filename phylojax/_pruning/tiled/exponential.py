@@ -26,7 +26,7 @@ Matrices = Float[Array, "part branch class state state"]
 
 
 class Exponential:
-    """Makes `matrices`, and keeps what `reverse` needs. Inside, arrays start with part and component."""
+    """Makes `matrices`, and keeps what `reverse` needs, by part, component, branch and class."""
 
     def __init__(self, rates: Rates, times: Times, labels: Int32[Array, " branch"]) -> None:
         parts, components, label_count, states, _ = rates.shape
@@ -77,7 +77,7 @@ class Exponential:
             # Powers of one matrix commute, so these steps can run upward, with nothing stored.
             matrices, gradient = state
             new = product(matrices.mT, gradient) + product(gradient, matrices.mT)
-            # Rows of P sum to one, so a constant in a row of its gradient is inert. It would double.
+            # P's rows sum to one, so a constant in a row of its gradient is inert, but doubles.
             return self._square(count, matrices), self._when(count, new - new[..., :1], gradient)
 
         def horner(state: tuple[Array, Array], by_power: Array) -> tuple[tuple[Array, Array], None]:

@@ -13,15 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int32
 
-from phylojax._pruning.contract import Patterns, Steps, bucket
+from phylojax._pruning.contract import Patterns, Steps, Stored, bucket
 from phylojax._pruning.patterns import block_of
 from phylojax._pruning.repeats import Rows
 
 
 class TiledPlan(NamedTuple):
-    sources: Int32[Array, "batch 2 tile row"]  # the rows of the left and right child
-    matrices: Int32[Array, "batch tile 2"]  # part, and branch + 2; 1 is the identity and 0 the root
-    roots: Int32[Array, "pattern 2"]  # part, and row at the root
+    sources: Int32[Stored, "batch 2 tile row"]  # the rows of the left and right child
+    matrices: Int32[
+        Stored, "batch tile 2"
+    ]  # part, and branch + 2; 1 is the identity and 0 the root
+    roots: Int32[Stored, "pattern 2"]  # part, and row at the root
 
 
 def _matrices_of(steps: Steps) -> Int32[Array, " node"]:
@@ -74,9 +76,9 @@ def from_rows(
     matrices[_ranges(first_tile, tiles)] = np.repeat(uses, tiles, axis=0)
     roots = np.stack([np.repeat(part_of, blocks[:, 2]), position[firsts[-1, 0] :]], axis=1)
     return TiledPlan(
-        sources.reshape(2, batches, batch_tiles, tile_rows).swapaxes(0, 1),  # type: ignore[arg-type]
-        matrices.reshape(batches, batch_tiles, 2),  # type: ignore[arg-type]
-        roots.astype(np.int32),  # type: ignore[arg-type]
+        sources.reshape(2, batches, batch_tiles, tile_rows).swapaxes(0, 1),
+        matrices.reshape(batches, batch_tiles, 2),
+        roots.astype(np.int32),
     )
 
 
