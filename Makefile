@@ -1,0 +1,46 @@
+# Each target sets up what it needs in a virtual environment inside this folder.
+PYTHON ?= python3
+NEWEST_PYTHON ?= python3.13
+BIN := .venv/bin
+NEWEST := .venv-newest/bin
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard phylojax/_pruning/native/*.h phylojax/_pruning/native/*.cpp)
+EXAMPLES := phylojax/_io/examples
+
+.PHONY: demo test test-newest test-install bench clean
+
+demo: .venv/installed
+	$(BIN)/phylojax fit $(EXAMPLES)/primates.fasta --tree $(EXAMPLES)/primates.nwk --model GTR+G4
+
+test: .venv/test-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+# The engines on the newest JAX, which needs Python 3.12 or later.
+test-newest:
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	$(NEWEST)/pip install --quiet --upgrade jax jaxlib --editable '.[test]'
+	$(NEWEST)/python -c 'import jax; print("JAX", jax.__version__)'
+	$(NEWEST)/pytest -n auto --maxprocesses 4 --dist loadfile tests/pruning tests/likelihood tests/analysis
+
+# A wheel, a git URL and a build without a compiler, each in a clean environment.
+test-install: .venv/test-tools
+	$(BIN)/pytest -m install tests/test_install.py
+
+bench: .venv/installed
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+clean:
+	rm -rf .venv .venv-newest build dist *.egg-info phylojax/_pruning/native/*.so
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/test-tools: .venv/installed
+	$(BIN)/pip install --quiet $$($(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["test"])')
+	touch $@

@@ -1,0 +1,74 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import phylojax as pj
+from phylojax._cli.main import main
+
+ALIGNMENT, TREE = (str(pj.example_path(f"primates.{kind}")) for kind in ("fasta", "nwk"))
+
+
+def test_json_is_one_object_and_the_tree_is_written(tmp_path):
+    options = ["--tree", TREE, "--model", "GTR+FO+G4", "--json", "--output", tmp_path / "out.nwk"]
+    done = subprocess.run(
+        [sys.executable, "-m", "phylojax", "fit", ALIGNMENT, *options],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    result = json.loads(done.stdout)
+    assert abs(result["log_likelihood"] - -5708.922377) < 1e-3  # PAML 4.9j
+    assert (result["converged"], result["engine"], result["model"]) == (True, "native", "GTR+FO+G4")
+    assert (tmp_path / "out.nwk").read_text() == result["tree"] + "\n"
+    assert "Fitting" in done.stderr
+
+
+def test_the_summary_ends_with_the_tree(capsys):
+    assert main(["fit", ALIGNMENT, "--tree", TREE, "--quiet", "--fix-lengths"]) == 0
+    printed = capsys.readouterr()
+    assert printed.out.startswith("GTR+F+G4 on 12 taxa")
+    assert printed.out.splitlines()[-1] == pj.read_tree(TREE).newick()
+    assert not printed.err
+
+
+def test_a_standard_error_that_does_not_exist_is_null(tmp_path, capsys):
+    (tmp_path / "a").write_text(">a\nACGTAC\n>b\nACGTAC\n>c\nACGTAA\n")
+    (tmp_path / "t").write_text("(a,b,c);")
+    main(
+        [
+            "fit",
+            f"{tmp_path}/a",
+            "--tree",
+            f"{tmp_path}/t",
+            "--model",
+            "JC",
+            "--json",
+            "--standard-errors",
+        ]
+    )
+    first, second, third = json.loads(capsys.readouterr().out)["standard_errors"]["lengths"]
+    assert (first, second) == (None, None)
+    assert third == pytest.approx((5 / 216) ** 0.5 / (1 - 2 / 9), rel=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([ALIGNMENT], "--tree"),
+        (["missing.fa", "--tree", TREE], "missing.fa"),
+        ([TREE, "--tree", TREE], "not FASTA"),
+        ([ALIGNMENT, "--tree", ALIGNMENT], "Malformed Newick at line 1"),
+        ([ALIGNMENT, "--tree", TREE, "--model", "GTX"], "Did you mean 'GTR'"),
+        ([ALIGNMENT, "--tree", TREE, "--alphabet", "protein"], "Give --model"),
+        ([ALIGNMENT, "--tree", TREE, "--alphabet", "protein", "--model", "HKY"], "4 states"),
+        ([ALIGNMENT, "--tree", TREE, "--output", TREE], "exists"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message(capsys, arguments, message):
+    assert main(["fit", *arguments]) == 2
+    printed = capsys.readouterr()
+    assert not printed.out
+    assert printed.err.count("\n") == 1
+    assert message in printed.err

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+import phylojax as pj
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(params=["native", "jax"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def large_data():
+    folder = os.environ.get("PHYLOJAX_TEST_DATA")
+    if not folder:
+        pytest.skip("PHYLOJAX_TEST_DATA does not name a folder with data/, inputs/ and reference/")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def primates():
+    alignment = pj.read_alignment(pj.example_path("primates.fasta"))
+    return alignment, pj.read_tree(pj.example_path("primates.nwk"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _forget_compiled_code():
+    """Each compiled kernel is a memory mapping, and a process may have only so many."""
+    yield
+    jax.clear_caches()

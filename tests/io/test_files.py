@@ -1,0 +1,114 @@
+import contextlib
+import gzip
+import io
+import json
+import re
+
+import numpy as np
+import pytest
+
+import phylojax as pj
+
+FASTA = ">Côte first\nACGT\nAC\n\n>b\nac-t rn\n"
+ROWS = {"Côte": "ACGTAC", "b": "AC-TRN"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        FASTA.encode(),
+        FASTA.replace("\n", "\r\n").encode("utf-8-sig"),
+        FASTA.replace("\n", "\r").encode("cp1252"),
+        FASTA.encode("utf-16"),
+        gzip.compress(FASTA.encode()),
+        b"; a comment\n" + FASTA.strip().encode(),
+    ],
+)
+def test_fasta_is_read_whatever_its_encoding_from_a_path_or_an_open_file(tmp_path, content):
+    (tmp_path / "file").write_bytes(content)
+    assert pj.read_alignment(tmp_path / "file").to_dict() == ROWS
+    assert pj.read_alignment(io.BytesIO(content)).to_dict() == ROWS
+
+
+def test_names_are_whole_headers_when_first_words_collide():
+    assert pj.read_alignment(io.StringIO(">U a\nAC\n>U b\nAC\n")).names == ("U a", "U b")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b">a\nACGT\n>b\nACGT\n>c\nACG\n", "line 5.*'c' has length 3"),
+        (b">a\nACGT\n>b\nAC!T\n", "line 3.*'!' in 'b' at site 3"),
+        (b">a\nAC\n>b\nAC\n>a\nAC\n", "'a', on lines 1 and 5"),
+        (b">a\nAC\n>b\n.C\n", "'b'.*dots"),
+        (b">\nAC\n", "line 1 has no name"),
+        (b"2 4\na ACGT\n", "not FASTA"),
+        (b"", "no sequences"),
+        (b"PK\3\4\0\0", "not text"),
+        (gzip.compress(b">a\nACGT\n")[:-9], "cut short"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, content, message):
+    (tmp_path / "bad.fa").write_bytes(content)
+    with pytest.raises(pj.InputError, match=f"bad.fa.*{message}"):
+        pj.read_alignment(tmp_path / "bad.fa")
+
+
+def test_a_missing_file_is_both_kinds_of_error(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"nothing\.nwk") as caught:
+        pj.read_tree(tmp_path / "nothing.nwk")
+    assert isinstance(caught.value, pj.InputError)
+
+
+def test_trees_come_in_file_order():
+    trees = pj.read_trees(io.StringIO("(a,b);\n(b,a);\n"))
+    assert [tree.names for tree in trees] == [("a", "b"), ("b", "a")]
+
+
+@pytest.mark.parametrize("name", ["out", "out.gz"])
+def test_what_is_written_is_read_back_and_not_overwritten_unasked(tmp_path, name):
+    path, tree = tmp_path / name, pj.parse_newick("(a:0.1,é:0.2);")
+    pj.write_alignment(pj.Alignment(ROWS), path)
+    with pytest.raises(pj.InputError, match="exists"):
+        pj.write_tree(tree, path)
+    assert pj.read_alignment(path).to_dict() == ROWS
+    pj.write_tree(tree, path, overwrite=True)
+    assert pj.read_tree(path).newick() == tree.newick()
+    assert path.read_bytes().startswith(b"\x1f\x8b") == name.endswith(".gz")
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_name_that_fasta_would_change_is_refused(tmp_path):
+    with pytest.raises(pj.InputError, match="'a b' would be read back as 'a'"):
+        pj.write_alignment(pj.Alignment({"a b": "AC", "c": "AC"}), tmp_path / "out")
+
+
+def clades(tree):
+    below = [[name] for name in tree.names] + [[] for _ in tree.parents]
+    for node, parent in enumerate(tree.parents):
+        below[parent] += below[node]
+    lengths = [None if np.isnan(x) else round(x, 12) for x in tree.lengths.tolist()]
+    return sorted([sorted(tips), length] for tips, length in zip(below, lengths, strict=False))
+
+
+def test_fasta_and_newick_files_as_users_bring_them(large_data):
+    cases = json.loads((large_data / "inputs/expected.json").read_text(encoding="utf-8"))
+    cases = {name: case for name, case in cases.items() if case["format"] in ("fasta", "newick")}
+    assert len(cases) > 20
+    for name, case in cases.items():
+        expectation = contextlib.nullcontext()
+        pattern = "(?i)" + "".join(
+            f"(?=.*{re.escape(x)})" for x in case.get("error", case.get("warning", []))
+        )
+        if "error" in case:
+            expectation = pytest.raises(pj.InputError, match=pattern)
+        elif "warning" in case:
+            expectation = pytest.warns(pj.InputWarning, match=pattern)
+        with expectation:
+            if case["kind"] == "alignment":
+                rows = pj.read_alignment(large_data / "inputs" / name).to_dict()
+                assert [list(rows), list(rows.values())] == [case["names"], case["sequences"]]
+            else:
+                tree, (known,) = pj.read_tree(large_data / "inputs" / name), case["trees"]
+                found = list(tree.names), tree.rooted, clades(tree)
+                assert found == (known["tips"], known["rooted"], sorted(known["edges"]))

@@ -1,0 +1,76 @@
+"""A slow, plain pruning in NumPy and SciPy. It shares no code with phylojax.
+
+It works on logarithms throughout, so it needs no rescaling.
+"""
+
+import numpy as np
+from scipy import linalg, special
+
+IUPAC = {"R": "AG", "Y": "CT", "S": "CG", "W": "AT", "K": "GT", "M": "AC", "U": "T"}
+IUPAC |= {"B": "CGT", "D": "AGT", "H": "ACT", "V": "ACG", "N": "ACGT"}
+
+
+def gamma_rates(shape, categories, median=False):
+    if median:
+        rates = special.gammaincinv(shape, (np.arange(categories) + 0.5) / categories)
+        return rates / rates.mean()
+    edges = special.gammaincinv(shape, np.arange(categories + 1) / categories)
+    return np.diff(special.gammainc(shape + 1, edges)) * categories
+
+
+def gtr(exchangeabilities, frequencies):
+    matrix = np.zeros((len(frequencies),) * 2)
+    matrix[np.triu_indices(len(frequencies), 1)] = exchangeabilities
+    return (matrix + matrix.T) * np.asarray(frequencies)
+
+
+def generator(rates):
+    rates = rates - np.diag(np.diag(rates))
+    return rates - np.diag(rates.sum(axis=1))
+
+
+def indicators(sequences, names, states):
+    """[tip, site, state]"""
+    width, codes = len(states[0]), IUPAC if list(states) == list("ACGT") else {}
+
+    def allowed(symbol):
+        return [symbol] if symbol in states else codes.get(symbol, states)
+
+    rows = [
+        [allowed(sequences[name][i : i + width]) for i in range(0, len(sequences[name]), width)]
+        for name in names
+    ]
+    return np.array([[[state in cell for state in states] for cell in row] for row in rows], float)
+
+
+def prune(tips, parents, matrices, root):
+    """Site log-likelihoods of one class. Each inner node is numbered after its children."""
+    with np.errstate(divide="ignore"):
+        below = [*np.log(tips), *np.zeros((len(parents) + 1 - len(tips), *tips.shape[1:]))]
+        for node, parent in enumerate(parents):
+            logs = np.log(np.maximum(matrices[node], 0))
+            below[parent] = below[parent] + np.logaddexp.reduce(logs + below[node][:, None], axis=2)
+        return np.logaddexp.reduce(below[-1] + np.log(root), axis=1)
+
+
+def site_log_likelihoods(
+    tips, parents, lengths, rates, frequencies, categories=(1.0,), invariant=0
+):
+    frequencies = np.asarray(frequencies) / np.sum(frequencies)
+    q = generator(np.asarray(rates))
+    q /= -frequencies @ np.diag(q) * (1 - invariant)
+    root = frequencies * (1 - invariant) / len(categories)
+    terms = [
+        prune(tips, parents, linalg.expm(q * rate * np.asarray(lengths)[:, None, None]), root)
+        for rate in categories
+    ]
+    with np.errstate(divide="ignore"):
+        terms.append(np.log(invariant * tips.min(axis=0) @ frequencies))
+    return np.logaddexp.reduce(terms, axis=0)
+
+
+def slope(function, x, direction, step=1e-3, one_sided=False):
+    """A directional derivative, by differences of fourth order."""
+    weights = {0: -25, 1: 48, 2: -36, 3: 16, 4: -3} if one_sided else {-2: 1, -1: -8, 1: 8, 2: -1}
+    values = (w * np.asarray(function(x + k * step * direction)) for k, w in weights.items())
+    return sum(values) / (12 * step)

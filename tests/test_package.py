@@ -1,0 +1,90 @@
+import ast
+import dataclasses
+import inspect
+from pathlib import Path
+
+import phylojax as pj
+from phylojax._cli import main
+
+PACKAGE = Path(pj.__file__).parent
+LAYERS = [
+    "_errors",
+    "_data",
+    "_trees",
+    "_models",
+    "_io",
+    "_pruning",
+    "_likelihood",
+    "_analysis",
+    "_cli",
+    "__main__",
+]
+
+
+def signature(name, function):
+    full = inspect.signature(function)
+    bare = [
+        p.replace(annotation=p.empty)
+        for p in full.parameters.values()
+        if p.name[0] != "_" and p.name != "self"
+    ]
+    return name + str(inspect.Signature(bare))
+
+
+def interface():
+    for name in sorted(pj.__all__):
+        thing = getattr(pj, name)
+        if inspect.isfunction(thing):
+            yield signature(name, thing)
+            continue
+        if issubclass(thing, Exception):
+            yield f"{name}({thing.__base__.__name__})"
+            continue
+        yield signature(name, thing.__init__)
+        fields = (
+            [field.name for field in dataclasses.fields(thing)]
+            if dataclasses.is_dataclass(thing)
+            else []
+        )
+        for member in sorted({*fields, *dir(thing)}):
+            if member[0] != "_" or (member == "__call__" and member in vars(thing)):
+                value = getattr(thing, member, None)
+                yield (
+                    signature(f"{name}.{member}", value) if callable(value) else f"{name}.{member}"
+                )
+    commands = main.parser()._subparsers._group_actions[0].choices
+    for name, command in commands.items():
+        for action in command._actions:
+            yield f"phylojax {name} {' '.join(action.option_strings) or action.metavar}"
+
+
+def test_the_public_interface_is_the_promised_one():
+    """Lines may be added to public_interface.txt. Changing one breaks users' programs."""
+    promised = Path(__file__).with_name("public_interface.txt").read_text().splitlines()
+    assert list(interface()) == promised
+    assert {name for name in vars(pj) if name[0] != "_"} == set(pj.__all__)
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_a_folder_imports_only_from_those_above_it():
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
+        own = path.relative_to(PACKAGE).with_suffix("").parts[0]
+        for name in imports(path):
+            if name.partition(".")[0] != "phylojax" or (name, own) == ("phylojax", "_cli"):
+                continue
+            other = name.split(".")[1]
+            assert LAYERS.index(other) <= LAYERS.index(own), f"{path} imports {name}"
+            assert other != "_pruning" or own in ("_pruning", "_likelihood"), (
+                f"{path} calls an engine"
+            )
+            assert own != "_pruning" or other not in ("_data", "_models", "_io"), (
+                f"{path} imports {name}"
+            )
