@@ -1,0 +1,91 @@
+"""Time phylojax beside BEAGLE and libpll. docs/speed.md explains the method and the columns."""
+
+import argparse
+import ctypes
+import multiprocessing
+import os
+import statistics
+from concurrent.futures import ProcessPoolExecutor
+
+import jax
+import peers
+from measure import Row, measure
+from workloads import GROUPS
+
+HEADINGS = "problem", "peer", "peer ms", "value", "+gradient", "prepare s", "compile s", "MB"
+
+
+def run(group: str, name: str, engine: str, cores: int) -> Row:
+    make = GROUPS[group][name]
+    assert make is not None
+    return measure(make(), engine, cores)
+
+
+def show(*cells: str) -> None:
+    print(f"| {cells[0]:26} | " + " | ".join(f"{cell:>9}" for cell in cells[1:]) + " |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "workloads",
+        nargs="*",
+        default=["real-dna", "protein", "codon", "bundled"],
+        help="problems or groups",
+    )
+    parser.add_argument("--cores", type=int, default=1)
+    parser.add_argument("--engine", default="auto")
+    options = parser.parse_args()
+    known = [*GROUPS, *(name for group in GROUPS.values() for name in group)]
+    if unknown := set(options.workloads) - set(known):
+        parser.error(f"unknown {sorted(unknown)}; choose from {known}")
+    try:
+        ctypes.CDLL("libhmsbeagle.so.1"), ctypes.CDLL("libpll.so.0")
+    except OSError:
+        parser.error("the peers are missing: apt-get install libhmsbeagle1v5 libpll0")
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.cores])
+
+    print(
+        f"JAX {jax.__version__}, engine {options.engine}, {options.cores} core(s); "
+        f"{peers.versions()}\n"
+    )
+    show(*HEADINGS)
+    show(*["---"] * len(HEADINGS))
+    absent = []
+    # A new process for each problem, so that none finds code compiled or memory ready.
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        for group, members in GROUPS.items():
+            names = [name for name in members if {group, name} & set(options.workloads)]
+            absent += [name for name in names if members[name] is None]
+            ratios = []
+            for name in filter(members.get, names):
+                row = pool.submit(run, group, name, options.engine, options.cores).result()
+                ratios.append(
+                    (row.peer_seconds / row.value_seconds, row.peer_seconds / row.gradient_seconds)
+                )
+                costs = (
+                    f"{row.prepare_seconds:.2f}",
+                    f"{row.compile_seconds:.1f}",
+                    f"{row.megabytes:.0f}",
+                )
+                show(
+                    name,
+                    row.peer,
+                    f"{row.peer_seconds * 1e3:.2f}",
+                    *(f"{x:.2f}x" for x in ratios[-1]),
+                    *costs,
+                )
+            if len(ratios) == len(members):
+                means = (
+                    f"{statistics.geometric_mean(column):.2f}x"
+                    for column in zip(*ratios, strict=True)
+                )
+                show(f"{group}, geometric mean", "", "", *means, "", "", "")
+    if absent:
+        print(f"\nNot found under PHYLOJAX_TEST_DATA, so left out: {', '.join(absent)}.")
+
+
+if __name__ == "__main__":
+    main()
