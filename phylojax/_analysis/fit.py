@@ -79,6 +79,7 @@ def fit(
         message=outcome.message,
         n_parameters=len(outcome.point.x) - int(confounded),
         iterations=outcome.iterations,
+        engine=likelihood.engine,
         standard_errors=errors,
     )
 

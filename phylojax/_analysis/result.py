@@ -25,6 +25,7 @@ class FitResult:
         message: Why the fit stopped.
         n_parameters: How many identifiable parameters were estimated, branch lengths included.
         iterations: How many steps the optimiser took.
+        engine: The engine that ran.
         standard_errors: If asked for, by the name of each free parameter, and `"lengths"`.
     """
 
@@ -35,6 +36,7 @@ class FitResult:
     message: str
     n_parameters: int
     iterations: int
+    engine: str
     standard_errors: dict[str, np.ndarray] | None = None
 
     @property
@@ -53,7 +55,7 @@ class FitResult:
             )
             rows[entry.name] = numbers + " (fixed)" * entry.fixed
         rows["free parameters"] = str(self.n_parameters)
-        rows["iterations"] = str(self.iterations)
+        rows["iterations"] = f"{self.iterations}, on the {self.engine} engine"
         width = max(map(len, rows)) + 2
         lines = [f"{name_of(self.model)} on {len(self.tree.names)} taxa"]
         for name, text in rows.items():

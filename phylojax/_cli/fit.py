@@ -12,7 +12,6 @@ from phylojax._data import alphabets
 from phylojax._errors import InputError
 from phylojax._io import files, text
 from phylojax._models.spelling import name_of
-from phylojax._pruning import engines
 
 _DEFAULT_MODELS = {"dna": "GTR+G4"}
 
@@ -26,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--genetic-code", metavar="N", type=int, help="an NCBI table, for codons")
     add("--fix-lengths", action="store_true", help="keep the tree's branch lengths")
     add("--standard-errors", action="store_true", help="compute them too")
-    add("--engine", metavar="NAME", default="auto", help=", ".join(engines.ENGINES))
+    add("--engine", metavar="NAME", default="auto", help="auto, native or jax")
     add("--output", "-o", metavar="FILE", help="write the fitted tree here too")
     add("--overwrite", action="store_true", help="let --output replace a file")
     add("--json", action="store_true", help="print one JSON object, and not the summary")
@@ -47,14 +46,13 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(
             f"There is no default model for {alignment.alphabet.name} data. Give --model."
         )
-    engine = engines.choose(options.engine)
     result = fit(
         alignment,
         tree,
         model,
         fix_lengths=options.fix_lengths,
         standard_errors=options.standard_errors,
-        engine=engine,
+        engine=options.engine,
         progress=not options.quiet,
     )
     try:
@@ -62,9 +60,9 @@ def run(options: argparse.Namespace) -> None:
             files.write_tree(result.tree, options.output, overwrite=options.overwrite)
     finally:  # neither a failed write nor a closed pipe may lose the result
         if options.json:
-            print(json.dumps(_as_json(result) | {"engine": engine}, allow_nan=False))
+            print(json.dumps(_as_json(result), allow_nan=False))
         else:
-            print(f"{result}\nEngine: {engine}\n\n{result.tree.newick()}")
+            print(f"{result}\n\n{result.tree.newick()}")
 
 
 def _as_json(result: FitResult) -> dict[str, Any]:
@@ -84,4 +82,5 @@ def _as_json(result: FitResult) -> dict[str, Any]:
         "converged": result.converged,
         "message": result.message,
         "iterations": result.iterations,
+        "engine": result.engine,
     }

@@ -13,9 +13,9 @@ from phylojax._errors import InputError
 from phylojax._models.parameters import AbstractParameterised, parameter
 
 # Gamma quantiles cost as much as a small likelihood, and JAX cannot differentiate them twice. So
-# log(rate) * shape / (1 + shape), which is smooth in log(shape), is tabulated as polynomials.
-_LEAST, _MOST = 0.01, 10_000.0
-_PIECES, _DEGREE = 64, 9
+# log(rate), which is smooth in log(shape), is tabulated as polynomials.
+_LEAST, _MOST = 0.01, 1e8
+_PIECES, _DEGREE = 96, 9
 _WIDTH = np.log(_MOST / _LEAST) / _PIECES
 _MOST_CATEGORIES = 512  # beyond this, the slowest rate at the least shape underflows
 
@@ -56,7 +56,7 @@ class Gamma(AbstractParameterised):
 
 
 def _rates_and_slopes(shape: Array, categories: int, median: bool) -> tuple[Array, Array]:
-    """The rates, and their derivatives by the shape."""
+    """The rates, and their derivatives by log(shape). They stay put beyond the table's ends."""
     # `clip` would halve the second derivative at the very ends of the table.
     inside = jnp.where(shape < _LEAST, _LEAST, jnp.where(shape > _MOST, _MOST, shape))
     position = jnp.log(inside * (1 / _LEAST)) * (1 / _WIDTH)
@@ -66,15 +66,8 @@ def _rates_and_slopes(shape: Array, categories: int, median: bool) -> tuple[Arra
     x, value, slope = 2 * (position - piece) - 1, coefficients[_DEGREE], 0.0
     for power in reversed(range(_DEGREE)):
         value, slope = value * x + coefficients[power], slope * x + value
-    inverse = 1 / inside
-    rates = jnp.exp(value * (1 + inverse))
-    slopes = rates * inverse * (slope * (2 / _WIDTH) * (1 + inverse) - value * inverse)
-    # Below the table, all but the last rate are already negligible, and they stay as they are.
-    # Above it they close in on 1 as the standard deviation does.
-    spread = jax.lax.rsqrt(jnp.maximum(shape * (1 / _MOST), 1))
-    above = (rates - 1) * spread
-    slopes = jnp.where(shape > _MOST, above * spread * spread * (-0.5 / _MOST), slopes)
-    return jnp.where(shape > _MOST, 1 + above, rates), jnp.where(shape < _LEAST, 0, slopes)
+    rates = jnp.exp(value)
+    return rates, jnp.where(shape == inside, rates * slope * (2 / _WIDTH), 0)
 
 
 # Reversing the polynomial step by step would compile to many tiny kernels.
@@ -88,7 +81,7 @@ def _rates_jvp(
     categories: int, median: bool, primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Array, Array]:
     rates, slopes = _rates_and_slopes(*primals, categories, median)
-    return rates, slopes * tangents[0]
+    return rates, slopes * (tangents[0] / primals[0])
 
 
 @functools.cache
@@ -103,4 +96,4 @@ def _table(categories: int, median: bool) -> Float[np.ndarray, "piece power cate
         edges = special.gammaincinv(shapes, np.arange(categories + 1) / categories)
         rates = np.diff(special.gammainc(shapes + 1, edges))
     logs = np.log(rates) - np.log(rates.mean(axis=-1, keepdims=True))
-    return np.linalg.solve(np.vander(nodes, increasing=True), logs * shapes / (1 + shapes))
+    return np.linalg.solve(np.vander(nodes, increasing=True), logs)

@@ -55,7 +55,7 @@ class Lowered(NamedTuple):
     """A mixture of classes, with mean rate 1. The classes divide evenly among the components."""
 
     rate_matrices: Float[Array, "component label state state"]  # with zero diagonals
-    rates: Float[Array, " class"]
+    rates: Float[Array, " class"]  # these carry the scale
     root: Float[Array, "class state"]  # the class's weight times its root frequencies
     invariant: Float[Array, " state"]  # the same for sites that never change
     valid: Bool[Array, ""]
@@ -72,31 +72,27 @@ def lower(model: Model) -> Lowered:
         )
     matrix = jnp.where(np.eye(len(matrix), dtype=bool), 0, matrix)
     conditions = [*parameters.conditions(model), matrix >= 0, frequencies >= 0]
-    # Each sum and division compiles to a kernel of its own, so there are as few as can be.
-    mean_rate = (frequencies[:, None] * matrix).sum()
-    total = frequencies.sum()
-    invariant = 0.0 if model.invariant is None else model.invariant
-    rates, weights = (
-        (jnp.ones(1),) * 2 if model.rates is None else (model.rates.rates, model.rates.weights)
-    )
-    frequencies = frequencies * _reciprocal(total)
+    frequencies = frequencies / frequencies.sum()
+    variable = 1.0 if model.invariant is None else 1 - model.invariant
+    rates = weights = jnp.ones(1)
+    if model.rates is not None:
+        rates, weights = model.rates.rates, model.rates.weights
     return Lowered(
         rate_matrices=matrix[None, None],
-        rates=rates * (total * _reciprocal(mean_rate * (1 - invariant))),
-        root=(1 - invariant) * weights[:, None] * frequencies[None, :],
-        invariant=jnp.zeros(len(matrix)) if model.invariant is None else invariant * frequencies,
+        rates=rates / (variable * (frequencies[:, None] * matrix).sum()),
+        root=variable * weights[:, None] * frequencies[None, :],
+        invariant=jnp.zeros(len(matrix))
+        if model.invariant is None
+        else model.invariant * frequencies,
         valid=_all(conditions),
     )
 
 
 def _all(conditions: list[Bool[Array, "..."]]) -> Bool[Array, ""]:
+    """As one reduction, since XLA compiles a kernel for each."""
     size = max(condition.size for condition in conditions)
     padded = (jax.lax.pad(x.ravel(), True, [(0, size - x.size, 0)]) for x in conditions)
     return functools.reduce(operator.and_, padded).all()
-
-
-def _reciprocal(x: Array) -> Array:
-    return jax.lax.integer_pow(x, -1)
 
 
 def is_reversible(model: Model) -> bool:

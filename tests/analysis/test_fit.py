@@ -109,7 +109,8 @@ def test_fixed_parameters_stay_as_they_are_and_stay_marked(primates):
         [3, 3, 1, 3],
     )
     assert list(pj.unconstrain(result.model)[0]) == ["shape"]
-    assert result.parameters["shape"] < 0.6
+    spelled = pj.fit(*primates, "HKY{3}+F{0.3,0.3,0.1,0.3}+G4")
+    assert_allclose(result.log_likelihood, spelled.log_likelihood, atol=1e-4)
 
 
 def test_fixed_lengths_stay_as_they_are(primates):

@@ -11,7 +11,7 @@ from support import plain
 @pytest.mark.parametrize("median", [False, True])
 @pytest.mark.parametrize("categories", [1, 2, 4, 7, 32])
 def test_rates_agree_with_scipy_over_the_whole_table(categories, median):
-    shapes = np.geomspace(0.01, 10_000, 301)
+    shapes = np.geomspace(0.01, 1e8, 401)
     rates = jax.jit(jax.vmap(lambda a: pj.Gamma(a, categories, median=median).rates))(shapes)
     assert_allclose(rates, [plain.gamma_rates(a, categories, median) for a in shapes], rtol=1e-10)
 
@@ -34,11 +34,9 @@ def test_first_and_second_derivatives_agree_with_scipys_differences(shape):
     assert_allclose(jax.hessian(rates)(shape), second, rtol=1e-5, atol=1e-6 / shape**2)
 
 
-def test_beyond_the_table_rates_follow_their_limits():
+def test_beyond_the_table_rates_stay_at_their_limits():
     assert_allclose(rates(1e-8), [0, 0, 0, 4], atol=1e-11)
-    assert not jax.jacrev(rates)(1e-8).any()
-    for shape in (2e4, 1e6, 1e300):
-        assert_allclose(rates(shape), plain.gamma_rates(min(shape, 1e12), 4), atol=1e-5 * 2)
-        assert_allclose(rates(shape).mean(), 1, rtol=1e-12)
-        assert np.isfinite(jax.hessian(rates)(shape)).all()
-    assert_allclose(jax.jacrev(rates)(1e6), plain.slope(rates, 1e6, 1, 1e3), rtol=1e-7)
+    assert_allclose(rates(1e100), plain.gamma_rates(1e8, 4), rtol=1e-10)
+    for shape in (1e-8, 1e100):
+        assert not jax.jacrev(rates)(shape).any()
+        assert not jax.hessian(rates)(shape).any()

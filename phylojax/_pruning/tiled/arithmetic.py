@@ -11,21 +11,36 @@ from jaxtyping import Array, Float, Int32
 FEW_STATES = 4
 
 
+def dot(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision="highest")  # or accelerators would round the operands
+
+
 def product(
     a: Float[Array, "*batch i k"], b: Float[Array, "*batch k j"]
 ) -> Float[Array, "*batch i j"]:
     """`a @ b`. Written out, a tiny product fuses with its neighbours, as a call cannot."""
     if a.shape[-1] > FEW_STATES:
-        return jnp.matmul(a, b, precision="highest")  # or accelerators would round the operands
+        return dot(a, b)
     terms = (a[..., :, k, None] * b[..., None, k, :] for k in range(a.shape[-1]))
     return functools.reduce(operator.add, terms)
 
 
 def total(x: Float[Array, "*batch k"]) -> Float[Array, " *batch"]:
     """The sum along the last axis, likewise."""
-    if x.shape[-1] > FEW_STATES:
-        return x.sum(axis=-1)
-    return functools.reduce(operator.add, (x[..., k] for k in range(x.shape[-1])))
+    return (
+        x.sum(axis=-1) if x.shape[-1] > FEW_STATES else functools.reduce(operator.add, _columns(x))
+    )
+
+
+def largest(x: Array) -> Array:
+    """The maximum along the last axis, likewise."""
+    return (
+        x.max(axis=-1) if x.shape[-1] > FEW_STATES else functools.reduce(jnp.maximum, _columns(x))
+    )
+
+
+def _columns(x: Array) -> list[Array]:
+    return [x[..., k] for k in range(x.shape[-1])]
 
 
 def shift_of(rows: Float[Array, "*batch k"]) -> Int32[Array, " *batch"]:
@@ -34,10 +49,7 @@ def shift_of(rows: Float[Array, "*batch k"]) -> Int32[Array, " *batch"]:
     XLA may compute this in several kernels. A sum could round differently in each, but a maximum
     is exact.
     """
-    rows = jax.lax.stop_gradient(rows)
-    if rows.shape[-1] > FEW_STATES:
-        return exponent_of(rows.max(axis=-1))
-    return exponent_of(functools.reduce(jnp.maximum, (rows[..., k] for k in range(rows.shape[-1]))))
+    return exponent_of(largest(jax.lax.stop_gradient(rows)))
 
 
 def exponent_of(x: Float[Array, " *shape"]) -> Int32[Array, " *shape"]:

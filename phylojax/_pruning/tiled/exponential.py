@@ -16,7 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
-from phylojax._pruning.tiled.arithmetic import exponent_of, power_of_two, product, total
+from phylojax._pruning.tiled.arithmetic import (
+    dot,
+    exponent_of,
+    largest,
+    power_of_two,
+    product,
+    total,
+)
 
 _TERMS = 16  # enough below half a jump; see kTerms in native/exponential.h
 
@@ -32,13 +39,13 @@ class Exponential:
         parts, components, label_count, states, _ = rates.shape
         self.identity = np.eye(states, dtype=bool)[None, None, None]
         rates = jnp.where(self.identity, 0, rates)
-        leaving = rates.sum(axis=-1, keepdims=True)
-        speed = jax.lax.stop_gradient(leaving.max(axis=-2, keepdims=True))
+        leaving = total(rates)[..., None]
+        speed = jax.lax.stop_gradient(largest(leaving[..., 0])[..., None, None])
         self.speed = jnp.where(speed > 0, speed, 1)
         self.jump = jnp.where(self.identity, self.speed - leaving, rates) / self.speed
         start = jnp.broadcast_to(self.identity, rates.shape).astype(rates.dtype)
         powers = jax.lax.scan(
-            lambda power, _: (_dot(power, self.jump), power), start, length=_TERMS
+            lambda power, _: (dot(power, self.jump), power), start, length=_TERMS
         )[1]
         self.powers = jnp.moveaxis(powers, 0, 3)
 
@@ -80,25 +87,21 @@ class Exponential:
             # P's rows sum to one, so a constant in a row of its gradient is inert, but doubles.
             return self._square(count, matrices), self._when(count, new - new[..., :1], gradient)
 
-        def horner(state: tuple[Array, Array], by_power: Array) -> tuple[tuple[Array, Array], None]:
-            # The derivative by R is the sum over a and b of R'^a @ by_power[a + b + 1] @ R'^b.
-            right = by_power + _dot(state[0], self.jump.mT)
-            return (right, right + _dot(self.jump.mT, state[1])), None
+        def horner(count: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            # The derivative by R is the sum over a and b of R'^a @ by_powers[a + b + 1] @ R'^b.
+            right = by_powers[:, :, :, _TERMS - count] + dot(state[0], self.jump.mT)
+            return right, right + dot(self.jump.mT, state[1])
 
         parts, components, branches, *rest = self.halved.shape
         gradient = gradient.reshape(parts, branches, components, *rest).swapaxes(1, 2)
         gradient = jax.lax.fori_loop(0, self.most, unsquare, (self.halved, gradient))[1]
-        slopes = self._combine(_dot(self.powers, self.jump[:, :, :, None]) - self.powers)
+        slopes = self._combine(dot(self.powers, self.jump[:, :, :, None]) - self.powers)
         by_times = (gradient * slopes).sum(axis=(-2, -1)) * self.jumps_per_time
-        by_powers = jnp.einsum("pgbklm,pgbkij->mpglij", self.weights, gradient, precision="highest")
+        by_powers = jnp.einsum("pgbklm,pgbkij->pglmij", self.weights, gradient, precision="highest")
         zeros = jnp.zeros_like(self.jump)
-        (_, by_jump), _ = jax.lax.scan(horner, (zeros, zeros), by_powers[1:], reverse=True)
-        diagonal = jnp.where(self.identity, by_jump, 0).sum(axis=-1, keepdims=True)
+        _, by_jump = jax.lax.fori_loop(1, _TERMS, horner, (zeros, zeros))
+        diagonal = total(jnp.where(self.identity, by_jump, 0))[..., None]
         return (by_jump - diagonal) / self.speed, _by_class(by_times)
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision="highest")
 
 
 def _by_class(array: Array) -> Array:

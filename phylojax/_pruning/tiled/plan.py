@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int32
+from jaxtyping import Int32
 
 from phylojax._pruning.contract import Patterns, Steps, Stored, bucket
 from phylojax._pruning.patterns import block_of
@@ -20,14 +20,15 @@ from phylojax._pruning.repeats import Rows
 
 class TiledPlan(NamedTuple):
     sources: Int32[Stored, "batch 2 tile row"]  # the rows of the left and right child
-    matrices: Int32[
-        Stored, "batch tile 2"
-    ]  # part, and branch + 2; 1 is the identity and 0 the root
-    roots: Int32[Stored, "pattern 2"]  # part, and row at the root
+    matrices: Int32[Stored, "batch tile"]  # see _matrices_of
+    roots: Int32[Stored, " pattern"]  # the row at the root
+    constants: Int32[Stored, " pattern"]  # the position of its constant symbol in [part, symbol]
 
 
-def _matrices_of(steps: Steps) -> Int32[Array, " node"]:
-    return (steps.branches + 2) * (np.arange(len(steps.branches), 0, -1) > 1)
+def _matrices_of(steps: Steps, parts: Stored) -> Int32[Stored, "node part"]:
+    """Each part has a matrix of root weights, an identity, and then a matrix for each branch."""
+    within = (steps.branches + 2) * (np.arange(len(steps.branches), 0, -1) > 1)
+    return within[:, None] + parts[None, :] * (len(steps.labels) + 2)
 
 
 def _shape(rows_per_level: float) -> tuple[int, int]:
@@ -69,16 +70,17 @@ def from_rows(
     for side, own in enumerate((rows.left, rows.right)):
         child_firsts = np.repeat(firsts[children[:, side]].ravel(), rows.counts[tips:].ravel())
         sources[side, places[at_tips:]] = position[child_firsts + own[at_tips:]]
-    matrices = np.ones((batches * batch_tiles, 2), np.int32) * np.array([0, 1], np.int32)
-    uses = np.stack(
-        [np.tile(np.arange(parts), len(heights)), np.repeat(_matrices_of(steps), parts)], axis=1
+    matrices = np.ones((batches, batch_tiles), np.int32)
+    uses = _matrices_of(steps, np.arange(parts))
+    matrices.flat[_ranges(first_tile, tiles)] = np.repeat(uses.ravel(), tiles)
+    constants = np.repeat(part_of, blocks[:, 2]) * len(patterns.table) + np.asarray(
+        patterns.constant
     )
-    matrices[_ranges(first_tile, tiles)] = np.repeat(uses, tiles, axis=0)
-    roots = np.stack([np.repeat(part_of, blocks[:, 2]), position[firsts[-1, 0] :]], axis=1)
     return TiledPlan(
         sources.reshape(2, batches, batch_tiles, tile_rows).swapaxes(0, 1),
-        matrices.reshape(batches, batch_tiles, 2),
-        roots.astype(np.int32),
+        matrices,
+        position[firsts[-1, 0] :],
+        constants.astype(np.int32),
     )
 
 
@@ -99,9 +101,10 @@ def dense(patterns: Patterns, steps: Steps) -> TiledPlan:
     position = 1 + len(patterns.table) + jnp.arange(math.prod(shape), dtype=np.int32).reshape(shape)
     symbols = 1 + patterns.symbols[:, pattern].astype(np.int32)
     at_tips = jnp.stack([symbols, jnp.zeros_like(symbols)], axis=1)
-    matrices = jnp.stack(jnp.broadcast_arrays(part[None, :], _matrices_of(steps)[:, None]), axis=-1)
     block = block_of(patterns)
-    roots = jnp.stack(
-        [part[block], position[-1, block, jnp.arange(len(block)) - first[block]]], axis=1
+    return TiledPlan(
+        jnp.concatenate([at_tips, position[steps.children]]),
+        _matrices_of(steps, part),
+        position[-1, block, jnp.arange(len(block)) - first[block]],
+        part[block] * len(patterns.table) + patterns.constant,
     )
-    return TiledPlan(jnp.concatenate([at_tips, position[steps.children]]), matrices, roots)
