@@ -37,6 +37,11 @@ def warn(message: str, category: type[Warning] = InputWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
+def expect(value: Any, kind: type, source: str) -> None:
+    if not isinstance(value, kind):
+        raise InputError(f"Expected {kind.__name__}, as from {source}, but got {value!r:.60}.")
+
+
 @contextmanager
 def located(place: str) -> Iterator[None]:
     """Put the name of a file, or another place, before any `InputError` raised inside."""
@@ -56,10 +61,10 @@ def listing(items: Sequence[Any], most: int = 5) -> str:
     return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
 
 
-def suggestion(given: Any, known: Iterable[str]) -> str:
+def suggestion(given: Any, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that offers the nearest of the known names, or else all of them."""
     by_lower = {name.lower(): name for name in known}
-    if near := difflib.get_close_matches(str(given).lower(), by_lower):
+    if near := difflib.get_close_matches(str(given).lower(), by_lower, cutoff=cutoff):
         return f"Did you mean {' or '.join(repr(by_lower[name]) for name in near)}?"
     return f"Choose from {listing(list(by_lower.values()), most=30)}."
 

@@ -1,5 +1,6 @@
 """Maximum likelihood on a fixed topology."""
 
+import numbers
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,9 +8,10 @@ from jaxtyping import ArrayLike, Bool
 
 from phylojax._analysis import progress as bars
 from phylojax._analysis import uncertainty
-from phylojax._analysis.maximise import maximise, starts
+from phylojax._analysis.maximise import maximise
 from phylojax._analysis.objective import Objective
 from phylojax._analysis.result import FitResult
+from phylojax._analysis.starts import starts
 from phylojax._data.alignment import Alignment
 from phylojax._errors import InputError, warn
 from phylojax._likelihood.likelihood import Likelihood, check_lengths
@@ -45,8 +47,10 @@ def fit(
         engine: As for `Likelihood`.
         progress: Show a bar. By default, only on a terminal or in a notebook.
     """
-    if not 0 < tolerance < np.inf or max_iterations < 0:
-        raise InputError("The tolerance must be above 0, and max_iterations must not be negative.")
+    if not isinstance(tolerance, numbers.Real) or not 0 < float(tolerance) < np.inf:
+        raise InputError(f"The tolerance must be a number above 0, not {tolerance!r}.")
+    if not isinstance(max_iterations, int | np.integer) or max_iterations < 0:
+        raise InputError(f"max_iterations must be a whole number from 0, not {max_iterations!r}.")
     likelihood = Likelihood(alignment, tree, engine=engine)
     model = parse_model(model, alignment) if isinstance(model, str) else as_model(model)
     parameters.check(model)
@@ -56,21 +60,22 @@ def fit(
 
     objective = Objective(likelihood, model, lengths, is_free, alignment.n_sites)
     outcomes = []
-    for start, origin in zip(starts(objective), ("", " from the given lengths"), strict=False):
+    for start, origin in zip(starts(objective), ("", " from the given values"), strict=False):
         with bars.convergence(progress, f"Fitting{origin}", tolerance) as report:
             outcomes.append(maximise(objective, start, tolerance, max_iterations, report))
     outcome = max(outcomes, key=lambda found: found.point.value + tolerance * found.converged)
     if not outcome.converged:
         warn(outcome.message, RuntimeWarning)
     model, lengths = objective.unpack(outcome.point.x)
+
+    # A reversible model sees only the sum of the two branches at a root.
+    at_root = np.asarray(tree.parents) == len(lengths)
+    confounded = at_root.sum() == 2 and is_free[at_root].all() and is_reversible(model)
     errors = None
     if standard_errors:
         track = bars.tracker(progress, "Standard errors")
-        errors = uncertainty.standard_errors(objective, outcome.point.x, track)
-
-    # A reversible model sees only the sum of the two branches at a root.
-    at_root = is_free[np.asarray(tree.parents) == len(lengths)]
-    confounded = len(at_root) == 2 and at_root.all() and is_reversible(model)
+        summed = (at_root & confounded)[is_free]
+        errors = uncertainty.standard_errors(objective, outcome.point.x, summed, track)
     return FitResult(
         log_likelihood=outcome.point.value,
         model=model,

@@ -10,8 +10,9 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 
 from phylojax._likelihood.likelihood import Likelihood
+from phylojax._models.constraints import Constraint
 from phylojax._models.model import Model
-from phylojax._models.parameters import unconstrain
+from phylojax._models.parameters import parameters_of, unconstrain
 
 Vector = Float[np.ndarray, " coordinate"]
 
@@ -40,7 +41,7 @@ class Objective:
         self._used = np.concatenate([self.free, np.arange(len(lengths), len(self._all))])
         self._split = len(lengths)
         self.given: Vector = self._all[self._used]
-        self.evaluations = 0
+        self.layout = _layout(model, self.branches)
 
     def _spread(self, x: Vector, others: np.ndarray) -> np.ndarray:
         full = others.copy()
@@ -48,7 +49,6 @@ class Objective:
         return full
 
     def __call__(self, x: Vector) -> Point:
-        self.evaluations += 1
         full = self._spread(x, self._all)
         (value, _), gradient = _value_and_gradient(full, self.likelihood, self.model, self._split)
         gradient = np.asarray(gradient, float)[self._used]
@@ -65,6 +65,16 @@ class Objective:
         full = self._spread(x, self._all)
         (_, model), _ = _value_and_gradient(full, self.likelihood, self.model, self._split)
         return model, full[: self._split]
+
+
+def _layout(model: Model, first: int) -> list[tuple[Constraint, np.ndarray]]:
+    """The constraint of each free parameter, and the positions of its coordinates."""
+    constraints = {entry.name: entry.constraint for entry in parameters_of(model)}
+    layout = []
+    for name, free in sorted(eqx.filter_eval_shape(lambda x: unconstrain(x)[0], model).items()):
+        layout.append((constraints[name], first + np.arange(free.size).reshape(free.shape)))
+        first += free.size
+    return layout
 
 
 @eqx.filter_jit

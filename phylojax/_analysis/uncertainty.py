@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Bool
 
 from phylojax._analysis.objective import Objective, Vector, with_coordinates
 from phylojax._models.model import Model
@@ -17,9 +17,15 @@ _FLAT = 1e-3
 
 
 def standard_errors(
-    objective: Objective, x: Vector, track: Callable[[list[int]], Iterable[int]]
+    objective: Objective,
+    x: Vector,
+    summed: Bool[np.ndarray, " branch"],
+    track: Callable[[list[int]], Iterable[int]],
 ) -> dict[str, np.ndarray]:
-    """By parameter name and `"lengths"`. They are NaN for what is fixed, on a boundary or flat."""
+    """By parameter name and `"lengths"`. They are NaN for what is fixed, on a boundary or flat.
+
+    The free branches that are marked as `summed` each get the error of their sum.
+    """
     branches = objective.branches
     units = np.concatenate([x[:branches], np.ones(len(x) - branches)])  # lengths count as logs
     information = np.zeros((len(x), len(x)))
@@ -39,7 +45,9 @@ def standard_errors(
     found = {name: errors(np.asarray(slope) @ axes[branches:]) for name, slope in slopes.items()}
     if branches:
         found["lengths"] = np.full(len(objective.unpack(x)[1]), np.nan)
-        found["lengths"][objective.free] = errors(x[:branches, None] * axes[:branches])
+        along_axes = x[:branches, None] * axes[:branches]
+        along_axes[summed] = along_axes[summed].sum(axis=0)
+        found["lengths"][objective.free] = errors(along_axes)
     return found
 
 

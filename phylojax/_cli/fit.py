@@ -11,6 +11,7 @@ from phylojax._analysis.result import FitResult
 from phylojax._data import alphabets
 from phylojax._errors import InputError
 from phylojax._io import files, text
+from phylojax._models.parameters import parameters_of
 from phylojax._models.spelling import name_of
 
 _DEFAULT_MODELS = {"dna": "GTR+G4"}
@@ -77,6 +78,7 @@ def _as_json(result: FitResult) -> dict[str, Any]:
         "tree": result.tree.newick(),
         "model": name_of(result.model),
         "parameters": plain(result.parameters),
+        "fixed": [entry.name for entry in parameters_of(result.model) if entry.fixed],
         "standard_errors": None if errors is None else plain(errors),
         "n_parameters": result.n_parameters,
         "converged": result.converged,

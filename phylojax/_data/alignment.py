@@ -55,7 +55,7 @@ class Alignment(eqx.Module):
         rows = (symbols[row].tobytes().decode() for row in np.asarray(self._codes))
         return dict(zip(self.names, rows, strict=True))
 
-    def frequencies(self) -> Float[np.ndarray, " state"]:
+    def observed_frequencies(self) -> Float[np.ndarray, " state"]:
         """The observed frequency of each state, as `+F` uses it.
 
         As in IQ-TREE, ambiguous and missing characters are shared among their states in

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Bool
@@ -40,11 +40,17 @@ class Alphabet:
         *,
         name: str = "custom",
     ) -> None:
-        states = tuple(str(state).upper() for state in states)
+        states = _upper(states)
         if len(states) < 2 or len(set(states)) < len(states):
             raise InputError(f"An alphabet needs two or more distinct states, not {states}.")
-        others = {symbol * len(states[0]): states for symbol in MISSING} | {
-            symbol.upper(): states if allowed is states else tuple(map(str.upper, allowed))
+        missing = {symbol * len(states[0]): states for symbol in MISSING}
+        if not missing.keys().isdisjoint(states):
+            raise InputError(
+                "'-' and '?' mean missing data, so they cannot be states. "
+                "To model gaps, write them as another symbol."
+            )
+        others = missing | {
+            str(symbol).upper(): states if allowed is states else _upper(allowed)
             for symbol, allowed in (ambiguous or {}).items()
         }
         for symbol in (*states, *others):
@@ -77,6 +83,10 @@ class Alphabet:
         rows = {allowed: np.isin(self.states, allowed) for allowed in sets}
         plain = np.eye(len(self.states), dtype=bool)
         return np.vstack([plain, [rows[allowed] for _, allowed in self._ambiguous]])
+
+
+def _upper(symbols: object) -> tuple[str, ...]:
+    return tuple(str(x).upper() for x in (symbols if isinstance(symbols, Iterable) else [symbols]))
 
 
 DNA = Alphabet(

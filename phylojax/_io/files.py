@@ -4,7 +4,7 @@ from pathlib import Path
 
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
-from phylojax._errors import InputError, TaxonError, located, suggestion
+from phylojax._errors import InputError, TaxonError, expect, located, suggestion
 from phylojax._io import fasta, text
 from phylojax._trees.tree import Tree, only, parse_trees
 
@@ -40,15 +40,17 @@ def read_tree(source: text.Source) -> Tree:
 
 
 def write_alignment(
-    alignment: Alignment, path: text.Destination, *, overwrite: bool = False
+    alignment: Alignment, destination: text.Destination, *, overwrite: bool = False
 ) -> None:
-    """Write FASTA, gzipped if the name ends in `.gz`."""
-    text.write(fasta.write(alignment.to_dict()), path, overwrite)
+    """Write FASTA to a path, gzipped if the name ends in `.gz`, or to an open file."""
+    expect(alignment, Alignment, "read_alignment")
+    text.write(fasta.write(alignment.to_dict()), destination, overwrite)
 
 
-def write_tree(tree: Tree, path: text.Destination, *, overwrite: bool = False) -> None:
-    """Write Newick, gzipped if the name ends in `.gz`."""
-    text.write(tree.newick() + "\n", path, overwrite)
+def write_tree(tree: Tree, destination: text.Destination, *, overwrite: bool = False) -> None:
+    """Write Newick to a path, gzipped if the name ends in `.gz`, or to an open file."""
+    expect(tree, Tree, "read_tree")
+    text.write(tree.newick() + "\n", destination, overwrite)
 
 
 def example_path(name: str) -> Path:

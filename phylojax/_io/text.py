@@ -2,16 +2,18 @@
 
 import codecs
 import gzip
+import io
 import os
+import shutil
 import uuid
 import zlib
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from phylojax._errors import InputError
 
 Source = str | os.PathLike[str] | IO[str] | IO[bytes]
-Destination = str | os.PathLike[str]
+Destination = Source
 
 
 class _MissingFileError(InputError, FileNotFoundError):
@@ -61,21 +63,33 @@ def _decode(content: bytes) -> str:
         return content.decode("cp1252")
 
 
-def check_destination(destination: Destination, overwrite: bool) -> Path:
+def check_destination(destination: str | os.PathLike[str], overwrite: bool) -> Path:
     path = Path(destination)
-    if path.is_dir():
+    try:
+        is_folder, has_folder, exists = path.is_dir(), path.parent.is_dir(), path.exists()
+    except OSError as error:
+        raise InputError(f"{path!s:.200}: Cannot write it: {error.strerror}.") from None
+    if is_folder:
         raise InputError(f"{path}: This is a folder. Give the name of a file.")
-    if not path.parent.is_dir():
+    if not has_folder:
         raise _MissingFileError(f"{path}: There is no folder {str(path.parent)!r}.")
-    if path.exists() and not overwrite:
+    if exists and not overwrite:
         raise _ExistingFileError(
-            f"{path}: The file exists. Choose another, or ask to overwrite it."
+            f"{path}: The file exists. Choose another, or replace it with overwrite=True "
+            "(--overwrite in a shell)."
         )
     return path
 
 
 def write(text: str, destination: Destination, overwrite: bool) -> None:
     """Writes all of the text or nothing, as UTF-8. A name that ends in .gz is compressed."""
+    if not isinstance(destination, str | os.PathLike):
+        if not hasattr(destination, "write"):
+            raise InputError(f"Expected a path or an open file, not {type(destination).__name__}.")
+        stream: Any = destination
+        binary = isinstance(stream, io.RawIOBase | io.BufferedIOBase)
+        stream.write(text.encode() if binary or "b" in str(getattr(stream, "mode", "")) else text)
+        return
     path = check_destination(destination, overwrite)
     content = gzip.compress(text.encode(), mtime=0) if path.suffix == ".gz" else text.encode()
     temporary = path.resolve().with_name(f".{uuid.uuid4().hex}.tmp")
@@ -84,6 +98,8 @@ def write(text: str, destination: Destination, overwrite: bool) -> None:
             path.write_bytes(content)
         else:
             temporary.write_bytes(content)
+            if path.exists():
+                shutil.copymode(path, temporary)
             temporary.replace(path.resolve())
     except OSError as error:
         raise InputError(f"{path}: Cannot write it: {error.strerror or error}.") from None

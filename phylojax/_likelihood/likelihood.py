@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Integer
 
 from phylojax._data.alignment import Alignment
-from phylojax._errors import InputError, is_traced
+from phylojax._errors import InputError, expect, is_traced
 from phylojax._models import parameters
 from phylojax._models.model import Model, as_model, lower
 from phylojax._models.spelling import parse_model
@@ -47,8 +47,8 @@ class Likelihood:
     """
 
     def __init__(self, alignment: Alignment, tree: Tree, *, engine: str = "auto") -> None:
-        _expect(alignment, Alignment, "read_alignment")
-        _expect(tree, Tree, "read_tree or parse_newick")
+        expect(alignment, Alignment, "read_alignment")
+        expect(tree, Tree, "read_tree or parse_newick")
         if is_traced(alignment):
             raise InputError("Prepare the Likelihood outside jit, and pass it in as an argument.")
         engine = engines.choose(engine)
@@ -82,7 +82,7 @@ class Likelihood:
 
         Inside jit it cannot look for repeats among the sites, and so scores more slowly.
         """
-        _expect(tree, Tree, "read_tree or parse_newick")
+        expect(tree, Tree, "read_tree or parse_newick")
         plan = self._prepared.plan
         order = np.array(taxa.match(tree.names, self._names))
         symbols = plan.patterns.symbols
@@ -100,7 +100,13 @@ class Likelihood:
         lengths = as_lengths(lengths, len(self._prepared.plan.steps.labels))
         if not is_traced(lengths):
             check_lengths(np.asarray(lengths), self._names)
-        return _score(self._prepared, model, lengths, by_site)
+        result = _score(self._prepared, model, lengths, by_site)
+        if not is_traced(result) and np.isnan(np.asarray(result)).any():
+            raise InputError(
+                "The likelihood is undefined. The model's rates and frequencies must be finite "
+                "and not negative, and some frequency must be above 0."
+            )
+        return result
 
     def __repr__(self) -> str:
         return f"Likelihood({len(self._names)} taxa, engine={self.engine!r})"
@@ -147,11 +153,6 @@ def _score(prepared: _Prepared, model: Model, lengths: Array, by_site: bool) -> 
         result = derivatives.log_likelihood(prepared.plan, arguments, prepared.weights)
     # Multiplying spoils the gradient too. The engines give NaN for invalid lengths.
     return result * jnp.where(lowered.valid, 1, jnp.nan)
-
-
-def _expect(value: Any, kind: type, source: str) -> None:
-    if not isinstance(value, kind):
-        raise InputError(f"Expected {kind.__name__}, as from {source}, but got {value!r:.60}.")
 
 
 def _on_device(prepared: _Prepared) -> _Prepared:

@@ -17,6 +17,7 @@ class Constraint(NamedTuple):
     to_free: Callable[[Array], Array]
     from_free: Callable[[Array], Array]
     scale_free: bool = False  # only ratios along the last axis matter, so all zero is invalid too
+    bounded: bool = True
 
 
 def _log(x: Array) -> Array:
@@ -38,7 +39,9 @@ def _with_last(free: Array) -> Array:
 
 _WEIGHTS = "finite, not negative and not all zero"
 CONSTRAINTS = {
-    "real": Constraint("finite", lambda x: abs(x) < jnp.inf, lambda x: x, lambda x: x),
+    "real": Constraint(
+        "finite", lambda x: abs(x) < jnp.inf, lambda x: x, lambda x: x, bounded=False
+    ),
     "positive": Constraint("finite and above 0", lambda x: (x > 0) & (x < jnp.inf), _log, jnp.exp),
     "nonnegative": Constraint("finite and not negative", _is_nonnegative, _log, jnp.exp),
     "proportion": Constraint(

@@ -45,12 +45,12 @@ class Gamma(AbstractParameterised):
         self.categories = operator.index(self.categories)
 
     @property
-    def weights(self) -> Float[Array, " category"]:
+    def category_weights(self) -> Float[Array, " category"]:
         """The probability of each category."""
         return jnp.full(self.categories, 1 / self.categories)
 
     @property
-    def rates(self) -> Float[Array, " category"]:
+    def category_rates(self) -> Float[Array, " category"]:
         """The rate of each category. Their mean is 1."""
         return _rates(self.shape, self.categories, self.median)
 

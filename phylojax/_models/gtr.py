@@ -39,8 +39,8 @@ class GTR(AbstractSubstitution):
         if shapes != ((math.comb(states, 2),), (states,)) or states < 2:
             raise InputError(
                 "GTR on n states takes n(n-1)/2 exchangeabilities and n frequencies (6 and 4 for "
-                f"DNA), but their shapes are {shapes[0]} and {shapes[1]}. For a batch of models, "
-                "use jax.vmap."
+                f"DNA), but their shapes are {shapes[0]} and {shapes[1]}. Of a square matrix, give "
+                "matrix[np.triu_indices(n, 1)]. For a batch of models, use jax.vmap."
             )
 
     def rate_matrix(self) -> Float[Array, "state state"]:

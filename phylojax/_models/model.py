@@ -42,13 +42,14 @@ class Model(AbstractParameterised):
 
 
 def as_model(model: Any) -> Model:
+    """Python floats, as in a dict or from `tree_at`, become arrays, or jit would bake them in."""
     if isinstance(model, AbstractSubstitution):
-        return Model(model)
+        model = Model(model)
     if not isinstance(model, Model):
         raise InputError(
             f"Expected a Model, not {model!r:.60}. To make one from its spelling, use parse_model."
         )
-    return model
+    return jax.tree.map(lambda x: np.asarray(x) if isinstance(x, float) else x, model)
 
 
 class Lowered(NamedTuple):
@@ -63,6 +64,10 @@ class Lowered(NamedTuple):
 
 def lower(model: Model) -> Lowered:
     name = type(model.substitution).__name__
+    if callable(model.substitution.frequencies) or not callable(model.substitution.rate_matrix):
+        raise InputError(
+            f"In {name}, `frequencies` must be a field or a property, and `rate_matrix` a method."
+        )
     frequencies = jnp.asarray(model.substitution.frequencies, float)
     matrix = jnp.asarray(model.substitution.rate_matrix(), float)
     if frequencies.ndim != 1 or matrix.shape != frequencies.shape * 2:
@@ -76,10 +81,11 @@ def lower(model: Model) -> Lowered:
     variable = 1.0 if model.invariant is None else 1 - model.invariant
     rates = weights = jnp.ones(1)
     if model.rates is not None:
-        rates, weights = model.rates.rates, model.rates.weights
+        rates, weights = model.rates.category_rates, model.rates.category_weights
+    mean_rate = (frequencies[:, None] * matrix).sum()  # zero if there is only one state
     return Lowered(
         rate_matrices=matrix[None, None],
-        rates=rates / (variable * (frequencies[:, None] * matrix).sum()),
+        rates=rates / (variable * jnp.where(mean_rate == 0, 1, mean_rate)),
         root=variable * weights[:, None] * frequencies[None, :],
         invariant=jnp.zeros(len(matrix))
         if model.invariant is None

@@ -1,6 +1,7 @@
 """Parameters: how a model declares them, and how they are checked, fixed and freed."""
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -55,21 +56,42 @@ class AbstractParameterised(eqx.Module):
                 object.__setattr__(self, field.name, _as_array(value, name))
                 _check(getattr(self, field.name), field, name)
 
+    def __repr__(self) -> str:
+        shown = (
+            f"{field.name}={_show(getattr(self, field.name))}"
+            + " (fixed)" * any(_lies_in(path, field.name) for path in self._fixed)
+            for field in dataclasses.fields(self)
+            if field.repr
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
+
 
 M = TypeVar("M", bound=AbstractParameterised)
 
 
+def _show(value: Any) -> str:
+    if not eqx.is_inexact_array(value) or is_traced(value) or value.size > 20:
+        return repr(value) if isinstance(value, AbstractParameterised) else eqx.tree_pformat(value)
+    text = np.array2string(np.asarray(value), separator=", ", formatter={"all": "{:.5g}".format})
+    return " ".join(text.split())
+
+
+def _lies_in(path: str, name: str) -> bool:
+    return f"{path}.".startswith(f"{name}.")
+
+
 def _holds_numbers(field: dataclasses.Field, value: Any) -> bool:
-    if field.metadata.get("static") or (value is None and "None" in str(field.type)):
+    kind = str(field.type)
+    if field.metadata.get("static") or (value is None and re.search("None|Optional", kind)):
         return False
     if "constraint" in field.metadata or field.name == "frequencies":
         return True
-    if isinstance(value, list | tuple):
-        leaves = jax.tree.leaves(value)
-        return all(type(x) in (int, float) for x in leaves) and float in map(type, leaves)
-    if type(value) is int:
-        return field.type not in (int, "int")
-    return isinstance(value, float) or eqx.is_inexact_array(value)
+    leaves = jax.tree.leaves(value) if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(x, int | float) or (eqx.is_array(x) and not x.ndim) for x in leaves):
+        return eqx.is_inexact_array(value)
+    kinds = {jnp.result_type(x).kind for x in leaves}
+    # Whole numbers are parameters too, unless the field is annotated as holding integers.
+    return "f" in kinds or (kinds == {"i"} and not re.search(r"\b(u?int|U?Int)", kind))
 
 
 def _as_array(value: Any, name: str) -> Array:
@@ -107,6 +129,7 @@ class Parameter(NamedTuple):
 
     name: str  # the field's name, or its whole path where that alone is ambiguous
     path: str
+    within_owner: str
     value: Array
     constraint: Constraint
     fixed: bool
@@ -128,9 +151,9 @@ def parameters_of(model: AbstractParameterised) -> list[Parameter]:
             name, path = (
                 jax.tree_util.keystr(k, simple=True, separator=".") for k in (keys[depth:], keys)
             )
-            fixed = field.name in owner._fixed
+            fixed = name in owner._fixed
             found.append(
-                Parameter(name, path, leaf, _constraint(field), fixed, position, owner, field)
+                Parameter(name, path, name, leaf, _constraint(field), fixed, position, owner, field)
             )
     uses = Counter(entry.name for entry in found)
     return [entry if uses[entry.name] == 1 else entry._replace(name=entry.path) for entry in found]
@@ -178,14 +201,16 @@ def _mark(model: M, names: tuple[str, ...], change: Callable[..., frozenset[str]
     entries = parameters_of(model)
     chosen = [] if names else entries
     for name in names:
-        matches = [entry for entry in entries if name in (entry.field.name, entry.path)]
+        if not isinstance(name, str):
+            raise InputError(f"Give each name as an argument of its own, not as {name!r:.60}.")
+        matches = [x for x in entries if _lies_in(x.path, name) or _lies_in(x.within_owner, name)]
         if not matches:
             known = [entry.field.name for entry in entries]
-            advice = suggestion(name, known) if known else "It has none."
+            advice = suggestion(name, known, cutoff=0.75) if known else "It has none."
             raise InputError(f"The model has no parameter {name!r}. {advice}")
         chosen += matches
     for entry in chosen:
-        object.__setattr__(entry.owner, "_fixed", change(entry.owner._fixed, {entry.field.name}))
+        object.__setattr__(entry.owner, "_fixed", change(entry.owner._fixed, {entry.within_owner}))
     return model
 
 

@@ -138,7 +138,7 @@ def _frequencies(kind: str, values: Values, states: int, alignment: Alignment | 
             "It uses observed frequencies. Give parse_model the alignment, or add +FO, +FQ or "
             "+F{...}."
         )
-    observed = alignment.frequencies()
+    observed = alignment.observed_frequencies()
     return observed if kind == "F" else np.maximum(observed, 0.01 / states)
 
 

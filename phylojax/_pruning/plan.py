@@ -13,6 +13,7 @@ from phylojax._pruning.contract import Patterns, Steps
 from phylojax._pruning.native import plan as native
 from phylojax._pruning.steps import plan_steps, trace_steps
 from phylojax._pruning.tiled import plan as tiled
+from phylojax._trees import levels
 
 
 @jax.tree_util.register_dataclass
@@ -37,7 +38,11 @@ def make_plan(
     tips = len(patterns.symbols)
     labels = np.zeros(len(parents), np.int32) if labels is None else labels
     if is_traced(parents):
-        return Plan(engine, patterns, Steps(*trace_steps(jnp.asarray(parents), tips), labels))
+        # What is no tree is scored on some other tree, with tips that spoil the result.
+        valid = levels.is_tree(jnp.asarray(parents), tips)
+        parents = jnp.where(valid, parents, levels.ladder(tips, len(parents)))
+        patterns = dataclasses.replace(patterns, table=jnp.where(valid, patterns.table, jnp.nan))
+        return Plan(engine, patterns, Steps(*trace_steps(parents, tips), labels))
     steps = Steps(*plan_steps(np.asarray(parents), tips), labels)
     if is_traced(patterns):
         return Plan(engine, patterns, steps)

@@ -3,8 +3,9 @@
 from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Integer
+from jaxtyping import Bool, Integer
 
 Nodes = TypeVar("Nodes", np.ndarray, jax.Array)
 
@@ -22,6 +23,21 @@ def downward(children: list[list[int]], root: int) -> list[int]:
     for node in order:
         order.extend(children[node])
     return order
+
+
+def is_tree(parents: Integer[jax.Array, " branch"], tips: int) -> Bool[jax.Array, ""]:
+    """What `Tree` checks of concrete parents, for those that are traced."""
+    root = len(parents)
+    forks = jnp.bincount(parents, length=root + 1)[tips:] >= 2
+    return (
+        (parents >= tips) & (parents <= root) & (depths(parents)[:-1] <= root)
+    ).all() & forks.all()
+
+
+def ladder(tips: int, branches: int) -> Integer[np.ndarray, " branch"]:
+    """The parents of some tree of this size."""
+    at_tips = np.clip(np.arange(tips) + tips - 1, tips, branches)
+    return np.concatenate([at_tips, np.arange(tips, branches) + 1]).astype(np.int32)
 
 
 def depths(parents: Nodes) -> Nodes:

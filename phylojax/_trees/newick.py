@@ -1,6 +1,7 @@
 """Newick text, read and written without recursion."""
 
 import dataclasses
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -112,6 +113,9 @@ class _Reader:
             elif kind != ";" and not _COUNTS.fullmatch(text):  # PAML counts its taxa and trees
                 self.fail(f"a tree starts with '(', not {text[:30]!r}")
         start, nodes = self.start, self.nodes()
+        if _has_decimal_commas(nodes):
+            self.start = start
+            self.fail("the branch lengths have decimal commas. Write them with points")
         try:
             return _number(nodes, rooted, preamble)
         except InputError:
@@ -177,6 +181,14 @@ class _Reader:
         else:
             nodes.append(node)
         return len(nodes) - 1
+
+
+def _has_decimal_commas(nodes: list[_Node]) -> bool:
+    """Whether lengths are whole, and mostly followed by a numbered tip without a length."""
+    after = [b for a, b in itertools.pairwise(nodes) if a.colon]
+    whole = all(node.length.is_integer() for node in nodes if node.colon)
+    strays = [not b.colon and not b.children and (b.label or "").isdigit() for b in after]
+    return whole and any(strays) and 2 * sum(strays) >= len(strays)
 
 
 def _absorb(child: _Node, parent: _Node) -> None:

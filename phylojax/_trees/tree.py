@@ -60,6 +60,8 @@ class Tree(eqx.Module):
         parents = np.asarray(self.parents)
         rooted = None if self.rooted == _forks(parents) else self.rooted
         lengths = np.asarray(self.lengths).tolist()
+        if np.isinf(lengths).any():
+            raise InputError("Newick cannot hold a branch of infinite length.")
         return newick.write(newick.Parsed(self.names, parents, lengths, rooted, self._notes))
 
     def __repr__(self) -> str:
@@ -97,7 +99,8 @@ def parse_trees(text: str) -> list[Tree]:
 def only(trees: list[Tree]) -> Tree:
     if len(trees) > 1:
         raise InputError(
-            f"There are {len(trees)} trees, where one is needed. read_trees gives all."
+            f"There are {len(trees)} trees, where one is needed. Keep one; in Python, read_trees "
+            "gives them all."
         )
     return trees[0]
 

@@ -4,8 +4,6 @@ from numpy.testing import assert_allclose
 
 import phylojax as pj
 
-from support.problems import random_problem
-
 BEST = -5711.938405  # PAML 4.9j's baseml, for HKY+FO+G4 on the primates
 
 
@@ -58,6 +56,16 @@ def test_extreme_starting_parameters_reach_the_same_optimum(primates, kappa, fre
     assert abs(result.log_likelihood - BEST) < 1e-3
 
 
+@pytest.mark.parametrize(
+    ("exchangeabilities", "shape"),
+    [([1, 1, 1, 1, 1, 0], 1), ([0, 1, 0, 0, 1, 0], 1), ([1] * 5 + [1e-9], 0.02), ([1] * 6, 0.01)],
+)
+def test_extreme_exchangeabilities_reach_the_same_optimum(primates, exchangeabilities, shape):
+    result = pj.fit(*primates, pj.Model(pj.GTR(exchangeabilities), pj.Gamma(shape)))
+    assert result.converged
+    assert abs(result.log_likelihood - -5708.9225) < 1e-3  # PAML 4.9j's baseml
+
+
 def test_a_proportion_that_starts_at_zero_leaves_it(primates):
     values = [pj.fit(*primates, pj.Model(pj.JC(), invariant=p)).log_likelihood for p in (0, 0.3)]
     assert np.ptp(values) < 1e-3
@@ -93,12 +101,12 @@ def test_a_standard_error_gives_the_curvature_of_the_profile_likelihood(primates
     assert_allclose(profile[0] - 2 * profile[1] + profile[2], -0.01, rtol=0.01)
 
 
-def test_the_two_branches_at_a_root_count_once_and_have_no_standard_error():
-    problem = random_problem(0, tips=5, sites=300)
-    result = pj.fit(problem.alignment, problem.tree, "JC", standard_errors=True)
-    assert result.n_parameters == 7
-    unknown = (problem.tree.parents == 8) | (np.asarray(result.tree.lengths) == 0)
-    assert np.array_equal(np.isnan(result.standard_errors["lengths"]), unknown)
+def test_the_two_branches_at_a_root_count_once_and_have_the_error_of_their_sum():
+    alignment = pj.Alignment({"a": "A" * 400, "b": "A" * 320 + "C" * 80})
+    result = pj.fit(alignment, pj.parse_newick("(a,b);"), "JC", standard_errors=True)
+    assert result.n_parameters == 1
+    error = np.sqrt(0.2 * 0.8 / 400) / (1 - 0.2 / 0.75)
+    assert_allclose(result.standard_errors["lengths"], [error, error], rtol=1e-3)
 
 
 def test_fixed_parameters_stay_as_they_are_and_stay_marked(primates):
@@ -127,7 +135,14 @@ def test_fixed_lengths_stay_as_they_are(primates):
 
 @pytest.mark.parametrize(
     "rows",
-    [["ACGT"] * 3, ["ACGT", "ACGA", "----"], ["A", "C", "G"], ["--"] * 3, ["AAAA", "AAAC", "AACC"]],
+    [
+        ["ACGT"] * 3,
+        ["ACGT", "ACGA", "----"],
+        ["A", "C", "G"],
+        ["--"] * 3,
+        ["AAAA", "AAAC", "AACC"],
+        ["AA"] * 3,
+    ],
     ids=str,
 )
 def test_degenerate_data_still_converge(rows):
@@ -150,6 +165,8 @@ def test_bad_requests_are_explained(primates):
         pj.fit(alignment, tree.with_lengths(tree.lengths * np.nan), "JC", fix_lengths=True)
     with pytest.raises(pj.InputError, match="zero or undefined"):
         pj.fit(alignment, tree.with_lengths(tree.lengths * 0), "K80", fix_lengths=True)
+    with pytest.raises(pj.InputError, match="max_iterations"):
+        pj.fit(alignment, tree, "JC", max_iterations=2.5)
     with pytest.raises(pj.InputError, match="one for each branch"):
         pj.fit(alignment, tree, "JC", fix_lengths=[0, 1])
 

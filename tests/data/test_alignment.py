@@ -92,9 +92,11 @@ def test_an_alphabet_of_ones_own_has_its_states_and_ambiguities():
 
 
 def test_frequencies_share_out_ambiguous_characters():
-    assert_allclose(pj.Alignment({"a": "AACG"}).frequencies(), [0.5, 0.25, 0.25, 0])
+    assert_allclose(pj.Alignment({"a": "AACG"}).observed_frequencies(), [0.5, 0.25, 0.25, 0])
     assert_allclose(
-        pj.Alignment({"a": "AAAGRRCC"}).frequencies(), [9 / 16, 4 / 16, 3 / 16, 0], atol=1e-4
+        pj.Alignment({"a": "AAAGRRCC"}).observed_frequencies(),
+        [9 / 16, 4 / 16, 3 / 16, 0],
+        atol=1e-4,
     )
 
 

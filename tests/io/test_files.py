@@ -112,3 +112,24 @@ def test_fasta_and_newick_files_as_users_bring_them(large_data):
                 tree, (known,) = pj.read_tree(large_data / "inputs" / name), case["trees"]
                 found = list(tree.names), tree.rooted, clades(tree)
                 assert found == (known["tips"], known["rooted"], sorted(known["edges"]))
+
+
+def test_writers_take_open_files_and_keep_a_files_mode(tmp_path):
+    tree, text, binary = pj.parse_newick("(a,b);"), io.StringIO(), io.BytesIO()
+    pj.write_tree(tree, text)
+    pj.write_tree(tree, binary)
+    assert (text.getvalue(), binary.getvalue()) == ("(a,b);\n", b"(a,b);\n")
+    path = tmp_path / "private.nwk"
+    path.touch(0o600)
+    pj.write_tree(tree, path, overwrite=True)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_bad_requests_to_write_are_explained(tmp_path):
+    tree = pj.parse_newick("(a,b);")
+    with pytest.raises(pj.InputError, match="Expected Tree"):
+        pj.write_tree(tmp_path / "a", tree)
+    with pytest.raises(pj.InputError, match="Cannot write"):
+        pj.write_tree(tree, tmp_path / ("a" * 300))
+    with pytest.raises(pj.InputError, match="infinite"):
+        pj.write_tree(tree.with_lengths([1, float("inf")]), tmp_path / "a")

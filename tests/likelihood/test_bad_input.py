@@ -94,3 +94,18 @@ def test_invalid_values_inside_jit_give_nan_and_spoil_the_gradient(engine):
         result, gradient = score(x)
         assert np.isnan(result), x
         assert np.isnan(gradient[3]), x
+
+
+def test_traced_parents_that_are_no_tree_give_nan(engine):
+    alignment = pj.Alignment({**ALIGNMENT.to_dict(), "dog": "ACCA"})
+    good = np.array([4, 4, 5, 6, 5, 6])
+    likelihood = pj.Likelihood(alignment, pj.Tree(alignment.names, good), engine=engine)
+
+    @jax.jit
+    def score(parents):
+        return likelihood.with_tree(pj.Tree(alignment.names, parents))(pj.JC(), np.ones(6))
+
+    assert np.isclose(score(good), likelihood(pj.JC(), np.ones(6)))
+    cycle, lonely = [4, 5, 6, 6, 5, 4], [4, 5, 5, 6, 5, 6]
+    for parents in (cycle, lonely, [4, 4, 5, 7, 5, 6], [4, 4, 5, -1, 5, 6], [4, 4, 5, 0, 5, 6]):
+        assert np.isnan(score(np.array(parents))), parents

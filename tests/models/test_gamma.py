@@ -12,16 +12,18 @@ from support import plain
 @pytest.mark.parametrize("categories", [1, 2, 4, 7, 32])
 def test_rates_agree_with_scipy_over_the_whole_table(categories, median):
     shapes = np.geomspace(0.01, 1e8, 401)
-    rates = jax.jit(jax.vmap(lambda a: pj.Gamma(a, categories, median=median).rates))(shapes)
+    rates = jax.jit(jax.vmap(lambda a: pj.Gamma(a, categories, median=median).category_rates))(
+        shapes
+    )
     assert_allclose(rates, [plain.gamma_rates(a, categories, median) for a in shapes], rtol=1e-10)
 
 
 def test_rates_are_those_in_yangs_paper():
-    assert_allclose(pj.Gamma(0.5).rates, [0.0334, 0.2519, 0.8203, 2.8944], atol=5e-5)
+    assert_allclose(pj.Gamma(0.5).category_rates, [0.0334, 0.2519, 0.8203, 2.8944], atol=5e-5)
 
 
 def rates(shape):
-    return pj.Gamma(shape).rates
+    return pj.Gamma(shape).category_rates
 
 
 @pytest.mark.parametrize("shape", [0.02, 0.3, 1.0, 10.0, 500.0])

@@ -54,6 +54,9 @@ def test_fix_and_free_mark_copies_and_the_marks_survive():
     ("make", "message"),
     [
         (lambda: pj.fix(pj.HKY(), "kapa"), "Did you mean 'kappa'"),
+        (lambda: pj.fix(MODEL, "alpha"), "Choose from.*'shape'"),
+        (lambda: pj.fix(MODEL, ["shape"]), "argument of its own"),
+        (lambda: pj.GTR(np.ones((4, 4))), "triu_indices"),
         (lambda: pj.fix("HKY", "kappa"), "parse_model"),
         (lambda: pj.HKY(-1), "kappa must be finite and not negative"),
         (lambda: pj.HKY("2"), "kappa must be numeric"),
@@ -131,6 +134,8 @@ def test_a_model_may_hold_networks_other_models_and_undeclared_numbers(primates)
     layers = {f"network.layers.{k}.{name}" for k in (0, 1) for name in ("weight", "bias")}
     assert free_names(model) == {*layers, "kappa", "substitution.shape", "rates.shape"}
     assert free_names(pj.fix(model, "network", "rates.shape")) == {"kappa", "substitution.shape"}
+    first = {name for name in layers if "layers.0" in name}
+    assert free_names(model) - free_names(pj.fix(model, "network.layers.0")) == first
     result = pj.fit(*primates, model)
     assert result.converged
     assert result.log_likelihood > pj.fit(*primates, "K80+G4").log_likelihood
@@ -139,3 +144,47 @@ def test_a_model_may_hold_networks_other_models_and_undeclared_numbers(primates)
 def test_a_rate_matrix_of_the_wrong_shape_is_explained(primates):
     with pytest.raises(pj.InputError, match=r"Cycle has frequencies of shape \(3,\)"):
         pj.log_likelihood(*primates, Cycle(1, [1, 1, 1]))
+
+
+class Loose(pj.AbstractSubstitution):
+    kappa: jax.Array
+    frequencies: jax.Array = (1, 1, 1, 1)
+    power: int = 1
+
+    def rate_matrix(self):
+        return pj.K80(jnp.abs(*jax.tree.leaves(self.kappa)).sum() ** self.power).rate_matrix()
+
+
+@pytest.mark.parametrize("start", [2, np.int64(2), jnp.array(2), [2], {"a": 2.0}], ids=repr)
+def test_undeclared_numbers_are_fitted_however_they_are_given(primates, start):
+    result = pj.fit(*primates, pj.fix(Loose(start), "frequencies"), fix_lengths=True)
+    expected = pj.fit(*primates, "K80", fix_lengths=True)
+    assert result.n_parameters == 1
+    assert_allclose(result.log_likelihood, expected.log_likelihood, atol=1e-3)
+
+
+def test_a_model_prints_its_values_and_marks():
+    assert repr(pj.fix(pj.Model(pj.HKY(3.5), pj.Gamma()), "kappa")) == (
+        "Model(substitution=HKY(kappa=3.5 (fixed), frequencies=[0.25, 0.25, 0.25, 0.25]), "
+        "rates=Gamma(shape=1, categories=4, median=False), invariant=None)"
+    )
+
+
+def test_faults_in_a_users_own_model_are_explained(primates):
+    class Method(pj.AbstractSubstitution):
+        def frequencies(self):
+            return jnp.ones(4)
+
+        def rate_matrix(self):
+            return jnp.ones((4, 4))
+
+    class Negative(pj.AbstractSubstitution):
+        frequencies: jax.Array
+
+        def rate_matrix(self):
+            return -jnp.ones((4, 4))
+
+    with pytest.raises(pj.InputError, match="a field or a property"):
+        pj.log_likelihood(*primates, Method())
+    with pytest.raises(pj.InputError, match="not negative"):
+        pj.log_likelihood(*primates, Negative(np.ones(4)))

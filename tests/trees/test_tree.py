@@ -124,3 +124,9 @@ def test_damaged_newick_gives_a_tree_or_an_input_error():
 def test_parents_must_describe_a_tree(parents, message):
     with pytest.raises(pj.InputError, match=message):
         pj.Tree(list("abcd"), parents)
+
+
+def test_decimal_commas_are_not_read_as_more_tips():
+    with pytest.raises(pj.InputError, match="decimal commas"):
+        pj.parse_newick("(a:0,1,b:0,2);")
+    assert pj.parse_newick("(1:1,2:1,3:2);").names == ("1", "2", "3")

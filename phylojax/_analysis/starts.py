@@ -1,0 +1,96 @@
+"""Where a fit starts, and how it leaves places so flat that their gradient says nothing."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from phylojax._analysis.objective import Objective, Point, Vector
+from phylojax._errors import InputError
+
+_EQUAL_LENGTHS = 0.001, 0.01, 0.1
+_SHORTEST_START, _LONGEST_START = 1e-4, 1.0
+# Depths are in log units: from 1 for a rate, and from the largest for one of a set of weights.
+_EXTREME_RATE, _EXTREME_WEIGHT, _MODERATE = 3, 5, 2
+_TRIED_DEPTHS = 0.5, 2, 4, 7, 10
+
+
+class _Extreme(NamedTuple):
+    """A value that lies far out. Adding `inward` to its coordinates lessens its depth by one."""
+
+    coordinates: np.ndarray | np.integer
+    inward: float
+    depth: float
+    bounded: bool
+
+    def at(self, depth: float, x: Vector) -> Vector:
+        x = x.copy()
+        x[self.coordinates] += self.inward * (self.depth - depth)
+        return x
+
+
+def _extremes(objective: Objective, x: Vector) -> Iterator[_Extreme]:
+    for k in np.flatnonzero(x[: objective.branches] > _EXTREME_RATE):
+        yield _Extreme(k, -1, x[k], bounded=False)
+    for constraint, positions in objective.layout:
+        if not constraint.scale_free:
+            for k in positions[abs(x[positions]) > _EXTREME_RATE]:
+                yield _Extreme(k, -np.sign(x[k]), abs(x[k]), constraint.bounded)
+            continue
+        for row in positions.reshape(-1, positions.shape[-1]):
+            top = max(0, x[row].max())
+            for k in row[top - x[row] > _EXTREME_WEIGHT]:
+                yield _Extreme(k, 1, top - x[k], bounded=True)
+            if top > _EXTREME_WEIGHT:  # the last weight, to which the others are ratios
+                yield _Extreme(row, -1, top, bounded=True)
+
+
+def _best(objective: Objective, candidates: Iterable[Vector]) -> Point:
+    return max(map(objective, candidates), key=lambda point: point.value)
+
+
+def starts(objective: Objective) -> list[Point]:
+    """Equal lengths with moderate parameters, and the given values too if they are more likely.
+
+    There can be several peaks. With the first start, poor or missing values all lead to the same
+    one; with the second, good values are not lost.
+    """
+    given = moderate = objective.given
+    is_length = np.arange(len(given)) < objective.branches
+    for extreme in _extremes(objective, given):
+        moderate = extreme.at(_MODERATE, moderate) if extreme.bounded else moderate
+    for parameters in (moderate, given):
+        first = _best(objective, (np.where(is_length, x, parameters) for x in _EQUAL_LENGTHS))
+        if first.value > -np.inf:
+            break
+    else:
+        raise InputError(
+            "The likelihood is zero or undefined at the starting values. Look for a fixed branch "
+            "of length 0 between different sequences, a fixed frequency of 0 for a state that "
+            "occurs, or a negative rate in your own model."
+        )
+    lengths = np.clip(np.where(np.isnan(given), first.x, given), _SHORTEST_START, _LONGEST_START)
+    if len(np.unique(lengths[is_length])) == 1:
+        lengths = first.x
+    own = objective(np.where(is_length, lengths, given))
+    return [first, own] if own.value > first.value else [first]
+
+
+def leave_plateaus(objective: Objective, point: Point, least_gain: float) -> Point:
+    """Tries better values for lengths near zero, and for whatever else lies far out."""
+    is_length = np.arange(len(point.x)) < objective.branches
+    # The root of a length hardly moves from near zero, however much the likelihood would rise. A
+    # Newton step there is slope / sites**2, and at most one substitution in all the sites.
+    newton = np.minimum(point.gradient / objective.sites, 1) / objective.sites
+    stuck = is_length & (point.x < newton / 10)
+    if stuck.any():
+        lifted = _best(objective, (np.where(stuck, newton * k, point.x) for k in (1, 0.1)))
+        point = lifted if lifted.value > point.value else point
+    for extreme in list(_extremes(objective, point.x)):
+        slopes = extreme.inward * point.gradient[extreme.coordinates]
+        if slopes.sum() < -1e-9 * abs(slopes).sum() and extreme.depth < 30:
+            continue  # its slope leads further out, and is more than rounding
+        nearer = [depth for depth in _TRIED_DEPTHS if depth < extreme.depth - 1]
+        moved = _best(objective, (extreme.at(depth, point.x) for depth in nearer))
+        point = moved if moved.value > point.value + least_gain else point
+    return point
