@@ -6,7 +6,7 @@ NEWEST := .venv-newest/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard phylojax/_pruning/native/*.h phylojax/_pruning/native/*.cpp)
 EXAMPLES := phylojax/_io/examples
 
-.PHONY: demo test test-newest test-install bench clean
+.PHONY: demo test test-newest test-install bench bench-fits bench-structures clean
 
 demo: .venv/installed
 	$(BIN)/phylojax fit $(EXAMPLES)/primates.fasta --tree $(EXAMPLES)/primates.nwk --model GTR+G4
@@ -30,6 +30,12 @@ test-install: .venv/test-tools
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+bench-fits: .venv/installed
+	$(BIN)/python benchmarks/fits.py $(ARGS)
+
+bench-structures: .venv/installed
+	$(BIN)/python benchmarks/structures.py $(ARGS)
 
 clean:
 	rm -rf .venv .venv-newest build dist *.egg-info phylojax/_pruning/native/*.so

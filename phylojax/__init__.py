@@ -7,57 +7,116 @@ import jax as _jax
 if "JAX_ENABLE_X64" not in _os.environ:
     _jax.config.update("jax_enable_x64", True)
 
+from phylojax import plot
+from phylojax._analysis.ancestors import AncestralStates, ancestral_states
+from phylojax._analysis.branches import BranchDerivatives, branch_derivatives, substitution_counts
+from phylojax._analysis.comparison import RatioTest, likelihood_ratio_test
 from phylojax._analysis.fit import fit
+from phylojax._analysis.model_choice import Ranking, choose_model
+from phylojax._analysis.posteriors import SitePosteriors, site_posteriors
 from phylojax._analysis.result import FitResult
+from phylojax._analysis.selection import SiteSelection, site_selection
+from phylojax._analysis.simulation import Simulation, simulate
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
+from phylojax._data.partitions import Part, codon_positions
 from phylojax._errors import InputError, InputWarning
 from phylojax._io.files import (
     example_path,
     read_alignment,
+    read_partitions,
+    read_traits,
     read_tree,
     read_trees,
     write_alignment,
     write_tree,
 )
 from phylojax._likelihood.likelihood import Likelihood, log_likelihood
+from phylojax._models.codon import GY94, MG94, codon_frequencies, nucleotide_frequencies
 from phylojax._models.gamma import Gamma
 from phylojax._models.gtr import GTR
+from phylojax._models.marks import fix, free, unconstrain
+from phylojax._models.mk import Mk
 from phylojax._models.model import Model
-from phylojax._models.nucleotide import F81, HKY, JC, K80, TN93
-from phylojax._models.parameters import fix, free, parameter, unconstrain
-from phylojax._models.spelling import parse_model
+from phylojax._models.nucleotide import F81, HKY, JC, K80, TN93, TiedGTR
+from phylojax._models.omega import M7, M8, BranchSite, M1a, M2a
+from phylojax._models.parameters import parameter
+from phylojax._models.partitioned import Partitioned
+from phylojax._models.protein import Empirical
+from phylojax._models.rates import AbstractRates, FreeRates
+from phylojax._models.spelling.parse import parse_model
+from phylojax._models.structures import ByBranch, BySite, Mixture
 from phylojax._models.substitution import AbstractSubstitution
+from phylojax._models.unrestricted import UNREST
 from phylojax._trees.tree import Tree, parse_newick
 
 __all__ = [
     "F81",
     "GTR",
+    "GY94",
     "HKY",
     "JC",
     "K80",
+    "M7",
+    "M8",
+    "MG94",
     "TN93",
+    "UNREST",
+    "AbstractRates",
     "AbstractSubstitution",
     "Alignment",
     "Alphabet",
+    "AncestralStates",
+    "BranchDerivatives",
+    "BranchSite",
+    "ByBranch",
+    "BySite",
+    "Empirical",
     "FitResult",
+    "FreeRates",
     "Gamma",
     "InputError",
     "InputWarning",
     "Likelihood",
+    "M1a",
+    "M2a",
+    "Mixture",
+    "Mk",
     "Model",
+    "Part",
+    "Partitioned",
+    "Ranking",
+    "RatioTest",
+    "Simulation",
+    "SitePosteriors",
+    "SiteSelection",
+    "TiedGTR",
     "Tree",
+    "ancestral_states",
+    "branch_derivatives",
+    "choose_model",
+    "codon_frequencies",
+    "codon_positions",
     "example_path",
     "fit",
     "fix",
     "free",
+    "likelihood_ratio_test",
     "log_likelihood",
+    "nucleotide_frequencies",
     "parameter",
     "parse_model",
     "parse_newick",
+    "plot",
     "read_alignment",
+    "read_partitions",
+    "read_traits",
     "read_tree",
     "read_trees",
+    "simulate",
+    "site_posteriors",
+    "site_selection",
+    "substitution_counts",
     "unconstrain",
     "write_alignment",
     "write_tree",

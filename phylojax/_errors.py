@@ -1,6 +1,7 @@
 """How bad and suspicious input is reported."""
 
 import difflib
+import numbers
 import sys
 import warnings
 from collections import Counter
@@ -35,6 +36,13 @@ def warn(message: str, category: type[Warning] = InputWarning) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(libraries):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def whole_number(value: Any, name: str, least: int, most: int | None = None) -> int:
+    if not isinstance(value, numbers.Integral) or not least <= int(value) <= (most or int(value)):
+        span = f"from {least}" + (f" to {most}" if most else "")
+        raise InputError(f"{name} must be a whole number {span}, not {value!r:.60}.")
+    return int(value)
 
 
 def expect(value: Any, kind: type, source: str) -> None:

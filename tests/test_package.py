@@ -9,6 +9,8 @@ from phylojax._cli import main
 PACKAGE = Path(pj.__file__).parent
 LAYERS = [
     "_errors",
+    "_text",
+    "_html",
     "_data",
     "_trees",
     "_models",
@@ -16,6 +18,7 @@ LAYERS = [
     "_pruning",
     "_likelihood",
     "_analysis",
+    "plot",
     "_cli",
     "__main__",
 ]
@@ -34,11 +37,17 @@ def signature(name, function):
 def interface():
     for name in sorted(pj.__all__):
         thing = getattr(pj, name)
+        if inspect.ismodule(thing):
+            yield from (signature(f"{name}.{x}", getattr(thing, x)) for x in thing.__all__)
+            continue
         if inspect.isfunction(thing):
             yield signature(name, thing)
             continue
         if issubclass(thing, Exception):
             yield f"{name}({thing.__base__.__name__})"
+            continue
+        if issubclass(thing, tuple):
+            yield f"{name}({', '.join(thing._fields)})"
             continue
         yield signature(name, thing.__init__)
         fields = (

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from phylojax._analysis.curvature import Curvature
 from phylojax._analysis.objective import Objective, Point, Vector
 
 _MEMORY = 30
-_MOST_MEASURED = 256  # parameters whose curvature is worth one evaluation each
 _LONGEST_STEP = 0.3, 2.0  # in the root of a length, and in a parameter; further on lie plateaus
 _TRIALS = 25
 
@@ -25,22 +25,15 @@ class Scaling:
     def __init__(self, objective: Objective, point: Point) -> None:
         self.branches, self.sites = objective.branches, objective.sites
         self.unit = 0.5 / np.sqrt(self.sites)
-        slopes = point.gradient[self.branches :]
-        if len(slopes) > _MOST_MEASURED:
-            self.axes, curvatures = None, np.full(len(slopes), 1 + self.sites / len(slopes))
-        else:
-            curvatures, self.axes = np.linalg.eigh(_model_hessian(objective, point))
+        self.model = Curvature(objective, point)
+        slopes = self.model.onto_axes(point.gradient[self.branches :])
         # Towards a boundary the likelihood levels off exponentially, with curvature equal to slope.
-        self.curvatures = np.maximum(abs(curvatures), abs(self._onto_axes(slopes)))
+        self.curvatures = np.maximum(abs(self.model.values), abs(slopes))
         self.widths = 1 / np.sqrt(np.maximum(self.curvatures, 1e-3))
         self.origin = point.x[self.branches :]
 
-    def _onto_axes(self, vector: Vector) -> Vector:
-        return vector if self.axes is None else vector @ self.axes
-
     def model_step(self, z: Vector) -> Vector:
-        scaled = z[self.branches :] * self.widths
-        return scaled if self.axes is None else self.axes @ scaled
+        return self.model.from_axes(z[self.branches :] * self.widths)
 
     def start(self, point: Point) -> Vector:
         return np.concatenate([np.sqrt(point.x[: self.branches]) / self.unit, 0 * self.origin])
@@ -53,25 +46,15 @@ class Scaling:
     def gradient(self, z: Vector, point: Point) -> Vector:
         by_root = 2 * self.unit**2 * z[: self.branches] * point.gradient[: self.branches]
         return np.concatenate(
-            [by_root, self._onto_axes(point.gradient[self.branches :]) * self.widths]
+            [by_root, self.model.onto_axes(point.gradient[self.branches :]) * self.widths]
         )
 
     def remaining(self, point: Point) -> float:
         """What a Newton step would gain, in plain lengths: in their roots, zero is always flat."""
         lengths, slopes = point.x[: self.branches], point.gradient[: self.branches]
         steps = np.maximum(slopes * np.maximum(lengths, 1 / self.sites) / self.sites, -lengths)
-        along = self._onto_axes(point.gradient[self.branches :])
+        along = self.model.onto_axes(point.gradient[self.branches :])
         return float(steps @ slopes + (along**2 / np.maximum(self.curvatures, 1e-300)).sum()) / 2
-
-
-def _model_hessian(objective: Objective, point: Point) -> np.ndarray:
-    step, first = np.finfo(jax.numpy.result_type(float)).eps ** (1 / 3), objective.branches
-    hessian = np.zeros((len(point.x) - first,) * 2)
-    for k in range(len(hessian)):
-        near = objective(point.x + step * (np.arange(len(point.x)) == first + k))
-        if np.isfinite(near.value):
-            hessian[k] = (near.gradient - point.gradient)[first:] / step
-    return (hessian + hessian.T) / 2
 
 
 @functools.cache

@@ -1,32 +1,37 @@
 """Maximum likelihood on a fixed topology."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike, Bool
 
-from phylojax._analysis import progress as bars
-from phylojax._analysis import uncertainty
-from phylojax._analysis.maximise import maximise
-from phylojax._analysis.objective import Objective
+from phylojax._analysis import model_choice
+from phylojax._analysis.estimate import Settings, estimate
 from phylojax._analysis.result import FitResult
-from phylojax._analysis.starts import starts
-from phylojax._data.alignment import Alignment
-from phylojax._errors import InputError, warn
-from phylojax._likelihood.likelihood import Likelihood, check_lengths
-from phylojax._models import parameters
-from phylojax._models.model import Model, as_model, is_reversible
-from phylojax._models.spelling import parse_model
-from phylojax._models.substitution import AbstractSubstitution
+from phylojax._data.alignment import Alignment, from_codes
+from phylojax._data.partitions import Partitions
+from phylojax._data.parts import Data, Parts, as_parts
+from phylojax._errors import InputError, expect, suggestion, warn, whole_number
+from phylojax._likelihood.likelihood import is_per_site, of_parts, warn_if_root_matters
+from phylojax._models.partitioned import Partitioned
+from phylojax._models.spelling.choice import ModelChoice, choices_by_part, choose
+from phylojax._trees import taxa
 from phylojax._trees.tree import Tree
+
+LINKS = "proportional", "shared", "separate"
 
 
 def fit(
-    alignment: Alignment,
+    alignment: Data,
     tree: Tree,
-    model: Model | AbstractSubstitution | str,
+    model: ModelChoice = None,
     *,
+    partitions: Partitions | None = None,
+    branch_lengths: str | None = None,
+    shared: Iterable[str] = (),
+    criterion: str = "BIC",
     fix_lengths: bool | ArrayLike | Sequence[bool] = False,
     standard_errors: bool = False,
     tolerance: float = 1e-4,
@@ -37,9 +42,14 @@ def fit(
     """Estimate the branch lengths and the model's free parameters together.
 
     Args:
-        alignment: The data.
+        alignment: The data. A dict of alignments is data in parts.
         tree: The topology. Its lengths, if it has any, are only a place to start.
-        model: A model, whose values are a place to start, or its spelling. See also `fix`.
+        model: A model, whose values are a place to start, or its spelling, or `"auto"` for the
+            choice of `choose_model`. Parts take one for all, a dict of them, or a `Partitioned`.
+        partitions: The parts of the alignment, as from `read_partitions`.
+        branch_lengths: Across parts: `"proportional"` (the default), `"shared"` or `"separate"`.
+        shared: The parameters that have one value in all parts.
+        criterion: For the model `"auto"`.
         fix_lengths: Hold the tree's lengths as they are: all, or those where a mask is true.
         standard_errors: Compute them too, from the exact Hessian.
         tolerance: Stop when less than this much log-likelihood is left to gain.
@@ -47,46 +57,72 @@ def fit(
         engine: As for `Likelihood`.
         progress: Show a bar. By default, only on a terminal or in a notebook.
     """
+    parts = as_parts(alignment, partitions)
+    expect(tree, Tree, "read_tree or parse_newick")
     if not isinstance(tolerance, numbers.Real) or not 0 < float(tolerance) < np.inf:
         raise InputError(f"The tolerance must be a number above 0, not {tolerance!r}.")
-    if not isinstance(max_iterations, int | np.integer) or max_iterations < 0:
-        raise InputError(f"max_iterations must be a whole number from 0, not {max_iterations!r}.")
-    likelihood = Likelihood(alignment, tree, engine=engine)
-    model = parse_model(model, alignment) if isinstance(model, str) else as_model(model)
-    parameters.check(model)
-    lengths = np.asarray(tree.lengths, float)
-    is_free = _free_branches(fix_lengths, len(lengths))
-    check_lengths(np.where(is_free, 0, lengths), tree.names)
-
-    objective = Objective(likelihood, model, lengths, is_free, alignment.n_sites)
-    outcomes = []
-    for start, origin in zip(starts(objective), ("", " from the given values"), strict=False):
-        with bars.convergence(progress, f"Fitting{origin}", tolerance) as report:
-            outcomes.append(maximise(objective, start, tolerance, max_iterations, report))
-    outcome = max(outcomes, key=lambda found: found.point.value + tolerance * found.converged)
-    if not outcome.converged:
-        warn(outcome.message, RuntimeWarning)
-    model, lengths = objective.unpack(outcome.point.x)
-
-    # A reversible model sees only the sum of the two branches at a root.
-    at_root = np.asarray(tree.parents) == len(lengths)
-    confounded = at_root.sum() == 2 and is_free[at_root].all() and is_reversible(model)
-    errors = None
-    if standard_errors:
-        track = bars.tracker(progress, "Standard errors")
-        summed = (at_root & confounded)[is_free]
-        errors = uncertainty.standard_errors(objective, outcome.point.x, summed, track)
-    return FitResult(
-        log_likelihood=outcome.point.value,
-        model=model,
-        tree=tree.with_lengths(lengths),
-        converged=outcome.converged,
-        message=outcome.message,
-        n_parameters=len(outcome.point.x) - int(confounded),
-        iterations=outcome.iterations,
-        engine=likelihood.engine,
-        standard_errors=errors,
+    link = _link(branch_lengths, model, parts, shared)
+    settings = Settings(
+        is_free=_free_branches(fix_lengths, len(tree.parents)),
+        separate=link == "separate",
+        standard_errors=standard_errors,
+        tolerance=float(tolerance),
+        max_iterations=whole_number(max_iterations, "max_iterations", least=0),
+        progress=progress,
     )
+    criterion = model_choice.checked_criterion(criterion)
+    if not isinstance(model, Partitioned):
+        model = _chosen(model, parts, tree, criterion, engine, settings)
+    whole = choose(model, parts, proportional=link == "proportional", shared=shared)
+    result = estimate(
+        parts, of_parts(parts, tree, engine, is_per_site(whole)), tree, whole, settings
+    )
+    warn_if_root_matters(tree, result.model)
+    if not result.converged:
+        warn(result.message, RuntimeWarning)
+    return result
+
+
+def _link(given: str | None, model: Any, parts: Parts, shared: Iterable[str]) -> str:
+    if not parts.names and (given is not None or shared):
+        raise InputError("branch_lengths and shared tie parts together, so they need partitions.")
+    if given not in (None, *LINKS):
+        raise InputError(f"branch_lengths cannot be {given!r}. {suggestion(given, LINKS)}")
+    if not isinstance(model, Partitioned):
+        return given or LINKS[0]
+    if shared or (given and (given == "proportional") != (model._rates is not None)):
+        raise InputError(
+            "A Partitioned model has its own `shared`, and it has rates if and only if the branch "
+            "lengths are proportional. Change the model, or give a dict of models."
+        )
+    return given or "shared"
+
+
+def _chosen(
+    model: Any, parts: Parts, tree: Tree, criterion: str, engine: str, settings: Settings
+) -> Any:
+    """The choices, with the best spelling in the place of each "auto"."""
+
+    def best(choice: Any, part: int) -> Any:
+        if not isinstance(choice, str) or choice.lower() != "auto":
+            return choice
+        data = parts.alignments[part]
+        data = _on_all_tips(data, tree) if parts.names else data
+        own = settings._replace(is_free=settings.is_free | bool(parts.names))
+        return next(iter(model_choice.rank(data, tree, None, criterion, engine, own).fits))
+
+    if not parts.names:
+        return best(model, 0)
+    choices = choices_by_part(model, parts).items()
+    return {name: best(choice, part) for part, (name, choice) in enumerate(choices)}
+
+
+def _on_all_tips(alignment: Alignment, tree: Tree) -> Alignment:
+    """A part may lack some taxa, which then have missing data."""
+    rows = np.array(taxa.match(tree.names, alignment.names, partly=True))
+    missing = alignment.alphabet._symbols.index("?" * alignment.alphabet._width)
+    codes = np.where(rows[:, None] < 0, missing, np.asarray(alignment._codes)[rows])
+    return from_codes(tree.names, alignment.alphabet, codes)
 
 
 def _free_branches(

@@ -36,7 +36,9 @@ def maximise(
     run_length = _FIRST_RUN
     while True:
         # Rounding sets a floor to what can be seen.
-        enough = max(tolerance, 30 * float(jnp.finfo(float).eps) * abs(point.value))
+        enough = max(
+            tolerance, 30 * float(jnp.finfo(jnp.result_type(float)).eps) * abs(point.value)
+        )
         before, point = point.value, leave_plateaus(objective, point, enough / 10)
         scaling = Scaling(objective, point)
         remaining = scaling.remaining(point)
@@ -67,7 +69,7 @@ def maximise(
 
 def _settle_at_zero(objective: Objective, point: Point) -> Point:
     """Makes exactly zero the lengths that only tend to it."""
-    is_length = np.arange(len(point.x)) < objective.branches
-    vanishing = is_length & (point.x < -point.gradient / objective.sites**2)
+    lengths, slopes = point.x[: objective.branches], point.gradient[: objective.branches]
+    vanishing = np.pad(lengths < -slopes / objective.sites**2, (0, len(point.x) - len(lengths)))
     settled = objective(np.where(vanishing, 0, point.x)) if vanishing.any() else point
     return settled if settled.value >= point.value - 1e-12 * abs(point.value) else point

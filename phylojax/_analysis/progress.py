@@ -40,5 +40,5 @@ def convergence(
         bar.n = 1.0
 
 
-def tracker(wanted: bool | None, description: str) -> Callable[[list[int]], Iterable[int]]:
+def tracker(wanted: bool | None, description: str) -> Callable[[list[Any]], Iterable[Any]]:
     return lambda items: tqdm(items, desc=description, **_options(wanted))

@@ -1,16 +1,21 @@
 """What a fit returns."""
 
 import dataclasses
+import math
 import textwrap
+from typing import Any
 
 import numpy as np
 
+from phylojax._html import html_table
 from phylojax._models.model import Model
-from phylojax._models.parameters import parameters_of
-from phylojax._models.spelling import name_of
+from phylojax._models.parameters import by_name, parameters_of
+from phylojax._models.partitioned import Partitioned
+from phylojax._models.spelling.naming import name_of
 from phylojax._trees.tree import Tree
 
-_MOST_SHOWN = 20
+_MOST_SHOWN, _MOST_PARTS = 20, 50
+_GLUE = "\N{NO-BREAK SPACE}"
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -20,21 +25,26 @@ class FitResult:
     Attributes:
         log_likelihood: That of `model` on `tree`.
         model: The fitted model. What was fixed is still marked so.
-        tree: The tree with its fitted branch lengths.
+        tree: The tree with its fitted branch lengths. If they are separate, their mean by site.
+        trees: If the parts have separate branch lengths, the tree of each. Otherwise None.
         converged: Whether the convergence test was passed.
         message: Why the fit stopped.
-        n_parameters: How many identifiable parameters were estimated, branch lengths included.
+        n_parameters: How many identifiable parameters were estimated, with the branch lengths and
+            any observed frequencies.
+        n_sites: How many sites they were estimated from.
         iterations: How many steps the optimiser took.
         engine: The engine that ran.
         standard_errors: If asked for, by the name of each free parameter, and `"lengths"`.
     """
 
     log_likelihood: float
-    model: Model
+    model: Model | Partitioned
     tree: Tree
+    trees: dict[str, Tree] | None = None
     converged: bool
     message: str
     n_parameters: int
+    n_sites: int
     iterations: int
     engine: str
     standard_errors: dict[str, np.ndarray] | None = None
@@ -42,35 +52,103 @@ class FitResult:
     @property
     def parameters(self) -> dict[str, np.ndarray]:
         """The value of each of the model's parameters, free or fixed."""
-        return {entry.name: np.asarray(entry.value) for entry in parameters_of(self.model)}
+        return by_name(self.model, {x.key: np.asarray(x.value) for x in parameters_of(self.model)})
+
+    @property
+    def fixed(self) -> list[str]:
+        """The names of the parameters that were held."""
+        entries = parameters_of(self.model)
+        return list(by_name(self.model, {x.key: np.asarray(x.value) for x in entries if x.fixed}))
+
+    @property
+    def lengths(self) -> Any:
+        """The branch lengths as a `Likelihood` takes them: the tree's, or a dict by part."""
+        return {name: x.lengths for name, x in (self.trees or {}).items()} or self.tree.lengths
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion. Lower is better."""
+        return 2 * (self.n_parameters - self.log_likelihood)
+
+    @property
+    def aicc(self) -> float:
+        """AIC, corrected for small samples. It is infinite if there are too few sites."""
+        k, spare = self.n_parameters, self.n_sites - self.n_parameters - 1
+        return self.aic + 2 * k * (k + 1) / spare if spare > 0 else math.inf
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion."""
+        return self.n_parameters * math.log(self.n_sites) - 2 * self.log_likelihood
+
+    def _title(self) -> str:
+        model = self.model
+        name = name_of(model) if isinstance(model, Model) else f"{len(model.names)} parts"
+        return f"{name} on {len(self.tree.names)} taxa"
+
+    def _rows(self) -> list[tuple[str, str]]:
+        errors, fixed = self.standard_errors or {}, set(self.fixed)
+        rows = [
+            ("log-likelihood", f"{self.log_likelihood:.4f}"),
+            ("tree length", f"{np.asarray(self.tree.lengths).sum():.5g}"),
+        ]
+        shown = {
+            name: _held(value) if name in fixed else _numbers(value, errors.get(name))
+            for name, value in self.parameters.items()
+        }
+        if isinstance(self.model, Partitioned):
+            rows += _part_rows(self.model, shown, self.trees or {})
+        else:
+            rows += shown.items()
+        return [
+            *rows,
+            ("parameters", str(self.n_parameters)),
+            ("AIC, AICc, BIC", f"{self.aic:.2f}, {self.aicc:.2f}, {self.bic:.2f}"),
+            ("iterations", f"{self.iterations}, on the {self.engine} engine"),
+        ]
 
     def __repr__(self) -> str:
-        rows = {
-            "log-likelihood": f"{self.log_likelihood:.4f}",
-            "tree length": f"{np.asarray(self.tree.lengths).sum():.5g}",
-        }
-        for entry in parameters_of(self.model):
-            numbers = _numbers(
-                np.asarray(entry.value), (self.standard_errors or {}).get(entry.name)
-            )
-            rows[entry.name] = numbers + " (fixed)" * entry.fixed
-        rows["free parameters"] = str(self.n_parameters)
-        rows["iterations"] = f"{self.iterations}, on the {self.engine} engine"
-        width = max(map(len, rows)) + 2
-        lines = [f"{name_of(self.model)} on {len(self.tree.names)} taxa"]
-        for name, text in rows.items():
+        rows, lines = self._rows(), [self._title()]
+        width = max(len(name) for name, _ in rows) + 2
+        for name, text in rows:
             lines += textwrap.wrap(
                 text, 100, initial_indent=f"  {name:{width}}", subsequent_indent=" " * (width + 2)
             )
-        return "\n".join([*lines, self.message]).replace("~", " ")
+        return "\n".join([*lines, self.message]).replace(_GLUE, " ")
+
+    def _repr_html_(self) -> str:
+        return html_table(self._title(), [*self._rows(), ("outcome", self.message)])
+
+
+def _part_rows(
+    model: Partitioned, shown: dict[str, str], trees: dict[str, Tree]
+) -> list[tuple[str, str]]:
+    """What the parts share, and then each part."""
+    entries = parameters_of(model)
+    rows = [(x.name, shown[x.name]) for x in entries if not x.parts and x.owner is not model]
+    for k, member in enumerate(model._models.models(range(min(len(model.names), _MOST_PARTS)))):
+        part, text = model.names[k], name_of(member)
+        if model._rates is not None:
+            text += f" at rate {np.asarray(model._rates)[k]:.5g}"
+        if part in trees:
+            text += f" with tree length {np.asarray(trees[part].lengths).sum():.5g}"
+        rows.append((part, text))
+        rows += [(f"  {x.name}", shown[f"{part}.{x.name}"]) for x in entries if part in x.parts]
+    return rows + [("...", f"and {len(model.names) - _MOST_PARTS} more parts")] * (
+        len(model.names) > _MOST_PARTS
+    )
+
+
+def _held(values: np.ndarray) -> str:
+    shown = _numbers(values, None) if values.size <= _MOST_SHOWN else f"{values.size} values"
+    return f"{shown} (fixed)"
 
 
 def _numbers(values: np.ndarray, errors: np.ndarray | None) -> str:
-    """A tilde stands for a space at which no line may break."""
     shown = [f"{value:.5g}" for value in values.ravel()[:_MOST_SHOWN]]
     if errors is not None:
         shown = [
-            f"{value}~+/-~{error:.2g}" if np.isfinite(error) else value
+            f"{value}{_GLUE}+/-{_GLUE}{error:.2g}" if np.isfinite(error) else value
             for value, error in zip(shown, errors.ravel(), strict=False)
         ]
     return ", ".join(shown) + (f" and {values.size - len(shown)} more" * (values.size > len(shown)))

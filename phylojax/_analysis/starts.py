@@ -32,7 +32,7 @@ class _Extreme(NamedTuple):
 def _extremes(objective: Objective, x: Vector) -> Iterator[_Extreme]:
     for k in np.flatnonzero(x[: objective.branches] > _EXTREME_RATE):
         yield _Extreme(k, -1, x[k], bounded=False)
-    for constraint, positions in objective.layout:
+    for constraint, positions, _ in objective.slots:
         if not constraint.scale_free:
             for k in positions[abs(x[positions]) > _EXTREME_RATE]:
                 yield _Extreme(k, -np.sign(x[k]), abs(x[k]), constraint.bounded)
@@ -78,11 +78,12 @@ def starts(objective: Objective) -> list[Point]:
 
 def leave_plateaus(objective: Objective, point: Point, least_gain: float) -> Point:
     """Tries better values for lengths near zero, and for whatever else lies far out."""
-    is_length = np.arange(len(point.x)) < objective.branches
+    slopes = point.gradient[: objective.branches]
     # The root of a length hardly moves from near zero, however much the likelihood would rise. A
     # Newton step there is slope / sites**2, and at most one substitution in all the sites.
-    newton = np.minimum(point.gradient / objective.sites, 1) / objective.sites
-    stuck = is_length & (point.x < newton / 10)
+    newton = np.minimum(slopes / objective.sites, 1) / objective.sites
+    newton = np.pad(newton, (0, len(point.x) - len(slopes)), constant_values=-np.inf)
+    stuck = point.x < newton / 10
     if stuck.any():
         lifted = _best(objective, (np.where(stuck, newton * k, point.x) for k in (1, 0.1)))
         point = lifted if lifted.value > point.value else point

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from phylojax._analysis.objective import Objective, Vector, with_coordinates
-from phylojax._models.model import Model
-from phylojax._models.parameters import parameters_of
+from phylojax._analysis.objective import Objective, Vector, Whole, at_mean_one, with_coordinates
+from phylojax._likelihood.likelihood import Likelihood
+from phylojax._models.parameters import by_name, parameters_of
 
 # In log coordinates, less curvature than this is a standard error of over 30 log units.
 _FLAT = 1e-3
@@ -19,12 +19,12 @@ _FLAT = 1e-3
 def standard_errors(
     objective: Objective,
     x: Vector,
-    summed: Bool[np.ndarray, " branch"],
+    summed: Bool[np.ndarray, "*part branch"],
     track: Callable[[list[int]], Iterable[int]],
 ) -> dict[str, np.ndarray]:
     """By parameter name and `"lengths"`. They are NaN for what is fixed, on a boundary or flat.
 
-    The free branches that are marked as `summed` each get the error of their sum.
+    The branches that are marked as `summed` each get the error of their sum.
     """
     branches = objective.branches
     units = np.concatenate([x[:branches], np.ones(len(x) - branches)])  # lengths count as logs
@@ -41,20 +41,21 @@ def standard_errors(
         unknown = squares[..., flat].sum(axis=-1) >= 1e-3 * squares.sum(axis=-1)
         return np.where(unknown, np.nan, np.sqrt(variances))
 
-    slopes = _slopes(objective.model, x[branches:]) if len(x) > branches else {}
-    found = {name: errors(np.asarray(slope) @ axes[branches:]) for name, slope in slopes.items()}
+    model = objective.model
+    slopes = _slopes(model, x[branches:], objective.likelihood) if len(x) > branches else {}
+    found = by_name(model, {k: errors(np.asarray(v) @ axes[branches:]) for k, v in slopes.items()})
     if branches:
-        found["lengths"] = np.full(len(objective.unpack(x)[1]), np.nan)
-        along_axes = x[:branches, None] * axes[:branches]
-        along_axes[summed] = along_axes[summed].sum(axis=0)
-        found["lengths"][objective.free] = errors(along_axes)
+        along_axes = np.zeros((*objective.shape, len(x)))
+        along_axes.reshape(-1, len(x))[objective.free] = x[:branches, None] * axes[:branches]
+        sums = (along_axes * summed[..., None]).sum(axis=-2, keepdims=True)
+        found["lengths"] = errors(np.where(summed[..., None], sums, along_axes))
     return found
 
 
 @eqx.filter_jit
-def _slopes(model: Model, coordinates: Vector) -> dict[str, Array]:
+def _slopes(model: Whole, coordinates: Vector, likelihood: Likelihood) -> dict[str, Array]:
     def natural(at: Array) -> dict[str, Array]:
-        entries = parameters_of(with_coordinates(model, at))
-        return {entry.name: entry.value for entry in entries if not entry.fixed}
+        entries = parameters_of(at_mean_one(with_coordinates(model, at), likelihood))
+        return {entry.key: entry.value for entry in entries if not entry.fixed}
 
     return jax.jacfwd(natural)(jnp.asarray(coordinates))

@@ -2,28 +2,30 @@
 
 import argparse
 import json
+import math
 from typing import Any
 
 import numpy as np
 
-from phylojax._analysis.fit import fit
+from phylojax import _text as text
+from phylojax._analysis.fit import LINKS, fit
 from phylojax._analysis.result import FitResult
-from phylojax._data import alphabets
+from phylojax._cli import data
 from phylojax._errors import InputError
-from phylojax._io import files, text
-from phylojax._models.parameters import parameters_of
-from phylojax._models.spelling import name_of
-
-_DEFAULT_MODELS = {"dna": "GTR+G4"}
+from phylojax._io import files
+from phylojax._models.model import Model
+from phylojax._models.spelling.naming import name_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    data.add_arguments(parser)
     add = parser.add_argument
-    add("alignment", metavar="ALIGNMENT", help="a FASTA file, gzipped or not")
     add("--tree", metavar="FILE", help="a Newick file; it need not have branch lengths")
-    add("--model", metavar="TEXT", help="such as 'HKY{2}+FO+I+G4'; for DNA the default is GTR+G4")
-    add("--alphabet", metavar="NAME", help=f"{', '.join(alphabets.NAMES)}; by default, detected")
-    add("--genetic-code", metavar="N", type=int, help="an NCBI table, for codons")
+    add("--foreground", metavar="TAXA", action="append", help="mark the branch to a,b,... as #1")
+    add("--model", metavar="TEXT", help="such as 'HKY{2}+FO+I+G4', LG+G4 or M8; or auto")
+    add("--criterion", metavar="NAME", default="BIC", help="for --model auto: AIC, AICc or BIC")
+    add("--branch-lengths", metavar="HOW", help=f"across parts: {', '.join(LINKS)}")
+    add("--shared", metavar="NAMES", help="parameters with one value in all parts: kappa,shape")
     add("--fix-lengths", action="store_true", help="keep the tree's branch lengths")
     add("--standard-errors", action="store_true", help="compute them too")
     add("--engine", metavar="NAME", default="auto", help="auto, native or jax")
@@ -36,21 +38,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     if options.output is not None:
         text.check_destination(options.output, options.overwrite)  # before the work, not after
-    alignment = files.read_alignment(
-        options.alignment, options.alphabet, genetic_code=options.genetic_code
-    )
+    alignment, partitions = data.read(options)
     if options.tree is None:
         raise InputError("A fit needs a topology. Give a Newick file with --tree.")
     tree = files.read_tree(options.tree)
-    model = _DEFAULT_MODELS.get(alignment.alphabet.name) if options.model is None else options.model
-    if model is None:
-        raise InputError(
-            f"There is no default model for {alignment.alphabet.name} data. Give --model."
-        )
+    for taxa in options.foreground or ():
+        tree = tree.mark(taxa if taxa in tree.names else _listed(taxa))
     result = fit(
         alignment,
         tree,
-        model,
+        options.model,
+        partitions=partitions,
+        branch_lengths=options.branch_lengths,
+        shared=_listed(options.shared or ""),
+        criterion=options.criterion,
         fix_lengths=options.fix_lengths,
         standard_errors=options.standard_errors,
         engine=options.engine,
@@ -58,12 +59,21 @@ def run(options: argparse.Namespace) -> None:
     )
     try:
         if options.output is not None:
-            files.write_tree(result.tree, options.output, overwrite=options.overwrite)
+            text.write(_trees(result) + "\n", options.output, options.overwrite)
     finally:  # neither a failed write nor a closed pipe may lose the result
         if options.json:
             print(json.dumps(_as_json(result), allow_nan=False))
         else:
-            print(f"{result}\n\n{result.tree.newick()}")
+            print(f"{result}\n\n{_trees(result)}")
+
+
+def _trees(result: FitResult) -> str:
+    """The tree, or with separate lengths that of each part in turn."""
+    return "\n".join(tree.newick() for tree in (result.trees or {"": result.tree}).values())
+
+
+def _listed(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()]
 
 
 def _as_json(result: FitResult) -> dict[str, Any]:
@@ -72,15 +82,21 @@ def _as_json(result: FitResult) -> dict[str, Any]:
             name: np.where(np.isfinite(x), x, np.array(None)).tolist() for name, x in arrays.items()
         }
 
-    errors = result.standard_errors
+    errors, model = result.standard_errors, result.model
     return {
         "log_likelihood": result.log_likelihood,
         "tree": result.tree.newick(),
-        "model": name_of(result.model),
+        "trees": result.trees and {name: tree.newick() for name, tree in result.trees.items()},
+        "model": name_of(model)
+        if isinstance(model, Model)
+        else {name: name_of(member) for name, member in model.models.items()},
         "parameters": plain(result.parameters),
-        "fixed": [entry.name for entry in parameters_of(result.model) if entry.fixed],
+        "fixed": result.fixed,
         "standard_errors": None if errors is None else plain(errors),
         "n_parameters": result.n_parameters,
+        "aic": result.aic,
+        "aicc": result.aicc if math.isfinite(result.aicc) else None,
+        "bic": result.bic,
         "converged": result.converged,
         "message": result.message,
         "iterations": result.iterations,

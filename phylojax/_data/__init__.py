@@ -1,1 +1,1 @@
-"""Alphabets and alignments."""
+"""Alphabets, alignments and partitions."""

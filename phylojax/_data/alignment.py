@@ -1,16 +1,19 @@
 """Aligned sequences."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Integer, UInt8
 
-from phylojax._data import alphabets
+from phylojax._data import alphabets, display
+from phylojax._data import traits as labels
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.genetic_codes import STOP, translation
-from phylojax._errors import InputError, TaxonError, check_names, warn
+from phylojax._data.partitions import Part, Partitions, checked
+from phylojax._errors import InputError, TaxonError, check_names, located, warn
 
 
 class Alignment(eqx.Module):
@@ -19,7 +22,7 @@ class Alignment(eqx.Module):
     Args:
         sequences: The sequence of each taxon. Case is ignored.
         alphabet: `"dna"`, `"protein"`, `"codon"`, `"binary"`, `"morphology"` or an `Alphabet`.
-            All but codons are detected if it is left out.
+            All but codons are detected if it is left out. `"mixed"` leaves it to the partitions.
         genetic_code: The number of an NCBI table, for codons. The default is the standard code.
     """
 
@@ -44,16 +47,44 @@ class Alignment(eqx.Module):
         if self.alphabet.genetic_code is not None:
             _warn_of_stops(self._codes, self.names, self.alphabet, self.alphabet.genetic_code)
 
+    @classmethod
+    def from_traits(
+        cls, traits: Mapping[str, Any], states: Sequence[Any] | None = None
+    ) -> "Alignment":
+        """One site, whose states are labels: `{"fox": "forest", "seal": "sea"}`.
+
+        Args:
+            traits: The label of each taxon, a set of possible labels, or None if it is unknown.
+            states: All the labels, in order. By default, those that occur, sorted.
+        """
+        if not hasattr(traits, "items") or not len(traits):
+            raise InputError(f"Traits are a dict of names and labels, not {traits!r:.60}.")
+        names = [name for name, _ in traits.items()]
+        check_names(names)
+        return from_codes(names, *labels.encode(traits, states))
+
     @property
     def n_sites(self) -> int:
         """The number of columns. In a codon alignment, a site is a codon."""
         return self._codes.shape[-1]
 
     def to_dict(self) -> dict[str, str]:
-        """The sequences as they were given, in upper case."""
-        symbols = np.array(self.alphabet._symbols, dtype=bytes)
-        rows = (symbols[row].tobytes().decode() for row in np.asarray(self._codes))
+        """The sequences as they were given, in upper case. Tabs part the labels of a trait."""
+        codes = np.asarray(self._codes)
+        if self.alphabet._labelled:
+            rows = ["\t".join(self.alphabet._symbols[code] for code in row) for row in codes]
+        else:
+            symbols = np.array(self.alphabet._symbols, dtype=bytes)
+            rows = [symbols[row].tobytes().decode() for row in codes]
         return dict(zip(self.names, rows, strict=True))
+
+    def split(self, partitions: Partitions) -> dict[str, "Alignment"]:
+        """An alignment for each part."""
+        pieces = {}
+        for name, part in checked(partitions, self.n_sites * self.alphabet._width).items():
+            with located(f"Part {name!r}"):
+                pieces[name] = _piece(self, part)
+        return pieces
 
     def observed_frequencies(self) -> Float[np.ndarray, " state"]:
         """The observed frequency of each state, as `+F` uses it.
@@ -75,6 +106,41 @@ class Alignment(eqx.Module):
 
     def __repr__(self) -> str:
         return f"Alignment({len(self.names)} taxa, {self.n_sites} sites, {self.alphabet.name})"
+
+    def _repr_html_(self) -> str | None:
+        codes = np.asarray(self._codes)
+        return (
+            display.corner(repr(self), self.names, self.alphabet, codes)
+            if codes.ndim == 2
+            else None
+        )
+
+
+def from_codes(names: Sequence[str], alphabet: Alphabet, codes: Any) -> Alignment:
+    """The codes may be traced."""
+    alignment = object.__new__(Alignment)
+    vars(alignment).update(names=tuple(names), alphabet=alphabet, _codes=codes)
+    return alignment
+
+
+def _piece(whole: Alignment, part: Part) -> Alignment:
+    width = whole.alphabet._width
+    sites = part.sites[::width] // width
+    if not np.array_equal((sites[:, None] * width + np.arange(width)).ravel(), part.sites):
+        raise InputError(
+            f"It splits a codon. A part of a {whole.alphabet.name} alignment counts nucleotides, "
+            "and takes all of each codon; to model codon positions, read the alignment as DNA."
+        )
+    piece = from_codes(whole.names, whole.alphabet, np.asarray(whole._codes)[:, sites])
+    # Nucleotides pass for amino acids, and codons for nucleotides, until a part says otherwise.
+    change = whole.alphabet.name, getattr(part.alphabet, "name", part.alphabet)
+    if change[0] == "mixed" or change in [
+        ("dna", "codon"),
+        ("protein", "dna"),
+        ("protein", "codon"),
+    ]:
+        return Alignment(piece.to_dict(), part.alphabet)
+    return piece
 
 
 def _characters(sequences: Mapping[str, str]) -> UInt8[np.ndarray, "taxon character"]:

@@ -14,7 +14,7 @@ from phylojax._errors import InputError, suggestion, warn
 
 MISSING = "-?"
 DISCRETE_STATES = string.digits + string.ascii_uppercase
-NAMES = ("dna", "protein", "codon", "binary", "morphology")
+NAMES = ("dna", "protein", "codon", "binary", "morphology", "mixed")
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
@@ -32,6 +32,7 @@ class Alphabet:
     name: str
     genetic_code: int | None
     _ambiguous: tuple[tuple[str, tuple[str, ...]], ...] = dataclasses.field(hash=False)
+    _labelled: bool = False  # its symbols are any text, so they cannot be run together
 
     def __init__(
         self,
@@ -72,6 +73,11 @@ class Alphabet:
     def __repr__(self) -> str:
         return f"Alphabet({self.name!r}, {len(self.states)} states)"
 
+    @property
+    def _width(self) -> int:
+        """The columns that a site takes."""
+        return 1 if self._labelled else len(self.states[0])
+
     @functools.cached_property
     def _symbols(self) -> tuple[str, ...]:
         """The states, then the other symbols. An alignment stores positions in this."""
@@ -101,6 +107,13 @@ PROTEIN = Alphabet(
     {"B": "ND", "Z": "QE", "J": "IL"} | dict.fromkeys("X*UO", _AMINO_ACIDS),
     name="protein",
 )
+MIXED = Alphabet(DISCRETE_STATES + "*", name="mixed")
+
+
+def labelled(states: Sequence[str], ambiguous: Sequence[tuple[str, tuple[str, ...]]]) -> Alphabet:
+    alphabet = Alphabet("01", name="trait")
+    vars(alphabet).update(states=tuple(states), _ambiguous=tuple(ambiguous), _labelled=True)
+    return alphabet
 
 
 @functools.cache
@@ -134,6 +147,8 @@ def choose(
             return DNA
         case "protein":
             return PROTEIN
+        case "mixed":
+            return MIXED
         case "binary":
             return Alphabet("01", name="binary")
         case "morphology":

@@ -1,11 +1,26 @@
-"""Reading and writing alignments and trees."""
+"""Reading and writing alignments, trees, partitions and traits."""
 
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
+from phylojax import _text as text
+from phylojax._data import partitions
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
-from phylojax._errors import InputError, TaxonError, expect, located, suggestion
-from phylojax._io import fasta, text
+from phylojax._data.partitions import Part
+from phylojax._errors import (
+    InputError,
+    TaxonError,
+    check_names,
+    expect,
+    listing,
+    located,
+    suggestion,
+    whole_number,
+)
+from phylojax._io import fasta, nexus, nexus_sets, raxml, table
+from phylojax._models.spelling.families import alphabet_of
 from phylojax._trees.tree import Tree, only, parse_trees
 
 
@@ -39,11 +54,59 @@ def read_tree(source: text.Source) -> Tree:
         return only(trees)
 
 
+def read_partitions(source: text.Source, n_sites: int) -> dict[str, Part]:
+    """Read the parts of a RAxML or NEXUS partition file, by name.
+
+    Args:
+        source: A path or an open file.
+        n_sites: The length of the alignment. For codons, give the number of nucleotides.
+    """
+    n_sites = whole_number(n_sites, "n_sites", least=1)
+    content = text.read(source)
+    with located(text.name_of(source)):
+        parts = (nexus_sets if nexus.is_nexus(content) else raxml).parse(content, n_sites)
+        if not parts:
+            raise InputError("It defines no parts.")
+        partitions.checked(parts, n_sites)
+        for name, part in parts.items():
+            if part.model and not part.alphabet:
+                parts[name] = dataclasses.replace(part, alphabet=alphabet_of(part.model))
+    partitions.warn_of_unassigned(parts, n_sites)
+    return parts
+
+
+def read_traits(
+    source: text.Source, column: str | None = None, *, states: Sequence[str] | None = None
+) -> Alignment:
+    """Read a discrete trait from a CSV or TSV table with a header, and taxa in its first column.
+
+    Args:
+        source: A path or an open file.
+        column: The trait's heading. It can be left out if there is one trait.
+        states: As for `Alignment.from_traits`. A cell such as `forest|sea` allows either.
+    """
+    content = text.read(source)
+    with located(text.name_of(source)):
+        (_, (_, *headings)), *rows = table.parse(content)
+        if not headings or not rows:
+            raise InputError("It needs a header, a column of taxa and a column for a trait.")
+        if column is None and len(headings) > 1:
+            raise InputError(f"It has several traits. Give one as the column: {listing(headings)}.")
+        if column is not None and headings.count(column) != 1:
+            raise InputError(f"No one column is headed {column!r}. {suggestion(column, headings)}")
+        position = 1 + headings.index(column or headings[0])
+        check_names([row.cells[0] for row in rows])
+        cells = {row.cells[0]: row.cells[position].split("|") for row in rows}
+        return Alignment.from_traits(cells, states)
+
+
 def write_alignment(
     alignment: Alignment, destination: text.Destination, *, overwrite: bool = False
 ) -> None:
     """Write FASTA to a path, gzipped if the name ends in `.gz`, or to an open file."""
     expect(alignment, Alignment, "read_alignment")
+    if alignment.alphabet._labelled:
+        raise InputError("FASTA cannot hold the labels of a trait. Use to_dict.")
     text.write(fasta.write(alignment.to_dict()), destination, overwrite)
 
 

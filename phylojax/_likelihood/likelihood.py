@@ -1,37 +1,31 @@
 """The likelihood of an alignment on a tree."""
 
-import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Integer
+from jaxtyping import Array, ArrayLike, Float
 
-from phylojax._data.alignment import Alignment
-from phylojax._errors import InputError, expect, is_traced
+from phylojax._data.partitions import Partitions
+from phylojax._data.parts import Data, Parts, as_parts
+from phylojax._errors import InputError, expect, is_traced, warn
+from phylojax._likelihood import ascertainment, streams
+from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler
+from phylojax._likelihood.prepared import Prepared, on_tree, prepare
 from phylojax._models import parameters
-from phylojax._models.model import Model, as_model, lower
-from phylojax._models.spelling import parse_model
-from phylojax._models.substitution import AbstractSubstitution
+from phylojax._models.lowering import is_reversible
+from phylojax._models.model import Model
+from phylojax._models.partitioned import AnyModel, Partitioned, as_whole, check_same_parts
+from phylojax._models.spelling.choice import ModelChoice, choose
+from phylojax._models.structures import BySite
 from phylojax._pruning import derivatives, engines
-from phylojax._pruning.contract import Parameters, Stored
-from phylojax._pruning.patterns import compress
-from phylojax._pruning.plan import Plan, make_plan
 from phylojax._trees import taxa
 from phylojax._trees.tree import Tree, as_lengths, describe_branch
 
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class _Prepared:
-    """The arrays, without the names, so that problems of like size share compiled code."""
-
-    plan: Plan
-    weights: Float[Stored, " pattern"]
-    sites: Integer[Stored, " site"]
-    alphabet: str = dataclasses.field(metadata={"static": True})
+AnyLengths = ArrayLike | Mapping[str, ArrayLike]
 
 
 class Likelihood:
@@ -41,39 +35,42 @@ class Likelihood:
     Pass it to jitted functions as an argument, so that its arrays are not compiled in.
 
     Args:
-        alignment: Its taxa are matched to the tree's tips by name.
-        tree: Only its topology is used.
+        alignment: Its taxa are matched to the tree's tips by name. A dict of alignments, of any
+            alphabets, is data in parts.
+        tree: Only its topology and marks are used.
+        partitions: The parts of the alignment, as from `read_partitions`.
+        per_site: Prepare for a `BySite` model, under which no sites repeat.
         engine: `"native"` (C++, for CPUs), `"jax"` (any device), or `"auto"` for the faster.
     """
 
-    def __init__(self, alignment: Alignment, tree: Tree, *, engine: str = "auto") -> None:
-        expect(alignment, Alignment, "read_alignment")
-        expect(tree, Tree, "read_tree or parse_newick")
-        if is_traced(alignment):
-            raise InputError("Prepare the Likelihood outside jit, and pass it in as an argument.")
-        engine = engines.choose(engine)
-        codes = np.asarray(alignment._codes)[taxa.match(tree.names, alignment.names)]
-        patterns, sites = compress([codes], alignment.alphabet._allowed)
-        weights = np.bincount(sites, minlength=len(patterns.constant)).astype(float)
-        plan = make_plan(patterns, tree.parents, engine)
-        self._names = tree.names
-        self._prepared = _on_device(_Prepared(plan, weights, sites, alignment.alphabet.name))
+    _names: tuple[str, ...]
+    _prepared: Prepared
+
+    def __init__(
+        self,
+        alignment: Data,
+        tree: Tree,
+        *,
+        partitions: Partitions | None = None,
+        per_site: bool = False,
+        engine: str = "auto",
+    ) -> None:
+        vars(self).update(vars(of_parts(as_parts(alignment, partitions), tree, engine, per_site)))
 
     @property
     def engine(self) -> str:
         """The engine that runs: `"native"` or `"jax"`."""
-        return self._prepared.plan.engine
+        return self._prepared.groups[0].plan.engine
 
-    def __call__(self, model: Model | AbstractSubstitution, lengths: ArrayLike) -> Float[Array, ""]:
+    def __call__(self, model: AnyModel, lengths: AnyLengths) -> Float[Array, ""]:
         """The log-likelihood, for branch lengths in the order of `tree.lengths`.
 
+        Parts with separate lengths take a dict of them, or an array with a row for each part.
         Invalid values raise `InputError`. Inside jit, where they cannot be seen, they give NaN.
         """
         return self._score(model, lengths, by_site=False)
 
-    def sites(
-        self, model: Model | AbstractSubstitution, lengths: ArrayLike
-    ) -> Float[Array, " site"]:
+    def sites(self, model: AnyModel, lengths: AnyLengths) -> Float[Array, " site"]:
         """The log-likelihood of each site of the alignment."""
         return self._score(model, lengths, by_site=True)
 
@@ -83,24 +80,24 @@ class Likelihood:
         Inside jit it cannot look for repeats among the sites, and so scores more slowly.
         """
         expect(tree, Tree, "read_tree or parse_newick")
-        plan = self._prepared.plan
         order = np.array(taxa.match(tree.names, self._names))
-        symbols = plan.patterns.symbols
-        symbols = symbols[order] if is_traced(symbols) else np.asarray(symbols)[order]
-        plan = make_plan(
-            dataclasses.replace(plan.patterns, symbols=symbols), tree.parents, plan.engine
+        return _assemble(tree.names, [on_tree(self._prepared, tree, order)])
+
+    def _checked(self, model: Any, lengths: Any) -> tuple[Prepared, Model | Partitioned, Lengths]:
+        """The arguments of `bind`, after the checks that need to see their values."""
+        model, prepared = as_whole(model), self._prepared
+        parameters.check(model)
+        if prepared.sites.ndim != 1:
+            raise InputError("This is a stack of likelihoods. Use jax.vmap to score it.")
+        ascertainment.check_variable(prepared, model)
+        return (
+            prepared,
+            model,
+            checked_lengths(lengths, self._names, len(prepared.parents), prepared.names),
         )
-        return _assemble(tree.names, [_on_device(dataclasses.replace(self._prepared, plan=plan))])
 
     def _score(self, model: Any, lengths: Any, by_site: bool) -> Array:
-        model = as_model(model)
-        parameters.check(model)
-        if self._prepared.weights.ndim != 1:
-            raise InputError("This is a stack of likelihoods. Use jax.vmap to score it.")
-        lengths = as_lengths(lengths, len(self._prepared.plan.steps.labels))
-        if not is_traced(lengths):
-            check_lengths(np.asarray(lengths), self._names)
-        result = _score(self._prepared, model, lengths, by_site)
+        result = _score(*self._checked(model, lengths), by_site)
         if not is_traced(result) and np.isnan(np.asarray(result)).any():
             raise InputError(
                 "The likelihood is undefined. The model's rates and frequencies must be finite "
@@ -109,7 +106,8 @@ class Likelihood:
         return result
 
     def __repr__(self) -> str:
-        return f"Likelihood({len(self._names)} taxa, engine={self.engine!r})"
+        parts = f"{len(self._prepared.names)} parts, " * bool(self._prepared.names)
+        return f"Likelihood({len(self._names)} taxa, {parts}engine={self.engine!r})"
 
 
 def _assemble(names: tuple[str, ...], children: Any) -> Likelihood:
@@ -121,45 +119,81 @@ def _assemble(names: tuple[str, ...], children: Any) -> Likelihood:
 jax.tree_util.register_pytree_node(Likelihood, lambda x: ((x._prepared,), x._names), _assemble)
 
 
+def of_parts(parts: Parts, tree: Tree, engine: str, per_site: bool) -> Likelihood:
+    expect(tree, Tree, "read_tree or parse_newick")
+    if per_site and parts.names:
+        raise InputError("A likelihood with per_site=True cannot have partitions too.")
+    return _assemble(tree.names, [prepare(parts, tree, engines.choose(engine), bool(per_site))])
+
+
+def arguments_of(
+    likelihood: Likelihood, model: Any, lengths: Any
+) -> tuple[Prepared, Model | Partitioned, Lengths]:
+    expect(likelihood, Likelihood, "Likelihood(alignment, tree)")
+    return likelihood._checked(model, lengths)
+
+
 def log_likelihood(
-    alignment: Alignment,
+    alignment: Data,
     tree: Tree,
-    model: Model | AbstractSubstitution | str,
+    model: ModelChoice,
     *,
+    partitions: Partitions | None = None,
     engine: str = "auto",
 ) -> Float[Array, ""]:
     """Score a tree once, at its own branch lengths. To score it many times, make a `Likelihood`."""
-    likelihood = Likelihood(alignment, tree, engine=engine)
-    return likelihood(
-        parse_model(model, alignment) if isinstance(model, str) else model, tree.lengths
-    )
+    parts = as_parts(alignment, partitions)
+    model = choose(model, parts)
+    value = of_parts(parts, tree, engine, is_per_site(model))(model, tree.lengths)
+    warn_if_root_matters(tree, model)
+    return value
+
+
+def is_per_site(model: Model | Partitioned) -> bool:
+    return isinstance(model, Model) and isinstance(model.substitution, BySite)
+
+
+def warn_if_root_matters(tree: Tree, model: Model | Partitioned) -> None:
+    if not tree.rooted and not is_traced(model) and not is_reversible(model):
+        warn(
+            "The model is not reversible, so the place of the root matters, but the tree is "
+            "unrooted. Its last node serves as the root. Give a rooted tree, or start it with [&R]."
+        )
 
 
 @eqx.filter_jit
-def _score(prepared: _Prepared, model: Model, lengths: Array, by_site: bool) -> Array:
-    lowered, table = lower(model), prepared.plan.patterns.table
-    if len(lowered.invariant) != table.shape[1]:
-        raise InputError(
-            f"This {type(model.substitution).__name__} model has {len(lowered.invariant)} states, "
-            f"but the alignment is {prepared.alphabet}, with {table.shape[1]}. Choose a model for "
-            "that alphabet, or give another alphabet."
-        )
-    times = jnp.matmul(lengths[:, None], lowered.rates[None, :], precision="highest")
-    arrays = lowered.rate_matrices, times, lowered.root, lowered.invariant
-    arguments = Parameters(*(array[None].astype(table.dtype) for array in arrays))
+def _score(
+    prepared: Prepared, model: Model | Partitioned, lengths: Lengths, by_site: bool
+) -> Array:
+    groups = bind(prepared, model, lengths)
     if by_site:
-        result = derivatives.pattern_log_likelihoods(prepared.plan, arguments)[prepared.sites]
-    else:
-        result = derivatives.log_likelihood(prepared.plan, arguments, prepared.weights)
-    # Multiplying spoils the gradient too. The engines give NaN for invalid lengths.
-    return result * jnp.where(lowered.valid, 1, jnp.nan)
+        return streams.by_site(prepared, list(map(_patterns, groups))) * spoiler(groups)
+    return sum(map(_total, groups[1:]), _total(groups[0])) * spoiler(groups)
 
 
-def _on_device(prepared: _Prepared) -> _Prepared:
-    with jax.ensure_compile_time_eval():
-        return jax.tree.map(
-            lambda leaf: leaf if is_traced(leaf) else jax.device_put(leaf), prepared
-        )
+def _patterns(bound: Bound) -> Float[Array, " pattern"]:
+    logs = derivatives.pattern_log_likelihoods(bound.plan, bound.parameters)
+    return logs + ascertainment.by_pattern(bound) if ascertainment.applies(bound) else logs
+
+
+def _total(bound: Bound) -> Float[Array, ""]:
+    total = derivatives.log_likelihood(bound.plan, bound.parameters, bound.weights)
+    if ascertainment.applies(bound):
+        total += ascertainment.by_part(bound, ascertainment.constant_logs(bound)).sum()
+    return total
+
+
+def checked_lengths(
+    lengths: Any, tips: tuple[str, ...], branches: int, parts: tuple[str, ...]
+) -> Lengths:
+    if parts and isinstance(lengths, Mapping):
+        check_same_parts(list(lengths), parts, "The lengths")
+        lengths = jnp.stack([as_lengths(lengths[part], branches) for part in parts])
+    separate = parts and getattr(lengths, "shape", ())[:-1] == (len(parts),)
+    lengths = as_lengths(lengths, branches, rows=(len(parts),) if separate else ())
+    for row in () if is_traced(lengths) else np.atleast_2d(np.asarray(lengths)):
+        check_lengths(row, tips)
+    return lengths
 
 
 def check_lengths(lengths: Float[np.ndarray, " branch"], names: tuple[str, ...]) -> None:

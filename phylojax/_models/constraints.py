@@ -50,6 +50,12 @@ CONSTRAINTS = {
         lambda x: _log(x) - _log(1 - x),
         jax.nn.sigmoid,
     ),
+    "at_least_one": Constraint(
+        "finite and at least 1",
+        lambda x: (x >= 1) & (x < jnp.inf),
+        lambda x: _log(x - 1),
+        lambda x: 1 + jnp.exp(x),
+    ),
     "simplex": Constraint(
         _WEIGHTS, _is_nonnegative, _log_ratios, lambda x: jax.nn.softmax(_with_last(x)), True
     ),

@@ -1,7 +1,6 @@
 """Gamma-distributed rates across sites."""
 
 import functools
-import operator
 
 import equinox as eqx
 import jax
@@ -9,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._errors import InputError
-from phylojax._models.parameters import AbstractParameterised, parameter
+from phylojax._errors import whole_number
+from phylojax._models.parameters import parameter
+from phylojax._models.rates import AbstractRates
 
 # Gamma quantiles cost as much as a small likelihood, and JAX cannot differentiate them twice. So
 # log(rate), which is smooth in log(shape), is tabulated as polynomials.
@@ -20,7 +20,7 @@ _WIDTH = np.log(_MOST / _LEAST) / _PIECES
 _MOST_CATEGORIES = 512  # beyond this, the slowest rate at the least shape underflows
 
 
-class Gamma(AbstractParameterised):
+class Gamma(AbstractRates):
     """Equally likely categories of a gamma distribution with mean 1.
 
     Args:
@@ -34,15 +34,7 @@ class Gamma(AbstractParameterised):
     median: bool = eqx.field(static=True, default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        if (
-            not isinstance(self.categories, int | np.integer)
-            or not 1 <= self.categories <= _MOST_CATEGORIES
-        ):
-            raise InputError(
-                f"Gamma's categories must be a whole number from 1 to {_MOST_CATEGORIES}, not "
-                f"{self.categories!r}."
-            )
-        self.categories = operator.index(self.categories)
+        self.categories = whole_number(self.categories, "Gamma's categories", 1, _MOST_CATEGORIES)
 
     @property
     def category_weights(self) -> Float[Array, " category"]:

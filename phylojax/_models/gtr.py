@@ -6,11 +6,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from phylojax._errors import InputError
-from phylojax._models.parameters import parameter
-from phylojax._models.substitution import AbstractSubstitution, reversible
+from phylojax._models.parameters import parameter, shape_of
+from phylojax._models.substitution import AbstractReversible, reversible
 
 
-class GTR(AbstractSubstitution):
+class GTR(AbstractReversible):
     """The general time-reversible model, on any number of states.
 
     Args:
@@ -34,7 +34,7 @@ class GTR(AbstractSubstitution):
         self._check_shapes()
 
     def _check_shapes(self) -> None:
-        shapes = _shape(self.exchangeabilities), _shape(self.frequencies)
+        shapes = shape_of(self.exchangeabilities), shape_of(self.frequencies)
         states = _count(self.frequencies)
         if shapes != ((math.comb(states, 2),), (states,)) or states < 2:
             raise InputError(
@@ -48,12 +48,5 @@ class GTR(AbstractSubstitution):
         return reversible(self.exchangeabilities, self.frequencies)
 
 
-def _shape(values: object) -> tuple[int, ...]:
-    """The shape of an array, or of a list that may hold traced numbers."""
-    if isinstance(values, list | tuple):
-        return (len(values), *(_shape(values[0]) if values else ()))
-    return getattr(values, "shape", ())
-
-
 def _count(values: object) -> int:
-    return (1, *_shape(values))[-1]
+    return (1, *shape_of(values))[-1]

@@ -1,19 +1,18 @@
-"""A whole model, and the one form to which every model lowers."""
+"""A whole model."""
 
-import functools
-import operator
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import jax.numpy as jnp
+import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from phylojax._errors import InputError
-from phylojax._models import parameters
-from phylojax._models.gamma import Gamma
 from phylojax._models.parameters import AbstractParameterised, parameter
-from phylojax._models.substitution import AbstractSubstitution
+from phylojax._models.rates import AbstractRates
+from phylojax._models.substitution import AbstractProcess, expect_process
+
+LEWIS = "lewis"
+Ascertainment = str | float | tuple[float, ...] | None
 
 
 class Model(AbstractParameterised):
@@ -22,87 +21,52 @@ class Model(AbstractParameterised):
     It is scaled so that a branch of length 1 has one expected substitution per site.
 
     Args:
-        substitution: Such as `HKY()`, `GTR()`, or your own `AbstractSubstitution`.
-        rates: `Gamma()`, or None for one rate.
+        substitution: Such as `HKY()`, `Mixture(...)`, or your own `AbstractSubstitution`.
+        rates: `Gamma()`, `FreeRates()`, or None for one rate.
         invariant: The proportion of sites that never change, or None for no such class.
+        ascertainment: For data whose constant sites were left out: `"lewis"` if their number is
+            unknown, or else that number, or a list with the number for each state.
     """
 
-    substitution: AbstractSubstitution
-    rates: Gamma | None = None
+    substitution: AbstractProcess
+    rates: AbstractRates | None = None
     invariant: Float[Array, ""] | None = parameter("proportion", default=None, shape=())
+    ascertainment: Ascertainment = eqx.field(static=True, default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.substitution, AbstractSubstitution):
+        expect_process(self.substitution, "A Model")
+        if not isinstance(self.rates, AbstractRates | None):
             raise InputError(
-                f"A Model starts with a substitution model, such as HKY(), not "
-                f"{self.substitution!r:.60}. To make one from its spelling, use parse_model."
+                f"A Model's rates must be Gamma(), FreeRates() or None, not {self.rates!r:.60}."
             )
-        if not isinstance(self.rates, Gamma | None):
-            raise InputError(f"A Model's rates must be Gamma(...) or None, not {self.rates!r:.60}.")
+        self.ascertainment = _checked(self.ascertainment)
+        if self.ascertainment == LEWIS and self.invariant is not None:
+            raise InputError(
+                "Variable sites cannot tell the proportion of invariant ones. Drop +I or +ASC."
+            )
+
+
+def _checked(given: Any) -> Ascertainment:
+    if given is None or (isinstance(given, str) and given.lower() == LEWIS):
+        return given and LEWIS
+    counts = np.asarray(given)
+    if (
+        counts.dtype.kind not in "iuf"
+        or counts.ndim > 1
+        or not ((counts >= 0) & (counts < np.inf)).all()
+    ):
+        raise InputError(
+            "ascertainment must be 'lewis', a number of constant sites, or a list with one for "
+            f"each state, not {given!r:.60}."
+        )
+    return tuple(counts.tolist()) if counts.ndim else counts.item()
 
 
 def as_model(model: Any) -> Model:
-    """Python floats, as in a dict or from `tree_at`, become arrays, or jit would bake them in."""
-    if isinstance(model, AbstractSubstitution):
-        model = Model(model)
+    if isinstance(model, AbstractProcess):
+        return Model(model)
     if not isinstance(model, Model):
         raise InputError(
             f"Expected a Model, not {model!r:.60}. To make one from its spelling, use parse_model."
         )
-    return jax.tree.map(lambda x: np.asarray(x) if isinstance(x, float) else x, model)
-
-
-class Lowered(NamedTuple):
-    """A mixture of classes, with mean rate 1. The classes divide evenly among the components."""
-
-    rate_matrices: Float[Array, "component label state state"]  # with zero diagonals
-    rates: Float[Array, " class"]  # these carry the scale
-    root: Float[Array, "class state"]  # the class's weight times its root frequencies
-    invariant: Float[Array, " state"]  # the same for sites that never change
-    valid: Bool[Array, ""]
-
-
-def lower(model: Model) -> Lowered:
-    name = type(model.substitution).__name__
-    if callable(model.substitution.frequencies) or not callable(model.substitution.rate_matrix):
-        raise InputError(
-            f"In {name}, `frequencies` must be a field or a property, and `rate_matrix` a method."
-        )
-    frequencies = jnp.asarray(model.substitution.frequencies, float)
-    matrix = jnp.asarray(model.substitution.rate_matrix(), float)
-    if frequencies.ndim != 1 or matrix.shape != frequencies.shape * 2:
-        raise InputError(
-            f"{name} has frequencies of shape {frequencies.shape} and a rate matrix of shape "
-            f"{matrix.shape}. For n states, they must be (n,) and (n, n)."
-        )
-    matrix = jnp.where(np.eye(len(matrix), dtype=bool), 0, matrix)
-    conditions = [*parameters.conditions(model), matrix >= 0, frequencies >= 0]
-    frequencies = frequencies / frequencies.sum()
-    variable = 1.0 if model.invariant is None else 1 - model.invariant
-    rates = weights = jnp.ones(1)
-    if model.rates is not None:
-        rates, weights = model.rates.category_rates, model.rates.category_weights
-    mean_rate = (frequencies[:, None] * matrix).sum()  # zero if there is only one state
-    return Lowered(
-        rate_matrices=matrix[None, None],
-        rates=rates / (variable * jnp.where(mean_rate == 0, 1, mean_rate)),
-        root=variable * weights[:, None] * frequencies[None, :],
-        invariant=jnp.zeros(len(matrix))
-        if model.invariant is None
-        else model.invariant * frequencies,
-        valid=_all(conditions),
-    )
-
-
-def _all(conditions: list[Bool[Array, "..."]]) -> Bool[Array, ""]:
-    """As one reduction, since XLA compiles a kernel for each."""
-    size = max(condition.size for condition in conditions)
-    padded = (jax.lax.pad(x.ravel(), True, [(0, size - x.size, 0)]) for x in conditions)
-    return functools.reduce(operator.and_, padded).all()
-
-
-def is_reversible(model: Model) -> bool:
-    """Whether it is in detailed balance at its root frequencies, so the root is immaterial."""
-    substitution = model.substitution
-    flux = np.asarray(substitution.frequencies)[:, None] * np.asarray(substitution.rate_matrix())
-    return np.allclose(flux, flux.T, rtol=1e3 * np.finfo(flux.dtype).eps, atol=0)
+    return model

@@ -1,17 +1,55 @@
 """What every substitution model provides."""
 
 import abc
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from phylojax._errors import InputError
 from phylojax._models.parameters import AbstractParameterised
 
 
-class AbstractSubstitution(AbstractParameterised):
+class Process(NamedTuple):
+    """A mixture of components, each with a rate matrix for each label that a branch can have.
+
+    Sums that normalise take absolute values, so that a negative number stays so, and is seen.
+    """
+
+    matrices: Float[Array, "*site component label state state"]  # with zero diagonals
+    speeds: Float[Array, "*site component label"]  # the mean rate of each matrix
+    weights: Float[Array, "*site component"]  # these sum to 1
+    frequencies: Float[Array, "*site component state"]  # at the root; these sum to 1
+
+    def mean_speed(self) -> Float[Array, "*site label"]:
+        return (self.weights[..., None] * self.speeds).sum(axis=-2)
+
+    def times(self, factor: Float[Array, "*site label"]) -> "Process":
+        return self._replace(
+            matrices=self.matrices * factor[..., None, :, None, None],
+            speeds=self.speeds * abs(factor)[..., None, :],
+        )
+
+
+def reciprocal(speed: Array) -> Array:
+    """A speed is zero if only one state has a frequency. Any scale will do then."""
+    return 1 / jnp.where(speed == 0, 1, speed)
+
+
+def shares(weights: Float[Array, "*batch k"]) -> Float[Array, "*batch k"]:
+    return weights / abs(weights).sum(axis=-1, keepdims=True)
+
+
+class AbstractProcess(AbstractParameterised):
+    """A substitution model, or a structure of several."""
+
+    @abc.abstractmethod
+    def _process(self) -> Process: ...
+
+
+class AbstractSubstitution(AbstractProcess):
     """A Markov process on the states of a site. Subclass it to write your own.
 
     A subclass has `frequencies`, as a field or a property, and `rate_matrix`. The frequencies are
@@ -33,6 +71,46 @@ class AbstractSubstitution(AbstractParameterised):
         The diagonal is not used.
         """
 
+    def _process(self) -> Process:
+        name, given = type(self).__name__, self.frequencies
+        if callable(given) or not callable(self.rate_matrix):
+            raise InputError(
+                f"In {name}, `frequencies` must be a field or a property, and `rate_matrix` a "
+                "method."
+            )
+        frequencies, matrix = jnp.asarray(given, float), jnp.asarray(self.rate_matrix(), float)
+        if frequencies.ndim != 1 or matrix.shape != frequencies.shape * 2:
+            raise InputError(
+                f"{name} has frequencies of shape {frequencies.shape} and a rate matrix of shape "
+                f"{matrix.shape}. For n states, they must be (n,) and (n, n)."
+            )
+        matrix, frequencies = jnp.where(np.eye(len(matrix)) > 0, 0, matrix), shares(frequencies)
+        speed = abs((self._scaled_at(frequencies)[:, None] * matrix).sum())
+        return Process(matrix[None, None], speed[None, None], jnp.ones(1), frequencies[None])
+
+    def _scaled_at(self, root: Float[Array, " state"]) -> Float[Array, " state"]:
+        """The frequencies at which the mean rate is taken."""
+        return root
+
+
+class AbstractReversible(AbstractSubstitution):
+    """One that is reversible whatever its values, so that there is no need to look."""
+
+
+def expect_process(value: object, place: str) -> None:
+    if not isinstance(value, AbstractProcess):
+        raise InputError(
+            f"{place} takes a substitution model, such as HKY(), not {value!r:.60}. From a "
+            "spelling, parse_model(text).substitution gives one."
+        )
+
+
+def with_diagonal(rates: Float[Array, "*batch state state"]) -> Float[Array, "*batch state state"]:
+    """The generator: rows sum to zero."""
+    diagonal = np.broadcast_to(np.eye(rates.shape[-1], dtype=bool), rates.shape)
+    rates = jnp.where(diagonal, 0, rates)
+    return jnp.where(diagonal, -rates.sum(axis=-1, keepdims=True), rates)
+
 
 def reversible(
     exchangeabilities: Float[Array, " pair"], frequencies: Float[Array, " state"]
@@ -41,6 +119,4 @@ def reversible(
     states = len(frequencies)
     pair = np.zeros((states, states), np.int32)
     pair[np.triu_indices(states, 1)] = np.arange(len(exchangeabilities))
-    diagonal = np.eye(states, dtype=bool)
-    rates = jnp.where(diagonal, 0, exchangeabilities[pair + pair.T] * frequencies[None, :])
-    return jnp.where(diagonal, -rates.sum(axis=1, keepdims=True), rates)
+    return with_diagonal(exchangeabilities[pair + pair.T] * frequencies[None, :])

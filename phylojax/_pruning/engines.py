@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Integer
 
 from phylojax._errors import InputError, suggestion, warn
@@ -14,15 +15,18 @@ from phylojax._pruning.contract import Parameters, Vectors
 from phylojax._pruning.native import library
 from phylojax._pruning.native import plan as native_plan
 from phylojax._pruning.native import sweep as native
-from phylojax._pruning.patterns import select
+from phylojax._pruning.patterns import block_of, select
 from phylojax._pruning.plan import Plan
 from phylojax._pruning.tiled import plan as tiled_plan
 from phylojax._pruning.tiled import sweep as tiled
+from phylojax._pruning.tiled.exponential import Exponential
 
 ENGINES = ("auto", "jax", "native")
 
 # A Hessian is a batch of as many sweeps as there are parameters. They run a few at a time.
 _CELLS_AT_ONCE = 2**26
+# With more transition probabilities than this in all parts, the JAX engine takes blocks in turn.
+_MATRIX_CELLS_AT_ONCE = 2**23
 
 
 def choose(engine: str) -> str:
@@ -56,7 +60,9 @@ def evaluate(
         if weights is None:
             return native.values(problem, parameters)
         return native.gradient(problem, parameters, weights)
-    return _map(_evaluate_tiled, plan, parameters, weights, directions)
+    many = parameters.times[0].size * parameters.rates.shape[-1] ** 2 > _MATRIX_CELLS_AT_ONCE
+    function = _evaluate_blocks if many and parameters.times.shape[1] > 1 else _evaluate_tiled
+    return _map(function, plan, parameters, weights, directions)
 
 
 def _evaluate_tiled(
@@ -70,6 +76,27 @@ def _evaluate_tiled(
     for direction in directions:
         function = functools.partial(_along, function, direction)
     return function(parameters)
+
+
+def _evaluate_blocks(
+    plan: Plan, parameters: Parameters, weights: Array | None, directions: Sequence[Parameters]
+) -> Any:
+    patterns, offsets = plan.patterns, np.arange(plan.patterns.width, dtype=np.int32)
+
+    def of_block(block: Integer[Array, "3"]) -> Any:
+        part, first, size = block
+        chosen = first + jnp.minimum(offsets, size - 1)
+        own = Plan(plan.engine, select(patterns, jnp.zeros_like(part), chosen), plan.steps)
+        at, along = jax.tree.map(lambda leaf: leaf[part, None], (parameters, directions))
+        shares = None if weights is None else jnp.where(offsets < size, weights[chosen], 0)
+        return _evaluate_tiled(own, at, shares, along)
+
+    found, block = jax.lax.map(of_block, patterns.blocks), block_of(patterns)
+    places = block, jnp.arange(len(block)) - patterns.blocks[block, 1]
+    if weights is None:
+        return found[places]
+    parts = patterns.blocks[:, 0], len(parameters.root)
+    return found[0][places], Parameters(*(jax.ops.segment_sum(x[:, 0], *parts) for x in found[1]))
 
 
 def _along(function: Callable[[Parameters], Any], direction: Parameters, at: Parameters) -> Any:
@@ -99,6 +126,13 @@ def _map(function: Callable[..., Any], plan: Plan, parameters: Parameters, *othe
     return jax.lax.map(
         lambda item: function(*item), (plan, parameters, *others), batch_size=at_once
     )
+
+
+def matrices(
+    parameters: Parameters, labels: Integer[Array, " branch"]
+) -> Float[Array, "part branch class state state"]:
+    """The transition matrices, for uses other than pruning."""
+    return Exponential(parameters.rates, parameters.times, labels).matrices
 
 
 def vectors(

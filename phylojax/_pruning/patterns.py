@@ -99,3 +99,28 @@ def select(
     block = jnp.asarray([[part, 0, len(chosen)]], np.int32)
     symbols, constant = patterns.symbols[:, chosen], patterns.constant[chosen]
     return Patterns(symbols, patterns.table, constant, block, len(chosen))
+
+
+def part_of(patterns: Patterns) -> Integer[Array, " pattern"]:
+    return patterns.blocks[block_of(patterns), 0]
+
+
+def is_variable(patterns: Patterns) -> Bool[Array, " pattern"]:
+    """Whether no state is allowed by all tips."""
+    return (patterns.table.sum(axis=1) == 0)[patterns.constant]
+
+
+def one_by_one(patterns: Patterns, sites: Integer[np.ndarray, " site"]) -> Patterns:
+    """Each site as a part of its own."""
+    each = np.arange(len(sites), dtype=np.int32)
+    blocks = np.stack([each, each, np.ones_like(each)], axis=1)
+    return Patterns(patterns.symbols[:, sites], patterns.table, patterns.constant[sites], blocks, 1)
+
+
+def constant_patterns(patterns: Patterns, parts: int) -> Patterns:
+    """In each part, the pattern of each state at all tips. The table starts with those symbols."""
+    states = patterns.table.shape[1]
+    own = jnp.tile(jnp.arange(states, dtype=np.int32), parts)
+    blocks = jnp.asarray([(part, part * states, states) for part in range(parts)], np.int32)
+    symbols = jnp.tile(own, (len(patterns.symbols), 1))
+    return Patterns(symbols, patterns.table, own, blocks, states)

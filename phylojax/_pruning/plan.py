@@ -33,6 +33,7 @@ def make_plan(
     parents: Integer[np.ndarray | Array, " branch"],
     engine: str,
     labels: Integer[np.ndarray, " branch"] | None = None,
+    dense: bool = False,
 ) -> Plan:
     """Finds the site repeats, unless the tree or the data are not known until run time."""
     tips = len(patterns.symbols)
@@ -44,7 +45,7 @@ def make_plan(
         patterns = dataclasses.replace(patterns, table=jnp.where(valid, patterns.table, jnp.nan))
         return Plan(engine, patterns, Steps(*trace_steps(parents, tips), labels))
     steps = Steps(*plan_steps(np.asarray(parents), tips), labels)
-    if is_traced(patterns):
+    if dense or is_traced(patterns):
         return Plan(engine, patterns, steps)
     blocks = np.asarray(patterns.blocks)
     if engine != "native":  # one buffer holds everything, so rows are shared throughout a part

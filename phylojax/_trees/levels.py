@@ -17,6 +17,17 @@ def children_of(parents: Integer[np.ndarray, " branch"]) -> list[list[int]]:
     return children
 
 
+def children_in_order(parents: Integer[np.ndarray, " branch"]) -> list[list[int]]:
+    """Each node's children by their first tips, which for a tree that was read is as written."""
+    children = children_of(parents)
+    first_tip = list(range(len(children)))
+    for node in reversed(downward(children, len(parents))):
+        if children[node]:
+            children[node].sort(key=first_tip.__getitem__)
+            first_tip[node] = first_tip[children[node][0]]
+    return children
+
+
 def downward(children: list[list[int]], root: int) -> list[int]:
     """The nodes that the root leads to, each after its parent."""
     order = [root]

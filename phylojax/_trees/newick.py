@@ -45,7 +45,7 @@ _TOKEN = re.compile(
 )
 _BRACKET = re.compile(r"[\[\]]")
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
-_MARK = re.compile(r"(?:^|(?<=\s))[#$] ?\d+$")
+_MARK = re.compile(r"(?:^|(?<=\s))[#$] ?[0-9]{1,9}$")
 _COUNTS = re.compile(r"\d+(?:\s+\d+)?")
 _NEEDS_QUOTES = re.compile(r"""[\s(),:;\[\]'"]|^[#$]""")
 _ROOTING = {"[&R]": True, "[&U]": False}
@@ -225,13 +225,7 @@ def parse(text: str) -> Iterator[Parsed]:
 
 
 def write(tree: Parsed) -> str:
-    children = levels.children_of(tree.parents)
-    first_tip = list(range(len(children)))
-    for node in reversed(levels.downward(children, len(tree.parents))):
-        if children[node]:
-            children[node].sort(key=first_tip.__getitem__)
-            first_tip[node] = first_tip[children[node][0]]
-
+    children = levels.children_in_order(tree.parents)
     notes, lengths = dict(tree.notes.nodes), [*tree.lengths, math.nan]
 
     def ending(node: int) -> str:

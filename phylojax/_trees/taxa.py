@@ -1,15 +1,17 @@
 """Matching taxa by name."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
 from phylojax._errors import InputError, listing
 
 
-def match(tips: Sequence[str], rows: Sequence[str]) -> list[int]:
+def match(tips: Sequence[str], rows: Sequence[str], partly: bool = False) -> list[int]:
     """For each tip of a tree, its position among the names of an alignment.
 
-    Names match exactly or, failing that, with underscore and space taken as equal.
+    Names match exactly or, failing that, with underscore and space taken as equal. If the
+    alignment may cover the tree only `partly`, a tip that it lacks gets -1.
     """
     unmatched = {name: position for position, name in enumerate(rows)}
     found = {tip: unmatched.pop(tip) for tip in tips if tip in unmatched}
@@ -19,11 +21,15 @@ def match(tips: Sequence[str], rows: Sequence[str]) -> list[int]:
         spelling = tip.replace(" ", "_")
         if tip not in found and spelling in loose and spellings[spelling] == 2:
             found[tip] = unmatched.pop(loose[spelling])
-    problems = []
-    if lost := [tip for tip in tips if tip not in found]:
-        problems.append(f"In the tree but not in the alignment: {listing(lost)}.")
-    if unmatched:
-        problems.append(f"In the alignment but not in the tree: {listing(list(unmatched))}.")
-    if problems:
-        raise InputError(f"The taxa differ. {' '.join(problems)} Rename or remove them.")
-    return [found[tip] for tip in tips]
+    lost = [tip for tip in tips if tip not in found]
+    if unmatched or (lost and not partly):
+        raise mismatch([] if partly else lost, list(unmatched))
+    return [found.get(tip, -1) for tip in tips]
+
+
+def mismatch(tips: Sequence[str], rows: Sequence[str]) -> InputError:
+    problems = [f"In the tree but not in the alignment: {listing(tips)}."] * bool(tips)
+    problems += [f"In the alignment but not in the tree: {listing(rows)}."] * bool(rows)
+    if not {re.sub(r"[#$]\d+$", "", tip) for tip in tips}.isdisjoint(rows):
+        problems.append("A mark such as '#1' needs a space between it and the name.")
+    return InputError(f"The taxa differ. {' '.join(problems)} Rename or remove them.")

@@ -1,6 +1,6 @@
 """The tree."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Integer
 
 from phylojax._errors import InputError, check_names, is_traced, listing, warn
-from phylojax._trees import levels, newick
+from phylojax._trees import clades, levels, newick, svg
 
 
 class Tree(eqx.Module):
@@ -55,6 +55,40 @@ class Tree(eqx.Module):
         """The same tree with other branch lengths."""
         return eqx.tree_at(lambda tree: tree.lengths, self, as_lengths(lengths, len(self.parents)))
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """For each node, a tip's name or an inner node's label, such as its support; or `""`."""
+        notes = dict(self._notes.nodes)
+        inner = range(len(self.names), len(self.parents) + 1)
+        return (*self.names, *(notes[node].label if node in notes else "" for node in inner))
+
+    def common_ancestor(self, taxa: Iterable[str]) -> int:
+        """The most recent node that all these tips descend from."""
+        return clades.common_ancestor(np.asarray(self.parents), clades.tips_named(taxa, self.names))
+
+    @property
+    def marks(self) -> Integer[np.ndarray, " branch"]:
+        """The class of each branch, for models that differ among branches: 1 for `#1`, else 0."""
+        return clades.read_marks(self._notes, self.parents)
+
+    def with_marks(self, marks: ArrayLike | Sequence[int]) -> "Tree":
+        """The same tree with other marks."""
+        marks = np.asarray(marks)
+        if marks.shape != (len(self.parents),) or marks.dtype.kind not in "biu" or marks.min() < 0:
+            raise InputError(f"Marks are {len(self.parents)} whole numbers from 0: one a branch.")
+        tree = jax.tree.map(lambda leaf: leaf, self)
+        object.__setattr__(tree, "_notes", clades.write_marks(self._notes, marks.astype(int)))
+        return tree
+
+    def mark(self, taxa: str | Iterable[str], mark: int = 1, *, clade: bool = False) -> "Tree":
+        """A copy with the branch to these tips' common ancestor marked, or their whole clade."""
+        tips = clades.tips_named(taxa, self.names)
+        stem, inside = clades.branches_of(
+            np.asarray(self.parents), tips, len(self.names), self.rooted
+        )
+        chosen = (np.arange(len(inside)) == stem) | (inside & bool(clade))
+        return self.with_marks(np.where(chosen, mark, self.marks))
+
     def newick(self) -> str:
         """The tree as Newick text, with lengths in full precision, and its labels and comments."""
         parents = np.asarray(self.parents)
@@ -67,6 +101,13 @@ class Tree(eqx.Module):
     def __repr__(self) -> str:
         kind = "rooted" if self.rooted else "unrooted"
         return f"Tree({len(self.names)} tips, {np.shape(self.parents)[-1]} branches, {kind})"
+
+    def _repr_html_(self) -> str | None:
+        if np.ndim(self.lengths) != 1:
+            return None
+        return svg.picture(
+            repr(self), self.names, np.asarray(self.parents), np.asarray(self.lengths)
+        )
 
 
 def parse_newick(text: str) -> Tree:
@@ -109,7 +150,7 @@ def describe_branch(names: Sequence[str], node: int) -> str:
     return repr(names[node]) if node < len(names) else f"inner node {node}"
 
 
-def as_lengths(lengths: Any, count: int) -> Float[Array, " branch"]:
+def as_lengths(lengths: Any, count: int, rows: tuple[int, ...] = ()) -> Float[Array, "*row branch"]:
     """One float for each of `count` branches."""
     try:
         array = jnp.asarray(lengths, float) if is_traced(lengths) else _on_device(lengths)
@@ -117,7 +158,7 @@ def as_lengths(lengths: Any, count: int) -> Float[Array, " branch"]:
         raise InputError(
             f"Branch lengths must be numbers, such as tree.lengths, not {lengths!r:.60}."
         ) from None
-    if array.shape != (count,):
+    if array.shape != (*rows, count):
         raise InputError(
             f"The tree has {count} branches, but the lengths have shape {array.shape}. Give one "
             "length for each branch, and use jax.vmap for a batch."

@@ -61,7 +61,6 @@ def test_a_standard_error_that_does_not_exist_is_null(tmp_path, capsys):
         ([TREE, "--tree", TREE], "not FASTA"),
         ([ALIGNMENT, "--tree", ALIGNMENT], "Malformed Newick at line 1"),
         ([ALIGNMENT, "--tree", TREE, "--model", "GTX"], "Did you mean 'GTR'"),
-        ([ALIGNMENT, "--tree", TREE, "--alphabet", "protein"], "Give --model"),
         ([ALIGNMENT, "--tree", TREE, "--alphabet", "protein", "--model", "HKY"], "4 states"),
         ([ALIGNMENT, "--tree", TREE, "--output", TREE], "exists"),
     ],

@@ -1,88 +1,92 @@
 """Values from IQ-TREE and PAML."""
 
 import json
+import warnings
 
-import jax
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import phylojax as pj
 
-SPELLED = [
-    "primates_jc",
-    "primates_k80",
-    "primates_f81",
-    "primates_hky_g4",
-    "primates_tn93_i",
-    "primates_gtr",
-    "ds1_jc",
-    "ds1_hky_i_g4",
-    "fluA_jc_strict_clock",
-    "kobert59_gtr_f_g4",
-    "kobert354_gtr_i_g4",
-    "kobert128_gtr_g4",
-    "kobert404_gtr_g4",
-    "flu1441_hky_g4",
-    "dengue352_gtr_g4",
-    "flu1441_jc_long_branches",
-]
-BUILT = [
-    "primates_hky_g4_median",
-    "primates_unrest_rooted",
-    "hsp90_lg_g4",
-    "hsp90_wag",
-    "hsp90_jtt_f_g4",
-    "cynmix_mk",
-]
+CASES = """
+primates_jc primates_k80 primates_f81 primates_hky_g4 primates_hky_g4_median primates_tn93_i
+primates_gtr primates_unrest_rooted primates_gtr_asc_g4 ds1_jc ds1_hky_i_g4 ds1_gtr_r3
+fluA_jc_strict_clock kobert59_gtr_f_g4 kobert354_gtr_i_g4 kobert128_gtr_g4 kobert404_gtr_g4
+flu1441_hky_g4 dengue352_gtr_g4 flu1441_jc_long_branches dengue352_partitioned
+cynmix_dna_partitioned hsp90_lg_g4 hsp90_wag hsp90_jtt_f_g4 hiv_env_gy94_f3x4 hiv_env_gy94_f61
+hiv_env_mg94_f3x4 carnivores_gy94_f3x4_mito dengue352_gy94_f3x4 cynmix_mk cynmix_mkv_g4
+cynmix_mkv_binary
+"""
+SITE_MODELS = [f"hiv_env_{name}_ml" for name in ("m1a", "m2a", "m7", "m8")]
+OPTIMA = ["primates_hky_fo_g4_ml", "primates_gtr_fo_g4_ml", "ds1_jc_ml", "hsp90_lg_g4_ml"]
+OPTIMA += ["hiv_env_m0_ml", *SITE_MODELS]
 
 
-class Unrestricted(pj.AbstractSubstitution):
-    rates: jax.Array
-    frequencies: jax.Array
-
-    def rate_matrix(self):
-        return jax.numpy.zeros((4, 4)).at[np.nonzero(1 - np.eye(4))].set(self.rates)
+def cases(folder, file):
+    return {x["id"]: x for x in json.loads((folder / "reference" / file).read_text())["cases"]}
 
 
 def load(folder, file, name):
-    cases = json.loads((folder / "reference" / file).read_text())["cases"]
-    case = next(case for case in cases if case["id"] == name)
+    case = cases(folder, file)[name]
     tree = pj.read_tree(folder / case["tree"])
     tree = tree.with_lengths(tree.lengths * case.get("tree_scale", 1))
-    return case, pj.read_alignment(folder / case["alignment"]), tree
+    code = case.get("model", {}).get("genetic_code")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Stop codons")
+        alignment = pj.read_alignment(folder / case["alignment"], genetic_code=code)
+    if "sites" in case:
+        rows = alignment.to_dict().items()
+        alignment = pj.Alignment({k: "".join(x[i - 1] for i in case["sites"]) for k, x in rows})
+    return case, alignment, tree
 
 
-def build(case, folder):
-    model, gamma = case["model"], case["site_rates"].get("gamma")
-    if model["family"] == "UNREST":
-        substitution = Unrestricted(model["rates"], model["frequencies"])
-    elif model["family"] == "empirical":
-        text = (folder / "data" / "matrices" / f"{model['name']}.dat").read_text()
-        lower = np.zeros((20, 20))
-        lower[np.tril_indices(20, -1)] = [float(x) for x in text.split()[:190]]
-        substitution = pj.GTR(lower.T[np.triu_indices(20, 1)], model["frequencies"])
-    else:
-        substitution = pj.GTR(model.get("exchangeabilities"), model["frequencies"])
-    median = bool(gamma) and gamma["discretisation"] == "median"
-    return pj.Model(
-        substitution, gamma and pj.Gamma(gamma["shape"], gamma["categories"], median=median)
-    )
+def spelling(case):
+    """The case's own, with any values that it lacks put in."""
+    text, model = case["iqtree_model"], case["model"]
+    if "omega" in model:
+        return text.replace("+", f"{{{model['omega']},{model['kappa']}}}+", 1)
+    if text == "UNREST":
+        return f"UNREST{{{','.join(map(str, model['rates']))}}}"
+    return text.replace("+G4", "+G4a") if case["id"].endswith("median") else text
 
 
-@pytest.mark.parametrize("name", SPELLED + BUILT)
+def test_no_case_is_left_out(large_data):
+    assert set(cases(large_data, "likelihoods.json")) == set(CASES.split())
+    optima = cases(large_data, "optima.json").items()
+    assert {name for name, case in optima if case["kind"] == "fixed_topology"} == set(OPTIMA)
+
+
+@pytest.mark.parametrize("name", CASES.split())
 def test_the_likelihood_is_the_other_programs(large_data, engine, name):
     case, alignment, tree = load(large_data, "likelihoods.json", name)
-    model = case["iqtree_model"] if name in SPELLED else build(case, large_data)
-    value = pj.log_likelihood(alignment, tree, model, engine=engine)
+    if "partitions" not in case:
+        value = pj.log_likelihood(alignment, tree, spelling(case), engine=engine)
+    else:
+        given = {part["name"]: part for part in case["partitions"]}
+        parts = pj.read_partitions(
+            (large_data / case["tree"]).with_name("partitions.txt"), alignment.n_sites
+        )
+        models = {key: pj.parse_model(part["iqtree_model"]) for key, part in given.items()}
+        model = pj.Partitioned(models, {key: part["relative_rate"] for key, part in given.items()})
+        likelihood = pj.Likelihood(alignment, tree, partitions=parts, engine=engine)
+        value, sites = likelihood(model, tree.lengths), likelihood.sites(model, tree.lengths)
+        sums = [sites[parts[key].sites].sum() for key in given]
+        assert_allclose(sums, [part["log_likelihood"] for part in given.values()], atol=1e-3)
     assert abs(value - case["log_likelihood"]) < case["tolerance"]
 
 
-@pytest.mark.parametrize("name", ["primates_hky_fo_g4_ml", "primates_gtr_fo_g4_ml", "ds1_jc_ml"])
+@pytest.mark.parametrize("name", OPTIMA)
 def test_a_fit_reaches_the_other_programs_optimum(large_data, engine, name):
     case, alignment, tree = load(large_data, "optima.json", name)
-    result = pj.fit(alignment, tree, case["iqtree_model"], engine=engine)
+    model = case.get("iqtree_model") or case["model"]["site_model"]
+    result = pj.fit(alignment, tree, model, engine=engine)
     assert result.converged
     assert abs(result.log_likelihood - case["best_log_likelihood"]) < case["tolerance"]
+    if name in SITE_MODELS:
+        expected, found = case["model"]["omega_classes"], result.model.substitution
+        assert_allclose(found.class_weights, expected["weights"], atol=0.01)
+        assert_allclose(found.class_omegas, expected["omegas"], atol=0.03)
 
 
 def test_lengths_in_years_and_none_at_all_reach_one_optimum_on_real_data(large_data):

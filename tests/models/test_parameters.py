@@ -136,7 +136,8 @@ def test_a_model_may_hold_networks_other_models_and_undeclared_numbers(primates)
     assert free_names(pj.fix(model, "network", "rates.shape")) == {"kappa", "substitution.shape"}
     first = {name for name in layers if "layers.0" in name}
     assert free_names(model) - free_names(pj.fix(model, "network.layers.0")) == first
-    result = pj.fit(*primates, model)
+    with pytest.warns(pj.InputWarning, match="not reversible"):
+        result = pj.fit(*primates, model)
     assert result.converged
     assert result.log_likelihood > pj.fit(*primates, "K80+G4").log_likelihood
 
@@ -166,7 +167,7 @@ def test_undeclared_numbers_are_fitted_however_they_are_given(primates, start):
 def test_a_model_prints_its_values_and_marks():
     assert repr(pj.fix(pj.Model(pj.HKY(3.5), pj.Gamma()), "kappa")) == (
         "Model(substitution=HKY(kappa=3.5 (fixed), frequencies=[0.25, 0.25, 0.25, 0.25]), "
-        "rates=Gamma(shape=1, categories=4, median=False), invariant=None)"
+        "rates=Gamma(shape=1, categories=4, median=False), invariant=None, ascertainment=None)"
     )
 
 

@@ -72,7 +72,7 @@ def test_without_the_kernel_the_jax_engine_runs_and_says_so_once(monkeypatch, pr
 
 def operands():
     problem = random_problem(0, tips=6, sites=30)
-    plan = problem.likelihood("native")._prepared.plan
+    plan = problem.likelihood("native")._prepared.groups[0].plan
     parameters = Parameters(
         np.ones((1, 1, 1, 4, 4)), np.full((1, 10, 2), 0.1), np.ones((1, 2, 4)), np.ones((1, 4))
     )

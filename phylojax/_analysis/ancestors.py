@@ -1,0 +1,97 @@
+"""Ancestral states."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Integer
+
+from phylojax._data.alphabets import Alphabet
+from phylojax._likelihood import streams
+from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler
+from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
+from phylojax._likelihood.prepared import Prepared
+from phylojax._models.model import Model
+from phylojax._models.partitioned import AnyModel, Partitioned
+
+
+class AncestralStates(eqx.Module):
+    """A reconstruction. Row k is for the inner node `n_tips + k`, so the root is last.
+
+    Attributes:
+        states: Positions in the alphabet's states; -1 for a site in no part, or an impossible one.
+        probabilities: The marginal probability of each state.
+        joint_probabilities: For a joint reconstruction, its probability at each site. Else None.
+    """
+
+    states: Integer[Array, "inner site"]
+    probabilities: Float[Array, "inner site state"]
+    joint_probabilities: Float[Array, " site"] | None
+    _parts: Integer[Array, " site"]
+    _alphabets: tuple[Alphabet, ...] = eqx.field(static=True)
+    _tips: int = eqx.field(static=True)
+
+    def to_dict(self) -> dict[int, str]:
+        """The sequence of each inner node, by its number. Tabs part the labels of traits."""
+        states, parts = np.asarray(self.states), np.asarray(self._parts)
+        cells = np.full(states.shape, "?" if (parts >= 0).all() else "", object)
+        for part, alphabet in enumerate(self._alphabets):
+            symbols = np.array([*alphabet.states, "?" * alphabet._width], object)
+            cells[:, parts == part] = symbols[states[:, parts == part]]
+        between = "\t" * any(alphabet._labelled for alphabet in self._alphabets)
+        return {node: between.join(row) for node, row in enumerate(cells, self._tips)}
+
+
+def ancestral_states(
+    likelihood: Likelihood, model: AnyModel, lengths: AnyLengths, *, joint: bool = False
+) -> AncestralStates:
+    """The most probable state at each inner node and site, and the probabilities of all states.
+
+    Args:
+        likelihood: The data on a tree.
+        model: Usually a fitted one.
+        lengths: Its branch lengths.
+        joint: Take the states from the most probable history of each site, over all nodes and the
+            site's class together. By default each node has its own most probable state.
+    """
+    return _reconstruct(*arguments_of(likelihood, model, lengths), bool(joint))
+
+
+@eqx.filter_jit
+def _reconstruct(
+    prepared: Prepared, model: Model | Partitioned, lengths: Lengths, joint: bool
+) -> AncestralStates:
+    groups, branches = bind(prepared, model, lengths), len(prepared.parents)
+    tips = len(groups[0].plan.patterns.symbols)
+    a_child = (
+        jnp.zeros(branches + 1, np.int32)
+        .at[prepared.parents]
+        .max(np.arange(branches, dtype=np.int32))[tips:]
+    )
+
+    def of_chunk(chunk: streams.Chunk) -> tuple[Array, Array, Array | None]:
+        logs, inside, _, outside = chunk.vectors()
+        marginal = (inside[a_child] * outside[a_child]).sum(axis=2) + chunk.invariant(logs)[None]
+        marginal = marginal.swapaxes(0, 1)
+        if not joint:
+            return marginal, marginal.argmax(axis=-1).astype(np.int32), None
+        states, best = chunk.best_states()
+        return marginal, states[:, tips:], jnp.exp(best - logs)
+
+    found = [streams.by_pattern(bound, of_chunk) for bound in groups]
+    marginal, states, chances = streams.by_site(prepared, found)
+    marginal = marginal.swapaxes(0, 1) * spoiler(groups)
+    return AncestralStates(
+        states=jnp.where(marginal.sum(axis=-1) > 0, states.T, -1),
+        probabilities=marginal,
+        joint_probabilities=None if chances is None else chances * spoiler(groups),
+        _parts=streams.by_site(prepared, list(map(_parts, groups)), fill=-1),
+        _alphabets=prepared.alphabets,
+        _tips=tips,
+    )
+
+
+def _parts(bound: Bound) -> Integer[Array, " pattern"]:
+    parts = jnp.asarray(bound.parts)
+    return streams.by_pattern(
+        bound, lambda chunk: jnp.full(len(chunk.patterns), parts.at[chunk.part].get(mode="clip"))
+    )

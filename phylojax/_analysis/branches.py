@@ -1,0 +1,130 @@
+"""For every branch at once: derivatives by its length, and the substitutions along it."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import expm
+from jaxtyping import Array, Float
+
+from phylojax._likelihood import ascertainment, streams
+from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler
+from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
+from phylojax._likelihood.prepared import Prepared
+from phylojax._models import members
+from phylojax._models.model import Model
+from phylojax._models.partitioned import AnyModel, Partitioned
+from phylojax._models.substitution import with_diagonal
+
+_MOST_SQUARINGS = 60
+
+
+class BranchDerivatives(NamedTuple):
+    """Those of the log-likelihood. With separate lengths they have a row for each part.
+
+    Attributes:
+        first: The gradient.
+        second: The diagonal of the Hessian.
+    """
+
+    first: Float[Array, "*part branch"]
+    second: Float[Array, "*part branch"]
+
+
+def branch_derivatives(
+    likelihood: Likelihood, model: AnyModel, lengths: AnyLengths
+) -> BranchDerivatives:
+    """The first and second derivative by each branch length, in time linear in the tree's size."""
+    return _derivatives(*arguments_of(likelihood, model, lengths))
+
+
+@eqx.filter_jit
+def _derivatives(
+    prepared: Prepared, model: Model | Partitioned, lengths: Lengths
+) -> BranchDerivatives:
+    groups = bind(prepared, model, lengths)
+    found = members.in_order([(bound.parts, _of_parts(bound)) for bound in groups])
+    found = found.swapaxes(0, 1) if lengths.ndim > 1 else found.sum(axis=0)
+    return BranchDerivatives(*(found * spoiler(groups)))
+
+
+def _of_parts(bound: Bound) -> Float[Array, "part 2 branch"]:
+    def total(chunk: streams.Chunk) -> Array:
+        weights = chunk.weights[:, None, None]
+        return jnp.where(weights > 0, weights * _of_patterns(chunk), 0).sum(axis=0)
+
+    found = streams.by_part(bound, total)
+    return found + _of_correction(bound) if ascertainment.applies(bound) else found
+
+
+def _generators(bound: Bound, part: Array) -> Float[Array, "branch component state state"]:
+    return with_diagonal(bound.lowered.matrices[part]).swapaxes(0, 1)[bound.plan.steps.labels]
+
+
+def _of_patterns(chunk: streams.Chunk) -> Float[Array, "pattern 2 branch"]:
+    """The derivative of P(t) is Q P(t), and an inside vector has been through P(t) already."""
+    _, inside, _, outside = chunk.vectors()
+    generators, rates = _generators(chunk.bound, chunk.part), chunk.bound.lowered.rates[chunk.part]
+    shape = (*inside.shape[:2], *rates.shape, -1)
+
+    def differentiate(vectors: Array) -> Array:
+        moved = jnp.einsum("bgij,bpgkj->bpgki", generators, vectors, precision="highest")
+        return moved * rates[None, None, :, :, None]
+
+    once = differentiate(inside.reshape(shape))
+    first, second = (
+        (x * outside.reshape(shape)).sum(axis=(2, 3, 4)).T for x in (once, differentiate(once))
+    )
+    return jnp.stack([first, second - first**2], axis=1)
+
+
+def _of_correction(bound: Bound) -> Float[Array, "part 2 branch"]:
+    """The chain rule, through the log-likelihoods of the constant patterns."""
+    logs = jax.lax.stop_gradient(ascertainment.constant_logs(bound))
+    own = streams.by_pattern(ascertainment.constants(bound), _of_patterns)
+    own = jnp.where(logs[..., None, None] > -jnp.inf, own.reshape(*logs.shape, 2, -1), 0)
+    slopes, bend = jax.linearize(jax.grad(lambda x: ascertainment.by_part(bound, x).sum()), logs)
+    bent = (own[:, :, 0] * jax.vmap(bend, -1, -1)(own[:, :, 0])).sum(axis=1)
+    return (slopes[..., None, None] * own).sum(axis=1).at[:, 1].add(bent)
+
+
+def substitution_counts(likelihood: Likelihood, model: AnyModel, lengths: AnyLengths) -> Any:
+    """The expected number of changes on each branch, given the data, summed over the sites.
+
+    The array has the axes `[branch, from, to]`. With partitions, there is a dict of them by part.
+    """
+    prepared, model, lengths = arguments_of(likelihood, model, lengths)
+    found = {
+        part: counts
+        for group, by_part in zip(prepared.groups, _counts(prepared, model, lengths), strict=True)
+        for part, counts in zip(group.parts, by_part, strict=True)
+    }
+    return {name: found[part] for part, name in enumerate(prepared.names)} or found[0]
+
+
+@eqx.filter_jit
+def _counts(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> list[Array]:
+    def of_group(bound: Bound) -> Float[Array, "part branch state state"]:
+        if prepared.per_site:
+            return streams.by_part(bound, lambda chunk: _changes(bound, chunk.part, chunk.ends()))
+        ends = streams.by_part(bound, streams.Chunk.ends)
+        return jax.lax.map(lambda x: _changes(bound, *x), (jnp.arange(len(ends)), ends))
+
+    groups = bind(prepared, model, lengths)
+    return [of_group(bound) * spoiler(groups) for bound in groups]
+
+
+def _changes(
+    bound: Bound, part: Array, ends: Float[Array, "branch class state state"]
+) -> Float[Array, "branch state state"]:
+    """A rate times the log-likelihood's derivative by it, with the diagonal held, is a count."""
+
+    def of_class(exponent: Array, by_matrix: Array) -> Array:
+        pull_back = jax.vjp(lambda x: expm(x, max_squarings=_MOST_SQUARINGS), exponent)[1]
+        return jnp.maximum(exponent, 0) * jnp.maximum(pull_back(by_matrix)[0], 0)
+
+    generators, times = _generators(bound, part), bound.parameters.times[part]
+    exponents = generators[:, :, None] * times.reshape(*generators.shape[:2], -1, 1, 1)
+    flat = (x.reshape(-1, *ends.shape[-2:]) for x in (exponents, ends))
+    return jax.lax.map(lambda x: of_class(*x), tuple(flat)).reshape(ends.shape).sum(axis=1)

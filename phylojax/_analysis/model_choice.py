@@ -1,0 +1,187 @@
+"""Choosing a model by an information criterion."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from phylojax._analysis import progress as bars
+from phylojax._analysis.embedding import embed
+from phylojax._analysis.estimate import Settings, estimate
+from phylojax._analysis.result import FitResult
+from phylojax._data.alignment import Alignment
+from phylojax._data.parts import as_parts
+from phylojax._errors import InputError, expect, listing, warn
+from phylojax._html import html_table
+from phylojax._likelihood.likelihood import of_parts
+from phylojax._models import protein
+from phylojax._models.observed import count_observed
+from phylojax._models.spelling import families
+from phylojax._models.spelling.parse import parse_model
+from phylojax._trees.tree import Tree
+
+CRITERIA = "AIC", "AICc", "BIC"
+_RATES = "+G4", "+I+G4", "+I", ""
+_MOST_CATEGORIES = 10
+_TOLERANCE = 0.005
+_MOST_SHOWN = 10
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Ranking:
+    """Candidate models, in order of merit. Printing it gives a table of the first.
+
+    Attributes:
+        fits: The fit of each candidate by its spelling, best first.
+        criterion: That by which they are ranked.
+    """
+
+    fits: dict[str, FitResult]
+    criterion: str
+
+    @property
+    def best(self) -> FitResult:
+        """The fit of the best candidate."""
+        return next(iter(self.fits.values()))
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Each candidate's share of the evidence: exp(-score / 2), divided by the sum."""
+        scores = np.array([_score(fit, self.criterion) for fit in self.fits.values()])
+        odds = np.exp((scores[0] - scores) / 2)
+        return dict(zip(self.fits, (odds / odds.sum()).tolist(), strict=True))
+
+    def _rows(self) -> list[list[str]]:
+        rows = [["model", "log-likelihood", "parameters", *CRITERIA, f"{self.criterion} weight"]]
+        for name, weight in itertools.islice(self.weights.items(), _MOST_SHOWN):
+            fit = self.fits[name]
+            scores = (f"{_score(fit, criterion):.2f}" for criterion in CRITERIA)
+            numbers = f"{fit.log_likelihood:.3f}", str(fit.n_parameters), *scores, f"{weight:.3f}"
+            rows.append([name, *numbers])
+        return rows
+
+    def _title(self) -> str:
+        return f"The best of {len(self.fits)} models, by {self.criterion}"
+
+    def __repr__(self) -> str:
+        rows = self._rows()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = (
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            for row in rows
+        )
+        return "\n  ".join([self._title(), *lines])
+
+    def _repr_html_(self) -> str:
+        return html_table(self._title(), self._rows(), headings=True)
+
+
+def _score(fit: FitResult, criterion: str) -> float:
+    return getattr(fit, criterion.lower())
+
+
+def choose_model(
+    alignment: Alignment,
+    tree: Tree,
+    candidates: Iterable[str] | None = None,
+    *,
+    criterion: str = "BIC",
+    engine: str = "auto",
+    progress: bool | None = None,
+) -> Ranking:
+    """Fit candidate models, each with its own branch lengths, and rank them.
+
+    Args:
+        alignment: The data.
+        tree: The topology.
+        candidates: Their spellings. By default, the usual ones for the alphabet.
+        criterion: `"AIC"`, `"AICc"` or `"BIC"`.
+        engine: As for `Likelihood`.
+        progress: As for `fit`.
+    """
+    expect(alignment, Alignment, "read_alignment")
+    expect(tree, Tree, "read_tree or parse_newick")
+    settings = Settings(np.ones(len(tree.parents), bool), progress=progress)
+    return rank(alignment, tree, candidates, checked_criterion(criterion), engine, settings)
+
+
+def checked_criterion(criterion: str) -> str:
+    for known in CRITERIA:
+        if known.lower() == str(criterion).lower():
+            return known
+    raise InputError(f"The criterion must be one of {', '.join(CRITERIA)}, not {criterion!r}.")
+
+
+def rank(
+    alignment: Alignment,
+    tree: Tree,
+    candidates: Iterable[str] | None,
+    criterion: str,
+    engine: str,
+    settings: Settings,
+) -> Ranking:
+    parts, fits = as_parts(alignment, None), dict[str, FitResult]()
+    likelihood = of_parts(parts, tree, engine, per_site=False)
+    usual = [base + rates for rates in _RATES for base in _usual(alignment)]
+    names = (
+        [candidates]
+        if isinstance(candidates, str)
+        else list(usual if candidates is None else candidates)
+    )
+    models = {name: parse_model(name, alignment) for name in names}
+    if not models:
+        raise InputError("There are no candidates. Give a list of spellings.")
+
+    def attempt(name: str) -> None:
+        model = models[name] if name in models else parse_model(name, alignment)
+        general, ties, special = embed(model)
+        start = best().tree if fits else tree
+        own = Settings(settings.is_free, tolerance=_TOLERANCE, near=bool(fits))
+        found = estimate(parts, likelihood, start, general, own, ties)
+        model = special(found.model)
+        observed = count_observed(model, parts) - count_observed(found.model, parts)
+        fits[name] = dataclasses.replace(
+            found, model=model, n_parameters=found.n_parameters + observed
+        )
+
+    def best() -> FitResult:
+        return min(fits.values(), key=lambda fit: _score(fit, criterion))
+
+    for name in bars.tracker(settings.progress, "Choosing a model")(list(models)):
+        attempt(name)
+    if candidates is None and alignment.n_sites > 1:
+        base = min(
+            _usual(alignment), key=lambda x: min(_score(fits[x + y], criterion) for y in _RATES)
+        )
+        scores: list[float] = []
+        for categories in range(2, _MOST_CATEGORIES + 1):
+            attempt(f"{base}+R{categories}")
+            scores.append(_score(fits[f"{base}+R{categories}"], criterion))
+            if scores[-1] > min(scores):
+                break
+    if not np.isfinite(_score(best(), criterion)):
+        raise InputError("AICc needs more sites than parameters. Choose by AIC or BIC.")
+    if failed := [name for name, fit in fits.items() if not fit.converged]:
+        warn(f"These candidates did not converge: {listing(failed)}.", RuntimeWarning)
+    return Ranking(dict(sorted(fits.items(), key=lambda x: _score(x[1], criterion))), criterion)
+
+
+def _usual(alignment: Alignment) -> Sequence[str]:
+    """The most general comes first, and gives the others their starting lengths."""
+    match alignment.alphabet.name:
+        case "dna":
+            return [
+                x
+                for equal, other in reversed(families.TIES.values())
+                for x in (f"{other}+F", equal)
+            ]
+        case "protein":
+            return [
+                x + option for x in dict.fromkeys(protein.NAMES.values()) for option in ("+F", "")
+            ]
+        case "codon":
+            return ["GY+F3X4", "GY+F1X4", "GY+F", "MGK+F3X4", "MGK+F1X4"]
+        case "binary":
+            return ["GTR2+FO", "MK"]
+    return ["MK"]

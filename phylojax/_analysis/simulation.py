@@ -1,0 +1,218 @@
+"""Alignments drawn from a model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Integer, PRNGKeyArray
+
+from phylojax._data import alphabets
+from phylojax._data.alignment import from_codes
+from phylojax._data.alphabets import Alphabet
+from phylojax._errors import InputError, expect, is_traced, whole_number
+from phylojax._likelihood import binding
+from phylojax._likelihood.likelihood import AnyLengths, checked_lengths, is_per_site
+from phylojax._models import parameters
+from phylojax._models.codon import genetic_codes_of
+from phylojax._models.lowering import Lowered, Stack, lower_parts
+from phylojax._models.mk import Mk
+from phylojax._models.model import LEWIS, Model
+from phylojax._models.partitioned import AnyModel, Partitioned, as_whole, check_same_parts
+from phylojax._models.spelling.parse import parse_model
+from phylojax._trees import levels
+from phylojax._trees.tree import Tree
+
+_MOST_REDRAWS = 100_000
+
+
+class Simulation(NamedTuple):
+    """Simulated data, and the truth behind them. For a partitioned model each is a dict by part.
+
+    Attributes:
+        alignment: The sequences at the tips.
+        ancestors: The state of each inner node at each site, in the form of `AncestralStates`.
+        rates: The rate of each site.
+        components: The component of a mixture, or class of omega, that each site followed.
+    """
+
+    alignment: Any
+    ancestors: Any
+    rates: Any
+    components: Any
+
+
+def simulate(
+    tree: Tree,
+    model: AnyModel | str,
+    n_sites: int | Mapping[str, int] | None = None,
+    *,
+    seed: int | PRNGKeyArray,
+    lengths: AnyLengths | None = None,
+    alphabet: str | Alphabet | Mapping[str, str | Alphabet] | None = None,
+) -> Simulation:
+    """Evolve sites down a tree. It works under jit and vmap.
+
+    Args:
+        tree: Its root starts from the model's frequencies.
+        model: A model or its spelling. Under `+ASC`, only variable sites are drawn.
+        n_sites: How many; for a partitioned model, in each part or by part. `BySite` has its own.
+        seed: A number, or a JAX key.
+        lengths: These take the place of the tree's, as in a call of a `Likelihood`.
+        alphabet: By default, the usual one for the model's number of states.
+    """
+    expect(tree, Tree, "read_tree or parse_newick")
+    whole = as_whole(parse_model(model) if isinstance(model, str) else model)
+    parameters.check(whole)
+    names = whole.names if isinstance(whole, Partitioned) else ()
+    if n_sites is None and is_per_site(whole):
+        n_sites = len(whole.substitution._models)  # type: ignore[union-attr]
+    sizes = tuple(whole_number(x, "n_sites", least=1) for x in _each(n_sites, names, "n_sites"))
+    lengths = tree.lengths if lengths is None else lengths
+    lengths = checked_lengths(lengths, tree.names, len(tree.parents), names)
+    wanted = tuple(_each(alphabet, names, "The alphabets"))
+    found = _simulate(whole, tree, lengths, _key(seed), sizes, wanted)
+    if not is_traced(found) and any(np.isnan(np.asarray(x.rates)).any() for x in found):
+        raise InputError(
+            "No sites can be drawn: the model has a negative rate, or +ASC wants variable sites "
+            "where almost none occur."
+        )
+    if not names:
+        return found[0]
+    return Simulation(*(dict(zip(names, x, strict=True)) for x in zip(*found, strict=True)))
+
+
+def _each(value: Any, names: Sequence[str], what: str) -> list[Any]:
+    if names and isinstance(value, Mapping):
+        check_same_parts(list(value), names, what)
+        return [value[name] for name in names]
+    return [value] * max(1, len(names))
+
+
+def _key(seed: Any) -> PRNGKeyArray:
+    if not isinstance(seed, int | np.integer) and not eqx.is_array(seed):
+        raise InputError(f"The seed must be a whole number or a JAX key, not {seed!r:.60}.")
+    is_key = np.ndim(seed) or jnp.issubdtype(jnp.result_type(seed), jax.dtypes.prng_key)
+    return seed if is_key else jax.random.key(seed)
+
+
+@eqx.filter_jit
+def _simulate(
+    model: Model | Partitioned,
+    tree: Tree,
+    lengths: binding.Lengths,
+    key: PRNGKeyArray,
+    sizes: tuple[int, ...],
+    wanted: tuple[Any, ...],
+) -> list[Simulation]:
+    names, tips, found = model.names if isinstance(model, Partitioned) else (), len(tree.names), {}
+    for stack in lower_parts(model, names, jnp.asarray(sizes, float)):
+        binding.check_marks(stack, int(tree.marks.max()) + 1)
+        counts = [sizes[part] for part in stack.parts]
+        own = lengths if lengths.ndim == 1 else lengths[np.array(stack.parts)]
+        drawn = _of_stack(stack, tree, own, jax.random.fold_in(key, stack.parts[0]), counts)
+        for part, end, count in zip(stack.parts, np.cumsum(counts), counts, strict=True):
+            states, rates, components = (x[..., end - count : end] for x in drawn)
+            alignment = from_codes(tree.names, _alphabet(stack, wanted[part]), states[:tips])
+            found[part] = Simulation(alignment, states[tips:], rates, components)
+    return [found[part] for part in sorted(found)]
+
+
+class _Sites(NamedTuple):
+    states: Integer[Array, "node site"]
+    rates: Float[Array, " site"]  # NaN if the site could not be drawn
+    components: Integer[Array, " site"]
+
+
+def _of_stack(
+    stack: Stack, tree: Tree, lengths: binding.Lengths, key: PRNGKeyArray, counts: list[int]
+) -> _Sites:
+    variable = stack.model.ascertainment == LEWIS
+    if not is_per_site(stack.model):
+        parts = np.repeat(np.arange(len(counts)), counts)
+        return _draw(stack.lowered, tree, lengths, key, parts, variable)
+    if counts != [len(stack.lowered.root)]:
+        raise InputError(f"This BySite model has {len(stack.lowered.root)} sites, not {counts[0]}.")
+
+    def one(site: tuple[Lowered, PRNGKeyArray]) -> _Sites:
+        lowered = jax.tree.map(lambda x: x[None], site[0])
+        return _draw(lowered, tree, lengths, site[1], np.zeros(1, int), variable)
+
+    drawn = jax.lax.map(one, (stack.lowered, jax.random.split(key, counts[0])))
+    return _Sites(*(x[..., 0].T for x in drawn))
+
+
+def _draw(
+    lowered: Lowered,
+    tree: Tree,
+    lengths: binding.Lengths,
+    key: PRNGKeyArray,
+    parts: Integer[np.ndarray, " site"],
+    variable: bool,
+) -> _Sites:
+    matrices = binding.transition_matrices(lowered, lengths, jnp.asarray(tree.marks))
+    count, _, categories, states = lowered.root.shape
+    classes, parents = matrices.shape[2], jnp.asarray(tree.parents)
+    # The invariant sites are one more class, which is last.
+    root = jnp.concatenate([lowered.root.reshape(count, -1), lowered.invariant], axis=1)
+    rates = (lowered.rates * lowered.speeds[..., None]).reshape(count, -1)
+    rates = jnp.pad(rates, ((0, 0), (0, 1)))
+    rates *= jnp.where(lowered.valid.all() & (matrices >= 0).all(), 1, jnp.nan)
+    downward = jnp.argsort(levels.depths(parents))[1:]
+
+    def attempt(key: PRNGKeyArray) -> _Sites:
+        def step(found: Array, node: Array) -> tuple[Array, None]:
+            above = found[parents[node]]
+            rows = matrices[parts, node, jnp.minimum(own, classes - 1), above]
+            below = _choose(jax.random.fold_in(key, node), rows)
+            return found.at[node].set(jnp.where(own == classes, above, below)), None
+
+        own, top = jnp.divmod(_choose(jax.random.fold_in(key, len(parents)), root[parts]), states)
+        found = jax.lax.scan(step, jnp.tile(top, (len(parents) + 1, 1)), downward)[0]
+        return _Sites(found, rates[parts, own], jnp.where(own == classes, -1, own // categories))
+
+    def constant(sites: _Sites) -> Bool[Array, " site"]:
+        return (sites.states[: len(tree.names)] == sites.states[:1]).all(axis=0)
+
+    def redraw(state: tuple[_Sites, Array]) -> tuple[_Sites, Array]:
+        sites, round_ = state
+        fresh, again = attempt(jax.random.fold_in(key, round_)), constant(sites)
+        pairs = zip(fresh, sites, strict=True)
+        return _Sites(
+            *(jnp.where(jnp.broadcast_to(again, a.shape), a, b) for a, b in pairs)
+        ), round_ + 1
+
+    sites = attempt(jax.random.fold_in(key, 0))
+    if not variable:
+        return sites
+    hopeful = (lengths.max() > 0) & ~jnp.isnan(rates).any()
+    sites, _ = jax.lax.while_loop(
+        lambda x: constant(x[0]).any() & hopeful & (x[1] < _MOST_REDRAWS),
+        redraw,
+        (sites, jnp.asarray(1)),
+    )
+    return sites._replace(rates=jnp.where(constant(sites), jnp.nan, sites.rates))
+
+
+def _choose(key: PRNGKeyArray, chances: Float[Array, "site option"]) -> Integer[Array, " site"]:
+    sums = jnp.cumsum(chances, axis=1)
+    drawn = jax.random.uniform(key, (len(sums), 1), sums.dtype) * sums[:, -1:]
+    return ((sums > drawn) & (chances > 0)).argmax(axis=1).astype(np.int32)
+
+
+def _alphabet(stack: Stack, wanted: str | Alphabet | None) -> Alphabet:
+    states, codes = stack.lowered.root.shape[-1], genetic_codes_of(stack.model)
+    if wanted is None:
+        usual = {2: "binary", 61: "codon"}
+        usual |= (
+            {}
+            if isinstance(stack.model.substitution, Mk) and states == 4
+            else {4: "dna", 20: "protein"}
+        )
+        wanted = "codon" if codes else usual.get(states, "morphology")
+    code = min(codes) if codes and wanted == "codon" else None
+    alphabet = alphabets.choose(wanted, code, dict.fromkeys(alphabets.DISCRETE_STATES[:states], 1))
+    binding.check_alphabet(stack, alphabet, "the alphabet")
+    return alphabet

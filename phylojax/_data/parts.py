@@ -1,0 +1,53 @@
+"""The data of a likelihood, as one alignment for each part."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Integer
+
+from phylojax._data import partitions as partitioning
+from phylojax._data.alignment import Alignment
+from phylojax._data.partitions import Partitions
+from phylojax._errors import InputError, expect, is_traced
+
+Data = Alignment | Mapping[str, Alignment]
+
+
+class Parts(NamedTuple):
+    """Data without partitions are one part, and have no names."""
+
+    names: tuple[str, ...]
+    alignments: list[Alignment]
+    models: list[str | None]  # what a partition file says
+    positions: Integer[np.ndarray, " site"]  # of the parts' sites in turn, in the whole
+    n_sites: int  # in the whole
+
+
+def as_parts(data: Any, partitions: Partitions | None) -> Parts:
+    if is_traced(data):
+        raise InputError("Prepare the Likelihood outside jit, and pass it in as an argument.")
+    by_name = isinstance(data, Mapping) and bool(data)
+    alignments = list(data.values()) if by_name else [data]
+    for alignment in alignments:
+        expect(alignment, Alignment, "read_alignment")
+        if alignment._codes.ndim != 2:
+            raise InputError("This is a stack of alignments. Take one with jax.tree.map.")
+    if partitions is None:
+        if any(alignment.alphabet.name == "mixed" for alignment in alignments):
+            raise InputError("A mixed alignment needs partitions, to tell its kinds of data apart.")
+        total = sum(alignment.n_sites for alignment in alignments)
+        names = tuple(data) if by_name else ()
+        return Parts(names, alignments, [None] * len(alignments), np.arange(total), total)
+    if by_name:
+        raise InputError("A dict of alignments is partitioned already. See Alignment.split.")
+    width = data.alphabet._width
+    parts = partitioning.checked(partitions, data.n_sites * width)
+    pieces = data.split(parts)
+    positions = [
+        part.sites[:: pieces[name].alphabet._width] // width for name, part in parts.items()
+    ]
+    models = [part.model for part in parts.values()]
+    return Parts(
+        tuple(parts), list(pieces.values()), models, np.concatenate(positions), data.n_sites
+    )

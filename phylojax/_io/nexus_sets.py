@@ -1,0 +1,101 @@
+"""Partitions in NEXUS: the character sets of a SETS, ASSUMPTIONS, PAUP or MrBayes block."""
+
+import dataclasses
+import re
+
+import numpy as np
+
+from phylojax._data.partitions import Part
+from phylojax._errors import InputError, located, suggestion
+from phylojax._io import nexus, ranges
+from phylojax._models.spelling.families import alphabet_of
+from phylojax._models.spelling.terms import split_outside_braces
+
+_BLOCKS = "", "sets", "assumptions", "paup", "mrbayes"
+_DEFINITION = re.compile(
+    rf"(?P<star>\*)?\s*(?P<name>{nexus.QUOTED}|[^\s=(]+)\s*(?P<form>\([^)]*\))?\s*=(?P<body>.*)",
+    re.DOTALL,
+)
+_DATA_TYPE = re.compile(r"\s*(DNA|NT|AA|PROT|CODON\d*|BIN|MORPH)\s*,", re.IGNORECASE)
+
+
+def parse(text: str, columns: int) -> dict[str, Part]:
+    """The scheme that is set, or else starred, or else first; without one, all the charsets."""
+    sets = _Sets(columns)
+    schemes: dict[str, tuple[int, str]] = {}
+    chosen = starred = None
+    for line, block, word, rest in nexus.commands(text):
+        if block not in _BLOCKS:
+            continue
+        if word == "set" and (match := re.search(r"(?i)\bpartition\s*=\s*(\S+)", rest)):
+            chosen = nexus.unquoted(match[1]).lower()
+        elif word in ("charset", "charpartition", "partition"):
+            with located(f"Line {line}"):
+                match = _DEFINITION.fullmatch(rest)
+                if not match or "vector" in (match["form"] or "").lower():
+                    raise InputError(f"Expected '{word} name = ...' with a list of sites.")
+                name = nexus.unquoted(match["name"])
+                if word == "charset":
+                    sets.define(name, match["body"])
+                    continue
+                counted = word == "partition"  # MrBayes starts with the number of parts
+                schemes[name.lower()] = line, match["body"].split(":", counted)[-1]
+                starred = name.lower() if match["star"] else starred
+    if chosen and chosen.isdigit() and 2 <= int(chosen) < len(schemes) + 2:
+        chosen = list(schemes)[int(chosen) - 2]  # MrBayes numbers them after its default
+    if chosen not in (None, "default", "1", *schemes):
+        raise InputError(f"The partition {chosen!r} is set, but never defined.")
+    if not schemes:
+        return dict(sets.defined.values())
+    line, body = schemes[chosen if chosen in schemes else starred or next(iter(schemes))]
+    with located(f"Line {line}"):
+        return sets.scheme(body)
+
+
+class _Sets:
+    def __init__(self, columns: int) -> None:
+        self.columns = columns
+        self.defined: dict[str, tuple[str, Part]] = {}  # by name in lower case
+
+    def define(self, name: str, body: str) -> None:
+        if ":" in re.sub(nexus.QUOTED, "", body):
+            raise InputError(
+                f"The charset {name!r} lies in another file. Join the alignments first, or give "
+                "them as a dict."
+            )
+        kind = _DATA_TYPE.match(body)
+        sites = ranges.parse(body[kind.end() if kind else 0 :], name, self.columns, self.sites)
+        part = Part(sites, alphabet=alphabet_of(kind[1]) if kind else None)
+        if not np.array_equal(
+            self.defined.setdefault(name.lower(), (name, part))[1].sites, part.sites
+        ):
+            raise InputError(f"The charset {name!r} is defined twice, with different sites.")
+
+    def sites(self, name: str) -> np.ndarray:
+        key = nexus.unquoted(name).lower()
+        if key in self.defined:
+            return self.defined[key][1].sites
+        if key in ("all", "*"):
+            return np.arange(self.columns)
+        known = [known for known, _ in self.defined.values()]
+        advice = suggestion(key, known) if known else "Sites look like 1-300\\3."
+        raise InputError(f"There is no charset {name!r:.40}. {advice}")
+
+    def scheme(self, body: str) -> dict[str, Part]:
+        parts: dict[str, Part] = {}
+        for number, entry in enumerate(filter(str.strip, split_outside_braces(body, ",")), 1):
+            *labels, listed = (piece.strip() for piece in split_outside_braces(entry, ":"))
+            label = nexus.unquoted(":".join(labels))
+            listed = re.sub(r"\s*\{[^{}]*\}$", "", listed)  # IQ-TREE's rate, or tree length
+            name = label or f"part{number}"
+            if (key := nexus.unquoted(listed).lower()) in self.defined:
+                name, part = self.defined[key]
+                part = dataclasses.replace(part, model=label or None)
+            elif key == "remainder":
+                taken = [site for part in parts.values() for site in part.sites]
+                part = Part(np.setdiff1d(np.arange(self.columns), taken))
+            else:
+                part = Part(ranges.parse(listed, name, self.columns, self.sites))
+            if parts.setdefault(name, part) is not part:
+                raise InputError(f"There are two parts named {name!r}.")
+        return parts

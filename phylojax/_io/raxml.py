@@ -1,0 +1,28 @@
+"""RAxML's partition files: `MODEL, name = ranges` on each line."""
+
+import re
+
+from phylojax._data.partitions import Part
+from phylojax._errors import InputError, located
+from phylojax._io import ranges
+from phylojax._models.spelling.terms import split_outside_braces
+
+
+def parse(text: str, columns: int) -> dict[str, Part]:
+    parts: dict[str, Part] = {}
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if not line or line.startswith("#"):
+            continue
+        with located(f"Line {number}"):
+            head, equals, sites = line.partition("=")
+            *model, name = (piece.strip() for piece in split_outside_braces(head, ","))
+            if not equals or not name or len(model) > 1:
+                raise InputError(
+                    f"Expected 'MODEL, name = 1-300', but found {line[:40]!r}. Partition files "
+                    "are RAxML's or NEXUS."
+                )
+            if name in parts:
+                raise InputError(f"There are two parts named {name!r}.")
+            listed = ranges.parse(re.sub(r";$|\s#.*", "", sites), name, columns)
+            parts[name] = Part(listed, "".join(model) or None)
+    return parts

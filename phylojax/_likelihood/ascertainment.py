@@ -1,0 +1,90 @@
+"""Corrections for data whose constant sites were left out."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from phylojax._errors import InputError, is_traced, listing
+from phylojax._likelihood.binding import Bound
+from phylojax._likelihood.prepared import Prepared
+from phylojax._models.model import LEWIS, Model
+from phylojax._models.partitioned import Partitioned
+from phylojax._pruning import derivatives
+from phylojax._pruning.patterns import constant_patterns, is_variable, part_of
+from phylojax._pruning.plan import Plan
+
+Logs = Float[Array, "part state"]  # of the chance of each constant pattern
+
+
+def applies(bound: Bound) -> bool:
+    return any(kind is not None for kind in bound.ascertainments)
+
+
+def constants(bound: Bound) -> Bound:
+    """The same model, on the constant pattern of each state in each part."""
+    patterns = constant_patterns(bound.plan.patterns, len(bound.parts))
+    plan = Plan(bound.plan.engine, patterns, bound.plan.steps)
+    return bound._replace(plan=plan, weights=jnp.ones(len(patterns.constant), bound.weights.dtype))
+
+
+def constant_logs(bound: Bound) -> Logs:
+    logs = derivatives.pattern_log_likelihoods(constants(bound).plan, bound.parameters)
+    return logs.reshape(len(bound.parts), -1)
+
+
+def _for_each_site(bound: Bound, logs: Logs) -> Float[Array, " part"]:
+    """Lewis (2001): the likelihood is conditional on a site being variable."""
+    lewis = np.array([kind == LEWIS for kind in bound.ascertainments])
+    constant = jnp.where(lewis, jax.nn.logsumexp(logs, axis=1), -1)
+    return jnp.where(lewis, -jnp.log(-jnp.expm1(constant)), 0)
+
+
+def by_pattern(bound: Bound) -> Float[Array, " pattern"]:
+    return _for_each_site(bound, constant_logs(bound))[part_of(bound.plan.patterns)] * _spoiler(
+        bound
+    )
+
+
+def by_part(bound: Bound, logs: Logs) -> Float[Array, " part"]:
+    """The whole correction. Known numbers of constant sites count as data."""
+    counts, totals = np.zeros(logs.shape), np.zeros(len(logs))
+    for part, kind in enumerate(bound.ascertainments):
+        if kind not in (None, LEWIS):
+            (counts if isinstance(kind, tuple) else totals)[part] = kind
+    known = (counts * jnp.where(counts > 0, logs, 0)).sum(axis=1)
+    known += totals * jax.nn.logsumexp(logs, axis=1)
+    return (bound.sizes * _for_each_site(bound, logs) + known) * _spoiler(bound)
+
+
+def _spoiler(bound: Bound) -> Float[Array, ""]:
+    """Under jit the data cannot be seen, so a constant site gives NaN."""
+    lewis = jnp.asarray([kind == LEWIS for kind in bound.ascertainments])
+    patterns = bound.plan.patterns
+    faults = lewis[part_of(patterns)] & (bound.weights > 0) & ~is_variable(patterns)
+    return jnp.where(faults.any(), jnp.nan, 1)
+
+
+def check_variable(prepared: Prepared, model: Model | Partitioned) -> None:
+    """Names the columns that Lewis's correction assumes cannot occur."""
+    if isinstance(model, Model):
+        parts = list(range(len(prepared.alphabets))) * (model.ascertainment == LEWIS)
+    else:
+        stacks = [x for x, member in model._models.stacks() if member.ascertainment == LEWIS]
+        names = {model.names[row] for stack in stacks for row in stack.rows}
+        parts = [part for part, name in enumerate(prepared.names) if name in names]
+    if not parts or is_traced(prepared):
+        return
+    faults = []
+    for group in prepared.groups:
+        patterns = jax.device_get(group.plan.patterns)
+        owners = np.repeat(patterns.blocks[:, 0], patterns.blocks[:, 2])
+        faults.append(
+            np.isin(np.take(group.parts, owners, mode="clip"), parts) & ~is_variable(patterns)
+        )
+    if (sites := np.flatnonzero(np.hstack([*faults, False])[np.asarray(prepared.sites)])).size:
+        raise InputError(
+            f"+ASC assumes that every site varies, but these do not, or may not, given their "
+            f"missing data: site {listing((sites + 1).tolist())} (counting from 1). Remove them, "
+            "or drop +ASC."
+        )

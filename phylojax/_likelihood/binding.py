@@ -1,0 +1,130 @@
+"""A model and lengths, joined to prepared data as the arguments of an engine."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Integer
+
+from phylojax._data.alphabets import Alphabet
+from phylojax._data.genetic_codes import translation
+from phylojax._errors import InputError
+from phylojax._likelihood.prepared import Prepared
+from phylojax._models.codon import genetic_codes_of
+from phylojax._models.lowering import Lowered, Stack, join, lower_parts
+from phylojax._models.model import Ascertainment, Model
+from phylojax._models.partitioned import Partitioned, check_same_parts
+from phylojax._models.structures import BySite
+from phylojax._pruning import engines
+from phylojax._pruning.contract import Parameters
+from phylojax._pruning.plan import Plan
+
+Lengths = Float[Array, "*part branch"]
+
+
+class Bound(NamedTuple):
+    """One group of parts, ready for an engine."""
+
+    plan: Plan
+    parameters: Parameters
+    weights: Float[Array, " pattern"]
+    lowered: Lowered
+    parts: tuple[int, ...]
+    sizes: Float[Array, " part"]
+    ascertainments: list[Ascertainment]
+
+
+def bind(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> list[Bound]:
+    if isinstance(model, Partitioned) and not prepared.names:
+        raise InputError("A Partitioned model needs data with partitions.")
+    if isinstance(model, Partitioned):
+        check_same_parts(model.names, prepared.names, "The models")
+    stacks = lower_parts(model, prepared.names, prepared.sizes)
+    for stack in stacks:
+        check_marks(stack, prepared.marks)
+        _check_sites(stack, prepared)
+        for alphabet, part in {prepared.alphabets[part]: part for part in stack.parts}.items():
+            data = f"the part {prepared.names[part]!r}" if prepared.names else "the alignment"
+            check_alphabet(stack, alphabet, data)
+    ascertainments = {part: stack.model.ascertainment for stack in stacks for part in stack.parts}
+
+    bound = []
+    for group in prepared.groups:
+        plan, parts = group.plan, set(group.parts)
+        lowered = join([stack for stack in stacks if stack.parts[0] in parts])
+        if prepared.per_site:
+            count = len(group.weights)
+            lowered = Lowered(*(jnp.broadcast_to(x, (count, *x.shape[1:])) for x in lowered))
+        if lowered.matrices.shape[2] < prepared.marks:  # the model ignores them
+            labels = jnp.zeros_like(plan.steps.labels)
+            plan = dataclasses.replace(plan, steps=plan.steps._replace(labels=labels))
+        at = np.array(group.parts)
+        parameters = parameters_for(lowered, lengths if lengths.ndim == 1 else lengths[at])
+        parameters = Parameters(*(x.astype(group.weights.dtype) for x in parameters))
+        own = [ascertainments[part] for part in group.parts]
+        bound.append(
+            Bound(plan, parameters, group.weights, lowered, group.parts, prepared.sizes[at], own)
+        )
+    return bound
+
+
+def parameters_for(lowered: Lowered, lengths: Lengths) -> Parameters:
+    parts, _, _, states = lowered.root.shape
+    rule = "b,pk->pbk" if lengths.ndim == 1 else "pb,pk->pbk"
+    times = jnp.einsum(rule, lengths, lowered.rates.reshape(parts, -1), precision="highest")
+    root = lowered.root.reshape(parts, -1, states)
+    return Parameters(lowered.matrices, times, root, lowered.invariant)
+
+
+def transition_matrices(
+    lowered: Lowered, lengths: Lengths, marks: Integer[Array, " branch"]
+) -> Float[Array, "part branch class state state"]:
+    return engines.matrices(parameters_for(lowered, lengths), marks)
+
+
+def spoiler(bound: Sequence[Bound]) -> Float[Array, ""]:
+    """1, or NaN for an invalid model. Multiplying by it spoils the gradient too."""
+    return jnp.where(jnp.concatenate([x.lowered.valid for x in bound]).all(), 1, jnp.nan)
+
+
+def check_alphabet(stack: Stack, alphabet: Alphabet, data: str) -> None:
+    name, states = type(stack.model.substitution).__name__, stack.lowered.root.shape[-1]
+    for code in genetic_codes_of(stack.model) if alphabet.genetic_code else ():
+        if translation(code) != translation(alphabet.genetic_code or 1):
+            raise InputError(
+                f"This {name} model has genetic code {code}, but {data} has code "
+                f"{alphabet.genetic_code}. Give both the same genetic_code."
+            )
+    if states != len(alphabet.states):
+        raise InputError(
+            f"This {name} model has {states} states, but {data} is {alphabet.name}, with "
+            f"{len(alphabet.states)}. Choose a model for that alphabet, or give another alphabet."
+        )
+    if isinstance(stack.model.ascertainment, tuple) and len(stack.model.ascertainment) != states:
+        raise InputError(f"The ascertainment must have {states} counts, one for each state.")
+
+
+def check_marks(stack: Stack, marks: int) -> None:
+    if (labels := stack.lowered.matrices.shape[2]) not in (1, marks):
+        has = f"marks up to #{marks - 1}" if marks > 1 else "no marks"
+        raise InputError(
+            f"This {type(stack.model.substitution).__name__} model is for branches with marks up "
+            f"to #{labels - 1}, but the tree has {has}. Mark branches in Newick, as in "
+            "'(a,b) #1', or with tree.mark."
+        )
+
+
+def _check_sites(stack: Stack, prepared: Prepared) -> None:
+    if prepared.per_site and stack.model.ascertainment is not None:
+        raise InputError("A likelihood with per_site=True cannot correct for ascertainment.")
+    if not isinstance(stack.model.substitution, BySite):
+        return
+    if not prepared.per_site:
+        raise InputError("BySite needs a Likelihood with per_site=True, and no partitions.")
+    if len(stack.lowered.root) != len(prepared.sites):
+        raise InputError(
+            f"This BySite model has {len(stack.lowered.root)} sites, but the alignment has "
+            f"{len(prepared.sites)}."
+        )

@@ -1,0 +1,128 @@
+"""Data on a topology, as the arrays that the engines take."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Integer
+
+from phylojax._data.alignment import Alignment
+from phylojax._data.alphabets import Alphabet
+from phylojax._data.parts import Parts
+from phylojax._errors import is_traced
+from phylojax._pruning.contract import Patterns, Stored
+from phylojax._pruning.patterns import compress, one_by_one
+from phylojax._pruning.plan import Plan, make_plan
+from phylojax._trees import taxa
+from phylojax._trees.tree import Tree
+
+
+def _static() -> Any:
+    return dataclasses.field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """The parts that have one number of states. They run in one call of the engine."""
+
+    plan: Plan
+    weights: Float[Stored, " pattern"]
+    parts: tuple[int, ...] = _static()
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    """It leaves out the taxa's names, so that problems of like size share compiled code."""
+
+    groups: tuple[Group, ...]
+    sites: Integer[Stored, " site"]  # among the patterns of all groups; beyond them, if in no part
+    sizes: Float[Stored, " part"]  # in sites
+    parents: Integer[Stored, " branch"]
+    names: tuple[str, ...] = _static()  # of the parts; none if there are no partitions
+    alphabets: tuple[Alphabet, ...] = _static()
+    marks: int = _static()  # how many classes of branches the tree has
+    per_site: bool = _static()  # then each site is a part to the engine
+
+
+def prepare(parts: Parts, tree: Tree, engine: str, per_site: bool) -> Prepared:
+    rows = _rows(parts.alignments, tree.names)
+    by_states: dict[int, list[int]] = {}
+    for part, alignment in enumerate(parts.alignments):
+        by_states.setdefault(len(alignment.alphabet.states), []).append(part)
+    groups, found, first = [], dict[int, np.ndarray](), 0
+    for members in by_states.values():
+        patterns, sites = _compress(
+            [parts.alignments[k] for k in members], [rows[k] for k in members]
+        )
+        if per_site:
+            patterns, sites = one_by_one(patterns, sites), np.arange(len(sites))
+        weights = np.bincount(sites, minlength=len(patterns.constant)).astype(float)
+        plan = make_plan(patterns, tree.parents, engine, tree.marks, dense=per_site)
+        groups.append(Group(plan, weights, tuple(members)))
+        ends = np.cumsum([parts.alignments[k].n_sites for k in members])
+        found |= dict(zip(members, np.split(sites + first, ends[:-1]), strict=True))
+        first += len(weights)
+    sites = np.full(parts.n_sites, first, np.int32)
+    sites[parts.positions] = np.concatenate([found[part] for part in sorted(found)])
+    prepared = Prepared(
+        groups=tuple(groups),
+        sites=sites,
+        sizes=np.array([alignment.n_sites for alignment in parts.alignments], float),
+        parents=tree.parents,
+        names=parts.names,
+        alphabets=tuple(alignment.alphabet for alignment in parts.alignments),
+        marks=int(tree.marks.max()) + 1,
+        per_site=per_site,
+    )
+    return _on_device(prepared)
+
+
+def on_tree(prepared: Prepared, tree: Tree, order: Integer[np.ndarray, " tip"]) -> Prepared:
+    """`order` gives the place of each of the new tree's tips among the old one's."""
+    groups = []
+    for group in prepared.groups:
+        symbols = group.plan.patterns.symbols
+        symbols = symbols[order] if is_traced(symbols) else np.asarray(symbols)[order]
+        patterns = dataclasses.replace(group.plan.patterns, symbols=symbols)
+        plan = make_plan(patterns, tree.parents, group.plan.engine, tree.marks, prepared.per_site)
+        groups.append(dataclasses.replace(group, plan=plan))
+    marks = int(tree.marks.max()) + 1
+    return _on_device(
+        dataclasses.replace(prepared, groups=tuple(groups), parents=tree.parents, marks=marks)
+    )
+
+
+def _rows(alignments: Sequence[Alignment], tips: Sequence[str]) -> list[np.ndarray]:
+    """Each alignment's row for each tip, or -1. A tip must be in at least one of them."""
+    lists = dict.fromkeys(alignment.names for alignment in alignments)
+    found = {names: np.array(taxa.match(tips, names, partly=len(lists) > 1)) for names in lists}
+    for tip in np.flatnonzero(np.max(list(found.values()), axis=0) < 0)[:1]:
+        raise taxa.mismatch([tips[tip]], [])
+    return [found[alignment.names] for alignment in alignments]
+
+
+def _compress(
+    alignments: Sequence[Alignment], rows: Sequence[np.ndarray]
+) -> tuple[Patterns, Integer[np.ndarray, " site"]]:
+    alphabets = list(dict.fromkeys(alignment.alphabet for alignment in alignments))
+    anything = np.ones((1, len(alphabets[0].states)), bool)
+    allowed = np.concatenate([*(alphabet._allowed for alphabet in alphabets), anything])
+    starts = np.cumsum([0, *(len(alphabet._allowed) for alphabet in alphabets)]).tolist()
+    parts = []
+    for alignment, own in zip(alignments, rows, strict=True):
+        codes = np.asarray(alignment._codes)[own].astype(np.min_scalar_type(len(allowed)))
+        codes += starts[alphabets.index(alignment.alphabet)]
+        codes[own < 0] = len(allowed) - 1
+        parts.append(codes)
+    return compress(parts, allowed)
+
+
+def _on_device(prepared: Prepared) -> Prepared:
+    with jax.ensure_compile_time_eval():
+        return jax.tree.map(
+            lambda leaf: leaf if is_traced(leaf) else jax.device_put(leaf), prepared
+        )

@@ -1,0 +1,187 @@
+"""Models of codons, and their observed frequencies."""
+
+import functools
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Integer
+
+from phylojax._data import alphabets
+from phylojax._data.alignment import Alignment
+from phylojax._data.genetic_codes import translation
+from phylojax._errors import InputError, expect
+from phylojax._models.parameters import parameter, shape_of
+from phylojax._models.substitution import AbstractReversible, shares, with_diagonal
+
+SCHEMES = "F1x4", "F3x4", "F61"
+
+
+class _Changes(NamedTuple):
+    bases: Integer[np.ndarray, "codon 3"]
+    single: Bool[np.ndarray, "codon codon"]  # of one nucleotide
+    transition: Bool[np.ndarray, "codon codon"]
+    synonymous: Bool[np.ndarray, "codon codon"]
+    target: Integer[np.ndarray, "codon codon"]  # 4 * position + the new nucleotide
+
+
+@functools.cache
+def _changes(genetic_code: int) -> _Changes:
+    codons = alphabets.codons(genetic_code).states
+    bases = np.array([["ACGT".index(base) for base in codon] for codon in codons])
+    acids = np.array(list(map(translation(genetic_code).get, codons)))
+    steps = abs(bases[:, None] - bases[None, :])
+    position = (steps > 0).argmax(axis=-1)
+    target = 4 * position + bases[np.arange(len(bases)), position]
+    single, transition = (steps > 0).sum(axis=-1) == 1, steps.sum(axis=-1) == 2
+    return _Changes(bases, single, transition, acids[:, None] == acids[None, :], target)
+
+
+def _exchangeabilities(
+    kappa: Array, omega: Array, genetic_code: int
+) -> Float[Array, "codon codon"]:
+    changes = _changes(genetic_code)
+    mutation = jnp.where(changes.single, jnp.where(changes.transition, kappa, 1), 0)
+    return mutation * jnp.where(changes.synonymous, 1, omega)
+
+
+def from_positions(nucleotides: Any, genetic_code: int) -> Any:
+    """The frequencies of sense codons whose nucleotides are independent; in NumPy or JAX."""
+    by_position = nucleotides if nucleotides.ndim == 2 else nucleotides[None][np.zeros(3, int)]
+    first, second, third = (by_position[k, _changes(genetic_code).bases[:, k]] for k in range(3))
+    return shares(first * second * third)
+
+
+def _check_count(frequencies: Any, genetic_code: int, name: str) -> None:
+    count = len(_changes(genetic_code).bases)
+    if shape_of(frequencies) != (count,):
+        raise InputError(
+            f"Genetic code {genetic_code} has {count} sense codons, but {name} has shape "
+            f"{shape_of(frequencies)}. Give the alignment's genetic_code; see codon_frequencies."
+        )
+
+
+class GY94(AbstractReversible):
+    """Goldman and Yang (1994), as in codeml: a change goes at its new codon's frequency.
+
+    Args:
+        kappa: How much faster transitions are than transversions.
+        omega: How much faster nonsynonymous changes are than synonymous ones: dN/dS.
+        frequencies: Of the sense codons; see `codon_frequencies`. By default they are equal.
+        genetic_code: The number of an NCBI table.
+    """
+
+    kappa: Float[Array, ""] = parameter("nonnegative", default=2.0, shape=())
+    omega: Float[Array, ""] = parameter("nonnegative", default=0.4, shape=())
+    frequencies: Float[Array, " codon"] = parameter("simplex", default=None)
+    genetic_code: int = eqx.field(static=True, default=1, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.frequencies is None:
+            self.frequencies = from_positions(np.ones(4), self.genetic_code)
+        _check_count(self.frequencies, self.genetic_code, "GY94's frequencies")
+
+    def rate_matrix(self) -> Float[Array, "codon codon"]:
+        exchangeabilities = _exchangeabilities(self.kappa, self.omega, self.genetic_code)
+        return with_diagonal(exchangeabilities * self.frequencies[None, :])
+
+
+class MG94(AbstractReversible):
+    """Muse and Gaut (1994), with `kappa`: a change goes at its new nucleotide's frequency.
+
+    Args:
+        kappa: As in `GY94`.
+        omega: As in `GY94`.
+        nucleotide_frequencies: Four (F1x4), or four for each position in a codon (F3x4).
+        codon_frequencies: If given (F61), selection among codons makes these the stationary
+            frequencies, as in the FMutSel model of Yang and Nielsen (2008).
+        genetic_code: The number of an NCBI table.
+    """
+
+    kappa: Float[Array, ""] = parameter("nonnegative", default=2.0, shape=())
+    omega: Float[Array, ""] = parameter("nonnegative", default=0.4, shape=())
+    nucleotide_frequencies: Float[Array, "*position 4"] = parameter("simplex", default=(0.25,) * 4)
+    codon_frequencies: Float[Array, " codon"] | None = parameter("simplex", default=None)
+    genetic_code: int = eqx.field(static=True, default=1, kw_only=True)
+
+    def __post_init__(self) -> None:
+        translation(self.genetic_code)
+        if (shape := shape_of(self.nucleotide_frequencies)) not in ((4,), (3, 4)):
+            raise InputError(
+                f"MG94's nucleotide_frequencies must have shape (4,) or (3, 4), not {shape}. See "
+                "the function nucleotide_frequencies."
+            )
+        if self.codon_frequencies is not None:
+            _check_count(self.codon_frequencies, self.genetic_code, "MG94's codon_frequencies")
+
+    @property
+    def frequencies(self) -> Float[Array, " codon"]:
+        if self.codon_frequencies is not None:
+            return self.codon_frequencies
+        return from_positions(self.nucleotide_frequencies, self.genetic_code)
+
+    def rate_matrix(self) -> Float[Array, "codon codon"]:
+        nucleotides = jnp.broadcast_to(shares(self.nucleotide_frequencies), (3, 4))
+        rates = _exchangeabilities(self.kappa, self.omega, self.genetic_code)
+        rates *= nucleotides.ravel()[_changes(self.genetic_code).target]
+        if self.codon_frequencies is not None:
+            neutral = from_positions(nucleotides, self.genetic_code)
+            rates *= _fixation(shares(self.codon_frequencies), neutral)
+        return with_diagonal(rates)
+
+
+def _fixation(wanted: Float[Array, " codon"], neutral: Float[Array, " codon"]) -> Array:
+    """S / (1 - exp(-S)), where S is the gain in fitness. Unseen codons are never entered."""
+    seen = (wanted > 0) & (neutral > 0)
+    fitness = jnp.log(jnp.where(seen, wanted, 1) / jnp.where(seen, neutral, 1))
+    gain = fitness[None, :] - fitness[:, None]
+    small = abs(gain) < 0.01
+    safe = jnp.where(small, 1, gain)
+    series = 1 + gain / 2 + gain**2 / 12 - gain**4 / 720 + gain**6 / 30240
+    return jnp.where(seen[None, :], jnp.where(small, series, safe / -jnp.expm1(-safe)), 0)
+
+
+def scheme_of(frequencies: Float[np.ndarray, " codon"], genetic_code: int) -> str:
+    """The simplest scheme that can give these frequencies, as a spelling has it."""
+    has = _changes(genetic_code).bases[:, :, None] == np.arange(4)
+    for scheme, design in (("F1X4", has.sum(axis=1)), ("F3X4", has.reshape(-1, 12))):
+        logs = np.log(np.maximum(frequencies, 1e-30))
+        if np.allclose(design @ np.linalg.lstsq(design.astype(float), logs)[0], logs):
+            return scheme
+    return "F"
+
+
+def genetic_codes_of(model: Any) -> set[int]:
+    nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, GY94 | MG94))
+    return {node.genetic_code for node in nodes if isinstance(node, GY94 | MG94)}
+
+
+def _scheme(alignment: Alignment, scheme: str, known: tuple[str, ...]) -> tuple[str, int]:
+    expect(alignment, Alignment, "read_alignment")
+    if alignment.alphabet.genetic_code is None:
+        raise InputError(
+            f"The alignment is {alignment.alphabet.name}. Read it with the alphabet 'codon'."
+        )
+    if str(scheme).upper() not in map(str.upper, known):
+        raise InputError(f"There is no scheme {scheme!r} here. Choose from {', '.join(known)}.")
+    return scheme.upper(), alignment.alphabet.genetic_code
+
+
+def nucleotide_frequencies(
+    alignment: Alignment, scheme: str = "F3x4"
+) -> Float[np.ndarray, "*position 4"]:
+    """Those in the complete sense codons, for `MG94`: by position (F3x4), or overall (F1x4)."""
+    scheme, code = _scheme(alignment, scheme, SCHEMES[:2])
+    has = _changes(code).bases[:, :, None] == np.arange(4)
+    by_position = np.tensordot(alignment.observed_frequencies(), has, 1)
+    return by_position if scheme == "F3X4" else by_position.mean(axis=0)
+
+
+def codon_frequencies(alignment: Alignment, scheme: str = "F3x4") -> Float[np.ndarray, " codon"]:
+    """Those for `GY94`: as observed (F61), or from `nucleotide_frequencies` (F3x4 and F1x4)."""
+    scheme, code = _scheme(alignment, scheme, SCHEMES)
+    if scheme == "F61":
+        return alignment.observed_frequencies()
+    return from_positions(nucleotide_frequencies(alignment, scheme), code)

@@ -1,0 +1,167 @@
+"""The one form to which every model lowers."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from phylojax._errors import InputError
+from phylojax._models import members, parameters
+from phylojax._models.gamma import Gamma
+from phylojax._models.model import Model
+from phylojax._models.partitioned import Partitioned
+from phylojax._models.structures import ByBranch, BySite
+from phylojax._models.substitution import (
+    AbstractReversible,
+    AbstractSubstitution,
+    reciprocal,
+    shares,
+)
+
+
+class Lowered(NamedTuple):
+    """A mixture of classes, with mean rate 1. A class is a component at a category's rate.
+
+    The first axis has length 1, unless it runs over the parts or the sites.
+    """
+
+    matrices: Float[Array, "part component label state state"]  # with zero diagonals
+    rates: Float[Array, "part component category"]
+    root: Float[Array, "part component category state"]  # weight times root frequency
+    invariant: Float[Array, "part state"]  # the same for sites that never change
+    speeds: Float[Array, "part component"]  # the mean rate of each matrix of label 0
+    valid: Bool[Array, " part"]
+
+
+def lower(model: Model) -> Lowered:
+    process = model.substitution._process()
+    if not isinstance(model.substitution, BySite):
+        process = jax.tree.map(lambda x: x[None], process)
+    rates, weights = _categories(model)
+    conditions = [process.matrices >= 0, process.frequencies >= 0, rates >= 0, weights >= 0]
+    mean = process.mean_speed().mean(axis=0, keepdims=True)
+    process = process.times(jnp.broadcast_to(reciprocal(mean), process.speeds[:, 0].shape))
+    root = process.weights[..., None] * process.frequencies
+    invariant = jnp.zeros_like(root[:, 0])
+    if model.invariant is not None:
+        invariant = model.invariant * root.sum(axis=1)
+        rates, weights = rates / (1 - model.invariant), weights * (1 - model.invariant)
+    return Lowered(
+        matrices=process.matrices,
+        rates=jnp.broadcast_to(rates, (*root.shape[:2], len(rates))),
+        root=weights[None, None, :, None] * root[:, :, None, :],
+        invariant=invariant,
+        speeds=process.speeds[..., 0],
+        valid=jnp.full(len(root), _all([*parameters.conditions(model), *conditions])),
+    )
+
+
+def _categories(model: Model) -> tuple[Float[Array, " category"], Float[Array, " category"]]:
+    if model.rates is None:
+        return jnp.ones(1), jnp.ones(1)
+    rates = jnp.asarray(model.rates.category_rates, float)
+    weights = jnp.asarray(model.rates.category_weights, float)
+    if rates.ndim != 1 or rates.shape != weights.shape:
+        raise InputError(
+            f"{type(model.rates).__name__} must have a list of category_rates and as many "
+            f"category_weights, but their shapes are {rates.shape} and {weights.shape}."
+        )
+    if isinstance(model.rates, Gamma):  # already scaled, and each division is a kernel to compile
+        return rates, weights
+    return rates / abs(shares(weights) * rates).sum(), shares(weights)
+
+
+def _all(conditions: list[Bool[Array, "..."]]) -> Bool[Array, ""]:
+    """As one reduction, since XLA compiles a kernel for each."""
+    size = max(condition.size for condition in conditions)
+    padded = (jax.lax.pad(x.ravel(), True, [(0, size - x.size, 0)]) for x in conditions)
+    return functools.reduce(operator.and_, padded).all()
+
+
+class Stack(NamedTuple):
+    """Like parts."""
+
+    parts: Sequence[int]
+    model: Model  # for what is static: its leaves may be stacked
+    lowered: Lowered
+
+
+def lower_parts(model: Model | Partitioned, names: Sequence[str], sizes: Array) -> list[Stack]:
+    """Parts are numbered as in `names`, and their rates have mean 1 over `sizes` sites."""
+    if isinstance(model, Model):
+        lowered, count = lower(model), max(1, len(names))
+        if count > 1:
+            lowered = Lowered(*(jnp.broadcast_to(x, (count, *x.shape[1:])) for x in lowered))
+        return [Stack(range(count), model, lowered)]
+    position = {name: k for k, name in enumerate(names)}
+    places, stacks = np.array([position[name] for name in model.names]), []
+    rates = None if model._rates is None else part_rates(model, names, sizes)
+    results = model._models.map(lambda member: jax.tree.map(lambda x: x[0], lower(member)))
+    for (rows, lowered), (_, member) in zip(results, model._models.stacks(), strict=True):
+        at = np.array(rows)
+        if rates is not None:
+            lowered = lowered._replace(
+                rates=lowered.rates * rates[at, None, None],
+                valid=lowered.valid & (rates[at] >= 0),
+            )
+        order = np.argsort(places[at])
+        if (np.diff(order) < 0).any():
+            lowered = Lowered(*(x[order] for x in lowered))
+        stacks.append(Stack(places[at][order].tolist(), member, lowered))
+    return stacks
+
+
+def part_rates(model: Partitioned, names: Sequence[str], sizes: Array) -> Float[Array, " part"]:
+    """The model's rates in its own order, with mean 1 over the sites."""
+    assert model._rates is not None
+    position = {name: k for k, name in enumerate(names)}
+    weights = shares(sizes)[np.array([position[name] for name in model.names])]
+    return model._rates / abs(weights * model._rates).sum()
+
+
+def join(stacks: Sequence[Stack]) -> Lowered:
+    """Stacks of one number of states, as one. They are padded with classes of weight zero."""
+    components, categories = np.max([stack.lowered.rates.shape[1:] for stack in stacks], axis=0)
+    labels = max(stack.lowered.matrices.shape[2] for stack in stacks)
+
+    def padded(x: Lowered) -> Lowered:
+        more = (0, 0), (0, components - x.rates.shape[1]), (0, categories - x.rates.shape[2])
+        matrices = jnp.pad(x.matrices, (*more[:2], (0, 0), (0, 0), (0, 0)))
+        return x._replace(
+            matrices=jnp.repeat(matrices, labels // matrices.shape[2], axis=2),
+            rates=jnp.pad(x.rates, more),
+            root=jnp.pad(x.root, (*more, (0, 0))),
+            speeds=jnp.pad(x.speeds, more[:2]),
+        )
+
+    if len(stacks) == 1:
+        return stacks[0].lowered
+    return members.in_order([(stack.parts, padded(stack.lowered)) for stack in stacks])
+
+
+def is_reversible(model: Model | Partitioned) -> bool:
+    """Whether every class is in detailed balance at its root frequencies."""
+    kinds = AbstractSubstitution | ByBranch
+    nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, kinds))
+    if all(isinstance(node, AbstractReversible) for node in nodes if isinstance(node, kinds)):
+        return True
+    for matrices, root in jax.device_get(_matrices_and_roots(model)):
+        flux = root.sum(axis=2)[:, :, None, :, None] * matrices
+        if not np.allclose(
+            flux, flux.swapaxes(-1, -2), rtol=1e4 * np.finfo(flux.dtype).eps, atol=0
+        ):
+            return False
+    return True
+
+
+@eqx.filter_jit
+def _matrices_and_roots(model: Any) -> list[tuple[Array, Array]]:
+    names = model.names if isinstance(model, Partitioned) else ()
+    stacks = lower_parts(model, names, jnp.ones(len(names)))
+    return [(stack.lowered.matrices, stack.lowered.root) for stack in stacks]

@@ -1,0 +1,80 @@
+"""Fixed and free parameters."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from phylojax._errors import InputError
+from phylojax._models.parameters import (
+    AbstractParameterised,
+    matching,
+    no_such_parameter,
+    parameters_of,
+)
+from phylojax._models.partitioned import Partitioned
+
+M = TypeVar("M", bound=AbstractParameterised)
+Change = Callable[[frozenset[str], set[str]], frozenset[str]]
+
+
+def fix(model: M, *names: str) -> M:
+    """A copy of the model in which these parameters are held; all, if none is named."""
+    return _mark(model, names, frozenset.union)
+
+
+def free(model: M, *names: str) -> M:
+    """A copy of the model in which these parameters are estimated; all, if none is named."""
+    return _mark(model, names, frozenset.difference)
+
+
+def _mark(model: Any, names: tuple[str, ...], change: Change) -> Any:
+    for name in names or [None]:
+        if not isinstance(name, str | None):
+            raise InputError(f"Give each name as an argument of its own, not as {name!r:.60}.")
+        parts = model.names if isinstance(model, Partitioned) else ()
+        if named := [part for part in parts if f"{name}.".startswith(f"{part}.")]:
+            model = _mark_part(model, max(named, key=len), str(name), change)
+            continue
+        model = jax.tree.map(lambda leaf: leaf, model)  # new modules, which are ours to mark
+        entries = parameters_of(model)
+        chosen = entries if name is None else matching(entries, name)
+        if name is not None and not chosen:
+            raise no_such_parameter(name, entries)
+        for entry in chosen:
+            vars(entry.owner)["_fixed"] = change(entry.owner._fixed, {entry.within_owner})
+    return model
+
+
+def _mark_part(model: Partitioned, part: str, name: str, change: Change) -> Partitioned:
+    """Parts with different marks are stacked apart, so the model is put together again."""
+    models, within = model.models, name[len(part) + 1 :]
+    models[part] = _mark(models[part], (within,) if within else (), change)
+    marked = Partitioned(models, model._rates, model.shared)
+    vars(marked)["_fixed"] = model._fixed
+    return marked
+
+
+def unconstrain(model: M) -> tuple[dict[str, Array], Callable[[Mapping[str, Array]], M]]:
+    """The model's free parameters as unconstrained numbers, and the function that puts them back.
+
+    Only what the data can identify is given: four frequencies become three log-ratios, and six
+    exchangeabilities five.
+    """
+    entries = [entry for entry in parameters_of(model) if not entry.fixed]
+    images = {entry.key: entry.constraint.to_free(jnp.asarray(entry.value)) for entry in entries}
+    start = {name: image for name, image in images.items() if image.size}
+    leaves, structure = jax.tree.flatten(model)
+
+    def rebuild(free: Mapping[str, Array]) -> M:
+        if not isinstance(free, Mapping) or set(free) != set(start):
+            raise InputError(f"Expected a dict with the keys {list(start)}, not {free!r:.200}.")
+        changed = list(leaves)
+        for entry in entries:
+            if entry.key in start:
+                changed[entry.position] = entry.constraint.from_free(jnp.asarray(free[entry.key]))
+        return jax.tree.unflatten(structure, changed)
+
+    return start, rebuild

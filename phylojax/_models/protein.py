@@ -1,0 +1,85 @@
+"""Empirical models of amino acids."""
+
+import functools
+import os
+import re
+from pathlib import Path
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from phylojax import _text as text
+from phylojax._errors import InputError, suggestion
+from phylojax._models.parameters import parameter
+from phylojax._models.substitution import AbstractReversible, reversible
+
+_FILES = {path.stem: path for path in sorted(Path(__file__).with_name("matrices").glob("*.dat"))}
+_ALIASES = {"DCMut": "Dayhoff-DCMut", "JTTDCMut": "JTT-DCMut", "mtREV24": "mtREV"}
+NAMES = {name.upper(): name for name in _FILES} | {k.upper(): v for k, v in _ALIASES.items()}
+_PAIRS, _STATES = 190, 20
+
+
+class Empirical(AbstractReversible):
+    """A published matrix for amino acids. Its numbers start out fixed.
+
+    Args:
+        matrix: A name such as `"LG"`, `"WAG"` or `"JTT"`, or the path of a PAML `.dat` file.
+        frequencies: Starting values that take the place of the matrix's own.
+    """
+
+    name: str = eqx.field(static=True)
+    exchangeabilities: Float[Array, "190"] = parameter("relative", shape=(_PAIRS,))
+    frequencies: Float[Array, "20"] = parameter("simplex", shape=(_STATES,))
+
+    def __init__(
+        self, matrix: str | os.PathLike[str] = "LG", frequencies: ArrayLike | None = None
+    ) -> None:
+        if isinstance(matrix, str) and matrix.upper() in NAMES:
+            self.name = NAMES[matrix.upper()]
+            numbers = published(self.name)
+        elif isinstance(matrix, os.PathLike) or (isinstance(matrix, str) and is_path(matrix)):
+            self.name, numbers = Path(matrix).name, _read(matrix)
+        else:
+            raise InputError(f"There is no matrix {matrix!r:.60}. {suggestion(matrix, _FILES)}")
+        vars(self).update(
+            exchangeabilities=numbers[0],
+            frequencies=numbers[1] if frequencies is None else frequencies,
+            _fixed=frozenset(["exchangeabilities"] + ["frequencies"] * (frequencies is None)),
+        )
+
+    def rate_matrix(self) -> Float[Array, "20 20"]:
+        return reversible(self.exchangeabilities, self.frequencies)
+
+
+def is_path(name: str) -> bool:
+    return "." in name or os.sep in name
+
+
+@functools.cache
+def published(name: str) -> tuple[np.ndarray, np.ndarray]:
+    return _read(_FILES[name])
+
+
+def _read(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
+    """A lower triangle, then frequencies, and then any notes."""
+    numbers = []
+    for word in re.sub(r"(#|//).*", "", text.read(path)).split()[: _PAIRS + _STATES]:
+        try:
+            numbers.append(float(word))
+        except ValueError:
+            break
+    frequencies = np.array(numbers[_PAIRS:])
+    if len(frequencies) < _STATES:
+        raise InputError(
+            f"{path}: A PAML matrix starts with {_PAIRS} exchangeabilities and {_STATES} "
+            f"frequencies, but this starts with {len(numbers)} numbers."
+        )
+    if not abs(frequencies.sum() - 1) < 0.01 or not all(0 <= x < np.inf for x in numbers):
+        raise InputError(
+            f"{path}: A PAML matrix is a lower triangle without its diagonal, and then frequencies "
+            f"that sum to 1, with nothing negative. These frequencies sum to {frequencies.sum():g}."
+        )
+    lower = np.zeros((_STATES, _STATES))
+    lower[np.tril_indices(_STATES, -1)] = numbers[:_PAIRS]
+    return lower.T[np.triu_indices(_STATES, 1)], frequencies / frequencies.sum()

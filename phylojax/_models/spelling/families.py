@@ -1,0 +1,105 @@
+"""The names of the substitution models, and of the kinds of data that they are for."""
+
+import re
+
+from phylojax._data import alphabets
+from phylojax._data.alphabets import Alphabet
+from phylojax._models import protein
+from phylojax._models.spelling.terms import Term
+
+# For each tie among AC AG AT CG CT GT: the model's name with equal frequencies, and with others.
+TIES = {
+    "000000": ("JC", "F81"),
+    "010010": ("K80", "HKY"),
+    "010020": ("TNe", "TN"),
+    "012210": ("K81", "K81u"),
+    "010212": ("TPM2", "TPM2u"),
+    "012012": ("TPM3", "TPM3u"),
+    "012230": ("TIMe", "TIM"),
+    "010232": ("TIM2e", "TIM2"),
+    "012032": ("TIM3e", "TIM3"),
+    "012314": ("TVMe", "TVM"),
+    "012345": ("SYM", "GTR"),
+}
+NUCLEOTIDE = {name.upper(): (ties, not k) for ties, x in TIES.items() for k, name in enumerate(x)}
+SITE_MODELS = ["M1a", "M2a", "M7", "M8", "M8a", "BranchSite", "BranchSiteNull"]
+CODON = ["GY", "MG", "MGK", "M0", "Branch", *SITE_MODELS]
+ANY_STATES = ["GTR", "SYM", "UNREST", "MK", "ORDERED"]
+KNOWN = [
+    *(name for names in TIES.values() for name in names),
+    *protein.NAMES.values(),
+    *CODON,
+    *ANY_STATES,
+    *["Poisson", "GTR20", "JC2", "GTR2", "MKv", "GY94", "MG94", "TN93", "MIX"],
+]
+
+_ALIASES = {
+    "JC": "JC69",
+    "K80": "K2P",
+    "HKY": "HKY85",
+    "TN": "TN93 TRN",
+    "TNE": "TN93EF TNEF TRNE TRNEF",
+    "K81": "K3P TPM1",
+    "K81U": "K3PU K81UF K3PUF TPM1U TPM1UF",
+    "TPM2U": "TPM2UF",
+    "TPM3U": "TPM3UF",
+    "TIM": "TIM1 TIM1UF",
+    "TIME": "TIM1E TIMEF TIM1EF",
+    "TIM2": "TIM2UF",
+    "TIM2E": "TIM2EF",
+    "TIM3": "TIM3UF",
+    "TIM3E": "TIM3EF",
+    "TVME": "TVMEF",
+    "GTR": "REV",
+    "GTR2": "BIN",
+    "GTR20": "PROTGTR",
+    "UNREST": "ARD",
+    "MK": "ER",
+    "GY": "GY94",
+    "MGK": "MG94",
+}
+_CANONICAL = {alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()}
+
+_DATA_TYPES = {"DNA": "dna", "NT": "dna", "CODON": "codon", "BINARY": "binary", "BIN": "binary"}
+_DATA_TYPES |= dict.fromkeys(["AA", "PROT", "PROTEIN"], "protein")
+_DATA_TYPES |= dict.fromkeys(["MORPH", "MULTI", "STANDARD"], "morphology")
+_DEFAULTS = {"dna": "GTR+G4", "protein": "LG+G4", "codon": "M0", "binary": "GTR2+G4"}
+
+
+def canonical(family: Term) -> list[Term]:
+    """The family under its usual name, and any options that its name implies."""
+    name = family.name
+    if name == "MKV":
+        return [Term("MK", family.braces), Term("ASC")]
+    if name[:-1] in (*protein.NAMES, "DNA") and name[-1] in "FX":  # RAxML's WAGF and DNAX
+        return [Term(name[:-1].replace("DNA", "GTR")), Term("F" if name[-1] == "F" else "FO")]
+    if multi := re.fullmatch(r"MULTI\d+_(MK|GTR)", name):
+        return [Term(multi[1], family.braces)]
+    return [Term(_CANONICAL.get(name, family.written), family.braces)]
+
+
+def is_codon(name: str) -> bool:
+    return re.sub(r"(?<=^BRANCH)\d+$", "", name) in map(str.upper, CODON)
+
+
+def is_data_type(text: str) -> bool:
+    """Whether a partition file gives only the kind of a part's data, and no model."""
+    return text.upper().rstrip("0123456789") in _DATA_TYPES
+
+
+def alphabet_of(text: str) -> str | Alphabet | None:
+    """The kind of data that a data type or a spelling in a partition file implies, if any."""
+    name = canonical(Term(re.split(r"[+{]", text)[0].strip()))[0].name
+    if code := re.fullmatch(r"CODON(\d{1,2})", name):
+        return alphabets.codons(int(code[1]))
+    if name in _DATA_TYPES:
+        return _DATA_TYPES[name]
+    if name in NUCLEOTIDE and name not in ANY_STATES:
+        return "dna"
+    if name in (*protein.NAMES, "POISSON", "GTR20"):
+        return "protein"
+    return "codon" if is_codon(name) else "binary" if name in ("JC2", "GTR2") else None
+
+
+def default_for(alphabet: Alphabet) -> str:
+    return _DEFAULTS.get(alphabet.name, "MK")

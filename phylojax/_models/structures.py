@@ -1,0 +1,207 @@
+"""Substitution models that differ among classes of sites, among branches, or at every site."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from phylojax._errors import InputError
+from phylojax._models import members
+from phylojax._models.members import Members
+from phylojax._models.parameters import check, parameter, shape_of
+from phylojax._models.substitution import (
+    AbstractProcess,
+    AbstractSubstitution,
+    Process,
+    expect_process,
+    reciprocal,
+    shares,
+)
+
+Models = AbstractProcess | Sequence[AbstractProcess]
+Values = ArrayLike | Sequence[Any]
+
+
+def _members(place: str, models: Any, shared: Iterable[str], varying: Mapping[str, Any]) -> Members:
+    listed = isinstance(models, list | tuple) and bool(models)
+    for model in models if listed else [models]:
+        expect_process(model, place)
+        if isinstance(model, BySite):
+            raise InputError(f"{place} cannot hold BySite. Put BySite outermost.")
+        if place == "ByBranch" and not isinstance(model, AbstractSubstitution):
+            raise InputError(
+                f"ByBranch cannot hold {type(model).__name__}. Put ByBranch innermost."
+            )
+    if varying if listed else shared:
+        raise InputError(
+            f"{place} takes a list of models with the names that they share, or else one model "
+            "with the values that vary."
+        )
+    return members.gather(models, shared) if listed else members.vary(models, varying)
+
+
+def _check_count(values: Any, count: int, name: str) -> None:
+    if values is not None and shape_of(values) != (count,):
+        raise InputError(f"{name} must have shape ({count},), not {shape_of(values)}.")
+
+
+def _processes(models: Members) -> list[tuple[Sequence[int], Process]]:
+    stacks = models.map(lambda model: model._process())
+    if len(counts := {process.matrices.shape[-1] for _, process in stacks}) > 1:
+        raise InputError(f"These models must have one number of states, not {sorted(counts)}.")
+    return stacks
+
+
+def _at_rates(process: Process, rates: Array | None, shared_scale: bool) -> Process:
+    """Sets the relative speeds of a stack of processes."""
+    factor = (
+        jnp.ones_like(process.speeds[:, 0]) if shared_scale else reciprocal(process.mean_speed())
+    )
+    return process.times(factor if rates is None else factor * rates[:, None])
+
+
+class Mixture(AbstractProcess):
+    """Each site follows one of several substitution models, and it is not known which.
+
+    `Mixture([JC(), HKY()])` lists them. `Mixture(Empirical("LG"), frequencies=profiles)` takes one
+    model, and by name the parameters that vary, each with a first axis of components.
+
+    Args:
+        models: A list of substitution models, or one.
+        weights: The probability of each component. By default they start equal.
+        rates: The relative rate of each. By default they are equal, and are not parameters.
+        shared: The parameters that the models of a list have in common.
+        shared_scale: Keep the relative speeds that the rate matrices have, as codeml does. By
+            default each has mean rate 1 before `rates` apply, as in IQ-TREE.
+    """
+
+    _models: Members
+    shared_scale: bool = eqx.field(static=True)
+    weights: Float[Array, " component"] = parameter("simplex")
+    rates: Float[Array, " component"] | None = parameter("relative")
+
+    def __init__(
+        self,
+        models: Models,
+        weights: Values | None = None,
+        *,
+        rates: Values | None = None,
+        shared: Iterable[str] = (),
+        shared_scale: bool = False,
+        **varying: Values,
+    ) -> None:
+        self._models = _members("Mixture", models, shared, varying)
+        count = len(self._models)
+        _check_count(weights, count, "Mixture's weights")
+        _check_count(rates, count, "Mixture's rates")
+        weights = np.full(count, 1 / count) if weights is None else weights
+        vars(self).update(weights=weights, rates=rates, shared_scale=shared_scale)
+
+    def __check_init__(self) -> None:
+        check(self._models)
+
+    @property
+    def models(self) -> list[AbstractProcess]:
+        """The components."""
+        return self._models.models()
+
+    def _process(self) -> Process:
+        stacks, weights = _processes(self._models), shares(self.weights)
+        labels = {process.speeds.shape[-1] for _, process in stacks}
+        if len(labels - {1}) > 1:
+            raise InputError("The components of a mixture must have equally many branch classes.")
+        pieces = []
+        for rows, process in stacks:
+            at, count = np.array(rows), process.weights.shape[1]
+            rates = None if self.rates is None else self.rates[at]
+            process = _at_rates(process, rates, self.shared_scale)
+            copies = max(labels) // process.speeds.shape[-1]
+            process = Process(
+                jnp.repeat(process.matrices, copies, axis=2),
+                jnp.repeat(process.speeds, copies, axis=2),
+                process.weights * weights[at, None],
+                process.frequencies,
+            )
+            # A component that is itself a mixture stays together, in its place.
+            places = (at[:, None] * 2**20 + np.arange(count)).ravel().tolist()
+            pieces.append((places, Process(*(x.reshape(-1, *x.shape[2:]) for x in process))))
+        return members.in_order(pieces)
+
+
+class ByBranch(AbstractProcess):
+    """A substitution model for each class of branches: model k acts where `tree.marks` is k.
+
+    `ByBranch([JC(), HKY()])` lists them. `ByBranch(GY94(), omega=[0.2, 1.0])` takes one model, and
+    by name the parameters that vary. Each has mean rate 1. The first gives the root's frequencies.
+
+    Args:
+        models: A list of substitution models, or one.
+        shared: The parameters that the models of a list have in common.
+    """
+
+    _models: Members
+
+    def __init__(self, models: Models, *, shared: Iterable[str] = (), **varying: Values) -> None:
+        self._models = _members("ByBranch", models, shared, varying)
+
+    def __check_init__(self) -> None:
+        check(self._models)
+
+    @property
+    def models(self) -> list[AbstractSubstitution]:
+        """The model for each mark."""
+        return self._models.models()
+
+    def _process(self) -> Process:
+        each: Process = members.in_order(_processes(self._models))
+        matrices, speeds = each.matrices[None, :, 0, 0], each.speeds[None, :, 0, 0]
+        return Process(matrices, speeds, each.weights[0], each.frequencies[0])
+
+
+class BySite(AbstractProcess):
+    """A substitution model for each site: `BySite(Empirical("LG"), frequencies=profiles)`.
+
+    It takes one model, and by name the parameters that vary, each with a first axis of sites. Its
+    `Likelihood` must be prepared with `per_site=True`.
+
+    Args:
+        model: What the sites have in common.
+        rates: The relative rate of each site. By default they are equal, and are not parameters.
+        shared_scale: As for `Mixture`.
+    """
+
+    _models: Members
+    shared_scale: bool = eqx.field(static=True)
+    rates: Float[Array, " site"] | None = parameter("relative")
+
+    def __init__(
+        self,
+        model: Models,
+        *,
+        rates: Values | None = None,
+        shared_scale: bool = False,
+        **varying: Values,
+    ) -> None:
+        if isinstance(model, AbstractProcess) and not varying and shape_of(rates):
+            self._models = members.repeat(model, shape_of(rates)[0])
+        else:
+            self._models = _members("BySite", model, (), varying)
+        _check_count(rates, len(self._models), "BySite's rates")
+        vars(self).update(rates=rates, shared_scale=shared_scale)
+
+    def __check_init__(self) -> None:
+        check(self._models)
+
+    @property
+    def models(self) -> list[AbstractProcess]:
+        """The model of each site."""
+        return self._models.models()
+
+    def _process(self) -> Process:
+        stacks = _processes(self._models)
+        if len({process.speeds.shape[1:] for _, process in stacks}) > 1:
+            raise InputError("The models of BySite must have equally many classes.")
+        return _at_rates(members.in_order(stacks), self.rates, self.shared_scale)

@@ -1,0 +1,81 @@
+"""Clades, and the marks that put branches in classes."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from jaxtyping import Bool, Integer
+
+from phylojax._errors import InputError, is_traced, suggestion
+from phylojax._trees import levels
+from phylojax._trees.newick import Note, Notes
+
+
+def tips_named(taxa: str | Iterable[str], names: Sequence[str]) -> set[int]:
+    positions = {name.replace(" ", "_"): tip for tip, name in enumerate(names)}
+    positions |= {name: tip for tip, name in enumerate(names)}
+    tips = set()
+    for taxon in [taxa] if isinstance(taxa, str) else taxa:
+        tip = positions.get(taxon, positions.get(str(taxon).replace(" ", "_")))
+        if tip is None:
+            raise InputError(f"The tree has no tip {taxon!r}. {suggestion(taxon, names)}")
+        tips.add(tip)
+    if not tips:
+        raise InputError("Name at least one tip.")
+    return tips
+
+
+def common_ancestor(parents: Integer[np.ndarray, " branch"], tips: set[int]) -> int:
+    counts = np.isin(np.arange(len(parents) + 1), list(tips)).astype(int)
+    for node in reversed(levels.downward(levels.children_of(parents), len(parents))):
+        if counts[node] == len(tips):
+            break
+        counts[parents[node]] += counts[node]
+    return node
+
+
+def _within(parents: Integer[np.ndarray, " branch"], node: int) -> Bool[np.ndarray, " branch"]:
+    return np.isin(np.arange(len(parents)), levels.downward(levels.children_of(parents), node))
+
+
+def branches_of(
+    parents: Integer[np.ndarray, " branch"], tips: set[int], n_tips: int, rooted: bool
+) -> tuple[int, Bool[np.ndarray, " branch"]]:
+    """The branch that leads to the clade of these tips, and all the branches inside the clade."""
+    root, stem = len(parents), common_ancestor(parents, tips)
+    if stem != root:
+        return stem, _within(parents, stem)
+    # Without a root, the clade may lie on the upper side of its branch.
+    others = set(range(n_tips)) - tips
+    if not rooted and others and (stem := common_ancestor(parents, others)) != root:
+        outside = _within(parents, stem)
+        if outside[:n_tips].sum() == len(others):
+            return stem, ~outside
+    raise InputError(
+        "The common ancestor of these tips is the root, which has no branch. Name all the tips of "
+        "the clade, or reroot the tree."
+    )
+
+
+def read_marks(notes: Notes, parents: np.ndarray) -> Integer[np.ndarray, " branch"]:
+    """`#1` marks a branch, and `$1` a clade. As in PAML, the nearest mark counts, and `#` first."""
+    written = {node: note.mark for node, note in notes.nodes if note.mark}
+    marks = np.zeros(len(parents) + 1, np.int32)
+    if any(mark[0] == "$" for mark in written.values()):
+        if is_traced(parents):
+            raise InputError("Inside jit a tree cannot have '$' marks. Use with_marks(tree.marks).")
+        parents = np.asarray(parents)
+        for node in levels.downward(levels.children_of(parents), len(parents)):
+            if written.get(node, "").startswith("$"):
+                marks[node] = int(written[node][1:])
+            elif node < len(parents):
+                marks[node] = marks[parents[node]]
+    for node, mark in written.items():
+        marks[node] = int(mark[1:])
+    return marks[:-1]
+
+
+def write_marks(notes: Notes, marks: Integer[np.ndarray, " branch"]) -> Notes:
+    nodes = {node: note._replace(mark="") for node, note in notes.nodes}
+    for node in np.flatnonzero(marks).tolist():
+        nodes[node] = nodes.get(node, Note())._replace(mark=f"#{marks[node]}")
+    return Notes(notes.preamble, tuple(sorted(item for item in nodes.items() if any(item[1]))))
