@@ -1,33 +1,29 @@
-"""Write an irreversible model, and test whether it fits the primates better than GTR."""
+"""Write a model in which the two DNA strands evolve alike, and test it against GTR."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import stats
 
 import phylojax as pj
 
+# A pair and its complement, such as AC and TG, have one exchangeability.
+PAIRS = np.array([[0, 0, 1, 2], [0, 0, 3, 1], [1, 3, 0, 0], [2, 1, 0, 0]])
 
-class Unrestricted(pj.AbstractSubstitution):
-    """Twelve free rates, with the root at equilibrium."""
 
-    rates: jax.Array = pj.parameter("relative", shape=(12,))
-
-    def rate_matrix(self) -> jax.Array:
-        matrix = jnp.zeros((4, 4)).at[np.nonzero(1 - np.eye(4))].set(self.rates)
-        return matrix - jnp.diag(matrix.sum(axis=1))
+class StrandSymmetric(pj.AbstractSubstitution):
+    exchangeabilities: jax.Array = pj.parameter("relative", default=(1, 1, 1, 1))
+    gc: jax.Array = pj.parameter("proportion", default=0.5)
 
     @property
     def frequencies(self) -> jax.Array:
-        return jnp.linalg.solve(self.rate_matrix().T + 1, jnp.ones(4))
+        return jnp.array([1 - self.gc, self.gc, self.gc, 1 - self.gc])
+
+    def rate_matrix(self) -> jax.Array:
+        return self.exchangeabilities[PAIRS] * self.frequencies
 
 
 alignment = pj.read_alignment(pj.example_path("primates.fasta"))
 tree = pj.read_tree(pj.example_path("primates.nwk"))
-reversible = pj.fit(alignment, tree, "GTR+FO+G4")
-general = pj.fit(alignment, tree, pj.Model(Unrestricted(jnp.ones(12)), pj.Gamma()))
-print(reversible, general, sep="\n\n")
-
-statistic = 2 * (general.log_likelihood - reversible.log_likelihood)
-p = stats.chi2.sf(statistic, general.n_parameters - reversible.n_parameters)
-print(f"\nLikelihood-ratio statistic {statistic:.2f}, p = {p:.2g}")
+symmetric = pj.fit(alignment, tree, pj.Model(StrandSymmetric(), pj.Gamma()))
+general = pj.fit(alignment, tree, "GTR+FO+G4")
+print(symmetric, general, pj.likelihood_ratio_test(symmetric, general), sep="\n\n")

@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -33,3 +34,11 @@ def _forget_compiled_code():
     """Each compiled kernel is a memory mapping, and a process may have only so many."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture(scope="session")
+def lysozyme():
+    """With the branch to the colobines marked, and what codeml finds."""
+    alignment = pj.read_alignment(pj.example_path("lysozyme.fasta"), "codon")
+    found = json.loads((Path(__file__).parent / "support/data/lysozyme.json").read_text())
+    return alignment, pj.read_tree(pj.example_path("lysozyme.nwk")), found

@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import jax
+import matplotlib
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -18,6 +19,7 @@ def snippets(page):
 @pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
 def test_the_snippets_run_and_print_what_their_comments_say(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
     code = "\n".join(snippets(page))
     with jax.numpy_rank_promotion("allow"):
         exec(compile(code, str(page), "exec"), {"__name__": __name__})

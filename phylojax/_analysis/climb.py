@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from phylojax._analysis.compiling import quick_jit
 from phylojax._analysis.curvature import Curvature
 from phylojax._analysis.objective import Objective, Point, Vector
 
@@ -62,7 +62,7 @@ def _lbfgs() -> tuple[Callable[..., Any], Callable[..., Any]]:
     import optax
 
     method = optax.scale_by_lbfgs(memory_size=_MEMORY)
-    return jax.jit(method.init), jax.jit(method.update)
+    return quick_jit(method.init), quick_jit(method.update)
 
 
 class _Trial(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Integer
 
+from phylojax._analysis.compiling import quick_jit
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.constraints import Constraint
 from phylojax._models.lowering import part_rates
@@ -55,13 +56,16 @@ class Objective:
         ties: Ties | None = None,
     ) -> None:
         self.likelihood, self.model, self.shape = likelihood, model, lengths.shape
+        # Around the native kernel, XLA has only a little arithmetic to do.
+        jit: Any = quick_jit if likelihood.engine == "native" else eqx.filter_jit
+        self._evaluate = jit(_value_and_gradient)
         sizes = np.asarray(likelihood._prepared.sizes)
         self.free, self.total_sites = np.flatnonzero(is_free), sizes.sum()
         self.branches = len(self.free)
         by_length = sizes[:, None] if lengths.ndim > 1 else self.total_sites
         self.sites = np.broadcast_to(by_length, lengths.shape).ravel()[self.free]
 
-        images = dict(sorted(jax.device_get(_images(model)).items()))
+        images = dict(sorted(jax.device_get(quick_jit(_images)(model)).items()))
         self._all = np.concatenate([lengths.ravel(), *(x.ravel() for x in images.values())])
         sources = [np.where(is_free.ravel(), np.cumsum(is_free) - 1, -1)]
         entries, first = {entry.key: entry for entry in parameters_of(model)}, self.branches
@@ -91,7 +95,7 @@ class Objective:
 
     def __call__(self, x: Vector) -> Point:
         full = self._spread(x, self._all)
-        (value, _), gradient = _value_and_gradient(full, self.likelihood, self.model, self.shape)
+        (value, _), gradient = self._evaluate(full, self.likelihood, self.model, self.shape)
         gradient = self._collect(gradient)
         finite = np.isfinite(float(value)) and np.isfinite(gradient).all()
         return Point(x, float(value) if finite else -np.inf, gradient)
@@ -105,11 +109,10 @@ class Objective:
 
     def unpack(self, x: Vector) -> tuple[Whole, Float[np.ndarray, "*part branch"]]:
         full = self._spread(x, self._all)
-        (_, model), _ = _value_and_gradient(full, self.likelihood, self.model, self.shape)
-        return model, full[: np.prod(self.shape)].reshape(self.shape)
+        (_, model), _ = self._evaluate(full, self.likelihood, self.model, self.shape)
+        return eqx.combine(model, self.model), full[: np.prod(self.shape)].reshape(self.shape)
 
 
-@eqx.filter_jit
 def _images(model: Whole) -> dict[str, Array]:
     return unconstrain(model)[0]
 
@@ -143,7 +146,10 @@ def _score(
     return likelihood(model, lengths.reshape(shape)), at_mean_one(model, likelihood)
 
 
-_value_and_gradient = eqx.filter_jit(eqx.filter_value_and_grad(_score, has_aux=True))
+def _value_and_gradient(*arguments: Any) -> tuple[tuple[Array, Whole], Array]:
+    """Of the model it gives only the arrays."""
+    (value, model), gradient = eqx.filter_value_and_grad(_score, has_aux=True)(*arguments)
+    return (value, eqx.filter(model, eqx.is_array)), gradient
 
 
 @eqx.filter_jit

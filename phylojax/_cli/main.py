@@ -1,6 +1,7 @@
 """Reads the command line, and turns errors and warnings into plain messages."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -28,6 +29,7 @@ def parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
+    gc.freeze()  # or searching JAX's modules for garbage takes a tenth of a short run
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as in the files that it writes
     with warnings.catch_warnings():

@@ -92,8 +92,15 @@ class Alignment(eqx.Module):
         As in IQ-TREE, ambiguous and missing characters are shared among their states in
         proportion to the estimate, in eight rounds. Of codons, only complete ones count.
         """
+        return self._frequencies(constant_sites=())
+
+    def _frequencies(self, constant_sites: Sequence[float]) -> Float[np.ndarray, " state"]:
+        """As if the alignment also had so many constant sites of each state."""
         allowed = self.alphabet._allowed
-        counts = sum(np.bincount(row, minlength=len(allowed)) for row in np.asarray(self._codes))
+        counts = np.pad(constant_sites, (0, len(allowed) - len(constant_sites))) * len(self.names)
+        counts = sum(
+            (np.bincount(row, minlength=len(allowed)) for row in np.asarray(self._codes)), counts
+        )
         if self.alphabet.genetic_code is not None:
             counts = counts * (allowed.sum(axis=1) == 1)
         frequencies = np.full(allowed.shape[1], 1 / allowed.shape[1])

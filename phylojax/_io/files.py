@@ -92,6 +92,8 @@ def read_traits(
             raise InputError("It needs a header, a column of taxa and a column for a trait.")
         if column is None and len(headings) > 1:
             raise InputError(f"It has several traits. Give one as the column: {listing(headings)}.")
+        if column not in headings:
+            column = next((x for x in headings if x.lower() == str(column).lower()), column)
         if column is not None and headings.count(column) != 1:
             raise InputError(f"No one column is headed {column!r}. {suggestion(column, headings)}")
         position = 1 + headings.index(column or headings[0])
@@ -117,7 +119,7 @@ def write_tree(tree: Tree, destination: text.Destination, *, overwrite: bool = F
 
 
 def example_path(name: str) -> Path:
-    """The path of a file that ships with phylojax: `"primates.fasta"` or `"primates.nwk"`."""
+    """The path of a file that ships with phylojax: primates or lysozyme, `.fasta` or `.nwk`."""
     folder = Path(__file__).with_name("examples")
     known = sorted(path.name for path in folder.iterdir() if path.suffix != ".md")
     if name not in known:

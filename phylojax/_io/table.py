@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 from typing import NamedTuple
 
 from phylojax._errors import InputError
@@ -17,14 +18,18 @@ def parse(text: str) -> list[Row]:
     hint, _, rest = text.partition("\n")
     if hint.lower().startswith("sep=") and len(hint) == len("sep=;"):  # a line for Excel
         text = "\n" + rest
-    first = next((line for line in text.split("\n") if line.strip()), "")
-    separator = "\t" if "\t" in first else max(" ;,", key=lambda x: first.count(x) * (x != " "))
+    lines = text.split("\n")
+    separator = max("\t,;", key=lambda x: sum(x in line for line in lines))
+    separator = separator if separator in text else " "
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     try:
-        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = [
+            Row(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader
+        ]
     except csv.Error as error:
         raise InputError(f"Line {reader.line_num} is not a row of a table: {error}.") from None
     rows = [row for row in rows if any(row.cells)]
+    rows = list(itertools.dropwhile(lambda row: not any(row.cells[1:]), rows)) or rows  # titles
     if not rows:
         raise InputError("The table is empty.")
     width = max(k for k, cell in enumerate(rows[0].cells, 1) if cell)

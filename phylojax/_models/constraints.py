@@ -1,5 +1,6 @@
 """The sets of values that parameters may take, and their maps to unconstrained numbers."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,9 @@ from jaxtyping import Array
 
 # A value on the boundary has no finite image, so it is taken to lie this far inside.
 _MARGIN = 1e-20
+# The omega of selected sites is estimated up to 999, as in codeml. Without synonymous changes it
+# would grow without end, and leave no scale for Bayes empirical Bayes.
+_OMEGA_SPAN = 998
 
 
 class Constraint(NamedTuple):
@@ -50,11 +54,11 @@ CONSTRAINTS = {
         lambda x: _log(x) - _log(1 - x),
         jax.nn.sigmoid,
     ),
-    "at_least_one": Constraint(
+    "selected": Constraint(
         "finite and at least 1",
         lambda x: (x >= 1) & (x < jnp.inf),
-        lambda x: _log(x - 1),
-        lambda x: 1 + jnp.exp(x),
+        lambda x: _log(x - 1) - _log(1 - (x - 1) / _OMEGA_SPAN),
+        lambda x: 1 + _OMEGA_SPAN * jax.nn.sigmoid(x - math.log(_OMEGA_SPAN)),
     ),
     "simplex": Constraint(
         _WEIGHTS, _is_nonnegative, _log_ratios, lambda x: jax.nn.softmax(_with_last(x)), True

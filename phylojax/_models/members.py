@@ -112,6 +112,7 @@ def gather(models: Sequence[Any], shared: Iterable[str], names: Sequence[str] = 
             if use is not source:
                 left_out[use.path] = None
                 ties.append((use.path, source.stack, source.path))
+        columns = columns if names or len(rows) > 1 else {}  # parts always have their axis
         varying = {path: _stacked(x) for path, x in columns.items() if eqx.is_array_like(x[0])}
         stacks[key] = _replaced(models[rows[0]], left_out | varying)
         layout.append((key, _Stack(tuple(rows), frozenset(varying), tuple(ties))))

@@ -12,26 +12,35 @@ from phylojax._models.partitioned import Partitioned
 
 def count_observed(model: Model | Partitioned, parts: Parts) -> int:
     """How many degrees of freedom the model's fixed frequencies take from the data."""
-    alignments, count = dict(zip(parts.names, parts.alignments, strict=False)), 0
-    for entry in parameters_of(model):
-        if entry.fixed and entry.field.name.endswith("frequencies"):
-            values = np.asarray(entry.value)
-            rows = zip(map(alignments.get, entry.parts), values, strict=False)
-            for alignment, own in rows if entry.parts else [(parts.alignments[0], values)]:
-                count += _degrees(own, alignment)
-    return count
+    if isinstance(model, Partitioned):
+        members = model.models
+        return sum(
+            _count(members[name], data)
+            for name, data in zip(parts.names, parts.alignments, strict=True)
+        )
+    return _count(model, parts.alignments[0])
 
 
-def _degrees(values: np.ndarray, alignment: Alignment | None) -> int:
-    assert alignment is not None
-    schemes = [(alignment.observed_frequencies(), len(alignment.alphabet.states) - 1)]
+def _count(model: Model, alignment: Alignment) -> int:
+    held = [x for x in parameters_of(model) if x.fixed and x.field.name.endswith("frequencies")]
+    if not held:
+        return 0
+    constant_sites = model.ascertainment if isinstance(model.ascertainment, tuple) else ()
+    schemes = [(alignment._frequencies(constant_sites), len(alignment.alphabet.states) - 1)]
     if alignment.alphabet.genetic_code is not None:
         for scheme, degrees in (("F1x4", 3), ("F3x4", 9)):
             schemes.append((codon.codon_frequencies(alignment, scheme), degrees))
             schemes.append((codon.nucleotide_frequencies(alignment, scheme), degrees))
-    for observed, degrees in schemes:
-        if values.shape[-observed.ndim :] == observed.shape and np.ptp(observed) > 1e-9:
-            rows = values.reshape(-1, observed.size)  # those of a mixture, say
-            if np.isclose(rows, observed.ravel(), rtol=1e-6).all(axis=1).any():
-                return degrees
-    return 0
+    return sum(
+        next((degrees for observed, degrees in schemes if _holds(np.asarray(x.value), observed)), 0)
+        for x in held
+    )
+
+
+def _holds(values: np.ndarray, observed: np.ndarray) -> bool:
+    """Whether these are the values, or some of them, as in a mixture. Equal ones cost nothing."""
+    if values.shape[-observed.ndim :] != observed.shape or np.ptp(observed) < 1e-9:
+        return False
+    return bool(
+        np.isclose(values.reshape(-1, observed.size), observed.ravel(), rtol=1e-6).all(axis=1).any()
+    )

@@ -80,7 +80,7 @@ class M2a(AbstractOmegaClasses):
 
     weights: Float[Array, "3"] = _weights(0.6, 0.3, 0.1)
     omega0: Float[Array, ""] = parameter("proportion", default=0.2, shape=())
-    omega2: Float[Array, ""] = parameter("at_least_one", default=3.0, shape=())
+    omega2: Float[Array, ""] = parameter("selected", default=3.0, shape=())
 
     @property
     def class_weights(self) -> Float[Array, "3"]:
@@ -116,7 +116,7 @@ class M8(AbstractOmegaClasses):
     weights: Float[Array, "2"] = _weights(0.9, 0.1)
     p: Float[Array, ""] = parameter("positive", default=0.5, shape=())
     q: Float[Array, ""] = parameter("positive", default=1.0, shape=())
-    omega: Float[Array, ""] = parameter("at_least_one", default=3.0, shape=())
+    omega: Float[Array, ""] = parameter("selected", default=3.0, shape=())
     categories: int = eqx.field(static=True, default=10, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -141,7 +141,7 @@ class BranchSite(AbstractOmegaClasses):
 
     weights: Float[Array, "3"] = _weights(0.6, 0.3, 0.1)
     omega0: Float[Array, ""] = parameter("proportion", default=0.2, shape=())
-    omega2: Float[Array, ""] = parameter("at_least_one", default=3.0, shape=())
+    omega2: Float[Array, ""] = parameter("selected", default=3.0, shape=())
 
     @property
     def class_weights(self) -> Float[Array, "4"]:

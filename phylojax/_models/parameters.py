@@ -5,7 +5,7 @@ import dataclasses
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -27,8 +27,8 @@ def parameter(
 
     Args:
         constraint: `"real"`, `"positive"`, `"nonnegative"`, `"proportion"` (from 0 to below 1),
-            `"at_least_one"`, `"simplex"` (weights that are divided by their sum) or `"relative"`
-            (rates of which only the ratios matter).
+            `"selected"` (an omega of at least 1), `"simplex"` (weights that are divided by their
+            sum) or `"relative"` (rates of which only the ratios matter).
         default: The starting value, if the constructor is given none.
         shape: The shape that the value must have, if that is known.
     """
@@ -44,7 +44,18 @@ def parameter(
     return eqx.field(default_factory=lambda: default, metadata=metadata)
 
 
-class AbstractParameterised(eqx.Module):
+if TYPE_CHECKING:  # constructors take numbers and lists, though their fields hold arrays
+
+    class _Module:
+        __dataclass_fields__: ClassVar[dict[str, dataclasses.Field]]
+
+        def __init__(self, *values: Any, **named: Any) -> None: ...
+
+else:
+    _Module = eqx.Module
+
+
+class AbstractParameterised(_Module):
     """A model, or a piece of one. Its numbers become float arrays, and are checked."""
 
     _fixed: frozenset[str] = eqx.field(static=True, default=frozenset(), kw_only=True, repr=False)

@@ -75,6 +75,8 @@ def tree(
     (_distance_axis if layout == "rectangular" else _scale_bar)(ax, drawing, scale)
     if names:
         _names(ax, drawing, tree.names)
+    if names and layout == "unrooted":
+        _make_room(ax, drawing, tree.names)
     return ax
 
 
@@ -115,6 +117,18 @@ def _names(ax: "Axes", drawing: Layout, names: Sequence[str]) -> None:
             va="center",
             **turn,
         )
+
+
+def _make_room(ax: "Axes", drawing: Layout, names: Sequence[str]) -> None:
+    """Names are sized in points, so the room that they need depends on the scale that they set."""
+    tips, angles = drawing.points[: len(names)], drawing.angles[: len(names)]
+    side = min(ax.bbox.size) * 72 / ax.figure.dpi
+    shares = np.array([min(0.35, (7 + 0.62 * _FONT * len(name)) / side) for name in names])
+    reach, ends = shares[:, None] * np.stack([np.cos(angles), np.sin(angles)], axis=1), tips
+    for _ in range(10):
+        ends = tips + reach * np.ptp(ends, axis=0).max()
+    ax.update_datalim(ends)
+    ax.autoscale_view()
 
 
 def _support(ax: "Axes", drawing: Layout, values: Any, tips: int, beside_pies: bool) -> None:
@@ -182,7 +196,6 @@ def _scale_bar(ax: "Axes", drawing: Layout, unit: str | None) -> None:
     from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
     ax.set_aspect("equal", adjustable="datalim")
-    ax.margins(0.12)
     ax.set_axis_off()
     if unit is not None and (span := np.ptp(drawing.points, axis=0).max()) > 0:
         size = 10 ** np.floor(np.log10(span / 3))

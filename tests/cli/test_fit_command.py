@@ -71,3 +71,35 @@ def test_bad_input_exits_2_with_one_message(capsys, arguments, message):
     assert not printed.out
     assert printed.err.count("\n") == 1
     assert message in printed.err
+
+
+def fitted(capsys, *arguments):
+    assert main(["fit", *map(str, arguments), "--json", "--quiet"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_a_partition_file_gives_each_part_its_kind_of_data_and_model(tmp_path, capsys):
+    files = {
+        "a.fa": ">a\nACGTACGTAAEF01\n>b\nACGAACGTACLF11\n>c\nATGTACCTAAEW10\n",
+        "t.nwk": "(a,b,c);",
+        "p.txt": "DNA, gene = 1-10\nWAG, protein = 11-12\nBIN, shape = 13-14\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    given = tmp_path / "a.fa", "--tree", tmp_path / "t.nwk", "--partitions", tmp_path / "p.txt"
+    found = fitted(capsys, *given, "--model", "GTR+FQ", "--branch-lengths", "separate")
+    assert found["model"] == {"gene": "GTR+FQ", "protein": "WAG", "shape": "GTR+FQ"}
+    assert list(found["trees"]) == ["gene", "protein", "shape"]
+
+
+def test_a_codon_model_implies_codons_and_the_foreground_is_named(capsys):
+    given = pj.example_path("lysozyme.fasta"), "--tree", pj.example_path("lysozyme.nwk")
+    found = fitted(capsys, *given, "--model", "Branch", "--foreground", "Hsa_Human,Hla_gibbon")
+    assert (found["tree"].count("#1"), len(found["parameters"]["omega"])) == (2, 2)
+    found = fitted(
+        capsys, *given, "--model", "K80", "--codon-positions", "12,3", "--shared", "kappa"
+    )
+    assert (list(found["model"]), set(found["parameters"])) == (
+        ["pos12", "pos3"],
+        {"kappa", "rates"},
+    )

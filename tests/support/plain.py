@@ -3,6 +3,8 @@
 It works on logarithms throughout, so it needs no rescaling.
 """
 
+import itertools
+
 import numpy as np
 from scipy import linalg, special
 
@@ -74,3 +76,37 @@ def slope(function, x, direction, step=1e-3, one_sided=False):
     weights = {0: -25, 1: 48, 2: -36, 3: 16, 4: -3} if one_sided else {-2: 1, -1: -8, 1: 8, 2: -1}
     values = (w * np.asarray(function(x + k * step * direction)) for k, w in weights.items())
     return sum(values) / (12 * step)
+
+
+def scaled(rates, frequencies):
+    """The generator at mean rate 1."""
+    q = generator(np.asarray(rates))
+    return q / -(np.asarray(frequencies) @ np.diag(q) / np.sum(frequencies))
+
+
+def mixture(tips, tree, classes, lengths=None):
+    """Site log-likelihoods. A class is its generator on each branch, and its root weights."""
+    times = np.asarray(tree.lengths if lengths is None else lengths)[:, None, None]
+    terms = [prune(tips, tree.parents, linalg.expm(q * times), root) for q, root in classes]
+    return np.logaddexp.reduce(terms, axis=0)
+
+
+def histories(tips, tree, classes):
+    """By enumeration: all assignments of the inner nodes, and chances [assignment, class, site]."""
+    count, _, states = tips.shape
+    assigned = np.array(
+        list(itertools.product(range(states), repeat=len(tree.parents) + 1 - count))
+    )
+    chances = []
+    for q, root in classes:
+        matrices = linalg.expm(q * np.asarray(tree.lengths)[:, None, None])
+        chance = np.outer(root[assigned[:, -1]], np.ones(tips.shape[1]))
+        for node, parent in enumerate(tree.parents):
+            rows = matrices[node][assigned[:, parent - count]]
+            chance *= (
+                rows @ tips[node].T
+                if node < count
+                else np.take_along_axis(rows, assigned[:, [node - count]], 1)
+            )
+        chances.append(chance)
+    return assigned, np.stack(chances, axis=1)

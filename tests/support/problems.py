@@ -3,7 +3,9 @@
 import dataclasses
 import itertools
 
+import jax
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 import phylojax as pj
 
@@ -114,3 +116,18 @@ def random_problem(seed, tips=7, sites=40, states=4, categories=4, polytomies=Fa
         [tree.lengths, rates, frequencies, [rng.uniform(0.3, 2), rng.uniform(0.05, 0.4)]]
     )
     return Problem(alignment, tree, categories, x)
+
+
+def tips_of(alignment, tree):
+    return plain.indicators(alignment.to_dict(), tree.names, alignment.alphabet.states)
+
+
+def assert_gradient_is_right(likelihood, model, lengths):
+    """Along a random direction in all leaves at once, beside differences under vmap."""
+    x, unravel = ravel_pytree((model, lengths))
+    direction = x * np.random.default_rng(0).normal(size=len(x))
+    score = jax.value_and_grad(lambda x, likelihood: likelihood(*unravel(x)))
+    points = x[None] + 1e-4 * np.outer([0, -2, -1, 1, 2], direction)
+    values, gradients = jax.jit(jax.vmap(score, (0, None)))(points, likelihood)
+    expected = values[1:] @ np.array([1, -8, 8, -1]) / 12e-4
+    np.testing.assert_allclose(gradients[0] @ direction, expected, rtol=1e-6)

@@ -53,10 +53,9 @@ class Frequencies:
                 return values
         if kind == "FQ" or (kind == "FO" and self.alignment is None):
             return np.full(states, 1 / states)
-        observed = self.data().observed_frequencies()
-        if np.shape(self.counts) == (states,):  # of the constant sites that were left out
-            observed = observed * self.data().n_sites + self.counts
-            observed /= observed.sum()
+        observed = self.data()._frequencies(
+            self.counts if np.shape(self.counts) == (states,) else ()
+        )
         return observed if kind == "F" else np.maximum(observed, _LEAST_START / states)
 
 
