@@ -52,7 +52,7 @@ def _blocks(objective: Objective, count: int) -> list[list[Blocks]]:
     """The blocks of the parts, and then the one of all that they share."""
     stacks: dict[tuple[str, ...], list[Blocks]] = {}
     for slot in objective.slots:
-        parts = slot.parts if count > _MOST_COUPLED else ()
+        parts = slot.entry.parts if count > _MOST_COUPLED else ()
         positions = slot.positions.reshape(max(1, len(parts)), -1) - objective.branches
         stacks.setdefault(parts, []).append(positions)
     common = [np.hstack(stacks.pop(()))] if () in stacks else []

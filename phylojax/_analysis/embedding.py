@@ -9,10 +9,10 @@ import numpy as np
 
 from phylojax._analysis.objective import Ties
 from phylojax._models.gtr import GTR
+from phylojax._models.inventory import parameters_of
 from phylojax._models.marks import fix
 from phylojax._models.model import Model
 from phylojax._models.nucleotide import F81, HKY, JC, K80, TN93, TiedGTR, positions_of
-from phylojax._models.parameters import parameters_of
 from phylojax._models.protein import Empirical
 
 _TIES: dict[type, str] = {

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool
 
 from phylojax._analysis import model_choice
-from phylojax._analysis.estimate import Settings, estimate
+from phylojax._analysis.estimate import Settings, estimate, hold_redundant_scales
 from phylojax._analysis.result import FitResult
 from phylojax._data.alignment import Alignment, from_codes
 from phylojax._data.partitions import Partitions
@@ -74,6 +74,9 @@ def fit(
     if not isinstance(model, Partitioned):
         model = _chosen(model, parts, tree, criterion, engine, settings)
     whole = choose(model, parts, proportional=link == "proportional", shared=shared)
+    whole = hold_redundant_scales(whole, settings)
+    if parts.n_sites == 1 and parts.alignments[0].alphabet._labelled and settings.is_free.all():
+        warn("One trait cannot tell the branch lengths. Hold the tree's, with fix_lengths=True.")
     result = estimate(
         parts, of_parts(parts, tree, engine, is_per_site(whole)), tree, whole, settings
     )

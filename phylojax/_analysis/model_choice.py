@@ -8,7 +8,7 @@ import numpy as np
 
 from phylojax._analysis import progress as bars
 from phylojax._analysis.embedding import embed
-from phylojax._analysis.estimate import Settings, estimate
+from phylojax._analysis.estimate import Settings, estimate, hold_redundant_scales
 from phylojax._analysis.result import FitResult
 from phylojax._data.alignment import Alignment
 from phylojax._data.parts import as_parts
@@ -87,6 +87,7 @@ def choose_model(
     candidates: Iterable[str] | None = None,
     *,
     criterion: str = "BIC",
+    fix_lengths: bool = False,
     engine: str = "auto",
     progress: bool | None = None,
 ) -> Ranking:
@@ -97,12 +98,13 @@ def choose_model(
         tree: The topology.
         candidates: Their spellings. By default, the usual ones for the alphabet.
         criterion: `"AIC"`, `"AICc"` or `"BIC"`.
+        fix_lengths: Hold the tree's lengths, as a trait needs.
         engine: As for `Likelihood`.
         progress: As for `fit`.
     """
     expect(alignment, Alignment, "read_alignment")
     expect(tree, Tree, "read_tree or parse_newick")
-    settings = Settings(np.ones(len(tree.parents), bool), progress=progress)
+    settings = Settings(np.full(len(tree.parents), not fix_lengths), progress=progress)
     return rank(alignment, tree, candidates, checked_criterion(criterion), engine, settings)
 
 
@@ -123,7 +125,11 @@ def rank(
 ) -> Ranking:
     parts, fits = as_parts(alignment, None), dict[str, FitResult]()
     likelihood = of_parts(parts, tree, engine, per_site=False)
-    usual = [base + rates for rates in _RATES for base in _usual(alignment)]
+    usual = [
+        base + rates
+        for rates in (_RATES if alignment.n_sites > 1 else [""])
+        for base in _usual(alignment)
+    ]
     names = (
         [candidates]
         if isinstance(candidates, str)
@@ -133,9 +139,12 @@ def rank(
     if not models:
         raise InputError("There are no candidates. Give a list of spellings.")
 
+    if alignment.n_sites == 1 and criterion == "BIC" and len(models) > 1:
+        warn("With one site, BIC has no penalty for parameters. Choose by AIC.")
+
     def attempt(name: str) -> None:
         model = models[name] if name in models else parse_model(name, alignment)
-        general, ties, special = embed(model)
+        general, ties, special = embed(hold_redundant_scales(model, settings))
         start = best().tree if fits else tree
         own = Settings(settings.is_free, tolerance=_TOLERANCE, near=bool(fits))
         found = estimate(parts, likelihood, start, general, own, ties)

@@ -13,11 +13,11 @@ from jaxtyping import Array, Bool, Float, Integer
 
 from phylojax._analysis.compiling import quick_jit
 from phylojax._likelihood.likelihood import Likelihood
-from phylojax._models.constraints import Constraint
+from phylojax._models.inventory import Parameter, parameters_of
 from phylojax._models.lowering import part_rates
 from phylojax._models.marks import unconstrain
 from phylojax._models.model import Model
-from phylojax._models.parameters import parameters_of, shape_of
+from phylojax._models.parameters import shape_of
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.rates import FreeRates
 
@@ -36,9 +36,8 @@ class Point(NamedTuple):
 class Slot(NamedTuple):
     """Where a free parameter lies among the coordinates."""
 
-    constraint: Constraint
+    entry: Parameter
     positions: Integer[np.ndarray, "..."]
-    parts: tuple[str, ...]  # along the first axis, if it is not shared
 
 
 class Objective:
@@ -61,7 +60,7 @@ class Objective:
         self._evaluate = jit(_value_and_gradient)
         sizes = np.asarray(likelihood._prepared.sizes)
         self.free, self.total_sites = np.flatnonzero(is_free), sizes.sum()
-        self.branches = len(self.free)
+        self.branches, self.held_lengths = len(self.free), lengths[~is_free]
         by_length = sizes[:, None] if lengths.ndim > 1 else self.total_sites
         self.sites = np.broadcast_to(by_length, lengths.shape).ravel()[self.free]
 
@@ -77,7 +76,7 @@ class Objective:
             first += len(positions)
             if len(positions):
                 shaped = positions.reshape(image.shape if len(positions) == image.size else -1)
-                self.slots.append(Slot(entries[key].constraint, shaped, entries[key].parts))
+                self.slots.append(Slot(entries[key], shaped))
         source = np.concatenate(sources)
         self._used, self._source = np.flatnonzero(source >= 0), source[source >= 0]
         self.given: Vector = np.empty(first)
@@ -128,7 +127,11 @@ def at_mean_one(model: Whole, likelihood: Likelihood) -> Whole:
     def scaled(node: Any) -> Any:
         free = isinstance(node, FreeRates) and "rates" not in node._fixed
         if free and shape_of(node.rates) == shape_of(node.weights) != ():  # not if just one is tied
-            return eqx.tree_at(lambda x: x.rates, node, node.category_rates)
+            arrays = [node.weights, node.category_rates]
+            if "weights" not in node._fixed:  # from slow to fast
+                order = jnp.argsort(node.rates, axis=-1)
+                arrays = [jnp.take_along_axis(x, order, axis=-1) for x in arrays]
+            return eqx.tree_at(lambda x: [x.weights, x.rates], node, arrays)
         return node
 
     model = jax.tree.map(scaled, model, is_leaf=lambda node: isinstance(node, FreeRates))

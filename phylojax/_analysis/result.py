@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from phylojax._html import html_table
+from phylojax._models.inventory import by_name, parameters_of
 from phylojax._models.model import Model
-from phylojax._models.parameters import by_name, parameters_of
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.spelling.naming import name_of
 from phylojax._trees.tree import Tree

@@ -47,7 +47,7 @@ def site_selection(
         model: A fitted `M1a`, `M2a`, `M7`, `M8` or `BranchSite`.
         lengths: Its branch lengths.
         method: `"NEB"` takes the estimates as true. `"BEB"` averages over the classes' weights and
-            omegas. It is the default for the models that have it: `M2a`, `M8` and `BranchSite`.
+            omegas. It is the default for `M2a`, `M8` and `BranchSite`, if their omega is free.
     """
     prepared, whole, lengths = arguments_of(likelihood, model, lengths)
     if not isinstance(whole, Model) or not isinstance(whole.substitution, AbstractOmegaClasses):
@@ -55,11 +55,17 @@ def site_selection(
             "site_selection needs one model of M1a, M2a, M7, M8 or BranchSite. For the classes of "
             "other mixtures, use site_posteriors."
         )
-    methods = ["BEB", "NEB"] if isinstance(whole.substitution, M2a | M8 | BranchSite) else ["NEB"]
+    classes = whole.substitution
+    # The prior would overrule a null model, in which the selected sites' omega is held at 1.
+    has_prior = isinstance(classes, M2a | M8 | BranchSite) and classes._fixed.isdisjoint(
+        ["omega", "omega2"]
+    )
+    methods = ["BEB", "NEB"] if has_prior else ["NEB"]
     chosen = methods[0] if method is None else str(method).upper()
     if chosen not in methods:
-        name = type(whole.substitution).__name__
-        raise InputError(f"For {name} the method must be {' or '.join(methods)}, not {method!r}.")
+        raise InputError(
+            f"For this model the method must be {' or '.join(methods)}, not {method!r}."
+        )
     return _selection(prepared, whole, lengths, chosen)
 
 

@@ -15,7 +15,7 @@ from phylojax._data.alphabets import Alphabet
 from phylojax._errors import InputError, expect, is_traced, whole_number
 from phylojax._likelihood import binding
 from phylojax._likelihood.likelihood import AnyLengths, checked_lengths, is_per_site
-from phylojax._models import parameters
+from phylojax._models import inventory
 from phylojax._models.codon import genetic_codes_of
 from phylojax._models.lowering import Lowered, Stack, lower_parts
 from phylojax._models.mk import Mk
@@ -65,7 +65,7 @@ def simulate(
     """
     expect(tree, Tree, "read_tree or parse_newick")
     whole = as_whole(parse_model(model) if isinstance(model, str) else model)
-    parameters.check(whole)
+    inventory.check(whole)
     names = whole.names if isinstance(whole, Partitioned) else ()
     if n_sites is None and is_per_site(whole):
         n_sites = len(whole.substitution._models)  # type: ignore[union-attr]
@@ -94,6 +94,8 @@ def _each(value: Any, names: Sequence[str], what: str) -> list[Any]:
 def _key(seed: Any) -> PRNGKeyArray:
     if not isinstance(seed, int | np.integer) and not eqx.is_array(seed):
         raise InputError(f"The seed must be a whole number or a JAX key, not {seed!r:.60}.")
+    if isinstance(seed, int):
+        return jax.random.key(seed % 2**63)
     is_key = np.ndim(seed) or jnp.issubdtype(jnp.result_type(seed), jax.dtypes.prng_key)
     return seed if is_key else jax.random.key(seed)
 

@@ -3,16 +3,22 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from phylojax._analysis.objective import Objective, Point, Vector
 from phylojax._errors import InputError
+from phylojax._models.constraints import CONSTRAINTS
+from phylojax._models.model import is_scale
+from phylojax._models.structures import Mixture
 
 _EQUAL_LENGTHS = 0.001, 0.01, 0.1
 _SHORTEST_START, _LONGEST_START = 1e-4, 1.0
 # Depths are in log units: from 1 for a rate, and from the largest for one of a set of weights.
 _EXTREME_RATE, _EXTREME_WEIGHT, _MODERATE = 3, 5, 2
 _TRIED_DEPTHS = 0.5, 2, 4, 7, 10
+_RESTARTS, _SPREAD = 3, 0.7  # of a mixture, from its given values with so much noise in log units
+_HIGH_OMEGA, _RARITY = 50, 30
 
 
 class _Extreme(NamedTuple):
@@ -32,7 +38,10 @@ class _Extreme(NamedTuple):
 def _extremes(objective: Objective, x: Vector) -> Iterator[_Extreme]:
     for k in np.flatnonzero(x[: objective.branches] > _EXTREME_RATE):
         yield _Extreme(k, -1, x[k], bounded=False)
-    for constraint, positions, _ in objective.slots:
+    for entry, positions in objective.slots:
+        if is_scale(entry):  # its size follows the units of the tree
+            continue
+        constraint = entry.constraint
         if not constraint.scale_free:
             for k in positions[abs(x[positions]) > _EXTREME_RATE]:
                 yield _Extreme(k, -np.sign(x[k]), abs(x[k]), constraint.bounded)
@@ -49,6 +58,15 @@ def _best(objective: Objective, candidates: Iterable[Vector]) -> Point:
     return max(map(objective, candidates), key=lambda point: point.value)
 
 
+def _at_length(objective: Objective, x: Vector, length: float) -> Vector:
+    """Free branches get this length. A free scale gives it to the held ones, on average."""
+    x = np.where(np.arange(len(x)) < objective.branches, length, x)
+    for entry, positions in objective.slots if objective.held_lengths.any() else ():
+        if is_scale(entry):
+            x[positions] = np.log(length / objective.held_lengths.mean())
+    return x
+
+
 def starts(objective: Objective) -> list[Point]:
     """Equal lengths with moderate parameters, and the given values too if they are more likely.
 
@@ -60,7 +78,7 @@ def starts(objective: Objective) -> list[Point]:
     for extreme in _extremes(objective, given):
         moderate = extreme.at(_MODERATE, moderate) if extreme.bounded else moderate
     for parameters in (moderate, given):
-        first = _best(objective, (np.where(is_length, x, parameters) for x in _EQUAL_LENGTHS))
+        first = _best(objective, (_at_length(objective, parameters, x) for x in _EQUAL_LENGTHS))
         if first.value > -np.inf:
             break
     else:
@@ -74,6 +92,33 @@ def starts(objective: Objective) -> list[Point]:
         lengths = first.x
     own = objective(np.where(is_length, lengths, given))
     return [first, own] if own.value > first.value else [first]
+
+
+def restarts(objective: Objective, peak: Point) -> Iterator[Point]:
+    """Further starts, near a peak, for models of classes: these usually have several peaks."""
+    nodes = jax.tree.leaves(objective.model, is_leaf=lambda node: isinstance(node, Mixture))
+    mixed = {id(x) for node in nodes if isinstance(node, Mixture) for x in jax.tree.leaves(node)}
+    spread, selected = np.zeros(len(peak.x)), peak.x.copy()
+    for entry, positions in objective.slots:
+        spread[positions] = _SPREAD * (id(entry.value) in mixed and entry.constraint.bounded)
+        if entry.constraint is CONSTRAINTS["selected"]:
+            others = (x for x in objective.slots if x.entry.owner is entry.owner)
+            for weights in (x.positions for x in others if x.entry.field.name == "weights"):
+                _select_few(selected, positions, weights)
+    rng, centre = np.random.default_rng(0), np.where(spread > 0, objective.given, peak.x)
+    further = [
+        centre + spread * rng.normal(size=len(spread)) for _ in range(_RESTARTS * spread.any())
+    ]
+    further += [selected] * bool((selected != peak.x).any())
+    return (point for point in map(objective, further) if point.value > -np.inf)
+
+
+def _select_few(x: Vector, omega: np.ndarray, weights: np.ndarray) -> None:
+    """Where the class of selected sites has vanished, it comes back small, with a high omega."""
+    vanished = (x[omega] < -_EXTREME_RATE) | (x[weights].max(axis=-1) > _EXTREME_WEIGHT)
+    x[omega] = np.where(vanished, np.log(_HIGH_OMEGA), x[omega])
+    ratios = np.maximum(x[weights] - x[weights].max(axis=-1, keepdims=True), -_MODERATE)
+    x[weights] = np.where(vanished[..., None], ratios + np.log(_RARITY), x[weights])
 
 
 def leave_plateaus(objective: Objective, point: Point, least_gain: float) -> Point:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool
 
 from phylojax._analysis.objective import Objective, Vector, Whole, at_mean_one, with_coordinates
 from phylojax._likelihood.likelihood import Likelihood
-from phylojax._models.parameters import by_name, parameters_of
+from phylojax._models.inventory import by_name, parameters_of
 
 # In log coordinates, less curvature than this is a standard error of over 30 log units.
 _FLAT = 1e-3

@@ -11,8 +11,9 @@ from phylojax import _text as text
 from phylojax._analysis.fit import LINKS, fit
 from phylojax._analysis.result import FitResult
 from phylojax._cli import data
-from phylojax._errors import InputError
+from phylojax._errors import InputError, warn
 from phylojax._io import files
+from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
 from phylojax._models.spelling.naming import name_of
 
@@ -57,6 +58,8 @@ def run(options: argparse.Namespace) -> None:
         engine=options.engine,
         progress=not options.quiet,
     )
+    if options.foreground and not follows_marks(result.model):
+        warn("This model is the same on all branches, so --foreground has no effect.")
     try:
         if options.output is not None:
             text.write(_trees(result) + "\n", options.output, options.overwrite)

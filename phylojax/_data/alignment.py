@@ -1,19 +1,19 @@
 """Aligned sequences."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Float, Integer, UInt8
+from jaxtyping import Float, Integer
 
-from phylojax._data import alphabets, display
+from phylojax._data import display
 from phylojax._data import traits as labels
 from phylojax._data.alphabets import Alphabet
+from phylojax._data.decoding import decode
 from phylojax._data.genetic_codes import STOP, translation
 from phylojax._data.partitions import Part, Partitions, checked
-from phylojax._errors import InputError, TaxonError, check_names, located, warn
+from phylojax._errors import InputError, check_names, located, warn
 
 
 class Alignment(eqx.Module):
@@ -37,15 +37,9 @@ class Alignment(eqx.Module):
         *,
         genetic_code: int | None = None,
     ) -> None:
-        characters = _characters(sequences)
-        counts = np.sum([np.bincount(row, minlength=128) for row in characters], axis=0)
-        seen = {chr(code): int(counts[code]) for code in np.flatnonzero(counts)}
+        self.alphabet, self._codes = decode(sequences, alphabet, genetic_code)
         self.names = tuple(sequences)
-        self.alphabet = alphabets.choose(alphabet, genetic_code, seen)
-        self._codes = _encode(characters, self.names, self.alphabet)
-        self._codes.flags.writeable = False
-        if self.alphabet.genetic_code is not None:
-            _warn_of_stops(self._codes, self.names, self.alphabet, self.alphabet.genetic_code)
+        _warn_of_stops([(self, np.arange(self.n_sites), "at site")])
 
     @classmethod
     def from_traits(
@@ -80,10 +74,15 @@ class Alignment(eqx.Module):
 
     def split(self, partitions: Partitions) -> dict[str, "Alignment"]:
         """An alignment for each part."""
-        pieces = {}
+        pieces, decoded = {}, []
         for name, part in checked(partitions, self.n_sites * self.alphabet._width).items():
             with located(f"Part {name!r}"):
-                pieces[name] = _piece(self, part)
+                pieces[name] = piece = _piece(self, part)
+            if piece.alphabet != self.alphabet:
+                decoded.append(
+                    (piece, part.sites[:: piece.alphabet._width], f"in {name!r} at site")
+                )
+        _warn_of_stops(decoded)
         return pieces
 
     def observed_frequencies(self) -> Float[np.ndarray, " state"]:
@@ -140,82 +139,26 @@ def _piece(whole: Alignment, part: Part) -> Alignment:
         )
     piece = from_codes(whole.names, whole.alphabet, np.asarray(whole._codes)[:, sites])
     # Nucleotides pass for amino acids, and codons for nucleotides, until a part says otherwise.
-    change = whole.alphabet.name, getattr(part.alphabet, "name", part.alphabet)
-    if change[0] == "mixed" or change in [
-        ("dna", "codon"),
-        ("protein", "dna"),
-        ("protein", "codon"),
-    ]:
-        return Alignment(piece.to_dict(), part.alphabet)
+    kind, wanted = whole.alphabet.name, getattr(part.alphabet, "name", part.alphabet)
+    if kind == "mixed" or wanted in {"dna": ["codon"], "protein": ["dna", "codon"]}.get(kind, []):
+        return from_codes(whole.names, *decode(piece.to_dict(), part.alphabet, None))
     return piece
 
 
-def _characters(sequences: Mapping[str, str]) -> UInt8[np.ndarray, "taxon character"]:
-    if not isinstance(sequences, Mapping) or not sequences:
-        raise InputError(
-            "An alignment is made from a dict of names and sequences, with at least one entry. "
-            "To read a file, use read_alignment."
-        )
-    check_names(list(sequences))
-    for name, row in sequences.items():
-        if not isinstance(row, str):
-            raise InputError(f"The sequence of {name!r} must be text, not {type(row).__name__}.")
-        if not row.isascii():
-            position, symbol = next((i, c) for i, c in enumerate(row, 1) if not c.isascii())
-            raise TaxonError(f"Unknown symbol {symbol!r} in {name!r} at position {position}.", name)
-    usual = Counter(map(len, sequences.values())).most_common(1)[0][0]
-    for name, row in sequences.items():
-        if len(row) != usual:
-            other = next(other for other in sequences if len(sequences[other]) == usual)
-            raise TaxonError(
-                f"The sequence of {name!r} has length {len(row)}, but that of {other!r} has "
-                f"length {usual}. Align the sequences first.",
-                name,
+def _warn_of_stops(pieces: Sequence[tuple[Alignment, np.ndarray, str]]) -> None:
+    """One warning for all. With each piece come the places of its sites, and what to call them."""
+    count, first = 0, ""
+    for piece, places, called in pieces:
+        if (code := piece.alphabet.genetic_code) is None:
+            continue
+        acids = translation(code)
+        is_stop = [acids.get(x.replace("U", "T")) == STOP for x in piece.alphabet._symbols]
+        taxa, sites = np.nonzero(np.array(is_stop)[piece._codes])
+        count += taxa.size
+        if taxa.size and not first:
+            first = (
+                f"{piece.names[taxa[0]]!r} {called} {places[sites[0]] + 1}. If that is a surprise, "
+                f"check the reading frame and the genetic code, which is {code}."
             )
-    if usual == 0:
-        raise InputError("The sequences are empty.")
-    text = "".join(sequences.values()).encode().upper()
-    return np.frombuffer(text, np.uint8).reshape(len(sequences), usual)
-
-
-def _encode(
-    characters: UInt8[np.ndarray, "taxon character"], names: tuple[str, ...], alphabet: Alphabet
-) -> Integer[np.ndarray, "taxon site"]:
-    symbols = np.array(alphabet._symbols, dtype=bytes)
-    width, unknown = symbols.itemsize, len(symbols)
-    if characters.shape[1] % width:
-        raise InputError(
-            f"The sequences have length {characters.shape[1]}, which is not a multiple of "
-            f"{'three' if width == 3 else width}, as the {alphabet.name} alphabet needs."
-        )
-    # A trie of the symbols, walked for all sites at once, one character at a time.
-    codes, prefixes = np.zeros((), np.uint8), np.zeros(unknown, int)
-    for k, column in enumerate(symbols.view(np.uint8).reshape(unknown, width).T):
-        longer = np.unique(prefixes * 128 + column, return_inverse=True)[1]
-        longer = np.arange(unknown) if k == width - 1 else longer
-        table = np.full((unknown + 1, 128), unknown, np.min_scalar_type(unknown))
-        table[prefixes, column] = longer
-        codes, prefixes = table[codes, characters[:, k::width]], longer
-    if codes.max() == unknown:
-        taxon, site = divmod(int(codes.argmax()), characters.shape[1] // width)
-        symbol = characters[taxon, site * width : (site + 1) * width].tobytes().decode()
-        raise TaxonError(
-            f"Unknown symbol {symbol!r} in {names[taxon]!r} at site {site + 1}: it is not in the "
-            f"{alphabet.name} alphabet. Correct it, or give another alphabet.",
-            names[taxon],
-        )
-    return codes
-
-
-def _warn_of_stops(
-    codes: Integer[np.ndarray, "taxon site"], names: tuple[str, ...], alphabet: Alphabet, code: int
-) -> None:
-    amino_acids = translation(code)
-    is_stop = np.array([amino_acids.get(s.replace("U", "T")) == STOP for s in alphabet._symbols])
-    taxa, sites = np.nonzero(is_stop[codes])
-    if taxa.size:
-        warn(
-            f"Stop codons count as missing data. There are {taxa.size}, the first in "
-            f"{names[taxa[0]]!r} at site {sites[0] + 1}. If that is a surprise, check the reading "
-            f"frame and the genetic code, which is {code}."
-        )
+    if count:
+        warn(f"Stop codons count as missing data. There are {count}, the first in {first}")

@@ -8,7 +8,7 @@ from jaxtyping import Integer
 
 from phylojax._data import partitions as partitioning
 from phylojax._data.alignment import Alignment
-from phylojax._data.partitions import Partitions
+from phylojax._data.partitions import Part, Partitions
 from phylojax._errors import InputError, expect, is_traced
 
 Data = Alignment | Mapping[str, Alignment]
@@ -22,6 +22,7 @@ class Parts(NamedTuple):
     models: list[str | None]  # what a partition file says
     positions: Integer[np.ndarray, " site"]  # of the parts' sites in turn, in the whole
     n_sites: int  # in the whole
+    source: Alignment | None = None  # from which the parts were cut
 
 
 def as_parts(data: Any, partitions: Partitions | None) -> Parts:
@@ -43,11 +44,13 @@ def as_parts(data: Any, partitions: Partitions | None) -> Parts:
         raise InputError("A dict of alignments is partitioned already. See Alignment.split.")
     width = data.alphabet._width
     parts = partitioning.checked(partitions, data.n_sites * width)
+    if not all(isinstance(part, Part) for part in partitions.values()):  # else the reader warned
+        partitioning.warn_of_unassigned(parts, data.n_sites * width)
     pieces = data.split(parts)
     positions = [
         part.sites[:: pieces[name].alphabet._width] // width for name, part in parts.items()
     ]
     models = [part.model for part in parts.values()]
     return Parts(
-        tuple(parts), list(pieces.values()), models, np.concatenate(positions), data.n_sites
+        tuple(parts), list(pieces.values()), models, np.concatenate(positions), data.n_sites, data
     )

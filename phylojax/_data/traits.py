@@ -22,7 +22,9 @@ def encode(
     if states is None and "NA" in seen:
         warn("'NA' was read as an unknown trait. If it is a state, list the states.")
     unknown = _UNKNOWN - set(known)
-    known = known or sorted(seen - unknown)
+    known = known or sorted(
+        seen - unknown, key=lambda x: (int(x), x) if x.isdecimal() else (np.inf, x)
+    )
     if len(known) < 2 or len(set(known)) < len(known):
         raise InputError(f"A trait needs two or more distinct states, but has {known}.")
     for name, cell in cells.items():

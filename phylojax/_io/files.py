@@ -97,6 +97,8 @@ def read_traits(
         if column is not None and headings.count(column) != 1:
             raise InputError(f"No one column is headed {column!r}. {suggestion(column, headings)}")
         position = 1 + headings.index(column or headings[0])
+        if any(row.cells[position] == headings[position - 1] for row in rows):
+            raise InputError(f"It needs a header, but {headings[position - 1]!r} is a state too.")
         check_names([row.cells[0] for row in rows])
         cells = {row.cells[0]: row.cells[position].split("|") for row in rows}
         return Alignment.from_traits(cells, states)

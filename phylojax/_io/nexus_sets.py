@@ -8,7 +8,7 @@ import numpy as np
 from phylojax._data.partitions import Part
 from phylojax._errors import InputError, located, suggestion
 from phylojax._io import nexus, ranges
-from phylojax._models.spelling.families import alphabet_of
+from phylojax._models.spelling.families import alphabet_of, is_known
 from phylojax._models.spelling.terms import split_outside_braces
 
 _BLOCKS = "", "sets", "assumptions", "paup", "mrbayes"
@@ -95,7 +95,9 @@ class _Sets:
                 taken = [site for part in parts.values() for site in part.sites]
                 part = Part(np.setdiff1d(np.arange(self.columns), taken))
             else:
-                part = Part(ranges.parse(listed, name, self.columns, self.sites))
+                model = label if is_known(label) else None
+                name = f"{name}_{number}" if model and name in parts else name
+                part = Part(ranges.parse(listed, name, self.columns, self.sites), model)
             if parts.setdefault(name, part) is not part:
                 raise InputError(f"There are two parts named {name!r}.")
         return parts

@@ -23,6 +23,6 @@ def parse(text: str, columns: int) -> dict[str, Part]:
                 )
             if name in parts:
                 raise InputError(f"There are two parts named {name!r}.")
-            listed = ranges.parse(re.sub(r";$|\s#.*", "", sites), name, columns)
+            listed = ranges.parse(re.sub(r";?(\s+#.*)?$", "", sites), name, columns)
             parts[name] = Part(listed, "".join(model) or None)
     return parts

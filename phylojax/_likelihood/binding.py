@@ -112,7 +112,7 @@ def check_marks(stack: Stack, marks: int) -> None:
         raise InputError(
             f"This {type(stack.model.substitution).__name__} model is for branches with marks up "
             f"to #{labels - 1}, but the tree has {has}. Mark branches in Newick, as in "
-            "'(a,b) #1', or with tree.mark."
+            "'(a,b) #1', or with tree.mark. 'Branch3' is the branch model for marks up to #2."
         )
 
 

@@ -15,9 +15,10 @@ from phylojax._errors import InputError, expect, is_traced, warn
 from phylojax._likelihood import ascertainment, streams
 from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler
 from phylojax._likelihood.prepared import Prepared, on_tree, prepare
-from phylojax._models import parameters
+from phylojax._models import inventory
 from phylojax._models.lowering import is_reversible
 from phylojax._models.model import Model
+from phylojax._models.parameters import shape_of
 from phylojax._models.partitioned import AnyModel, Partitioned, as_whole, check_same_parts
 from phylojax._models.spelling.choice import ModelChoice, choose
 from phylojax._models.structures import BySite
@@ -86,7 +87,7 @@ class Likelihood:
     def _checked(self, model: Any, lengths: Any) -> tuple[Prepared, Model | Partitioned, Lengths]:
         """The arguments of `bind`, after the checks that need to see their values."""
         model, prepared = as_whole(model), self._prepared
-        parameters.check(model)
+        inventory.check(model)
         if prepared.sites.ndim != 1:
             raise InputError("This is a stack of likelihoods. Use jax.vmap to score it.")
         ascertainment.check_variable(prepared, model)
@@ -189,7 +190,7 @@ def checked_lengths(
     if parts and isinstance(lengths, Mapping):
         check_same_parts(list(lengths), parts, "The lengths")
         lengths = jnp.stack([as_lengths(lengths[part], branches) for part in parts])
-    separate = parts and getattr(lengths, "shape", ())[:-1] == (len(parts),)
+    separate = parts and shape_of(lengths)[:-1] == (len(parts),)
     lengths = as_lengths(lengths, branches, rows=(len(parts),) if separate else ())
     for row in () if is_traced(lengths) else np.atleast_2d(np.asarray(lengths)):
         check_lengths(row, tips)

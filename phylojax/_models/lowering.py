@@ -12,9 +12,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from phylojax._errors import InputError
-from phylojax._models import members, parameters
+from phylojax._models import inventory, members
 from phylojax._models.gamma import Gamma
 from phylojax._models.model import Model
+from phylojax._models.omega import BranchSite
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.structures import ByBranch, BySite
 from phylojax._models.substitution import (
@@ -52,13 +53,15 @@ def lower(model: Model) -> Lowered:
     if model.invariant is not None:
         invariant = model.invariant * root.sum(axis=1)
         rates, weights = rates / (1 - model.invariant), weights * (1 - model.invariant)
+    if model.scale is not None:
+        rates = rates * model.scale
     return Lowered(
         matrices=process.matrices,
         rates=jnp.broadcast_to(rates, (*root.shape[:2], len(rates))),
         root=weights[None, None, :, None] * root[:, :, None, :],
         invariant=invariant,
         speeds=process.speeds[..., 0],
-        valid=jnp.full(len(root), _all([*parameters.conditions(model), *conditions])),
+        valid=jnp.full(len(root), _all([*inventory.conditions(model), *conditions])),
     )
 
 
@@ -143,6 +146,11 @@ def join(stacks: Sequence[Stack]) -> Lowered:
     if len(stacks) == 1:
         return stacks[0].lowered
     return members.in_order([(stack.parts, padded(stack.lowered)) for stack in stacks])
+
+
+def follows_marks(model: Model | Partitioned) -> bool:
+    nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, ByBranch | BranchSite))
+    return any(isinstance(node, ByBranch | BranchSite) for node in nodes)
 
 
 def is_reversible(model: Model | Partitioned) -> bool:

@@ -8,50 +8,53 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from phylojax._errors import InputError
-from phylojax._models.parameters import (
-    AbstractParameterised,
-    matching,
-    no_such_parameter,
-    parameters_of,
-)
+from phylojax._models.inventory import matching, no_such_parameter, parameters_of, within
+from phylojax._models.parameters import AbstractParameterised, lies_in
 from phylojax._models.partitioned import Partitioned
 
 M = TypeVar("M", bound=AbstractParameterised)
-Change = Callable[[frozenset[str], set[str]], frozenset[str]]
 
 
 def fix(model: M, *names: str) -> M:
     """A copy of the model in which these parameters are held; all, if none is named."""
-    return _mark(model, names, frozenset.union)
+    return _mark(model, names, fixed=True)
 
 
 def free(model: M, *names: str) -> M:
     """A copy of the model in which these parameters are estimated; all, if none is named."""
-    return _mark(model, names, frozenset.difference)
+    return _mark(model, names, fixed=False)
 
 
-def _mark(model: Any, names: tuple[str, ...], change: Change) -> Any:
+def _mark(model: Any, names: tuple[str, ...], fixed: bool) -> Any:
     for name in names or [None]:
         if not isinstance(name, str | None):
             raise InputError(f"Give each name as an argument of its own, not as {name!r:.60}.")
-        parts = model.names if isinstance(model, Partitioned) else ()
-        if named := [part for part in parts if f"{name}.".startswith(f"{part}.")]:
-            model = _mark_part(model, max(named, key=len), str(name), change)
-            continue
         model = jax.tree.map(lambda leaf: leaf, model)  # new modules, which are ours to mark
         entries = parameters_of(model)
         chosen = entries if name is None else matching(entries, name)
-        if name is not None and not chosen:
-            raise no_such_parameter(name, entries)
         for entry in chosen:
-            vars(entry.owner)["_fixed"] = change(entry.owner._fixed, {entry.within_owner})
+            entry.mark(fixed)
+        if name is not None and not chosen:
+            parts = model.names if isinstance(model, Partitioned) else ()
+            if not (named := [part for part in parts if lies_in(name, part)]):
+                raise no_such_parameter(name, entries)
+            model = _mark_part(model, max(named, key=len), name, fixed)
     return model
 
 
-def _mark_part(model: Partitioned, part: str, name: str, change: Change) -> Partitioned:
+def _mark_part(model: Partitioned, part: str, name: str, fixed: bool) -> Partitioned:
     """Parts with different marks are stacked apart, so the model is put together again."""
-    models, within = model.models, name[len(part) + 1 :]
-    models[part] = _mark(models[part], (within,) if within else (), change)
+    models, inner = model.models, name[len(part) + 1 :]
+    entries = parameters_of(models[part])
+    chosen = matching(entries, inner) if inner else entries
+    shared = {entry.position for tie in model.shared for entry in within(entries, tie)}
+    if not chosen and inner:
+        raise no_such_parameter(inner, entries)
+    if inner and shared.issuperset(entry.position for entry in chosen):
+        raise InputError(f"All parts share {inner}, so name it without a part.")
+    for entry in chosen:
+        if entry.position not in shared:
+            entry.mark(fixed)
     marked = Partitioned(models, model._rates, model.shared)
     vars(marked)["_fixed"] = model._fixed
     return marked

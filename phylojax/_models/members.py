@@ -10,14 +10,9 @@ import numpy as np
 from jax.tree_util import keystr
 
 from phylojax._errors import InputError, is_traced
-from phylojax._models.parameters import (
-    AbstractStacks,
-    Parameter,
-    as_array,
-    matching,
-    no_such_parameter,
-    parameters_of,
-)
+from phylojax._models.inventory import Parameter, matching, no_such_parameter, parameters_of
+from phylojax._models.parameters import AbstractStacks, as_array
+from phylojax._models.ties import find_ties
 
 
 class _Stack(NamedTuple):
@@ -33,7 +28,6 @@ class Members(AbstractStacks):
 
     _stacks: dict[str, Any]
     layout: tuple[tuple[str, _Stack], ...] = eqx.field(static=True)
-    names: tuple[str, ...] = eqx.field(static=True, default=())
 
     def __len__(self) -> int:
         return sum(len(stack.rows) for _, stack in self.layout)
@@ -45,10 +39,14 @@ class Members(AbstractStacks):
         return tuple(self.names[row] for row in stack.rows) if self.names else ()
 
     def stacks(self) -> Iterator[tuple[_Stack, Any]]:
-        """Each stack as a model, with the leaves that it shares put back."""
+        """Each stack as a model, with the leaves that it shares put back, and their marks."""
         for key, stack in self.layout:
             shared = {path: _leaves(self._stacks[to])[at] for path, to, at in stack.ties}
-            yield stack, _replaced(self._stacks[key], shared)
+            model = _replaced(self._stacks[key], shared)
+            for path, to, at in stack.ties:
+                if source := _entries(self._stacks[to]).get(at):  # it has none if leaves are None
+                    _entries(model)[path].mark(source.fixed)
+            yield stack, model
 
     def models(self, wanted: Sequence[int] | None = None) -> list[Any]:
         """These members, or all."""
@@ -85,81 +83,40 @@ def in_order(stacks: Sequence[tuple[Sequence[int], Any]]) -> Any:
 
 
 def gather(models: Sequence[Any], shared: Iterable[str], names: Sequence[str] = ()) -> Members:
-    """A shared parameter takes its value from the first model that fixes it, or else has it."""
+    """Of a shared parameter, one use keeps its value, and the others are left out."""
     like: dict[Hashable, list[int]] = {}
     for row, model in enumerate(models):
         leaves, structure = jax.tree.flatten(model)
         kinds = tuple(np.shape(x) if eqx.is_array_like(x) else x for x in leaves)
         like.setdefault((structure, kinds), []).append(row)
-    groups = {names[rows[0]] if names else str(rows[0]): rows for rows in like.values()}
-    uses = _uses({key: models[rows[0]] for key, rows in groups.items()}, shared)
+    rows_of = {names[rows[0]] if names else str(rows[0]): rows for rows in like.values()}
+    groups = {key: [models[row] for row in rows] for key, rows in rows_of.items()}
+    paths = {key: list(_leaves(group[0], nones=False)) for key, group in groups.items()}
+    sources = {
+        (stack, paths[stack][entry.position]): (
+            uses[0].stack,
+            paths[uses[0].stack][uses[0].entry.position],
+        )
+        for uses in find_ties(groups, shared)
+        for stack, entry in uses
+    }
 
     stacks, layout = {}, []
-    for key, rows in groups.items():
-        paths = list(_leaves(models[rows[0]], nones=False))
-        columns = dict(
-            zip(
-                paths,
-                zip(*(jax.tree.leaves(models[row]) for row in rows), strict=True),
-                strict=True,
-            )
-        )
-        ties, left_out = [], dict[str, Any]()
-        for use in (use for use in uses if use.stack == key):
-            source = use.source(uses)
-            held = jax.tree.leaves(models[groups[source.stack][0]])[source.entry.position]
-            _check_tie(use.entry, columns.pop(use.path), held)
-            if use is not source:
-                left_out[use.path] = None
-                ties.append((use.path, source.stack, source.path))
-        columns = columns if names or len(rows) > 1 else {}  # parts always have their axis
-        varying = {path: _stacked(x) for path, x in columns.items() if eqx.is_array_like(x[0])}
-        stacks[key] = _replaced(models[rows[0]], left_out | varying)
-        layout.append((key, _Stack(tuple(rows), frozenset(varying), tuple(ties))))
-    return Members(stacks, tuple(layout), tuple(names))
-
-
-class _Use(NamedTuple):
-    """A shared parameter in one stack."""
-
-    stack: str
-    path: str
-    entry: Parameter
-
-    def source(self, uses: list["_Use"]) -> "_Use":
-        tied = (use for use in uses if use.entry.name == self.entry.name)
-        return max(tied, key=lambda use: use.entry.fixed)
-
-
-def _uses(firsts: Mapping[str, Any], shared: Iterable[str]) -> list[_Use]:
-    shared = [shared] if isinstance(shared, str) else list(shared)
-    entries = {key: parameters_of(model) for key, model in firsts.items()} if shared else {}
-    uses = {}
-    for name in shared:
-        found = [(key, entry) for key in entries for entry in matching(entries[key], name)]
-        if not found:
-            raise no_such_parameter(name, [entry for own in entries.values() for entry in own])
-        for key, entry in found:
-            path = list(_leaves(firsts[key], nones=False))[entry.position]
-            uses[key, path] = _Use(key, path, entry)
-    return list(uses.values())
-
-
-def _check_tie(entry: Parameter, values: Sequence[Any], held: Any) -> None:
-    if np.shape(entry.value) != np.shape(held):
-        raise InputError(
-            f"{entry.name} cannot be shared, since its shapes differ: {np.shape(held)} and "
-            f"{np.shape(entry.value)}."
-        )
-    if (
-        entry.fixed
-        and not is_traced((values, held))
-        and (np.asarray(values) != np.asarray(held)).any()
-    ):
-        raise InputError(
-            f"{entry.name} cannot be shared, since it is fixed at different values. Free it, or "
-            "give it one value. For frequencies, use +FO."
-        )
+    for key, group in groups.items():
+        columns = zip(paths[key], zip(*map(jax.tree.leaves, group), strict=True), strict=True)
+        has_axis = len(group) > 1 or bool(names)  # a lone member needs none, unless it is a part
+        varying = {
+            path: _stacked(values)
+            for path, values in columns
+            if has_axis and eqx.is_array_like(values[0]) and (key, path) not in sources
+        }
+        left_out = {
+            use[1]: source for use, source in sources.items() if use[0] == key and use != source
+        }
+        stacks[key] = _replaced(group[0], varying | dict.fromkeys(left_out))
+        ties = tuple((path, *source) for path, source in left_out.items())
+        layout.append((key, _Stack(tuple(rows_of[key]), frozenset(varying), ties)))
+    return Members(stacks, tuple(layout), names=tuple(names))
 
 
 def vary(model: Any, values: Mapping[str, Any]) -> Members:
@@ -193,6 +150,11 @@ def repeat(model: Any, count: int) -> Members:
 def _leaves(tree: Any, nones: bool = True) -> dict[str, Any]:
     pairs = jax.tree.leaves_with_path(tree, is_leaf=lambda x: nones and x is None)
     return {keystr(keys): leaf for keys, leaf in pairs}
+
+
+def _entries(model: Any) -> dict[str, Parameter]:
+    paths = list(_leaves(model, nones=False))
+    return {paths[entry.position]: entry for entry in parameters_of(model)}
 
 
 def _replaced(tree: Any, leaves: Mapping[str, Any]) -> Any:

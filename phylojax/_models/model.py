@@ -1,12 +1,14 @@
 """A whole model."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._errors import InputError
+from phylojax._errors import InputError, is_traced
+from phylojax._models.inventory import Parameter
 from phylojax._models.parameters import AbstractParameterised, parameter
 from phylojax._models.rates import AbstractRates
 from phylojax._models.substitution import AbstractProcess, expect_process
@@ -18,7 +20,7 @@ Ascertainment = str | float | tuple[float, ...] | None
 class Model(AbstractParameterised):
     """A substitution process, with the variation of its rate across sites.
 
-    It is scaled so that a branch of length 1 has one expected substitution per site.
+    A branch of length 1 has one expected substitution per site, or `scale` of them.
 
     Args:
         substitution: Such as `HKY()`, `Mixture(...)`, or your own `AbstractSubstitution`.
@@ -26,12 +28,15 @@ class Model(AbstractParameterised):
         invariant: The proportion of sites that never change, or None for no such class.
         ascertainment: For data whose constant sites were left out: `"lewis"` if their number is
             unknown, or else that number, or a list with the number for each state.
+        scale: A factor on all branch lengths, such as a rate per year on a time tree; or None.
     """
 
     substitution: AbstractProcess
     rates: AbstractRates | None = None
     invariant: Float[Array, ""] | None = parameter("proportion", default=None, shape=())
     ascertainment: Ascertainment = eqx.field(static=True, default=None, kw_only=True)
+    _: dataclasses.KW_ONLY
+    scale: Float[Array, ""] | None = parameter("positive", default=None, shape=())
 
     def __post_init__(self) -> None:
         expect_process(self.substitution, "A Model")
@@ -49,17 +54,21 @@ class Model(AbstractParameterised):
 def _checked(given: Any) -> Ascertainment:
     if given is None or (isinstance(given, str) and given.lower() == LEWIS):
         return given and LEWIS
-    counts = np.asarray(given)
+    counts = np.asarray(None if is_traced(given) else given)
     if (
         counts.dtype.kind not in "iuf"
         or counts.ndim > 1
         or not ((counts >= 0) & (counts < np.inf)).all()
     ):
         raise InputError(
-            "ascertainment must be 'lewis', a number of constant sites, or a list with one for "
-            f"each state, not {given!r:.60}."
+            "ascertainment must be 'lewis', a known number of constant sites, or a list with "
+            f"one for each state, not {given!r:.60}."
         )
     return tuple(counts.tolist()) if counts.ndim else counts.item()
+
+
+def is_scale(entry: Parameter) -> bool:
+    return isinstance(entry.owner, Model) and entry.field.name == "scale"
 
 
 def as_model(model: Any) -> Model:

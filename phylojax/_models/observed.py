@@ -5,36 +5,37 @@ import numpy as np
 from phylojax._data.alignment import Alignment
 from phylojax._data.parts import Parts
 from phylojax._models import codon
+from phylojax._models.inventory import parameters_of
 from phylojax._models.model import Model
-from phylojax._models.parameters import parameters_of
 from phylojax._models.partitioned import Partitioned
 
 
 def count_observed(model: Model | Partitioned, parts: Parts) -> int:
     """How many degrees of freedom the model's fixed frequencies take from the data."""
-    if isinstance(model, Partitioned):
-        members = model.models
-        return sum(
-            _count(members[name], data)
-            for name, data in zip(parts.names, parts.alignments, strict=True)
-        )
-    return _count(model, parts.alignments[0])
+    members = [model] if isinstance(model, Model) else list(map(model.models.get, parts.names))
+    count, pooled = 0, set[int]()
+    for member, alignment in zip(members, parts.alignments, strict=True):
+        assert member is not None
+        own = _degrees(member, alignment)
+        count += sum(own)
+        if not own and parts.source is not None and parts.source.alphabet == alignment.alphabet:
+            pooled |= _degrees(member, parts.source)
+    return count + sum(pooled)
 
 
-def _count(model: Model, alignment: Alignment) -> int:
+def _degrees(model: Model, alignment: Alignment) -> set[int]:
+    """Those of each kind of observed frequencies that the model uses, however often."""
     held = [x for x in parameters_of(model) if x.fixed and x.field.name.endswith("frequencies")]
     if not held:
-        return 0
+        return set()
     constant_sites = model.ascertainment if isinstance(model.ascertainment, tuple) else ()
     schemes = [(alignment._frequencies(constant_sites), len(alignment.alphabet.states) - 1)]
     if alignment.alphabet.genetic_code is not None:
         for scheme, degrees in (("F1x4", 3), ("F3x4", 9)):
             schemes.append((codon.codon_frequencies(alignment, scheme), degrees))
             schemes.append((codon.nucleotide_frequencies(alignment, scheme), degrees))
-    return sum(
-        next((degrees for observed, degrees in schemes if _holds(np.asarray(x.value), observed)), 0)
-        for x in held
-    )
+    values = [np.asarray(entry.value) for entry in held]
+    return {degrees for observed, degrees in schemes if any(_holds(x, observed) for x in values)}
 
 
 def _holds(values: np.ndarray, observed: np.ndarray) -> bool:

@@ -13,6 +13,7 @@ from phylojax._models import members
 from phylojax._models.members import Members
 from phylojax._models.model import Model, as_model
 from phylojax._models.parameters import AbstractParameterised, parameter, shape_of
+from phylojax._models.structures import BySite
 from phylojax._models.substitution import AbstractProcess
 
 
@@ -43,6 +44,8 @@ class Partitioned(AbstractParameterised):
         for name, model in models.items():
             with located(f"Part {name!r}"):
                 whole.append(as_model(model))
+                if isinstance(whole[-1].substitution, BySite):
+                    raise InputError("A BySite model cannot be a part.")
         self.shared = (shared,) if isinstance(shared, str) else tuple(shared)
         self._models = members.gather(whole, self.shared, list(models))
         if isinstance(rates, Mapping):

@@ -53,7 +53,8 @@ class Empirical(AbstractReversible):
 
 
 def is_path(name: str) -> bool:
-    return "." in name or os.sep in name
+    """Some models' names have dots too."""
+    return os.sep in name or name.lower().endswith((".dat", ".txt")) or os.path.isfile(name)
 
 
 @functools.cache

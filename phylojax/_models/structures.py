@@ -10,8 +10,9 @@ from jaxtyping import Array, ArrayLike, Float
 
 from phylojax._errors import InputError
 from phylojax._models import members
+from phylojax._models.inventory import check
 from phylojax._models.members import Members
-from phylojax._models.parameters import check, parameter, shape_of
+from phylojax._models.parameters import parameter, shape_of
 from phylojax._models.substitution import (
     AbstractProcess,
     AbstractSubstitution,

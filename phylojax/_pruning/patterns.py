@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Integer
@@ -118,9 +119,13 @@ def one_by_one(patterns: Patterns, sites: Integer[np.ndarray, " site"]) -> Patte
 
 
 def constant_patterns(patterns: Patterns, parts: int) -> Patterns:
-    """In each part, the pattern of each state at all tips. The table starts with those symbols."""
+    """In each part, the pattern of each state at all the tips that have any data there.
+
+    The table starts with the symbol of each state, and then that of missing data.
+    """
     states = patterns.table.shape[1]
     own = jnp.tile(jnp.arange(states, dtype=np.int32), parts)
     blocks = jnp.asarray([(part, part * states, states) for part in range(parts)], np.int32)
-    symbols = jnp.tile(own, (len(patterns.symbols), 1))
+    has_data = jax.ops.segment_max((patterns.symbols != states).T, part_of(patterns), parts)
+    symbols = jnp.where(jnp.repeat(has_data.T, states, axis=1), own[None], states)
     return Patterns(symbols, patterns.table, own, blocks, states)

@@ -56,6 +56,15 @@ def branches_of(
     )
 
 
+def count_splits(parents: Integer[np.ndarray, " branch"], kept: Bool[np.ndarray, " tip"]) -> int:
+    """The branches of the unrooted tree that is left of these tips: one fewer than its nodes."""
+    below = np.pad(kept.astype(int), (0, len(parents) + 1 - len(kept)))
+    for node in levels.downward(levels.children_of(parents), len(parents))[:0:-1]:
+        below[parents[node]] += below[node]
+    ways = np.bincount(parents, below[:-1] > 0, len(below)) + (below < below[-1])
+    return max(0, int(kept.sum() + (ways > 2).sum()) - 1)
+
+
 def read_marks(notes: Notes, parents: np.ndarray) -> Integer[np.ndarray, " branch"]:
     """`#1` marks a branch, and `$1` a clade. As in PAML, the nearest mark counts, and `#` first."""
     written = {node: note.mark for node, note in notes.nodes if note.mark}

@@ -46,6 +46,7 @@ _TOKEN = re.compile(
 _BRACKET = re.compile(r"[\[\]]")
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _MARK = re.compile(r"(?:^|(?<=\s))[#$] ?[0-9]{1,9}$")
+_BARE_MARK = re.compile(r"[#$] ?[0-9]{1,9}$")
 _COUNTS = re.compile(r"\d+(?:\s+\d+)?")
 _NEEDS_QUOTES = re.compile(r"""[\s(),:;\[\]'"]|^[#$]""")
 _ROOTING = {"[&R]": True, "[&U]": False}
@@ -148,7 +149,10 @@ class _Reader:
                 return nodes
 
     def describe(self, node: _Node, kind: str, text: str) -> None:
-        if kind == "word" and (mark := _MARK.search(text)):
+        # Only in a tip's name, or in a longer label, could '#1' mean anything else.
+        pattern = _BARE_MARK if node.colon else _MARK
+        quoted_mark = kind == "quoted" and node.children and _MARK.fullmatch(text)
+        if (kind == "word" or quoted_mark) and (mark := pattern.search(text)):
             node.mark, text = mark[0], text[: mark.start()].rstrip()
             if not text:
                 return

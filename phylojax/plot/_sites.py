@@ -32,9 +32,9 @@ def sites(
         states: The name of each column of probabilities, for a legend.
         ax: Where to draw. By default, in a new figure.
     """
-    table = np.asarray(values)
+    table = np.asarray(None if hasattr(values, "_fields") else values)  # a record, and no field
     if table.ndim not in (1, 2) or not table.size or table.dtype.kind not in "biuf":
-        raise InputError(f"Expected a number or a row for each site, not {values!r:.60}.")
+        raise InputError(f"Expected a number or a row for each site, not {values!r:.40}.")
     table = np.where(np.isfinite(table), table, 0).reshape(len(table), -1)
     ax = axes_for(ax, 9, 3)
     tops, edges, colors = (

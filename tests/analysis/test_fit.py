@@ -185,3 +185,25 @@ def test_progress_goes_to_standard_error_when_asked_for(primates, capsys):
     printed = capsys.readouterr()
     assert not printed.out
     assert "100%" in printed.err
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1, 1e7])
+def test_a_traits_rate_is_estimated_in_the_units_of_the_tree(unit):
+    """Ten pairs, far apart, of which two differ: the chance of that is (1 - exp(-2 d)) / 2."""
+    pairs = ",".join(f"(a{k}:{unit / 2},b{k}:{unit / 2}):{1000 * unit}" for k in range(10))
+    states = {f"a{k}": "no" for k in range(10)} | {f"b{k}": ["no", "yes"][k < 2] for k in range(10)}
+    states |= {f"{tip}{k}": "yes" for tip in "ab" for k in range(6, 10)}
+    trait, tree = pj.Alignment.from_traits(states), pj.parse_newick(f"({pairs});")
+    result = pj.fit(trait, tree, "MK", fix_lengths=True, tolerance=1e-8)
+    assert_allclose(result.parameters["scale"] * unit, -np.log(1 - 0.4) / 2, rtol=1e-3)
+
+
+def test_a_scale_is_held_where_the_lengths_are_free(primates):
+    result = pj.fit(*primates, "JC+B")
+    assert (result.fixed, result.n_parameters) == (["scale"], 21)
+
+
+def test_components_that_start_alike_come_apart(primates):
+    apart = pj.Mixture([pj.HKY(2.0, [0.3, 0.3, 0.1, 0.3]), pj.HKY(9.0)])
+    values = [pj.fit(*primates, model).log_likelihood for model in ("MIX{HKY+FO,HKY+FO}", apart)]
+    assert values[0] > values[1] - 1e-3

@@ -54,6 +54,16 @@ def test_a_dict_overrules_the_files_models_which_overrule_a_single_one(primates)
         return [type(member.substitution) for member in result.model.models.values()]
 
     assert kinds("JC", parts) == [pj.K80, pj.JC]
+    assert kinds("JC", parts | {"b": pj.Part(range(400, 898), "Group2")}) == [pj.K80, pj.JC]
     assert kinds({"a": "JC"}, parts) == [pj.JC, pj.GTR]
     with pytest.warns(pj.InputWarning, match="not used"):
         assert kinds("JC", {"a": parts["a"]}) == [pj.K80]
+
+
+def test_what_is_counted_is_what_the_data_can_tell(primates):
+    alignment, tree = primates
+    three = pj.Alignment(dict(list(alignment.to_dict().items())[:3]))
+    separate = pj.fit({"all": alignment, "few": three}, tree, "JC", branch_lengths="separate")
+    assert separate.n_parameters == 21 + 3
+    pooled = pj.parse_model("F81+F", alignment)
+    assert pj.fit(*primates, pooled, partitions=PARTS, branch_lengths="shared").n_parameters == 24

@@ -79,3 +79,14 @@ def test_likelihood_ratio_tests(fitted):
 def test_selection_needs_a_site_model(lysozyme, fitted):
     with pytest.raises(pj.InputError, match="M2a"):
         pj.site_selection(*arguments(lysozyme, fitted("M0")))
+
+
+def test_a_null_model_has_no_selected_sites(lysozyme, fitted):
+    assert not pj.site_selection(*arguments(lysozyme, fitted("M8a"))).probabilities.any()
+
+
+def test_a_fit_looks_beyond_the_null_for_a_few_strongly_selected_sites(large_data):
+    alignment = pj.read_alignment(large_data / "data/hiv_env/alignment.fasta", "codon")
+    tree = pj.read_tree(large_data / "data/hiv_env/tree.nwk").mark("U68506")
+    m1a = -1114.641736  # codeml's, which is where the first climb ends
+    assert pj.fit(alignment, tree, "BranchSite").log_likelihood > m1a + 0.9

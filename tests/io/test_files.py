@@ -20,7 +20,7 @@ ROWS = {"Côte": "ACGTAC", "b": "AC-TRN"}
         FASTA.replace("\n", "\r\n").encode("utf-8-sig"),
         FASTA.replace("\n", "\r").encode("cp1252"),
         FASTA.encode("utf-16"),
-        gzip.compress(FASTA.encode()),
+        gzip.compress(FASTA.encode(), mtime=0),
         b"; a comment\n" + FASTA.strip().encode(),
     ],
 )
@@ -45,7 +45,7 @@ def test_names_are_whole_headers_when_first_words_collide():
         (b"2 4\na ACGT\n", "not FASTA"),
         (b"", "no sequences"),
         (b"PK\3\4\0\0", "not text"),
-        (gzip.compress(b">a\nACGT\n")[:-9], "cut short"),
+        (gzip.compress(b">a\nACGT\n", mtime=0)[:-9], "cut short"),
     ],
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, content, message):

@@ -97,3 +97,8 @@ def test_a_mixed_alignment_gets_its_alphabets_from_its_parts():
     mixed = pj.Alignment({"a": "ACGTATGEF01", "b": "ACG-ATALF12"}, "mixed")
     pieces = mixed.split(read("GTR, w = 1-4\nCODON2, x = 5-7\nLG, y = 8-9\nMULTI, z = 10-11", 11))
     assert [len(x.alphabet.states) for x in pieces.values()] == [4, 60, 20, 3]
+
+
+def test_a_label_before_ranges_is_a_model_too_if_it_spells_one():
+    parts = read("#nexus begin sets; charpartition p = HKY: 1-4, HKY: 5-8, loop: 9-12; end;")
+    assert {k: x.model for k, x in parts.items()} == {"HKY": "HKY", "HKY_2": "HKY", "loop": None}

@@ -44,6 +44,7 @@ def test_na_is_unknown_with_a_warning_unless_it_is_listed():
     [
         ("id,x,y\na,1,2", {}, "several traits"),
         ("id,host\na,1\nb,2", {"column": "hosts"}, "Did you mean 'host'"),
+        ("a,cat\nb,dog\nc,cat", {}, "needs a header"),
         ("id,x\na,1\na,2", {}, "Duplicate"),
         ("id,x\na,1\nb,1", {}, "two or more"),
         ("id,x\na,1,5\nb,2", {}, "Line 2 has more cells"),

@@ -58,3 +58,11 @@ def test_a_column_that_may_be_constant_is_named_and_under_jit_gives_nan():
     assert np.isnan(
         jax.jit(lambda f: f(model("lewis"), TREE.lengths))(pj.Likelihood(alignment, TREE))
     )
+
+
+@pytest.mark.parametrize("kind", ["lewis", 10])
+def test_a_part_that_lacks_taxa_is_corrected_as_on_the_tree_without_them(kind):
+    larger = pj.parse_newick("((a:0.1,b:0.3):0.2,(c:0.02,d:0.4):0.03);")
+    data = {"all": pj.Alignment(dict.fromkeys("abcd", "-")), "some": aligned(COLUMNS[:9])}
+    found = pj.log_likelihood(data, larger, {"all": "JC", "some": model(kind)})
+    assert_allclose(found, pj.log_likelihood(data["some"], TREE, model(kind)), rtol=1e-12)

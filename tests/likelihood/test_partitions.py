@@ -73,7 +73,8 @@ def test_parts_of_one_state_count_are_one_call_and_like_parts_add_no_code():
 def test_sites_come_in_the_alignments_order_and_those_in_no_part_are_zero():
     whole = pj.Likelihood(DNA, TREE).sites(pj.K80(), TREE.lengths)
     parts = {"late": range(40, 60), "early": [0, 2, 4]}
-    found = pj.Likelihood(DNA, TREE, partitions=parts).sites(pj.K80(), TREE.lengths)
+    with pytest.warns(pj.InputWarning, match="in no part"):
+        found = pj.Likelihood(DNA, TREE, partitions=parts).sites(pj.K80(), TREE.lengths)
     assert_allclose(found, whole * np.isin(np.arange(60), [0, 2, 4, *range(40, 60)]), rtol=1e-12)
 
 
@@ -108,6 +109,32 @@ def test_one_parts_parameter_is_fixed_alone():
     marked = [pj.fix(model, *names) for names in (["pos2.kappa"], ["kappa"], ["rates", "pos1"])]
     assert [count(x) for x in [model, *marked]] == [5, 4, 2, 2]
     assert count(marked[0]["pos2"]) == 0
+
+
+def test_a_name_reaches_every_parameter_of_that_name_in_every_part():
+    models = {"a": pj.HKY(), "b": pj.Mixture([pj.HKY(), pj.K80()]), "c": pj.K80()}
+
+    def kappas(model):
+        return [key for key in pj.unconstrain(model)[0] if "kappa" in key]
+
+    assert kappas(pj.fix(pj.Partitioned(models), "kappa")) == []
+    tied = pj.Partitioned({k: pj.fix(x, "kappa") for k, x in models.items()}, shared=["kappa"])
+    assert kappas(pj.fix(pj.free(tied, "kappa"), "a.frequencies")) == ["kappa"]
+    assert kappas(pj.free(tied, "kappa")["c"]) == ["kappa"]
+    with pytest.raises(pj.InputError, match="without a part"):
+        pj.free(tied, "a.kappa")
+    with pytest.raises(pj.InputError, match="two meanings"):
+        pj.Partitioned({"a": pj.GY94(), "b": pj.M8(pj.GY94())}, shared=["omega"])
+
+
+def test_stops_in_codon_parts_give_one_warning_with_their_place_in_the_alignment():
+    parts = {
+        "x": pj.Part(range(3, 9), alphabet="codon"),
+        "y": pj.Part(range(9, 12), alphabet="codon"),
+    }
+    with pytest.warns(pj.InputWarning, match="are 2, the first in 'a' in 'x' at site 7") as caught:
+        pj.Alignment({"a": "CCCAAATAATGA"}).split(parts)
+    assert len(caught) == 1
 
 
 def test_parts_of_a_codon_alignment_count_nucleotides():

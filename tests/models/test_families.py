@@ -67,6 +67,8 @@ def test_named_models_of_proteins_and_ordered_characters_are_iq_trees(large_data
         ("TN93ef{2/3}", "TNe{2,3}"),
         ("GTR+FE+R2{0.5/1.5}{0.4/0.6}", "SYM+R2{0.4,0.5,0.6,1.5}"),
         ("JC+ASC_LEWIS+GA", "JC+G4a+ASC"),
+        ("GTRGAMMAI", "GTR+F+I+G4"),
+        ("ASC_DNAF", "GTR+ASC"),
         ("DNAX", "GTR+FO"),
     ],
 )
@@ -185,6 +187,8 @@ def test_a_users_own_rates_may_have_any_scale(primates):
     ("make", "message"),
     [
         (lambda: pj.parse_model("WAGG+G4"), "Did you mean 'WAG'"),
+        (lambda: pj.parse_model("MFP"), "'auto'"),
+        (lambda: pj.parse_model("Q.pfam"), "no model Q.pfam"),
         (lambda: pj.parse_model("M8b"), "Did you mean.*'M8'"),
         (lambda: pj.parse_model("TVM{1,2}+FQ"), "takes 4 values"),
         (lambda: pj.parse_model("LG+F3X4"), "codon models"),

@@ -167,7 +167,8 @@ def test_undeclared_numbers_are_fitted_however_they_are_given(primates, start):
 def test_a_model_prints_its_values_and_marks():
     assert repr(pj.fix(pj.Model(pj.HKY(3.5), pj.Gamma()), "kappa")) == (
         "Model(substitution=HKY(kappa=3.5 (fixed), frequencies=[0.25, 0.25, 0.25, 0.25]), "
-        "rates=Gamma(shape=1, categories=4, median=False), invariant=None, ascertainment=None)"
+        "rates=Gamma(shape=1, categories=4, median=False), invariant=None, "
+        "ascertainment=None, scale=None)"
     )
 
 

@@ -41,3 +41,7 @@ def test_in_an_unrooted_tree_a_clade_may_span_the_last_node():
 def test_bad_marks_are_explained(make, message):
     with pytest.raises(pj.InputError, match=message):
         make()
+
+
+def test_marks_are_read_in_quotes_and_straight_after_a_length():
+    assert pj.parse_newick("((a:0.1#2,b)'#1':0.2,c);").marks.tolist() == [2, 0, 0, 1]

@@ -19,24 +19,33 @@ def choices_by_part(given: Any, parts: Parts) -> dict[str, Any]:
     """A dict overrules the partition file, and that overrules a single choice or the default."""
     named = given if isinstance(given, Mapping) else {}
     check_same_parts([*named, *parts.names], parts.names, "The models")
-    choices, unused = {}, given is not None and not named
-    for name, alignment, text in zip(parts.names, parts.alignments, parts.models, strict=True):
-        if name in named or (text and text != name and _is_model(text)):
-            choices[name] = named.get(name, text)
+    single = None if named else given
+    choices, from_file = {}, 0
+    for name, alignment, label in zip(parts.names, parts.alignments, parts.models, strict=True):
+        if name in named:
+            choices[name] = named[name]
+        elif label and _is_model(label, name, has_other=single is not None):
+            choices[name], from_file = label, from_file + 1
         else:
-            default = families.default_for(alignment.alphabet)
-            choices[name], unused = default if named or given is None else given, False
-    if unused:
+            choices[name] = families.default_for(alignment.alphabet) if single is None else single
+    if single is not None and from_file == len(choices):
         warn(
             f"The model {given!r:.60} is not used, since the partitions give every part its own. "
-            "To overrule them, give a dict of models."
+            "Take the models out of the file, or in Python give a dict of models."
         )
     return choices
 
 
-def _is_model(label: str) -> bool:
-    """A partition file may give a data type or a part's number instead. Six digits are ties."""
-    return not families.is_data_type(label) and not (label.isdigit() and len(label) != 6)
+def _is_model(label: str, part: str, has_other: bool) -> bool:
+    """A file may label a part with a data type, a number or any word instead.
+
+    If no other model is at hand, an unknown word is taken for a model, and so is an error.
+    """
+    if families.is_data_type(label):
+        return False
+    if families.is_known(label) or not set(label).isdisjoint("+{"):
+        return True
+    return not (has_other or label.isdigit() or label == part)
 
 
 def choose(

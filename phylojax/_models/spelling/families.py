@@ -63,6 +63,11 @@ _CANONICAL = {alias: name for name, aliases in _ALIASES.items() for alias in ali
 _DATA_TYPES = {"DNA": "dna", "NT": "dna", "CODON": "codon", "BINARY": "binary", "BIN": "binary"}
 _DATA_TYPES |= dict.fromkeys(["AA", "PROT", "PROTEIN"], "protein")
 _DATA_TYPES |= dict.fromkeys(["MORPH", "MULTI", "STANDARD"], "morphology")
+_ADVICE = {
+    "MFP?|TEST(ONLY|NEW)?|AUTO": "To choose a model, give fit the model 'auto', with no options.",
+    "M3": "Write it as Mixture(GY94(...), omega=[...], shared_scale=True).",
+    "C[1-6]0": "Those profiles do not ship with phylojax. Give them to Mixture as frequencies.",
+}
 _DEFAULTS = {"dna": "GTR+G4", "protein": "LG+G4", "codon": "M0", "binary": "GTR2+G4"}
 
 
@@ -73,6 +78,11 @@ def canonical(family: Term) -> list[Term]:
         return [Term("MK", family.braces), Term("ASC")]
     if name[:-1] in (*protein.NAMES, "DNA") and name[-1] in "FX":  # RAxML's WAGF and DNAX
         return [Term(name[:-1].replace("DNA", "GTR")), Term("F" if name[-1] == "F" else "FO")]
+    if name.startswith("ASC_"):
+        return [*canonical(Term(name.removeprefix("ASC_"), family.braces)), Term("ASC")]
+    if old := re.fullmatch(r"(GTR|PROT)GAMMA(I?)(\w*)", name):  # RAxML's GTRGAMMAI, PROTGAMMALGF
+        base = old[3] if old[1] == "PROT" else f"DNA{old[3] or 'F'}"
+        return [*canonical(Term(base)), Term("G4"), *[Term("I")] * len(old[2])]
     if multi := re.fullmatch(r"MULTI\d+_(MK|GTR)", name):
         return [Term(multi[1], family.braces)]
     return [Term(_CANONICAL.get(name, family.written), family.braces)]
@@ -82,6 +92,22 @@ def is_codon(name: str) -> bool:
     return re.sub(r"(?<=^BRANCH)\d+$", "", name) in map(str.upper, CODON)
 
 
+def is_known(text: str) -> bool:
+    """Whether a spelling starts with the name of a model."""
+    name = _family_of(text)
+    known = name in map(str.upper, KNOWN) or is_codon(name) or protein.is_path(text.split("+")[0])
+    return known or bool(re.fullmatch("[0-9]{6}", name))
+
+
+def _family_of(text: str) -> str:
+    return canonical(Term(re.split(r"[+{]", text)[0].strip()))[0].name
+
+
+def advice_on(name: str) -> str | None:
+    """For names that other programs know."""
+    return next((text for pattern, text in _ADVICE.items() if re.fullmatch(pattern, name)), None)
+
+
 def is_data_type(text: str) -> bool:
     """Whether a partition file gives only the kind of a part's data, and no model."""
     return text.upper().rstrip("0123456789") in _DATA_TYPES
@@ -89,7 +115,7 @@ def is_data_type(text: str) -> bool:
 
 def alphabet_of(text: str) -> str | Alphabet | None:
     """The kind of data that a data type or a spelling in a partition file implies, if any."""
-    name = canonical(Term(re.split(r"[+{]", text)[0].strip()))[0].name
+    name = _family_of(text)
     if code := re.fullmatch(r"CODON(\d{1,2})", name):
         return alphabets.codons(int(code[1]))
     if name in _DATA_TYPES:

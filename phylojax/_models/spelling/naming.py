@@ -20,6 +20,8 @@ _MOST_LISTED = 4
 def name_of(model: Model) -> str:
     """The model's spelling without its values. +F stands for any fixed, unequal frequencies."""
     terms = _substitution(model.substitution)
+    if model.scale is not None:
+        terms.append("B")
     if model.invariant is not None:
         terms.append("I")
     if model.ascertainment is not None:
@@ -43,6 +45,8 @@ def _substitution(model: Any) -> list[str]:
             firsts = model._models.models(range(min(count, _MOST_LISTED)))
             listed = ["+".join(_substitution(member)) for member in firsts]
             inside = ",".join(listed + [f"and {count - len(listed)} more"] * (count > len(listed)))
+            if len(set(listed)) == 1 and not isinstance(model, Mixture):
+                inside = listed[0]
             return [f"{'MIX' if isinstance(model, Mixture) else name}{{{inside}}}"]
         case AbstractOmegaClasses():
             base, *options = _substitution(model.codons)

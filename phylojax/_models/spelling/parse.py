@@ -20,10 +20,12 @@ from phylojax._models.substitution import AbstractProcess
 _OPTIONS = {
     "frequencies": re.compile(r"F[OQUCE]?|F61|F[13]X4"),
     "invariant": re.compile(r"I[OU]?"),
+    "scale": re.compile(r"BU?"),
     "rates": re.compile(r"G[0-9]{0,4}[AM]?|R[0-9]{0,3}"),
     "ascertainment": re.compile(r"ASC(_LEWIS|_FELS|_STAM)?"),
 }
-_SUGGESTED = "F FO FQ F1X4 F3X4 I G G4 G4a R4 ASC ASC_FELS ASC_STAM"
+_STARTS = {"invariant": 0.1, "scale": 1.0}
+_SUGGESTED = "F FO FQ F1X4 F3X4 I G G4 G4a R4 B ASC ASC_FELS ASC_STAM"
 
 
 def parse_model(text: str, alignment: Alignment | None = None) -> Model:
@@ -44,11 +46,15 @@ def parse_model(text: str, alignment: Alignment | None = None) -> Model:
         )
         substitution = _substitution(family, frequencies)
         rates = _rates(options["rates"]) if "rates" in options else None
-        invariant: Any = 0.1 if "invariant" in options else None
-        if held := "invariant" in options and options["invariant"].braces is not None:
-            (invariant,) = options["invariant"].values(1)
-        model = Model(substitution, rates, invariant, ascertainment=ascertainment)
-        return fix(model, "invariant") if held else model
+        if alignment is not None and alignment.alphabet._labelled:
+            options.setdefault("scale", Term("B"))  # the tree's lengths are not in its changes
+        numbers = {name: start for name, start in _STARTS.items() if name in options}
+        held = {
+            name: options[name].values(1)[0] for name in numbers if options[name].braces is not None
+        }
+        model = Model(substitution, rates, ascertainment=ascertainment, **(numbers | held))
+        vars(model)["_fixed"] = frozenset(held)
+        return model
 
 
 def read(text: str) -> tuple[Term, dict[str, Term]]:
@@ -64,9 +70,8 @@ def _by_kind(terms: Iterable[Term]) -> dict[str, Term]:
         kind = next((k for k, pattern in _OPTIONS.items() if pattern.fullmatch(term.name)), None)
         if kind is None:
             known = [f"+{name}" for name in _SUGGESTED.split()]
-            raise InputError(
-                f"There is no option +{term.name}. {suggestion('+' + term.name, known)}"
-            )
+            advice = families.advice_on(term.name) or suggestion(f"+{term.name}", known)
+            raise InputError(f"There is no option +{term.name}. {advice}")
         if kind in options:
             raise InputError(f"It has both +{options[kind].name} and +{term.name}. Keep one.")
         options[kind] = term
@@ -117,6 +122,9 @@ def _ascertainment(term: Term | None) -> Ascertainment:
         return None
     if term.name == "ASC_FELS":
         return term.values(1)[0]
-    if term.name == "ASC_STAM" and not term.braces:
+    if term.name != "ASC_STAM":
+        term.values(0)
+        return LEWIS
+    if not term.braces:
         raise InputError("+ASC_STAM needs the number of constant sites of each state, in braces.")
-    return tuple(term.values(0) if term.name != "ASC_STAM" else term.values()) or LEWIS
+    return tuple(term.values())

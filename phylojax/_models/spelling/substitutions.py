@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -67,8 +68,9 @@ def build(family: Term, frequencies: Frequencies) -> AbstractProcess:
         return _general(family, frequencies)
     if name in families.NUCLEOTIDE or re.fullmatch("[0-9]{6}", name):
         return _nucleotides(family, frequencies)
-    if name not in protein.NAMES and not protein.is_path(name):
-        raise InputError(f"There is no model {family.written}. {suggestion(name, families.KNOWN)}")
+    if name not in protein.NAMES and not protein.is_path(family.written):
+        advice = families.advice_on(name) or suggestion(name, families.KNOWN, cutoff=0.5)
+        raise InputError(f"There is no model {family.written}. {advice}")
     family.values(0)
     _states(family, 20, frequencies.alignment)
     if (kind := frequencies.kind("own")) == "own" or frequencies.option == Term("FU"):
@@ -77,7 +79,11 @@ def build(family: Term, frequencies: Frequencies) -> AbstractProcess:
 
 
 def _held(model: Any, kind: str, *others: str, field: str = "frequencies") -> Any:
-    names = [*others, *[field] * (kind != "FO")]
+    """With its frequencies fixed, unless they are to be estimated, and the others too."""
+    return _fixed(model, others if kind == "FO" else [*others, field])
+
+
+def _fixed(model: Any, names: Collection[str]) -> Any:
     return fix(model, *names) if names else model
 
 
@@ -139,7 +145,7 @@ def _nucleotides(family: Term, frequencies: Frequencies) -> AbstractProcess:
     names = kappas[ties] if family.braces is not None else []
     given = dict(zip(names, family.values(len(names)), strict=True))
     if equal and kind == "FQ" and ties != "010020":
-        return _held((JC, K80)[len(kappas[ties])](**given), "FO", *given)
+        return _fixed((JC, K80)[len(kappas[ties])](**given), given)
     return _held((F81, HKY, TN93)[len(kappas[ties])](**given, frequencies=values), kind, *given)
 
 
@@ -151,13 +157,13 @@ def _codons(family: Term, frequencies: Frequencies) -> AbstractProcess:
             f"{family.written} is a model of codons. Read the alignment with the alphabet 'codon'."
         )
     plain = name in ("GY", "MG", "MGK", "M0")
-    values = family.values(*[0] * (not plain or not family.braces) or [1, 2])
+    values = family.values(1, 2, 0) if plain else family.values(0)
     given: dict[str, Any] = dict(zip(("omega", "kappa"), values, strict=False))
     if name == "MG":
         given.setdefault("kappa", 1.0)
     kind = frequencies.kind("F" if name == "GY" else "F3X4")
     make = _muse_gaut if name.startswith("MG") else _goldman_yang
-    model = _held(make(kind, frequencies, code, given), "FO", *given)
+    model = _fixed(make(kind, frequencies, code, given), given)
     if plain:
         return model
     if name in ("M8A", "BRANCHSITENULL"):
