@@ -1,5 +1,6 @@
 """Where a fit starts, and how it leaves places so flat that their gradient says nothing."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ _EQUAL_LENGTHS = 0.001, 0.01, 0.1
 _SHORTEST_START, _LONGEST_START = 1e-4, 1.0
 # Depths are in log units: from 1 for a rate, and from the largest for one of a set of weights.
 _EXTREME_RATE, _EXTREME_WEIGHT, _MODERATE = 3, 5, 2
-_TRIED_DEPTHS = 0.5, 2, 4, 7, 10
+_TRIED_DEPTHS, _LOST_IN_ROUNDING = (0.5, 2, 4, 7, 10), 30
+_MOST_TRIALS = 32  # more extreme values than this, as in many small parts, are tried in groups
 _RESTARTS, _SPREAD = 3, 0.7  # of a mixture, from its given values with so much noise in log units
 _HIGH_OMEGA, _RARITY = 50, 30
 
@@ -29,10 +31,17 @@ class _Extreme(NamedTuple):
     depth: float
     bounded: bool
 
-    def at(self, depth: float, x: Vector) -> Vector:
-        x = x.copy()
-        x[self.coordinates] += self.inward * (self.depth - depth)
-        return x
+    def is_wanted(self, gradient: Vector) -> bool:
+        """Whether its slope leads further out, and is more than rounding."""
+        slopes = self.inward * gradient[self.coordinates]
+        return bool(slopes.sum() < -1e-9 * abs(slopes).sum() and self.depth < _LOST_IN_ROUNDING)
+
+
+def _moved(extremes: Iterable[_Extreme], depth: float, x: Vector) -> Vector:
+    x = x.copy()
+    for extreme in extremes:
+        x[extreme.coordinates] += extreme.inward * (extreme.depth - depth)
+    return x
 
 
 def _extremes(objective: Objective, x: Vector) -> Iterator[_Extreme]:
@@ -73,10 +82,9 @@ def starts(objective: Objective) -> list[Point]:
     There can be several peaks. With the first start, poor or missing values all lead to the same
     one; with the second, good values are not lost.
     """
-    given = moderate = objective.given
+    given = objective.given
     is_length = np.arange(len(given)) < objective.branches
-    for extreme in _extremes(objective, given):
-        moderate = extreme.at(_MODERATE, moderate) if extreme.bounded else moderate
+    moderate = _moved((x for x in _extremes(objective, given) if x.bounded), _MODERATE, given)
     for parameters in (moderate, given):
         first = _best(objective, (_at_length(objective, parameters, x) for x in _EQUAL_LENGTHS))
         if first.value > -np.inf:
@@ -132,11 +140,10 @@ def leave_plateaus(objective: Objective, point: Point, least_gain: float) -> Poi
     if stuck.any():
         lifted = _best(objective, (np.where(stuck, newton * k, point.x) for k in (1, 0.1)))
         point = lifted if lifted.value > point.value else point
-    for extreme in list(_extremes(objective, point.x)):
-        slopes = extreme.inward * point.gradient[extreme.coordinates]
-        if slopes.sum() < -1e-9 * abs(slopes).sum() and extreme.depth < 30:
-            continue  # its slope leads further out, and is more than rounding
-        nearer = [depth for depth in _TRIED_DEPTHS if depth < extreme.depth - 1]
-        moved = _best(objective, (extreme.at(depth, point.x) for depth in nearer))
+    suspects = [x for x in _extremes(objective, point.x) if not x.is_wanted(point.gradient)]
+    size = max(1, math.ceil(len(suspects) / _MOST_TRIALS))
+    for group in (suspects[k : k + size] for k in range(0, len(suspects), size)):
+        nearer = [depth for depth in _TRIED_DEPTHS if depth < min(x.depth for x in group) - 1]
+        moved = _best(objective, (_moved(group, depth, point.x) for depth in nearer))
         point = moved if moved.value > point.value + least_gain else point
     return point
