@@ -1,6 +1,8 @@
 """Differentiable phylogenetics on JAX."""
 
+import importlib as _importlib
 import os as _os
+import typing as _typing
 
 import jax as _jax
 
@@ -21,9 +23,11 @@ from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.partitions import Part, codon_positions
 from phylojax._errors import InputError, InputWarning
+from phylojax._io.dates import dates_from_names
 from phylojax._io.files import (
     example_path,
     read_alignment,
+    read_dates,
     read_partitions,
     read_traits,
     read_tree,
@@ -49,6 +53,9 @@ from phylojax._models.structures import ByBranch, BySite, Mixture
 from phylojax._models.substitution import AbstractSubstitution
 from phylojax._models.unrestricted import UNREST
 from phylojax._trees.tree import Tree, parse_newick
+
+if _typing.TYPE_CHECKING:
+    from phylojax import bayes
 
 __all__ = [
     "F81",
@@ -93,10 +100,12 @@ __all__ = [
     "TiedGTR",
     "Tree",
     "ancestral_states",
+    "bayes",
     "branch_derivatives",
     "choose_model",
     "codon_frequencies",
     "codon_positions",
+    "dates_from_names",
     "example_path",
     "fit",
     "fix",
@@ -109,6 +118,7 @@ __all__ = [
     "parse_newick",
     "plot",
     "read_alignment",
+    "read_dates",
     "read_partitions",
     "read_traits",
     "read_tree",
@@ -122,3 +132,14 @@ __all__ = [
     "write_tree",
 ]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> _typing.Any:
+    """Importing numpyro would add a quarter to the time of a short fit, so it waits for its use."""
+    if name != "bayes":
+        raise AttributeError(f"module 'phylojax' has no attribute {name!r}")
+    return _importlib.import_module("phylojax.bayes")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,4 +1,4 @@
-"""Text files, whatever their compression, encoding and line ends."""
+"""Files, and their text whatever its compression, encoding and line ends."""
 
 import codecs
 import gzip
@@ -35,12 +35,10 @@ def read(source: Source) -> str:
     if not isinstance(source, str | os.PathLike) and not hasattr(source, "read"):
         raise InputError(f"Expected a path or an open file, not {type(source).__name__}.")
     try:
-        content = (
-            Path(source).read_bytes() if isinstance(source, str | os.PathLike) else source.read()
-        )
+        content = read_bytes(source) if isinstance(source, str | os.PathLike) else source.read()
         text = content if isinstance(content, str) else _decode(content)
-    except FileNotFoundError:
-        raise _MissingFileError(f"{name:.200}: There is no such file.") from None
+    except InputError:
+        raise
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError(f"{name}: The gzip data is damaged or cut short.") from None
     except OSError as error:
@@ -48,6 +46,21 @@ def read(source: Source) -> str:
     except UnicodeError:
         raise InputError(f"{name}: This is not text. Save it as plain text in UTF-8.") from None
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return _as_path(path).read_bytes()
+    except FileNotFoundError:
+        raise _MissingFileError(f"{path!s:.200}: There is no such file.") from None
+    except OSError as error:
+        raise InputError(f"{path!s:.200}: Cannot read it: {error.strerror or error}.") from None
+
+
+def _as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Expected a path, not {path!r:.60}.")
+    return Path(path)
 
 
 def _decode(content: bytes) -> str:
@@ -64,7 +77,7 @@ def _decode(content: bytes) -> str:
 
 
 def check_destination(destination: str | os.PathLike[str], overwrite: bool) -> Path:
-    path = Path(destination)
+    path = _as_path(destination)
     try:
         is_folder, has_folder, exists = path.is_dir(), path.parent.is_dir(), path.exists()
     except OSError as error:
@@ -90,14 +103,24 @@ def write(text: str, destination: Destination, overwrite: bool) -> None:
         binary = isinstance(stream, io.RawIOBase | io.BufferedIOBase)
         stream.write(text.encode() if binary or "b" in str(getattr(stream, "mode", "")) else text)
         return
+    is_packed, content = Path(destination).suffix == ".gz", text.encode()
+    write_bytes(gzip.compress(content, mtime=0) if is_packed else content, destination, overwrite)
+
+
+def write_bytes(
+    content: bytes | memoryview, destination: str | os.PathLike[str], overwrite: bool
+) -> None:
+    """Whenever the process or the machine stops, the file is whole: the old one, or the new."""
     path = check_destination(destination, overwrite)
-    content = gzip.compress(text.encode(), mtime=0) if path.suffix == ".gz" else text.encode()
     temporary = path.resolve().with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
             path.write_bytes(content)
         else:
-            temporary.write_bytes(content)
+            with temporary.open("wb") as stream:
+                stream.write(content)
+                stream.flush()
+                os.fsync(stream.fileno())
             if path.exists():
                 shutil.copymode(path, temporary)
             temporary.replace(path.resolve())

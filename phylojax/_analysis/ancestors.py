@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Integer
 
 from phylojax._data.alphabets import Alphabet
 from phylojax._likelihood import streams
-from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler
+from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler, transition_matrices
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._likelihood.prepared import Prepared
 from phylojax._models.model import Model
@@ -54,6 +54,25 @@ def ancestral_states(
             site's class together. By default each node has its own most probable state.
     """
     return _reconstruct(*arguments_of(likelihood, model, lengths), bool(joint))
+
+
+def node_probabilities(
+    likelihood: Likelihood, model: Model, lengths: Lengths
+) -> Float[Array, "node site state"]:
+    """The marginal probabilities at the tips too, for data of one part."""
+    prepared, whole, lengths = arguments_of(likelihood, model, lengths)
+    (bound,), tips = bind(prepared, whole, lengths), len(likelihood._names)
+    matrices = transition_matrices(bound.lowered, lengths, bound.plan.steps.labels)[0, :tips]
+
+    def of_chunk(chunk: streams.Chunk) -> Float[Array, "pattern tip state"]:
+        logs, _, exponents, outside = chunk.vectors()
+        above = outside[:tips] * jnp.exp2(-exponents[:tips, ..., None])
+        allowed = bound.plan.patterns.table[bound.plan.patterns.symbols[:, chunk.patterns].T]
+        varying = jnp.einsum("tpki,tkij->ptj", above, matrices, precision="highest") * allowed
+        return varying + chunk.invariant(logs)[:, None]
+
+    at_tips = streams.by_site(prepared, [streams.by_pattern(bound, of_chunk)]).swapaxes(0, 1)
+    return jnp.concatenate([at_tips, _reconstruct(prepared, whole, lengths, False).probabilities])
 
 
 @eqx.filter_jit

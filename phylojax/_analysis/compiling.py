@@ -12,7 +12,7 @@ import jax
 def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit`, with little optimisation on a CPU. What is not an array is static."""
 
-    @functools.partial(jax.jit, static_argnums=(1, 2), compiler_options=_options())
+    @functools.partial(jax.jit, static_argnums=(1, 2), compiler_options=options(0))
     def compiled(arrays: list[Any], others: tuple[Any, ...], structure: Any) -> Any:
         leaves = [
             other if array is None else array for array, other in zip(arrays, others, strict=True)
@@ -28,10 +28,10 @@ def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.cache
-def _options() -> dict[str, Any]:
-    """Those that this version of XLA knows."""
+def options(level: int) -> dict[str, Any]:
+    """For a level of optimisation from 0 to 3: those that this version of XLA knows."""
     wanted: dict[str, Any] = {
-        "xla_backend_optimization_level": 0,
+        "xla_backend_optimization_level": level,
         "xla_cpu_use_fusion_emitters": False,
     }
     nothing, known = jax.jit(lambda: ()).lower(), {}

@@ -42,3 +42,7 @@ def convergence(
 
 def tracker(wanted: bool | None, description: str) -> Callable[[list[Any]], Iterable[Any]]:
     return lambda items: tqdm(items, desc=description, **_options(wanted))
+
+
+def counter(wanted: bool | None, description: str) -> Any:
+    return tqdm(desc=description, unit="", **_options(wanted))

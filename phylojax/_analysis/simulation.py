@@ -14,7 +14,13 @@ from phylojax._data.alignment import from_codes
 from phylojax._data.alphabets import Alphabet
 from phylojax._errors import InputError, expect, is_traced, whole_number
 from phylojax._likelihood import binding
-from phylojax._likelihood.likelihood import AnyLengths, checked_lengths, is_per_site
+from phylojax._likelihood.likelihood import (
+    AnyLengths,
+    Likelihood,
+    arguments_of,
+    checked_lengths,
+    is_per_site,
+)
 from phylojax._models import inventory
 from phylojax._models.codon import genetic_codes_of
 from phylojax._models.lowering import Lowered, Stack, lower_parts
@@ -42,6 +48,13 @@ class Simulation(NamedTuple):
     ancestors: Any
     rates: Any
     components: Any
+
+
+class _Topology(NamedTuple):
+    names: tuple[str, ...]
+    parents: Any
+    marks: Any
+    n_marks: int
 
 
 def simulate(
@@ -73,7 +86,25 @@ def simulate(
     lengths = tree.lengths if lengths is None else lengths
     lengths = checked_lengths(lengths, tree.names, len(tree.parents), names)
     wanted = tuple(_each(alphabet, names, "The alphabets"))
-    found = _simulate(whole, tree, lengths, _key(seed), sizes, wanted)
+    topology = _Topology(tree.names, tree.parents, tree.marks, int(tree.marks.max()) + 1)
+    return _checked(_simulate(whole, topology, lengths, as_key(seed), names, sizes, wanted), names)
+
+
+def simulate_like(
+    likelihood: Likelihood, model: AnyModel, lengths: AnyLengths, key: PRNGKeyArray
+) -> Simulation:
+    """On its tree, with as many sites in each part as its data have. It may be traced."""
+    prepared, whole, lengths = arguments_of(likelihood, model, lengths)
+    marks, names = prepared.groups[0].plan.steps.labels, prepared.names
+    if isinstance(whole, Partitioned):
+        check_same_parts(whole.names, names, "The models")
+    topology = _Topology(likelihood._names, prepared.parents, marks, prepared.marks)
+    sizes = likelihood._outline.sizes
+    found = _simulate(whole, topology, lengths, key, names, sizes, prepared.alphabets)
+    return _checked(found, names)
+
+
+def _checked(found: list[Simulation], names: Sequence[str]) -> Simulation:
     if not is_traced(found) and any(np.isnan(np.asarray(x.rates)).any() for x in found):
         raise InputError(
             "No sites can be drawn: the model has a negative rate, or +ASC wants variable sites "
@@ -91,7 +122,7 @@ def _each(value: Any, names: Sequence[str], what: str) -> list[Any]:
     return [value] * max(1, len(names))
 
 
-def _key(seed: Any) -> PRNGKeyArray:
+def as_key(seed: Any) -> PRNGKeyArray:
     if not isinstance(seed, int | np.integer) and not eqx.is_array(seed):
         raise InputError(f"The seed must be a whole number or a JAX key, not {seed!r:.60}.")
     if isinstance(seed, int):
@@ -103,15 +134,16 @@ def _key(seed: Any) -> PRNGKeyArray:
 @eqx.filter_jit
 def _simulate(
     model: Model | Partitioned,
-    tree: Tree,
+    tree: _Topology,
     lengths: binding.Lengths,
     key: PRNGKeyArray,
+    names: tuple[str, ...],
     sizes: tuple[int, ...],
     wanted: tuple[Any, ...],
 ) -> list[Simulation]:
-    names, tips, found = model.names if isinstance(model, Partitioned) else (), len(tree.names), {}
+    tips, found = len(tree.names), {}
     for stack in lower_parts(model, names, jnp.asarray(sizes, float)):
-        binding.check_marks(stack, int(tree.marks.max()) + 1)
+        binding.check_marks(stack, tree.n_marks)
         counts = [sizes[part] for part in stack.parts]
         own = lengths if lengths.ndim == 1 else lengths[np.array(stack.parts)]
         drawn = _of_stack(stack, tree, own, jax.random.fold_in(key, stack.parts[0]), counts)
@@ -129,7 +161,7 @@ class _Sites(NamedTuple):
 
 
 def _of_stack(
-    stack: Stack, tree: Tree, lengths: binding.Lengths, key: PRNGKeyArray, counts: list[int]
+    stack: Stack, tree: _Topology, lengths: binding.Lengths, key: PRNGKeyArray, counts: list[int]
 ) -> _Sites:
     variable = stack.model.ascertainment == LEWIS
     if not is_per_site(stack.model):
@@ -148,7 +180,7 @@ def _of_stack(
 
 def _draw(
     lowered: Lowered,
-    tree: Tree,
+    tree: _Topology,
     lengths: binding.Lengths,
     key: PRNGKeyArray,
     parts: Integer[np.ndarray, " site"],

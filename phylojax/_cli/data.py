@@ -48,3 +48,7 @@ def _alignment(options: argparse.Namespace) -> Alignment:
             return files.read_alignment(options.alignment, "mixed")
         except InputError:
             raise error from None
+
+
+def listed(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()]

@@ -44,14 +44,14 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("A fit needs a topology. Give a Newick file with --tree.")
     tree = files.read_tree(options.tree)
     for taxa in options.foreground or ():
-        tree = tree.mark(taxa if taxa in tree.names else _listed(taxa))
+        tree = tree.mark(taxa if taxa in tree.names else data.listed(taxa))
     result = fit(
         alignment,
         tree,
         options.model,
         partitions=partitions,
         branch_lengths=options.branch_lengths,
-        shared=_listed(options.shared or ""),
+        shared=data.listed(options.shared or ""),
         criterion=options.criterion,
         fix_lengths=options.fix_lengths,
         standard_errors=options.standard_errors,
@@ -73,10 +73,6 @@ def run(options: argparse.Namespace) -> None:
 def _trees(result: FitResult) -> str:
     """The tree, or with separate lengths that of each part in turn."""
     return "\n".join(tree.newick() for tree in (result.trees or {"": result.tree}).values())
-
-
-def _listed(names: str) -> list[str]:
-    return [name.strip() for name in names.split(",") if name.strip()]
 
 
 def _as_json(result: FitResult) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 import phylojax
-from phylojax._cli import fit
+from phylojax._cli import date, fit
 from phylojax._errors import InputError
 
 
@@ -19,11 +19,12 @@ def parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=f"phylojax {phylojax.__version__}")
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    command = commands.add_parser(
-        "fit", help=fit.__doc__, description=fit.__doc__, allow_abbrev=False
-    )
-    fit.add_arguments(command)
-    command.set_defaults(run=fit.run)
+    for name, module in {"fit": fit, "date": date}.items():
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
     return root
 
 

@@ -13,7 +13,7 @@ from phylojax._data.alphabets import Alphabet
 from phylojax._data.decoding import decode
 from phylojax._data.genetic_codes import STOP, translation
 from phylojax._data.partitions import Part, Partitions, checked
-from phylojax._errors import InputError, check_names, located, warn
+from phylojax._errors import InputError, check_names, is_traced, located, warn
 
 
 class Alignment(eqx.Module):
@@ -62,6 +62,11 @@ class Alignment(eqx.Module):
         """The number of columns. In a codon alignment, a site is a codon."""
         return self._codes.shape[-1]
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The numbers of taxa and sites, after any axes that vmap has added."""
+        return self._codes.shape
+
     def to_dict(self) -> dict[str, str]:
         """The sequences as they were given, in upper case. Tabs part the labels of a trait."""
         codes = np.asarray(self._codes)
@@ -77,7 +82,7 @@ class Alignment(eqx.Module):
         pieces, decoded = {}, []
         for name, part in checked(partitions, self.n_sites * self.alphabet._width).items():
             with located(f"Part {name!r}"):
-                pieces[name] = piece = _piece(self, part)
+                pieces[name] = piece = piece_of(self, part)
             if piece.alphabet != self.alphabet:
                 decoded.append(
                     (piece, part.sites[:: piece.alphabet._width], f"in {name!r} at site")
@@ -129,7 +134,12 @@ def from_codes(names: Sequence[str], alphabet: Alphabet, codes: Any) -> Alignmen
     return alignment
 
 
-def _piece(whole: Alignment, part: Part) -> Alignment:
+def columns_of(whole: Alignment, sites: Integer[np.ndarray, " site"]) -> Alignment:
+    codes = whole._codes if is_traced(whole) else np.asarray(whole._codes)
+    return from_codes(whole.names, whole.alphabet, codes[:, sites])
+
+
+def piece_of(whole: Alignment, part: Part) -> Alignment:
     width = whole.alphabet._width
     sites = part.sites[::width] // width
     if not np.array_equal((sites[:, None] * width + np.arange(width)).ravel(), part.sites):
@@ -137,7 +147,7 @@ def _piece(whole: Alignment, part: Part) -> Alignment:
             f"It splits a codon. A part of a {whole.alphabet.name} alignment counts nucleotides, "
             "and takes all of each codon; to model codon positions, read the alignment as DNA."
         )
-    piece = from_codes(whole.names, whole.alphabet, np.asarray(whole._codes)[:, sites])
+    piece = columns_of(whole, sites)
     # Nucleotides pass for amino acids, and codons for nucleotides, until a part says otherwise.
     kind, wanted = whole.alphabet.name, getattr(part.alphabet, "name", part.alphabet)
     if kind == "mixed" or wanted in {"dna": ["codon"], "protein": ["dna", "codon"]}.get(kind, []):

@@ -1,5 +1,6 @@
 """The data of a likelihood, as one alignment for each part."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from jaxtyping import Integer
 
 from phylojax._data import partitions as partitioning
 from phylojax._data.alignment import Alignment
+from phylojax._data.alphabets import Alphabet
 from phylojax._data.partitions import Part, Partitions
 from phylojax._errors import InputError, expect, is_traced
 
@@ -23,6 +25,27 @@ class Parts(NamedTuple):
     positions: Integer[np.ndarray, " site"]  # of the parts' sites in turn, in the whole
     n_sites: int  # in the whole
     source: Alignment | None = None  # from which the parts were cut
+
+
+@dataclasses.dataclass(frozen=True)
+class Outline:
+    """What is left of `Parts` without the sequences. It is hashable, and so known inside jit."""
+
+    sizes: tuple[int, ...]
+    n_sites: int
+    source: Alphabet | None  # that of the alignment from which the parts were cut
+    _positions: bytes
+
+    @classmethod
+    def of(cls, parts: Parts) -> "Outline":
+        sizes = tuple(alignment.n_sites for alignment in parts.alignments)
+        source = None if parts.source is None else parts.source.alphabet
+        return cls(sizes, parts.n_sites, source, parts.positions.astype(np.int32).tobytes())
+
+    @property
+    def positions(self) -> list[Integer[np.ndarray, " site"]]:
+        """Those of each part's sites, in the whole."""
+        return np.split(np.frombuffer(self._positions, np.int32), np.cumsum(self.sizes)[:-1])
 
 
 def as_parts(data: Any, partitions: Partitions | None) -> Parts:

@@ -1,4 +1,4 @@
-"""Reading and writing alignments, trees, partitions and traits."""
+"""Reading and writing alignments, trees, partitions, traits and dates."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from phylojax import _text as text
 from phylojax._data import partitions
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
+from phylojax._data.dates import Date
 from phylojax._data.partitions import Part
 from phylojax._errors import (
     InputError,
@@ -19,7 +20,7 @@ from phylojax._errors import (
     suggestion,
     whole_number,
 )
-from phylojax._io import fasta, nexus, nexus_sets, raxml, table
+from phylojax._io import dates, fasta, nexus, nexus_sets, raxml, table
 from phylojax._models.spelling.families import alphabet_of
 from phylojax._trees.tree import Tree, only, parse_trees
 
@@ -102,6 +103,18 @@ def read_traits(
         check_names([row.cells[0] for row in rows])
         cells = {row.cells[0]: row.cells[position].split("|") for row in rows}
         return Alignment.from_traits(cells, states)
+
+
+def read_dates(source: text.Source, column: str | None = None) -> dict[str, Date]:
+    """Read a table of sampling dates: for each name a year, `(earliest, latest)`, or None.
+
+    Args:
+        source: A path or an open file.
+        column: The heading of the dates, if there are several or it does not say "date".
+    """
+    content = text.read(source)
+    with located(text.name_of(source)):
+        return dates.parse(content, column)
 
 
 def write_alignment(

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from phylojax._data.partitions import Partitions
-from phylojax._data.parts import Data, Parts, as_parts
+from phylojax._data.parts import Data, Outline, Parts, as_parts
 from phylojax._errors import InputError, expect, is_traced, warn
 from phylojax._likelihood import ascertainment, streams
 from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler
@@ -45,6 +45,7 @@ class Likelihood:
     """
 
     _names: tuple[str, ...]
+    _outline: Outline
     _prepared: Prepared
 
     def __init__(
@@ -82,7 +83,7 @@ class Likelihood:
         """
         expect(tree, Tree, "read_tree or parse_newick")
         order = np.array(taxa.match(tree.names, self._names))
-        return _assemble(tree.names, [on_tree(self._prepared, tree, order)])
+        return assemble(tree.names, self._outline, on_tree(self._prepared, tree, order))
 
     def _checked(self, model: Any, lengths: Any) -> tuple[Prepared, Model | Partitioned, Lengths]:
         """The arguments of `bind`, after the checks that need to see their values."""
@@ -111,20 +112,25 @@ class Likelihood:
         return f"Likelihood({len(self._names)} taxa, {parts}engine={self.engine!r})"
 
 
-def _assemble(names: tuple[str, ...], children: Any) -> Likelihood:
+def assemble(names: tuple[str, ...], outline: Outline, prepared: Prepared) -> Likelihood:
     likelihood = object.__new__(Likelihood)
-    likelihood._names, (likelihood._prepared,) = names, children
+    likelihood._names, likelihood._outline, likelihood._prepared = names, outline, prepared
     return likelihood
 
 
-jax.tree_util.register_pytree_node(Likelihood, lambda x: ((x._prepared,), x._names), _assemble)
+jax.tree_util.register_pytree_node(
+    Likelihood,
+    lambda x: ((x._prepared,), (x._names, x._outline)),
+    lambda static, children: assemble(*static, *children),
+)
 
 
 def of_parts(parts: Parts, tree: Tree, engine: str, per_site: bool) -> Likelihood:
     expect(tree, Tree, "read_tree or parse_newick")
     if per_site and parts.names:
         raise InputError("A likelihood with per_site=True cannot have partitions too.")
-    return _assemble(tree.names, [prepare(parts, tree, engines.choose(engine), bool(per_site))])
+    prepared = prepare(parts, tree, engines.choose(engine), bool(per_site))
+    return assemble(tree.names, Outline.of(parts), prepared)
 
 
 def arguments_of(

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Integer
+from jaxtyping import Bool, Float, Integer
 
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.parts import Parts
 from phylojax._errors import is_traced
-from phylojax._pruning.contract import Patterns, Stored
+from phylojax._pruning.contract import Stored
 from phylojax._pruning.patterns import compress, one_by_one
 from phylojax._pruning.plan import Plan, make_plan
 from phylojax._trees import taxa
@@ -49,14 +50,14 @@ class Prepared:
 
 
 def prepare(parts: Parts, tree: Tree, engine: str, per_site: bool) -> Prepared:
-    rows = _rows(parts.alignments, tree.names)
+    rows = rows_of(parts.alignments, tree.names)
     by_states: dict[int, list[int]] = {}
     for part, alignment in enumerate(parts.alignments):
         by_states.setdefault(len(alignment.alphabet.states), []).append(part)
     groups, found, first = [], dict[int, np.ndarray](), 0
     for members in by_states.values():
-        patterns, sites = _compress(
-            [parts.alignments[k] for k in members], [rows[k] for k in members]
+        patterns, sites = compress(
+            *codes_of([parts.alignments[k] for k in members], [rows[k] for k in members])
         )
         if per_site:
             patterns, sites = one_by_one(patterns, sites), np.arange(len(sites))
@@ -96,7 +97,7 @@ def on_tree(prepared: Prepared, tree: Tree, order: Integer[np.ndarray, " tip"]) 
     )
 
 
-def _rows(alignments: Sequence[Alignment], tips: Sequence[str]) -> list[np.ndarray]:
+def rows_of(alignments: Sequence[Alignment], tips: Sequence[str]) -> list[np.ndarray]:
     """Each alignment's row for each tip, or -1. A tip must be in at least one of them."""
     lists = dict.fromkeys(alignment.names for alignment in alignments)
     found = {names: np.array(taxa.match(tips, names, partly=len(lists) > 1)) for names in lists}
@@ -105,20 +106,21 @@ def _rows(alignments: Sequence[Alignment], tips: Sequence[str]) -> list[np.ndarr
     return [found[alignment.names] for alignment in alignments]
 
 
-def _compress(
+def codes_of(
     alignments: Sequence[Alignment], rows: Sequence[np.ndarray]
-) -> tuple[Patterns, Integer[np.ndarray, " site"]]:
+) -> tuple[list[Integer[Stored, "tip _site"]], Bool[np.ndarray, "code state"]]:
+    """The alignments in the order of the tips, as positions in one table of allowed states."""
     alphabets = list(dict.fromkeys(alignment.alphabet for alignment in alignments))
     anything = np.ones((1, len(alphabets[0].states)), bool)
     allowed = np.concatenate([*(alphabet._allowed for alphabet in alphabets), anything])
     starts = np.cumsum([0, *(len(alphabet._allowed) for alphabet in alphabets)]).tolist()
     parts = []
     for alignment, own in zip(alignments, rows, strict=True):
-        codes = np.asarray(alignment._codes)[own].astype(np.min_scalar_type(len(allowed)))
+        xp: Any = jnp if is_traced(alignment) else np
+        codes = xp.asarray(alignment._codes)[own].astype(np.min_scalar_type(len(allowed)))
         codes += starts[alphabets.index(alignment.alphabet)]
-        codes[own < 0] = len(allowed) - 1
-        parts.append(codes)
-    return compress(parts, allowed)
+        parts.append(xp.where(own[:, None] < 0, len(allowed) - 1, codes))
+    return parts, allowed
 
 
 def _on_device(prepared: Prepared) -> Prepared:

@@ -28,11 +28,7 @@ def compress(
     used = np.zeros(len(allowed), bool)
     for codes in parts:
         used[np.bincount(codes.ravel()).nonzero()] = True
-    # Codes that allow the same states are one symbol. The usual ones are always in the table.
-    usual = [np.eye(states, dtype=bool), np.ones((1, states), bool), np.zeros((1, states), bool)]
-    table, symbol_of = _distinct_rows(np.concatenate([*usual, allowed[used]]))
-    lookup = np.zeros(len(allowed), np.min_scalar_type(len(table)))
-    lookup[used] = symbol_of[states + 2 :]
+    table, lookup = _symbols(allowed, used)
 
     columns, sites, first = [], [], 0
     for codes in parts:
@@ -66,6 +62,31 @@ def compress(
         int(blocks[:, 2].max()),
     )
     return Compressed(patterns, np.concatenate(sites))
+
+
+def uncompressed(
+    parts: Sequence[Integer[Array, "tip _site"]], allowed: Bool[np.ndarray, "code state"]
+) -> Patterns:
+    """Each site as a pattern of its own, for codes that are traced."""
+    table, lookup = _symbols(allowed, np.ones(len(allowed), bool))
+    symbols = jnp.asarray(lookup)[jnp.concatenate(parts, axis=1)]
+    common = jnp.asarray(table)[symbols].all(axis=0)
+    constant = len(table) + np.arange(len(common), dtype=np.int32)
+    blocks = _blocks([part.shape[1] for part in parts])
+    whole = jnp.concatenate([table, common]).astype(float)
+    return Patterns(symbols, whole, constant, blocks, int(blocks[:, 2].max()))
+
+
+def _symbols(
+    allowed: Bool[np.ndarray, "code state"], used: Bool[np.ndarray, " code"]
+) -> tuple[Bool[np.ndarray, "symbol state"], Integer[np.ndarray, " code"]]:
+    """Codes that allow the same states are one symbol. The usual ones are always in the table."""
+    states = allowed.shape[1]
+    usual = [np.eye(states, dtype=bool), np.ones((1, states), bool), np.zeros((1, states), bool)]
+    table, symbol_of = _distinct_rows(np.concatenate([*usual, allowed[used]]))
+    lookup = np.zeros(len(allowed), np.min_scalar_type(len(table)))
+    lookup[used] = symbol_of[states + 2 :]
+    return table, lookup
 
 
 def _distinct_rows(array: np.ndarray) -> tuple[np.ndarray, Integer[np.ndarray, " row"]]:

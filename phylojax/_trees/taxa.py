@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from phylojax._errors import InputError, listing
 
@@ -25,6 +25,14 @@ def match(tips: Sequence[str], rows: Sequence[str], partly: bool = False) -> lis
     if unmatched or (lost and not partly):
         raise mismatch([] if partly else lost, list(unmatched))
     return [found.get(tip, -1) for tip in tips]
+
+
+def meanings(names: Collection[str], tips: Sequence[str]) -> dict[str, str]:
+    """The tip that each of the names means, if it means any."""
+    exact = {tip: tip for tip in set(names).intersection(tips)}
+    loose = {tip.replace(" ", "_"): tip for tip in tips if tip not in exact}
+    spelled = {name: str(name).replace(" ", "_") for name in names if name not in exact}
+    return exact | {name: loose.pop(text) for name, text in spelled.items() if text in loose}
 
 
 def mismatch(tips: Sequence[str], rows: Sequence[str]) -> InputError:

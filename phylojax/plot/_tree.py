@@ -55,15 +55,13 @@ def tree(
     if layout not in _MOST_NAMED:
         raise InputError(f"The layout must be 'rectangular' or 'unrooted', not {layout!r}.")
     tips, lengths = len(tree.names), np.asarray(tree.lengths)
-    names = tips <= _MOST_NAMED[layout] if names is None else names
+    names, ax = canvas(tree, layout, names, ax, _ROW if pies is None else 1.5 * _ROW)
     place = layouts.rectangular if layout == "rectangular" else layouts.unrooted
     drawing = place(np.asarray(tree.parents), layouts.drawn_lengths(lengths))
-    height = max(2.5, 1.2 + tips * (_ROW if pies is None else 1.5 * _ROW)) if names else 9
-    ax = axes_for(ax, 8, min(height, 600) if layout == "rectangular" else 8)
 
     if colors is None:
         colors = [f"C{mark + 2}" if mark else "0.15" for mark in tree.marks]
-    _branches(ax, drawing, colors, cmap, color_label)
+    draw_branches(ax, drawing, colors, cmap, color_label)
     support = names if support is None else support
     if support is not False:
         _support(
@@ -74,13 +72,22 @@ def tree(
     scale = unit if np.isfinite(lengths).any() else None
     (_distance_axis if layout == "rectangular" else _scale_bar)(ax, drawing, scale)
     if names:
-        _names(ax, drawing, tree.names)
+        draw_names(ax, drawing, tree.names)
     if names and layout == "unrooted":
         _make_room(ax, drawing, tree.names)
     return ax
 
 
-def _branches(ax: "Axes", drawing: Layout, colors: Any, cmap: str, label: str) -> None:
+def canvas(
+    tree: Tree, layout: str, names: bool | None, ax: "Axes | None", row: float = _ROW
+) -> tuple[bool, "Axes"]:
+    """Whether names are shown, and where to draw."""
+    names = len(tree.names) <= _MOST_NAMED[layout] if names is None else names
+    height = max(2.5, 1.2 + len(tree.names) * row) if names else 9
+    return names, axes_for(ax, 8, min(height, 600) if layout == "rectangular" else 8)
+
+
+def draw_branches(ax: "Axes", drawing: Layout, colors: Any, cmap: str, label: str) -> None:
     from matplotlib.collections import LineCollection
 
     count = len(drawing.lines)
@@ -103,7 +110,7 @@ def _text(ax: "Axes", text: str, point: Any, offset: Any, **style: Any) -> Any:
     return ax.annotate(text, point, offset, textcoords="offset points", parse_math=False, **style)
 
 
-def _names(ax: "Axes", drawing: Layout, names: Sequence[str]) -> None:
+def draw_names(ax: "Axes", drawing: Layout, names: Sequence[str]) -> None:
     for name, point, angle in zip(names, drawing.points, drawing.angles, strict=False):
         leftward, offset = np.cos(angle) < 0, (7 * np.cos(angle), 7 * np.sin(angle))
         turn = {"rotation": np.degrees(angle) + 180 * leftward, "rotation_mode": "anchor"}

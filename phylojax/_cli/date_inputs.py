@@ -1,0 +1,93 @@
+"""The flags of `date` that give the tree, and what is known of its times and traits."""
+
+import argparse
+from typing import Any
+
+import phylojax
+from phylojax._cli.data import listed
+from phylojax._errors import InputError
+from phylojax._io import files
+from phylojax._io.dates import dates_from_names
+from phylojax._trees import taxa
+from phylojax._trees.tree import Tree
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--tree", metavar="FILE", help="a Newick file, rooted or not")
+    add("--dates", metavar="FILE", help="a table of names and sampling dates")
+    add("--date-column", metavar="NAME", help="its column of dates, if that is not plain")
+    add("--ignore-extra-dates", action="store_true", help="skip its rows that name no tip")
+    add("--dates-from-names", action="store_true", help="take the date that ends each tip's name")
+    add("--date-pattern", metavar="REGEX", help="or that which its one group finds in the name")
+    many: dict[str, Any] = {"metavar": "CLADE=VALUE", "action": "append", "default": []}
+    add("--clade-age", **many, help="such as 'Homo,Pan=6:8', 'root=:90' or 'a,b=Normal(7,1)'")
+    add("--clade-date", **many, help="the same, on the scale of the dates")
+    add(
+        "--local-clade", metavar="TAXA", action="append", help="give the clade of a,b a local clock"
+    )
+    add("--traits", metavar="FILE", help="a table with a discrete trait, such as location")
+    add("--trait", metavar="COLUMN", help="its column there, or in the table of dates")
+
+
+def read(options: argparse.Namespace) -> dict[str, Any]:
+    """As arguments of `bayes.date`."""
+    if options.tree is None:
+        raise InputError("Dating needs a topology. Give a Newick file with --tree.")
+    tree = files.read_tree(options.tree)
+    found = {"dates": _dates(options, tree), "trait": _trait(options), "priors": _priors(options)}
+    for clade in options.local_clade or ():
+        names = clade if clade in tree.names else listed(clade)
+        tree = tree.mark(names, int(tree.marks.max()) + 1, clade=True)
+    if options.local_clade:
+        if options.clock not in (None, "local"):
+            raise InputError(f"--local-clade is for the local clock, not the {options.clock} one.")
+        found["clock"] = "local"
+    found["calibrations"] = [
+        phylojax.bayes.Calibration(listed(clade), **{kind: _value(value)})
+        for kind in ("age", "date")
+        for clade, value in _pairs(getattr(options, f"clade_{kind}"), f"--clade-{kind}")
+    ]
+    return found | {"tree": tree}
+
+
+def _dates(options: argparse.Namespace, tree: Tree) -> Any:
+    if options.dates_from_names or options.date_pattern is not None:
+        if options.dates is not None:
+            raise InputError("Take the dates from --dates or from the names, but not from both.")
+        return dates_from_names(tree.names, options.date_pattern)
+    if options.dates is None:
+        return None
+    dates = files.read_dates(options.dates, options.date_column)
+    meant = taxa.meanings(dates, tree.names) if options.ignore_extra_dates else {}
+    return {name: dates[name] for name in meant} or dates
+
+
+def _trait(options: argparse.Namespace) -> Any:
+    if options.traits is None and options.trait is None:
+        return None
+    if (table := options.traits or options.dates) is None:
+        raise InputError("--trait names a column of the table that --traits or --dates gives.")
+    return files.read_traits(table, options.trait)
+
+
+def _priors(options: argparse.Namespace) -> dict[str, str]:
+    pairs = _pairs(options.prior or [], "--prior")
+    pairs += [("clock_rate", options.clock_rate)] * (options.clock_rate is not None)
+    if len(priors := dict(pairs)) < len(pairs):
+        raise InputError("A parameter has two priors, or a prior and a value. Give it one.")
+    return priors
+
+
+def _pairs(items: list[str], flag: str) -> list[tuple[str, str]]:
+    pairs = [tuple(part.strip() for part in item.partition("=")) for item in items]
+    for item, (name, _, value) in zip(items, pairs, strict=True):
+        if not name or not value:
+            raise InputError(f"{flag} takes a name, '=' and a value, unlike {item!r}.")
+    return [(name, value) for name, _, value in pairs]
+
+
+def _value(text: str) -> Any:
+    return (
+        tuple(end.strip() or None for end in text.strip("[]").split(":")) if ":" in text else text
+    )

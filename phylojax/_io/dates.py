@@ -1,0 +1,94 @@
+"""Sampling dates, from a table or from the names of the taxa."""
+
+import re
+from collections.abc import Iterable
+
+from phylojax._data.dates import Date, interpret, looks_like_date
+from phylojax._errors import InputError, TaxonError, check_names, listing, suggestion
+from phylojax._io import table
+
+# Of several such columns, the first kind is the likeliest to hold the names of the tips.
+_NAME_HEADINGS = "name", "taxon", "taxa", "strain", "tip", "sample", "accession", "id"
+_DATE_HEADINGS = "date", "collectiondate", "samplingdate", "sampledate"
+_ENDING = re.compile(
+    r"(?:^|[|_/@ -])(\d{4}(?:-(?:\d\d?|[Xx]{2})){1,2}|\d\d?/\d\d?/\d{4}|\d{4}(?:\.\d+)?)$"
+    r"|[|_@ ](-?\d+(?:\.\d+)?|\?|NA)$",
+    re.ASCII,
+)
+
+
+def parse(text: str, column: str | None) -> dict[str, Date]:
+    rows, name_at, date_at = _columns(text, column)
+    if not rows:
+        raise InputError("It has a header, but no dates.")
+    if unnamed := [row.line for row in rows if not row.cells[name_at]]:
+        raise InputError(f"Line {unnamed[0]} has no name.")
+    dates: dict[str, Date] = {}
+    texts = {row.cells[name_at]: row.cells[date_at] for row in rows}
+    for row in rows:
+        name, own = row.cells[name_at], row.cells[date_at]
+        try:
+            dates = dates or interpret(texts)
+            if own != texts[name] and interpret(texts | {name: own})[name] != dates[name]:
+                raise TaxonError(f"{name!r} has two dates, {own!r} and {texts[name]!r}.", name)
+        except TaxonError as error:
+            line = next(x.line for x in rows if x.cells[name_at] == error.taxon)
+            raise InputError(f"Line {line}: {error}") from None
+    return dates
+
+
+def _columns(text: str, column: str | None) -> tuple[list[table.Row], int, int]:
+    """The rows after any header, and the places of the name and the date in them."""
+    header, *rows = table.parse(text)
+    if len(header.cells) < 2:
+        raise InputError("It needs a column of names and a column of dates.")
+    headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in header.cells]
+    if column is not None:
+        wanted = re.sub(r"[\W_]", "", str(column).lower())
+        if headings.count(wanted) != 1:
+            raise InputError(
+                f"No one column is headed {column!r}. {suggestion(column, header.cells)}"
+            )
+        dated = [headings.index(wanted)]
+    elif looks_like_date(header.cells[1]) and header.cells[1]:
+        return [header, *rows], 0, 1
+    else:
+        dated = [k for x in _DATE_HEADINGS for k, own in enumerate(headings) if own == x][:1]
+        dated = dated or [k for k, own in enumerate(headings) if "date" in own]
+        dated = dated or [k for k, own in enumerate(headings) if own in ("year", "time")]
+    if not dated:  # there is no header, and the first date is empty or at fault
+        return [header, *rows], 0, 1
+    if len(dated) > 1:
+        names = listing([header.cells[k] for k in dated])
+        raise InputError(f"Several columns hold dates: {names}. Name one as the column.")
+    others = [k for k in range(len(headings)) if k != dated[0]]
+    named = [
+        k
+        for kind in _NAME_HEADINGS
+        for k in others
+        if headings[k] in (kind, kind + "id", kind + "name")
+    ]
+    return rows, (named or others)[0], dated[0]
+
+
+def dates_from_names(names: Iterable[str], pattern: str | None = None) -> dict[str, Date]:
+    """The dates that the names of taxa hold, as in `A/Oita/3/1983` or `EM096|2014-05-26`.
+
+    Args:
+        names: Such as `tree.names`.
+        pattern: A regular expression whose one group is the date. By default it ends the name.
+    """
+    names = [names] if isinstance(names, str) else list(names)
+    check_names(names)
+    try:
+        finder = _ENDING if pattern is None else re.compile(pattern)
+    except (re.error, TypeError) as error:
+        raise InputError(f"{pattern!r} is not a regular expression: {error}.") from None
+    if pattern is not None and finder.groups != 1:
+        raise InputError(rf"The pattern needs one group, as in '_(\d{{4}})_', unlike '{pattern}'.")
+    found = {name: finder.search(name) for name in names}
+    if lacking := [name for name, match in found.items() if not match or not match.lastindex]:
+        raise InputError(
+            f"No date was found in {listing(lacking)}. Give a pattern that finds it, or a table."
+        )
+    return interpret({name: match[match.lastindex or 0] for name, match in found.items() if match})

@@ -1,0 +1,116 @@
+"""The score of any data on the tree of a likelihood, be they its own, others or traced."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from phylojax._data.alignment import Alignment, piece_of
+from phylojax._data.partitions import Part
+from phylojax._data.parts import Outline, Parts
+from phylojax._errors import InputError, expect, is_traced
+from phylojax._likelihood.likelihood import Likelihood, assemble, of_parts
+from phylojax._likelihood.prepared import Group, codes_of, rows_of
+from phylojax._models.partitioned import check_same_parts
+from phylojax._pruning.patterns import one_by_one, uncompressed
+from phylojax._pruning.plan import Plan
+from phylojax._trees.tree import Tree
+
+
+def score(likelihood: Likelihood, data: Any, function: Callable[[Likelihood], Array]) -> Array:
+    """`function` of the likelihood of these data. Its own data take the plan that it has."""
+    parts = _as_parts(likelihood, data)
+    outline = Outline.of(parts)
+    is_own = outline.sizes == likelihood._outline.sizes and _is_own(likelihood, parts)
+    if is_traced(is_own):
+        return jax.lax.cond(
+            is_own, lambda: function(likelihood), lambda: function(_dense(likelihood, parts))
+        )
+    if is_own:
+        return function(likelihood)
+    if is_traced((likelihood, parts.alignments)):
+        return function(_dense(likelihood, parts))
+    prepared = likelihood._prepared
+    tree = Tree(likelihood._names, np.asarray(prepared.parents))
+    tree = tree.with_marks(np.asarray(prepared.groups[0].plan.steps.labels))
+    return function(of_parts(parts, tree, likelihood.engine, prepared.per_site))
+
+
+def _as_parts(likelihood: Likelihood, data: Any) -> Parts:
+    outline, prepared = likelihood._outline, likelihood._prepared
+    if isinstance(data, Mapping) and prepared.names:
+        check_same_parts(list(data), prepared.names, "The alignments")
+        pieces = [data[name] for name in prepared.names]
+    else:
+        expect(data, Alignment, "read_alignment")
+        pieces = _cut(likelihood, data) if prepared.names else [data]
+    for piece, alphabet in zip(pieces, prepared.alphabets, strict=True):
+        expect(piece, Alignment, "read_alignment")
+        if piece.alphabet.states != alphabet.states:
+            raise InputError(
+                f"These data are {piece.alphabet!r}, but the likelihood is for {alphabet!r}."
+            )
+    positions, total = np.concatenate(outline.positions), outline.n_sites
+    if (sizes := tuple(piece.n_sites for piece in pieces)) != outline.sizes:
+        positions, total = np.arange(sum(sizes)), sum(sizes)
+    return Parts(prepared.names, pieces, [None] * len(pieces), positions, total)
+
+
+def _cut(likelihood: Likelihood, whole: Alignment) -> list[Alignment]:
+    outline, alphabets = likelihood._outline, likelihood._prepared.alphabets
+    if (whole.alphabet, whole.n_sites) != (outline.source, outline.n_sites):
+        raise InputError(
+            f"The parts of this likelihood were not cut from one like {whole!r}. Give a dict with "
+            "an alignment for each part."
+        )
+    if is_traced(whole) and set(alphabets) != {whole.alphabet}:
+        raise InputError("Inside jit, parts with alphabets of their own must come split already.")
+    return [
+        piece_of(whole, Part(np.add.outer(columns, np.arange(own._width)).ravel(), alphabet=own))
+        for sites, own in zip(outline.positions, alphabets, strict=True)
+        for columns in [sites * whole.alphabet._width]
+    ]
+
+
+def _by_group(likelihood: Likelihood, parts: Parts) -> Iterator[tuple[Group, Any, Any, Any]]:
+    """With the codes of each group's parts, their meaning, and the places of their sites."""
+    rows, places = rows_of(parts.alignments, likelihood._names), Outline.of(parts).positions
+    for group in likelihood._prepared.groups:
+        alignments, own = zip(*((parts.alignments[k], rows[k]) for k in group.parts), strict=True)
+        yield group, *codes_of(alignments, own), np.concatenate([places[k] for k in group.parts])
+
+
+def _is_own(likelihood: Likelihood, parts: Parts) -> Any:
+    xp: Any = jnp if is_traced((likelihood, parts.alignments)) else np
+    same, first = True, 0
+    for group, codes, allowed, places in _by_group(likelihood, parts):
+        patterns = group.plan.patterns
+        own = xp.asarray(patterns.symbols)[
+            :, xp.asarray(likelihood._prepared.sites)[places] - first
+        ]
+        table = xp.asarray(patterns.table)
+        differences = table @ ~allowed.T + (1 - table) @ allowed.T
+        same &= (differences == 0)[own, xp.concatenate(codes, axis=1)].all()
+        first += len(group.weights)
+    return same
+
+
+def _dense(likelihood: Likelihood, parts: Parts) -> Likelihood:
+    prepared, outline = likelihood._prepared, Outline.of(parts)
+    groups, first = [], 0
+    sites = np.full(outline.n_sites, sum(outline.sizes), np.int32)
+    for group, codes, allowed, places in _by_group(likelihood, parts):
+        patterns = uncompressed(codes, allowed)
+        if prepared.per_site:
+            patterns = one_by_one(patterns, np.arange(len(places)))
+        plan = Plan(likelihood.engine, patterns, group.plan.steps)
+        groups.append(Group(plan, jnp.ones(len(places), group.weights.dtype), group.parts))
+        sites[places] = first + np.arange(len(places))
+        first += len(places)
+    sizes = np.array(outline.sizes, float)
+    changed = dataclasses.replace(prepared, groups=tuple(groups), sites=sites, sizes=sizes)
+    return assemble(likelihood._names, outline, changed)

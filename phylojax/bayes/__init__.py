@@ -1,0 +1,47 @@
+"""Bayesian phylogenetics in numpyro."""
+
+from phylojax.bayes._birth_death import BirthDeath, Yule
+from phylojax.bayes._calibrations import Calibration
+from phylojax.bayes._clocks import autocorrelated_clock, local_clock, lognormal_clock, strict_clock
+from phylojax.bayes._coalescent import ConstantCoalescent, ExponentialCoalescent, Skygrid
+from phylojax.bayes._dating.date import date
+from phylojax.bayes._dating.result import Dating, History
+from phylojax.bayes._lengths import CompoundDirichlet
+from phylojax.bayes._nuts import nuts
+from phylojax.bayes._phylo import Alignments, Phylo
+from phylojax.bayes._posterior import Estimate, Posterior
+from phylojax.bayes._priors import sample_model
+from phylojax.bayes._ratios import RatioTransform
+from phylojax.bayes._regression import RootToTip, TemporalSignal, date_randomisation, root_to_tip
+from phylojax.bayes._svi import svi
+from phylojax.bayes._timetree import TimeTree
+
+__all__ = [
+    "Alignments",
+    "BirthDeath",
+    "Calibration",
+    "CompoundDirichlet",
+    "ConstantCoalescent",
+    "Dating",
+    "Estimate",
+    "ExponentialCoalescent",
+    "History",
+    "Phylo",
+    "Posterior",
+    "RatioTransform",
+    "RootToTip",
+    "Skygrid",
+    "TemporalSignal",
+    "TimeTree",
+    "Yule",
+    "autocorrelated_clock",
+    "date",
+    "date_randomisation",
+    "local_clock",
+    "lognormal_clock",
+    "nuts",
+    "root_to_tip",
+    "sample_model",
+    "strict_clock",
+    "svi",
+]

@@ -1,0 +1,34 @@
+"""Checks of the numbers that priors and clocks take."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from phylojax._errors import InputError, is_traced
+from phylojax._models.constraints import CONSTRAINTS, Constraint
+
+SHARE = CONSTRAINTS["proportion"]._replace(
+    description="from 0 to 1", holds=lambda x: (x >= 0) & (x <= 1)
+)
+
+
+def checked(value: Any, name: str, constraint: Constraint, size: int | None = None) -> Array:
+    """One number; or so many, for which one may stand. If it is traced and invalid, NaN."""
+    try:
+        array = jnp.asarray(value, float) if is_traced(value) else np.asarray(value, float)
+    except (TypeError, ValueError):
+        array = None
+    if array is None or array.shape not in ((), (size,)):
+        wanted = "a number" if size is None else f"a number, or {size} of them"
+        raise InputError(f"{name} must be {wanted}, not {value!r:.60}.")
+    if is_traced(array):
+        array = array * jnp.where(constraint.holds(array), 1, jnp.nan)
+    elif not constraint.holds(array).all():
+        raise InputError(f"{name} must be {constraint.description}, not {value!r:.60}.")
+    return jnp.broadcast_to(array, () if size is None else (size,))
+
+
+def positive(value: Any, name: str, size: int | None = None) -> Array:
+    return checked(value, name, CONSTRAINTS["positive"], size)

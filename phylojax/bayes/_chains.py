@@ -1,0 +1,158 @@
+"""numpyro's NUTS kernel, run in stretches on a target that a metric has made round."""
+
+import operator
+import os
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpyro.infer.hmc import hmc
+from numpyro.infer.util import ParamInfo
+
+from phylojax._analysis import compiling
+from phylojax.bayes._metric import Metric
+from phylojax.bayes._target import Target
+
+METHODS = "parallel", "vectorized"
+_LONGEST_STRETCH = 100
+_DEPTHS = 6, 10  # of shallow and of deep trajectories
+
+
+class State(NamedTuple):
+    """All that the next draw of each chain depends on, besides its number."""
+
+    point: Float[np.ndarray, "chain free"]  # in the metric's coordinates, as is the gradient
+    potential: Float[np.ndarray, " chain"]
+    gradient: Float[np.ndarray, "chain free"]
+    step_size: Float[np.ndarray, " chain"]
+
+
+class Stretch(NamedTuple):
+    """Its arrays have an axis for the chains, and then one for the draws."""
+
+    states: State
+    positions: Float[np.ndarray, "chain draw free"]
+    statistics: dict[str, np.ndarray]
+
+    @property
+    def last(self) -> State:
+        return State(*(x[:, -1] for x in self.states))
+
+
+class _Orders(NamedTuple):
+    first: Any
+    length: Any
+    gains: Any
+    deep: Any
+
+
+def rounded(target: Target, metric: Metric) -> Any:
+    """The potential in the metric's coordinates. It reuses the target's traced gradient."""
+
+    @jax.custom_vjp
+    def potential(point: Array) -> Array:
+        return forward(point)[0]
+
+    def forward(point: Array) -> tuple[Array, Array]:
+        value, gradient = target.value_and_gradient(metric.position(point))
+        return value, metric.pull(gradient)
+
+    potential.defvjp(forward, lambda gradient, weight: (weight * gradient,))
+    return potential
+
+
+class Chains:
+    def __init__(self, target: Target, method: str, seed: int, target_accept: float) -> None:
+        self._target, self._method = target, method
+        self._seed, self._target_accept = seed, target_accept
+        each = jax.vmap(self._run, (0, 0, None, None))
+        self._length, self._is_compiled = 1, False
+        self._compiled = jax.jit(
+            each if method == "vectorized" else self._run, compiler_options=compiling.options(1)
+        )
+
+    def _run(self, chain: Array, state: State, metric: Metric, orders: _Orders) -> Stretch:
+        begin, step = hmc(rounded(self._target, metric), algo="NUTS")
+        blank = begin(
+            ParamInfo(*state[:3]),
+            num_warmup=1,
+            adapt_step_size=False,
+            adapt_mass_matrix=False,
+            trajectory_length=None,
+            max_tree_depth=_DEPTHS,
+        )
+        key = jax.random.fold_in(jax.random.key(self._seed), chain)
+
+        def draw(k: Array, carry: tuple[State, Stretch]) -> tuple[State, Stretch]:
+            state, rows = carry
+            found = step(
+                blank._replace(
+                    i=orders.deep.astype(blank.i.dtype),  # numpyro's first depth is for i = 0
+                    z=state.point,
+                    potential_energy=state.potential,
+                    z_grad=state.gradient,
+                    adapt_state=blank.adapt_state._replace(step_size=state.step_size),
+                    rng_key=jax.random.fold_in(key, orders.first + k),
+                )
+            )
+            change = jnp.exp(orders.gains[k] * (found.accept_prob - self._target_accept))
+            state = State(found.z, found.potential_energy, found.z_grad, state.step_size * change)
+            row = Stretch(state, metric.position(found.z), _statistics(found))
+            return state, jax.tree.map(lambda x, own: x.at[k].set(own), rows, row)
+
+        rows = jax.tree.map(
+            lambda x: jnp.zeros((_LONGEST_STRETCH, *x.shape), x.dtype),
+            Stretch(state, state.point, _statistics(blank)),
+        )
+        return jax.lax.fori_loop(0, orders.length, draw, (state, rows))[1]
+
+    def run(
+        self, state: State, metric: Metric, first: int, gains: np.ndarray, deep: bool = True
+    ) -> Iterator[Stretch]:
+        """A draw for each gain, which is how fast the step size adapts. They count from `first`.
+
+        A stretch lasts about a second. The draws do not depend on where it ends.
+        """
+        while len(gains):
+            started, count = time.monotonic(), min(self._length, len(gains))
+            padded = np.pad(gains[:count], (0, _LONGEST_STRETCH - count))
+            found = self._advance(state, metric, _Orders(first, count, padded, deep))
+            stretch = jax.tree.map(operator.itemgetter(np.s_[:, :count]), jax.device_get(found))
+            pace = count / max(time.monotonic() - started, 1e-3)
+            self._length = int(np.clip(pace, 1, _LONGEST_STRETCH))
+            yield stretch
+            state, first, gains = stretch.last, first + count, gains[count:]
+
+    def _advance(self, state: State, metric: Metric, orders: _Orders) -> Stretch:
+        chains, devices = np.arange(len(state.point)), jax.local_devices()
+        if self._method == "vectorized":
+            return self._compiled(chains, state, metric, orders)
+
+        def of_chain(chain: int) -> Stretch:
+            own = chains[chain], State(*(x[chain] for x in state)), metric, orders
+            with jax.default_device(devices[chain % len(devices)]):
+                return jax.device_get(self._compiled(*own))
+
+        found = [] if self._is_compiled else [of_chain(0)]  # or every thread would compile it
+        self._is_compiled = True
+        with ThreadPoolExecutor(max(len(devices), _cores())) as pool:
+            found += pool.map(of_chain, chains[len(found) :])
+        return jax.tree.map(lambda *x: np.stack(x), *found)
+
+
+def _statistics(state: Any) -> dict[str, Any]:
+    return {
+        "acceptance_rate": state.accept_prob,
+        "diverging": state.diverging,
+        "energy": state.energy,
+        "n_steps": state.num_steps,
+    }
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

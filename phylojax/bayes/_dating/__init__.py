@@ -1,0 +1,1 @@
+"""Dated trees: the model, the call that runs it, and its result."""

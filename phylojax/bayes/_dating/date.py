@@ -1,0 +1,222 @@
+"""From an alignment, a tree and dates to the posterior of a time tree."""
+
+import functools
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro import handlers
+
+from phylojax._analysis.ancestors import node_probabilities
+from phylojax._analysis.fit import fit
+from phylojax._data.alignment import Alignment
+from phylojax._data.partitions import Partitions
+from phylojax._data.parts import Data, as_parts
+from phylojax._errors import InputError, expect, located, suggestion, whole_number
+from phylojax._likelihood.likelihood import Likelihood, is_per_site, of_parts
+from phylojax._models.spelling.choice import ModelChoice
+from phylojax._trees import editing, taxa
+from phylojax._trees.tree import Tree
+from phylojax.bayes._arguments import positive
+from phylojax.bayes._birth_death import has_past_tips
+from phylojax.bayes._calibrations import Calibration
+from phylojax.bayes._dates import Dates, have_spread, spans_of
+from phylojax.bayes._dating import inputs, survey
+from phylojax.bayes._dating.model import CLOCKS, TREE_PRIORS, DatingModel, parameter_names
+from phylojax.bayes._dating.result import Dating
+from phylojax.bayes._nuts import earlier_run, nuts
+from phylojax.bayes._posterior import Posterior
+from phylojax.bayes._priors import Priors, as_prior, check_names
+from phylojax.bayes._svi import svi
+from phylojax.bayes._timetree import POLYTOMIES, TimeTree, as_list
+
+METHODS = {"nuts": nuts, "svi": svi}
+_EPOCHS = {"skygrid": 20, "birth-death-skyline": 5}
+_TARGET_ESS, _MOST_DRAWS = 400, 8000
+_TRAIT_DRAWS = 500
+
+
+def date(
+    alignment: Data,
+    tree: Tree,
+    dates: Dates | None = None,
+    model: ModelChoice = None,
+    *,
+    partitions: Partitions | None = None,
+    shared: Iterable[str] = (),
+    gamma_medians: bool = False,
+    clock: str = "strict",
+    tree_prior: str = "constant",
+    epochs: int | None = None,
+    cutoff: float | None = None,
+    calibrations: Iterable[Calibration] = (),
+    priors: Priors | None = None,
+    trait: Alignment | None = None,
+    trait_model: ModelChoice = "MK",
+    prior_only: bool = False,
+    reroot: bool | None = None,
+    polytomies: str = "resolve",
+    method: str = "nuts",
+    engine: str = "auto",
+    **options: Any,
+) -> Dating:
+    """Infer the dates of a tree's nodes, with the clock rate and the model's parameters.
+
+    Args:
+        alignment: The data. A dict of alignments is data in parts.
+        tree: The topology, rooted or not. It need not have lengths.
+        dates: As from `read_dates`. Without any, all tips lie at time 0.
+        model: As for `fit`. For DNA the default is `HKY+FO+G4`.
+        partitions: The parts of the alignment. Each has a model and a relative rate.
+        shared: The parameters that have one value in all parts.
+        gamma_medians: Take the medians of the gamma's categories, as BEAST does.
+        clock: `"strict"`, `"lognormal"`, `"autocorrelated"`, or `"local"` for a marked tree.
+        tree_prior: The coalescents `"constant"`, `"exponential"` and `"skygrid"`; `"yule"`,
+            `"birth-death"` or `"birth-death-skyline"`.
+        epochs: How many a skygrid or a skyline has.
+        cutoff: The height at which their oldest begins.
+        calibrations: What is known of inner nodes.
+        priors: For any parameter, a distribution or a value to hold it at, as for `clock_rate`.
+        trait: A discrete trait of the tips, as from `read_traits`, to infer with the rest.
+        trait_model: Its model, such as `"MK"`, `"SYM"` or `"UNREST"`.
+        prior_only: Leave the sequences and the trait out of the posterior.
+        reroot: Root the tree by root-to-tip regression. By default, if it is unrooted.
+        polytomies: As for `TimeTree`.
+        method: `"nuts"` or `"svi"`.
+        engine: As for `Likelihood`.
+        options: Those of `nuts` or `svi`. Unless `draws` is given, NUTS aims at an ESS of 400.
+    """
+    expect(tree, Tree, "read_tree or parse_newick")
+    choices = clock, tree_prior, polytomies, method
+    kinds = {"clock": CLOCKS, "tree prior": TREE_PRIORS, "polytomy rule": POLYTOMIES}
+    for choice, (kind, known) in zip(choices, (kinds | {"method": METHODS}).items(), strict=True):
+        if choice not in list(known):
+            raise InputError(f"There is no {kind} {choice!r}. {suggestion(choice, known)}")
+    options, earlier = _options(method, options)
+    parts, calibrations = as_parts(alignment, partitions), as_list(calibrations)
+    taxa.match(tree.names, parts.alignments[0].names, partly=len(parts.alignments) > 1)
+    whole = inputs.sequence_model(model, parts, shared, gamma_medians)
+    traits = None if trait is None else inputs.trait_and_model(trait, trait_model, tree)
+    priors = _priors(priors, parameter_names(clock, tree_prior, whole, traits and traits[1]))
+    spans = spans_of(dates, tree.names)
+    rests_on_dates = not (calibrations or "clock_rate" in priors or prior_only)
+    if rests_on_dates and not have_spread(spans):
+        raise InputError(
+            f"The tips have {'no dates' if dates is None else 'no spread in their dates'}, so rate "
+            "and time cannot be told apart. Give dates that differ, a calibration, or a known "
+            "clock_rate (--clock-rate in a shell)."
+        )
+    dates = dict(zip(tree.names, map(tuple, spans), strict=True))
+    reroot = not tree.rooted if reroot is None else bool(reroot)
+    if not reroot:
+        TimeTree(tree, dates, calibrations, polytomies="keep")  # its errors need not wait
+
+    fit_to = functools.partial(fit, alignment, model=whole, partitions=partitions, engine=engine)
+    notes = survey.survey(fit_to, tree, spans, reroot, earlier)
+    survey.warn_of(notes["regression"], rests_on_dates)
+    timetree = TimeTree(
+        editing.from_json(notes["fitted"]), dates, calibrations, polytomies=polytomies
+    )
+    depth = notes.setdefault("depth", float(timetree.start[-1]))
+    joint = DatingModel(
+        timetree=timetree,
+        clock=clock,
+        tree_prior=tree_prior,
+        changes=_changes(tree_prior, epochs, cutoff, timetree, depth),
+        depth=depth,
+        priors=priors,
+        logged=_logged(timetree, calibrations),
+        sequences=(of_parts(parts, timetree.tree, engine, is_per_site(whole)), whole),
+        trait=traits and (Likelihood(traits[0], timetree.tree, engine=engine), traits[1]),
+        prior_only=bool(prior_only),
+    )
+    notes |= {
+        "tree": editing.to_json(timetree.tree),
+        "present": timetree.present,
+        "clock": clock,
+        "tree_prior": tree_prior,
+        "changes": joint.changes.tolist(),
+        "rerooted": reroot,
+        "prior_only": joint.prior_only,
+        "labels": inputs.labels(whole, parts, traits),
+        "trait": None,
+    }
+    options["init"] = _init(joint) | dict(options.get("init") or {})
+    posterior = nuts(joint, **options, _notes=notes) if method == "nuts" else svi(joint, **options)
+    if traits and not prior_only:
+        states = traits[0].alphabet.states
+        notes["trait"] = {"states": states, "probabilities": _trait_chances(joint, posterior)}
+    vars(posterior)["_notes"] = notes
+    if notes["trait"] and options.get("checkpoint") is not None:
+        posterior.save(options["checkpoint"], overwrite=True)
+    return Dating(posterior)
+
+
+def _options(method: str, given: dict[str, Any]) -> tuple[dict[str, Any], Posterior | None]:
+    parameters = inspect.signature(METHODS[method]).parameters.values()  # type: ignore[arg-type]
+    known = [x.name for x in parameters if x.kind == x.KEYWORD_ONLY and x.name[0] != "_"]
+    for name in set(given) - set(known):
+        raise InputError(f"{method.upper()} has no option {name!r}. {suggestion(name, known)}")
+    if method == "nuts" and not {"draws", "target_ess"} & set(given):
+        given = {"target_ess": _TARGET_ESS, "max_draws": _MOST_DRAWS} | given
+    if isinstance(given.get("resume"), Dating):
+        given["resume"] = given["resume"].posterior
+    return given, earlier_run(
+        given.get("resume"), given.get("checkpoint"), given.get("overwrite", False)
+    )
+
+
+def _priors(given: Priors | None, names: list[str]) -> Priors:
+    priors = {}
+    for name, prior in check_names(given, names).items():
+        with located(f"The prior of {name}"):
+            priors[name] = as_prior(prior)
+    return priors
+
+
+def _changes(kind: str, epochs: Any, cutoff: Any, timetree: TimeTree, depth: float) -> np.ndarray:
+    if kind not in _EPOCHS:
+        if epochs is not None or cutoff is not None:
+            raise InputError(f"epochs and cutoff are for the tree priors {' and '.join(_EPOCHS)}.")
+        return np.zeros(0)
+    count = _EPOCHS[kind] if epochs is None else whole_number(epochs, "epochs", least=2)
+    if cutoff is None and kind != "skygrid" and has_past_tips(timetree):
+        ends = np.concatenate([x[: len(timetree.tree.names)] for x in timetree._bounds])
+        cutoff = 1.05 * ends[np.isfinite(ends)].max() or None
+    return np.linspace(0, float(positive(depth if cutoff is None else cutoff, "cutoff")), count)[1:]
+
+
+def _logged(timetree: TimeTree, calibrations: list[Calibration]) -> dict[str, tuple[int, bool]]:
+    names = timetree.tree.names
+    logged = {f"date({names[tip]})": (int(tip), True) for tip in timetree._free if tip < len(names)}
+    for calibration, node in zip(calibrations, timetree._calibrated, strict=True):
+        clade = ",".join(calibration.clade)
+        logged[f"{'date' if calibration._is_date else 'age'}({clade})"] = node, calibration._is_date
+    return logged
+
+
+def _init(joint: DatingModel) -> dict[str, float]:
+    """The default priors are too wide for their centres to serve."""
+    timetree, init = joint.timetree, {}
+    time = np.asarray(timetree.durations(timetree.start)).sum()
+    guesses = {"clock_rate": np.sum(timetree.tree.lengths) / time, "population_size": joint.depth}
+    for name in set(guesses) & {*CLOCKS[joint.clock], *TREE_PRIORS[joint.tree_prior]}:
+        if name not in joint.priors and guesses[name] > 0:
+            init[name] = float(guesses[name])
+    return init
+
+
+def _trait_chances(joint: DatingModel, posterior: Posterior) -> list[list[float]]:
+    """The probability of each state at each node, averaged over the posterior."""
+    assert joint.trait
+    likelihood, samples = joint.trait[0], posterior.samples
+    every = max(1, len(samples["heights"]) // _TRAIT_DRAWS)
+
+    def chances(draw: dict[str, Any]) -> Any:
+        arguments = handlers.substitute(joint.trait_arguments, draw)(draw["heights"])
+        return node_probabilities(likelihood, *arguments)[:, 0]
+
+    some = {name: x[::every] for name, x in samples.items()}
+    return np.mean(jax.jit(lambda x: jax.lax.map(chances, x))(some), axis=0).tolist()

@@ -1,0 +1,175 @@
+"""The result of `date`."""
+
+import dataclasses
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from phylojax import _text as text
+from phylojax._errors import InputError, expect
+from phylojax._io import nexus_trees
+from phylojax._trees import editing
+from phylojax._trees.tree import Tree
+from phylojax.bayes._diagnostics import shortest_interval
+from phylojax.bayes._posterior import Estimate, Posterior
+
+_BY_NODE = "heights", "branch_rates", "clock_deviates", "population_deviates"
+_MOST_SHOWN = 8  # numbers of one site
+_POINTS = 50
+
+
+class History(NamedTuple):
+    """A quantity through time, from the latest tip back. At a step, a date appears twice.
+
+    Attributes:
+        name: `"population_size"` or `"reproduction_number"`.
+        dates: Where it is given.
+        median: Its posterior median there.
+        low: The lower end of the shortest 95% interval, on a log scale.
+        high: The upper end.
+    """
+
+    name: str
+    dates: Float[np.ndarray, " point"]
+    median: Float[np.ndarray, " point"]
+    low: Float[np.ndarray, " point"]
+    high: Float[np.ndarray, " point"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Dating:
+    """A time tree and its parameters.
+
+    Attributes:
+        posterior: All the draws and their diagnostics. Its `heights` are by node of `tree`.
+    """
+
+    posterior: Posterior
+
+    def __post_init__(self) -> None:
+        expect(self.posterior, Posterior, "date")
+        if "tree" not in self._notes:
+            raise InputError("This run was not made by date. Open it with Posterior.load.")
+
+    @property
+    def _notes(self) -> dict[str, Any]:
+        return self.posterior._notes
+
+    @property
+    def tree(self) -> Tree:
+        """The rooted tree at its mean heights, with lengths in units of time."""
+        tree, heights = editing.from_json(self._notes["tree"]), self.posterior["heights"].mean
+        return tree.with_lengths(np.maximum(heights[tree.parents] - heights[:-1], 0))
+
+    @property
+    def present(self) -> float:
+        """The date of height 0."""
+        return self._notes["present"]
+
+    @property
+    def dates(self) -> Estimate:
+        """The date of each node of `tree`."""
+        own, present = self.posterior["heights"], self.present
+        return own._replace(mean=present - own.mean, low=present - own.high, high=present - own.low)
+
+    @property
+    def root_date(self) -> Estimate:
+        """That of the common ancestor of all tips."""
+        return self.posterior["root_date"]
+
+    @property
+    def clock_rate(self) -> Estimate:
+        """In substitutions per site and unit of time."""
+        return self.posterior["clock_rate"]
+
+    @property
+    def regression(self) -> dict[str, Any] | None:
+        """Root to tip: `rate`, `root_date`, `r_squared`, `outliers`, and the dates' `p_value`."""
+        return self._notes["regression"]
+
+    @property
+    def trait(self) -> dict[str, Float[np.ndarray, " node"]] | None:
+        """For each state of the trait, its probability at each node of `tree`."""
+        if not (found := self._notes["trait"]):
+            return None
+        return dict(zip(found["states"], np.transpose(found["probabilities"]), strict=True))
+
+    @property
+    def history(self) -> History | None:
+        """The population size, or the reproduction number. Under a Yule prior there is neither."""
+        kind, root = self._notes["tree_prior"], self.posterior["root_height"].mean
+        if kind == "yule":
+            return None
+        name = "reproduction_number" if kind.startswith("birth") else "population_size"
+        samples = self.posterior.samples
+        values = samples["population_sizes" if kind == "skygrid" else name]
+        logs = np.log(values).reshape(len(values), -1)
+        if kind == "exponential":
+            heights = np.linspace(0, root, _POINTS)
+            logs = logs - np.outer(samples["growth_rate"], heights)
+        else:
+            edges = [0, *self._notes["changes"]]
+            heights = np.repeat([*edges, max(root, edges[-1] + np.mean(edges[1:2] or 0))], 2)[1:-1]
+            logs = np.repeat(logs, 2, axis=1)
+        found = np.median(logs, axis=0), *shortest_interval(logs, 0.95)
+        return History(name, self.present - heights, *np.exp(found))
+
+    @property
+    def _sites(self) -> list[str]:
+        return [name for name in self.posterior.draws if name not in _BY_NODE]
+
+    def write_log(self, destination: text.Destination, *, overwrite: bool = False) -> None:
+        """Write a table for Tracer, with all but the numbers of single nodes and branches."""
+        self.posterior.write_log(destination, self._sites, overwrite=overwrite)
+
+    def write_nexus(self, destination: text.Destination, *, overwrite: bool = False) -> None:
+        """Write the tree for FigTree, with heights, dates, rates, 95% intervals and the trait."""
+        tree, columns = self.tree, dict[str, Any]()
+        estimates = {"height": self.posterior["heights"], "date": self.dates}
+        if "branch_rates" in self.posterior.draws:
+            estimates["rate"] = self.posterior["branch_rates"]
+        for name, own in estimates.items():
+            columns |= {name: own.mean, f"{name}_95%_HPD": np.stack([own.low, own.high], axis=1)}
+        if trait := self.trait:
+            states, chances = list(trait), np.transpose(list(trait.values()))
+            columns["trait"] = [states[k] for k in chances.argmax(axis=1)]
+            columns["trait.prob"] = chances.max(axis=1)
+            columns |= {"trait.set": [states] * len(chances), "trait.set.prob": chances}
+        text.write(nexus_trees.write(tree, columns), destination, overwrite)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write all of it to one file, which also serves as a checkpoint."""
+        self.posterior.save(path, overwrite=overwrite)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Dating":
+        """Read a saved result, or a checkpoint."""
+        return cls(Posterior.load(path))
+
+    def __str__(self) -> str:
+        notes, draws = self._notes, self.posterior.draws
+        if not draws:
+            return repr(self)
+        kinds = f"{notes['clock']} clock, {notes['tree_prior']} tree prior"
+        lines = [f"{len(notes['tree']['names'])} tips, {kinds}{', no data' * notes['prior_only']}"]
+        if notes["rerooted"]:
+            lines.append("The root was placed by root-to-tip regression.")
+        if added := len(notes["tree"]["parents"]) - len(notes["fitted"]["parents"]):
+            lines.append(f"Polytomies were resolved into ladders, with {added} more nodes.")
+        if line := self.regression:
+            lines.append(
+                f"Root to tip: rate {line['rate']:.3g}, R-squared {line['r_squared']:.2f}, "
+                f"p = {line['p_value']:.3f} against shuffled dates."
+            )
+        tips = {f"date({name})" for name in notes["tree"]["names"]}
+        hidden = tips if len(tips & set(draws)) > _MOST_SHOWN else set()
+        shown = [x for x in self._sites if x not in hidden and draws[x][0, 0].size <= _MOST_SHOWN]
+        return "\n".join([*lines, "", self.posterior._table(shown)])
+
+    def __repr__(self) -> str:
+        return f"Dating({len(self._notes['tree']['names'])} tips, {self.posterior._size})"
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))

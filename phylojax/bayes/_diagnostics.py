@@ -1,0 +1,72 @@
+"""Convergence, by the rank-normalised split statistics of Vehtari et al. (2021)."""
+
+import numpy as np
+from jaxtyping import Float
+from scipy import fft, special
+
+Draws = Float[np.ndarray, "chain draw quantity"]
+Each = Float[np.ndarray, " quantity"]
+_CELLS_AT_ONCE = 2**21
+
+
+def diagnose(draws: Draws) -> tuple[Each, Each]:
+    """The bulk effective sample size and R-hat. They are NaN for what never changes."""
+    ess, r_hat = np.full((2, draws.shape[2]), np.nan)
+    half = draws.shape[1] // 2
+    varying = np.flatnonzero((draws != draws[:1, :1]).any(axis=(0, 1)) & (half >= 2))
+    for some in np.array_split(varying, 1 + draws.size // _CELLS_AT_ONCE):
+        if some.size:
+            own = np.moveaxis(draws, 2, 0)[some]
+            split = np.concatenate([own[:, :, :half], own[:, :, -half:]], axis=1).astype(float)
+            bulk = _normal_scores(split)
+            folded = _normal_scores(abs(split - np.median(split, axis=(1, 2), keepdims=True)))
+            with np.errstate(divide="ignore", invalid="ignore"):
+                ess[some], r_hat[some] = _ess(bulk), np.fmax(_r_hat(bulk), _r_hat(folded))
+    return ess, r_hat
+
+
+def _normal_scores(x: Float[np.ndarray, "quantity chain draw"]) -> np.ndarray:
+    """Ties share the mean of their ranks."""
+    flat = x.reshape(len(x), -1)
+    order, count = flat.argsort(axis=1), flat.shape[1]
+    ordered, places = np.take_along_axis(flat, order, axis=1), np.arange(count)
+    starts = np.diff(ordered, axis=1, prepend=np.nan) != 0
+    first = np.maximum.accumulate(starts * places, axis=1)
+    ends = np.where(np.roll(starts, -1, axis=1), places, count)
+    last = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
+    scores = special.ndtri((np.arange(2 * count) / 2 + 5 / 8) / (count + 1 / 4))
+    found = np.empty_like(flat)
+    np.put_along_axis(found, order, scores[first + last], axis=1)
+    return found.reshape(x.shape)
+
+
+def _variances(x: np.ndarray) -> tuple[Each, Each]:
+    """Within the chains, and in all."""
+    within, length = x.var(axis=2, ddof=1).mean(axis=1), x.shape[2]
+    return within, within * (length - 1) / length + x.mean(axis=2).var(axis=1, ddof=1)
+
+
+def _r_hat(x: np.ndarray) -> Each:
+    within, total = _variances(x)
+    return np.sqrt(total / within)
+
+
+def _ess(x: np.ndarray) -> Each:
+    """Autocorrelations are summed in pairs, for as long as those are positive (Geyer 1992)."""
+    (within, total), (_, chains, length) = _variances(x), x.shape
+    size = fft.next_fast_len(2 * length, real=True)
+    power = abs(fft.rfft(x - x.mean(axis=2, keepdims=True), size)) ** 2
+    covariances = fft.irfft(power.mean(axis=1), size)[:, : length // 2 * 2] / length
+    correlations = 1 - (within[:, None] - covariances) / total[:, None]
+    correlations[:, 0] = 1
+    pairs = np.minimum.accumulate(correlations.reshape(len(x), -1, 2).sum(axis=2), axis=1)
+    time = 2 * np.maximum(pairs, 0).sum(axis=1) - 1
+    return chains * length / np.maximum(time, 1 / np.log10(chains * length))
+
+
+def shortest_interval(draws: Float[np.ndarray, "draw quantity"], mass: float) -> tuple[Each, Each]:
+    """The highest-density interval, as BEAST's tools give it."""
+    ordered, inside = np.sort(draws, axis=0), max(1, round(mass * len(draws))) - 1
+    first = (ordered[inside:] - ordered[: len(draws) - inside]).argmin(axis=0)
+    columns = np.arange(draws.shape[1])
+    return ordered[first, columns], ordered[first + inside, columns]

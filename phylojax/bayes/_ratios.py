@@ -1,0 +1,130 @@
+"""The ratio transform (Fourment and Darling 2019; Ji et al. 2023).
+
+A node lies at some ratio of the way from the least height that the nodes below allow to the height
+of its parent, or to its own greatest if that is less. Tips with uncertain dates and calibrated
+nodes follow the same rule.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import Transform, biject_to
+
+from phylojax._errors import expect
+from phylojax._trees import fold
+from phylojax.bayes._timetree import TimeTree
+
+Heights = Float[Array, "*batch node"]
+Free = Float[Array, "*batch free"]
+
+
+class OnTree(constraints.Constraint):
+    """The heights that a time tree allows."""
+
+    event_dim = 1
+
+    def __init__(self, timetree: TimeTree) -> None:
+        self.timetree = timetree
+
+    def __call__(self, heights: Any) -> Bool[Array, "*batch"]:
+        low, high = self.timetree._bounds
+        slack = 1e-9 * (1 + abs(self.timetree.present))  # for heights that were read from text
+
+        def holds(own: Float[Array, " node"]) -> Array:
+            within = (own >= low - slack) & (own <= high + slack)
+            return within.all() & (self.timetree.durations(own) >= 0).all()
+
+        return jnp.vectorize(holds, signature="(n)->()")(self.timetree._heights(heights))
+
+    def feasible_like(self, prototype: Any) -> Heights:
+        return jnp.broadcast_to(self.timetree.start, jnp.shape(prototype))
+
+    def tree_flatten(self) -> Any:
+        return (self.timetree,), (("timetree",), {})
+
+    def __repr__(self) -> str:
+        return f"the heights of {self.timetree}"
+
+
+class RatioTransform(Transform):
+    """From one real number for each free node of a time tree to the heights of all its nodes.
+
+    The numbers are the logits of the ratios, shifted so that zeros give an evenly spaced tree. For
+    a root without a greatest age, it is the log of its height above the least.
+    """
+
+    domain = constraints.real_vector
+
+    def __init__(self, timetree: TimeTree) -> None:
+        expect(timetree, TimeTree, "TimeTree(tree, dates)")
+        self.timetree = timetree
+
+    @property
+    def codomain(self) -> OnTree:
+        """The heights that the time tree allows."""
+        return OnTree(self.timetree)
+
+    def __call__(self, x: Any) -> Heights:
+        """The heights."""
+        return jnp.vectorize(self._forward, signature="(f)->(n)")(x)
+
+    def _forward(self, x: Float[Array, " free"]) -> Float[Array, " node"]:
+        timetree, (low, high) = self.timetree, self.timetree._bounds
+        logits = jnp.asarray(timetree._even).at[timetree._free].add(x, unique_indices=True)
+        gaps = jax.nn.sigmoid(-logits)
+        root = low[-1] + jnp.exp(logits[-1])
+        if timetree._is_capped:
+            root = _place(high[-1], (gaps[-1], low[-1], high[-1]))
+        return fold.downward(_place, timetree._order, root, (gaps[:-1], low[:-1], high[:-1]))
+
+    def _rooms(self, heights: Float[Array, " node"]) -> tuple[Array, Array]:
+        """For each free node, the room below it and the room above it."""
+        timetree, (low, high) = self.timetree, self.timetree._bounds
+        tops = jnp.minimum(heights[timetree.tree.parents], high[:-1])
+        above = jnp.append(
+            tops - heights[:-1], high[-1] - heights[-1] if timetree._is_capped else 1
+        )
+        return (heights - low)[timetree._free], above[timetree._free]
+
+    def _inverse(self, y: Any) -> Free:
+        def logits(heights: Float[Array, " node"]) -> Float[Array, " free"]:
+            below, above = self._rooms(heights)
+            return jnp.log(below / above) - self.timetree._even[self.timetree._free]
+
+        return jnp.vectorize(logits, signature="(n)->(f)")(self.timetree._heights(y))
+
+    def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Array:
+        """The Jacobian is triangular, since a height depends only on those above it."""
+
+        def logs(free: Float[Array, " free"], heights: Float[Array, " node"]) -> Array:
+            timetree = self.timetree
+            below = (heights - timetree._bounds.low)[timetree._free]
+            gaps = jax.nn.log_sigmoid(-(free + timetree._even[timetree._free]))
+            return jnp.log(below).sum() + (gaps if timetree._is_capped else gaps[:-1]).sum()
+
+        return jnp.vectorize(logs, signature="(f),(n)->()")(x, y)
+
+    def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """That of the heights."""
+        return (*shape[:-1], len(self.timetree.start))
+
+    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """That of the free numbers."""
+        return (*shape[:-1], len(self.timetree._free))
+
+    def tree_flatten(self) -> Any:
+        """It is a pytree."""
+        return (self.timetree,), (("timetree",), {})
+
+
+def _place(parent: Array, node: tuple[Any, Any, Any]) -> Array:
+    """Measured from the top, so that rounding cannot lift a node above its parent."""
+    gap, low, high = node
+    top = jnp.where(parent < high, parent, high)
+    return top - gap * (top - low)
+
+
+biject_to.register(OnTree, lambda constraint: RatioTransform(constraint.timetree))

@@ -1,0 +1,66 @@
+"""Where sampling starts: a normal approximation at the mode."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from phylojax._errors import InputError
+from phylojax.bayes import _metric as metrics
+from phylojax.bayes._metric import Metric
+from phylojax.bayes._target import Position, Target
+
+# The warm-up needs only a point nearby. In a hierarchical model, even the mode is no better.
+_MOST_STEPS = 300
+# Beyond this size, the whole Hessian costs more than the warm-up that it saves.
+_LARGEST_HESSIAN = 2000
+_PROBES = 64
+
+
+def approximate(target: Target) -> Metric:
+    mode = _climb(target)
+    slope, step = target.evaluate(mode)[1], 100 * np.sqrt(jnp.finfo(jnp.result_type(float)).eps)
+
+    def curvature(direction: Position) -> Position:
+        change = (target.evaluate(mode + step * direction)[1] - slope) / step
+        return np.where(np.isfinite(change), change, direction)
+
+    if len(mode) <= _LARGEST_HESSIAN:
+        hessian = np.array([curvature(direction) for direction in np.eye(len(mode))])
+        return metrics.from_hessian(mode, (hessian + hessian.T) / 2)
+    probes = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(mode)))
+    sizes = np.sqrt(np.mean([curvature(probe) ** 2 for probe in probes], axis=0))
+    return metrics.diagonal(mode, np.maximum(sizes, metrics.LEAST_CURVATURE) ** -0.5)
+
+
+def _climb(target: Target) -> Position:
+    from scipy.optimize import minimize
+
+    if not is_finite(*(first := target.evaluate(target.start))):
+        raise InputError(
+            "The model's density is zero or undefined where sampling would start. Check that the "
+            "data are possible under it, or give other starting values as init."
+        )
+
+    def potential(position: Position) -> tuple[float, Position]:
+        found = target.evaluate(position)
+        return found if is_finite(*found) else (first[0] + abs(first[0]) + 1, 0 * position)
+
+    options = {"maxiter": _MOST_STEPS, "maxcor": 20, "ftol": 1e-11}
+    return minimize(potential, target.start, jac=True, method="L-BFGS-B", options=options).x
+
+
+def is_finite(value: float, gradient: Position) -> bool:
+    return bool(np.isfinite(value) and np.isfinite(gradient).all())
+
+
+def scattered(target: Target, metric: Metric, count: int, seed: int) -> Float[np.ndarray, "n free"]:
+    """Draws from the approximation, each brought nearer until its density is about as expected."""
+    points = np.random.default_rng(seed).normal(size=(count, len(metric.centre)))
+    limit = target.evaluate(metric.centre)[0] + 2 * len(metric.centre) + 10
+    for point in points:
+        for _ in range(50):
+            found = target.evaluate(metric.position(point))
+            if is_finite(*found) and found[0] < limit:
+                break
+            point /= 2
+    return metric.position(points)

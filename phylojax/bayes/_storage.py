@@ -1,0 +1,55 @@
+"""The file of a run: a NumPy archive of plain arrays, one of which is a header in JSON."""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from typing import Any
+
+import numpy as np
+
+from phylojax import _text as text
+from phylojax._errors import InputError
+
+FORMAT, VERSION = "phylojax posterior", 1
+Groups = dict[str, dict[str, np.ndarray]]
+
+
+def write(
+    header: dict[str, Any], groups: Groups, path: str | os.PathLike[str], overwrite: bool
+) -> None:
+    """Arrays are numbered within their group, since a site's name may be any text."""
+    names = {group: list(arrays) for group, arrays in groups.items()}
+    header = {"format": FORMAT, "version": VERSION, "names": names, **header}
+    members: dict[str, Any] = {
+        f"{group}_{k}": array
+        for group, arrays in groups.items()
+        for k, array in enumerate(arrays.values())
+    }
+    content = io.BytesIO()
+    members["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    np.savez(content, **members)
+    text.write_bytes(content.getbuffer(), path, overwrite)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Groups]:
+    content = io.BytesIO(text.read_bytes(path))
+    try:
+        with np.load(content, allow_pickle=False) as archive:
+            header = json.loads(archive["header"].tobytes())
+            if header["format"] != FORMAT:
+                raise KeyError
+            if header["version"] > VERSION:
+                raise InputError(
+                    f"{path}: It has format version {header['version']}, and this phylojax reads "
+                    f"up to {VERSION}. Upgrade phylojax."
+                )
+            return header, {
+                group: {name: archive[f"{group}_{k}"] for k, name in enumerate(names)}
+                for group, names in header["names"].items()
+            }
+    except InputError:
+        raise
+    except (EOFError, KeyError, OSError, TypeError, ValueError, zipfile.BadZipFile, zlib.error):
+        raise InputError(f"{path}: This is no run saved by phylojax, or it is damaged.") from None

@@ -1,0 +1,62 @@
+"""The warm-up: windows of draws, after each of which all chains get one better metric."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from phylojax.bayes import _metric as metrics
+from phylojax.bayes import _start as start
+from phylojax.bayes._chains import Chains, State
+from phylojax.bayes._metric import Metric
+from phylojax.bayes._target import Target
+
+# The share of the warm-up at which each window ends. The last tunes only the step size.
+_ENDS = np.array([0.06, 0.16, 0.38, 0.8, 1])
+# In so many of the windows the metric may still be poor, and trajectories are kept short.
+_SHALLOW = 2
+
+
+class Sampler(NamedTuple):
+    """The chains at some draw of a run."""
+
+    metric: Metric
+    state: State
+    done: int  # draws of each chain, with those of the warm-up
+
+
+def begin(target: Target, chains: int, seed: int) -> Sampler:
+    metric = start.approximate(target)
+    positions = start.scattered(target, metric, chains, seed)
+    return Sampler(metric, _state(target, metric, positions, step_size=0.1), 0)
+
+
+def _state(
+    target: Target, metric: Metric, positions: Float[np.ndarray, "chain free"], step_size: float
+) -> State:
+    values, gradients = map(np.array, zip(*map(target.evaluate, positions), strict=True))
+    sizes = np.full(len(positions), step_size)
+    return State(metric.point(positions), values, metric.pull(gradients), sizes)
+
+
+def window(
+    target: Target, chains: Chains, sampler: Sampler, warmup: int, tick: Callable[[int], object]
+) -> Sampler:
+    """Runs to the end of the next one."""
+    (metric, state, done), ends = sampler, np.round(_ENDS * warmup).astype(int)
+    number = int(np.searchsorted(ends, done, side="right"))
+    count, stretches = int(ends[number]) - done, []
+    # The log of the step size follows the acceptance rate in shrinking steps (Robbins and Monro).
+    gains = 2 / (np.arange(count) + 3) ** 0.6
+    for stretch in chains.run(state, metric, done, gains, deep=number >= _SHALLOW):
+        stretches.append(stretch)
+        tick(stretch.positions.shape[1])
+    states, positions, _ = jax.tree.map(lambda *x: np.concatenate(x, axis=1), *stretches)
+    step_size = np.exp(np.log(states.step_size[:, count // 2 :]).mean())
+    if done + count < warmup:
+        settled, size = slice(count // 3 if number == 0 else 0, None), positions.shape[2]
+        gradients = metric.push(states.gradient[:, settled].reshape(-1, size))
+        metric = metrics.refined(metric, positions[:, settled].reshape(-1, size), gradients)
+    return Sampler(metric, _state(target, metric, positions[:, -1], step_size), done + count)
