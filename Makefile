@@ -6,7 +6,7 @@ NEWEST := .venv-newest/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard phylojax/_pruning/native/*.h phylojax/_pruning/native/*.cpp)
 EXAMPLES := phylojax/_io/examples
 
-.PHONY: demo test test-newest test-install bench bench-fits bench-structures clean
+.PHONY: demo test test-newest test-install verify bench bench-bayes bench-fits bench-structures clean
 
 demo: .venv/installed
 	$(BIN)/phylojax fit $(EXAMPLES)/primates.fasta --tree $(EXAMPLES)/primates.nwk --model GTR+G4
@@ -22,14 +22,22 @@ test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	$(NEWEST)/pip install --quiet --upgrade jax jaxlib --editable '.[test]'
 	$(NEWEST)/python -c 'import jax; print("JAX", jax.__version__)'
-	$(NEWEST)/pytest -n auto --maxprocesses 4 --dist loadfile tests/pruning tests/likelihood tests/analysis
+	$(NEWEST)/pytest -n auto --maxprocesses 4 --dist loadfile tests/pruning tests/likelihood tests/analysis \
+		tests/trees tests/bayes/test_phylo.py tests/bayes/test_sampling.py tests/bayes/test_resuming.py
 
 # A wheel, a git URL and a build without a compiler, each in a clean environment.
 test-install: .venv/test-tools
 	$(BIN)/pytest -m install tests/test_install.py
 
+# Simulation-based calibration of the samplers.
+verify: .venv/test-tools
+	$(BIN)/pytest -n 2 -m verify -rP tests/bayes/test_calibration.py
+
 bench: .venv/installed
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+bench-bayes: .venv/installed
+	$(BIN)/python benchmarks/bayes.py $(ARGS)
 
 bench-fits: .venv/installed
 	$(BIN)/python benchmarks/fits.py $(ARGS)

@@ -1,4 +1,4 @@
-"""Runs BEAST 1.10 with BEAGLE on a fixed topology, under the priors that `PRIORS` gives phylojax."""
+"""Runs BEAST 1.10 with BEAGLE on a fixed topology. `PRIORS` gives phylojax its priors."""
 
 import shutil
 import subprocess
@@ -16,11 +16,6 @@ PRIORS = {
     "population_size": "LogNormal(2, 2)",
     "kappa": "LogNormal(1, 1.25)",
     "shape": "Exponential(2)",
-}
-# BEAST has no prior on the level of a skygrid. Its precision is 1 / population_step ** 2.
-SKYGRID_PRIORS = PRIORS | {
-    "population_size": "LogNormal(2, 100)",
-    "population_step": "LogNormal(-1, 0.5)",
 }
 EPOCHS, CUTOFF = 10, 18.0
 
@@ -89,12 +84,13 @@ _TREE = _use("tree", "treeModel")
 
 def _sites() -> _Piece:
     frequencies = _new("frequencies", "frequencies", "0.25 0.25 0.25 0.25", upper=1)
-    frequencies = _tag("frequencyModel", _tag("frequencyModel", frequencies, dataType="nucleotide"))
-    hky = _tag("substitutionModel", _tag("HKYModel", frequencies, _new("kappa", "kappa", 5)))
+    model = _tag("frequencyModel", frequencies, dataType="nucleotide")
+    hky = _tag("HKYModel", _tag("frequencies", model), _new("kappa", "kappa", 5), id="hky")
     gamma = _tag("gammaShape", _tag("parameter", id="shape", value=0.5, lower=0), gammaCategories=4)
     exchange = _tag("deltaExchange", _use("frequencies"), delta=0.01, weight=1)
     return _Piece(
-        _tag("siteModel", hky, gamma, id="sites"),
+        hky
+        + _tag("siteModel", _tag("substitutionModel", _use("hky", "HKYModel")), gamma, id="sites"),
         _lognormal("kappa", 1, 1.25) + _exponential("shape", 0.5),
         _scale("kappa", 1) + _scale("shape", 1) + exchange,
         ["kappa", "shape", "frequencies"],
@@ -108,18 +104,17 @@ def _clock(kind: str, rate: float) -> _Piece:
     if kind == "strict":
         model = _tag("strictClockBranchRates", _new("rate", "clock_rate", rate), id="clock")
         return _Piece(model, prior, moves, ["clock_rate"])
-    moments = _new("mean", "clock_rate", rate), _new("stdev", "clock_spread", 1 / 3)
+    # Unlike clock_spread, BEAST's standard deviation is that of the rates, not of their logs.
+    moments = _new("mean", "clock_rate", rate), _new("stdev", "rate_sd", rate / 3)
     law = _tag("distribution", _tag("logNormalDistributionModel", *moments, meanInRealSpace="true"))
     categories = _tag("rateCategories", _tag("parameter", id="categories"))
-    moves += _scale("clock_spread", 3) + _tag(
-        "uniformIntegerOperator", _use("categories"), weight=10
-    )
+    moves += _scale("rate_sd", 3) + _tag("uniformIntegerOperator", _use("categories"), weight=10)
     moves += _tag("swapOperator", _use("categories"), size=1, weight=10, autoOptimize="false")
     return _Piece(
         _tag("discretizedBranchRates", _TREE, law, categories, id="clock"),
-        prior + _exponential("clock_spread", 1 / 3),
+        prior + _exponential("rate_sd", 1 / 3),
         moves,
-        ["clock_rate", "clock_spread"],
+        ["clock_rate", "rate_sd"],
     )
 
 
@@ -186,7 +181,6 @@ def analysis(
 ) -> str:
     """HKY+FO+G4. The operators and weights are BEAUti's, less those that change the topology."""
     pieces = _sites(), _clock(clock, rate), _population(tree_prior)
-    models, priors, operators, logged = zip(*pieces, strict=True)
     parts = _use("patterns", "patterns"), _use("sites", "siteModel")
     likelihood = _tag(
         "treeDataLikelihood",
@@ -198,18 +192,24 @@ def analysis(
     )
     moves = _scale("root_height", 3), _tag("uniformOperator", _use("inner_heights"), weight=30)
     data = _use("data", "treeDataLikelihood")
-    columns = [_use(name) for own in (*logged, ["root_height", "inner_heights"]) for name in own]
+    columns = [_use(name) for x in pieces for name in x.logged]
+    columns += _use("root_height"), _use("inner_heights")
     length = _tag("treeLengthStatistic", _TREE, id="tree_length")
     every = max(1, states // 10_000)
     chain = _tag(
         "mcmc",
-        _tag("joint", _tag("prior", *priors), _tag("likelihood", data)),
-        _tag("operators", *operators, *moves),
+        _tag("joint", _tag("prior", *(x.priors for x in pieces)), _tag("likelihood", data)),
+        _tag("operators", *(x.operators for x in pieces), *moves),
         _tag("log", data, length, *columns, logEvery=every, fileName="run.log"),
         id="mcmc",
         chainLength=states,
         autoOptimize="true",
     )
     return _tag(
-        "beast", _data(alignment, tree, dates), *models, likelihood, chain, version="1.10.4"
+        "beast",
+        _data(alignment, tree, dates),
+        *(x.model for x in pieces),
+        likelihood,
+        chain,
+        version="1.10.4",
     )

@@ -18,6 +18,7 @@ LAYERS = [
     "_pruning",
     "_likelihood",
     "_analysis",
+    "bayes",
     "plot",
     "_cli",
     "__main__",
@@ -35,10 +36,23 @@ def signature(name, function):
 
 
 def interface():
-    for name in sorted(pj.__all__):
-        thing = getattr(pj, name)
+    yield from names_in(pj, "")
+    commands = main.parser()._subparsers._group_actions[0].choices
+    for name, command in commands.items():
+        for action in command._actions:
+            yield f"phylojax {name} {' '.join(action.option_strings) or action.metavar}"
+
+
+def is_ours(kind, member):
+    owners = [x for x in kind.__mro__ if member in vars(x)]
+    return not owners or owners[0].__module__.startswith("phylojax")
+
+
+def names_in(module, prefix):
+    for own in sorted(module.__all__):
+        name, thing = prefix + own, getattr(module, own)
         if inspect.ismodule(thing):
-            yield from (signature(f"{name}.{x}", getattr(thing, x)) for x in thing.__all__)
+            yield from names_in(thing, f"{name}.")
             continue
         if inspect.isfunction(thing):
             yield signature(name, thing)
@@ -56,15 +70,11 @@ def interface():
             else []
         )
         for member in sorted({*fields, *dir(thing)}):
-            if member[0] != "_" or (member == "__call__" and member in vars(thing)):
+            if (member[0] != "_" or member == "__call__") and is_ours(thing, member):
                 value = getattr(thing, member, None)
                 yield (
                     signature(f"{name}.{member}", value) if callable(value) else f"{name}.{member}"
                 )
-    commands = main.parser()._subparsers._group_actions[0].choices
-    for name, command in commands.items():
-        for action in command._actions:
-            yield f"phylojax {name} {' '.join(action.option_strings) or action.metavar}"
 
 
 def test_the_public_interface_is_the_promised_one():

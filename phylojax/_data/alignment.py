@@ -67,6 +67,11 @@ class Alignment(eqx.Module):
         """The numbers of taxa and sites, after any axes that vmap has added."""
         return self._codes.shape
 
+    @property
+    def ndim(self) -> int:
+        """The length of `shape`. numpyro asks an observation for both."""
+        return self._codes.ndim
+
     def to_dict(self) -> dict[str, str]:
         """The sequences as they were given, in upper case. Tabs part the labels of a trait."""
         codes = np.asarray(self._codes)

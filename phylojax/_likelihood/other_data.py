@@ -92,9 +92,9 @@ def _is_own(likelihood: Likelihood, parts: Parts) -> Any:
         own = xp.asarray(patterns.symbols)[
             :, xp.asarray(likelihood._prepared.sites)[places] - first
         ]
-        table = xp.asarray(patterns.table)
+        table = patterns.table if is_traced(patterns) else np.asarray(patterns.table)
         differences = table @ ~allowed.T + (1 - table) @ allowed.T
-        same &= (differences == 0)[own, xp.concatenate(codes, axis=1)].all()
+        same &= xp.asarray(differences == 0)[own, xp.concatenate(codes, axis=1)].all()
         first += len(group.weights)
     return same
 

@@ -73,7 +73,7 @@ class Chains:
         each = jax.vmap(self._run, (0, 0, None, None))
         self._length, self._is_compiled = 1, False
         self._compiled = jax.jit(
-            each if method == "vectorized" else self._run, compiler_options=compiling.options(1)
+            each if method == "vectorized" else self._run, compiler_options=compiling.options(2)
         )
 
     def _run(self, chain: Array, state: State, metric: Metric, orders: _Orders) -> Stretch:

@@ -20,7 +20,7 @@ from phylojax._models.partitioned import AnyModel, as_whole
 class Alignments(dict[str, Alignment]):
     """A dict with an alignment for each part. Unlike a plain one, numpyro takes it as a value."""
 
-    shape = ()
+    shape, ndim = (), 0
 
     def tree_flatten(self) -> Any:
         """It is a pytree."""

@@ -141,7 +141,9 @@ class Posterior:
     def _numbers(self, sites: Iterable[str] | None) -> Iterator[tuple[str, str, tuple[int, ...]]]:
         """The label, site and index of each number."""
         labels = self._notes.get("labels", {})
-        for name in self.draws if sites is None else [sites] if isinstance(sites, str) else sites:
+        for name in (
+            self._estimates if sites is None else [sites] if isinstance(sites, str) else sites
+        ):
             for index in np.ndindex(np.shape(self[name].mean)):
                 first = [labels[name][index[0]]] if name in labels else index[:1]
                 inside = ",".join(map(str, (*first, *index[1:])))

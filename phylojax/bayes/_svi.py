@@ -53,7 +53,7 @@ def svi(
     rounds = whole_number(max_steps, "max_steps", least=_ROUND) // _ROUND
     target, rng = Target(model, arguments, init), np.random.default_rng(seed)
     metric = start.approximate(target)
-    fit = jax.jit(lambda *x: _fit(target, *x), compiler_options=compiling.options(1))
+    fit = jax.jit(lambda *x: _fit(target, *x), compiler_options=compiling.options(2))
 
     def sampled(count: int) -> np.ndarray:
         return metric.position(centre + scales * rng.normal(size=(count, len(centre))))
@@ -61,7 +61,7 @@ def svi(
     with bars.counter(progress, "SVI") as bar:
         for number in range(rounds):
             key = jax.random.fold_in(jax.random.key(seed), number)
-            centre, scales, elbo = jax.device_get(fit(metric, key))
+            centre, scales = jax.device_get(fit(metric, key))
             bar.update(_ROUND)
             settled = number > 0 and bool(abs(centre).max() < _SETTLED)
             if settled or number == rounds - 1:
@@ -73,8 +73,7 @@ def svi(
             middle = metric.position(centre)
             metric = metrics.refined(metric, positions[finite], gradients[finite])
             metric = metric._replace(centre=middle)
-    elbo += np.log(metric.scales).sum() + np.log(metric.stretches).sum()
-    run = {"seed": seed, "steps": (number + 1) * _ROUND, "settled": settled, "elbo": float(elbo)}
+    run = {"seed": seed, "steps": (number + 1) * _ROUND, "settled": settled}
     values, statistics = target.report(sampled(draws)[None])
     found = Posterior("svi", values, statistics, run)
     if found.problems:
@@ -82,8 +81,8 @@ def svi(
     return found
 
 
-def _fit(target: Target, metric: Metric, key: PRNGKeyArray) -> tuple[Array, Array, Array]:
-    """One round: the means and scales in the metric's coordinates, and the evidence bound."""
+def _fit(target: Target, metric: Metric, key: PRNGKeyArray) -> tuple[Array, Array]:
+    """One round: the means and scales in the metric's coordinates, averaged over its late half."""
     potential, zeros = rounded(target, metric), jnp.zeros_like(metric.centre)
 
     def model() -> None:
@@ -97,12 +96,12 @@ def _fit(target: Target, metric: Metric, key: PRNGKeyArray) -> tuple[Array, Arra
     rate = optax.exponential_decay(0.1, _ROUND, decay_rate=0.05)
     fitter = SVI(model, guide, optax.adam(rate, b2=0.98), Trace_ELBO())
 
-    def step(carry: tuple[Any, Any], weight: Array) -> tuple[tuple[Any, Any], Array]:
-        state, loss = fitter.stable_update(carry[0])
+    def step(carry: tuple[Any, Any], weight: Array) -> tuple[tuple[Any, Any], None]:
+        state, _ = fitter.stable_update(carry[0])
         mean = jax.tree.map(lambda x, y: x + weight * y, carry[1], fitter.get_params(state))
-        return (state, mean), loss
+        return (state, mean), None
 
     late = np.arange(_ROUND) >= _ROUND // 2
     first = fitter.init(key), {"centre": zeros, "logs": zeros}
-    (_, mean), losses = jax.lax.scan(step, first, late / late.sum())
-    return mean["centre"], jnp.exp(mean["logs"]), -jnp.nanmean(losses[_ROUND // 2 :])
+    (_, mean), _ = jax.lax.scan(step, first, late / late.sum())
+    return mean["centre"], jnp.exp(mean["logs"])

@@ -1,0 +1,169 @@
+import io
+import re
+
+import matplotlib
+import numpy as np
+import pytest
+
+import phylojax as pj
+from phylojax import bayes
+
+from support.outbreaks import assert_mean, outbreak
+
+ALIGNMENT, TREE, DATES, HEIGHTS = outbreak()
+SHORT = {"chains": 2, "draws": 400, "warmup": 120}
+pytestmark = pytest.mark.filterwarnings("ignore:The chains have not converged")
+
+
+def assert_near(estimate, truth):
+    assert np.all(abs(estimate.mean - truth) <= 4 * estimate.sd + 1e-9), (estimate, truth)
+
+
+def unrooted(tree):
+    """Without lengths too."""
+    text = re.sub(r":[^,)]+", "", tree.newick())
+    start = text.index("(", 1)
+    depths = np.cumsum([(x == "(") - (x == ")") for x in text])
+    end = start + np.argmax(depths[start:] == 1)
+    return pj.parse_newick(text[:start] + text[start + 1 : end] + text[end + 1 :])
+
+
+def test_a_bare_topology_with_an_uncertain_date_and_a_trait_is_dated(tmp_path):
+    clade = {name for name in TREE.names if TREE.common_ancestor(["t0", name]) < 2 * 14 - 6}
+    hosts = {name: "bat" if name in clade else "pig" for name in TREE.names} | {"other": "bat"}
+    with pytest.warns(pj.InputWarning, match="no trait.*'t0'"):
+        found = bayes.date(
+            ALIGNMENT,
+            unrooted(TREE),
+            DATES | {"t4": (2010, 2019), "t7": None},
+            "K80",
+            tree_prior="exponential",
+            trait=pj.Alignment.from_traits({k: x for k, x in hosts.items() if k != "t0"}),
+        )
+    assert found.posterior.converged
+    assert_near(found.clock_rate, 0.004)
+    assert_near(found.root_date, 2020 - HEIGHTS[-1])
+    assert_near(found.posterior["growth_rate"], 0)
+    for tip in ("t4", "t7"):
+        assert_near(found.posterior[f"date({tip})"], DATES[tip])
+        assert found.posterior[f"date({tip})"].sd < 1.5
+    bats = dict(zip(found.tree.names, found.trait["bat"], strict=False))
+    assert bats.pop("t0") > 0.6
+    assert bats == pytest.approx({name: float(name in clade) for name in bats})
+    np.testing.assert_allclose(sum(found.trait.values()), 1)
+
+    found.save(tmp_path / "run")
+    again, texts = bayes.Dating.load(tmp_path / "run"), [io.StringIO(), io.StringIO()]
+    found.write_nexus(texts[0])
+    again.write_nexus(texts[1])
+    assert texts[0].getvalue() == texts[1].getvalue()
+    assert texts[0].getvalue().count('trait.set={"bat","pig"}') == 27
+    matplotlib.use("agg")
+    bars = pj.plot.time_tree(again).collections[0].get_segments()
+    assert tuple(bars[-1][:, 0]) == pytest.approx((found.root_date.low, found.root_date.high))
+    line = pj.plot.history(again).lines[0]
+    size = np.median(found.posterior.draws["population_size"])
+    assert (line.get_xdata()[0], line.get_ydata()[0]) == pytest.approx((2020, size), rel=1e-4)
+
+
+def test_a_local_clock_finds_a_fast_clade():
+    marked = TREE.mark(["t0", "t3"], clade=True)
+    data = outbreak(sites=4000, factors=np.where(marked.marks, 3, 1)).alignment
+    found = bayes.date(data, marked, DATES, "K80", clock="local", **SHORT)
+    assert_near(found.clock_rate, 0.004)
+    assert_near(found.posterior["clock_factors"], 3)
+    assert found.posterior["clock_factors"].low > 1.5
+
+
+def test_a_skyline_with_an_autocorrelated_clock_and_parts():
+    found = bayes.date(
+        ALIGNMENT,
+        TREE,
+        DATES,
+        "K80",
+        partitions=pj.codon_positions(1500, "12,3"),
+        clock="autocorrelated",
+        tree_prior="birth-death-skyline",
+        epochs=3,
+        priors={"removal_rate": 0.5},
+        **SHORT,
+    )
+    assert_near(found.posterior["mean_rate"], 0.004)
+    assert_near(found.posterior.summary()["kappa[pos3]"], 4)
+    assert found.posterior["removal_rate"][:2] == (0.5, 0)
+    assert found.history.name == "reproduction_number"
+    np.testing.assert_allclose(found.history.dates[:5], 2020 - 6.3 * np.array([0, 1, 1, 2, 2]))
+
+
+def test_undated_tips_take_a_calibration_or_a_rate(primates):
+    alignment, tree = primates
+    apes = bayes.Calibration(["Homo_sapiens", "Pan"], age=(6, 8))
+    by_fossil = bayes.date(
+        alignment, tree, model="K80", tree_prior="yule", calibrations=[apes], **SHORT
+    )
+    ages = by_fossil.posterior.draws["age(Homo_sapiens,Pan)"]
+    assert 6 < ages.min() < 6.1
+    assert 7.9 < ages.max() < 8
+    options = {"tree_prior": "birth-death", "priors": {"clock_rate": 0.001}, "method": "svi"}
+    by_rate = bayes.date(alignment, tree, model="K80", **options)
+    assert by_rate.clock_rate[:4] == (0.001, 0, 0.001, 0.001)
+    depths = [x.clock_rate.mean * -x.root_date.mean for x in (by_fossil, by_rate)]
+    assert depths[0] == pytest.approx(depths[1], rel=0.05)
+
+
+def test_the_prior_alone_has_the_priors_moments():
+    priors = {"clock_rate": "Gamma(4, 2000)", "population_size": 3.0}
+    found = bayes.date(ALIGNMENT, TREE, model="K80", priors=priors, prior_only=True, **SHORT)
+    assert_mean(found.clock_rate, 0.002)
+    assert_mean(found.posterior["root_height"], 2 * 3 * (1 - 1 / 14))
+    assert not found.posterior.statistics["log_likelihood"].any()
+
+
+@pytest.mark.filterwarnings("ignore::phylojax.InputWarning")
+def test_an_outbreak_of_identical_sequences_and_polytomies_is_dated():
+    data = outbreak(seed=1, tips=30, sites=1000, rate=0.0003)
+    fitted = pj.fit(data.alignment, data.tree, "K80").tree
+    text = fitted.with_lengths(np.where(fitted.lengths < 1e-5, 0, fitted.lengths)).newick()
+    while end := re.search(r"\):0\.0(?=[,)])", text):
+        depths = np.cumsum([(x == ")") - (x == "(") for x in text[end.start() :: -1]])
+        start = end.start() - np.argmax(depths == 0)
+        text = text[:start] + text[start + 1 : end.start()] + text[end.end() :]
+    tree = pj.parse_newick("[&R]" + text)
+    assert len(tree.parents) < 45
+    found = bayes.date(data.alignment, tree, data.dates, "K80")
+    assert found.posterior.converged
+    assert_near(found.clock_rate, 0.0003)
+    assert (found.tree.lengths > 0).sum() == 58
+    assert "Polytomies were resolved" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"dates": {f"x{k}": 2000 + k for k in range(14)}}, "14 of the 14 dates name no tip"),
+        ({"dates": None}, "no dates.*calibration.*clock_rate"),
+        ({"dates": dict.fromkeys(DATES, 2020)}, "no spread"),
+        ({"dates": dict.fromkeys(DATES, (2019, 2020)) | {"t0": 2019.5}}, "no spread"),
+        ({"calibrations": [bayes.Calibration("root", date=(2015, None))]}, "contradicts"),
+        ({"clock": "lognormall"}, "Did you mean 'lognormal'"),
+        ({"clock": "local"}, "marked branches"),
+        ({"tree_prior": "yule"}, "tips of one time"),
+        ({"epochs": 4}, "skygrid"),
+        ({"priors": {"growth_rate": 1}}, "no such free parameter"),
+        ({"priors": {"clock_rate": "Normal(1, 1)"}}, "clock_rate.*above 0"),
+        ({"chain": 2}, "Did you mean 'chains'"),
+        ({"method": "svi", "warmup": 100}, "SVI has no option"),
+        ({"trait": pj.Alignment.from_traits({"x": 1, "y": 2})}, "names no tip"),
+    ],
+)
+def test_faults_are_errors_before_sampling(options, words):
+    with pytest.raises(pj.InputError, match=words):
+        bayes.date(ALIGNMENT, TREE, **({"dates": DATES, "model": "K80"} | options))
+
+
+def test_shuffled_dates_bring_a_warning():
+    shuffled = dict(
+        zip(DATES, np.random.default_rng(1).permutation([*DATES.values()]), strict=True)
+    )
+    with pytest.raises(pj.InputWarning, match="little temporal signal"):
+        bayes.date(ALIGNMENT, TREE, shuffled, "K80")

@@ -1,0 +1,98 @@
+import io
+import json
+
+import pytest
+
+import phylojax as pj
+
+
+def read(text, *column):
+    return pj.read_dates(io.StringIO(text), *column)
+
+
+def test_date_files_as_users_bring_them(large_data):
+    expected = json.loads((large_data / "inputs/expected.json").read_text())
+    cases = {name: x for name, x in expected.items() if x["kind"] == "dates"}
+    assert cases
+    for name, case in cases.items():
+        try:
+            dates, message = pj.read_dates(large_data / "inputs" / name), ""
+        except pj.InputError as error:
+            dates, message = {}, str(error)
+        assert all(word in message for word in case.get("error", [])), name
+        assert list(dates) == list(case.get("dates", {})), name
+        for taxon, date in dates.items():
+            assert date == pytest.approx(case["dates"][taxon], abs=1e-6), name
+
+
+@pytest.mark.parametrize(
+    ("text", "date"),
+    [
+        ("2012-03-01", 2012 + 60.5 / 366),
+        ("2011/3/1 14:05", 2011 + 59.5 / 365),
+        ("2011-03-01T14:05:00Z", 2011 + 59.5 / 365),
+        ("1-Mar-2011", 2011 + 59.5 / 365),
+        ("25.03.2011", 2011 + 83.5 / 365),
+        ("03/25/2011", 2011 + 83.5 / 365),
+        ("2011-12", (2011 + 334 / 365, 2012)),
+        ("Dec 2011", (2011 + 334 / 365, 2012)),
+        ("2011-xx-XX", (2011, 2012)),
+        ("201X-XX-XX", (2010, 2020)),
+        ("[2010.5:2011]", (2010.5, 2011)),
+        ("[2010-01:2010-12]", (2010, 2011)),
+        ("2011", 2011),
+        ("-3e4", -30000),
+        ("?", None),
+        ("", None),
+    ],
+)
+def test_the_forms_of_a_date(text, date):
+    assert read(f"name\tdate\na\t{text}\n")["a"] == pytest.approx(date, abs=1e-9)
+
+
+def test_a_bare_year_is_a_span_beside_calendar_dates():
+    assert read("a,2011\nb,2012-01-01\n")["a"] == (2011, 2012)
+
+
+def test_columns_are_found_by_their_headings():
+    text = "accession,date_submitted,Strain,date\nX1,2020,a,2001.5\n"
+    assert read(text) == {"a": 2001.5}
+    assert read(text, "date submitted") == {"a": 2020}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("name,date\na,2010\nb,2011-XX-03\n", "Line 3.*'b'.*2011-XX-03"),
+        ("name,date\na,1e999\n", "'a'.*1e999"),
+        ("name,date\na,[2012:2011]\n", "'a'"),
+        ("a,soon\nb,2011\n", "'a'.*soon"),
+        ("a,25/03/2011\nb,03/25/2011\n", "25/03/2011.*03/25/2011"),
+        ("a,03/04/2011\n", "03/04/2011"),
+        ("a,2010\nb,2011\na,2012\n", "'a' has two dates"),
+        ("name,date\n", "no dates"),
+        ("name,date\na,2010\n,2011\n", "Line 3 has no name"),
+        ("a\nb\n", "column of dates"),
+        ("name,start date,end date\na,1,2\n", "Several columns"),
+    ],
+)
+def test_faults_are_named(text, words):
+    with pytest.raises(pj.InputError, match=words):
+        read(text)
+
+
+def test_a_name_may_repeat_with_the_same_date():
+    assert read("a,2010.5\na,2010.50\n") == {"a": 2010.5}
+
+
+def test_dates_come_from_names():
+    found = pj.dates_from_names(["A/Oita/3/1983", "x_12_2001.5", "old_-250", "y|?"])
+    assert list(found.values()) == [1983, 2001.5, -250, None]
+    assert pj.dates_from_names(["EM096|SLE|2014-01-01"]) == {
+        "EM096|SLE|2014-01-01": 2014 + 0.5 / 365
+    }
+    assert pj.dates_from_names(["H6_2004_Peru"], r"_(\d{4})_") == {"H6_2004_Peru": 2004}
+    with pytest.raises(pj.InputError, match="No date was found in 'H6_2004_Peru'"):
+        pj.dates_from_names(["H6_2004_Peru"])
+    with pytest.raises(pj.InputError, match="one group"):
+        pj.dates_from_names(["a_2004"], r"\d+")
