@@ -152,7 +152,7 @@ def main() -> None:
     parts = {x.__name__: x for x in (sampling, large, chains, overhead, variational)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
-    parser.add_argument("--states", type=int, default=2_000_000, help="of BEAST, on fluA")
+    parser.add_argument("--states", type=int, default=1_500_000, help="of BEAST, on fluA")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {min(unknown)!r}")

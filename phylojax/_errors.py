@@ -77,6 +77,11 @@ def suggestion(given: Any, known: Iterable[str], cutoff: float = 0.6) -> str:
     return f"Choose from {listing(list(by_lower.values()), most=30)}."
 
 
+def one_of(value: Any, known: Iterable[str], kind: str) -> None:
+    if value not in (known := list(known)):
+        raise InputError(f"There is no {kind} {value!r}. {suggestion(value, known)}")
+
+
 def check_names(names: Sequence[str]) -> None:
     """Taxon names are distinct, non-empty text."""
     for name in names:

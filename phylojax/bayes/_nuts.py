@@ -14,7 +14,7 @@ import numpy as np
 
 from phylojax import _text as text
 from phylojax._analysis import progress as bars
-from phylojax._errors import InputError, expect, suggestion, warn, whole_number
+from phylojax._errors import InputError, expect, one_of, warn, whole_number
 from phylojax._models.constraints import CONSTRAINTS
 from phylojax.bayes import _warmup as warm
 from phylojax.bayes._arguments import checked, positive
@@ -71,13 +71,10 @@ def nuts(
     wanted = None if target_ess is None else float(positive(target_ess, "target_ess"))
     pause = float(checked(checkpoint_every, "checkpoint_every", CONSTRAINTS["nonnegative"]))
     positive(target_accept, "target_accept")
-    if chain_method not in (None, *METHODS):
-        raise InputError(
-            f"No chain_method is {chain_method!r}. {suggestion(chain_method, METHODS)}"
-        )
     resume = earlier_run(resume, checkpoint, overwrite)
     is_cpu_or_many = jax.default_backend() == "cpu" or jax.local_device_count() > 1
     usual = resume._run["chain_method"] if resume else METHODS[0 if is_cpu_or_many else 1]
+    one_of(chain_method or usual, METHODS, "chain method")
     settings = {
         "chains": whole_number(chains, "chains", least=1),
         "warmup": whole_number(warmup, "warmup", least=20),

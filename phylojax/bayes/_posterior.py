@@ -88,6 +88,9 @@ class Posterior:
             raise InputError(f"There is no site {name!r}. {suggestion(name, self.draws)}")
         return self._estimates[name]
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.draws)
+
     def _worst(self, field: str, sign: int) -> tuple[float, str]:
         found = [
             (float(np.nanmax(values)), name)

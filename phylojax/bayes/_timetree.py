@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Integer
 
-from phylojax._errors import InputError, expect, is_traced, suggestion
+from phylojax._errors import InputError, expect, is_traced, one_of
 from phylojax._trees import editing, fold, levels
 from phylojax._trees.tree import Tree
 from phylojax.bayes._bounds import Bounds, bounds_of
@@ -63,10 +63,7 @@ class TimeTree(eqx.Module):
                 "A time tree needs a root. Find one with root_to_tip(tree, dates).tree, or if the "
                 "tree's own is meant, start its Newick with [&R]."
             )
-        if polytomies not in POLYTOMIES:
-            raise InputError(
-                f"polytomies cannot be {polytomies!r}. {suggestion(polytomies, POLYTOMIES)}"
-            )
+        one_of(polytomies, POLYTOMIES, "rule for polytomies")
         spans = spans_of(dates, tree.names)
         self.present = float(spans[np.isfinite(spans)].max())
         tips = np.maximum(self.present - spans[:, ::-1], 0)

@@ -82,7 +82,7 @@ def test_damaged_foreign_pickled_and_newer_files_are_refused(whole, tmp_path):
         bayes.Posterior.load(path)
     header = json.dumps(json.loads(members["header"].tobytes()) | {"version": 2})
     np.savez(path, **members | {"header": np.frombuffer(header.encode(), np.uint8)})
-    with pytest.raises(pj.InputError, match="version 2.*Upgrade"):
+    with pytest.raises(pj.InputError, match=r"version 2.*Upgrade"):
         bayes.Posterior.load(path)
 
 

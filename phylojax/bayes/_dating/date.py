@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ from phylojax._analysis.fit import fit
 from phylojax._data.alignment import Alignment
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, as_parts
-from phylojax._errors import InputError, expect, located, suggestion, whole_number
+from phylojax._errors import InputError, expect, located, one_of, suggestion, whole_number
 from phylojax._likelihood.likelihood import Likelihood, is_per_site, of_parts
 from phylojax._models.spelling.choice import ModelChoice
 from phylojax._trees import editing, taxa
@@ -32,7 +32,7 @@ from phylojax.bayes._priors import Priors, as_prior, check_names
 from phylojax.bayes._svi import svi
 from phylojax.bayes._timetree import POLYTOMIES, TimeTree, as_list
 
-METHODS = {"nuts": nuts, "svi": svi}
+METHODS: dict[str, Callable[..., Posterior]] = {"nuts": nuts, "svi": svi}
 _EPOCHS = {"skygrid": 20, "birth-death-skyline": 5}
 _TARGET_ESS, _MOST_DRAWS = 400, 8000
 _TRAIT_DRAWS = 500
@@ -89,11 +89,10 @@ def date(
         options: Those of `nuts` or `svi`. Unless `draws` is given, NUTS aims at an ESS of 400.
     """
     expect(tree, Tree, "read_tree or parse_newick")
-    choices = clock, tree_prior, polytomies, method
-    kinds = {"clock": CLOCKS, "tree prior": TREE_PRIORS, "polytomy rule": POLYTOMIES}
-    for choice, (kind, known) in zip(choices, (kinds | {"method": METHODS}).items(), strict=True):
-        if choice not in list(known):
-            raise InputError(f"There is no {kind} {choice!r}. {suggestion(choice, known)}")
+    one_of(clock, CLOCKS, "clock")
+    one_of(tree_prior, TREE_PRIORS, "tree prior")
+    one_of(polytomies, POLYTOMIES, "rule for polytomies")
+    one_of(method, METHODS, "method")
     options, earlier = _options(method, options)
     parts, calibrations = as_parts(alignment, partitions), as_list(calibrations)
     taxa.match(tree.names, parts.alignments[0].names, partly=len(parts.alignments) > 1)
@@ -132,7 +131,7 @@ def date(
         trait=traits and (Likelihood(traits[0], timetree.tree, engine=engine), traits[1]),
         prior_only=bool(prior_only),
     )
-    notes |= {
+    notes |= {  # all that the result needs besides its draws, so that a checkpoint opens alone
         "tree": editing.to_json(timetree.tree),
         "present": timetree.present,
         "clock": clock,
@@ -155,7 +154,7 @@ def date(
 
 
 def _options(method: str, given: dict[str, Any]) -> tuple[dict[str, Any], Posterior | None]:
-    parameters = inspect.signature(METHODS[method]).parameters.values()  # type: ignore[arg-type]
+    parameters = inspect.signature(METHODS[method]).parameters.values()
     known = [x.name for x in parameters if x.kind == x.KEYWORD_ONLY and x.name[0] != "_"]
     for name in set(given) - set(known):
         raise InputError(f"{method.upper()} has no option {name!r}. {suggestion(name, known)}")
