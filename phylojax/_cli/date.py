@@ -92,6 +92,8 @@ def run(options: argparse.Namespace) -> None:
     )
     try:
         if paths:
+            for path in paths[3:] if options.overwrite else ():  # they show another run
+                path.unlink(missing_ok=True)
             _write(result, *paths)
     finally:  # neither a failed write nor a closed pipe may lose the result
         if options.json:
@@ -112,6 +114,11 @@ def _paths(options: argparse.Namespace) -> list[Path]:
         raise InputError("--output is the start of the files' names, such as results/flu.")
     paths = [text.check_destination(options.output + ending, True) for ending in _ENDINGS]
     found = [path for path in paths if path.exists()]
+    inputs = options.alignment, options.tree, options.dates, options.traits, options.partitions
+    for path in {Path(x).resolve() for x in inputs if x} & {x.resolve() for x in found}:
+        raise InputError(
+            f"{path.name} is an input, and would be replaced. Choose another --output."
+        )
     if found and not options.overwrite and not (options.resume and paths[0] in found):
         raise InputError(
             f"{found[0]}: The file exists. Choose another --output, replace the files with "
@@ -127,13 +134,13 @@ def _write(result: "Dating", saved: Path, log: Path, nexus: Path, *pictures: Pat
         result.save(saved, overwrite=True)
     result.write_log(log, overwrite=True)
     result.write_nexus(nexus, overwrite=True)
-    for path in pictures:  # they would be of an earlier run
-        path.unlink(missing_ok=True)
     try:
         import matplotlib
         from matplotlib import pyplot
     except ImportError:
-        warn("The plots need matplotlib. Install it, and add --resume to draw them.")
+        warn(
+            f"No plots were drawn, as matplotlib is missing. phylojax.plot can draw {saved} later."
+        )
         return
     matplotlib.use("pdf")
     plots = [phylojax.plot.time_tree, phylojax.plot.history][: 1 + (result.history is not None)]

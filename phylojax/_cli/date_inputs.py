@@ -59,8 +59,11 @@ def _dates(options: argparse.Namespace, tree: Tree) -> Any:
     if options.dates is None:
         return None
     dates = files.read_dates(options.dates, options.date_column)
-    meant = taxa.meanings(dates, tree.names) if options.ignore_extra_dates else {}
-    return {name: dates[name] for name in meant} or dates
+    if not options.ignore_extra_dates:
+        return dates
+    if not (meant := taxa.meanings(dates, tree.names)):
+        raise InputError(f"The dates name no tip. Tips have names such as {tree.names[0]!r}.")
+    return {name: dates[name] for name in meant}
 
 
 def _trait(options: argparse.Namespace) -> Any:

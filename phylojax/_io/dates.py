@@ -4,17 +4,21 @@ import re
 from collections.abc import Iterable
 
 from phylojax._data.dates import Date, interpret, looks_like_date
-from phylojax._errors import InputError, TaxonError, check_names, listing, suggestion
+from phylojax._errors import InputError, TaxonError, check_names, listing, suggestion, warn
 from phylojax._io import table
 
 # Of several such columns, the first kind is the likeliest to hold the names of the tips.
 _NAME_HEADINGS = "name", "taxon", "taxa", "strain", "tip", "sample", "accession", "id"
 _DATE_HEADINGS = "date", "collectiondate", "samplingdate", "sampledate"
-_ENDING = re.compile(
-    r"(?:^|[|_/@ -])(\d{4}(?:-(?:\d\d?|[Xx]{2})){1,2}|\d\d?/\d\d?/\d{4}|\d{4}(?:\.\d+)?)$"
-    r"|[|_@ ](-?\d+(?:\.\d+)?|\?|NA)$",
+_DAY_AS_NUMBER = re.compile(r"[34]\d{4}|(?:19|20)\d\d(?:0[1-9]|1[012])[0-3]\d")
+_NOT_OF_SAMPLING = re.compile("submi|release|creat|updat|modif")
+_CALENDAR_DATE = re.compile(
+    r".*(?<![0-9A-Za-z])((?:1[89]|20)\d\d(?:(?:-(?:\d\d?|[Xx]{2})){1,2}|_[01]\d_[0-3]\d)"
+    r"|(?<=[|_@ ])\d\d?(?:-\d\d?-|/\d\d?/|-[A-Za-z]{3}-)\d{4})(?=$|[|_/@ ])",
     re.ASCII,
 )
+_YEAR = r"\d{4}(?:\.\d+)?"
+_LAST_NUMBER = re.compile(rf"(?:^|[|_/@ -])({_YEAR})$|[|_@ ](-?\d+(?:\.\d+)?|\?|NA)$", re.ASCII)
 
 
 def parse(text: str, column: str | None) -> dict[str, Date]:
@@ -34,6 +38,11 @@ def parse(text: str, column: str | None) -> dict[str, Date]:
         except TaxonError as error:
             line = next(x.line for x in rows if x.cells[name_at] == error.taxon)
             raise InputError(f"Line {line}: {error}") from None
+    if days := [x for x in texts.values() if _DAY_AS_NUMBER.fullmatch(x)]:
+        warn(
+            f"Dates such as {days[0]} were read as plain numbers. If they are calendar days, as a "
+            "spreadsheet may have turned them, write them as 2011-03-25."
+        )
     return dates
 
 
@@ -54,8 +63,11 @@ def _columns(text: str, column: str | None) -> tuple[list[table.Row], int, int]:
         return [header, *rows], 0, 1
     else:
         dated = [k for x in _DATE_HEADINGS for k, own in enumerate(headings) if own == x][:1]
-        dated = dated or [k for k, own in enumerate(headings) if "date" in own]
-        dated = dated or [k for k, own in enumerate(headings) if own in ("year", "time")]
+        any_date = [k for k, own in enumerate(headings) if "date" in own]
+        dated = dated or [k for k in any_date if not _NOT_OF_SAMPLING.search(headings[k])]
+        dated = (
+            dated or [k for k, own in enumerate(headings) if own in ("year", "time")] or any_date
+        )
     if not dated:  # there is no header, and the first date is empty or at fault
         return [header, *rows], 0, 1
     if len(dated) > 1:
@@ -76,19 +88,27 @@ def dates_from_names(names: Iterable[str], pattern: str | None = None) -> dict[s
 
     Args:
         names: Such as `tree.names`.
-        pattern: A regular expression whose one group is the date. By default it ends the name.
+        pattern: A regular expression whose one group is the date. By default it is a calendar date
+            anywhere in the name, or else the number that ends it.
     """
     names = [names] if isinstance(names, str) else list(names)
     check_names(names)
     try:
-        finder = _ENDING if pattern is None else re.compile(pattern)
+        finders = [_CALENDAR_DATE, _LAST_NUMBER] if pattern is None else [re.compile(pattern)]
     except (re.error, TypeError) as error:
         raise InputError(f"{pattern!r} is not a regular expression: {error}.") from None
-    if pattern is not None and finder.groups != 1:
+    if pattern is not None and finders[0].groups != 1:
         raise InputError(rf"The pattern needs one group, as in '_(\d{{4}})_', unlike '{pattern}'.")
-    found = {name: finder.search(name) for name in names}
-    if lacking := [name for name, match in found.items() if not match or not match.lastindex]:
+    texts = {}
+    for name in names:
+        if match := next(filter(None, (finder.search(name) for finder in finders)), None):
+            texts[name] = (match[match.lastindex] if match.lastindex else "?").replace("_", "-")
+    if lacking := [name for name in names if name not in texts]:
         raise InputError(
             f"No date was found in {listing(lacking)}. Give a pattern that finds it, or a table."
         )
-    return interpret({name: match[match.lastindex or 0] for name, match in found.items() if match})
+    dates = interpret(texts)
+    odd = [x for x, date in dates.items() if isinstance(date, float) and not 1500 < date < 2200]
+    if odd and pattern is None:
+        warn(f"The date of {odd[0]!r} was read as {dates[odd[0]]:g}. If wrong, give a pattern.")
+    return dates

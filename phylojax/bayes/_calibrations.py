@@ -9,6 +9,7 @@ from numpyro.distributions import Distribution
 
 from phylojax._data.dates import span
 from phylojax._errors import InputError, listing, located
+from phylojax._trees import levels
 from phylojax._trees.tree import Tree
 from phylojax.bayes._priors import as_prior, ends_of
 
@@ -36,6 +37,8 @@ class Calibration:
         self._is_date, given = age is None, date if age is None else age
         with located(self._title):
             self._prior, self._ends, self._likely = _interpret(given)
+            if np.isinf(self._likely).all():
+                raise InputError("It needs a low end, a high end, or both.")
             if not self._is_date and self._ends[1] < 0:
                 raise InputError("An age cannot be negative.")
 
@@ -79,8 +82,6 @@ class Placed(NamedTuple):
 
 
 def place(calibration: Calibration, tree: Tree, present: float) -> Placed:
-    if not isinstance(calibration, Calibration):
-        raise InputError(f"Expected a Calibration, not {calibration!r:.60}.")
     with located(calibration._title):
         node = node_of(calibration.clade, tree)
         if node < len(tree.names):
@@ -91,6 +92,22 @@ def place(calibration: Calibration, tree: Tree, present: float) -> Placed:
         for pair in (calibration._ends, calibration._likely)
     )
     return Placed(node, calibration._title, calibration._prior, shift, sign, ends, likely)
+
+
+def check_labels(calibrations: list[Calibration], given: Tree, rerooted: Tree) -> None:
+    """A label stays with its branch, so under a new root it may stand for the other side."""
+
+    def tips_below(clade: tuple[str, ...], tree: Tree) -> set[int]:
+        below = levels.downward(levels.children_of(np.asarray(tree.parents)), node_of(clade, tree))
+        return {node for node in below if node < len(tree.names)}
+
+    for clade in (x.clade for x in calibrations):
+        if len(clade) == 1 and clade[0] and clade[0] in given.labels[len(given.names) :]:
+            is_kept = clade[0] in rerooted.labels
+            if not is_kept or tips_below(clade, given) != tips_below(clade, rerooted):
+                raise InputError(
+                    f"The best root lies inside the calibrated clade {clade[0]!r}. Root the tree."
+                )
 
 
 def node_of(clade: tuple[str, ...], tree: Tree) -> int:

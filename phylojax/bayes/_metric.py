@@ -5,6 +5,7 @@ geometric mean of the two estimates is exact from few draws, and it is the best 
 shapes (Seyboldt et al., nutpie).
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ Rows = Float[np.ndarray, "draw free"]
 
 # More directions would cost as much as the likelihood's gradient.
 _MOST_DIRECTIONS = 256
-LEAST_CURVATURE = 0.05
 
 
 class Metric(NamedTuple):
@@ -48,12 +48,19 @@ def diagonal(centre: np.ndarray, scales: np.ndarray) -> Metric:
     return Metric(centre, scales, np.eye(count, len(centre)), np.ones(count))
 
 
-def from_hessian(centre: np.ndarray, hessian: Matrix) -> Metric:
-    """Away from a mode some curvatures are negative, and their sizes serve."""
-    scales = np.maximum(abs(hessian.diagonal()), LEAST_CURVATURE) ** -0.5
+def from_hessian(
+    centre: np.ndarray, hessian: Matrix, allowed: Callable[[Rows], np.ndarray]
+) -> Metric:
+    """Away from a mode some curvatures are negative, and their sizes serve.
+
+    `allowed` gives the share of each of some steps that the density leaves room for.
+    """
+    scales = np.maximum(abs(hessian.diagonal()), 1e-16) ** -0.5
+    scales *= allowed(np.diag(scales))
     values, vectors = np.linalg.eigh(hessian * np.outer(scales, scales))
-    widest = LEAST_CURVATURE * np.square(vectors * scales[:, None]).sum(axis=0)
-    return _strongest(centre, scales, vectors.T, np.maximum(abs(values), widest) ** -0.5)
+    stretches = np.maximum(abs(values), 1e-10) ** -0.5
+    stretches *= allowed(vectors.T * np.outer(stretches, scales))
+    return _strongest(centre, scales, vectors.T, stretches)
 
 
 def _strongest(

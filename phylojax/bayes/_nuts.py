@@ -147,15 +147,24 @@ class _Run:
                 )
         metric = Metric(*(earlier._arrays[name] for name in Metric._fields))
         state = State(*(earlier._arrays[name] for name in State._fields))
-        tolerance = 1e5 * jnp.finfo(jnp.result_type(float)).eps
-        if earlier._run["sites"] != self.target.layout or not np.allclose(
-            [self.target.evaluate(x)[0] for x in metric.position(state.point)],
-            state.potential,
-            rtol=min(tolerance, 1e-5),
-            atol=tolerance,
-        ):
+        if earlier._run["sites"] != self.target.layout or not self._agrees(earlier, metric, state):
             raise InputError(f"The earlier run has other data, or another model or prior. {_ELSE}")
         return warm.Sampler(metric, state, earlier._run["done"])
+
+    def _agrees(self, earlier: Posterior, metric: Metric, state: State) -> bool:
+        """Whether this model gives the same density and sites where the earlier chains stand."""
+        positions = metric.position(state.point)
+        pairs = [([self.target.evaluate(x)[0] for x in positions], state.potential)]
+        if earlier.n_draws:
+            sites = self.target.report(positions[:, None])[0]
+            if set(sites) != set(earlier.draws):
+                return False
+            pairs += [(x, earlier.draws[name][:, -1:]) for name, x in sites.items()]
+        tolerance = min(1e6 * jnp.finfo(jnp.result_type(float)).eps, 1e-4)
+        return all(
+            np.shape(x) == y.shape and np.allclose(x, y, tolerance, tolerance, equal_nan=True)
+            for x, y in pairs
+        )
 
     def to(self, goal: int, bar: Any) -> Posterior:
         """Until each chain has kept so many draws."""

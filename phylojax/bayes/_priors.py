@@ -11,7 +11,16 @@ import numpy as np
 import numpyro
 from jaxtyping import Array
 from numpyro import distributions
-from numpyro.distributions import Dirichlet, Distribution, Exponential, LogNormal, Normal, Uniform
+from numpyro.distributions import (
+    Dirichlet,
+    Distribution,
+    Exponential,
+    LogNormal,
+    Normal,
+    TransformedDistribution,
+    Uniform,
+)
+from numpyro.distributions.transforms import AffineTransform
 
 from phylojax._errors import InputError, is_traced, located, suggestion
 from phylojax._models.constraints import CONSTRAINTS, Constraint
@@ -42,12 +51,15 @@ def as_prior(given: Any) -> Distribution | Array | np.ndarray:
         if (name := names.get(call.func.id.lower())) is None:
             raise InputError(suggestion(call.func.id, names.values()))
         keywords = {str(word.arg): _numbers(word.value) for word in call.keywords}
+        offset = keywords.pop("offset", None)
         with jax.ensure_compile_time_eval():
             kind = getattr(distributions, name)
             prior = kind(*map(_numbers, call.args), **keywords, validate_args=True)
         if getattr(prior, "low", -np.inf) >= getattr(prior, "high", np.inf):
             raise InputError("Its low end must be below its high end.")
-        return prior
+        if offset is None:
+            return prior
+        return TransformedDistribution(prior, AffineTransform(float(offset), 1.0, prior.support))
     except InputError as error:
         raise InputError(f"{given!r:.80} is no prior. {error}") from None
     except (SyntaxError, TypeError, ValueError):
@@ -89,11 +101,21 @@ def _check_range(prior: Any, constraint: Constraint) -> None:
             return
         values = np.clip([ends[0] + 1e-12, ends[1] - 1e-12], -1e300, 1e300)
     if not is_traced(values) and not np.all(constraint.holds(values)):
-        raise InputError(f"It must allow only values that are {constraint.description}.")
+        hint = " TruncatedNormal(mean, sd, low=0) does." * isinstance(prior, Normal)
+        raise InputError(f"It must allow only values that are {constraint.description}.{hint}")
 
 
 def ends_of(prior: Distribution) -> tuple[float, float] | None:
     """Those of its support, unless they are traced."""
+    steps = getattr(prior, "transforms", None)
+    if steps and all(isinstance(step, AffineTransform) for step in steps):
+        # numpyro forgets the ends of a distribution that is shifted without naming its domain.
+        if is_traced(steps) or not (ends := ends_of(prior.base_dist)):
+            return None
+        moved = np.array(ends)[:, None]
+        for step in steps:
+            moved = np.ravel(step.loc) + np.ravel(step.scale) * moved
+        return float(moved.min()), float(moved.max())
     low = getattr(prior.support, "lower_bound", -np.inf)
     high = getattr(prior.support, "upper_bound", np.inf)
     return None if is_traced((low, high)) else (float(np.min(low)), float(np.max(high)))

@@ -14,22 +14,35 @@ _MOST_STEPS = 300
 # Beyond this size, the whole Hessian costs more than the warm-up that it saves.
 _LARGEST_HESSIAN = 2000
 _PROBES = 64
+_SURE = 4.0  # a standard deviation up to which the curvature is believed
 
 
 def approximate(target: Target) -> Metric:
     mode = _climb(target)
-    slope, step = target.evaluate(mode)[1], 100 * np.sqrt(jnp.finfo(jnp.result_type(float)).eps)
+    least, slope = target.evaluate(mode)
+    step = 100 * np.sqrt(jnp.finfo(jnp.result_type(float)).eps)
 
     def curvature(direction: Position) -> Position:
         change = (target.evaluate(mode + step * direction)[1] - slope) / step
         return np.where(np.isfinite(change), change, direction)
 
+    def allowed(move: Position) -> float:
+        """A density may be flat at its mode and steep nearby, so long moves are tried out."""
+        share = 1.0
+        while share * np.linalg.norm(move) > _SURE and not all(
+            target.evaluate(mode + sign * share * move)[0] < least + 2 for sign in (-1, 1)
+        ):
+            share /= 2
+        return share
+
     if len(mode) <= _LARGEST_HESSIAN:
         hessian = np.array([curvature(direction) for direction in np.eye(len(mode))])
-        return metrics.from_hessian(mode, (hessian + hessian.T) / 2)
+        return metrics.from_hessian(
+            mode, (hessian + hessian.T) / 2, lambda moves: np.array([allowed(x) for x in moves])
+        )
     probes = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(mode)))
     sizes = np.sqrt(np.mean([curvature(probe) ** 2 for probe in probes], axis=0))
-    return metrics.diagonal(mode, np.maximum(sizes, metrics.LEAST_CURVATURE) ** -0.5)
+    return metrics.diagonal(mode, np.maximum(sizes, _SURE**-2) ** -0.5)
 
 
 def _climb(target: Target) -> Position:

@@ -114,9 +114,10 @@ class TimeTree(eqx.Module):
 
 
 def as_list(calibrations: Any) -> list[Calibration]:
-    if not isinstance(calibrations, Iterable | Calibration) or isinstance(calibrations, str | dict):
-        raise InputError(f"Expected a list of Calibration objects, not {calibrations!r:.60}.")
-    return [calibrations] if isinstance(calibrations, Calibration) else list(calibrations)
+    found = list(calibrations) if isinstance(calibrations, Iterable) else [calibrations]
+    for calibration in found:
+        expect(calibration, Calibration, "Calibration(clade, age=...)")
+    return found
 
 
 def _upward(tree: Tree) -> list[int]:

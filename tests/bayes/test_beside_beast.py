@@ -1,8 +1,10 @@
 """Influenza, beside long runs of BEAST 1.10.4."""
 
+import functools
 import json
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -74,12 +76,20 @@ def test_a_skygrid(flu):
     options = {"tree_prior": "skygrid", "epochs": 10, "cutoff": 18, "gamma_medians": True}
     found = bayes.date(*flu[0], priors=priors, **options).posterior
     assert found.converged
+    timetree, samples = bayes.TimeTree(*flu[0][1:]), found.samples
+
+    def log_weight(sizes, heights):
+        prior = functools.partial(bayes.Skygrid, timetree, sizes, np.linspace(2, 18, 9))
+        return prior(easing=0).log_prob(heights) - prior().log_prob(heights)
+
+    # Weighted, the draws are of BEAST's model, whose sizes jump. Easing itself must move little.
+    weights = np.exp(jax.jit(jax.vmap(log_weight))(samples["population_sizes"], samples["heights"]))
+    logs = np.log(found.draws["population_sizes"])
+    draws = found.draws | {f"log_size_{k}": logs[..., k] for k in range(10)}
     for name, expected in OWN_RUNS["skygrid"].items():
-        if name.startswith("log_size"):
-            own = estimate(np.log(found.draws["population_sizes"][..., int(name[-1])]), True)
-        else:
-            own = found[name]
-        assert_same(own, expected)
+        own = estimate(draws[name], is_chain=True)
+        assert own.mean == pytest.approx(expected["mean"], abs=0.2 * expected["sd"])
+        assert_same(own._replace(mean=np.average(draws[name].ravel(), weights=weights)), expected)
 
 
 def test_a_relaxed_clock(flu):

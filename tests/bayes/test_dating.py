@@ -79,7 +79,7 @@ def test_a_skyline_with_an_autocorrelated_clock_and_parts():
     found = bayes.date(
         ALIGNMENT,
         TREE,
-        DATES,
+        DATES | {"t5": None},
         "K80",
         partitions=pj.codon_positions(1500, "12,3"),
         clock="autocorrelated",
@@ -90,6 +90,7 @@ def test_a_skyline_with_an_autocorrelated_clock_and_parts():
     )
     assert_near(found.posterior["mean_rate"], 0.004)
     assert_near(found.posterior.summary()["kappa[pos3]"], 4)
+    assert found.posterior["part_rates"].mean @ [2 / 3, 1 / 3] == pytest.approx(1)
     assert found.posterior["removal_rate"][:2] == (0.5, 0)
     assert found.history.name == "reproduction_number"
     np.testing.assert_allclose(found.history.dates[:5], 2020 - 6.3 * np.array([0, 1, 1, 2, 2]))
@@ -159,6 +160,23 @@ def test_an_outbreak_of_identical_sequences_and_polytomies_is_dated():
 def test_faults_are_errors_before_sampling(options, words):
     with pytest.raises(pj.InputError, match=words):
         bayes.date(ALIGNMENT, TREE, **({"dates": DATES, "model": "K80"} | options))
+
+
+def test_a_new_root_may_not_turn_a_calibrated_or_marked_clade_inside_out():
+    tree = pj.parse_newick("(a:1,b:1,(c:1,(d:4,e:2):2)Y:2);")
+    truth = pj.parse_newick("((((a:1,b:2):2,c:1):2,d:2):1,e:1);")
+    data = pj.simulate(truth, "JC", 5000, seed=0, lengths=0.01 * truth.lengths).alignment
+    dates = {"a": 6, "b": 7, "c": 4, "d": 3, "e": 1}
+    with pytest.raises(pj.InputError, match="inside the calibrated clade 'Y'"):
+        bayes.date(data, tree, dates, "JC", calibrations=[bayes.Calibration("Y", age=(5, 9))])
+    marked, rate = tree.mark(["c", "e"], clade=True), {"clock_rate": 0.01}
+    with pytest.raises(pj.InputWarning, match="among the marked branches"):
+        bayes.date(data, marked, dates, "JC", clock="local", priors=rate)
+
+
+def test_least_ages_alone_bring_a_warning():
+    with pytest.raises(pj.InputWarning, match="priors alone"):
+        bayes.date(ALIGNMENT, TREE, calibrations=[bayes.Calibration("root", age=(3, None))])
 
 
 def test_shuffled_dates_bring_a_warning():

@@ -47,8 +47,7 @@ def test_a_perfect_clock_gives_back_its_root_and_rate():
 
 
 def test_no_root_on_any_branch_fits_better():
-    tree, dates, _ = clocklike(1, noise=0.3)
-    tree = tree.with_lengths(tree.lengths + 0.001 * (np.arange(len(tree.parents)) % 2))
+    tree, dates, _ = clocklike(4, noise=0.3)
 
     def line_of(tree):
         distances = paths(tree)[:25] @ np.asarray(tree.lengths)

@@ -14,9 +14,9 @@ SAMPLES = Path(__file__).parents[1] / "support/data"
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-def model(observed=1.0):
+def model(observed=1.0, factor=2):
     scale = numpyro.sample("scale", Gamma(3.0, 1.0))
-    numpyro.deterministic("a/b c", 2 * scale)
+    numpyro.deterministic("a/b c", factor * scale)
     numpyro.sample("y", Normal(numpyro.sample("x", Normal(np.zeros(2))).sum(), scale), obs=observed)
 
 
@@ -61,8 +61,9 @@ def test_a_run_goes_on_to_its_target(whole):
 def test_another_problem_cannot_take_over_a_checkpoint(whole, tmp_path):
     whole.save(path := tmp_path / "run")
     before = path.read_bytes()
-    with pytest.raises(pj.InputError, match="other data"):
-        bayes.nuts(model, 1.001, checkpoint=path)
+    for arguments in ((1.001,), (1.0, 3)):
+        with pytest.raises(pj.InputError, match="other data"):
+            bayes.nuts(model, *arguments, checkpoint=path)
     with pytest.raises(pj.InputError, match="seed 0, not 1"):
         bayes.nuts(model, seed=1, checkpoint=path)
     with pytest.raises(FileExistsError):

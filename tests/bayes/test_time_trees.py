@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 from numpyro import handlers
-from numpyro.distributions import LogNormal, Normal
+from numpyro.distributions import Exponential, LogNormal, Normal, TransformedDistribution
+from numpyro.distributions.transforms import AffineTransform
 
 import phylojax as pj
 from phylojax import bayes
@@ -102,11 +103,23 @@ def test_dates_may_be_days_text_or_absent():
         (None, [("a", 1)], "one tip"),
         (None, [("ab", (3, 2))], "low and a high"),
         (None, [("ab", -1)], "negative"),
+        (None, [("ab", (None, None))], "needs a low end"),
     ],
 )
 def test_what_cannot_be_true_is_refused(dates, calibrations, words):
     with pytest.raises(pj.InputError, match=words):
         TimeTree(TREE, dates, [Calibration(clade, age=age) for clade, age in calibrations])
+
+
+@pytest.mark.parametrize(
+    "age",
+    ["Exponential(2, offset=15)", TransformedDistribution(Exponential(2), AffineTransform(15, 1))],
+)
+def test_an_offset_is_a_hard_bound(age):
+    timetree = TimeTree(TREE, None, [Calibration("root", age=age)])
+    heights = RatioTransform(timetree)(np.full(4, -20.0))
+    assert heights[-1] == pytest.approx(15)
+    assert timetree._calibration_density(heights + 1) == pytest.approx(np.log(2) - 2)
 
 
 def test_an_unrooted_tree_is_refused():

@@ -25,6 +25,7 @@ def command(tmp_path, monkeypatch):
     ]
     (tmp_path / "d.csv").write_text("\n".join(["name,date,place", *rows]))
     (tmp_path / "more.csv").write_text("\n".join(["name,date,place", *rows, "ghost,2001,north"]))
+    (tmp_path / "d.log").write_text("\n".join(rows))
     return ["date", "a.fasta", "--tree", "t.nwk", "--model", "K80"]
 
 
@@ -100,6 +101,7 @@ def test_a_fixed_rate_dates_undated_tips_and_a_short_run_says_so(command, capsys
         ("--clock-rate 1 --prior clock_rate=2", "two priors"),
         ("--clock-rate 0", "above 0"),
         ("--dates d.csv --trait host", "No one column"),
+        ("--dates d.log -o d --overwrite", "d.log is an input"),
         ("--dates d.csv --resume", "--output"),
         ("--dates d.csv -o absent/run", "no folder"),
     ],

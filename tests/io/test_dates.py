@@ -57,6 +57,7 @@ def test_a_bare_year_is_a_span_beside_calendar_dates():
 def test_columns_are_found_by_their_headings():
     text = "accession,date_submitted,Strain,date\nX1,2020,a,2001.5\n"
     assert read(text) == {"a": 2001.5}
+    assert read("strain,year,date_submitted\na,2001,2020\n") == {"a": 2001}
     assert read(text, "date submitted") == {"a": 2020}
 
 
@@ -81,12 +82,26 @@ def test_faults_are_named(text, words):
         read(text)
 
 
+@pytest.mark.parametrize("day", [40627, 20110325])
+def test_a_day_that_became_a_number_brings_a_warning(day):
+    with pytest.warns(pj.InputWarning, match=f"{day} were read as plain numbers"):
+        assert read(f"a,{day}\n") == {"a": day}
+
+
 def test_a_name_may_repeat_with_the_same_date():
     assert read("a,2010.5\na,2010.50\n") == {"a": 2010.5}
 
 
 def test_dates_come_from_names():
-    found = pj.dates_from_names(["A/Oita/3/1983", "x_12_2001.5", "old_-250", "y|?"])
+    days = [
+        "hCoV-19/A/1/2020|2020-01-25|EPI_ISL_402124",
+        "x_2020_01_25",
+        "x|25-01-2020",
+        "x|25-Jan-2020",
+    ]
+    assert set(pj.dates_from_names(days).values()) == {2020 + 24.5 / 366}
+    with pytest.warns(pj.InputWarning, match="'old_-250' was read as -250"):
+        found = pj.dates_from_names(["A/Oita/3/1983", "x_12_2001.5", "old_-250", "y|?"])
     assert list(found.values()) == [1983, 2001.5, -250, None]
     assert pj.dates_from_names(["EM096|SLE|2014-01-01"]) == {
         "EM096|SLE|2014-01-01": 2014 + 0.5 / 365

@@ -21,7 +21,7 @@ from phylojax._trees import editing, taxa
 from phylojax._trees.tree import Tree
 from phylojax.bayes._arguments import positive
 from phylojax.bayes._birth_death import has_past_tips
-from phylojax.bayes._calibrations import Calibration
+from phylojax.bayes._calibrations import Calibration, check_labels
 from phylojax.bayes._dates import Dates, have_spread, spans_of
 from phylojax.bayes._dating import inputs, survey
 from phylojax.bayes._dating.model import CLOCKS, TREE_PRIORS, DatingModel, parameter_names
@@ -34,7 +34,7 @@ from phylojax.bayes._timetree import POLYTOMIES, TimeTree, as_list
 
 METHODS: dict[str, Callable[..., Posterior]] = {"nuts": nuts, "svi": svi}
 _EPOCHS = {"skygrid": 20, "birth-death-skyline": 5}
-_TARGET_ESS, _MOST_DRAWS = 400, 8000
+_DRAWS, _MOST_DRAWS, _TARGET_ESS = 1000, 8000, 400
 _TRAIT_DRAWS = 500
 
 
@@ -100,13 +100,10 @@ def date(
     traits = None if trait is None else inputs.trait_and_model(trait, trait_model, tree)
     priors = _priors(priors, parameter_names(clock, tree_prior, whole, traits and traits[1]))
     spans = spans_of(dates, tree.names)
-    rests_on_dates = not (calibrations or "clock_rate" in priors or prior_only)
-    if rests_on_dates and not have_spread(spans):
-        raise InputError(
-            f"The tips have {'no dates' if dates is None else 'no spread in their dates'}, so rate "
-            "and time cannot be told apart. Give dates that differ, a calibration, or a known "
-            "clock_rate (--clock-rate in a shell)."
-        )
+    if not (prior_only or "clock_rate" in priors or have_spread(spans)):
+        inputs.check_time_scale(dates, calibrations)
+    if tree_prior.startswith("birth-death"):  # before the first sample, there may be no sampling
+        spans[:, 0] = np.maximum(spans[:, 0], spans[np.isfinite(spans)].min())
     dates = dict(zip(tree.names, map(tuple, spans), strict=True))
     reroot = not tree.rooted if reroot is None else bool(reroot)
     if not reroot:
@@ -114,10 +111,11 @@ def date(
 
     fit_to = functools.partial(fit, alignment, model=whole, partitions=partitions, engine=engine)
     notes = survey.survey(fit_to, tree, spans, reroot, earlier)
-    survey.warn_of(notes["regression"], rests_on_dates)
-    timetree = TimeTree(
-        editing.from_json(notes["fitted"]), dates, calibrations, polytomies=polytomies
-    )
+    survey.warn_of(notes["regression"], not (calibrations or "clock_rate" in priors or prior_only))
+    fitted = editing.from_json(notes["fitted"])
+    check_labels(calibrations, tree, fitted)
+    inputs.check_marks(fitted, clock, whole, reroot)
+    timetree = TimeTree(fitted, dates, calibrations, polytomies=polytomies)
     depth = notes.setdefault("depth", float(timetree.start[-1]))
     joint = DatingModel(
         timetree=timetree,
@@ -138,8 +136,9 @@ def date(
         "tree_prior": tree_prior,
         "changes": joint.changes.tolist(),
         "rerooted": reroot,
+        "earliest": float(spans[np.isfinite(spans)].min()),
         "prior_only": joint.prior_only,
-        "labels": inputs.labels(whole, parts, traits),
+        "labels": inputs.labels(whole, parts, traits, fitted),
         "trait": None,
     }
     options["init"] = _init(joint) | dict(options.get("init") or {})
@@ -158,8 +157,10 @@ def _options(method: str, given: dict[str, Any]) -> tuple[dict[str, Any], Poster
     known = [x.name for x in parameters if x.kind == x.KEYWORD_ONLY and x.name[0] != "_"]
     for name in set(given) - set(known):
         raise InputError(f"{method.upper()} has no option {name!r}. {suggestion(name, known)}")
-    if method == "nuts" and not {"draws", "target_ess"} & set(given):
-        given = {"target_ess": _TARGET_ESS, "max_draws": _MOST_DRAWS} | given
+    if method == "nuts":
+        most = whole_number(given.setdefault("max_draws", _MOST_DRAWS), "max_draws", least=4)
+        if "draws" not in given:
+            given = {"draws": min(_DRAWS, most), "target_ess": _TARGET_ESS} | given
     if isinstance(given.get("resume"), Dating):
         given["resume"] = given["resume"].posterior
     return given, earlier_run(
@@ -182,8 +183,7 @@ def _changes(kind: str, epochs: Any, cutoff: Any, timetree: TimeTree, depth: flo
         return np.zeros(0)
     count = _EPOCHS[kind] if epochs is None else whole_number(epochs, "epochs", least=2)
     if cutoff is None and kind != "skygrid" and has_past_tips(timetree):
-        ends = np.concatenate([x[: len(timetree.tree.names)] for x in timetree._bounds])
-        cutoff = 1.05 * ends[np.isfinite(ends)].max() or None
+        cutoff = 1.05 * timetree._bounds.high[: len(timetree.tree.names)].max()
     return np.linspace(0, float(positive(depth if cutoff is None else cutoff, "cutoff")), count)[1:]
 
 

@@ -1,4 +1,4 @@
-"""The substitution models of a dating run, from what a user gives."""
+"""What a user gives to a dating run: its models, and the checks of the rest."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,11 +10,13 @@ from phylojax._data.alignment import Alignment, from_codes
 from phylojax._data.parts import Parts, as_parts
 from phylojax._errors import InputError, expect, listing, located, warn
 from phylojax._models.gamma import Gamma
+from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.spelling.choice import choose
 from phylojax._trees import taxa
 from phylojax._trees.tree import Tree
+from phylojax.bayes._calibrations import Calibration
 from phylojax.bayes._dating.model import TRAIT
 from phylojax.bayes._priors import free_parameters
 
@@ -74,9 +76,35 @@ def trait_and_model(trait: Alignment, given: Any, tree: Tree) -> tuple[Alignment
     return trait, model
 
 
-def labels(model: Any, parts: Parts, trait: tuple[Alignment, Model] | None) -> dict[str, list[str]]:
-    """For some sites, what their first axis runs over: parts or states."""
-    found = {}
+def check_time_scale(dates: Any, calibrations: list[Calibration]) -> None:
+    """For a run in which neither the dates nor a known rate set it."""
+    if not calibrations:
+        raise InputError(
+            f"The tips have {'no dates' if dates is None else 'no spread in their dates'}, so rate "
+            "and time cannot be told apart. Give dates that differ, a calibration, or a known "
+            "clock_rate (--clock-rate in a shell)."
+        )
+    if all(np.isinf(x._likely[0 if x._is_date else 1]) for x in calibrations):
+        warn("No calibration gives a greatest age, so the time scale rests on the priors alone.")
+
+
+def check_marks(tree: Tree, clock: str, model: Any, is_rerooted: bool) -> None:
+    marks = tree.marks
+    if clock != "local":
+        if marks.any() and not follows_marks(model):
+            warn("The tree's marks have no effect. For a rate on each, choose the local clock.")
+    elif unused := set(range(marks.max())) - set(marks.tolist()):
+        raise InputError(f"A local clock needs marks from 0 on, but no branch has {min(unused)}.")
+    elif is_rerooted and marks[tree.parents == len(tree.parents)].any():
+        warn("The best root lies among the marked branches, so they are no clade. Root the tree.")
+
+
+def labels(
+    model: Any, parts: Parts, trait: tuple[Alignment, Model] | None, tree: Tree
+) -> dict[str, list[str]]:
+    """For some sites, what their first axis runs over: marks, parts or states."""
+    found = {"clock_factors": [str(mark + 1) for mark in range(tree.marks.max())]}
+    found["part_rates"] = list(getattr(model, "names", ()))
     owners = [("", model, parts.alignments[0])] + ([(TRAIT, *trait[::-1])] if trait else [])
     for prefix, owner, data in owners:
         for entry in free_parameters(owner):

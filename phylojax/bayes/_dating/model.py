@@ -11,6 +11,7 @@ from numpyro.distributions import Distribution, Exponential, LogNormal, Normal, 
 
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.constraints import CONSTRAINTS
+from phylojax._models.lowering import part_rates
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax.bayes import _clocks as clocks
@@ -40,7 +41,9 @@ _RANGES = {
     "growth_rate": CONSTRAINTS["real"],
     "clock_spread": CONSTRAINTS["nonnegative"],
     "population_step": CONSTRAINTS["nonnegative"],
-    "sampling_proportion": SHARE,
+    "sampling_proportion": SHARE._replace(
+        description="above 0 and at most 1", holds=lambda x: (x > 0) & (x <= 1)
+    ),
 }
 
 
@@ -94,6 +97,9 @@ class DatingModel:
             numpyro.deterministic("mean_rate", lengths.sum() / durations.sum())
             numpyro.deterministic("branch_rates", lengths / durations)
         model = self._sample(self.sequences[1], "")
+        if isinstance(model, Partitioned) and model._rates is not None:
+            prepared = self.sequences[0]._prepared
+            numpyro.deterministic("part_rates", part_rates(model, prepared.names, prepared.sizes))
         if not self.prior_only:
             numpyro.factor("sequences", self.sequences[0](model, lengths))
         if self.trait:

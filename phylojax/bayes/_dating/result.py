@@ -154,6 +154,8 @@ class Dating:
             return repr(self)
         kinds = f"{notes['clock']} clock, {notes['tree_prior']} tree prior"
         lines = [f"{len(notes['tree']['names'])} tips, {kinds}{', no data' * notes['prior_only']}"]
+        if notes["earliest"] or self.present:
+            lines.append(f"The tips' dates run from {notes['earliest']:.7g} to {self.present:.7g}.")
         if notes["rerooted"]:
             lines.append("The root was placed by root-to-tip regression.")
         if added := len(notes["tree"]["parents"]) - len(notes["fitted"]["parents"]):
