@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _ENDINGS = ".npz", ".log", ".nexus", ".tree.pdf", ".history.pdf"
 _OF_THE_MODEL = (
-    "gamma_medians clock tree_prior epochs cutoff trait_model prior_only reroot polytomies"
+    "gamma_medians clock tree_prior epochs cutoff easing trait_model prior_only reroot polytomies"
 )
 _OF_THE_RUN = (
     "method engine draws chains warmup target_ess max_draws target_accept seed chain_method "
@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--epochs", metavar="N", type=int, help="how many a skygrid or a skyline has")
     add("--cutoff", metavar="AGE", type=float, help="where their oldest begins")
+    add("--easing", metavar="SHARE", type=float, help="of an epoch, over which rates change")
     add("--prior", metavar="NAME=PRIOR", action="append", help="such as 'kappa=LogNormal(1,1.25)'")
     add("--clock-rate", metavar="RATE", help="hold it at this value; or its prior")
     add("--trait-model", metavar="TEXT", help="MK (the default), SYM or UNREST")

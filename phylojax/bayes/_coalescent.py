@@ -21,18 +21,16 @@ class _AbstractCoalescent(AbstractTreePrior):
     def _log_density(self, heights: Float[Array, " node"]) -> Float[Array, ""]:
         """Summed by parts, each node counts by the change that it makes in the number of pairs."""
         splits = self._splits()
-        order = _order(heights)
+        order = jnp.argsort(jax.lax.stop_gradient(heights))
         above = (
             jnp.zeros_like(splits).at[order].set(-jnp.cumsum(splits[order]), unique_indices=True)
         )
         below = above + splits
         log_sizes, exposures = self._history(heights)
-        pairs_lost = (below * (below - 1) - above * (above - 1)) / 2
-        return -(jnp.maximum(splits, 0) * log_sizes + pairs_lost * exposures).sum()
-
-
-def _order(heights: Float[Array, " node"]) -> Array:
-    return jnp.argsort(jax.lax.stop_gradient(heights))
+        waits = (below * (below - 1) - above * (above - 1)) / 2 * exposures
+        # At absurd sizes the terms cancel. Their rounding error must not pass for a high density.
+        waits += 16 * jnp.finfo(waits.dtype).eps * abs(waits)
+        return -(jnp.maximum(splits, 0) * log_sizes + waits).sum()
 
 
 class ConstantCoalescent(_AbstractCoalescent):

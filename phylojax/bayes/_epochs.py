@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Integer
 from phylojax._errors import InputError, is_traced
 from phylojax.bayes._arguments import positive
 
-EASING = 0.1
+EASING = 0.3
 Times = Float[Array, " time"]
 
 

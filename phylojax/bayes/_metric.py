@@ -73,7 +73,7 @@ def _strongest(
 def refined(metric: Metric, positions: Rows, gradients: Rows) -> Metric:
     """The old metric counts as some more draws. Its correlations stay as the scales change."""
     centre, count = positions.mean(axis=0), len(positions)
-    trust = 4 * np.sqrt(len(centre))
+    trust = 2 * np.sqrt(len(centre))
     moves, slopes = positions - centre, gradients - gradients.mean(axis=0)
     moves, slopes = moves / metric.scales, slopes * metric.scales
     spreads = [

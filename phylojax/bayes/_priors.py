@@ -76,7 +76,9 @@ def _numbers(node: ast.expr) -> np.ndarray:
     return np.asarray(value, float)
 
 
-def draw(name: str, given: Any, shape: tuple[int, ...], constraint: Constraint) -> Array:
+def draw(
+    name: str, given: Any, shape: tuple[int, ...], constraint: Constraint, **infer: bool
+) -> Array:
     """A sample site of this shape, or the numbers that were given."""
     with located(f"The prior of {name}"):
         prior = as_prior(given)
@@ -88,7 +90,7 @@ def draw(name: str, given: Any, shape: tuple[int, ...], constraint: Constraint) 
         return jnp.broadcast_to(prior, shape)
     if batch := shape[: len(shape) - prior.event_dim]:
         prior = prior.expand(batch).to_event()
-    return jnp.asarray(numpyro.sample(name, prior))
+    return jnp.asarray(numpyro.sample(name, prior, infer=infer))
 
 
 def _check_range(prior: Any, constraint: Constraint) -> None:

@@ -1,6 +1,5 @@
 """Where sampling starts: a normal approximation at the mode."""
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -14,17 +13,21 @@ _MOST_STEPS = 300
 # Beyond this size, the whole Hessian costs more than the warm-up that it saves.
 _LARGEST_HESSIAN = 2000
 _PROBES = 64
+_STEPS = np.logspace(-1, -12, 12)
 _SURE = 4.0  # a standard deviation up to which the curvature is believed
 
 
 def approximate(target: Target) -> Metric:
     mode = _climb(target)
-    least, slope = target.evaluate(mode)
-    step = 100 * np.sqrt(jnp.finfo(jnp.result_type(float)).eps)
+    least = target.evaluate(mode)[0]
 
     def curvature(direction: Position) -> Position:
-        change = (target.evaluate(mode + step * direction)[1] - slope) / step
-        return np.where(np.isfinite(change), change, direction)
+        """Over a fair step, since a mode may lie on a kink, which would pass for a narrow well."""
+        for step in _STEPS:
+            ends = [target.evaluate(mode + sign * step * direction) for sign in (1, -1)]
+            if all(is_finite(*end) and end[0] < least + 10 for end in ends):
+                return (ends[0][1] - ends[1][1]) / (2 * step)
+        return direction
 
     def allowed(move: Position) -> float:
         """A density may be flat at its mode and steep nearby, so long moves are tried out."""
@@ -37,6 +40,7 @@ def approximate(target: Target) -> Metric:
 
     if len(mode) <= _LARGEST_HESSIAN:
         hessian = np.array([curvature(direction) for direction in np.eye(len(mode))])
+        hessian *= np.outer(~target.held, ~target.held) | np.eye(len(mode), dtype=bool)
         return metrics.from_hessian(
             mode, (hessian + hessian.T) / 2, lambda moves: np.array([allowed(x) for x in moves])
         )
@@ -56,7 +60,9 @@ def _climb(target: Target) -> Position:
 
     def potential(position: Position) -> tuple[float, Position]:
         found = target.evaluate(position)
-        return found if is_finite(*found) else (first[0] + abs(first[0]) + 1, 0 * position)
+        if not is_finite(*found):
+            return first[0] + abs(first[0]) + 1, 0 * position
+        return found[0], found[1] * ~target.held
 
     options = {"maxiter": _MOST_STEPS, "maxcor": 20, "ftol": 1e-11}
     return minimize(potential, target.start, jac=True, method="L-BFGS-B", options=options).x

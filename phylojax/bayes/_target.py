@@ -30,6 +30,7 @@ class Target:
             raise InputError(f"The model must be a function that calls numpyro, not {model!r:.60}.")
         self._model = functools.partial(model, *arguments)
         self.names: list[str] = []
+        self._held: list[bool] = []
         starts = jax.device_get(_quick(lambda: self._start(init or {}))())
         if not starts or not sum(x.size for x in starts):
             raise InputError("The model has nothing to estimate: it samples no site without obs.")
@@ -41,6 +42,7 @@ class Target:
         self.shapes = [start.shape for start in starts]
         self.layout = [[x, list(shape)] for x, shape in zip(self.names, self.shapes, strict=True)]
         self.start = np.concatenate([start.ravel() for start in starts])
+        self.held = np.repeat(self._held, [start.size for start in starts])
         self.value_and_gradient = jax.jit(jax.value_and_grad(self._potential))
         self._evaluate = _quick(lambda position: self.value_and_gradient(position))
         self._report_some = _quick(lambda positions: jax.lax.map(self._report, positions))
@@ -66,6 +68,7 @@ class Target:
                 free = jnp.asarray(transform.inv(jnp.broadcast_to(centre, shape)))
                 free = jnp.where(jnp.isfinite(free), free, 0)
             self.names.append(name)
+            self._held.append(bool(site["infer"].get("hold_at_start")))
             starts.append(free)
             return transform(free)
 

@@ -17,6 +17,7 @@ from phylojax.bayes._target import Target
 _ENDS = np.array([0.06, 0.16, 0.38, 0.8, 1])
 # In so many of the windows the metric may still be poor, and trajectories are kept short.
 _SHALLOW = 2
+_STEEP = 10  # times the median gradient of the best chain
 
 
 class Sampler(NamedTuple):
@@ -54,9 +55,14 @@ def window(
         stretches.append(stretch)
         tick(stretch.positions.shape[1])
     states, positions, _ = jax.tree.map(lambda *x: np.concatenate(x, axis=1), *stretches)
-    step_size = np.exp(np.log(states.step_size[:, count // 2 :]).mean())
-    if done + count < warmup:
-        settled, size = slice(count // 3 if number == 0 else 0, None), positions.shape[2]
-        gradients = metric.push(states.gradient[:, settled].reshape(-1, size))
-        metric = metrics.refined(metric, positions[:, settled].reshape(-1, size), gradients)
-    return Sampler(metric, _state(target, metric, positions[:, -1], step_size), done + count)
+    steepness = np.linalg.norm(states.gradient, axis=2)
+    usual = steepness < _STEEP * np.median(steepness, axis=1).min() + 1
+    # A chain may start on a cliff, where it would stay and spoil the metric. It joins the others.
+    moving = (usual.mean(axis=1) >= 0.5) | (number >= _SHALLOW)
+    latest = positions[moving][:, ::-1].swapaxes(0, 1).reshape(-1, positions.shape[2])
+    step_size = np.exp(np.log(states.step_size[moving, count // 2 :]).mean())
+    usual[:, : count // 3 if number == 0 else 0] = False
+    if done + count < warmup and usual.any():
+        metric = metrics.refined(metric, positions[usual], metric.push(states.gradient[usual]))
+    starts = latest[np.arange(len(positions)) % len(latest)]
+    return Sampler(metric, _state(target, metric, starts, step_size), done + count)

@@ -74,13 +74,13 @@ def test_gamma_means_by_svi(flu):
 def test_a_skygrid(flu):
     priors = PRIORS | {"population_size": LogNormal(2, 100), "population_step": LogNormal(-1, 0.5)}
     options = {"tree_prior": "skygrid", "epochs": 10, "cutoff": 18, "gamma_medians": True}
-    found = bayes.date(*flu[0], priors=priors, **options).posterior
+    found = bayes.date(*flu[0], priors=priors, easing=0.05, **options).posterior
     assert found.converged
     timetree, samples = bayes.TimeTree(*flu[0][1:]), found.samples
 
     def log_weight(sizes, heights):
         prior = functools.partial(bayes.Skygrid, timetree, sizes, np.linspace(2, 18, 9))
-        return prior(easing=0).log_prob(heights) - prior().log_prob(heights)
+        return prior(easing=0).log_prob(heights) - prior(easing=0.05).log_prob(heights)
 
     # Weighted, the draws are of BEAST's model, whose sizes jump. Easing itself must move little.
     weights = np.exp(jax.jit(jax.vmap(log_weight))(samples["population_sizes"], samples["heights"]))

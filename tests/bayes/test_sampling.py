@@ -136,6 +136,18 @@ def test_both_methods_need_no_tuning_for_a_narrow_normal():
     assert np.isnan([fitted.min_ess, fitted.max_r_hat]).all()
 
 
+def test_a_chain_that_starts_on_a_cliff_does_not_spoil_the_others(monkeypatch):
+    def model():
+        x = numpyro.sample("x", Normal(np.zeros(3)))
+        numpyro.factor("cliff", -jnp.exp(20 * (x[0] - 6)))
+
+    monkeypatch.setattr(_start, "scattered", lambda *_: np.outer([0, 0.5, -0.5, 9], np.ones(3)))
+    found = bayes.nuts(model)
+    assert found.converged
+    assert found.statistics["n_steps"].mean() < 10
+    assert_mean(found["x"], 0)
+
+
 def test_a_model_too_large_for_its_hessian_is_sampled_too(monkeypatch):
     monkeypatch.setattr(_start, "_LARGEST_HESSIAN", 100)
     scales = np.logspace(-2, 2, 400)

@@ -65,6 +65,19 @@ def test_a_kept_polytomy_is_so_many_mergers_at_once(growth):
     assert slope == pytest.approx((wanted(growth + 1e-4) - wanted(growth - 1e-4)) / 2e-4, rel=1e-6)
 
 
+def test_rounding_cannot_make_an_absurd_skygrid_likely():
+    """Only one lineage lives in the second epoch, where the size is next to nothing."""
+    heights = np.array([0, 0, 3, 3.1, 3.2, 0.5, 3.4, 3.6, 4])
+    timetree = bayes.TimeTree(TREE, dict(zip("abcde", -heights, strict=False)))
+
+    def density(size):
+        return bayes.Skygrid(timetree, jax.numpy.array([1, size, 1]), [1, 2]).log_prob(heights)
+
+    found = jax.vmap(density)(np.logspace(0, -60, 200))
+    assert found[10] == pytest.approx(float(found[0]))
+    assert (found < found[0] + 1e-9).all()
+
+
 def by_equations(heights, number, removal, share, changes=(), rho=0.0, origin=None):
     """Integrates the chance of leaving no sample, and the log-density along a branch."""
 

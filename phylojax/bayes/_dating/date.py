@@ -26,6 +26,7 @@ from phylojax.bayes._dates import Dates, have_spread, spans_of
 from phylojax.bayes._dating import inputs, survey
 from phylojax.bayes._dating.model import CLOCKS, TREE_PRIORS, DatingModel, parameter_names
 from phylojax.bayes._dating.result import Dating
+from phylojax.bayes._epochs import EASING
 from phylojax.bayes._nuts import earlier_run, nuts
 from phylojax.bayes._posterior import Posterior
 from phylojax.bayes._priors import Priors, as_prior, check_names
@@ -51,6 +52,7 @@ def date(
     tree_prior: str = "constant",
     epochs: int | None = None,
     cutoff: float | None = None,
+    easing: float = EASING,
     calibrations: Iterable[Calibration] = (),
     priors: Priors | None = None,
     trait: Alignment | None = None,
@@ -77,6 +79,7 @@ def date(
             `"birth-death"` or `"birth-death-skyline"`.
         epochs: How many a skygrid or a skyline has.
         cutoff: The height at which their oldest begins.
+        easing: The share of an epoch over which their rates change, as for `Skygrid`.
         calibrations: What is known of inner nodes.
         priors: For any parameter, a distribution or a value to hold it at, as for `clock_rate`.
         trait: A discrete trait of the tips, as from `read_traits`, to infer with the rest.
@@ -122,6 +125,7 @@ def date(
         clock=clock,
         tree_prior=tree_prior,
         changes=_changes(tree_prior, epochs, cutoff, timetree, depth),
+        easing=easing,
         depth=depth,
         priors=priors,
         logged=_logged(timetree, calibrations),

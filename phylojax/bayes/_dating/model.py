@@ -1,6 +1,7 @@
 """The numpyro model behind `date`."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -37,6 +38,7 @@ TREE_PRIORS = {
     "birth-death-skyline": _BIRTH_DEATH,
 }
 TRAIT = "trait_"
+_SPREADS = "clock_spread", "population_step"  # their modes lie far above their likely values
 _RANGES = {
     "growth_rate": CONSTRAINTS["real"],
     "clock_spread": CONSTRAINTS["nonnegative"],
@@ -76,6 +78,7 @@ class DatingModel:
     clock: str
     tree_prior: str
     changes: np.ndarray
+    easing: float
     depth: float
     priors: Priors
     logged: dict[str, tuple[int, bool]]  # nodes whose age is a site, or if true, whose date is
@@ -118,7 +121,8 @@ class DatingModel:
 
     def _draw(self, name: str, *shape: int) -> Array:
         prior = self.priors.get(name, default_priors(self.depth)[name])
-        value = draw(name, prior, shape, _RANGES.get(name, CONSTRAINTS["positive"]))
+        constraint = _RANGES.get(name, CONSTRAINTS["positive"])
+        value = draw(name, prior, shape, constraint, hold_at_start=name in _SPREADS)
         return value if isinstance(prior, Distribution) else numpyro.deterministic(name, value)
 
     def _lengths(self, heights: Array, rate: Array) -> Array:
@@ -145,14 +149,15 @@ class DatingModel:
         steps = clocks.deviates("population_deviates", len(self.changes))
         walk = self._draw("population_step") * jnp.append(np.zeros(1), jnp.cumsum(steps))
         sizes = numpyro.deterministic("population_sizes", size * jnp.exp(walk - walk.mean()))
-        return Skygrid(timetree, sizes, self.changes)
+        return Skygrid(timetree, sizes, self.changes, easing=self.easing)
 
     def _birth_death(self) -> Distribution:
         timetree, changes = self.timetree, self.changes
+        make = functools.partial(BirthDeath, timetree, changes=changes, easing=self.easing)
         numbers = self._draw("reproduction_number", *[len(changes) + 1] * bool(len(changes)))
         rates, share = (numbers, self._draw("removal_rate")), self._draw("sampling_proportion")
         if not has_past_tips(timetree):
-            return BirthDeath(timetree, *rates, changes=changes, present_sampling=share)
+            return make(*rates, present_sampling=share)
         # Without this, the lack of samples before sampling began would count as evidence.
         sampled = np.append(0, changes) <= timetree._bounds.high[: len(timetree.tree.names)].max()
-        return BirthDeath(timetree, *rates, share * sampled, changes=changes)
+        return make(*rates, share * sampled)
