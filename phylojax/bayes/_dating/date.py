@@ -34,7 +34,7 @@ from phylojax.bayes._svi import svi
 from phylojax.bayes._timetree import POLYTOMIES, TimeTree, as_list
 
 METHODS: dict[str, Callable[..., Posterior]] = {"nuts": nuts, "svi": svi}
-_EPOCHS = {"skygrid": 20, "birth-death-skyline": 5}
+_EPOCHS = {"skygrid": 10, "birth-death-skyline": 5}
 _DRAWS, _MOST_DRAWS, _TARGET_ESS = 1000, 8000, 400
 _TRAIT_DRAWS = 500
 
