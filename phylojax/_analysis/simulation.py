@@ -87,7 +87,7 @@ def simulate(
     lengths = checked_lengths(lengths, tree.names, len(tree.parents), names)
     wanted = tuple(_each(alphabet, names, "The alphabets"))
     topology = _Topology(tree.names, tree.parents, tree.marks, int(tree.marks.max()) + 1)
-    return _checked(_simulate(whole, topology, lengths, as_key(seed), names, sizes, wanted), names)
+    return _checked(_simulate(whole, topology, lengths, _key(seed), names, sizes, wanted), names)
 
 
 def simulate_like(
@@ -122,7 +122,7 @@ def _each(value: Any, names: Sequence[str], what: str) -> list[Any]:
     return [value] * max(1, len(names))
 
 
-def as_key(seed: Any) -> PRNGKeyArray:
+def _key(seed: Any) -> PRNGKeyArray:
     if not isinstance(seed, int | np.integer) and not eqx.is_array(seed):
         raise InputError(f"The seed must be a whole number or a JAX key, not {seed!r:.60}.")
     if isinstance(seed, int):

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dates", metavar="FILE", help="a table of names and sampling dates")
     add("--date-column", metavar="NAME", help="its column of dates, if that is not plain")
     add("--ignore-extra-dates", action="store_true", help="skip its rows that name no tip")
-    add("--dates-from-names", action="store_true", help="take the date that ends each tip's name")
+    add("--dates-from-names", action="store_true", help="take the date in each tip's name")
     add("--date-pattern", metavar="REGEX", help="or that which its one group finds in the name")
     many: dict[str, Any] = {"metavar": "CLADE=VALUE", "action": "append", "default": []}
     add("--clade-age", **many, help="such as 'Homo,Pan=6:8', 'root=:90' or 'a,b=Normal(7,1)'")

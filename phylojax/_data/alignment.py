@@ -139,11 +139,6 @@ def from_codes(names: Sequence[str], alphabet: Alphabet, codes: Any) -> Alignmen
     return alignment
 
 
-def columns_of(whole: Alignment, sites: Integer[np.ndarray, " site"]) -> Alignment:
-    codes = whole._codes if is_traced(whole) else np.asarray(whole._codes)
-    return from_codes(whole.names, whole.alphabet, codes[:, sites])
-
-
 def piece_of(whole: Alignment, part: Part) -> Alignment:
     width = whole.alphabet._width
     sites = part.sites[::width] // width
@@ -152,7 +147,8 @@ def piece_of(whole: Alignment, part: Part) -> Alignment:
             f"It splits a codon. A part of a {whole.alphabet.name} alignment counts nucleotides, "
             "and takes all of each codon; to model codon positions, read the alignment as DNA."
         )
-    piece = columns_of(whole, sites)
+    codes = whole._codes if is_traced(whole) else np.asarray(whole._codes)
+    piece = from_codes(whole.names, whole.alphabet, codes[:, sites])
     # Nucleotides pass for amino acids, and codons for nucleotides, until a part says otherwise.
     kind, wanted = whole.alphabet.name, getattr(part.alphabet, "name", part.alphabet)
     if kind == "mixed" or wanted in {"dna": ["codon"], "protein": ["dna", "codon"]}.get(kind, []):

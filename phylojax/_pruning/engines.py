@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Integer
 
-from phylojax._errors import InputError, suggestion, warn
+from phylojax._errors import InputError, one_of, warn
 from phylojax._pruning.contract import Parameters, Vectors
 from phylojax._pruning.native import library
 from phylojax._pruning.native import plan as native_plan
@@ -30,8 +30,7 @@ _MATRIX_CELLS_AT_ONCE = 2**23
 
 
 def choose(engine: str) -> str:
-    if engine not in ENGINES:
-        raise InputError(f"There is no engine {engine!r}. {suggestion(engine, ENGINES)}")
+    one_of(engine, ENGINES, "engine")
     if engine == "jax":
         return engine
     if jax.default_backend() != "cpu":

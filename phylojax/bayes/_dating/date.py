@@ -167,9 +167,12 @@ def _options(method: str, given: dict[str, Any]) -> tuple[dict[str, Any], Poster
             given = {"draws": min(_DRAWS, most), "target_ess": _TARGET_ESS} | given
     if isinstance(given.get("resume"), Dating):
         given["resume"] = given["resume"].posterior
-    return given, earlier_run(
+    earlier = earlier_run(
         given.get("resume"), given.get("checkpoint"), given.get("overwrite", False)
     )
+    if earlier is not None:  # handed on, so that nuts does not read the checkpoint again
+        given |= {"resume": earlier, "overwrite": True}
+    return given, earlier
 
 
 def _priors(given: Priors | None, names: list[str]) -> Priors:

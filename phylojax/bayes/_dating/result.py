@@ -103,12 +103,12 @@ class Dating:
         if kind == "yule":
             return None
         name = "reproduction_number" if kind.startswith("birth") else "population_size"
-        samples = self.posterior.samples
-        values = samples["population_sizes" if kind == "skygrid" else name]
+        draws = self.posterior.draws
+        values = np.concatenate(draws["population_sizes" if kind == "skygrid" else name])
         logs = np.log(values).reshape(len(values), -1)
         if kind == "exponential":
             heights = np.linspace(0, root, _POINTS)
-            logs = logs - np.outer(samples["growth_rate"], heights)
+            logs = logs - np.outer(draws["growth_rate"].ravel(), heights)
         else:
             edges = [0, *self._notes["changes"]]
             heights = np.repeat([*edges, max(root, edges[-1] + np.mean(edges[1:2] or 0))], 2)[1:-1]
