@@ -6,7 +6,7 @@ NEWEST := .venv-newest/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard phylojax/_pruning/native/*.h phylojax/_pruning/native/*.cpp)
 EXAMPLES := phylojax/_io/examples
 
-.PHONY: demo test test-newest test-install verify bench bench-bayes bench-fits bench-structures clean
+.PHONY: demo test test-newest test-install verify bench bench-bayes bench-fits bench-reading bench-structures clean
 
 demo: .venv/installed
 	$(BIN)/phylojax fit $(EXAMPLES)/primates.fasta --tree $(EXAMPLES)/primates.nwk --model GTR+G4
@@ -41,6 +41,9 @@ bench-bayes: .venv/installed
 
 bench-fits: .venv/installed
 	$(BIN)/python benchmarks/fits.py $(ARGS)
+
+bench-reading: .venv/test-tools
+	$(BIN)/python benchmarks/reading.py $(ARGS)
 
 bench-structures: .venv/installed
 	$(BIN)/python benchmarks/structures.py $(ARGS)

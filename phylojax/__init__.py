@@ -21,20 +21,19 @@ from phylojax._analysis.selection import SiteSelection, site_selection
 from phylojax._analysis.simulation import Simulation, simulate
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
+from phylojax._data.concatenation import concatenate
 from phylojax._data.partitions import Part, codon_positions
 from phylojax._errors import InputError, InputWarning
+from phylojax._io.alignments import read_alignment, read_alignments, write_alignment
 from phylojax._io.dates import dates_from_names
 from phylojax._io.files import (
     example_path,
-    read_alignment,
     read_dates,
     read_partitions,
     read_traits,
-    read_tree,
-    read_trees,
-    write_alignment,
-    write_tree,
+    write_partitions,
 )
+from phylojax._io.trees import iter_trees, read_tree, read_trees, write_tree, write_trees
 from phylojax._likelihood.likelihood import Likelihood, log_likelihood
 from phylojax._models.codon import GY94, MG94, codon_frequencies, nucleotide_frequencies
 from phylojax._models.gamma import Gamma
@@ -52,6 +51,7 @@ from phylojax._models.spelling.parse import parse_model
 from phylojax._models.structures import ByBranch, BySite, Mixture
 from phylojax._models.substitution import AbstractSubstitution
 from phylojax._models.unrestricted import UNREST
+from phylojax._trees.comparison import common_taxa, robinson_foulds
 from phylojax._trees.tree import Tree, parse_newick
 
 if _typing.TYPE_CHECKING:
@@ -105,11 +105,14 @@ __all__ = [
     "choose_model",
     "codon_frequencies",
     "codon_positions",
+    "common_taxa",
+    "concatenate",
     "dates_from_names",
     "example_path",
     "fit",
     "fix",
     "free",
+    "iter_trees",
     "likelihood_ratio_test",
     "log_likelihood",
     "nucleotide_frequencies",
@@ -118,18 +121,22 @@ __all__ = [
     "parse_newick",
     "plot",
     "read_alignment",
+    "read_alignments",
     "read_dates",
     "read_partitions",
     "read_traits",
     "read_tree",
     "read_trees",
+    "robinson_foulds",
     "simulate",
     "site_posteriors",
     "site_selection",
     "substitution_counts",
     "unconstrain",
     "write_alignment",
+    "write_partitions",
     "write_tree",
+    "write_trees",
 ]
 __version__ = "0.1.0"
 

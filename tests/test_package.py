@@ -11,6 +11,8 @@ LAYERS = [
     "_errors",
     "_text",
     "_html",
+    "_tables",
+    "_taxa",
     "_data",
     "_trees",
     "_models",

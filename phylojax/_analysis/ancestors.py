@@ -1,5 +1,7 @@
 """Ancestral states."""
 
+from typing import Any
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -12,9 +14,10 @@ from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._likelihood.prepared import Prepared
 from phylojax._models.model import Model
 from phylojax._models.partitioned import AnyModel, Partitioned
+from phylojax._tables import Tabular
 
 
-class AncestralStates(eqx.Module):
+class AncestralStates(eqx.Module, Tabular):
     """A reconstruction. Row k is for the inner node `n_tips + k`, so the root is last.
 
     Attributes:
@@ -30,15 +33,28 @@ class AncestralStates(eqx.Module):
     _alphabets: tuple[Alphabet, ...] = eqx.field(static=True)
     _tips: int = eqx.field(static=True)
 
-    def to_dict(self) -> dict[int, str]:
-        """The sequence of each inner node, by its number. Tabs part the labels of traits."""
+    def _symbols(self) -> np.ndarray:
         states, parts = np.asarray(self.states), np.asarray(self._parts)
         cells = np.full(states.shape, "?" if (parts >= 0).all() else "", object)
         for part, alphabet in enumerate(self._alphabets):
             symbols = np.array([*alphabet.states, "?" * alphabet._width], object)
             cells[:, parts == part] = symbols[states[:, parts == part]]
+        return cells
+
+    def to_dict(self) -> dict[int, str]:
+        """The sequence of each inner node, by its number. Tabs part the labels of traits."""
         between = "\t" * any(alphabet._labelled for alphabet in self._alphabets)
-        return {node: between.join(row) for node, row in enumerate(cells, self._tips)}
+        return {node: between.join(row) for node, row in enumerate(self._symbols(), self._tips)}
+
+    def _columns(self) -> dict[str, Any]:
+        states, chances = np.asarray(self.states), np.asarray(self.probabilities)
+        nodes, sites = np.indices(states.shape).reshape(2, -1)
+        return {
+            "node": nodes + self._tips,
+            "site": sites + 1,
+            "state": self._symbols().ravel().tolist(),
+            "probability": chances[nodes, sites, states.ravel()],
+        }
 
 
 def ancestral_states(

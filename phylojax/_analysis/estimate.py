@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
+from phylojax import _taxa as taxa
 from phylojax._analysis import progress as bars
 from phylojax._analysis import uncertainty
 from phylojax._analysis.maximise import Outcome, maximise
@@ -20,7 +21,7 @@ from phylojax._models.lowering import follows_marks, is_reversible
 from phylojax._models.model import is_scale
 from phylojax._models.observed import count_observed
 from phylojax._models.partitioned import Partitioned
-from phylojax._trees import clades, taxa
+from phylojax._trees import clades
 from phylojax._trees.tree import Tree
 
 M = TypeVar("M", bound=Whole)

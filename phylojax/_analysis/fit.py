@@ -10,14 +10,14 @@ from jaxtyping import ArrayLike, Bool
 from phylojax._analysis import model_choice
 from phylojax._analysis.estimate import Settings, estimate, hold_redundant_scales
 from phylojax._analysis.result import FitResult
-from phylojax._data.alignment import Alignment, from_codes
+from phylojax._data.alignment import Alignment, on_taxa
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, Parts, as_parts
 from phylojax._errors import InputError, expect, suggestion, warn, whole_number
 from phylojax._likelihood.likelihood import is_per_site, of_parts, warn_if_root_matters
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.spelling.choice import ModelChoice, choices_by_part, choose
-from phylojax._trees import taxa
+from phylojax._taxa import match
 from phylojax._trees.tree import Tree
 
 LINKS = "proportional", "shared", "separate"
@@ -122,10 +122,7 @@ def _chosen(
 
 def _on_all_tips(alignment: Alignment, tree: Tree) -> Alignment:
     """A part may lack some taxa, which then have missing data."""
-    rows = np.array(taxa.match(tree.names, alignment.names, partly=True))
-    missing = alignment.alphabet._symbols.index("?" * alignment.alphabet._width)
-    codes = np.where(rows[:, None] < 0, missing, np.asarray(alignment._codes)[rows])
-    return from_codes(tree.names, alignment.alphabet, codes)
+    return on_taxa(alignment, tree.names, match(tree.names, alignment.names, partly=True))
 
 
 def _free_branches(

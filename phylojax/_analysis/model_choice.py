@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from phylojax._models import protein
 from phylojax._models.observed import count_observed
 from phylojax._models.spelling import families
 from phylojax._models.spelling.parse import parse_model
+from phylojax._tables import Tabular
 from phylojax._trees.tree import Tree
 
 CRITERIA = "AIC", "AICc", "BIC"
@@ -29,7 +31,7 @@ _MOST_SHOWN = 10
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Ranking:
+class Ranking(Tabular):
     """Candidate models, in order of merit. Printing it gives a table of the first.
 
     Attributes:
@@ -51,6 +53,11 @@ class Ranking:
         scores = np.array([_score(fit, self.criterion) for fit in self.fits.values()])
         odds = np.exp((scores[0] - scores) / 2)
         return dict(zip(self.fits, (odds / odds.sum()).tolist(), strict=True))
+
+    def _columns(self) -> dict[str, Any]:
+        fields = "log_likelihood", "n_parameters", "aic", "aicc", "bic", "converged"
+        columns = {name: [getattr(fit, name) for fit in self.fits.values()] for name in fields}
+        return {"model": list(self.fits), **columns, "weight": list(self.weights.values())}
 
     def _rows(self) -> list[list[str]]:
         rows = [["model", "log-likelihood", "parameters", *CRITERIA, f"{self.criterion} weight"]]

@@ -1,9 +1,11 @@
 """What the data say of each site's class and rate."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any
 
 import equinox as eqx
 import jax
+import numpy as np
 from jaxtyping import Array, Float
 
 from phylojax._likelihood import ascertainment, streams
@@ -12,9 +14,10 @@ from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._likelihood.prepared import Prepared
 from phylojax._models.model import Model
 from phylojax._models.partitioned import AnyModel, Partitioned
+from phylojax._tables import Tabular
 
 
-class SitePosteriors(NamedTuple):
+class SitePosteriors(eqx.Module, Tabular):
     """Empirical Bayes estimates. Together with `invariant`, a row of probabilities sums to 1.
 
     Attributes:
@@ -30,6 +33,16 @@ class SitePosteriors(NamedTuple):
     categories: Float[Array, "site category"]
     components: Float[Array, "site component"]
     invariant: Float[Array, " site"]
+
+    def _columns(self) -> dict[str, Any]:
+        return {
+            "site": np.arange(len(self.rates)) + 1,
+            "log_likelihood": self.log_likelihoods,
+            "rate": self.rates,
+            **{f"category_{k}": x for k, x in enumerate(np.asarray(self.categories).T)},
+            **{f"component_{k}": x for k, x in enumerate(np.asarray(self.components).T)},
+            "invariant": self.invariant,
+        }
 
 
 def site_posteriors(likelihood: Likelihood, model: AnyModel, lengths: AnyLengths) -> SitePosteriors:
@@ -48,7 +61,7 @@ def _of_group(bound: Bound) -> SitePosteriors:
     found = streams.by_pattern(bound, _of_chunk)
     if ascertainment.applies(bound):
         logs = found.log_likelihoods + ascertainment.by_pattern(bound)
-        return found._replace(log_likelihoods=logs)
+        return dataclasses.replace(found, log_likelihoods=logs)
     return found
 
 

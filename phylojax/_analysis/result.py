@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from phylojax import _text as text
+from phylojax._analysis import saved
 from phylojax._html import html_table
 from phylojax._models.inventory import by_name, parameters_of
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.spelling.naming import name_of
+from phylojax._tables import Tabular
 from phylojax._trees.tree import Tree
 
 _MOST_SHOWN, _MOST_PARTS = 20, 50
@@ -19,7 +22,7 @@ _GLUE = "\N{NO-BREAK SPACE}"
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class FitResult:
+class FitResult(Tabular):
     """Maximum-likelihood estimates. Printing it gives a summary.
 
     Attributes:
@@ -81,6 +84,25 @@ class FitResult:
         """The Bayesian information criterion."""
         return self.n_parameters * math.log(self.n_sites) - 2 * self.log_likelihood
 
+    def save(self, destination: text.Destination, *, overwrite: bool = False) -> None:
+        """Write all of it as JSON."""
+        saved.write(vars(self), destination, overwrite)
+
+    @classmethod
+    def load(cls, source: text.Source) -> "FitResult":
+        """Read what `save` wrote. A class of your own that the model has must be defined by now."""
+        return cls(**saved.read(source))
+
+    def _columns(self) -> dict[str, Any]:
+        errors, fixed, rows = self.standard_errors or {}, set(self.fixed), []
+        for name, values in self.parameters.items():
+            own = np.asarray(errors.get(name, np.full(values.shape, np.nan)))
+            for index in np.ndindex(values.shape):
+                label = f"{name}[{','.join(map(str, index))}]" if index else name
+                rows.append((label, float(values[index]), float(own[index]), name in fixed))
+        headings = "parameter", "value", "standard_error", "fixed"
+        return {heading: [row[k] for row in rows] for k, heading in enumerate(headings)}
+
     def _title(self) -> str:
         model = self.model
         name = name_of(model) if isinstance(model, Model) else f"{len(model.names)} parts"
@@ -110,9 +132,9 @@ class FitResult:
     def __repr__(self) -> str:
         rows, lines = self._rows(), [self._title()]
         width = max(len(name) for name, _ in rows) + 2
-        for name, text in rows:
+        for name, shown in rows:
             lines += textwrap.wrap(
-                text, 100, initial_indent=f"  {name:{width}}", subsequent_indent=" " * (width + 2)
+                shown, 100, initial_indent=f"  {name:{width}}", subsequent_indent=" " * (width + 2)
             )
         return "\n".join([*lines, self.message]).replace(_GLUE, " ")
 
@@ -127,12 +149,12 @@ def _part_rows(
     entries = parameters_of(model)
     rows = [(x.name, shown[x.name]) for x in entries if not x.parts and x.owner is not model]
     for k, member in enumerate(model._models.models(range(min(len(model.names), _MOST_PARTS)))):
-        part, text = model.names[k], name_of(member)
+        part, title = model.names[k], name_of(member)
         if model._rates is not None:
-            text += f" at rate {np.asarray(model._rates)[k]:.5g}"
+            title += f" at rate {np.asarray(model._rates)[k]:.5g}"
         if part in trees:
-            text += f" with tree length {np.asarray(trees[part].lengths).sum():.5g}"
-        rows.append((part, text))
+            title += f" with tree length {np.asarray(trees[part].lengths).sum():.5g}"
+        rows.append((part, title))
         rows += [(f"  {x.name}", shown[f"{part}.{x.name}"]) for x in entries if part in x.parts]
     return rows + [("...", f"and {len(model.names) - _MOST_PARTS} more parts")] * (
         len(model.names) > _MOST_PARTS

@@ -1,6 +1,7 @@
 """Which codons are under positive selection."""
 
 import itertools
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -16,6 +17,7 @@ from phylojax._likelihood.prepared import Prepared
 from phylojax._models.model import Model
 from phylojax._models.omega import M8, AbstractOmegaClasses, BranchSite, M2a
 from phylojax._models.partitioned import AnyModel
+from phylojax._tables import Tabular
 
 # The priors of Yang, Wong and Nielsen (2005) are uniform, and each is taken at ten midpoints.
 _POINTS = 10
@@ -23,7 +25,7 @@ _MIDPOINTS = (np.arange(_POINTS) + 0.5) / _POINTS
 _LOW, _HIGH, _SHAPES = _MIDPOINTS, 1 + 10 * _MIDPOINTS, 2 * _MIDPOINTS
 
 
-class SiteSelection(eqx.Module):
+class SiteSelection(eqx.Module, Tabular):
     """Posteriors for each codon. Under a branch-site model they are for the marked branches.
 
     Attributes:
@@ -35,6 +37,10 @@ class SiteSelection(eqx.Module):
     probabilities: Float[Array, " site"]
     omegas: Float[Array, " site"]
     method: str = eqx.field(static=True)
+
+    def _columns(self) -> dict[str, Any]:
+        sites = np.arange(len(self.omegas)) + 1
+        return {"site": sites, "probability": self.probabilities, "omega": self.omegas}
 
 
 def site_selection(

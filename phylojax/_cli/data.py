@@ -2,26 +2,44 @@
 
 import argparse
 import dataclasses
+import sys
 
 from phylojax._data import alphabets
 from phylojax._data.alignment import Alignment
 from phylojax._data.partitions import Part, codon_positions
 from phylojax._errors import InputError
 from phylojax._io import files
+from phylojax._io.alignments import read_alignment
+from phylojax._io.trees import read_tree
 from phylojax._models.spelling.families import alphabet_of
+from phylojax._trees.comparison import common_taxa
+from phylojax._trees.tree import Tree
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("alignment", metavar="ALIGNMENT", help="a FASTA file, gzipped or not")
+    add("alignment", metavar="ALIGNMENT", help="FASTA, PHYLIP, NEXUS, Clustal or Stockholm")
     add("--alphabet", metavar="NAME", help=f"{', '.join(alphabets.NAMES)}; by default, detected")
     add("--genetic-code", metavar="N", type=int, help="an NCBI table, for codons")
     add("--partitions", metavar="FILE", help="a RAxML or NEXUS partition file")
     add("--codon-positions", metavar="GROUPS", help="split the sites, or each part: 1,2,3 or 12,3")
+    add("--prune", action="store_true", help="keep the taxa that the tree and the data both have")
 
 
-def read(options: argparse.Namespace) -> tuple[Alignment, dict[str, Part] | None]:
+def read(options: argparse.Namespace) -> tuple[Alignment, Tree, dict[str, Part] | None]:
     alignment, parts = _alignment(options), None
+    if options.tree is None:
+        raise InputError("This needs a topology. Give a Newick or NEXUS file with --tree.")
+    tree = read_tree(options.tree)
+    if options.prune:
+        sizes = len(alignment.names), len(tree.names)
+        alignment, tree = common_taxa(alignment, tree)
+        if not options.quiet:
+            print(
+                f"phylojax: Kept {len(tree.names)} taxa, of the alignment's {sizes[0]} and the "
+                f"tree's {sizes[1]}.",
+                file=sys.stderr,
+            )
     columns = alignment.n_sites * alignment.alphabet._width
     if options.partitions is not None:
         parts = files.read_partitions(options.partitions, columns)
@@ -32,7 +50,7 @@ def read(options: argparse.Namespace) -> tuple[Alignment, dict[str, Part] | None
                 )
     if options.codon_positions is not None:
         parts = codon_positions(parts or columns, options.codon_positions)
-    return alignment, parts
+    return alignment, tree, parts
 
 
 def _alignment(options: argparse.Namespace) -> Alignment:
@@ -40,12 +58,12 @@ def _alignment(options: argparse.Namespace) -> Alignment:
     if alphabet is None and alphabet_of(options.model or "") == "codon":
         alphabet = "codon"
     try:
-        return files.read_alignment(options.alignment, alphabet, genetic_code=options.genetic_code)
+        return read_alignment(options.alignment, alphabet, genetic_code=options.genetic_code)
     except InputError as error:
         if options.partitions is None or alphabet is not None:
             raise
         try:  # the parts may be of several kinds
-            return files.read_alignment(options.alignment, "mixed")
+            return read_alignment(options.alignment, "mixed")
         except InputError:
             raise error from None
 

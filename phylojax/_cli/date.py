@@ -77,10 +77,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     paths = _paths(options)
-    alignment, partitions = data.read(options)
+    alignment, tree, partitions = data.read(options)
     given = {name: getattr(options, name) for name in f"{_OF_THE_MODEL} {_OF_THE_RUN}".split()}
     given = {name: value for name, value in given.items() if value is not None}
-    given |= date_inputs.read(options)
+    given |= date_inputs.read(options, tree)
     if paths and options.method != "svi":
         given |= {"checkpoint": paths[0], "overwrite": not options.resume}
     result = phylojax.bayes.date(

@@ -4,17 +4,17 @@ import argparse
 from typing import Any
 
 import phylojax
+from phylojax import _taxa as taxa
 from phylojax._cli.data import listed
 from phylojax._errors import InputError
 from phylojax._io import files
 from phylojax._io.dates import dates_from_names
-from phylojax._trees import taxa
 from phylojax._trees.tree import Tree
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--tree", metavar="FILE", help="a Newick file, rooted or not")
+    add("--tree", metavar="FILE", help="Newick or NEXUS, rooted or not")
     add("--dates", metavar="FILE", help="a table of names and sampling dates")
     add("--date-column", metavar="NAME", help="its column of dates, if that is not plain")
     add("--ignore-extra-dates", action="store_true", help="skip its rows that name no tip")
@@ -30,11 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--trait", metavar="COLUMN", help="its column there, or in the table of dates")
 
 
-def read(options: argparse.Namespace) -> dict[str, Any]:
+def read(options: argparse.Namespace, tree: Tree) -> dict[str, Any]:
     """As arguments of `bayes.date`."""
-    if options.tree is None:
-        raise InputError("Dating needs a topology. Give a Newick file with --tree.")
-    tree = files.read_tree(options.tree)
     found = {"dates": _dates(options, tree), "trait": _trait(options), "priors": _priors(options)}
     for clade in options.local_clade or ():
         names = clade if clade in tree.names else listed(clade)
@@ -59,7 +56,7 @@ def _dates(options: argparse.Namespace, tree: Tree) -> Any:
     if options.dates is None:
         return None
     dates = files.read_dates(options.dates, options.date_column)
-    if not options.ignore_extra_dates:
+    if not (options.ignore_extra_dates or options.prune):
         return dates
     if not (meant := taxa.meanings(dates, tree.names)):
         raise InputError(f"The dates name no tip. Tips have names such as {tree.names[0]!r}.")

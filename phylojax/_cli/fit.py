@@ -12,16 +12,17 @@ from phylojax._analysis.fit import LINKS, fit
 from phylojax._analysis.result import FitResult
 from phylojax._cli import data
 from phylojax._errors import InputError, warn
-from phylojax._io import files
+from phylojax._io.trees import write_trees
 from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
 from phylojax._models.spelling.naming import name_of
+from phylojax._trees.tree import Tree
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     data.add_arguments(parser)
     add = parser.add_argument
-    add("--tree", metavar="FILE", help="a Newick file; it need not have branch lengths")
+    add("--tree", metavar="FILE", help="Newick or NEXUS; it need not have branch lengths")
     add("--foreground", metavar="TAXA", action="append", help="mark the branch to a,b,... as #1")
     add("--model", metavar="TEXT", help="such as 'HKY{2}+FO+I+G4', LG+G4 or M8; or auto")
     add("--criterion", metavar="NAME", default="BIC", help="for --model auto: AIC, AICc or BIC")
@@ -30,19 +31,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fix-lengths", action="store_true", help="keep the tree's branch lengths")
     add("--standard-errors", action="store_true", help="compute them too")
     add("--engine", metavar="NAME", default="auto", help="auto, native or jax")
-    add("--output", "-o", metavar="FILE", help="write the fitted tree here too")
-    add("--overwrite", action="store_true", help="let --output replace a file")
+    add("--output", "-o", metavar="FILE", help="write the fitted tree too; as NEXUS for .nex")
+    add("--save", metavar="FILE", help="write the whole result, for FitResult.load")
+    add("--overwrite", action="store_true", help="let --output and --save replace files")
     add("--json", action="store_true", help="print one JSON object, and not the summary")
     add("--quiet", "-q", action="store_true", help="show no progress")
 
 
 def run(options: argparse.Namespace) -> None:
-    if options.output is not None:
-        text.check_destination(options.output, options.overwrite)  # before the work, not after
-    alignment, partitions = data.read(options)
-    if options.tree is None:
-        raise InputError("A fit needs a topology. Give a Newick file with --tree.")
-    tree = files.read_tree(options.tree)
+    paths = [x for x in (options.output, options.save) if x is not None]
+    # They are checked before the work, not after.
+    if len({text.check_destination(x, options.overwrite).resolve() for x in paths}) < len(paths):
+        raise InputError("--save and --output name the same file.")
+    alignment, tree, partitions = data.read(options)
     for taxa in options.foreground or ():
         tree = tree.mark(taxa if taxa in tree.names else data.listed(taxa))
     result = fit(
@@ -61,18 +62,20 @@ def run(options: argparse.Namespace) -> None:
     if options.foreground and not follows_marks(result.model):
         warn("This model is the same on all branches, so --foreground has no effect.")
     try:
+        if options.save is not None:
+            result.save(options.save, overwrite=options.overwrite)
         if options.output is not None:
-            text.write(_trees(result) + "\n", options.output, options.overwrite)
+            write_trees(_trees(result), options.output, overwrite=options.overwrite)
     finally:  # neither a failed write nor a closed pipe may lose the result
         if options.json:
             print(json.dumps(_as_json(result), allow_nan=False))
         else:
-            print(f"{result}\n\n{_trees(result)}")
+            print(result, "", *(tree.newick() for tree in _trees(result)), sep="\n")
 
 
-def _trees(result: FitResult) -> str:
+def _trees(result: FitResult) -> list[Tree]:
     """The tree, or with separate lengths that of each part in turn."""
-    return "\n".join(tree.newick() for tree in (result.trees or {"": result.tree}).values())
+    return list(result.trees.values()) if result.trees else [result.tree]
 
 
 def _as_json(result: FitResult) -> dict[str, Any]:

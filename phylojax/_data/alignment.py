@@ -1,26 +1,30 @@
 """Aligned sequences."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Integer
 
-from phylojax._data import display
+from phylojax._data import alphabets, bridges, display, editing, kinds
 from phylojax._data import traits as labels
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.decoding import decode
 from phylojax._data.genetic_codes import STOP, translation
+from phylojax._data.kinds import Kinds
 from phylojax._data.partitions import Part, Partitions, checked
 from phylojax._errors import InputError, check_names, is_traced, located, warn
+from phylojax._tables import Tabular
+from phylojax._taxa import positions_of, renamed
 
 
-class Alignment(eqx.Module):
+class Alignment(eqx.Module, Tabular):
     """Named sequences of equal length.
 
     Args:
-        sequences: The sequence of each taxon. Case is ignored.
+        sequences: The sequence of each taxon. Case is ignored. A cell such as `{01}` allows
+            each of its states.
         alphabet: `"dna"`, `"protein"`, `"codon"`, `"binary"`, `"morphology"` or an `Alphabet`.
             All but codons are detected if it is left out. `"mixed"` leaves it to the partitions.
         genetic_code: The number of an NCBI table, for codons. The default is the standard code.
@@ -29,6 +33,7 @@ class Alignment(eqx.Module):
     names: tuple[str, ...] = eqx.field(static=True)
     alphabet: Alphabet = eqx.field(static=True)
     _codes: Integer[np.ndarray, "taxon site"]  # positions in the alphabet's symbols
+    _kinds: Kinds = eqx.field(static=True)  # of a mixed alignment, if they are known
 
     def __init__(
         self,
@@ -38,8 +43,9 @@ class Alignment(eqx.Module):
         genetic_code: int | None = None,
     ) -> None:
         self.alphabet, self._codes = decode(sequences, alphabet, genetic_code)
-        self.names = tuple(sequences)
-        _warn_of_stops([(self, np.arange(self.n_sites), "at site")])
+        self.names, self._kinds = tuple(sequences), ()
+        if self.alphabet.genetic_code is not None:
+            _warn_of_stops([(self, np.arange(self.n_sites), "at site")])
 
     @classmethod
     def from_traits(
@@ -56,6 +62,26 @@ class Alignment(eqx.Module):
         names = [name for name, _ in traits.items()]
         check_names(names)
         return from_codes(names, *labels.encode(traits, states))
+
+    @classmethod
+    def from_biopython(
+        cls,
+        records: Any,
+        alphabet: str | Alphabet | None = None,
+        *,
+        genetic_code: int | None = None,
+    ) -> "Alignment":
+        """From a `MultipleSeqAlignment`, an `Align.Alignment`, or `SeqRecord`s, by their ids."""
+        return cls(bridges.from_biopython(records), alphabet, genetic_code=genetic_code)
+
+    @classmethod
+    def from_dendropy(
+        cls, matrix: Any, alphabet: str | Alphabet | None = None, *, genetic_code: int | None = None
+    ) -> "Alignment":
+        """From a `CharacterMatrix` of discrete data."""
+        rows, declared = bridges.from_dendropy(matrix)
+        alphabet = alphabet or (declared if genetic_code is None else None)
+        return cls(rows, alphabet, genetic_code=genetic_code)
 
     @property
     def n_sites(self) -> int:
@@ -74,13 +100,56 @@ class Alignment(eqx.Module):
 
     def to_dict(self) -> dict[str, str]:
         """The sequences as they were given, in upper case. Tabs part the labels of a trait."""
-        codes = np.asarray(self._codes)
-        if self.alphabet._labelled:
-            rows = ["\t".join(self.alphabet._symbols[code] for code in row) for row in codes]
+        codes, own = np.asarray(self._codes), self.alphabet._symbols
+        if self.alphabet._labelled or len(set(map(len, own))) > 1:
+            between, symbols = "\t" * self.alphabet._labelled, np.array(own, object)
+            rows = [between.join(symbols[row]) for row in codes]
         else:
-            symbols = np.array(self.alphabet._symbols, dtype=bytes)
+            symbols = np.array(own, dtype=bytes)
             rows = [symbols[row].tobytes().decode() for row in codes]
         return dict(zip(self.names, rows, strict=True))
+
+    def to_biopython(self) -> Any:
+        """As a `MultipleSeqAlignment`."""
+        return bridges.to_biopython(self.to_dict(), self.alphabet)
+
+    def to_dendropy(self, taxon_namespace: Any = None) -> Any:
+        """As a `CharacterMatrix` of the right kind."""
+        return bridges.to_dendropy(self.to_dict(), self.alphabet, taxon_namespace)
+
+    def _columns(self) -> dict[str, Any]:
+        heading = "trait" if self.alphabet._labelled else "sequence"
+        return {"taxon": list(self.names), heading: list(self.to_dict().values())}
+
+    def select(self, taxa: str | Iterable[str] | None = None, sites: Any = None) -> "Alignment":
+        """Some of the taxa, some of the sites, or both, in the order given.
+
+        Args:
+            taxa: Their names.
+            sites: Positions from 0, a slice, or a truth value for each site. A codon is one site.
+        """
+        names, codes, own = self.names, np.asarray(self._codes), self._kinds
+        if taxa is not None:
+            rows = positions_of(taxa, names, "alignment")
+            names, codes = tuple(names[row] for row in rows), codes[rows]
+            check_names(names)
+        if sites is not None:
+            columns = editing.site_positions(sites, self.n_sites)
+            codes, own = codes[:, columns], kinds.select(own, columns)
+        return from_codes(names, self.alphabet, codes, own)
+
+    def rename(self, names: Mapping[str, str]) -> "Alignment":
+        """With a new name for each taxon that the dict has."""
+        new = renamed(self.names, names, "alignment")
+        return from_codes(new, self.alphabet, self._codes, self._kinds)
+
+    def translate(self, genetic_code: int | None = None) -> "Alignment":
+        """The amino acids of DNA or codons: `*` for a stop, `-` for `---`, and `X` if in doubt."""
+        if self.alphabet.name not in ("dna", "codon"):
+            raise InputError(f"Only DNA and codons can be translated, not {self.alphabet.name}.")
+        genetic_code = (self.alphabet.genetic_code or 1) if genetic_code is None else genetic_code
+        _, codons = decode(self.to_dict(), "codon", genetic_code)
+        return from_codes(self.names, alphabets.PROTEIN, editing.amino_acids(genetic_code)[codons])
 
     def split(self, partitions: Partitions) -> dict[str, "Alignment"]:
         """An alignment for each part."""
@@ -132,11 +201,21 @@ class Alignment(eqx.Module):
         )
 
 
-def from_codes(names: Sequence[str], alphabet: Alphabet, codes: Any) -> Alignment:
+def from_codes(
+    names: Sequence[str], alphabet: Alphabet, codes: Any, own_kinds: Kinds = ()
+) -> Alignment:
     """The codes may be traced."""
     alignment = object.__new__(Alignment)
-    vars(alignment).update(names=tuple(names), alphabet=alphabet, _codes=codes)
+    vars(alignment).update(names=tuple(names), alphabet=alphabet, _codes=codes, _kinds=own_kinds)
     return alignment
+
+
+def on_taxa(alignment: Alignment, names: Sequence[str], rows: Sequence[int]) -> Alignment:
+    """With these rows under these names. Where the row is -1, the data are missing."""
+    missing = alignment.alphabet._symbols.index("?" * alignment.alphabet._width)
+    codes = np.asarray(alignment._codes)[list(rows)]
+    codes[np.less(rows, 0)] = missing
+    return from_codes(names, alignment.alphabet, codes, alignment._kinds)
 
 
 def piece_of(whole: Alignment, part: Part) -> Alignment:
@@ -152,7 +231,8 @@ def piece_of(whole: Alignment, part: Part) -> Alignment:
     # Nucleotides pass for amino acids, and codons for nucleotides, until a part says otherwise.
     kind, wanted = whole.alphabet.name, getattr(part.alphabet, "name", part.alphabet)
     if kind == "mixed" or wanted in {"dna": ["codon"], "protein": ["dna", "codon"]}.get(kind, []):
-        return from_codes(whole.names, *decode(piece.to_dict(), part.alphabet, None))
+        alphabet = part.alphabet or kinds.of_sites(whole._kinds, sites)
+        return from_codes(whole.names, *decode(piece.to_dict(), alphabet, None))
     return piece
 
 

@@ -149,12 +149,24 @@ def choose(
             return PROTEIN
         case "mixed":
             return MIXED
-        case "binary":
+        case "discrete" if set(counts) - set(MISSING + "01"):
+            return choose("morphology", None, counts)
+        case "binary" | "discrete":
             return Alphabet("01", name="binary")
         case "morphology":
             last = max(1, *map(DISCRETE_STATES.find, counts))
             return Alphabet(DISCRETE_STATES[: last + 1], name="morphology")
     raise InputError(f"There is no alphabet {alphabet!r}. {suggestion(alphabet, NAMES)}")
+
+
+def follows_from_sample(alphabet: str | Alphabet | None, counts: Mapping[str, int]) -> bool:
+    """Whether `choose` would give the same for all the characters as for a sample of them."""
+    if alphabet is not None:
+        return str(alphabet).lower() not in ("morphology", "discrete")
+    seen = {symbol: count for symbol, count in counts.items() if symbol not in MISSING + "NX"}
+    total, bases = sum(seen.values()), sum(seen.get(base, 0) for base in "ACGTU")
+    is_protein = bases < total / 2 and "L" in seen and "".join(seen).isalpha()
+    return total > 1000 and (bases > 0.9 * total or is_protein)
 
 
 def _detect(counts: Mapping[str, int]) -> str:

@@ -12,9 +12,9 @@ from phylojax._errors import InputError, TaxonError
 Date = float | tuple[float, float] | None  # a time, the earliest and latest, or unknown
 
 _UNKNOWN = {"", "?", "na", "n/a", "xxxx-xx-xx", "xxxx"}
-_DECIMAL = r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?"
+_DECIMAL = r"[+-]?(?:\d++[.,]?\d*+|[.,]\d+)(?:e[+-]?\d+)?"
 _NUMBER = re.compile(_DECIMAL, re.ASCII)
-_RANGE = re.compile(r"\[(.+):(.+)\]")
+_RANGE = re.compile(r"\[([^:]+):(.+)\]")
 _CLOCK = re.compile(
     r"[t ]\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m|z|utc|[+-]\d\d(?::?\d\d)?)?$", re.ASCII
 )

@@ -2,28 +2,44 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import NoReturn
 
 import numpy as np
-from jaxtyping import Integer, UInt8
+from jaxtyping import Integer
 
-from phylojax._data import alphabets
+from phylojax._data import alphabets, polymorphisms
 from phylojax._data.alphabets import Alphabet
 from phylojax._errors import InputError, TaxonError, check_names
+
+Codes = Integer[np.ndarray, "taxon site"]
+_SAMPLE = 100_000
 
 
 def decode(
     sequences: Mapping[str, str], alphabet: str | Alphabet | None, genetic_code: int | None
-) -> tuple[Alphabet, Integer[np.ndarray, "taxon site"]]:
-    characters = _characters(sequences)
-    counts = np.sum([np.bincount(row, minlength=128) for row in characters], axis=0)
-    seen = {chr(code): int(counts[code]) for code in np.flatnonzero(counts)}
-    chosen = alphabets.choose(alphabet, genetic_code, seen)
-    codes = _encode(characters, tuple(sequences), chosen)
+) -> tuple[Alphabet, Codes]:
+    _check_text(sequences)
+    if isinstance(alphabet, Alphabet) and not {"{", "("}.isdisjoint("".join(alphabet.states)):
+        rows, cells = dict(sequences), polymorphisms.Cells()
+    else:
+        rows, cells = polymorphisms.extract(sequences)
+    _check_lengths(rows)
+    stride = 1 + len(rows) * len(next(iter(rows.values()))) // _SAMPLE
+    members = Counter("".join(members for _, _, members in cells))
+    counts = _counts(rows, stride) + members
+    if stride > 1 and not alphabets.follows_from_sample(alphabet, counts):
+        counts = _counts(rows, 1) + members
+    chosen = alphabets.choose(alphabet, genetic_code, counts)
+    if cells and chosen.genetic_code is not None:
+        rows, cells = polymorphisms.as_iupac(rows, cells), []
+    codes = _encode(rows, chosen)
+    if cells:
+        chosen, codes = polymorphisms.insert(cells, tuple(rows), chosen, codes)
     codes.flags.writeable = False
     return chosen, codes
 
 
-def _characters(sequences: Mapping[str, str]) -> UInt8[np.ndarray, "taxon character"]:
+def _check_text(sequences: Mapping[str, str]) -> None:
     if not isinstance(sequences, Mapping) or not sequences:
         raise InputError(
             "An alignment is made from a dict of names and sequences, with at least one entry. "
@@ -36,6 +52,9 @@ def _characters(sequences: Mapping[str, str]) -> UInt8[np.ndarray, "taxon charac
         if not row.isascii():
             position, symbol = next((i, c) for i, c in enumerate(row, 1) if not c.isascii())
             raise TaxonError(f"Unknown symbol {symbol!r} in {name!r} at position {position}.", name)
+
+
+def _check_lengths(sequences: Mapping[str, str]) -> None:
     usual = Counter(map(len, sequences.values())).most_common(1)[0][0]
     for name, row in sequences.items():
         if len(row) != usual:
@@ -47,34 +66,62 @@ def _characters(sequences: Mapping[str, str]) -> UInt8[np.ndarray, "taxon charac
             )
     if usual == 0:
         raise InputError("The sequences are empty.")
-    text = "".join(sequences.values()).encode().upper()
-    return np.frombuffer(text, np.uint8).reshape(len(sequences), usual)
 
 
-def _encode(
-    characters: UInt8[np.ndarray, "taxon character"], names: tuple[str, ...], alphabet: Alphabet
-) -> Integer[np.ndarray, "taxon site"]:
-    symbols = np.array(alphabet._symbols, dtype=bytes)
-    width, unknown = symbols.itemsize, len(symbols)
-    if characters.shape[1] % width:
+def _counts(sequences: Mapping[str, str], stride: int) -> Counter[str]:
+    counts, rows = np.zeros(128, int), list(sequences.values())
+    group = 1 + _SAMPLE * stride // len(rows[0])
+    for first in range(0, len(rows), group):
+        some = enumerate(rows[first : first + group], first)
+        text = "".join(row[k % stride :: stride] for k, row in some).upper()
+        counts += np.bincount(np.frombuffer(text.encode(), np.uint8), minlength=128)
+    return Counter({chr(code): int(counts[code]) for code in np.flatnonzero(counts)})
+
+
+def _encode(sequences: Mapping[str, str], alphabet: Alphabet) -> Codes:
+    width, length = len(alphabet.states[0]), len(next(iter(sequences.values())))
+    if length % width:
         raise InputError(
-            f"The sequences have length {characters.shape[1]}, which is not a multiple of "
+            f"The sequences have length {length}, which is not a multiple of "
             f"{'three' if width == 3 else width}, as the {alphabet.name} alphabet needs."
         )
-    # A trie of the symbols, walked for all sites at once, one character at a time.
+    symbols = [symbol for symbol in alphabet._symbols if len(symbol) == width]
+    codes = (_singles if width == 1 else _groups)(list(sequences.values()), symbols)
+    if codes.max() >= len(symbols):
+        _refuse(sequences, alphabet, *divmod(int(codes.argmax()), length // width))
+    return codes
+
+
+def _singles(rows: list[str], symbols: list[str]) -> Codes:
+    table = bytearray(b"\xff" * 256)
+    for code, symbol in enumerate(symbols):
+        table[ord(symbol)] = table[ord(symbol.lower())] = code
+    codes = np.empty((len(rows), len(rows[0])), np.uint8)
+    flat, length = codes.data.cast("B"), len(rows[0])
+    for k, row in enumerate(rows):  # a bytearray translates without checking for changes
+        flat[k * length : (k + 1) * length] = bytearray(row, "ascii").translate(table)
+    return codes
+
+
+def _groups(rows: list[str], symbols: list[str]) -> Codes:
+    """A trie of the symbols, walked for all sites at once, one character at a time."""
+    characters = np.frombuffer("".join(rows).upper().encode(), np.uint8).reshape(len(rows), -1)
+    width, unknown = len(symbols[0]), len(symbols)
     codes, prefixes = np.zeros((), np.uint8), np.zeros(unknown, int)
-    for k, column in enumerate(symbols.view(np.uint8).reshape(unknown, width).T):
+    for k, column in enumerate(np.array(symbols, bytes).view(np.uint8).reshape(unknown, width).T):
         longer = np.unique(prefixes * 128 + column, return_inverse=True)[1]
         longer = np.arange(unknown) if k == width - 1 else longer
         table = np.full((unknown + 1, 128), unknown, np.min_scalar_type(unknown))
         table[prefixes, column] = longer
         codes, prefixes = table[codes, characters[:, k::width]], longer
-    if codes.max() == unknown:
-        taxon, site = divmod(int(codes.argmax()), characters.shape[1] // width)
-        symbol = characters[taxon, site * width : (site + 1) * width].tobytes().decode()
-        raise TaxonError(
-            f"Unknown symbol {symbol!r} in {names[taxon]!r} at site {site + 1}: it is not in the "
-            f"{alphabet.name} alphabet. Correct it, or give another alphabet.",
-            names[taxon],
-        )
     return codes
+
+
+def _refuse(sequences: Mapping[str, str], alphabet: Alphabet, taxon: int, site: int) -> NoReturn:
+    (name, row), width = list(sequences.items())[taxon], len(alphabet.states[0])
+    raise TaxonError(
+        f"Unknown symbol {row[site * width : (site + 1) * width].upper()!r} in {name!r} at site "
+        f"{site + 1}: it is not in the {alphabet.name} alphabet. Correct it, or give another "
+        "alphabet.",
+        name,
+    )

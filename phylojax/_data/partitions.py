@@ -40,7 +40,7 @@ class Part:
 Partitions = Mapping[str, Part | Sequence[int] | np.ndarray]
 
 
-def checked(partitions: Any, columns: int) -> dict[str, Part]:
+def checked(partitions: Any, columns: int | None) -> dict[str, Part]:
     """The parts, if they lie within the alignment and apart from each other."""
     if not isinstance(partitions, Mapping) or not partitions:
         raise InputError(
@@ -48,6 +48,7 @@ def checked(partitions: Any, columns: int) -> dict[str, Part]:
             "use read_partitions."
         )
     parts = {name: x if isinstance(x, Part) else Part(x) for name, x in partitions.items()}
+    columns = columns or max(int(part.sites[-1]) + 1 for part in parts.values())
     owners = np.full(columns, -1)
     for number, (name, part) in enumerate(parts.items()):
         if not isinstance(name, str):
@@ -60,6 +61,15 @@ def checked(partitions: Any, columns: int) -> dict[str, Part]:
             )
         owners[part.sites] = number
     return parts
+
+
+def data_type(part: Part) -> str | None:
+    """What IQ-TREE calls its alphabet."""
+    if code := getattr(part.alphabet, "genetic_code", None):
+        return f"CODON{code}"
+    name = part.alphabet.name if isinstance(part.alphabet, Alphabet) else part.alphabet
+    types = {"dna": "DNA", "protein": "AA", "codon": "CODON", "binary": "BIN"}
+    return name and types.get(name, "MORPH")
 
 
 def check_end(name: str, last: int, columns: int) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Integer
 
+from phylojax._data import kinds
 from phylojax._data import partitions as partitioning
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
@@ -57,6 +58,8 @@ def as_parts(data: Any, partitions: Partitions | None) -> Parts:
         expect(alignment, Alignment, "read_alignment")
         if alignment._codes.ndim != 2:
             raise InputError("This is a stack of alignments. Take one with jax.tree.map.")
+    if partitions is None and not by_name and data._kinds:
+        partitions = kinds.as_parts(data._kinds)
     if partitions is None:
         if any(alignment.alphabet.name == "mixed" for alignment in alignments):
             raise InputError("A mixed alignment needs partitions, to tell its kinds of data apart.")

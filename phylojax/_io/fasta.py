@@ -1,72 +1,60 @@
 """FASTA."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
 
 from phylojax._errors import InputError
+from phylojax._io import records
+from phylojax._io.records import Matrix, Record
+
+_BLANKS = " \t\ufeff"  # the mark is left by joining files
 
 
-class Record(NamedTuple):
-    line: int
-    name: str
-    sequence: str
-
-
-def parse(text: str) -> list[Record]:
+def parse(pieces: Iterable[str]) -> list[Matrix]:
     """A name is the first word of its header, unless first words collide: then all of it."""
-    entries: list[tuple[int, str, list[str]]] = []
-    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-        line = line.removeprefix("\ufeff")  # left by joining files
-        if line.startswith(">"):
-            if not line[1:].strip():
-                raise InputError(f"The header on line {number} has no name.")
-            entries.append((number, line[1:].strip(), []))
-        elif line and not line.startswith(";"):
-            if not entries:
-                raise InputError(
-                    f"This is not FASTA: line {number} is {line[:30]!r}, where a header that "
-                    "starts with '>' should be. Convert the alignment to FASTA."
-                )
-            entries[-1][2].extend(line.split())
-    if not entries:
-        raise InputError("There are no sequences in it.")
-    whole = len({header.split()[0] for _, header, _ in entries}) < len(entries)
-    records = [
-        Record(line, header if whole else header.split()[0], "".join(pieces))
-        for line, header, pieces in entries
-    ]
-    _check_duplicates(records)
-    return _dots_as_gaps(records)
+    found, line = [], 1
+    for entry in _entries(pieces):
+        header, _, body = entry.partition("\n") if entry[:1] == ">" else ("", "", entry)
+        if header and not header[1:].strip():
+            raise InputError(f"The header on line {line} has no name.")
+        if header:
+            sequence, count = _sequence(body)
+            found.append(Record(line, header[1:].strip(), sequence))
+        line += 1 + count if header else body.count("\n")
+    if len({record.name.split()[0] for record in found}) == len(found):
+        found = [Record(line, name.split()[0], sequence) for line, name, sequence in found]
+    records.check_distinct(found)
+    return [Matrix(records.dots_as_gaps(found))]
 
 
-def _check_duplicates(records: list[Record]) -> None:
-    lines: dict[str, int] = {}
-    for line, name, _ in records:
-        if lines.setdefault(name, line) != line:
-            raise InputError(
-                f"Duplicate taxon name {name!r}, on lines {lines[name]} and {line}. Give each "
-                "taxon its own name."
-            )
+def _sequence(body: str) -> tuple[str, int]:
+    """With the number of its lines."""
+    if body.find("\n") == len(body) - 1 > 0 and ";" not in body:
+        return records.squeezed(body[:-1]), 1
+    lines = body.split("\n")
+    kept = [line for line in lines if not line.lstrip().startswith(";")] if ";" in body else lines
+    return records.squeezed("".join(kept).replace("\ufeff", "")), len(lines) - 1
 
 
-def _dots_as_gaps(records: list[Record]) -> list[Record]:
-    dotted = next((record for record in records if "." in record.sequence), None)
-    if dotted is None:
-        return records
-    if dotted is not records[0]:
-        raise InputError(
-            f"The sequence of {dotted.name!r} (line {dotted.line}) has dots, which may mean gaps "
-            "or 'the same as the first sequence'. Replace them with '-' or with the states."
-        )
-    return [record._replace(sequence=record.sequence.replace(".", "-")) for record in records]
+def _entries(pieces: Iterable[str]) -> Iterator[str]:
+    """The text before the first header, and then that from each header to the next."""
+    held, is_blank = list[str](), True  # whether the line is blank so far
+    for piece in pieces:
+        start, at = 0, piece.find(">")
+        while at >= 0:
+            begin = piece.rfind("\n", 0, at) + 1
+            if (begin or is_blank) and not piece[begin:at].strip(_BLANKS):
+                yield "".join([*held, piece[start:at]])
+                held, start = [], at
+            end = piece.find("\n", at)
+            at = piece.find(">", end) if end >= 0 else -1
+        held.append(piece[start:])
+        begin = piece.rfind("\n") + 1
+        is_blank = bool(begin or is_blank) and not piece[begin:].strip(_BLANKS)
+    yield "".join(held)
 
 
-def write(sequences: Mapping[str, str]) -> str:
-    text = "".join(f">{name}\n{sequence}\n" for name, sequence in sequences.items())
-    for name, record in zip(sequences, parse(text.replace("\r", "\n")), strict=False):
-        if record.name != name:
-            raise InputError(
-                f"In FASTA the name {name!r} would be read back as {record.name!r}. Rename the "
-                "taxon, without white space."
-            )
-    return text
+def write(rows: Mapping[str, str]) -> Iterator[str]:
+    advice = "without white space"
+    is_whole = len({name.split()[0] for name in rows}) < len(rows)
+    records.check_writable(rows, "FASTA", r"^\s|\s$" if is_whole else r"\s", advice)
+    return (f">{name}\n{row}\n" for name, row in rows.items())

@@ -1,4 +1,4 @@
-"""Reading and writing alignments, trees, partitions, traits and dates."""
+"""Reading and writing partitions, and reading traits and dates."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,52 +7,18 @@ from pathlib import Path
 from phylojax import _text as text
 from phylojax._data import partitions
 from phylojax._data.alignment import Alignment
-from phylojax._data.alphabets import Alphabet
 from phylojax._data.dates import Date
-from phylojax._data.partitions import Part
+from phylojax._data.partitions import Part, Partitions
 from phylojax._errors import (
     InputError,
-    TaxonError,
     check_names,
-    expect,
     listing,
     located,
     suggestion,
     whole_number,
 )
-from phylojax._io import dates, fasta, nexus, nexus_sets, raxml, table
+from phylojax._io import dates, formats, nexus, nexus_sets, raxml, table
 from phylojax._models.spelling.families import alphabet_of
-from phylojax._trees.tree import Tree, only, parse_trees
-
-
-def read_alignment(
-    source: text.Source, alphabet: str | Alphabet | None = None, *, genetic_code: int | None = None
-) -> Alignment:
-    """Read FASTA, gzipped or not, from a path or an open file. `Alignment` explains the options."""
-    content = text.read(source)
-    with located(text.name_of(source)):
-        records = fasta.parse(content)
-    try:
-        sequences = {record.name: record.sequence for record in records}
-        return Alignment(sequences, alphabet, genetic_code=genetic_code)
-    except InputError as error:
-        taxon = error.taxon if isinstance(error, TaxonError) else None
-        line = "".join(f", line {record.line}" for record in records if record.name == taxon)
-        raise InputError(f"{text.name_of(source)}{line}: {error}") from None
-
-
-def read_trees(source: text.Source) -> list[Tree]:
-    """Read all the Newick trees of a path or an open file, in order."""
-    content = text.read(source)
-    with located(text.name_of(source)):
-        return parse_trees(content)
-
-
-def read_tree(source: text.Source) -> Tree:
-    """Read the one Newick tree of a path or an open file."""
-    trees = read_trees(source)
-    with located(text.name_of(source)):
-        return only(trees)
 
 
 def read_partitions(source: text.Source, n_sites: int) -> dict[str, Part]:
@@ -117,20 +83,24 @@ def read_dates(source: text.Source, column: str | None = None) -> dict[str, Date
         return dates.parse(content, column)
 
 
-def write_alignment(
-    alignment: Alignment, destination: text.Destination, *, overwrite: bool = False
+def write_partitions(
+    parts: Partitions,
+    destination: text.Destination,
+    *,
+    format: str | None = None,
+    overwrite: bool = False,
 ) -> None:
-    """Write FASTA to a path, gzipped if the name ends in `.gz`, or to an open file."""
-    expect(alignment, Alignment, "read_alignment")
-    if alignment.alphabet._labelled:
-        raise InputError("FASTA cannot hold the labels of a trait. Use to_dict.")
-    text.write(fasta.write(alignment.to_dict()), destination, overwrite)
+    """Write parts, with their models or kinds of data.
 
-
-def write_tree(tree: Tree, destination: text.Destination, *, overwrite: bool = False) -> None:
-    """Write Newick to a path, gzipped if the name ends in `.gz`, or to an open file."""
-    expect(tree, Tree, "read_tree")
-    text.write(tree.newick() + "\n", destination, overwrite)
+    Args:
+        parts: As from `read_partitions` or `concatenate`.
+        destination: A path or an open file.
+        format: `"raxml"` or `"nexus"`. By default it is NEXUS for `.nex`, `.nexus` and `.nxs`.
+        overwrite: Replace the file if it exists.
+    """
+    form = formats.to_write(format, destination, {"raxml": "", "nexus": ".nex .nexus .nxs"})
+    checked = partitions.checked(parts, None)
+    text.write((raxml if form == "raxml" else nexus_sets).write(checked), destination, overwrite)
 
 
 def example_path(name: str) -> Path:

@@ -1,65 +1,86 @@
 """NEXUS, as blocks of commands."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from phylojax._errors import InputError
+from phylojax._text.scanner import OPENING, QUOTED, Scanner, end_of_comment, unquoted
 
-QUOTED = r"""'(?:[^']|'')*'|"[^"]*\""""
-# A quote opens a name only as its first character, so 5'UTR needs none.
-_SPECIAL = re.compile(rf"[\[\];]|(?<![\w'])(?:{QUOTED})")
-_BRACKET = re.compile(r"[\[\]]")
+_SIGNATURE = re.compile(r"(?i)\ufeff?#nexus")
+_WORD = re.compile(r"[^\s\[*;]{0,100}")
+_SPECIAL = re.compile(rf"""\[|(?=['"]){OPENING}(?:{QUOTED})""")
+NAME = re.compile(rf"{QUOTED}|\S+")
+_SETTING = re.compile(rf"""([^\s=]++)(?:\s*+=\s*+({QUOTED}|\w*+\s*+\([^)]*+\)|\S+))?""")
+_PLAIN = re.compile(r"[\w.]+")
 
 
 class Command(NamedTuple):
     line: int
+    column: int
     block: str  # in lower case, as is the word
     word: str
-    rest: str
+    raw: str  # what follows the word, which starts at that line and column
+
+    @property
+    def rest(self) -> str:
+        """Without comments. Of those, only the line ends are left, as vertical tabs."""
+        text, pieces, position = self.raw, [], 0
+        while "[" in text and (match := _SPECIAL.search(text, position)):
+            pieces.append(text[position : match.start()])
+            if match[0] != "[":
+                position, piece = match.end(), match[0]
+            elif (position := end_of_comment(text, match.start()) or 0) == 0:
+                line = self.line + text.count("\n", 0, match.start())
+                raise InputError(f"The comment on line {line} is never closed.")
+            else:
+                piece = " " + "\v" * text.count("\n", match.start(), position)
+            pieces.append(piece)
+        return "".join([*pieces, text[position:]])
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(unquoted, NAME.findall(self.rest)))
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """`a=b c` as `{"a": "b", "c": ""}`."""
+        return {key.lower(): unquoted(value) for key, value in _SETTING.findall(self.rest)}
 
 
 def is_nexus(text: str) -> bool:
-    return bool(re.search(r"(?im)^\s*(#nexus|begin\s+\w+\s*;|charset\s+[^,=]*=)", text))
+    return bool(
+        re.search(r"(?im)(?:^|\])[ \t]*+(#nexus|begin\s++\w++\s*+;|charset\s[^,=\n]*+=)", text)
+    )
 
 
-def unquoted(name: str) -> str:
-    return name[1:-1].replace(name[0] * 2, name[0]) if re.fullmatch(QUOTED, name) else name
+def quoted(name: str) -> str:
+    return name if _PLAIN.fullmatch(name) else "'" + name.replace("'", "''") + "'"
 
 
-def commands(text: str) -> Iterator[Command]:
-    block, line = "", 1
-    for statement in _statements(re.sub(r"(?i)#nexus", "", text, count=1)):
-        word, *rest = re.split(r"\s+|(?=\*)", statement.strip(), maxsplit=1)
-        start = line + statement.count("\n", 0, len(statement) - len(statement.lstrip()))
-        line += statement.count("\n")
-        if word.lower() in ("begin", "end", "endblock"):
-            block = "".join(rest).lower()
-        elif word:
-            yield Command(start, block, word.lower(), "".join(rest))
+def taxon(name: str) -> str:
+    """MrBayes reads a hyphen, but no quotes."""
+    return name if name[0].isalpha() and _PLAIN.fullmatch(name.replace("-", "")) else quoted(name)
 
 
-def _statements(text: str) -> Iterator[str]:
-    """The text between semicolons. Of a comment, only its line ends are left."""
-    pieces, position = [], 0
-    while match := _SPECIAL.search(text, position):
-        pieces.append(text[position : match.start()])
-        position = match.end()
-        if match[0] == ";":
-            yield "".join(pieces)
-            pieces = []
-        elif match[0] == "[":
-            position = _end_of_comment(text, match.start())
-            pieces.append(" " + "\n" * text.count("\n", match.start(), position))
-        else:
-            pieces.append(match[0])
-    yield "".join([*pieces, text[position:]])
+def commands(pieces: Iterable[str]) -> Iterator[Command]:
+    """A `begin` is given too, within its block."""
+    scanner, block = Scanner(pieces), ""
+    while sign := scanner.next_character():
+        if sign == "[":
+            scanner.comment()
+        elif not scanner.match(_SIGNATURE):
+            word = match[0].lower() if (match := scanner.match(_WORD)) else ""
+            command = Command(scanner.line, scanner.column, block, word, scanner.statement())
+            if word in ("begin", "end", "endblock"):
+                block = command.rest.strip().lower() if word == "begin" else ""
+            elif not scanner.next_character():
+                _ = command.rest  # refuses a comment that has swallowed the rest of the file
+            yield command._replace(block=block)
 
 
-def _end_of_comment(text: str, start: int) -> int:
-    depth = 0
-    for bracket in _BRACKET.finditer(text, start):
-        depth += 1 if bracket[0] == "[" else -1
-        if depth == 0:
-            return bracket.end()
-    raise InputError(f"The comment on line {text.count(chr(10), 0, start) + 1} is never closed.")
+def whole_number(command: Command, key: str) -> int | None:
+    value = command.settings.get(key)
+    if value is not None and not re.fullmatch(r"0*[1-9][0-9]{0,17}", value):
+        raise InputError(f"Line {command.line}: {key} must be a number above 0, not {value!r:.40}.")
+    return None if value is None else int(value)

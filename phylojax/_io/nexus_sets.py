@@ -2,18 +2,21 @@
 
 import dataclasses
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
-from phylojax._data.partitions import Part
+from phylojax._data import kinds
+from phylojax._data.partitions import Part, data_type
 from phylojax._errors import InputError, located, suggestion
-from phylojax._io import nexus, ranges
+from phylojax._io import nexus, nexus_format, ranges, records
 from phylojax._models.spelling.families import alphabet_of, is_known
 from phylojax._models.spelling.terms import split_outside_braces
+from phylojax._text.scanner import QUOTED, unquoted
 
 _BLOCKS = "", "sets", "assumptions", "paup", "mrbayes"
 _DEFINITION = re.compile(
-    rf"(?P<star>\*)?\s*(?P<name>{nexus.QUOTED}|[^\s=(]+)\s*(?P<form>\([^)]*\))?\s*=(?P<body>.*)",
+    rf"(?P<star>\*)?\s*(?P<name>{QUOTED}|[^\s=(]+)\s*(?P<form>\([^)]*\))?\s*=(?P<body>.*)",
     re.DOTALL,
 )
 _DATA_TYPE = re.compile(r"\s*(DNA|NT|AA|PROT|CODON\d*|BIN|MORPH)\s*,", re.IGNORECASE)
@@ -24,17 +27,22 @@ def parse(text: str, columns: int) -> dict[str, Part]:
     sets = _Sets(columns)
     schemes: dict[str, tuple[int, str]] = {}
     chosen = starred = None
-    for line, block, word, rest in nexus.commands(text):
-        if block not in _BLOCKS:
+    mixed = {}
+    for command in nexus.commands([text]):
+        line, word = command.line, command.word
+        if word == "format":
+            mixed = kinds.as_parts(nexus_format.Format(command.settings).kinds(columns))
+        if command.block not in _BLOCKS:
             continue
+        rest = command.rest.strip()
         if word == "set" and (match := re.search(r"(?i)\bpartition\s*=\s*(\S+)", rest)):
-            chosen = nexus.unquoted(match[1]).lower()
+            chosen = unquoted(match[1]).lower()
         elif word in ("charset", "charpartition", "partition"):
             with located(f"Line {line}"):
                 match = _DEFINITION.fullmatch(rest)
                 if not match or "vector" in (match["form"] or "").lower():
                     raise InputError(f"Expected '{word} name = ...' with a list of sites.")
-                name = nexus.unquoted(match["name"])
+                name = unquoted(match["name"])
                 if word == "charset":
                     sets.define(name, match["body"])
                     continue
@@ -46,7 +54,7 @@ def parse(text: str, columns: int) -> dict[str, Part]:
     if chosen not in (None, "default", "1", *schemes):
         raise InputError(f"The partition {chosen!r} is set, but never defined.")
     if not schemes:
-        return dict(sets.defined.values())
+        return dict(sets.defined.values()) or mixed
     line, body = schemes[chosen if chosen in schemes else starred or next(iter(schemes))]
     with located(f"Line {line}"):
         return sets.scheme(body)
@@ -58,7 +66,7 @@ class _Sets:
         self.defined: dict[str, tuple[str, Part]] = {}  # by name in lower case
 
     def define(self, name: str, body: str) -> None:
-        if ":" in re.sub(nexus.QUOTED, "", body):
+        if ":" in re.sub(QUOTED, "", body):
             raise InputError(
                 f"The charset {name!r} lies in another file. Join the alignments first, or give "
                 "them as a dict."
@@ -72,7 +80,7 @@ class _Sets:
             raise InputError(f"The charset {name!r} is defined twice, with different sites.")
 
     def sites(self, name: str) -> np.ndarray:
-        key = nexus.unquoted(name).lower()
+        key = unquoted(name).lower()
         if key in self.defined:
             return self.defined[key][1].sites
         if key in ("all", "*"):
@@ -85,10 +93,10 @@ class _Sets:
         parts: dict[str, Part] = {}
         for number, entry in enumerate(filter(str.strip, split_outside_braces(body, ",")), 1):
             *labels, listed = (piece.strip() for piece in split_outside_braces(entry, ":"))
-            label = nexus.unquoted(":".join(labels))
+            label = unquoted(":".join(labels))
             listed = re.sub(r"\s*\{[^{}]*\}$", "", listed)  # IQ-TREE's rate, or tree length
             name = label or f"part{number}"
-            if (key := nexus.unquoted(listed).lower()) in self.defined:
+            if (key := unquoted(listed).lower()) in self.defined:
                 name, part = self.defined[key]
                 part = dataclasses.replace(part, model=label or None)
             elif key == "remainder":
@@ -101,3 +109,20 @@ class _Sets:
             if parts.setdefault(name, part) is not part:
                 raise InputError(f"There are two parts named {name!r}.")
         return parts
+
+
+def write(parts: Mapping[str, Part]) -> str:
+    records.check_writable(parts, "NEXUS")
+    if len({name.lower() for name in parts}) < len(parts):
+        raise InputError("NEXUS cannot hold names of parts that differ only in case.")
+    lines, names = ["#NEXUS", "", "begin sets;"], list(map(nexus.quoted, parts))
+    # Only IQ-TREE reads data types here, so they are left out if they can be detected.
+    types = [data_type(part) for part in parts.values()]
+    is_plain = len(set(types)) == 1 and not str(types[0]).startswith("CODON")
+    for name, part, own in zip(names, parts.values(), types, strict=True):
+        kind = f"{own}, " * bool(own and not is_plain)
+        lines.append(f"\tcharset {name} = {kind}{' '.join(ranges.write(part.sites))};")
+    if any(models := [part.model for part in parts.values()]):
+        entries = (f"{x}: " * bool(x) + name for x, name in zip(models, names, strict=True))
+        lines.append(f"\tcharpartition models = {', '.join(entries)};")
+    return "\n".join([*lines, "end;", ""])

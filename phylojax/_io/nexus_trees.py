@@ -1,47 +1,123 @@
-"""A tree with values at its nodes, in the NEXUS that FigTree and BEAST's tools read."""
+"""Trees in NEXUS, as BEAST, MrBayes and FigTree write them."""
 
+import dataclasses
+import functools
+import itertools
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
-import numpy as np
-
-from phylojax._trees import newick
+from phylojax._errors import InputError, listing
+from phylojax._io import nexus, records
+from phylojax._text.scanner import QUOTED, end_of_comment, unquoted
+from phylojax._trees import clades, newick
+from phylojax._trees.newick import Written
+from phylojax._trees.plain import Note, Plain
 from phylojax._trees.tree import Tree
 
+_HEAD = re.compile(rf"\s*+(?:(?P<sign>[=\[*(])|(?P<title>{QUOTED}|[^\s=\[(]+))")
+_ENTRY = re.compile(rf"\s*+({QUOTED}|[^\s,]++)\s*+({QUOTED}|[^,]++)\s*+(?:,|\Z)")
+_ANNOTATED = re.compile(rf"({QUOTED}|[^\s\[\]]++)(\[&[^\[\]]*+\])?")
+_LAST_END = re.compile(r"(?i)\n\s*+end(?:block)?\s*+\Z")
+_VALUES = re.compile(r"\[&[^\[\]=]*=[^\[\]]*\]")
 
-def write(tree: Tree, columns: Mapping[str, Any]) -> str:
-    """A column has a number, a text or a list for each node, or for each but the root."""
-    notes = []
-    for node, label in enumerate(tree.labels):
-        values = [f"{name}={_value(x[node])}" for name, x in columns.items() if node < len(x)]
-        values += [f"label={_value(label)}"] * bool(label and node >= len(tree.names))
-        notes.append((node, newick.Note(comment=f"[&{','.join(values)}]")))
-    numbers = [str(tip + 1) for tip in range(len(tree.names))]
-    arrays = np.asarray(tree.parents), np.asarray(tree.lengths).tolist()
-    body = newick.write(
-        newick.Parsed(numbers, *arrays, tree.rooted, newick.Notes("", tuple(notes)))
+
+def split(pieces: Iterable[str]) -> Iterator[Written]:
+    taxa: dict[str, str] = {}  # by number, and by name
+    comments: dict[str, str] = {}  # FigTree keeps the colours of tips with their names
+    table, is_translated, count = taxa, False, 0
+    for command in nexus.commands(pieces):
+        if command.word == "taxlabels":
+            names = command.names
+            taxa = {str(k): x for k, x in enumerate(names, 1)} | {x: x for x in names}
+            comments = {unquoted(x): own for x, own in _ANNOTATED.findall(command.raw) if own}
+        elif command.block not in ("trees", ""):
+            continue
+        elif command.word == "begin":
+            table, is_translated = taxa, False
+        elif command.word == "translate":
+            entries = _translations(command)
+            table, is_translated = {x: x for x in entries.values()} | entries, True
+        elif command.word in ("tree", "utree", "rtree"):
+            title, written = _tree(command)
+            completed = functools.partial(_completed, title, table, is_translated, comments)
+            count += 1
+            yield written._replace(completed=completed)
+    if not count:
+        raise InputError("This NEXUS file has no tree: no TREES block has a 'tree' command.")
+
+
+def _translations(command: nexus.Command) -> dict[str, str]:
+    text, position, entries = command.rest.rstrip(), 0, {}
+    while position < len(text):
+        entry = _ENTRY.match(text, position)
+        if not entry or "\n" in entry[2].strip() or unquoted(entry[1]) in entries:
+            raise InputError(
+                f"The translate table on line {command.line} needs a new key, a name and a comma "
+                f"at {text[position : position + 40].strip()!r}."
+            )
+        entries[unquoted(entry[1])], position = unquoted(entry[2].strip()), entry.end()
+    return entries
+
+
+def _tree(command: nexus.Command) -> tuple[str, Written]:
+    text, position, words, comments = command.raw, 0, [], []
+    while (match := _HEAD.match(text, position)) and match["sign"] not in ("=", "("):
+        position = match.end()
+        if match["title"]:
+            words.append(unquoted(match["title"]))
+        elif match["sign"] == "[":
+            position = end_of_comment(text, match.start("sign")) or len(text)
+            comments.append(text[match.start("sign") : position])
+    if not match or match["sign"] != "=":
+        raise InputError(f"Line {command.line}: Expected 'tree name = (...);'.")
+    start, last = match.end(), text.rfind("\n", 0, match.end())
+    tail = _LAST_END.search(text, max(start, len(text) - 200))  # if the semicolon is missing
+    return " ".join(words), Written(
+        text[start : tail.start() if tail else None],
+        command.line + text.count("\n", 0, start),
+        start - last if last >= 0 else command.column + start,
+        tuple(comments),
     )
-    names = ["'" + name.replace("'", "''") + "'" for name in tree.names]
-    lines = [
-        "#NEXUS",
-        "Begin taxa;",
-        f"\tDimensions ntax={len(names)};",
-        "\tTaxlabels",
-        *(f"\t\t{name}" for name in names),
-        "\t;",
-        "End;",
-        "Begin trees;",
-        "\tTranslate",
-        ",\n".join(f"\t\t{number} {name}" for number, name in zip(numbers, names, strict=True)),
-        "\t;",
-        f"tree TREE1 = {body}",
-        "End;",
-    ]
-    return "\n".join(lines) + "\n"
 
 
-def _value(value: Any) -> str:
-    if isinstance(value, str):  # the readers have no escapes for these signs
-        return '"' + re.sub(r'["\[\]{},]', "_", value) + '"'
-    return "{" + ",".join(map(_value, value)) + "}" if np.ndim(value) else f"{value:.10g}"
+def _completed(
+    title: str,
+    table: Mapping[str, str],
+    is_translated: bool,
+    comments: Mapping[str, str],
+    tree: Plain,
+) -> Plain:
+    if is_translated and (lost := [x for x in tree.names if x not in table and x.isdigit()]):
+        raise InputError(f"The translate table has no entry for the tip {listing(lost)}.")
+    names, notes = [table.get(name, name) for name in tree.names], tree.notes
+    if comments:
+        nodes = dict(notes.nodes)
+        for tip, name in enumerate(names):
+            nodes[tip] = Note(comment=comments.get(name, "")).joined(nodes.get(tip, Note()))
+        notes = clades.with_nodes(notes, nodes)
+    return tree._replace(names=names, notes=dataclasses.replace(notes, title=title))
+
+
+def write(trees: Iterator[Tree]) -> Iterator[str]:
+    """The first tree gives the taxa."""
+    first = next(trees)
+    records.check_writable(first.names, "NEXUS")
+    numbers = {name: str(k) for k, name in enumerate(first.names, 1)}
+    labels = list(map(nexus.taxon, first.names))
+    yield f"#NEXUS\n\nbegin taxa;\n\tdimensions ntax={len(labels)};\n\ttaxlabels\n"
+    yield "".join(f"\t\t{label}\n" for label in labels)
+    yield "\t;\nend;\n\nbegin trees;\n\ttranslate\n"
+    yield ",\n".join(f"\t\t{k} {label}" for k, label in enumerate(labels, 1)) + "\n\t;\n"
+    for k, tree in enumerate(itertools.chain([first], trees), 1):
+        if new := [name for name in tree.names if name not in numbers]:
+            raise InputError(
+                f"Tree {k} has taxa that the first lacks: {listing(new)}. Write them as Newick."
+            )
+        # BEAST's tools want the values of the whole tree before the equals sign.
+        plain = tree._plain()
+        values = match[0] if (match := _VALUES.match(plain.notes.preamble)) else ""
+        notes = dataclasses.replace(plain.notes, preamble=plain.notes.preamble[len(values) :])
+        body = newick.write(plain._replace(names=[numbers[x] for x in tree.names], notes=notes))
+        title = nexus.quoted(tree.title or f"tree_{k}")
+        yield f"tree {title} {values}{' ' * bool(values)}= {body}\n"
+    yield "end;\n"

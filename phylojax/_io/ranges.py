@@ -43,3 +43,16 @@ def parse(
     if not sum(map(len, pieces)):
         raise InputError(f"The part {part!r} has no sites.")
     return np.concatenate(pieces)
+
+
+def write(sites: Integer[np.ndarray, " site"]) -> list[str]:
+    """Runs, or strides of 2 or 3 if those are fewer."""
+
+    def runs(step: int) -> list[tuple[int, int]]:
+        firsts, lasts = (sites[~np.isin(sites + shift, sites)] + 1 for shift in (-step, step))
+        ends = (sorted(x.tolist(), key=lambda site: site % step) for x in (firsts, lasts))
+        return sorted(zip(*ends, strict=True))
+
+    step, found = min(((step, runs(step)) for step in (1, 3, 2)), key=lambda pair: len(pair[1]))
+    stride = f"\\{step}" * (step > 1)
+    return [f"{first}-{last}{stride}" if last > first else str(first) for first, last in found]

@@ -1,8 +1,9 @@
 """RAxML's partition files: `MODEL, name = ranges` on each line."""
 
 import re
+from collections.abc import Mapping
 
-from phylojax._data.partitions import Part
+from phylojax._data.partitions import Part, data_type
 from phylojax._errors import InputError, located
 from phylojax._io import ranges
 from phylojax._models.spelling.terms import split_outside_braces
@@ -26,3 +27,14 @@ def parse(text: str, columns: int) -> dict[str, Part]:
             listed = ranges.parse(re.sub(r";?(\s+#.*)?$", "", sites), name, columns)
             parts[name] = Part(listed, "".join(model) or None)
     return parts
+
+
+def write(parts: Mapping[str, Part]) -> str:
+    """A part that has neither a model nor an alphabet is called DNA."""
+    lines = []
+    for name, part in parts.items():
+        if not re.fullmatch(r"[^\s,={}]+", name):
+            raise InputError(f"RAxML's format cannot hold the name {name!r}. Write NEXUS.")
+        sites = ", ".join(ranges.write(part.sites))
+        lines.append(f"{part.model or data_type(part) or 'DNA'}, {name} = {sites}\n")
+    return "".join(lines)

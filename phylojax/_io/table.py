@@ -6,6 +6,7 @@ import itertools
 from typing import NamedTuple
 
 from phylojax._errors import InputError
+from phylojax._tables import as_written
 
 
 class Row(NamedTuple):
@@ -18,13 +19,16 @@ def parse(text: str) -> list[Row]:
     hint, _, rest = text.partition("\n")
     if hint.lower().startswith("sep=") and len(hint) == len("sep=;"):  # a line for Excel
         text = "\n" + rest
-    lines = text.split("\n")
+    lines = [line.strip(" ") for line in text.split("\n")]
     separator = max("\t,;", key=lambda x: sum(x in line for line in lines))
     separator = separator if separator in text else " "
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        io.StringIO("\n".join(lines)), delimiter=separator, skipinitialspace=True, strict=True
+    )
     try:
         rows = [
-            Row(reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader
+            Row(reader.line_num, [as_written(" ".join(x.split())) for x in cells])
+            for cells in reader
         ]
     except csv.Error as error:
         raise InputError(f"Line {reader.line_num} is not a row of a table: {error}.") from None

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from phylojax import _taxa as taxa
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, Outline, Parts, as_parts
 from phylojax._errors import InputError, expect, is_traced, warn
@@ -23,7 +24,6 @@ from phylojax._models.partitioned import AnyModel, Partitioned, as_whole, check_
 from phylojax._models.spelling.choice import ModelChoice, choose
 from phylojax._models.structures import BySite
 from phylojax._pruning import derivatives, engines
-from phylojax._trees import taxa
 from phylojax._trees.tree import Tree, as_lengths, describe_branch
 
 AnyLengths = ArrayLike | Mapping[str, ArrayLike]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Integer
 
+from phylojax import _taxa as taxa
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.parts import Parts
@@ -16,7 +17,6 @@ from phylojax._errors import is_traced
 from phylojax._pruning.contract import Stored
 from phylojax._pruning.patterns import compress, one_by_one
 from phylojax._pruning.plan import Plan, make_plan
-from phylojax._trees import taxa
 from phylojax._trees.tree import Tree
 
 

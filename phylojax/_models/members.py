@@ -15,7 +15,7 @@ from phylojax._models.parameters import AbstractStacks, as_array
 from phylojax._models.ties import find_ties
 
 
-class _Stack(NamedTuple):
+class Stack(NamedTuple):
     """Leaves are named by their paths. Those that do not vary have no axis of rows."""
 
     rows: Sequence[int]  # the members in it
@@ -27,7 +27,7 @@ class Members(AbstractStacks):
     """Each stack is filed under the name of its first member, or else its number."""
 
     _stacks: dict[str, Any]
-    layout: tuple[tuple[str, _Stack], ...] = eqx.field(static=True)
+    layout: tuple[tuple[str, Stack], ...] = eqx.field(static=True)
 
     def __len__(self) -> int:
         return sum(len(stack.rows) for _, stack in self.layout)
@@ -38,7 +38,7 @@ class Members(AbstractStacks):
             return None
         return tuple(self.names[row] for row in stack.rows) if self.names else ()
 
-    def stacks(self) -> Iterator[tuple[_Stack, Any]]:
+    def stacks(self) -> Iterator[tuple[Stack, Any]]:
         """Each stack as a model, with the leaves that it shares put back, and their marks."""
         for key, stack in self.layout:
             shared = {path: _leaves(self._stacks[to])[at] for path, to, at in stack.ties}
@@ -66,7 +66,7 @@ class Members(AbstractStacks):
     def map(self, function: Callable[[Any], Any]) -> list[tuple[Sequence[int], Any]]:
         """For each stack, its members and the function's results for them, by vmap."""
 
-        def mapped(stack: _Stack, model: Any) -> Any:
+        def mapped(stack: Stack, model: Any) -> Any:
             leaves = {path: x for path, x in _leaves(model).items() if path in stack.varying}
             each = jax.vmap(lambda x: function(_replaced(model, x)), axis_size=len(stack.rows))
             return each(leaves)
@@ -115,7 +115,7 @@ def gather(models: Sequence[Any], shared: Iterable[str], names: Sequence[str] = 
         }
         stacks[key] = _replaced(group[0], varying | dict.fromkeys(left_out))
         ties = tuple((path, *source) for path, source in left_out.items())
-        layout.append((key, _Stack(tuple(rows_of[key]), frozenset(varying), ties)))
+        layout.append((key, Stack(tuple(rows_of[key]), frozenset(varying), ties)))
     return Members(stacks, tuple(layout), names=tuple(names))
 
 
@@ -139,12 +139,12 @@ def vary(model: Any, values: Mapping[str, Any]) -> Members:
             "Give the parameters that vary by name, as in omega=[0.1, 1], with equally many values "
             "of each. Or give a list of models."
         )
-    stack = _Stack(range(counts.pop()), frozenset(leaves))
+    stack = Stack(range(counts.pop()), frozenset(leaves))
     return Members({"0": _replaced(model, leaves)}, (("0", stack),))
 
 
 def repeat(model: Any, count: int) -> Members:
-    return Members({"0": model}, (("0", _Stack(range(count), frozenset())),))
+    return Members({"0": model}, (("0", Stack(range(count), frozenset())),))
 
 
 def _leaves(tree: Any, nones: bool = True) -> dict[str, Any]:

@@ -59,6 +59,7 @@ class AbstractParameterised(_Module):
     _fixed: frozenset[str] = eqx.field(static=True, default=frozenset(), kw_only=True, repr=False)
 
     def __check_init__(self) -> None:
+        vars(self).setdefault("_fixed", frozenset())  # or equal models could differ in structure
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if _holds_numbers(field, value):

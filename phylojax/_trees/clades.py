@@ -1,35 +1,37 @@
 """Clades, and the marks that put branches in classes."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Integer
 
-from phylojax._errors import InputError, is_traced, suggestion
+from phylojax._errors import InputError, is_traced
+from phylojax._taxa import positions_of
 from phylojax._trees import levels
-from phylojax._trees.newick import Note, Notes
+from phylojax._trees.plain import Note, Notes
 
 
 def tips_named(taxa: str | Iterable[str], names: Sequence[str]) -> set[int]:
-    positions = {name.replace(" ", "_"): tip for tip, name in enumerate(names)}
-    positions |= {name: tip for tip, name in enumerate(names)}
-    tips = set()
-    for taxon in [taxa] if isinstance(taxa, str) else taxa:
-        tip = positions.get(taxon, positions.get(str(taxon).replace(" ", "_")))
-        if tip is None:
-            raise InputError(f"The tree has no tip {taxon!r}. {suggestion(taxon, names)}")
-        tips.add(tip)
-    if not tips:
-        raise InputError("Name at least one tip.")
-    return tips
+    return set(positions_of(taxa, names, "tree"))
+
+
+def counts_below(
+    parents: Integer[np.ndarray, " branch"], tips: Iterable[int]
+) -> Integer[np.ndarray, " node"]:
+    """How many of these tips each node leads to."""
+    counts, above = [0] * (len(parents) + 1), parents.tolist()
+    for tip in tips:
+        counts[tip] = 1
+    for node in levels.from_root(parents)[:0:-1]:
+        counts[above[node]] += counts[node]
+    return np.array(counts)
 
 
 def common_ancestor(parents: Integer[np.ndarray, " branch"], tips: set[int]) -> int:
-    counts = np.isin(np.arange(len(parents) + 1), list(tips)).astype(int)
-    for node in reversed(levels.downward(levels.children_of(parents), len(parents))):
-        if counts[node] == len(tips):
-            break
-        counts[parents[node]] += counts[node]
+    counts, node = counts_below(parents, tips), next(iter(tips))
+    while counts[node] < len(tips):
+        node = int(parents[node])
     return node
 
 
@@ -58,9 +60,7 @@ def branches_of(
 
 def count_splits(parents: Integer[np.ndarray, " branch"], kept: Bool[np.ndarray, " tip"]) -> int:
     """The branches of the unrooted tree that is left of these tips: one fewer than its nodes."""
-    below = np.pad(kept.astype(int), (0, len(parents) + 1 - len(kept)))
-    for node in levels.downward(levels.children_of(parents), len(parents))[:0:-1]:
-        below[parents[node]] += below[node]
+    below = counts_below(parents, np.flatnonzero(kept).tolist())
     ways = np.bincount(parents, below[:-1] > 0, len(below)) + (below < below[-1])
     return max(0, int(kept.sum() + (ways > 2).sum()) - 1)
 
@@ -73,7 +73,7 @@ def read_marks(notes: Notes, parents: np.ndarray) -> Integer[np.ndarray, " branc
         if is_traced(parents):
             raise InputError("Inside jit a tree cannot have '$' marks. Use with_marks(tree.marks).")
         parents = np.asarray(parents)
-        for node in levels.downward(levels.children_of(parents), len(parents)):
+        for node in levels.from_root(parents):
             if written.get(node, "").startswith("$"):
                 marks[node] = int(written[node][1:])
             elif node < len(parents):
@@ -87,4 +87,8 @@ def write_marks(notes: Notes, marks: Integer[np.ndarray, " branch"]) -> Notes:
     nodes = {node: note._replace(mark="") for node, note in notes.nodes}
     for node in np.flatnonzero(marks).tolist():
         nodes[node] = nodes.get(node, Note())._replace(mark=f"#{marks[node]}")
-    return Notes(notes.preamble, tuple(sorted(item for item in nodes.items() if any(item[1]))))
+    return with_nodes(notes, nodes)
+
+
+def with_nodes(notes: Notes, nodes: dict[int, Note]) -> Notes:
+    return dataclasses.replace(notes, nodes=tuple(sorted(x for x in nodes.items() if any(x[1]))))

@@ -1,68 +1,164 @@
-"""Trees with another root, or without polytomies. Tips keep their numbers."""
+"""Trees with another root, fewer tips or another order. Notes stay with their branches."""
 
-from collections.abc import Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Collection
 
 import numpy as np
 from jaxtyping import Float
 
-from phylojax._trees import levels
-from phylojax._trees.newick import Note, Notes
-from phylojax._trees.tree import Tree
+from phylojax._errors import InputError, listing
+from phylojax._trees import clades, levels
+from phylojax._trees.plain import Note, Plain
 
 # For each node but the root: its parent, its branch's length, and what is written on that branch.
 Branches = dict[int, tuple[int, float, Note]]
 
 
-def _branches(tree: Tree) -> Branches:
-    notes = dict(tree.with_marks(tree.marks)._notes.nodes)
-    pairs = zip(np.asarray(tree.parents).tolist(), np.asarray(tree.lengths).tolist(), strict=True)
-    return {node: (*pair, notes.get(node, Note())) for node, pair in enumerate(pairs)}
+def _branches(tree: Plain) -> tuple[Branches, Note]:
+    """With them comes the root's note."""
+    notes = dict(clades.write_marks(tree.notes, clades.read_marks(tree.notes, tree.parents)).nodes)
+    pairs, blank = zip(tree.parents.tolist(), tree.lengths.tolist(), strict=True), Note()
+    branches = {node: (*pair, notes.get(node, blank)) for node, pair in enumerate(pairs)}
+    return branches, notes.get(len(tree.parents), blank)
 
 
 def _assemble(
-    names: Sequence[str], branches: Branches, root: int, note: Note
-) -> tuple[Tree, dict[int, int]]:
+    tree: Plain, tips: Collection[int], branches: Branches, root: int, note: Note
+) -> tuple[Plain, dict[int, int]]:
+    """The tree of these tips, in this order, and the new number of each node."""
     children: dict[int, list[int]] = {}
     for node, (parent, _, _) in branches.items():
         children.setdefault(parent, []).append(node)
     order = [root]
     for node in order:
         order.extend(children.get(node, ()))
-    old = [*range(len(names)), *(node for node in reversed(order) if node in children)]
+    old = [*tips, *(node for node in reversed(order) if node in children)]
     new = {node: k for k, node in enumerate(old)}
     parents, lengths, notes = zip(*(branches[node] for node in old[:-1]), strict=True)
-    tree = Tree(names, [new[parent] for parent in parents], lengths, rooted=True)
-    written = tuple((k, own) for k, own in enumerate((*notes, note)) if any(own))
-    object.__setattr__(tree, "_notes", Notes(nodes=written))
-    return tree, new
+    written = [own._replace(label="") if own.label else own for own in notes[: len(tips)]]
+    nodes = tuple((k, x) for k, x in enumerate((*written, *notes[len(tips) :], note)) if any(x))
+    return Plain(
+        [tree.names[tip] for tip in tips],
+        np.array([new[parent] for parent in parents]),
+        np.array(lengths),
+        tree.rooted,
+        dataclasses.replace(tree.notes, nodes=nodes),
+    ), new
 
 
-def reroot(tree: Tree, node: int, distance: float) -> Tree:
-    """With the root this far above a node. Marks and support values stay with their branches."""
-    branches, old_root = _branches(tree), len(tree.parents)
+def _all_tips(tree: Plain) -> range:
+    return range(len(tree.names))
+
+
+def _join_at(branches: Branches, node: int) -> None:
+    """Takes out a node if it has one child."""
+    if len(left := [x for x, branch in branches.items() if branch[0] == node]) == 1:
+        (_, length, note), (parent, more, other) = branches[left[0]], branches.pop(node)
+        branches[left[0]] = parent, length + more, note.joined(other)
+
+
+def reroot(tree: Plain, node: int, distance: float) -> Plain:
+    """With the root this far above a node. Tips keep their numbers."""
+    branches, old_root = _branches(tree)[0], len(tree.parents)
     root, (upper, length, note) = old_root + 1, branches[node]
     branches[node] = root, distance, note
-    turned = root, length - distance, Note(mark=note.mark)
+    turned = root, length - distance, Note(note.label, mark=note.mark)
     while upper != old_root:
         (above, length, note), branches[upper] = branches[upper], turned
         turned, upper = (upper, length, note), above
     branches[old_root] = turned
-    if len(left := [x for x, branch in branches.items() if branch[0] == old_root]) == 1:
-        _, length, note = branches[left[0]]
-        branches[left[0]] = turned[0], turned[1] + length, note
-        del branches[old_root]
-    return _assemble(tree.names, branches, root, Note())[0]
+    _join_at(branches, old_root)
+    return _assemble(tree._replace(rooted=True), _all_tips(tree), branches, root, Note())[0]
 
 
-def resolve(tree: Tree, ranks: Float[np.ndarray, " branch"]) -> tuple[Tree, dict[int, int]]:
+def unroot(tree: Plain) -> Plain:
+    """If the root has two children, one that is no tip takes its place."""
+    tree, root = tree._replace(rooted=False), len(tree.parents)
+    if len(children := np.flatnonzero(tree.parents == root).tolist()) > 2 or root == 2:
+        return tree
+    (other, top), branches = children, _branches(tree)[0]
+    (_, length, note), (_, more, own) = branches[other], branches.pop(top)
+    branches[other] = top, length + more, note.joined(Note(own.label, mark=own.mark))
+    return _assemble(tree, _all_tips(tree), branches, top, Note())[0]
+
+
+def root_at_outgroup(tree: Plain, outgroup: set[int]) -> Plain:
+    tree, tips = unroot(tree), len(tree.names)
+    if len(outgroup) == tips:
+        raise InputError("The outgroup cannot be all of the tips.")
+    sizes = clades.counts_below(tree.parents, _all_tips(tree))[:-1]
+    inside = clades.counts_below(tree.parents, outgroup)[:-1]
+    apart = (inside == sizes) & (sizes == len(outgroup))
+    apart |= (inside == 0) & (sizes == tips - len(outgroup))
+    if not apart.any():
+        raise InputError(
+            f"No branch parts {listing([tree.names[tip] for tip in sorted(outgroup)])} from the "
+            "other tips. Give a whole clade as the outgroup, or one tip."
+        )
+    if tips == 2:
+        return tree._replace(rooted=True, lengths=np.full(2, tree.lengths.mean()))
+    node = int(apart.argmax())
+    return reroot(tree, node, tree.lengths[node] / 2)
+
+
+def root_at_midpoint(tree: Plain) -> Plain:
+    if not (tree.lengths >= 0).all():
+        raise InputError("The midpoint needs a length of 0 or more on every branch.")
+    parents, lengths, root = tree.parents.tolist(), tree.lengths.tolist(), len(tree.parents)
+    # The farthest tip below each node, and the longest path between two tips.
+    reach = [(0.0, node) if node < len(tree.names) else (-np.inf, 0) for node in range(root + 1)]
+    longest, start = -np.inf, 0
+    for node in levels.from_root(tree.parents)[:0:-1]:
+        own, other = (reach[node][0] + lengths[node], reach[node][1]), reach[parents[node]]
+        reach[parents[node]] = max(own, other)
+        if own[0] + other[0] > longest:
+            longest, start = own[0] + other[0], max(own, other)[1]
+    node, left = start, longest / 2
+    while left > lengths[node] and parents[node] != root:
+        node, left = parents[node], left - lengths[node]
+    return reroot(tree, node, min(left, lengths[node]))
+
+
+def select(tree: Plain, tips: list[int]) -> Plain:
+    if len(tips) < 2:
+        raise InputError(f"A tree needs at least two tips, but this would have {len(tips)}.")
+    (old, note), below = _branches(tree), clades.counts_below(tree.parents, tips)
+    forks = np.bincount(tree.parents, below[:-1] > 0, len(below)) > 1
+    root = clades.common_ancestor(tree.parents, set(tips))
+    branches: Branches = {}
+    for node in levels.downward(levels.children_of(tree.parents), root)[1:]:
+        if below[node]:
+            parent, length, own = branches[node] = old[node]
+            if not forks[parent]:
+                above, more, other = branches.pop(parent)
+                # The comments of a node that is gone tell nothing of its child.
+                own = own.joined(Note(other.label, mark=other.mark))
+                branches[node] = above, length + more, own
+    if root in old:
+        note = Note(comment=old[root][2].comment)
+    chosen = _assemble(tree, tips, branches, root, note)[0]
+    return chosen if tree.rooted else unroot(chosen)
+
+
+def ladderize(tree: Plain, reverse: bool) -> Plain:
+    sizes = clades.counts_below(tree.parents, _all_tips(tree)).tolist()
+    children, pending, tips = levels.children_in_order(tree.parents), [len(tree.parents)], []
+    while pending:
+        if not children[node := pending.pop()]:
+            tips.append(node)
+        pending += sorted(children[node], key=sizes.__getitem__, reverse=reverse)[::-1]
+    branches, note = _branches(tree)
+    return _assemble(tree, tips, branches, len(tree.parents), note)[0]
+
+
+def resolve(tree: Plain, ranks: Float[np.ndarray, " branch"]) -> tuple[Plain, dict[int, int]]:
     """Each polytomy as a ladder of branches of length 0, on which higher ranks part sooner.
 
     With it comes the new number of each node.
     """
-    branches, root = _branches(tree), len(tree.parents)
+    (branches, note), root = _branches(tree), len(tree.parents)
     fresh = root
-    for node, children in enumerate(levels.children_in_order(np.asarray(tree.parents))):
+    for node, children in enumerate(levels.children_in_order(tree.parents)):
         if len(children) <= 2:
             continue
         joined, *others, _ = sorted(children, key=ranks.__getitem__)
@@ -74,19 +170,4 @@ def resolve(tree: Tree, ranks: Float[np.ndarray, " branch"]) -> tuple[Tree, dict
             joined = fresh
     if fresh == root:
         return tree, {node: node for node in range(root + 1)}
-    return _assemble(tree.names, branches, root, dict(tree._notes.nodes).get(root, Note()))
-
-
-def to_json(tree: Tree) -> dict[str, Any]:
-    """Unlike Newick, it keeps the numbers of the nodes. The tree is rooted."""
-    arrays = {"parents": tree.parents, "lengths": tree.lengths, "marks": tree.marks}
-    lists = {name: np.asarray(array).tolist() for name, array in arrays.items()}
-    return {"names": list(tree.names), "labels": list(tree.labels[len(tree.names) :]), **lists}
-
-
-def from_json(stored: dict[str, Any]) -> Tree:
-    tree = Tree(stored["names"], stored["parents"], stored["lengths"], rooted=True)
-    labels = enumerate(stored["labels"], len(tree.names))
-    notes = Notes(nodes=tuple((node, Note(label)) for node, label in labels if label))
-    object.__setattr__(tree, "_notes", notes)
-    return tree.with_marks(stored["marks"])
+    return _assemble(tree._replace(rooted=True), _all_tips(tree), branches, root, note)

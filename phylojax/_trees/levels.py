@@ -36,6 +36,11 @@ def downward(children: list[list[int]], root: int) -> list[int]:
     return order
 
 
+def from_root(parents: Integer[np.ndarray, " branch"]) -> list[int]:
+    """All the nodes, each after its parent."""
+    return downward(children_of(parents), len(parents))
+
+
 def is_tree(parents: Integer[jax.Array, " branch"], tips: int) -> Bool[jax.Array, ""]:
     """What `Tree` checks of concrete parents, for those that are traced."""
     root = len(parents)

@@ -1,242 +1,226 @@
-"""Newick text, read and written without recursion."""
+"""The Newick text of one tree, read and written without recursion."""
 
-import dataclasses
-import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from phylojax._errors import InputError, check_names, located
+from phylojax._errors import InputError
+from phylojax._text.scanner import QUOTED, end_of_comment, unquoted
 from phylojax._trees import levels
+from phylojax._trees.plain import Note, Notes, Plain
 
-
-class Note(NamedTuple):
-    """What is written at a node besides a tip's name and the branch length."""
-
-    label: str = ""  # of an inner node, such as a support value
-    comment: str = ""  # with its brackets
-    branch_comment: str = ""  # after the colon
-    mark: str = ""  # PAML's '#1' or '$1'
-
-
-@dataclasses.dataclass(frozen=True)
-class Notes:
-    preamble: str = ""  # comments before the tree
-    nodes: tuple[tuple[int, Note], ...] = ()
-
-
-class Parsed(NamedTuple):
-    names: Sequence[str]
-    parents: np.ndarray
-    lengths: Sequence[float]
-    rooted: bool | None  # None unless the text says
-    notes: Notes
-
-
-# A quote opens a name only as its first character, so Côte_d'Ivoire needs none.
+NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
 _TOKEN = re.compile(
-    r"""\s*(?:(?P<sign>[(),:;\[\]])
-    |(?P<quoted>'(?:[^']|'')*+'|"(?:[^"]|"")*+")
-    |(?P<word>[^(),:;\[\]\n\r]+))""",
-    re.VERBOSE,
+    rf"\s*+(?:(?P<sign>[(),:;\[\]])|(?P<quoted>{QUOTED})|(?P<word>[^(),:;\[\]\n\r]+))"
 )
-_BRACKET = re.compile(r"[\[\]]")
-_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
-_MARK = re.compile(r"(?:^|(?<=\s))[#$] ?[0-9]{1,9}$")
-_BARE_MARK = re.compile(r"[#$] ?[0-9]{1,9}$")
-_COUNTS = re.compile(r"\d+(?:\s+\d+)?")
-_NEEDS_QUOTES = re.compile(r"""[\s(),:;\[\]'"]|^[#$]""")
+_COMMENT = r"((?:\[[^\[\]]*+\])?)"
+# Most nodes are this simple, and take one match in place of several tokens.
+_SIMPLE_NODE = re.compile(
+    rf"""\s*+(\(*+)([^\s(),:;\[\]'"#$]*+|'[^'#$]++'){_COMMENT}"""
+    rf"(?::{_COMMENT} ?({NUMBER.pattern}){_COMMENT})?([,)])"
+)
+_MARK = r"[#$] ?[0-9]{1,9}(?:\.[0-9]+)?"
+_LAST_MARK, _SPACED_MARK = re.compile(rf"{_MARK}$"), re.compile(rf"(?<!\S){_MARK}$|^{_MARK}(?=\s)")
+_NEEDS_QUOTES = re.compile(rf"""[\s(),:;\[\]'"{{}}=\\]|^[#$]|{_MARK}$""")
 _ROOTING = {"[&R]": True, "[&U]": False}
 
 
-@dataclasses.dataclass(slots=True)
-class _Node:
-    children: list[int]
-    label: str | None = None
-    colon: bool = False
-    length: float = math.nan
-    comment: str = ""
-    branch_comment: str = ""
-    mark: str = ""
+class Written(NamedTuple):
+    """A tree's text without its semicolon, and where that starts in its file."""
+
+    text: str
+    line: int = 1
+    column: int = 1
+    comments: tuple[str, ...] = ()  # that came before it
+    promised: int | None = None  # of the trees, if the file starts with PAML's line
+    completed: Callable[[Plain], Plain] | None = None  # adds what the rest of the file says
+
+
+# How many parentheses open before it, its label, comment, branch comment, length, mark and end.
+_Node = tuple[int, str, str, str, str | None, str, str]
 
 
 class _Reader:
-    """Reads trees one at a time. Nodes are listed as they end, so each follows its children."""
+    """Nodes are listed as they end, so each follows its children."""
 
-    def __init__(self, text: str) -> None:
-        self.text, self.position, self.start = text, 0, 0
-
-    def place(self, position: int) -> str:
-        line = self.text.count("\n", 0, position) + 1
-        return f"line {line}, column {position - self.text.rfind(chr(10), 0, position)}"
+    def __init__(self, written: Written) -> None:
+        self.written, self.text, self.position, self.start = written, written.text, 0, 0
+        # Elsewhere the '#1' of 'a#1' is part of the name.
+        self.has_marks = written.promised is not None or (
+            "#" in self.text and bool(re.search(r"\) ?[#$] ?[0-9]", self.text))
+        )
 
     def fail(self, problem: str) -> NoReturn:
-        raise InputError(f"Malformed Newick at {self.place(self.start)}: {problem}.")
+        line = self.written.line + self.text.count("\n", 0, self.start)
+        last = self.text.rfind("\n", 0, self.start)
+        column = self.start - last if last >= 0 else self.start + self.written.column
+        raise InputError(f"Malformed Newick at line {line}, column {column}: {problem}.")
 
     def token(self) -> tuple[str, str]:
         """The kind and text of the next token. A sign is its own kind, and the end is ''."""
         match = _TOKEN.match(self.text, self.position)
-        if match is None or match.lastgroup is None or match[0].isspace():
+        if match is None or match.lastgroup is None:
             self.start = self.position
             return "", ""
         kind, text = match.lastgroup, match[match.lastgroup]
         self.start, self.position = match.start(kind), match.end()
         if text == "[":
-            return "comment", self.comment()
+            if (end := end_of_comment(self.text, self.start)) is None:
+                self.fail("a comment's '[' is never closed")
+            self.position = end
+            return "comment", self.text[self.start : end]
         if kind == "quoted":
-            return kind, text[1:-1].replace(text[0] * 2, text[0])
+            return kind, unquoted(text)
         if kind == "word" and text[0] in "'\"":
             self.fail("a quote is never closed")
         return (text, text) if kind == "sign" else (kind, text.rstrip())
 
-    def comment(self) -> str:
-        depth = 0
-        for bracket in _BRACKET.finditer(self.text, self.start):
-            depth += 1 if bracket[0] == "[" else -1
-            if depth == 0:
-                self.position = bracket.end()
-                return self.text[self.start : self.position]
-        self.fail("a comment's '[' is never closed")
+    def preamble(self) -> Iterator[str]:
+        while (token := self.token())[0] == "comment":
+            yield token[1]
+        if token[0] != "(":
+            self.fail(f"a tree starts with '(', not {token[1][:30]!r}")
+        self.position = self.start
 
-    def tree(self) -> Parsed | None:
-        rooted, preamble = None, ""
-        while (token := self.token())[0] != "(":
+    def any_node(self, is_inner: bool, depth: int) -> _Node:
+        opens, label, comments, colon, length, mark = 0, None, ["", ""], False, None, ""
+        while (token := self.token())[0] not in (",", ")", ";", ""):
             kind, text = token
-            if kind == "":
-                return None
-            if text.upper() in _ROOTING:
-                rooted = _ROOTING[text.upper()]
-            elif kind == "comment":
-                preamble += text
-            elif kind != ";" and not _COUNTS.fullmatch(text):  # PAML counts its taxa and trees
-                self.fail(f"a tree starts with '(', not {text[:30]!r}")
-        start, nodes = self.start, self.nodes()
-        if _has_decimal_commas(nodes):
-            self.start = start
-            self.fail("the branch lengths have decimal commas. Write them with points")
-        try:
-            return _number(nodes, rooted, preamble)
-        except InputError:
-            with located(f"In the tree at {self.place(start)}"):
-                raise
-
-    def nodes(self) -> list[_Node]:
-        nodes: list[_Node] = []
-        unclosed: list[list[int]] = [[]]
-        node = _Node([])
-        while True:
-            kind, text = self.token()
-            if kind in ("word", "quoted", "comment", ":"):
-                self.describe(node, kind, text)
+            if kind == "word" or (kind == "quoted" and is_inner and re.fullmatch(_MARK, text)):
+                found = (_LAST_MARK if colon or self.has_marks else _SPACED_MARK).search(text)
+                if found := found or _SPACED_MARK.search(text):
+                    text = (text[: found.start()] + text[found.end() :]).strip()
+                    if "." in found[0]:  # codeml shows each branch's omega so
+                        comments[1] += f"[&omega={found[0][1:].strip()}]"
+                    else:
+                        mark = found[0]
+                    if not text:
+                        continue
+            if kind == "comment":
+                comments[colon] += text
             elif kind == "(":
-                if node.children or node.label is not None or node.colon:
-                    self.fail(f"{'a comma' if unclosed else 'a semicolon'} is missing before '('")
-                unclosed.append([])
+                if is_inner or label is not None or colon:
+                    self.fail(f"{'a comma' if depth else 'a semicolon'} is missing before '('")
+                opens += 1
             elif kind == "]":
                 self.fail("']' closes no comment")
-            elif kind in (",", ")"):
-                if not unclosed:
-                    self.fail(f"{kind!r} is outside all parentheses")
-                unclosed[-1].append(self.finish(node, nodes))
-                node = _Node(unclosed.pop() if kind == ")" else [])
-            elif unclosed:
-                self.fail(f"the tree ends before its parentheses are closed ({len(unclosed)} open)")
+            elif kind == ":" and not colon:
+                colon = True
+            elif kind == "word" and colon and length is None:
+                if not NUMBER.fullmatch(length := text):
+                    self.fail(f"the branch length {text[:30]!r} is not a number")
+            elif colon or label is not None:
+                self.fail(
+                    f"{text[:30]!r} is out of place. Is a comma missing, or does a name need quotes"
+                )
             else:
-                self.finish(node, nodes)
-                return nodes
-
-    def describe(self, node: _Node, kind: str, text: str) -> None:
-        # Only in a tip's name, or in a longer label, could '#1' mean anything else.
-        pattern = _BARE_MARK if node.colon else _MARK
-        quoted_mark = kind == "quoted" and node.children and _MARK.fullmatch(text)
-        if (kind == "word" or quoted_mark) and (mark := pattern.search(text)):
-            node.mark, text = mark[0], text[: mark.start()].rstrip()
-            if not text:
-                return
-        if kind == "comment":
-            if node.colon:
-                node.branch_comment += text
-            else:
-                node.comment += text
-        elif kind == ":" and not node.colon:
-            node.colon = True
-        elif kind == "word" and node.colon and math.isnan(node.length):
-            if not _NUMBER.fullmatch(text) or math.isinf(float(text)):
-                self.fail(f"the branch length {text[:30]!r} is not a number")
-            node.length = float(text)
-        elif node.colon or node.label is not None:
-            self.fail(
-                f"{text[:30]!r} is out of place. Is a comma missing, or does a name need quotes"
-            )
-        else:
-            node.label = text
-
-    def finish(self, node: _Node, nodes: list[_Node]) -> int:
-        """Adds the node to the list, and returns its position there."""
-        if node.colon and math.isnan(node.length):
+                label = text
+        if token[0] in (";", "") and depth + opens:
+            self.fail(f"the tree ends before its parentheses are closed ({depth + opens} open)")
+        if colon and length is None:
             self.fail("a colon has no branch length after it")
-        if not node.children and not node.label:
-            self.fail("a tip has no name")
-        if len(node.children) == 1:
-            _absorb(nodes[-1], node)
-        else:
-            nodes.append(node)
-        return len(nodes) - 1
+        return opens, label or "", comments[0], comments[1], length, mark, token[0].strip(";")
+
+    def nodes(self) -> tuple[list[str], list[int], list[float], list[bool], dict[int, Note]]:
+        """The names of the tips; each node's parent, length and whether it is inner; the notes."""
+        names: list[str] = []
+        parents: list[int] = []
+        lengths: list[float] = []
+        inner: list[bool] = []
+        notes: dict[int, Note] = {}
+        waiting: list[int] = []  # the nodes whose parents have not ended
+        unclosed: list[int] = []  # for each open parenthesis, where its children start in that
+        end, text, simple = ",", self.text, _SIMPLE_NODE.match
+        while end:
+            is_inner = end == ")"
+            first = unclosed.pop() if is_inner else 0
+            if (match := simple(text, self.position)) and not (is_inner and match[1]):
+                opened, label, comment, before, written, after, end = match.groups()
+                opens, mark, branch_comment = len(opened), "", before + after if written else ""
+                label, self.position = label.strip("'"), match.end()
+                self.start = self.position - 1
+            else:
+                node = self.any_node(is_inner, len(unclosed))
+                opens, label, comment, branch_comment, written, mark, end = node
+            if math.isinf(length := float(written) if written else math.nan):
+                self.fail(f"the branch length {written!r:.30} is not a number")
+            if opens:
+                unclosed += [len(waiting)] * opens
+            if end and not unclosed:
+                self.fail(f"{end!r} is outside all parentheses")
+            if not is_inner:
+                if not label:
+                    self.fail("a tip has no name")
+                names.append(label)
+                label = ""
+            number = len(parents)
+            if is_inner and len(waiting) == first + 1:  # its one child takes its branch
+                number -= 1
+                if written:
+                    lengths[-1] = length + (0 if math.isnan(lengths[-1]) else lengths[-1])
+                label = label if inner[-1] else ""
+            else:
+                if is_inner:
+                    for child in waiting[first:]:
+                        parents[child] = number
+                    del waiting[first:]
+                waiting.append(number)
+                parents.append(0)
+                lengths.append(length)
+                inner.append(is_inner)
+            if label or comment or branch_comment or mark:
+                note = Note(label, comment, branch_comment, mark)
+                notes[number] = notes[number].joined(note) if number in notes else note
+        return names, parents, lengths, inner, notes
 
 
-def _has_decimal_commas(nodes: list[_Node]) -> bool:
-    """Whether lengths are whole, and mostly followed by a numbered tip without a length."""
-    after = [b for a, b in itertools.pairwise(nodes) if a.colon]
-    whole = all(node.length.is_integer() for node in nodes if node.colon)
-    strays = [not b.colon and not b.children and (b.label or "").isdigit() for b in after]
-    return whole and any(strays) and 2 * sum(strays) >= len(strays)
-
-
-def _absorb(child: _Node, parent: _Node) -> None:
-    """Joins the branch of a node that has one child to that child's."""
-    if parent.colon:
-        child.length = parent.length + (child.length if child.colon else 0)
-        child.colon = True
-    child.label = child.label or parent.label
-    child.mark = child.mark or parent.mark
-    child.comment += parent.comment
-    child.branch_comment += parent.branch_comment
-
-
-def _number(nodes: list[_Node], rooted: bool | None, preamble: str) -> Parsed:
+def parse(written: Written) -> Plain:
     """Numbers the tips first, and then the inner nodes, both in the order in which they end."""
-    order = sorted(range(len(nodes)), key=lambda i: bool(nodes[i].children))
-    numbers = np.argsort(order).tolist()
-    parents, notes = [0] * len(nodes), []
-    for number, position in enumerate(order):
-        node = nodes[position]
-        for child in node.children:
-            parents[numbers[child]] = number
-        label = node.label if node.children and node.label else ""
-        if label or node.comment or node.branch_comment or node.mark:
-            notes.append((number, Note(label, node.comment, node.branch_comment, node.mark)))
-    names = [node.label or "" for node in nodes if not node.children]
-    check_names(names)
-    lengths = [nodes[position].length for position in order[:-1]]
-    return Parsed(names, np.array(parents[:-1]), lengths, rooted, Notes(preamble, tuple(notes)))
+    reader = _Reader(written)
+    comments = [*written.comments, *reader.preamble()]
+    start = reader.start
+    names, parents, listed, kinds, notes = reader.nodes()
+    lengths, inner = np.array(listed), np.array(kinds)
+    if _has_decimal_commas(names, lengths, inner):
+        reader.start = start
+        reader.fail("the branch lengths have decimal commas. Write them with points")
+    order = np.argsort(inner, kind="stable")
+    numbers = np.empty_like(order)
+    numbers[order] = np.arange(len(order))
+    noted = sorted(zip(numbers[list(notes)].tolist(), notes.values(), strict=True))
+    rooted = next((_ROOTING[x.upper()] for x in comments[::-1] if x.upper() in _ROOTING), None)
+    preamble = "".join(x for x in comments if x.upper() not in _ROOTING)
+    above = numbers[np.array(parents)[order[:-1]]]
+    return Plain(names, above, lengths[order[:-1]], rooted, Notes(preamble, tuple(noted)))
 
 
-def parse(text: str) -> Iterator[Parsed]:
-    return iter(_Reader(text.removeprefix("\ufeff")).tree, None)
+def _has_decimal_commas(names: list[str], lengths: np.ndarray, inner: np.ndarray) -> bool:
+    """Whether lengths are whole, and mostly followed by a numbered tip without a length."""
+    given = ~np.isnan(lengths)
+    if not given.any() or (lengths[given] % 1).any():
+        return False
+    is_numbered = np.zeros(len(inner), bool)
+    is_numbered[~inner] = [name.isdigit() for name in names]
+    strays = (is_numbered & ~given)[1:][given[:-1]]
+    return bool(strays.any() and 2 * strays.sum() >= len(strays))
 
 
-def write(tree: Parsed) -> str:
+def quoted(name: str) -> str:
+    return "'" + name.replace("'", "''") + "'" if _NEEDS_QUOTES.search(name) else name
+
+
+def write(tree: Plain) -> str:
+    if np.isinf(tree.lengths).any():
+        raise InputError("Newick cannot hold a branch of infinite length.")
     children = levels.children_in_order(tree.parents)
-    notes, lengths = dict(tree.notes.nodes), [*tree.lengths, math.nan]
+    notes, lengths, blank = dict(tree.notes.nodes), [*tree.lengths.tolist(), math.nan], Note()
 
     def ending(node: int) -> str:
-        note = notes.get(node, Note())
-        label = note.label if children[node] else tree.names[node]
-        if _NEEDS_QUOTES.search(label):
-            label = "'" + label.replace("'", "''") + "'"
+        note = notes.get(node, blank)
+        label = quoted(note.label if children[node] else tree.names[node])
         length = "" if math.isnan(lengths[node]) else f":{lengths[node]!r}"
         return f"{label}{note.comment}{length}{note.branch_comment}{note.mark and ' ' + note.mark}"
 

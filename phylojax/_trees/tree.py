@@ -1,6 +1,6 @@
 """The tree."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -9,11 +9,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Integer
 
-from phylojax._errors import InputError, check_names, is_traced, listing, warn
-from phylojax._trees import clades, levels, newick, svg
+from phylojax._errors import (
+    InputError,
+    check_names,
+    is_traced,
+    listing,
+    located,
+    warn,
+    whole_number,
+)
+from phylojax._tables import Tabular
+from phylojax._taxa import positions_of, renamed
+from phylojax._trees import annotations, bridges, clades, editing, levels, newick, newick_files, svg
+from phylojax._trees.plain import Note, Notes, Plain
+
+NO_TREE = "There is no tree here. Newick looks like '((a:0.1,b:0.2):0.05,c:0.3);'."
 
 
-class Tree(eqx.Module):
+class Tree(eqx.Module, Tabular):
     """A tree with named tips and branch lengths. It may have polytomies and branches of length 0.
 
     Tips are the nodes `0..n-1`, in the order of `names`, and the root is the last node.
@@ -29,7 +42,7 @@ class Tree(eqx.Module):
     parents: Integer[np.ndarray, " branch"]
     lengths: Float[Array, " branch"]
     rooted: bool = eqx.field(static=True)
-    _notes: newick.Notes = eqx.field(static=True)
+    _notes: Notes = eqx.field(static=True)
 
     def __init__(
         self,
@@ -49,7 +62,28 @@ class Tree(eqx.Module):
                 count == 2 * len(self.names) - 2 if is_traced(parents) else _forks(self.parents)
             )
         self.rooted = rooted
-        self._notes = newick.Notes()
+        self._notes = Notes()
+
+    @staticmethod
+    def from_biopython(tree: Any) -> "Tree":
+        """From a tree of `Bio.Phylo`, with its confidences and comments."""
+        return parse_newick(bridges.from_biopython(tree))
+
+    @staticmethod
+    def from_dendropy(tree: Any) -> "Tree":
+        """From a `dendropy.Tree`, with its labels and annotations."""
+        return parse_newick(bridges.from_dendropy(tree))
+
+    def _plain(self) -> Plain:
+        if is_traced(self) or np.ndim(self.lengths) != 1:
+            raise InputError("This takes one tree, outside jit and vmap.")
+        arrays = np.asarray(self.parents), np.asarray(self.lengths)
+        return Plain(self.names, *arrays, self.rooted, self._notes)
+
+    def _with(self, **fields: Any) -> "Tree":
+        tree = jax.tree.map(lambda leaf: leaf, self)
+        vars(tree).update(fields)
+        return tree
 
     def with_lengths(self, lengths: ArrayLike | Sequence[float]) -> "Tree":
         """The same tree with other branch lengths."""
@@ -61,6 +95,48 @@ class Tree(eqx.Module):
         notes = dict(self._notes.nodes)
         inner = range(len(self.names), len(self.parents) + 1)
         return (*self.names, *(notes[node].label if node in notes else "" for node in inner))
+
+    @property
+    def title(self) -> str:
+        """Its name in a NEXUS file, such as `STATE_1000`; or `""`."""
+        return self._notes.title
+
+    @property
+    def support(self) -> Float[np.ndarray, " branch"]:
+        """That of each inner branch, from its label or its comments. Elsewhere it is NaN."""
+        values = np.full(len(self.parents) + 1, np.nan)
+        for node, note in self._notes.nodes:
+            values[node] = annotations.support(note) if node >= len(self.names) else np.nan
+        return values[:-1]
+
+    @property
+    def annotations(self) -> list[dict[str, Any]]:
+        """For each node, the values in its comments. Those of the whole tree are at the root."""
+        values: list[dict[str, Any]] = [{} for _ in range(len(self.parents))]
+        values.append(annotations.parse(self._notes.preamble))
+        for node, note in self._notes.nodes:
+            values[node] |= annotations.parse(note.comment + note.branch_comment)
+        return values
+
+    def with_annotations(self, columns: Mapping[str, Any]) -> "Tree":
+        """With these values too: for each key, one for each node or each branch. None is none."""
+        count, notes = len(self.parents), dict(self._notes.nodes)
+        if not isinstance(columns, Mapping) or any(
+            np.shape(np.asarray(x, object))[:1] not in [(count,), (count + 1,)]
+            for x in columns.values()
+        ):
+            raise InputError(f"Annotations are a dict, with {count} or {count + 1} values a key.")
+        lists = {key: np.asarray(x, object).tolist() for key, x in columns.items()}
+        for node in range(count + 1):
+            values = {key: own[node] for key, own in lists.items() if node < len(own)}
+            notes[node] = annotations.updated(notes.get(node, Note()), values)
+        return self._with(_notes=clades.with_nodes(self._notes, notes))
+
+    def clade(self, node: int) -> tuple[str, ...]:
+        """The names of the tips that a node leads to."""
+        node = whole_number(node, "The node", least=0, most=len(self.parents))
+        below = sorted(levels.downward(levels.children_of(np.asarray(self.parents)), node))
+        return tuple(self.names[tip] for tip in below if tip < len(self.names))
 
     def common_ancestor(self, taxa: Iterable[str]) -> int:
         """The most recent node that all these tips descend from."""
@@ -76,9 +152,7 @@ class Tree(eqx.Module):
         marks = np.asarray(marks)
         if marks.shape != (len(self.parents),) or marks.dtype.kind not in "biu" or marks.min() < 0:
             raise InputError(f"Marks are {len(self.parents)} whole numbers from 0: one a branch.")
-        tree = jax.tree.map(lambda leaf: leaf, self)
-        object.__setattr__(tree, "_notes", clades.write_marks(self._notes, marks.astype(int)))
-        return tree
+        return self._with(_notes=clades.write_marks(self._notes, marks.astype(int)))
 
     def mark(self, taxa: str | Iterable[str], mark: int = 1, *, clade: bool = False) -> "Tree":
         """A copy with the branch to these tips' common ancestor marked, or their whole clade."""
@@ -89,14 +163,58 @@ class Tree(eqx.Module):
         chosen = (np.arange(len(inside)) == stem) | (inside & bool(clade))
         return self.with_marks(np.where(chosen, mark, self.marks))
 
+    def select(self, taxa: Iterable[str]) -> "Tree":
+        """The tree of these tips alone. The distances between them stay as they are."""
+        tips = sorted(set(positions_of(taxa, self.names, "tree")))
+        return from_plain(editing.select(self._plain(), tips))
+
+    def rename(self, names: Mapping[str, str]) -> "Tree":
+        """With a new name for each tip that the dict has."""
+        return self._with(names=renamed(self.names, names, "tree"))
+
+    def root_at_outgroup(self, taxa: str | Iterable[str]) -> "Tree":
+        """Rooted halfway along the branch that parts these tips from the others."""
+        tips = clades.tips_named(taxa, self.names)
+        return from_plain(editing.root_at_outgroup(self._plain(), tips))
+
+    def root_at_midpoint(self) -> "Tree":
+        """Rooted halfway between the two tips that are farthest apart."""
+        return from_plain(editing.root_at_midpoint(self._plain()))
+
+    def unroot(self) -> "Tree":
+        """Without a root. If that has two branches, they become one."""
+        return from_plain(editing.unroot(self._plain()))
+
+    def ladderize(self, *, reverse: bool = False) -> "Tree":
+        """With the smaller clade first at every node, or the larger. The tips are numbered anew."""
+        return from_plain(editing.ladderize(self._plain(), bool(reverse)))
+
     def newick(self) -> str:
         """The tree as Newick text, with lengths in full precision, and its labels and comments."""
-        parents = np.asarray(self.parents)
-        rooted = None if self.rooted == _forks(parents) else self.rooted
-        lengths = np.asarray(self.lengths).tolist()
-        if np.isinf(lengths).any():
-            raise InputError("Newick cannot hold a branch of infinite length.")
-        return newick.write(newick.Parsed(self.names, parents, lengths, rooted, self._notes))
+        plain = self._plain()
+        is_evident = self.rooted == _forks(plain.parents)
+        return newick.write(plain._replace(rooted=None) if is_evident else plain)
+
+    def to_biopython(self) -> Any:
+        """As a tree of `Bio.Phylo`."""
+        return bridges.to_biopython(self._plain())
+
+    def to_dendropy(self, taxon_namespace: Any = None) -> Any:
+        """As a `dendropy.Tree`."""
+        return bridges.to_dendropy(self._plain(), taxon_namespace)
+
+    def _columns(self) -> dict[str, Any]:
+        plain, values = self._plain(), self.annotations
+        columns = {
+            "node": np.arange(len(values)),
+            "label": list(self.labels),
+            "parent": np.append(plain.parents, -1),
+            "length": np.append(plain.lengths, np.nan),
+            "support": np.append(self.support, np.nan),
+        }
+        for key in dict.fromkeys(key for own in values for key in own):
+            columns[f"&{key}" if key in columns else key] = [own.get(key) for own in values]
+        return columns
 
     def __repr__(self) -> str:
         kind = "rooted" if self.rooted else "unrooted"
@@ -116,34 +234,42 @@ def parse_newick(text: str) -> Tree:
         raise InputError(
             f"Newick must be text, not {type(text).__name__}. For files, use read_tree."
         )
-    return only(parse_trees(text))
+    pieces = [text.replace("\r\n", "\n").replace("\r", "\n")]
+    return only(newick_files.split(pieces))
 
 
-def parse_trees(text: str) -> list[Tree]:
-    trees, negative = [], []
-    for names, parents, lengths, rooted, notes in newick.parse(text):
-        tree = Tree(names, parents, np.array(lengths), rooted=rooted)
-        object.__setattr__(tree, "_notes", notes)
-        trees.append(tree)
-        negative += [describe_branch(names, i) for i, length in enumerate(lengths) if length < 0]
-    if not trees:
-        raise InputError("There is no tree here. Newick looks like '((a:0.1,b:0.2):0.05,c:0.3);'.")
-    if negative:
-        warn(
-            f"Negative branch lengths were kept, above {', '.join(negative[:5])}"
-            f"{' and others' * (len(negative) > 5)}. A fit can start from them, but a likelihood "
-            "cannot use them."
-        )
-    return trees
+def from_plain(plain: Plain) -> Tree:
+    tree = Tree(plain.names, plain.parents, plain.lengths, rooted=plain.rooted)
+    vars(tree)["_notes"] = plain.notes
+    return tree
 
 
-def only(trees: list[Tree]) -> Tree:
-    if len(trees) > 1:
+def parse_all(texts: Iterable[newick.Written]) -> Iterator[Tree]:
+    has_warned = False
+    for written in texts:
+        plain = newick.parse(written)
+        with located(f"In the tree on line {written.line}"):
+            tree = from_plain(written.completed(plain) if written.completed else plain)
+        if not has_warned and (negative := np.flatnonzero(plain.lengths < 0).tolist()):
+            has_warned, places = True, (describe_branch(tree.names, x) for x in negative[:5])
+            warn(
+                f"Negative branch lengths were kept, above {', '.join(places)}"
+                f"{' and others' * (len(negative) > 5)}. A fit can start from them, but a "
+                "likelihood cannot use them."
+            )
+        yield tree
+
+
+def only(texts: Iterator[newick.Written]) -> Tree:
+    if (first := next(texts, None)) is None:
+        raise InputError(NO_TREE)
+    if first.promised != 1 and (others := sum(1 for _ in texts)):
+        newick.parse(first)  # its own fault comes first
         raise InputError(
-            f"There are {len(trees)} trees, where one is needed. Keep one; in Python, read_trees "
+            f"There are {others + 1} trees, where one is needed. Keep one; in Python, read_trees "
             "gives them all."
         )
-    return trees[0]
+    return next(parse_all([first]))
 
 
 def describe_branch(names: Sequence[str], node: int) -> str:
@@ -193,12 +319,14 @@ def _checked_parents(given: Any, tips: int) -> Any:
     if not isinstance(parents, np.ndarray):
         return parents.astype(np.int32)
     root = len(parents)
+    parents = parents.astype(np.int64)
     if parents.min() < tips or parents.max() > root:
         raise InputError(f"Every parent must be an inner node, from {tips} to {root}.")
-    children = levels.children_of(parents)
-    if lonely := [node for node in range(tips, root + 1) if len(children[node]) < 2]:
+    if lonely := (
+        np.flatnonzero(np.bincount(parents, minlength=root + 1)[tips:] < 2) + tips
+    ).tolist():
         raise InputError(f"Inner nodes need two or more children, unlike node {listing(lonely)}.")
-    if len(levels.downward(children, root)) <= root:
+    if not (parents > np.arange(root)).all() and len(levels.from_root(parents)) <= root:
         raise InputError("`parents` has a cycle: not every node leads to the root.")
     parents = parents.astype(np.int32)
     parents.flags.writeable = False

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from phylojax import _taxa as taxa
 from phylojax._data.dates import span
 from phylojax._errors import InputError, listing, warn
-from phylojax._trees import taxa
 
 Dates = Mapping[str, Any]
 Spans = Float[np.ndarray, "tip 2"]  # the earliest and latest date of each; infinite if unknown

@@ -11,6 +11,7 @@ import numpy as np
 
 from phylojax import _text as text
 from phylojax._errors import InputError, suggestion
+from phylojax._tables import Tabular, as_text, optional
 from phylojax.bayes import _diagnostics as diagnostics
 from phylojax.bayes import _storage as storage
 
@@ -50,7 +51,7 @@ def estimate(draws: np.ndarray, is_chain: bool) -> Estimate:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class Posterior(Tabular):
     """The result of `nuts` or `svi`. `posterior["kappa"]` is the `Estimate` of that site.
 
     Attributes:
@@ -159,6 +160,11 @@ class Posterior:
             for label, name, index in self._numbers(sites)
         }
 
+    def _columns(self) -> dict[str, Any]:
+        rows = self.summary()
+        columns = {name: [getattr(x, name) for x in rows.values()] for name in Estimate._fields}
+        return {"parameter": list(rows), **columns}
+
     def write_log(
         self,
         destination: text.Destination,
@@ -175,16 +181,13 @@ class Posterior:
             ]
         rows = np.stack([x.ravel() for x in columns.values()], axis=1).tolist()
         lines = [f"# phylojax {self.method}: {self._size}, without warm-up"]
-        lines.append("\t".join(["state", *columns]))
+        lines.append("\t".join(["state", *map(as_text, columns)]))
         lines += ["\t".join([str(k), *(f"{x:.12g}" for x in row)]) for k, row in enumerate(rows)]
         text.write("\n".join(lines) + "\n", destination, overwrite)
 
     def to_arviz(self, **groups: dict[str, Any]) -> Any:
         """For ArviZ. Further groups, such as `log_likelihood`, have rows as in `samples`."""
-        try:
-            import arviz
-        except ImportError:
-            raise ImportError("This needs ArviZ: pip install arviz") from None
+        arviz = optional("arviz", "ArviZ")
         shape = self.statistics["log_prior"].shape
         statistics = dict(self.statistics)
         statistics["lp"] = statistics.pop("log_prior") + statistics.pop("log_likelihood")

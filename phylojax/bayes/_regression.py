@@ -1,14 +1,15 @@
 """Root-to-tip regression: genetic distance from the root against sampling date."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Integer
 
 from phylojax._errors import InputError, expect, listing, whole_number
+from phylojax._tables import Tabular
 from phylojax._trees import editing, levels
-from phylojax._trees.tree import Tree
+from phylojax._trees.tree import Tree, from_plain
 from phylojax.bayes._dates import Dates, Spans, have_spread, middles, spans_of
 
 _OUTLYING = 3  # interquartile ranges from the median residual
@@ -16,7 +17,7 @@ _CELLS_AT_ONCE = 2**20
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class RootToTip:
+class RootToTip(Tabular):
     """The line through the tips that are no outliers. Arrays are in the order of `tree.names`.
 
     Attributes:
@@ -36,6 +37,11 @@ class RootToTip:
     dates: Float[np.ndarray, " tip"]
     distances: Float[np.ndarray, " tip"]
     outliers: tuple[str, ...]
+
+    def _columns(self) -> dict[str, Any]:
+        names = list(self.tree.names)
+        outliers = np.isin(names, self.outliers)
+        return {"taxon": names, "date": self.dates, "distance": self.distances, "outlier": outliers}
 
     def __repr__(self) -> str:
         return (
@@ -138,7 +144,7 @@ def regress(given: Tree, spans: Spans, reroot: bool) -> RootToTip:
 def distances_of(tree: Tree) -> Float[np.ndarray, " node"]:
     parents, lengths = np.asarray(tree.parents), np.maximum(np.asarray(tree.lengths), 0)
     distances = np.zeros(len(parents) + 1)
-    for node in levels.downward(levels.children_of(parents), len(parents))[1:]:
+    for node in levels.from_root(parents)[1:]:
         distances[node] = distances[parents[node]] + lengths[node]
     return distances
 
@@ -149,7 +155,7 @@ def best_rooted(
     """If the dates are all the same, the root goes where the distances vary least."""
     errors, offsets, _ = _roots(tree, dates[:, None], used)
     node = int(errors.argmin())
-    return editing.reroot(tree, node, float(offsets[node, 0]))
+    return from_plain(editing.reroot(tree._plain(), node, float(offsets[node, 0])))
 
 
 def balanced(tree: Tree, dates: Float[np.ndarray, " tip"], used: Bool[np.ndarray, " tip"]) -> Tree:
@@ -173,7 +179,7 @@ def _roots(
     and the sums that it needs pass from node to node in linear time. The slope may not be negative.
     """
     parents, lengths = np.asarray(tree.parents), np.maximum(np.asarray(tree.lengths), 0)
-    order = levels.downward(levels.children_of(parents), len(parents))[1:]
+    order = levels.from_root(parents)[1:]
     n, inner = used.sum(), (0, len(parents) + 1 - len(used))
     t = np.where(used[:, None], dates - dates[used].mean(axis=0), 0)
     count, t_below = np.pad(used.astype(float), inner), np.pad(t, (inner, (0, 0)))
@@ -231,7 +237,7 @@ def randomise(tree: Tree, spans: Spans, reroot: bool, shuffles: int, seed: int) 
 def _clusters(tree: Tree, dates: Float[np.ndarray, " tip"]) -> Integer[np.ndarray, " tip"]:
     """For each tip, the largest clade around it whose dated tips have one date."""
     parents = np.asarray(tree.parents)
-    order = levels.downward(levels.children_of(parents), len(parents))[1:]
+    order = levels.from_root(parents)[1:]
     first = np.pad(dates, (0, len(parents) + 1 - len(dates)), constant_values=np.nan)
     last, cluster = first.copy(), np.arange(len(first))
     for node in reversed(order):

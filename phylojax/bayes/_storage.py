@@ -11,6 +11,8 @@ import numpy as np
 
 from phylojax import _text as text
 from phylojax._errors import InputError
+from phylojax._trees.plain import Note, Notes
+from phylojax._trees.tree import Tree
 
 FORMAT, VERSION = "phylojax posterior", 1
 Groups = dict[str, dict[str, np.ndarray]]
@@ -53,3 +55,17 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Groups]:
         raise
     except (EOFError, KeyError, OSError, TypeError, ValueError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path}: This is no run saved by phylojax, or it is damaged.") from None
+
+
+def tree_to_json(tree: Tree) -> dict[str, Any]:
+    """Unlike Newick, it keeps the numbers of the nodes. The tree is rooted."""
+    arrays = {"parents": tree.parents, "lengths": tree.lengths, "marks": tree.marks}
+    lists = {name: np.asarray(array).tolist() for name, array in arrays.items()}
+    return {"names": list(tree.names), "labels": list(tree.labels[len(tree.names) :]), **lists}
+
+
+def tree_from_json(stored: dict[str, Any]) -> Tree:
+    tree = Tree(stored["names"], stored["parents"], stored["lengths"], rooted=True)
+    labels = enumerate(stored["labels"], len(tree.names))
+    notes = Notes(nodes=tuple((node, Note(label)) for node, label in labels if label))
+    return tree._with(_notes=notes).with_marks(stored["marks"])

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Integer
 
 from phylojax._errors import InputError, expect, is_traced, one_of
 from phylojax._trees import editing, fold, levels
-from phylojax._trees.tree import Tree
+from phylojax._trees.tree import Tree, from_plain
 from phylojax.bayes._bounds import Bounds, bounds_of
 from phylojax.bayes._calibrations import Calibration, Placed, place
 from phylojax.bayes._dates import Dates, Spans, middles, spans_of
@@ -72,7 +72,8 @@ class TimeTree(eqx.Module):
         likely = bounds_of(tree, tips, placed, likely=True)
         if polytomies == "resolve":
             wishes = _guess(tree, spans, likely, placed)[1]
-            tree, renumbered = editing.resolve(tree, wishes)
+            plain, renumbered = editing.resolve(tree._plain(), wishes)
+            tree = from_plain(plain)
             placed = [x._replace(node=renumbered[x.node]) for x in placed]
             likely = bounds_of(tree, tips, placed, likely=True)
         self.tree, self._bounds = tree, bounds_of(tree, tips, placed, likely=False)

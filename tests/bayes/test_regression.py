@@ -7,10 +7,15 @@ from scipy import stats
 import phylojax as pj
 from phylojax import bayes
 from phylojax._trees import editing
+from phylojax._trees.tree import from_plain
 
 from support.outbreaks import genealogy
 
 AGES = np.linspace(0, 10, 25)
+
+
+def reroot(tree, node, distance):
+    return from_plain(editing.reroot(tree._plain(), node, distance))
 
 
 def clocklike(seed, noise=0.0):
@@ -19,7 +24,7 @@ def clocklike(seed, noise=0.0):
     tree, heights = genealogy(rng, AGES, 4.0)
     tree = tree.with_lengths(tree.lengths * 0.002 * rng.lognormal(0, noise, len(tree.parents)))
     return (
-        editing.reroot(tree, 3, 0.0),
+        reroot(tree, 3, 0.0),
         dict(zip(tree.names, 2020 - AGES, strict=True)),
         heights[-1],
     )
@@ -64,7 +69,7 @@ def test_no_root_on_any_branch_fits_better():
     for (node, length), share in itertools.product(
         enumerate(tree.lengths.tolist()), (0, 0.3, 0.7, 1)
     ):
-        assert error <= line_of(editing.reroot(tree, node, share * length))[0] * (1 + 1e-9)
+        assert error <= line_of(reroot(tree, node, share * length))[0] * (1 + 1e-9)
 
 
 def test_a_wrong_date_is_flagged_and_does_not_bend_the_line():
@@ -76,7 +81,7 @@ def test_a_wrong_date_is_flagged_and_does_not_bend_the_line():
 
 def test_support_and_marks_stay_with_their_splits():
     tree = pj.parse_newick("(a:1,b:1,((c:1,d:1)90:2 #1,e:1)70:3);")
-    rooted = editing.reroot(tree, 2, 0.25)
+    rooted = reroot(tree, 2, 0.25)
     split = rooted.common_ancestor(["a", "e"])
     assert (rooted.labels[split], rooted.marks[split], rooted.lengths[split]) == ("90", 1, 2)
     assert rooted.labels[rooted.common_ancestor(["a", "b"])] == "70"

@@ -1,5 +1,4 @@
 import io
-import json
 
 import pytest
 
@@ -8,21 +7,6 @@ import phylojax as pj
 
 def read(text, *column):
     return pj.read_dates(io.StringIO(text), *column)
-
-
-def test_date_files_as_users_bring_them(large_data):
-    expected = json.loads((large_data / "inputs/expected.json").read_text())
-    cases = {name: x for name, x in expected.items() if x["kind"] == "dates"}
-    assert cases
-    for name, case in cases.items():
-        try:
-            dates, message = pj.read_dates(large_data / "inputs" / name), ""
-        except pj.InputError as error:
-            dates, message = {}, str(error)
-        assert all(word in message for word in case.get("error", [])), name
-        assert list(dates) == list(case.get("dates", {})), name
-        for taxon, date in dates.items():
-            assert date == pytest.approx(case["dates"][taxon], abs=1e-6), name
 
 
 @pytest.mark.parametrize(

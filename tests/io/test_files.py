@@ -1,10 +1,6 @@
-import contextlib
 import gzip
 import io
-import json
-import re
 
-import numpy as np
 import pytest
 
 import phylojax as pj
@@ -42,7 +38,7 @@ def test_names_are_whole_headers_when_first_words_collide():
         (b">a\nAC\n>b\nAC\n>a\nAC\n", "'a', on lines 1 and 5"),
         (b">a\nAC\n>b\n.C\n", "'b'.*dots"),
         (b">\nAC\n", "line 1 has no name"),
-        (b"2 4\na ACGT\n", "not FASTA"),
+        (b"a ACGT\n", "not FASTA"),
         (b"", "no sequences"),
         (b"PK\3\4\0\0", "not text"),
         (gzip.compress(b">a\nACGT\n", mtime=0)[:-9], "cut short"),
@@ -79,39 +75,8 @@ def test_what_is_written_is_read_back_and_not_overwritten_unasked(tmp_path, name
 
 
 def test_a_name_that_fasta_would_change_is_refused(tmp_path):
-    with pytest.raises(pj.InputError, match="'a b' would be read back as 'a'"):
+    with pytest.raises(pj.InputError, match="FASTA cannot hold the name 'a b'"):
         pj.write_alignment(pj.Alignment({"a b": "AC", "c": "AC"}), tmp_path / "out")
-
-
-def clades(tree):
-    below = [[name] for name in tree.names] + [[] for _ in tree.parents]
-    for node, parent in enumerate(tree.parents):
-        below[parent] += below[node]
-    lengths = [None if np.isnan(x) else round(x, 12) for x in tree.lengths.tolist()]
-    return sorted([sorted(tips), length] for tips, length in zip(below, lengths, strict=False))
-
-
-def test_fasta_and_newick_files_as_users_bring_them(large_data):
-    cases = json.loads((large_data / "inputs/expected.json").read_text(encoding="utf-8"))
-    cases = {name: case for name, case in cases.items() if case["format"] in ("fasta", "newick")}
-    assert len(cases) > 20
-    for name, case in cases.items():
-        expectation = contextlib.nullcontext()
-        pattern = "(?i)" + "".join(
-            f"(?=.*{re.escape(x)})" for x in case.get("error", case.get("warning", []))
-        )
-        if "error" in case:
-            expectation = pytest.raises(pj.InputError, match=pattern)
-        elif "warning" in case:
-            expectation = pytest.warns(pj.InputWarning, match=pattern)
-        with expectation:
-            if case["kind"] == "alignment":
-                rows = pj.read_alignment(large_data / "inputs" / name).to_dict()
-                assert [list(rows), list(rows.values())] == [case["names"], case["sequences"]]
-            else:
-                tree, (known,) = pj.read_tree(large_data / "inputs" / name), case["trees"]
-                found = list(tree.names), tree.rooted, clades(tree)
-                assert found == (known["tips"], known["rooted"], sorted(known["edges"]))
 
 
 def test_writers_take_open_files_and_keep_a_files_mode(tmp_path):

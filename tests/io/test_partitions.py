@@ -1,5 +1,4 @@
 import io
-import json
 import warnings
 
 import numpy as np
@@ -66,25 +65,6 @@ def test_a_damaged_file_gives_parts_or_an_input_error():
         except pj.InputError:
             refused += 1
     assert 100 < refused < 900
-
-
-def test_partition_files_as_users_bring_them(large_data):
-    expected = json.loads((large_data / "inputs/expected.json").read_text())
-    cases = {name: x for name, x in expected.items() if x["kind"] == "partitions"}
-    assert cases
-    for name, case in cases.items():
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            try:
-                parts, message = (
-                    pj.read_partitions(large_data / "inputs" / name, case["n_sites"]),
-                    "",
-                )
-            except pj.InputError as error:
-                parts, message = {}, str(error)
-        assert all(word in message for word in case.get("error", [])), name
-        assert all(word in str(caught[0].message) for word in case.get("warning", [])), name
-        assert {k: (x.sites + 1).tolist() for k, x in parts.items()} == case.get("partitions", {})
-        assert {k: x.model for k, x in parts.items() if x.model} == case.get("models", {})
 
 
 def test_codon_positions_split_an_alignment_or_each_gene():

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from numpyro import handlers
 
+from phylojax import _taxa as taxa
 from phylojax._analysis.ancestors import node_probabilities
 from phylojax._analysis.fit import fit
 from phylojax._data.alignment import Alignment
@@ -17,8 +18,8 @@ from phylojax._data.parts import Data, as_parts
 from phylojax._errors import InputError, expect, located, one_of, suggestion, whole_number
 from phylojax._likelihood.likelihood import Likelihood, is_per_site, of_parts
 from phylojax._models.spelling.choice import ModelChoice
-from phylojax._trees import editing, taxa
 from phylojax._trees.tree import Tree
+from phylojax.bayes import _storage as storage
 from phylojax.bayes._arguments import positive
 from phylojax.bayes._birth_death import has_past_tips
 from phylojax.bayes._calibrations import Calibration, check_labels
@@ -115,7 +116,7 @@ def date(
     fit_to = functools.partial(fit, alignment, model=whole, partitions=partitions, engine=engine)
     notes = survey.survey(fit_to, tree, spans, reroot, earlier)
     survey.warn_of(notes["regression"], not (calibrations or "clock_rate" in priors or prior_only))
-    fitted = editing.from_json(notes["fitted"])
+    fitted = storage.tree_from_json(notes["fitted"])
     check_labels(calibrations, tree, fitted)
     inputs.check_marks(fitted, clock, whole, reroot)
     timetree = TimeTree(fitted, dates, calibrations, polytomies=polytomies)
@@ -134,7 +135,7 @@ def date(
         prior_only=bool(prior_only),
     )
     notes |= {  # all that the result needs besides its draws, so that a checkpoint opens alone
-        "tree": editing.to_json(timetree.tree),
+        "tree": storage.tree_to_json(timetree.tree),
         "present": timetree.present,
         "clock": clock,
         "tree_prior": tree_prior,

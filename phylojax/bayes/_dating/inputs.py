@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from phylojax._data.alignment import Alignment, from_codes
+from phylojax import _taxa as taxa
+from phylojax._data.alignment import Alignment, on_taxa
 from phylojax._data.parts import Parts, as_parts
 from phylojax._errors import InputError, expect, listing, located, warn
 from phylojax._models.gamma import Gamma
@@ -14,7 +15,6 @@ from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.spelling.choice import choose
-from phylojax._trees import taxa
 from phylojax._trees.tree import Tree
 from phylojax.bayes._calibrations import Calibration
 from phylojax.bayes._dating.model import TRAIT
@@ -66,9 +66,7 @@ def trait_and_model(trait: Alignment, given: Any, tree: Tree) -> tuple[Alignment
         raise InputError(f"The trait names no tip of the tree: {listing(trait.names)}.")
     if lacking := [tip for tip in tree.names if tip not in rows]:
         warn(f"These tips have no trait, so theirs counts as unknown: {listing(lacking)}.")
-    unknown = trait.alphabet._symbols.index("?" * trait.alphabet._width)
-    codes = np.append(trait._codes, unknown)[[rows.get(tip, -1) for tip in tree.names]]
-    trait = from_codes(tree.names, trait.alphabet, codes[:, None])
+    trait = on_taxa(trait, tree.names, [rows.get(tip, -1) for tip in tree.names])
     with located("The trait's model"):
         model = jax.tree.map(lambda leaf: leaf, choose(given, as_parts(trait, None)))
     expect(model, Model, "parse_model")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,10 @@ from jaxtyping import Float
 
 from phylojax import _text as text
 from phylojax._errors import InputError, expect
-from phylojax._io import nexus_trees
-from phylojax._trees import editing
+from phylojax._io.trees import write_tree
+from phylojax._tables import Tabular
 from phylojax._trees.tree import Tree
+from phylojax.bayes import _storage as storage
 from phylojax.bayes._diagnostics import shortest_interval
 from phylojax.bayes._posterior import Estimate, Posterior
 
@@ -39,7 +41,7 @@ class History(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Dating:
+class Dating(Tabular):
     """A time tree and its parameters.
 
     Attributes:
@@ -60,7 +62,7 @@ class Dating:
     @property
     def tree(self) -> Tree:
         """The rooted tree at its mean heights, with lengths in units of time."""
-        tree, heights = editing.from_json(self._notes["tree"]), self.posterior["heights"].mean
+        tree, heights = storage.tree_from_json(self._notes["tree"]), self.posterior["heights"].mean
         return tree.with_lengths(np.maximum(heights[tree.parents] - heights[:-1], 0))
 
     @property
@@ -120,6 +122,15 @@ class Dating:
     def _sites(self) -> list[str]:
         return [name for name in self.posterior.draws if name not in _BY_NODE]
 
+    def _columns(self) -> dict[str, Any]:
+        nodes, dates = self.tree._columns(), self.dates
+        columns = {name: nodes[name] for name in ("node", "label", "parent", "length")}
+        columns |= {"height": self.posterior["heights"].mean, "date": dates.mean}
+        columns |= {"date_low": dates.low, "date_high": dates.high}
+        if "branch_rates" in self.posterior.draws:
+            columns["rate"] = np.append(self.posterior["branch_rates"].mean, np.nan)
+        return columns | {f"trait.{state}": x for state, x in (self.trait or {}).items()}
+
     def write_log(self, destination: text.Destination, *, overwrite: bool = False) -> None:
         """Write a table for Tracer, with all but the numbers of single nodes and branches."""
         self.posterior.write_log(destination, self._sites, overwrite=overwrite)
@@ -133,11 +144,15 @@ class Dating:
         for name, own in estimates.items():
             columns |= {name: own.mean, f"{name}_95%_HPD": np.stack([own.low, own.high], axis=1)}
         if trait := self.trait:
-            states, chances = list(trait), np.transpose(list(trait.values()))
+            states = [_plain(state) for state in trait]
+            chances = np.transpose(list(trait.values()))
             columns["trait"] = [states[k] for k in chances.argmax(axis=1)]
             columns["trait.prob"] = chances.max(axis=1)
             columns |= {"trait.set": [states] * len(chances), "trait.set.prob": chances}
-        text.write(nexus_trees.write(tree, columns), destination, overwrite)
+        tips = len(tree.names)  # FigTree would ask what inner labels are, and cannot read marks
+        columns["label"] = [None] * tips + [_plain(x) or None for x in tree.labels[tips:]]
+        tree = Tree(tree.names, tree.parents, tree.lengths, rooted=True).with_annotations(columns)
+        write_tree(tree, destination, format="nexus", overwrite=overwrite)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write all of it to one file, which also serves as a checkpoint."""
@@ -175,3 +190,8 @@ class Dating:
 
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
         printer.text(str(self))
+
+
+def _plain(label: str) -> str:
+    """FigTree has no escapes for these signs."""
+    return re.sub(r'["\[\]{},]', "_", label)

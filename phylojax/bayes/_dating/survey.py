@@ -10,9 +10,9 @@ import numpy as np
 
 from phylojax._analysis.result import FitResult
 from phylojax._errors import InputError, listing, warn
-from phylojax._trees import editing
 from phylojax._trees.tree import Tree
 from phylojax.bayes import _regression as regression
+from phylojax.bayes import _storage as storage
 from phylojax.bayes._dates import Spans, middles
 from phylojax.bayes._posterior import Posterior
 
@@ -38,7 +38,7 @@ def survey(
     with warnings.catch_warnings(action="ignore"):
         fitted = fit_to(tree, tolerance=0.05, max_iterations=300, progress=False).tree
     fitted, line = _rooted(fitted, spans, reroot)
-    return {"given": given, "fitted": editing.to_json(fitted), "regression": line}
+    return {"given": given, "fitted": storage.tree_to_json(fitted), "regression": line}
 
 
 def _rooted(tree: Tree, spans: Spans, reroot: bool) -> tuple[Tree, dict[str, Any] | None]:

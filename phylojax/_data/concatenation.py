@@ -1,0 +1,67 @@
+"""Joining genes into one alignment."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from phylojax._data import alphabets, kinds
+from phylojax._data.alignment import Alignment, from_codes, on_taxa
+from phylojax._data.decoding import decode
+from phylojax._data.partitions import Part
+from phylojax._errors import InputError, expect, located
+from phylojax._taxa import meanings
+
+
+def concatenate(genes: Mapping[str, Alignment]) -> tuple[Alignment, dict[str, Part]]:
+    """The genes side by side, and a part for each. A taxon that a gene lacks has `?` there.
+
+    If their alphabets differ, that of the whole is `"mixed"`, and each part has its own.
+    """
+    if not isinstance(genes, Mapping) or {type(name) for name in genes} != {str}:
+        raise InputError(f"Expected a dict of gene names and alignments, not {genes!r:.60}.")
+    names: list[str] = []
+    rows = []
+    for gene in genes.values():
+        expect(gene, Alignment, "read_alignment")
+        known = meanings(gene.names, names)
+        names += [name for name in gene.names if name not in known]
+        rows.append({known.get(name, name): row for row, name in enumerate(gene.names)})
+    pieces = {
+        label: on_taxa(gene, names, [own.get(name, -1) for name in names])
+        for (label, gene), own in zip(genes.items(), rows, strict=True)
+    }
+    sizes = [piece.n_sites * piece.alphabet._width for piece in pieces.values()]
+    parts = {
+        label: Part(np.arange(end - size, end), alphabet=_stated(piece.alphabet))
+        for (label, piece), size, end in zip(pieces.items(), sizes, np.cumsum(sizes), strict=True)
+    }
+    first, *others = pieces.values()
+    if any(piece.alphabet != first.alphabet for piece in others):
+        return _mixed(pieces, sizes), parts
+    codes = np.hstack([piece._codes for piece in pieces.values()])
+    runs = [piece._kinds for piece in pieces.values()]
+    return from_codes(names, first.alphabet, codes, sum(runs, ()) if all(runs) else ()), parts
+
+
+def _stated(alphabet: alphabets.Alphabet) -> str | alphabets.Alphabet | None:
+    if alphabet.name == "mixed":
+        return None
+    return alphabet.name if alphabet in (alphabets.DNA, alphabets.PROTEIN) else alphabet
+
+
+def _mixed(pieces: dict[str, Alignment], sizes: list[int]) -> Alignment:
+    runs: kinds.Kinds = ()
+    for (label, piece), size in zip(pieces.items(), sizes, strict=True):
+        own = piece.alphabet
+        if own._labelled or not set("".join(own.states)) <= set(alphabets.MIXED.states):
+            with located(f"Gene {label!r}"):
+                raise InputError(
+                    "Its states are not letters or digits, so it cannot join other kinds of data. "
+                    "Use the dict as it is: fit and Likelihood take one."
+                )
+        runs += piece._kinds or ((kinds.kind_of(own.name), size),)
+    texts = [piece.to_dict() for piece in pieces.values()]
+    joined = {name: "".join(text[name] for text in texts) for name in texts[0]}
+    is_known = all(x._kinds or x.alphabet.name != "mixed" for x in pieces.values())
+    runs = kinds.as_runs(kinds.by_column(runs)) if is_known else ()
+    return from_codes(list(joined), *decode(joined, "mixed", None), runs)

@@ -1,0 +1,93 @@
+"""Cells that allow several states, written `{01}` or `(0,1)`."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from phylojax._data import alphabets
+from phylojax._data.alphabets import Alphabet
+from phylojax._errors import TaxonError
+
+CELL = re.compile(r"\{[^{}()]*\}|\([^{}()]*\)")
+Cells = list[tuple[int, int, str]]  # the taxon, the column and the members of each
+
+
+def members_of(cell: str) -> str:
+    return "".join(sorted(set(re.sub(r"[\s,/&]", "", cell[1:-1]).upper())))
+
+
+def extract(sequences: Mapping[str, str]) -> tuple[dict[str, str], Cells]:
+    """The sequences with `?` in the place of each such cell, and the cells."""
+    rows, cells = dict(sequences), []
+    for taxon, (name, row) in enumerate(sequences.items()):
+        if "{" in row or "(" in row:
+            lost = 0
+            for cell in CELL.finditer(row):
+                cells.append((taxon, cell.start() - lost, members_of(cell[0])))
+                lost += len(cell[0]) - 1
+            rows[name] = CELL.sub("?", row)
+    return rows, cells
+
+
+def symbol_of(members: str, alphabet: Alphabet) -> str | None:
+    """The alphabet's own symbol for the set, such as `R`; or else `{01}`. None if it is no set."""
+    meanings = {state: (state,) for state in alphabet.states} | dict(alphabet._ambiguous)
+    if not members or not set(members) <= set(meanings):
+        return None
+    if len(members) == 1:
+        return members
+    allowed = {state for member in members for state in meanings[member]}
+    own = (x for x, states in meanings.items() if set(states) == allowed and x.isalpha())
+    return next(own, "{" + members + "}")
+
+
+def symbols_of(cells: Cells, names: tuple[str, ...], alphabet: Alphabet) -> list[str]:
+    symbols = {members: symbol_of(members, alphabet) for members in {x for _, _, x in cells}}
+    for taxon, column, members in cells:
+        if symbols[members] is None:
+            raise TaxonError(
+                f"The cell {{{members:.40}}} in {names[taxon]!r} at site {column + 1} is no set of "
+                f"states of the {alphabet.name} alphabet.",
+                names[taxon],
+            )
+    return [symbols[members] or "" for _, _, members in cells]
+
+
+def extended(alphabet: Alphabet, symbols: Iterable[str]) -> Alphabet:
+    """With symbols for the sets that it lacks."""
+    meanings = {state: (state,) for state in alphabet.states} | dict(alphabet._ambiguous)
+    more = tuple(
+        (symbol, tuple(x for x in alphabet.states if any(x in meanings[m] for m in symbol[1:-1])))
+        for symbol in sorted(set(symbols) - set(meanings))
+    )
+    if not more:
+        return alphabet
+    wider = object.__new__(Alphabet)
+    vars(wider).update({x.name: getattr(alphabet, x.name) for x in dataclasses.fields(alphabet)})
+    vars(wider)["_ambiguous"] += more
+    return wider
+
+
+def insert(
+    cells: Cells, names: tuple[str, ...], alphabet: Alphabet, codes: np.ndarray
+) -> tuple[Alphabet, np.ndarray]:
+    """The alphabet and the codes, with the cells in their places."""
+    symbols = symbols_of(cells, names, alphabet)
+    alphabet = extended(alphabet, symbols)
+    position = {symbol: code for code, symbol in enumerate(alphabet._symbols)}
+    codes = codes.astype(np.min_scalar_type(len(position)))
+    taxa, columns, _ = zip(*cells, strict=True)
+    codes[taxa, columns] = [position[symbol] for symbol in symbols]
+    return alphabet, codes
+
+
+def as_iupac(sequences: Mapping[str, str], cells: Cells) -> dict[str, str]:
+    """The sequences that `extract` gave, with a nucleotide code for each cell."""
+    names, rows = tuple(sequences), [list(row) for row in sequences.values()]
+    for (taxon, column, _), code in zip(
+        cells, symbols_of(cells, names, alphabets.DNA), strict=True
+    ):
+        rows[taxon][column] = code
+    return dict(zip(names, map("".join, rows), strict=True))

@@ -1,0 +1,145 @@
+"""Reading and writing alignments."""
+
+from collections.abc import Iterable
+
+from phylojax import _text as text
+from phylojax._data.alignment import Alignment
+from phylojax._data.alphabets import Alphabet
+from phylojax._errors import InputError, TaxonError, expect, located
+from phylojax._io import clustal, fasta, formats, nexus_matrix, phylip, stockholm
+from phylojax._io.records import Matrix
+
+_ENDINGS = {
+    "fasta": "",
+    "phylip": ".phy .phylip",
+    "phylip-strict": "",
+    "paml": ".paml .nuc",
+    "nexus": ".nex .nexus .nxs",
+    "clustal": ".aln .clustal",
+    "stockholm": ".sto .stk .stockholm",
+}
+
+
+def read_alignment(
+    source: text.Source, alphabet: str | Alphabet | None = None, *, genetic_code: int | None = None
+) -> Alignment:
+    """Read FASTA, PHYLIP, NEXUS, Clustal or Stockholm, gzipped or not, from a path or an open file.
+
+    `Alignment` explains the options.
+    """
+    first, *others = _matrices(source)
+    if others:
+        raise InputError(
+            f"{text.name_of(source)}: It holds {len(others) + 1} alignments, where one is needed. "
+            "Keep one; in Python, read_alignments gives them all."
+        )
+    return _alignment(first, source, alphabet, genetic_code)
+
+
+def read_alignments(
+    source: text.Source, alphabet: str | Alphabet | None = None, *, genetic_code: int | None = None
+) -> list[Alignment]:
+    """Read all the alignments of a PHYLIP, NEXUS or Stockholm file, in order."""
+    return [_alignment(matrix, source, alphabet, genetic_code) for matrix in _matrices(source)]
+
+
+def _matrices(source: text.Source) -> list[Matrix]:
+    with text.opened(source) as content:
+        found = _parse(content.limited())
+        if not found or not all(matrix.records for matrix in found):
+            raise InputError("There are no sequences in it.")
+    return found
+
+
+def _parse(content: text.Text) -> list[Matrix]:
+    match formats.of_alignment(content.head()):
+        case "fasta":
+            return fasta.parse(content)
+        case "nexus":
+            return nexus_matrix.parse(content)
+        case "phylip":
+            try:
+                return phylip.parse(content.whole())
+            except InputError:
+                formats.refuse_tree(content.head())  # PAML's trees have a header too
+                raise
+        case "clustal":
+            return clustal.parse(content.whole())
+    return stockholm.parse(content.whole())
+
+
+def _alignment(
+    matrix: Matrix, source: text.Source, alphabet: str | Alphabet | None, genetic_code: int | None
+) -> Alignment:
+    if alphabet is None and (genetic_code is None or matrix.kinds):
+        alphabet, genetic_code = matrix.alphabet, None
+    try:
+        sequences = {record.name: record.sequence for record in matrix.records}
+        alignment = Alignment(sequences, alphabet, genetic_code=genetic_code)
+    except InputError as error:
+        taxon = error.taxon if isinstance(error, TaxonError) else None
+        line = "".join(f", line {record.line}" for record in matrix.records if record.name == taxon)
+        raise InputError(f"{text.name_of(source)}{line}: {error}") from None
+    if alignment.alphabet.name == "mixed":
+        vars(alignment)["_kinds"] = matrix.kinds
+    return alignment
+
+
+def write_alignment(
+    alignment: Alignment,
+    destination: text.Destination,
+    *,
+    format: str | None = None,
+    interleave: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Write an alignment to a path, gzipped if the name ends in `.gz`, or to an open file.
+
+    Args:
+        alignment: The data.
+        destination: A path or an open file.
+        format: `"fasta"`, `"phylip"`, `"phylip-strict"`, `"paml"`, `"nexus"`, `"clustal"` or
+            `"stockholm"`. By default it follows from the name's ending, or else is FASTA.
+        interleave: Write PHYLIP, PAML's format or NEXUS in blocks of 60 columns.
+        overwrite: Replace the file if it exists.
+    """
+    expect(alignment, Alignment, "read_alignment")
+    form = formats.to_write(format, destination, _ENDINGS)
+    if alignment.alphabet._labelled:
+        raise InputError("These formats cannot hold the labels of a trait. Use write_csv.")
+    if alignment.ndim != 2:
+        raise InputError("This is a stack of alignments. Take one with jax.tree.map.")
+    if interleave and form in ("fasta", "stockholm"):
+        raise InputError(f"The format {form!r} is not written interleaved.")
+    with located(text.name_of(destination)):
+        content = "".join(_lines(alignment, form, bool(interleave)))
+        if form.startswith(("phylip", "paml")):
+            _check_layout(content, alignment)
+    text.write(content, destination, overwrite)
+
+
+def _lines(alignment: Alignment, form: str, interleave: bool) -> Iterable[str]:
+    rows = alignment.to_dict()
+    if form == "nexus":
+        return nexus_matrix.write(rows, alignment.alphabet, alignment._kinds, interleave)
+    for name, row in rows.items():
+        for sign in filter(row.__contains__, "{.;>_~"):
+            what = "cells such as {01}" if sign == "{" else f"the symbol {sign!r}"
+            raise InputError(
+                f"The format {form!r} cannot hold {what}, as in {name!r}. Write NEXUS."
+            )
+    if form in ("fasta", "clustal", "stockholm"):
+        return {"fasta": fasta, "clustal": clustal, "stockholm": stockholm}[form].write(rows)
+    return phylip.write(rows, form, interleave)
+
+
+def _check_layout(content: str, alignment: Alignment) -> None:
+    """Nothing in a PHYLIP file says where a name ends."""
+    try:
+        names = tuple(record.name for record in phylip.parse(content)[0].records)
+    except InputError:
+        names = ()
+    if names != alignment.names:
+        raise InputError(
+            "In this format, names and sequences could not be told apart again. Write NEXUS."
+        )

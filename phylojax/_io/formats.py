@@ -1,0 +1,80 @@
+"""Telling a format: from a file's content to read it, and from its name to write it."""
+
+import re
+from collections.abc import Mapping
+
+from phylojax import _text as text
+from phylojax._errors import InputError, one_of
+from phylojax._io import nexus, phylip
+
+_UNSUPPORTED = {
+    r"@\S.*\n.*\n\+": "FASTQ",
+    r"@(?:HD|SQ)\t": "SAM",
+    r">(?:P1|F1|DL|DC|RL|RC|N1|N3|XX);": "PIR",
+    r"LOCUS\s": "GenBank",
+    r"ID   ": "EMBL",
+    r"(?i)#mega": "MEGA",
+    r"!![AN]A_MULTIPLE|(?i:pileup)|.*\bMSF: ": "MSF",
+    r"##fileformat=VCF": "VCF",
+    r"##maf": "MAF",
+    r"(?i)(?:xread|nstates|mxram)\b": "TNT",
+    r"COUNTSFILE": "PoMo's counts",
+    r"<[?!A-Za-z]": "XML",
+    r'\{\s*"': "JSON",
+}
+_ALIGNERS = re.compile(
+    r"(?i)clustal|muscle|mafft|kalign|prank|probcons|msaprobs|coffee|\balignment\b"
+)
+_NEWICK = re.compile(r"[\d\s]*+(?:\[[^\]]*+\]\s*+)*\(")
+_REMARKS = re.compile(r"(?:[ \t]*+(?:[;#].*+)?\n)*+[ \t]*+")
+
+
+def _refuse_unsupported(head: str, advice: str) -> None:
+    for pattern, name in _UNSUPPORTED.items():
+        if re.match(pattern, head):
+            raise InputError(f"This format, {name}, is not supported. Convert it to {advice}.")
+
+
+def of_alignment(head: str) -> str:
+    if not head:
+        raise InputError("There are no sequences in it.")
+    _refuse_unsupported(head, "FASTA or NEXUS")
+    first = head.partition("\n")[0]
+    if re.match(r"(?i)#\s*stockholm", first):
+        return "stockholm"
+    body = head[match.end() :] if (match := _REMARKS.match(head)) else head
+    if body.startswith(">") and not re.match("(?i)#nexus", head):
+        return "fasta"
+    if phylip.HEADER.fullmatch(first):
+        return "phylip"
+    if nexus.is_nexus(head):
+        return "nexus"
+    refuse_tree(head)
+    if _ALIGNERS.search(first) or re.search(r"(?m)^ {4,}+[*:.][*:. ]*+$", head):
+        return "clustal"
+    raise InputError(
+        f"This is not FASTA, PHYLIP, NEXUS, Clustal or Stockholm: it starts with {first[:30]!r}."
+    )
+
+
+def refuse_tree(head: str) -> None:
+    if _NEWICK.match(head):
+        raise InputError("This is a tree in Newick, where an alignment is needed.")
+
+
+def of_trees(head: str) -> str:
+    _refuse_unsupported(head, "Newick or NEXUS")
+    if head.startswith(">"):
+        raise InputError("This is an alignment in FASTA, where a tree is needed.")
+    return "nexus" if nexus.is_nexus(head) and not _NEWICK.match(head) else "newick"
+
+
+def to_write(given: str | None, destination: text.Destination, known: Mapping[str, str]) -> str:
+    """`known` has the endings of each format, and the default first."""
+    if given is None:
+        suffix = text.suffix_of(destination)
+        return next(
+            (x for x, endings in known.items() if suffix in endings.split()), next(iter(known))
+        )
+    one_of(str(given).lower(), known, "format")
+    return given.lower()

@@ -1,0 +1,219 @@
+"""PHYLIP, and PAML's form of it. The layout is the one that fits the header."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from phylojax._errors import InputError, listing, warn
+from phylojax._io import records
+from phylojax._io.phylip_layouts import LAYOUTS, Layout, Line, Row, paml
+from phylojax._io.records import Matrix, Record
+
+HEADER = re.compile(r"[ \t]*([0-9]{1,18})[ \t]+([0-9]{1,18})((?:[ \t]+[A-Za-z][A-Za-z \t]*)?)\s*")
+_GENES = re.compile(r"\s*G\s*\d+(\s[\d\s]*)?")
+_NUCLEOTIDES = "ACGTUNRYSWKMBDHV"
+_NOT_BASES = str.maketrans("", "", "ACGTUNacgtun-?.")
+_END = re.compile(r"(?i)\s*//\s*end of file")
+_STOPS = "*", "TAA", "TAG", "TGA"
+_STRAY = re.compile(r"[^A-Za-z0-9?*.-]")
+
+
+class _Reading(NamedTuple):
+    layout: Layout
+    rows: list[Row]
+
+    @property
+    def sequences(self) -> list[str]:
+        return [row.record.sequence for row in self.rows]
+
+
+def parse(text: str) -> list[Matrix]:
+    numbered = enumerate(text.split("\n"), 1)
+    lines = [(number, line) for number, line in numbered if line.strip() not in ("", ">")]
+    found, at = list[Matrix](), 0
+    while at < len(lines) and (header := HEADER.fullmatch(lines[at][1])):
+        taxa, sites, options = int(header[1]), int(header[2]), header[3].upper()
+        start = _after_options(lines, at + 1, options, sites)
+        if found and not any(_is_row(x, found[0].records, sites) for x in lines[start : start + 2]):
+            break  # PAML's users keep other headers among their notes
+        if not taxa or not sites:
+            raise InputError(f"The header on line {lines[at][0]} promises no data.")
+        reading = _best(lines, start, taxa, sites, options)
+        rows, at = [row.record for row in reading.rows], _after(reading, lines, sites)
+        records.check_distinct(rows)
+        found.append(Matrix(records.as_in_first(rows, ".")))
+    return found
+
+
+def _after_options(lines: Sequence[Line], at: int, options: str, sites: int) -> int:
+    """PAML's G lines put the sites in genes: by their lengths, or with a mark for each."""
+    if re.fullmatch(r"[\sGISC]*P[\sGISC]*", options):
+        raise InputError("PAML's option P, for patterns with counts, is not supported.")
+    if "G" not in options or at >= len(lines) or not (genes := _GENES.fullmatch(lines[at][1])):
+        return at
+    left, at = 0 if (genes[1] or "").strip() else sites, at + 1
+    while left > 0 and at < len(lines) and (marks := records.squeezed(lines[at][1])).isdigit():
+        left, at = left - len(marks), at + 1
+    return at
+
+
+def _best(lines: Sequence[Line], start: int, taxa: int, sites: int, options: str) -> _Reading:
+    readings = _fitting(lines, start, taxa, sites)
+    if not (readings := readings or _trimmed(lines, start, taxa, sites, "G" in options)):
+        raise _misfit(lines, start, taxa, sites)
+    if {"I", "S"} & set(words := options.split()):
+        readings = [x for x in readings if x.layout.is_interleaved == ("I" in words)] or readings
+    # Read in the wrong layout, the letters of names get into the sequences.
+    for is_odd in (_STRAY.search, lambda row: row.translate(_NOT_BASES), _has_two_cases):
+        if all(x.sequences == readings[0].sequences for x in readings):
+            break
+        readings = [x for x in readings if not any(map(is_odd, x.sequences))] or readings
+    if any(x.sequences != readings[0].sequences for x in readings):
+        raise InputError(
+            "It fits its header both as sequential and as interleaved PHYLIP. Say which it is, "
+            "with an S or an I after the header's two numbers."
+        )
+    return readings[0]
+
+
+def _has_two_cases(row: str) -> bool:
+    return row != row.upper() and row != row.lower()
+
+
+def _fitting(lines: Sequence[Line], start: int, taxa: int, sites: int) -> list[_Reading]:
+    def fits(row: Row) -> bool:
+        return bool(row.record.name) and len(row.record.sequence) == sites
+
+    found: list[_Reading] = []
+    for layout in LAYOUTS:
+        is_same = found and found[0].rows[-1].end == start + taxa and sites > 100
+        if is_same or (found and layout.has_counters > found[0].layout.has_counters):
+            break
+        rows = list(itertools.takewhile(fits, layout.rows(lines, start, taxa, sites)))
+        if len(rows) == taxa:
+            found.append(_Reading(layout, rows))
+    return found
+
+
+def _trimmed(
+    lines: Sequence[Line], start: int, taxa: int, sites: int, is_paml: bool
+) -> list[_Reading]:
+    """PAML passes over the rest of a row's last line, and its users leave stop codons there."""
+
+    def fits(row: Row) -> bool:
+        more = row.record.sequence[sites:].upper()
+        is_stop = (
+            more in _STOPS and sites % len(more) == 0 and row.record.line < lines[row.end - 1][0]
+        )
+        return len(row.record.sequence) >= sites and (is_paml or is_stop or not more)
+
+    for layout in (x for x in LAYOUTS if x.named is paml and not x.is_interleaved):
+        rows = list(itertools.takewhile(fits, layout.rows(lines, start, taxa, sites)))
+        if len(rows) == taxa and not any(re.search(r"\d", x.record.sequence) for x in rows):
+            long = [x.record.name for x in rows if len(x.record.sequence) > sites]
+            warn(
+                f"The header promises {sites} sites. As in PAML, what comes after them was left "
+                f"out of {listing(long)}."
+            )
+            cut = (x.record._replace(sequence=x.record.sequence[:sites]) for x in rows)
+            return [_Reading(layout, [Row(x, row.end) for x, row in zip(cut, rows, strict=True)])]
+    return []
+
+
+def _misfit(lines: Sequence[Line], start: int, taxa: int, sites: int) -> InputError:
+    """What is wrong in the layout that comes nearest to fitting."""
+
+    def miscount(count: int) -> InputError:
+        return InputError(f"The header promises {taxa} sequences, but there are {count}.")
+
+    # The first block of an interleaved file ends at a blank line, or where the names end.
+    def is_block(k: int) -> bool:
+        return lines[k][0] > lines[k - 1][0] + 1 or lines[k][1][0].isspace()
+
+    first = next((k for k in range(start + 1, len(lines)) if is_block(k)), len(lines)) - start
+    if first > 1 and first != taxa:
+        whole = [x for x in _fitting(lines, start, first, sites) if x.layout.is_interleaved]
+        if whole:
+            return miscount(first)
+
+    def faults(rows: list[Record]) -> tuple[int, int, int]:
+        wrong = sum(not x.name or len(x.sequence) != sites for x in rows)
+        strays = sum(len(x.sequence[:200].translate(_NOT_BASES)) for x in rows)
+        lengths = {len(x.sequence) for x in rows}
+        return wrong + abs(taxa - len(rows)), len(lengths), strays
+
+    tried = ([row.record for row in x.rows(lines, start, taxa, sites)] for x in LAYOUTS)
+    rows = min(filter(None, tried), key=faults, default=[])
+    for line, name, sequence in rows:
+        if not name or len(sequence) != sites:
+            return InputError(
+                f"The sequence of {name!r:.60} (line {line}) has {len(sequence)} sites, but the "
+                f"header promises {taxa} sequences of {sites}. No PHYLIP layout fits."
+            )
+    return miscount(len(rows))
+
+
+def _is_row(line: Line, known: Sequence[Record], sites: int) -> bool:
+    """Whether a line is more data like these, with or without a name, and no note."""
+    seen = set("".join(record.sequence[:1000] for record in known[:20]))
+    if seen <= set(_NUCLEOTIDES + _NUCLEOTIDES.lower() + "Xx-?."):
+        seen |= set(_NUCLEOTIDES) | set("acgtn")
+    elif any(map(str.isdigit, seen)):
+        seen |= set("0123456789")
+    elif any(map(str.isupper, seen)):
+        seen |= set("ARNDCQEGHILKMFPSTWYVX")
+    symbols = "".join(seen) + "-?. \t"
+    text = line[1].rstrip("0123456789 \t") if not seen & set("01") else line[1]
+    name = text.rstrip(symbols)
+    states = len(records.squeezed(text[len(name) :]).strip("."))
+    return states >= min(sites, 8) or (states > 0 and not name)
+
+
+def _after(reading: _Reading, lines: Sequence[Line], sites: int) -> int:
+    """Where notes or the next header start. More rows may not follow."""
+    known, at = [row.record for row in reading.rows], reading.rows[-1].end
+    while at < len(lines) and not lines[at][1].strip("-.* \t"):  # a rule above the notes
+        at += 1
+    if at >= len(lines) or HEADER.fullmatch(lines[at][1]) or lines[at][1].lstrip()[0] in "/[(":
+        return at
+    sequential = reading.layout._replace(is_interleaved=False)
+    more = itertools.takewhile(
+        lambda row: len(row.record.sequence) == sites and _is_row(lines[row.end - 1], known, sites),
+        sequential.rows(lines, at, len(lines), sites),
+    )
+    is_block = _is_row((0, lines[at][1].split()[0]), known, sites) and len(lines[at][1]) > 5
+    if not is_block and (extra := list(more)):
+        count = len(known) + len(extra)
+        problem = f"The header promises {len(known)} sequences, but there are {count}."
+        if not any(_END.match(line) for _, line in lines[extra[-1].end :][:1]):
+            raise InputError(f"{problem} Correct it, or remove the others.")
+        warn(
+            f"{problem} As in PAML, these were left out: {listing([x.record.name for x in extra])}."
+        )
+        return len(lines)
+    has_lone_name = len(lines[at][1].split()) == 1 and at + 1 < len(lines)
+    for line in lines[at : at + 1 + has_lone_name]:
+        if _is_row(line, known, sites):
+            raise InputError(
+                f"The header promises {len(known)} sequences of {sites} sites, but more data "
+                f"follow on line {line[0]}: {line[1].strip()[:30]!r}."
+            )
+    return at
+
+
+def write(rows: Mapping[str, str], form: str, interleave: bool) -> Iterator[str]:
+    if form == "phylip-strict":
+        advice = "with ten characters at most"
+        records.check_writable(rows, "Strict PHYLIP", r"^.{11}|^\s|\s$|\s\s|\t", advice)
+        labelled, gap = {f"{name:10}": row for name, row in rows.items()}, 0
+    elif form == "paml":
+        advice = "without two spaces in a row"
+        records.check_writable(rows, "PAML's format", r"^\s|\s$|\s\s|\t", advice)
+        labelled, gap = dict(rows), 2
+    else:
+        records.check_writable(rows, "Relaxed PHYLIP", r"\s", "without white space")
+        labelled, gap = {f"{name:9}": row for name, row in rows.items()}, 2
+    sites = len(next(iter(rows.values())))
+    yield f"{len(rows)} {sites}{' I' * (interleave and form == 'paml')}\n"
+    yield from records.blocks(labelled, 60 if interleave else sites, gap, repeat_names=False)

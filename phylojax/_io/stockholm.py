@@ -1,0 +1,35 @@
+"""Stockholm, of Pfam, Rfam and HMMER. Its markup is passed over."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+
+from phylojax._errors import InputError, warn
+from phylojax._io import records
+from phylojax._io.records import Matrix, Record
+
+_GAPS = str.maketrans("._~", "---")
+
+
+def parse(text: str) -> list[Matrix]:
+    found: list[list[Record]] = [[]]
+    for number, line in enumerate(text.split("\n"), 1):
+        name, *words = line.split() or ["#"]
+        if name == "//" and not words:
+            found.append([])
+        elif not name.startswith("#"):
+            if not words:
+                raise InputError(
+                    f"Line {number} needs a name and a sequence, but is {name[:40]!r}."
+                )
+            found[-1].append(Record(number, name, "".join(words).translate(_GAPS)))
+            if found[-1][-2:-1] and found[-1][-2].line == number - 1:
+                records.check_distinct(found[-1][-2:])
+    if found[-1]:
+        warn("This Stockholm file does not end in '//', so it may have been cut short.")
+    return [Matrix(records.joined(pieces)) for pieces in found if pieces]
+
+
+def write(rows: Mapping[str, str]) -> Iterator[str]:
+    records.check_writable(rows, "Stockholm", r"\s|^#|^//", "without white space or a first '#'")
+    body = records.blocks(rows, len(next(iter(rows.values()))))
+    return itertools.chain(["# STOCKHOLM 1.0\n"], body, ["//\n"])

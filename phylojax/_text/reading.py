@@ -1,0 +1,191 @@
+"""Reading text. A first pass, which keeps nothing, finds its encoding and checks its size."""
+
+import codecs
+import contextlib
+import dataclasses
+import io
+import os
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from phylojax._errors import InputError, located
+
+Source = str | os.PathLike[str] | IO[str] | IO[bytes]
+
+MOST_BYTES = 8 * 2**30
+MOST_EXPANSION, FREE_EXPANSION = 250, 64 * 2**20  # a ratio, and the bytes up to which any will do
+_BLOCK = 2**17
+_GZIP = b"\x1f\x8b"
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_CONTAINERS = {
+    b"PK\3\4": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "an Office document. Save it as plain text or CSV",
+    b"{\\rtf": "RTF. Save it as plain text",
+    b"BZh9": "compressed with bzip2. Unpack it",
+    b"\xfd7zXZ": "compressed with xz. Unpack it",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it",
+    _GZIP: "gzipped twice. Unpack it",
+}
+
+
+class MissingFileError(InputError, FileNotFoundError):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Text:
+    """Each iteration gives the text from its start, in pieces. Lines end in a line feed."""
+
+    stream: IO[bytes]
+    encoding: str
+    size: int  # in bytes, once it is unpacked
+
+    def __iter__(self) -> Iterator[str]:
+        self.stream.seek(0)
+        decoder = codecs.getincrementaldecoder(self.encoding)()
+        lines, mark = io.IncrementalNewlineDecoder(decoder, translate=True), "\ufeff"
+        for block in _unpacked(_blocks(self.stream)):
+            yield lines.decode(block).removeprefix(mark).rstrip("\x1a")
+            mark = ""
+        yield lines.decode(b"", final=True)
+
+    def limited(self) -> "Text":
+        """For a reader that keeps all of it."""
+        _check_size(self.size)
+        return self
+
+    def whole(self) -> str:
+        return "".join(self.limited())
+
+    def head(self) -> str:
+        """Enough to tell the format by, from the first character that is not blank."""
+        head = ""
+        for piece in self:
+            if len(head := (head + piece).lstrip()) > _BLOCK // 2:
+                break
+        return head
+
+
+def name_of(source: Source) -> str:
+    is_path = isinstance(source, str | os.PathLike)
+    return f"{source if is_path else getattr(source, 'name', 'the input')!s:.300}"
+
+
+def as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise InputError(f"Expected a path, not {path!r:.60}.")
+    return Path(path)
+
+
+@contextlib.contextmanager
+def opened(source: Source) -> Iterator[Text]:
+    """The text of a path or an open file. Errors that are raised inside get its name."""
+    is_path = isinstance(source, str | os.PathLike)
+    if not is_path and (not hasattr(source, "read") or getattr(source, "closed", False)):
+        raise InputError(f"Expected a path or an open file, not {source!r:.60}.")
+    with _explained(source), contextlib.ExitStack() as stack:
+        stream: Any = stack.enter_context(as_path(source).open("rb")) if is_path else source
+        blocks = _blocks(stream)
+        if not is_path or not as_path(source).is_file():  # it can be read only once
+            stream = stack.enter_context(tempfile.SpooledTemporaryFile(FREE_EXPANSION))
+            blocks = _copied(blocks, stream)
+        yield Text(stream, *_survey(_unpacked(blocks)))
+
+
+def read(source: Source) -> str:
+    with opened(source) as text:
+        return text.whole()
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    with _explained(path):
+        return as_path(path).read_bytes()
+
+
+@contextlib.contextmanager
+def _explained(source: Source) -> Iterator[None]:
+    try:
+        with located(name_of(source)):
+            try:
+                yield
+            except (EOFError, zlib.error):
+                raise InputError("The gzip data is damaged or cut short.") from None
+            except UnicodeError:
+                raise InputError("This is not text. Save it as plain text in UTF-8.") from None
+    except FileNotFoundError:
+        raise MissingFileError(f"{name_of(source)}: There is no such file.") from None
+    except OSError as error:
+        reason = error.strerror or error
+        raise InputError(f"{name_of(source)}: Cannot read it: {reason}.") from None
+
+
+def _blocks(stream: IO[Any]) -> Iterator[bytes]:
+    while block := stream.read(_BLOCK):
+        while len(block) < _BLOCK and (more := stream.read(_BLOCK)):  # a pipe may give few bytes
+            block += more
+        yield block.encode() if isinstance(block, str) else block
+
+
+def _copied(blocks: Iterable[bytes], copy: IO[bytes]) -> Iterator[bytes]:
+    for block in blocks:
+        copy.write(block)
+        _check_size(copy.tell())
+        yield block
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise InputError(f"It is too large: the limit is {MOST_BYTES / 2**30:g} GiB. Split it.")
+
+
+def _unpacked(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    block = next(blocks, b"")
+    if not block.startswith(_GZIP):
+        yield block
+        yield from blocks
+        return
+    member, packed, size = zlib.decompressobj(31), len(block), 0
+    while block:
+        if member.eof:  # bgzip and cat join several
+            member = zlib.decompressobj(31)
+        yield (piece := member.decompress(block, _BLOCK))
+        size += len(piece)
+        if size > max(FREE_EXPANSION, MOST_EXPANSION * packed):
+            raise InputError(
+                f"The gzip data expands more than {MOST_EXPANSION} times, which is over the limit. "
+                "If it is really that large, unpack it first."
+            )
+        block = member.unused_data.lstrip(b"\0") if member.eof else member.unconsumed_tail
+        if not block:
+            packed += len(block := next(blocks, b""))
+            block = block if block.strip(b"\0") or not member.eof else b""  # padding
+    if not member.eof:
+        raise EOFError
+
+
+def _survey(blocks: Iterable[bytes]) -> tuple[str, int]:
+    """The encoding, and the size."""
+    encoding, size, decoder = "utf-8", 0, codecs.getincrementaldecoder("utf-8")()
+    for block in blocks:
+        if not size:
+            encoding = next((x for mark, x in _MARKS.items() if block.startswith(mark)), encoding)
+            for start, kind in _CONTAINERS.items():
+                if block.startswith(start):
+                    raise InputError(f"This is not text, but {kind}.")
+        size += len(block)
+        if encoding in ("utf-8", "cp1252") and b"\0" in block:
+            raise UnicodeError
+        if encoding == "utf-8":
+            try:
+                decoder.decode(block)
+            except UnicodeDecodeError:
+                encoding = "cp1252"
+    return "cp1252" if encoding == "utf-8" and decoder.getstate()[0] else encoding, size

@@ -1,0 +1,80 @@
+"""Trees beside each other, and beside their data."""
+
+import random
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from phylojax import _taxa as taxa
+from phylojax._data.alignment import Alignment
+from phylojax._errors import InputError, expect, listing
+from phylojax._trees import levels
+from phylojax._trees.tree import Tree
+
+Data = TypeVar("Data", Alignment, Tree, Mapping[str, Alignment])
+
+
+def robinson_foulds(
+    first: Tree, second: Tree, *, rooted: bool = False, normalize: bool = False
+) -> float:
+    """How many splits only one of two trees has. They must have the same taxa.
+
+    Args:
+        first: A tree.
+        second: Another.
+        rooted: Count clades, so that the root matters.
+        normalize: Divide by the number of inner branches of the two, for a value from 0 to 1.
+    """
+    expect(first, Tree, "read_tree")
+    expect(second, Tree, "read_tree")
+    meant = taxa.meanings(second.names, first.names)
+    lone = sorted({*second.names} - {*meant} | {*first.names} - {*meant.values()})
+    if lone:
+        raise InputError(
+            f"Only one of the trees has {listing(lone)}. To compare the rest, use common_taxa."
+        )
+    # A set of tips is known by the XOR of their keys. Two agree by chance once in 2**128.
+    source = random.Random(0)
+    keys = {name: source.getrandbits(128) for name in first.names}
+    ours = _splits(first, list(keys.values()), rooted)
+    theirs = _splits(second, [keys[meant[name]] for name in second.names], rooted)
+    distance = len(ours ^ theirs)
+    return distance / (len(ours) + len(theirs) or 1) if normalize else distance
+
+
+def _splits(tree: Tree, tips: list[int], rooted: bool) -> set[int]:
+    parents = np.asarray(tree.parents)
+    keys, above = tips + [0] * (len(parents) + 1 - len(tips)), parents.tolist()
+    for node in levels.from_root(parents)[:0:-1]:
+        keys[above[node]] ^= keys[node]
+    if not rooted:
+        keys = [min(key, key ^ keys[-1]) for key in keys]
+    return set(keys[len(tips) : -1]) - set(keys[: len(tips)])
+
+
+def common_taxa(data: Data, tree: Tree) -> tuple[Data, Tree]:
+    """An alignment and a tree, each cut down to the taxa that both have, in its own order.
+
+    In place of the alignment there may be a dict of them, or another tree.
+    """
+    expect(tree, Tree, "read_tree")
+    pieces = data if isinstance(data, Mapping) else {"": data}
+    kept, tips = {}, set[str]()
+    for label, piece in pieces.items():
+        if not isinstance(piece, Tree):
+            expect(piece, Alignment, "read_alignment")
+        meant = taxa.meanings(piece.names, tree.names)
+        _check_count(len(meant), 1 if isinstance(data, Mapping) else 2, piece.names, tree.names)
+        kept[label] = piece.select([name for name in piece.names if name in meant])
+        tips.update(meant.values())
+    tree = tree.select([name for name in tree.names if name in tips])
+    return (kept if isinstance(data, Mapping) else kept[""]), tree  # type: ignore[return-value]
+
+
+def _check_count(count: int, least: int, names: Sequence[str], tips: Sequence[str]) -> None:
+    if count < least:
+        raise InputError(
+            f"They have {'only one taxon' if count else 'no taxa'} in common. One has "
+            f"{listing(names, 3)}, and the other {listing(tips, 3)}."
+        )
