@@ -14,7 +14,7 @@ Date = float | tuple[float, float] | None  # a time, the earliest and latest, or
 _UNKNOWN = {"", "?", "na", "n/a", "xxxx-xx-xx", "xxxx"}
 _DECIMAL = r"[+-]?(?:\d++[.,]?\d*+|[.,]\d+)(?:e[+-]?\d+)?"
 _NUMBER = re.compile(_DECIMAL, re.ASCII)
-_RANGE = re.compile(r"\[([^:]+):(.+)\]")
+_RANGE = re.compile(r"\[([^:\[\]]+):([^\[\]]+)\]")
 _CLOCK = re.compile(
     r"[t ]\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m|z|utc|[+-]\d\d(?::?\d\d)?)?$", re.ASCII
 )

@@ -12,17 +12,28 @@ from phylojax._data.alphabets import Alphabet
 from phylojax._errors import InputError, TaxonError, check_names
 
 Codes = Integer[np.ndarray, "taxon site"]
-_SAMPLE = 100_000
+_SAMPLE, _GROUP = 20_000, 2**18  # characters
 
 
 def decode(
     sequences: Mapping[str, str], alphabet: str | Alphabet | None, genetic_code: int | None
 ) -> tuple[Alphabet, Codes]:
     _check_text(sequences)
-    if isinstance(alphabet, Alphabet) and not {"{", "("}.isdisjoint("".join(alphabet.states)):
-        rows, cells = dict(sequences), polymorphisms.Cells()
-    else:
+    try:
+        return _decode(sequences, [], alphabet, genetic_code)
+    except InputError:  # few alignments have such cells, so they are sought only now
         rows, cells = polymorphisms.extract(sequences)
+        if not cells:
+            raise
+    return _decode(rows, cells, alphabet, genetic_code)
+
+
+def _decode(
+    rows: Mapping[str, str],
+    cells: polymorphisms.Cells,
+    alphabet: str | Alphabet | None,
+    genetic_code: int | None,
+) -> tuple[Alphabet, Codes]:
     _check_lengths(rows)
     stride = 1 + len(rows) * len(next(iter(rows.values()))) // _SAMPLE
     members = Counter("".join(members for _, _, members in cells))
@@ -69,8 +80,11 @@ def _check_lengths(sequences: Mapping[str, str]) -> None:
 
 
 def _counts(sequences: Mapping[str, str], stride: int) -> Counter[str]:
+    """Of every so many characters, in no more than a few hundred of the rows."""
     counts, rows = np.zeros(128, int), list(sequences.values())
-    group = 1 + _SAMPLE * stride // len(rows[0])
+    step = min(stride, 1 + len(rows) // 256)
+    rows, stride = rows[::step], stride // step | 1 if stride > 1 else 1
+    group = 1 + _GROUP * stride // len(rows[0])
     for first in range(0, len(rows), group):
         some = enumerate(rows[first : first + group], first)
         text = "".join(row[k % stride :: stride] for k, row in some).upper()

@@ -44,7 +44,7 @@ def read_alignments(
 
 
 def _matrices(source: text.Source) -> list[Matrix]:
-    with text.opened(source) as content:
+    with text.opened(source) as content, text.without_collection():
         found = _parse(content.limited())
         if not found or not all(matrix.records for matrix in found):
             raise InputError("There are no sequences in it.")

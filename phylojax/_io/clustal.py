@@ -1,29 +1,25 @@
 """Clustal, as many aligners write it."""
 
 import itertools
-import re
 from collections.abc import Iterator, Mapping
 
 from phylojax._errors import InputError
 from phylojax._io import records
 from phylojax._io.records import Matrix, Record
 
-_CONSERVATION = re.compile(r"[\s*:.]*")
-
 
 def parse(text: str) -> list[Matrix]:
-    header, *lines = [
-        x for x in enumerate(text.split("\n"), 1) if not _CONSERVATION.fullmatch(x[1])
-    ]
-    pieces = []
-    for number, line in lines:
-        name, *words = line.split()
-        if line.split() == header[1].split():
+    lines = (
+        (k, line.split()) for k, line in enumerate(text.split("\n"), 1) if line.strip(" \t*:.")
+    )
+    (_, header), pieces = next(lines, (0, [])), []
+    for number, (name, *words) in (x for x in lines if x[1]):
+        if [name] == header[:1] and words == header[1:]:
             raise InputError(f"A second alignment starts on line {number}. Give each its own file.")
         if len(words) > 1 and words[-1].isdigit():  # the residues so far
             words.pop()
         if not words:
-            raise InputError(f"Line {number} needs a name and a sequence, but is {line[:40]!r}.")
+            raise InputError(f"Line {number} needs a name and a sequence, but is {name[:40]!r}.")
         pieces.append(Record(number, name, "".join(words)))
     for _, run in itertools.groupby(enumerate(pieces), lambda pair: pair[1].line - pair[0]):
         if len(block := [piece for _, piece in run]) < len(pieces) or len(block) < 4:

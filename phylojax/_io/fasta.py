@@ -11,27 +11,29 @@ _BLANKS = " \t\ufeff"  # the mark is left by joining files
 
 def parse(pieces: Iterable[str]) -> list[Matrix]:
     """A name is the first word of its header, unless first words collide: then all of it."""
-    found, line = [], 1
+    found, line, has_dots = [], 1, False
     for entry in _entries(pieces):
-        header, _, body = entry.partition("\n") if entry[:1] == ">" else ("", "", entry)
-        if header and not header[1:].strip():
+        if not entry.startswith(">"):
+            line += entry.count("\n")
+            continue
+        start = entry.find("\n") + 1 or len(entry)
+        if not (header := entry[1:start].strip()):
             raise InputError(f"The header on line {line} has no name.")
-        if header:
-            sequence, count = _sequence(body)
-            found.append(Record(line, header[1:].strip(), sequence))
-        line += 1 + count if header else body.count("\n")
-    if len({record.name.split()[0] for record in found}) == len(found):
-        found = [Record(line, name.split()[0], sequence) for line, name, sequence in found]
+        sequence, count = _sequence(entry, start)
+        found.append(Record(line, header, sequence))
+        line, has_dots = line + 1 + count, has_dots or "." in sequence  # while it is in the cache
+    if len({*(words := [record.name.split()[0] for record in found])}) == len(found):
+        found = [Record(x.line, word, x.sequence) for x, word in zip(found, words, strict=True)]
     records.check_distinct(found)
-    return [Matrix(records.dots_as_gaps(found))]
+    return [Matrix(records.dots_as_gaps(found) if has_dots else found)]
 
 
-def _sequence(body: str) -> tuple[str, int]:
+def _sequence(entry: str, start: int) -> tuple[str, int]:
     """With the number of its lines."""
-    if body.find("\n") == len(body) - 1 > 0 and ";" not in body:
-        return records.squeezed(body[:-1]), 1
-    lines = body.split("\n")
-    kept = [line for line in lines if not line.lstrip().startswith(";")] if ";" in body else lines
+    if entry.find("\n", start) == len(entry) - 1 and ";" not in entry:
+        return records.squeezed(entry[start:-1]), 1
+    lines = entry[start:].split("\n")
+    kept = [line for line in lines if not line.lstrip().startswith(";")] if ";" in entry else lines
     return records.squeezed("".join(kept).replace("\ufeff", "")), len(lines) - 1
 
 
@@ -43,7 +45,7 @@ def _entries(pieces: Iterable[str]) -> Iterator[str]:
         while at >= 0:
             begin = piece.rfind("\n", 0, at) + 1
             if (begin or is_blank) and not piece[begin:at].strip(_BLANKS):
-                yield "".join([*held, piece[start:at]])
+                yield "".join([*held, piece[start:at]]) if held else piece[start:at]
                 held, start = [], at
             end = piece.find("\n", at)
             at = piece.find(">", end) if end >= 0 else -1

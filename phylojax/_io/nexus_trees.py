@@ -99,14 +99,12 @@ def _completed(
 
 
 def write(trees: Iterator[Tree]) -> Iterator[str]:
-    """The first tree gives the taxa."""
+    """The first tree gives the taxa. A TAXA block would make MrBayes forget its alignment."""
     first = next(trees)
     records.check_writable(first.names, "NEXUS")
     numbers = {name: str(k) for k, name in enumerate(first.names, 1)}
     labels = list(map(nexus.taxon, first.names))
-    yield f"#NEXUS\n\nbegin taxa;\n\tdimensions ntax={len(labels)};\n\ttaxlabels\n"
-    yield "".join(f"\t\t{label}\n" for label in labels)
-    yield "\t;\nend;\n\nbegin trees;\n\ttranslate\n"
+    yield "#NEXUS\n\nbegin trees;\n\ttranslate\n"
     yield ",\n".join(f"\t\t{k} {label}" for k, label in enumerate(labels, 1)) + "\n\t;\n"
     for k, tree in enumerate(itertools.chain([first], trees), 1):
         if new := [name for name in tree.names if name not in numbers]:

@@ -65,7 +65,12 @@ def _best(lines: Sequence[Line], start: int, taxa: int, sites: int, options: str
     if {"I", "S"} & set(words := options.split()):
         readings = [x for x in readings if x.layout.is_interleaved == ("I" in words)] or readings
     # Read in the wrong layout, the letters of names get into the sequences.
-    for is_odd in (_STRAY.search, lambda row: row.translate(_NOT_BASES), _has_two_cases):
+    for is_odd in (
+        _STRAY.search,
+        _has_digits,
+        lambda row: row.translate(_NOT_BASES),
+        _has_two_cases,
+    ):
         if all(x.sequences == readings[0].sequences for x in readings):
             break
         readings = [x for x in readings if not any(map(is_odd, x.sequences))] or readings
@@ -75,6 +80,18 @@ def _best(lines: Sequence[Line], start: int, taxa: int, sites: int, options: str
             "with an S or an I after the header's two numbers."
         )
     return readings[0]
+
+
+def _has_digits(row: str) -> bool:
+    """Among letters."""
+    return bool(re.search("[0-9]", row) and re.search("[A-Za-z]", row))
+
+
+def _names_end_in_states(rows: list[Record]) -> bool:
+    """They do if the header promises too few sites, and names are allowed to take up the rest."""
+    states = set("".join(row.sequence[:1000] for row in rows[:20])) - set("0123456789")
+    words = [row.name.split()[1:] for row in rows]
+    return all(x and len(x[-1]) > 1 and set(x[-1]) <= states | set("ACGT-") for x in words)
 
 
 def _has_two_cases(row: str) -> bool:
@@ -88,10 +105,10 @@ def _fitting(lines: Sequence[Line], start: int, taxa: int, sites: int) -> list[_
     found: list[_Reading] = []
     for layout in LAYOUTS:
         is_same = found and found[0].rows[-1].end == start + taxa and sites > 100
-        if is_same or (found and layout.has_counters > found[0].layout.has_counters):
+        if is_same or (layout.has_counters and found and not _has_digits(found[0].sequences[0])):
             break
         rows = list(itertools.takewhile(fits, layout.rows(lines, start, taxa, sites)))
-        if len(rows) == taxa:
+        if len(rows) == taxa and not _names_end_in_states([row.record for row in rows]):
             found.append(_Reading(layout, rows))
     return found
 
@@ -144,7 +161,7 @@ def _misfit(lines: Sequence[Line], start: int, taxa: int, sites: int) -> InputEr
         return wrong + abs(taxa - len(rows)), len(lengths), strays
 
     tried = ([row.record for row in x.rows(lines, start, taxa, sites)] for x in LAYOUTS)
-    rows = min(filter(None, tried), key=faults, default=[])
+    rows = min((x for x in tried if x and not _names_end_in_states(x)), key=faults, default=[])
     for line, name, sequence in rows:
         if not name or len(sequence) != sites:
             return InputError(

@@ -24,13 +24,15 @@ class Matrix(NamedTuple):
 
 
 def squeezed(text: str) -> str:
-    """Without white space. Looking for one character is much faster than splitting."""
-    if not text.isascii() or any(blank in text for blank in " \t\n\v\f"):
+    """A line without its blanks. Looking for one character is much faster than splitting."""
+    if not text.isascii() or " " in text or "\t" in text or "\v" in text:
         return "".join(text.split())
     return text
 
 
-def check_distinct(records: Iterable[Record]) -> None:
+def check_distinct(records: Sequence[Record]) -> None:
+    if len({record.name for record in records}) == len(records):
+        return
     lines: dict[str, int] = {}
     for line, name, _ in records:
         if name in lines:

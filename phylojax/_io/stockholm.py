@@ -7,8 +7,6 @@ from phylojax._errors import InputError, warn
 from phylojax._io import records
 from phylojax._io.records import Matrix, Record
 
-_GAPS = str.maketrans("._~", "---")
-
 
 def parse(text: str) -> list[Matrix]:
     found: list[list[Record]] = [[]]
@@ -21,12 +19,16 @@ def parse(text: str) -> list[Matrix]:
                 raise InputError(
                     f"Line {number} needs a name and a sequence, but is {name[:40]!r}."
                 )
-            found[-1].append(Record(number, name, "".join(words).translate(_GAPS)))
+            found[-1].append(Record(number, name, "".join(words)))
             if found[-1][-2:-1] and found[-1][-2].line == number - 1:
                 records.check_distinct(found[-1][-2:])
     if found[-1]:
         warn("This Stockholm file does not end in '//', so it may have been cut short.")
-    return [Matrix(records.joined(pieces)) for pieces in found if pieces]
+    return [Matrix(list(map(_with_gaps, records.joined(pieces)))) for pieces in found if pieces]
+
+
+def _with_gaps(row: Record) -> Record:
+    return row._replace(sequence=row.sequence.replace(".", "-").replace("_", "-").replace("~", "-"))
 
 
 def write(rows: Mapping[str, str]) -> Iterator[str]:

@@ -1,6 +1,14 @@
 """Files, and their text whatever its compression, encoding and line ends."""
 
-from phylojax._text.reading import Source, Text, name_of, opened, read, read_bytes
+from phylojax._text.reading import (
+    Source,
+    Text,
+    name_of,
+    opened,
+    read,
+    read_bytes,
+    without_collection,
+)
 from phylojax._text.writing import Destination, check_destination, suffix_of, write, write_bytes
 
 __all__ = [
@@ -13,6 +21,7 @@ __all__ = [
     "read",
     "read_bytes",
     "suffix_of",
+    "without_collection",
     "write",
     "write_bytes",
 ]

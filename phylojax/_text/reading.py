@@ -1,9 +1,10 @@
-"""Reading text. A first pass, which keeps nothing, finds its encoding and checks its size."""
+"""Reading text, in pieces and within limits."""
 
 import codecs
 import contextlib
-import dataclasses
+import gc
 import io
+import itertools
 import os
 import tempfile
 import zlib
@@ -17,7 +18,7 @@ Source = str | os.PathLike[str] | IO[str] | IO[bytes]
 
 MOST_BYTES = 8 * 2**30
 MOST_EXPANSION, FREE_EXPANSION = 250, 64 * 2**20  # a ratio, and the bytes up to which any will do
-_BLOCK = 2**17
+_BLOCK = 2**18
 _GZIP = b"\x1f\x8b"
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -40,22 +41,35 @@ class MissingFileError(InputError, FileNotFoundError):
     pass
 
 
-@dataclasses.dataclass(frozen=True)
 class Text:
     """Each iteration gives the text from its start, in pieces. Lines end in a line feed."""
 
-    stream: IO[bytes]
-    encoding: str
-    size: int  # in bytes, once it is unpacked
+    def __init__(self, stream: IO[bytes], size: int, encoding: str | None) -> None:
+        """The size is in bytes, unpacked. The encoding of a plain file can wait till it matters."""
+        self.stream, self.size, self.encoding = stream, size, encoding
 
     def __iter__(self) -> Iterator[str]:
+        lines, mark = io.IncrementalNewlineDecoder(None, translate=True), "\ufeff"
+        for piece in self._decoded():
+            if mark or lines.getstate()[1] & 1 or "\r" in piece:  # the flag is a carriage return
+                piece, mark = lines.decode(piece).removeprefix(mark), ""
+            yield piece.rstrip("\x1a")
+        yield lines.decode("", final=True)
+
+    def _decoded(self) -> Iterator[str]:
         self.stream.seek(0)
-        decoder = codecs.getincrementaldecoder(self.encoding)()
-        lines, mark = io.IncrementalNewlineDecoder(decoder, translate=True), "\ufeff"
-        for block in _unpacked(_blocks(self.stream)):
-            yield lines.decode(block).removeprefix(mark).rstrip("\x1a")
-            mark = ""
-        yield lines.decode(b"", final=True)
+        blocks = _unpacked(_blocks(self.stream))
+        for block in blocks if self.encoding is None else ():
+            if block.isascii() and b"\0" not in block:
+                yield block.decode()
+                continue
+            position = self.stream.tell()
+            self.stream.seek(0)
+            self.encoding = _survey(_blocks(self.stream))[1]
+            self.stream.seek(position)
+            blocks = itertools.chain([block], blocks)
+            break
+        yield from codecs.iterdecode(blocks, self.encoding or "ascii")
 
     def limited(self) -> "Text":
         """For a reader that keeps all of it."""
@@ -97,7 +111,22 @@ def opened(source: Source) -> Iterator[Text]:
         if not is_path or not as_path(source).is_file():  # it can be read only once
             stream = stack.enter_context(tempfile.SpooledTemporaryFile(FREE_EXPANSION))
             blocks = _copied(blocks, stream)
+        elif not stream.peek().startswith(tuple(_CONTAINERS)):
+            yield Text(stream, os.fstat(stream.fileno()).st_size, None)
+            return
         yield Text(stream, *_survey(_unpacked(blocks)))
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """Readers make many small objects and no cycles, so the collector would only slow them."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def read(source: Source) -> str:
@@ -171,8 +200,8 @@ def _unpacked(blocks: Iterator[bytes]) -> Iterator[bytes]:
         raise EOFError
 
 
-def _survey(blocks: Iterable[bytes]) -> tuple[str, int]:
-    """The encoding, and the size."""
+def _survey(blocks: Iterable[bytes]) -> tuple[int, str]:
+    """The size and the encoding, from a pass that keeps nothing."""
     encoding, size, decoder = "utf-8", 0, codecs.getincrementaldecoder("utf-8")()
     for block in blocks:
         if not size:
@@ -183,9 +212,9 @@ def _survey(blocks: Iterable[bytes]) -> tuple[str, int]:
         size += len(block)
         if encoding in ("utf-8", "cp1252") and b"\0" in block:
             raise UnicodeError
-        if encoding == "utf-8":
+        if encoding == "utf-8" and (not block.isascii() or decoder.getstate()[0]):
             try:
                 decoder.decode(block)
             except UnicodeDecodeError:
                 encoding = "cp1252"
-    return "cp1252" if encoding == "utf-8" and decoder.getstate()[0] else encoding, size
+    return size, "cp1252" if encoding == "utf-8" and decoder.getstate()[0] else encoding

@@ -82,9 +82,16 @@ class Scanner:
                 raise InputError(f"The comment on line {self.line} is never closed.")
         return self._take(end)
 
+    def _after_plain(self, start: int) -> int:
+        """Looking for single characters is many times faster than a pattern."""
+        end = len(self._text)
+        for sign in ";['\"":
+            end = found if (found := self._text.find(sign, start, end)) >= 0 else end
+        return end
+
     def statement(self) -> str:
         """The text up to the next semicolon, which is passed too, or up to the end."""
-        position = self._position
+        position = self._after_plain(self._position)
         while True:
             match = _BODY.match(self._text, position)
             if match and match.end() > position:
@@ -98,7 +105,7 @@ class Scanner:
             if sign == "[" and (end := end_of_comment(self._text, position)):
                 position = end
             elif self._read_more():
-                position = self._position
+                position = self._after_plain(self._position)
             elif sign in ("", "["):
                 return self._take(len(self._text))
             else:  # a quote that is never closed

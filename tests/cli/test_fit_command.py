@@ -103,3 +103,16 @@ def test_a_codon_model_implies_codons_and_the_foreground_is_named(capsys):
         ["pos12", "pos3"],
         {"kappa", "rates"},
     )
+
+
+def test_other_formats_are_pruned_to_their_common_taxa_fitted_and_saved(tmp_path, primates, capsys):
+    alignment, tree = primates
+    data, given, out, saved = (str(tmp_path / x) for x in ("a.phy", "t.nex", "o.nex", "fit.json"))
+    pj.write_alignment(alignment.select(alignment.names[1:]), data)
+    pj.write_tree(tree.select(tree.names[1:]), given)
+    command = ["fit", data, "--tree", given, "--model", "JC", "-o", out, "--save", saved]
+    assert main(command) == 2
+    assert "--prune" in capsys.readouterr().err
+    assert main([*command, "--prune"]) == 0
+    assert "Kept 10 taxa" in capsys.readouterr().err
+    assert pj.read_tree(out).newick() == pj.FitResult.load(saved).tree.newick()

@@ -62,6 +62,7 @@ def test_other_forms_of_one_alignment(text):
         (f"4 12\n{FIRST}\n{UNNAMED}", "promises 4 sequences, but there are 3"),
         (f"3 6\n{FIRST}\n{UNNAMED}", "more data follow on line 6"),
         (f"3 12\n{PLAIN}Alle ACGTACGTA", "more data follow on line 5"),
+        (f"2 7\nAlca {A}\nUria {B}", "'Alca'.*has 12 sites"),
         (f"3 11\n{PLAIN}", "'Alca'.*has 12 sites.*of 11"),
         (f"3 12\n{PLAIN.replace(B, B + 'TAA')}", "'Uria'.*has 15 sites"),
         (f"3 12\n{PLAIN.replace(B, B[2:])}", "'Uria'.*has 10 sites"),

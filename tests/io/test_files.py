@@ -26,6 +26,14 @@ def test_fasta_is_read_whatever_its_encoding_from_a_path_or_an_open_file(tmp_pat
     assert pj.read_alignment(io.BytesIO(content)).to_dict() == ROWS
 
 
+def test_an_encoding_that_shows_late_in_a_file_is_found(tmp_path):
+    rows = {"a": "ACGT" * 100_000, "Côte": "ACGA" * 100_000}
+    for encoding in "cp1252", "utf-8":
+        text = "".join(f">{name}\r\n{row}\r\n" for name, row in rows.items())
+        (tmp_path / "file").write_bytes(text.encode(encoding))
+        assert pj.read_alignment(tmp_path / "file").to_dict() == rows
+
+
 def test_names_are_whole_headers_when_first_words_collide():
     assert pj.read_alignment(io.StringIO(">U a\nAC\n>U b\nAC\n")).names == ("U a", "U b")
 

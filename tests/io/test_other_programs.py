@@ -68,9 +68,10 @@ def test_mrbayes_reads_our_mixed_matrix_and_tree_and_we_read_its_trees(
     commands = (
         "set autoclose=yes nowarn=yes quitonerror=yes usebeagle=no; execute data.nex; "
         "execute tree.nex; mcmcp nruns=1 nchains=1; startvals tau=tree_1 V=tree_1; "
-        "mcmc ngen=100 samplefreq=10; sumt; quit;"
+        "mcmc ngen=100 samplefreq=10 filename=data.nex; sumt; quit;"
     )
-    (tmp_path / "run.nex").write_text(f"#NEXUS\nbegin mrbayes; {commands} end;\n")
+    script = f"#NEXUS\nbegin mrbayes; {commands} end;\n"
+    (tmp_path / "run.nex").write_text(script.replace("; ", ";\n"))
     assert "Error" not in run(tmp_path, "mb", "run.nex", given="")
     sampled = pj.read_trees(tmp_path / "data.nex.t")
     assert (len(sampled), pj.robinson_foulds(sampled[0], tree)) == (11, 0)
