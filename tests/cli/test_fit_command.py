@@ -58,8 +58,8 @@ def test_a_standard_error_that_does_not_exist_is_null(tmp_path, capsys):
     [
         ([ALIGNMENT], "--tree"),
         (["missing.fa", "--tree", TREE], "missing.fa"),
-        ([TREE, "--tree", TREE], "not FASTA"),
-        ([ALIGNMENT, "--tree", ALIGNMENT], "Malformed Newick at line 1"),
+        ([TREE, "--tree", TREE], "This is a tree"),
+        ([ALIGNMENT, "--tree", ALIGNMENT], "This is an alignment"),
         ([ALIGNMENT, "--tree", TREE, "--model", "GTX"], "Did you mean 'GTR'"),
         ([ALIGNMENT, "--tree", TREE, "--alphabet", "protein", "--model", "HKY"], "4 states"),
         ([ALIGNMENT, "--tree", TREE, "--output", TREE], "exists"),

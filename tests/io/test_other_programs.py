@@ -75,7 +75,7 @@ def test_mrbayes_reads_our_mixed_matrix_and_tree_and_we_read_its_trees(
     assert "Error" not in run(tmp_path, "mb", "run.nex", given="")
     sampled = pj.read_trees(tmp_path / "data.nex.t")
     assert (len(sampled), pj.robinson_foulds(sampled[0], tree)) == (11, 0)
-    assert sampled[0].lengths.sum() == pytest.approx(tree.lengths.sum(), rel=1e-5)
+    assert sampled[0].lengths.sum() == pytest.approx(float(tree.lengths.sum()), rel=1e-5)
     consensus = pj.read_tree(tmp_path / "data.nex.con.tre")
     assert (consensus.support[12:] >= 0.5).all()
     assert len(consensus.annotations[0]["length_95%HPD"]) == 2
