@@ -1,12 +1,13 @@
 """Sequences from and to Biopython and DendroPy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from phylojax._data import polymorphisms
 from phylojax._data.alphabets import Alphabet
 from phylojax._errors import InputError, check_names
 from phylojax._tables import optional
+from phylojax._taxa import meanings
 
 _FROM_DENDROPY = {"dna": "dna", "rna": "dna", "nucleotide": "dna", "protein": "protein"}
 
@@ -35,7 +36,7 @@ def to_biopython(rows: Mapping[str, str], alphabet: Alphabet) -> Any:
     )
 
 
-def from_dendropy(matrix: Any) -> tuple[dict[str, str], str | None]:
+def from_dendropy(matrix: Any) -> tuple[dict[str, str], str | Alphabet]:
     """The rows, and the alphabet that their kind implies."""
 
     def cell(state: Any) -> str:
@@ -48,7 +49,11 @@ def from_dendropy(matrix: Any) -> tuple[dict[str, str], str | None]:
             f"Expected DendroPy's matrix of discrete characters, not {matrix!r:.60}."
         ) from None
     check_names([name for name, _ in pairs])
-    return dict(pairs), _FROM_DENDROPY.get(matrix.data_type, "discrete")
+    if matrix.data_type in _FROM_DENDROPY:
+        return dict(pairs), _FROM_DENDROPY[matrix.data_type]
+    symbols = [x.symbol for x in matrix.default_state_alphabet.fundamental_state_iter()]
+    states = [x for x in symbols if x not in "-?"]
+    return dict(pairs), "discrete" if "0" in states else Alphabet(states)
 
 
 def to_dendropy(rows: Mapping[str, str], alphabet: Alphabet, namespace: Any) -> Any:
@@ -69,7 +74,7 @@ def to_dendropy(rows: Mapping[str, str], alphabet: Alphabet, namespace: Any) -> 
             taxon_namespace=namespace, default_state_alphabet=own
         )
     states = matrix.default_state_alphabet
-    for name, row in rows.items():
+    for taxon, (name, row) in zip(taxa_in(namespace, list(rows)), rows.items(), strict=True):
         plain, cells = polymorphisms.extract({name: row})
         try:
             values = [states[symbol] for symbol in plain[name]]
@@ -77,8 +82,15 @@ def to_dendropy(rows: Mapping[str, str], alphabet: Alphabet, namespace: Any) -> 
                 values[column] = _either(states, members)
         except KeyError as error:
             raise InputError(f"DendroPy has no symbol {error}, which {name!r} has.") from None
-        matrix.new_sequence(namespace.require_taxon(name), values)
+        matrix.new_sequence(taxon, values)
     return matrix
+
+
+def taxa_in(namespace: Any, names: Sequence[str]) -> list[Any]:
+    """DendroPy's own search takes linear time, and ignores case."""
+    known = {taxon.label: taxon for taxon in namespace}
+    meant = meanings(names, list(known))
+    return [known[meant[name]] if name in meant else namespace.new_taxon(name) for name in names]
 
 
 def _either(states: Any, members: str) -> Any:

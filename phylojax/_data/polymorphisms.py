@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import string
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -15,7 +16,9 @@ Cells = list[tuple[int, int, str]]  # the taxon, the column and the members of e
 
 
 def members_of(cell: str) -> str:
-    return "".join(sorted(set(re.sub(r"[\s,/&]", "", cell[1:-1]).upper())))
+    listed = re.sub(r"[\s,/&]", "", cell[1:-1]).upper()
+    spans = re.sub(r"(\d)~(\d)", lambda x: string.digits[int(x[1]) : int(x[2]) + 1] or "~", listed)
+    return "".join(sorted(set(spans)))
 
 
 def extract(sequences: Mapping[str, str]) -> tuple[dict[str, str], Cells]:

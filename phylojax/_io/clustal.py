@@ -1,23 +1,31 @@
 """Clustal, as many aligners write it."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 
 from phylojax._errors import InputError
 from phylojax._io import records
 from phylojax._io.records import Matrix, Record
 
+ALIGNERS = re.compile(
+    r"(?i)clustal|muscle|mafft|kalign|prank|probcons|msaprobs|coffee|\balignment\b"
+)
+_SPACED_NAME = re.compile(r"((?:\S++ )+\S++)\s\s++[^\d\s]")
+
 
 def parse(text: str) -> list[Matrix]:
-    lines = (
-        (k, line.split()) for k, line in enumerate(text.split("\n"), 1) if line.strip(" \t*:.")
-    )
-    (_, header), pieces = next(lines, (0, [])), []
-    for number, (name, *words) in (x for x in lines if x[1]):
-        if [name] == header[:1] and words == header[1:]:
+    lines = [(k, line) for k, line in enumerate(text.split("\n"), 1) if line.strip(" \t\xa0*:.")]
+    (first, header), pieces = (lines or [(0, "")])[0], []
+    has_header = ALIGNERS.search(header) or len(lines) < 2 or lines[1][0] > first + 1
+    for number, line in lines[bool(has_header) :]:
+        if has_header and line == header:
             raise InputError(f"A second alignment starts on line {number}. Give each its own file.")
+        name, *words = line.split() or [""]
         if len(words) > 1 and words[-1].isdigit():  # the residues so far
             words.pop()
+        if len(words) > 1 and (spaced := _SPACED_NAME.match(line)):
+            name, words = spaced[1], words[spaced[1].count(" ") :]
         if not words:
             raise InputError(f"Line {number} needs a name and a sequence, but is {name[:40]!r}.")
         pieces.append(Record(number, name, "".join(words)))

@@ -10,6 +10,7 @@ from phylojax._io import table
 # Of several such columns, the first kind is the likeliest to hold the names of the tips.
 _NAME_HEADINGS = "name", "taxon", "taxa", "strain", "tip", "sample", "accession", "id"
 _DATE_HEADINGS = "date", "collectiondate", "samplingdate", "sampledate"
+_MOST_TITLES = 20
 _DAY_AS_NUMBER = re.compile(r"[34]\d{4}|(?:19|20)\d\d(?:0[1-9]|1[012])[0-3]\d")
 _NOT_OF_SAMPLING = re.compile("submi|release|creat|updat|modif")
 _CALENDAR_DATE = re.compile(
@@ -46,12 +47,49 @@ def parse(text: str, column: str | None) -> dict[str, Date]:
     return dates
 
 
+def _headings(row: table.Row) -> list[str]:
+    return [re.sub(r"[\W_]", "", cell.lower()) for cell in row.cells]
+
+
+def _after_titles(rows: list[table.Row]) -> list[table.Row]:
+    def is_header(row: table.Row) -> bool:
+        own = _headings(row)
+        has_name = any(x.removesuffix("id").removesuffix("name") in _NAME_HEADINGS for x in own)
+        is_dated = any("date" in x for x in own) and not any(map(_is_given_date, row.cells))
+        return is_dated and (has_name or "name" in own or "date" in own)
+
+    if headers := [k for k, row in enumerate(rows[:_MOST_TITLES]) if is_header(row)]:
+        return table.squared(rows[headers[-1] :])
+    first = next((k for k, row in enumerate(rows) if any(row.cells[1:])), 0)
+    if _is_given_date([*rows[first].cells, ""][1]):  # no header, so a name alone has no date
+        undated = [row for row in rows[:first] if len(row.cells) > 1]
+        return table.squared([*undated, *rows[first:]], len(rows[first].cells))
+    return table.squared(rows[first:])
+
+
+def _is_given_date(cell: str) -> bool:
+    return bool(cell) and looks_like_date(cell)
+
+
+def _joined_days(header: table.Row, rows: list[table.Row]) -> list[table.Row]:
+    """With the whole date as a last cell, from the columns year, month and day."""
+    places = [
+        _headings(header).index(x) for x in ("year", "month", "day") if x in _headings(header)
+    ]
+    return [
+        table.Row(line, [*cells, "-".join(cells[k] for k in places).rstrip("-")])
+        for line, cells in rows
+    ]
+
+
 def _columns(text: str, column: str | None) -> tuple[list[table.Row], int, int]:
     """The rows after any header, and the places of the name and the date in them."""
-    header, *rows = table.parse(text)
+    header, *rows = _after_titles(table.ragged(text))
     if len(header.cells) < 2:
         raise InputError("It needs a column of names and a column of dates.")
-    headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in header.cells]
+    headings = _headings(header)
+    if {"year", "month"} <= set(headings) and not any("date" in x for x in headings):
+        rows, headings = _joined_days(header, rows), [*headings, "date"]
     if column is not None:
         wanted = re.sub(r"[\W_]", "", str(column).lower())
         if headings.count(wanted) != 1:
@@ -59,7 +97,12 @@ def _columns(text: str, column: str | None) -> tuple[list[table.Row], int, int]:
                 f"No one column is headed {column!r}. {suggestion(column, header.cells)}"
             )
         dated = [headings.index(wanted)]
-    elif looks_like_date(header.cells[1]) and header.cells[1]:
+    elif _is_given_date(header.cells[1]):
+        if re.fullmatch(r"\d{1,3} \d{4}\b.*", " ".join(header.cells[1:3])):
+            warn(
+                f"The date of {header.cells[0]!r} was read as {header.cells[1]}. If that is part "
+                "of its name, put a tab or a comma between the columns."
+            )
         return [header, *rows], 0, 1
     else:
         dated = [k for x in _DATE_HEADINGS for k, own in enumerate(headings) if own == x][:1]

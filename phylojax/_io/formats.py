@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from phylojax import _text as text
 from phylojax._errors import InputError, one_of
-from phylojax._io import nexus, phylip
+from phylojax._io import clustal, nexus, phylip
 
 _UNSUPPORTED = {
     r"@\S.*\n.*\n\+": "FASTQ",
@@ -22,9 +22,6 @@ _UNSUPPORTED = {
     r"<[?!A-Za-z]": "XML",
     r'\{\s*"': "JSON",
 }
-_ALIGNERS = re.compile(
-    r"(?i)clustal|muscle|mafft|kalign|prank|probcons|msaprobs|coffee|\balignment\b"
-)
 _NEWICK = re.compile(r"[\d\s]*+(?:\[[^\]]*+\]\s*+)*\(")
 _REMARKS = re.compile(r"(?:[ \t]*+(?:[;#].*+)?\n)*+[ \t]*+")
 
@@ -50,7 +47,7 @@ def of_alignment(head: str) -> str:
     if nexus.is_nexus(head):
         return "nexus"
     refuse_tree(head)
-    if _ALIGNERS.search(first) or re.search(r"(?m)^ {4,}+[*:.][*:. ]*+$", head):
+    if clustal.ALIGNERS.search(first) or re.search(r"(?m)^ {4,}+[*:.][*:. ]*+$", head):
         return "clustal"
     raise InputError(
         f"This is not FASTA, PHYLIP, NEXUS, Clustal or Stockholm: it starts with {first[:30]!r}."

@@ -84,3 +84,25 @@ def whole_number(command: Command, key: str) -> int | None:
     if value is not None and not re.fullmatch(r"0*[1-9][0-9]{0,17}", value):
         raise InputError(f"Line {command.line}: {key} must be a number above 0, not {value!r:.40}.")
     return None if value is None else int(value)
+
+
+class Taxa:
+    """Follows the TAXA blocks of a file. Mesquite links other blocks to them by their titles."""
+
+    def __init__(self) -> None:
+        self.labels: Command | None = None  # those that the present block means
+        self._title, self._by_title = "", dict[str, Command]()
+
+    def follow(self, command: Command) -> None:
+        if command.word == "begin" and command.block in ("taxa", "data"):
+            self.labels, self._title = None, ""
+        elif command.word == "title" and command.block == "taxa":
+            self._title = " ".join(command.names).lower()
+        elif command.word == "taxlabels":
+            self.labels = self._by_title[self._title] = command
+        elif command.word == "link":
+            self.labels = self._by_title.get(command.settings.get("taxa", "?").lower(), self.labels)
+
+    @property
+    def names(self) -> list[str]:
+        return self.labels.names if self.labels else []

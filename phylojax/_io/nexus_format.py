@@ -1,7 +1,7 @@
 """What the FORMAT command of a NEXUS matrix declares."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from phylojax._data.alphabets import DISCRETE_STATES, Alphabet
 from phylojax._data.kinds import Kinds
 from phylojax._errors import InputError
 from phylojax._io import ranges
+from phylojax._io.records import Record
 
 _ALPHABETS = dict.fromkeys(["dna", "rna", "nucleotide"], "dna") | {
     "protein": "protein",
@@ -67,6 +68,18 @@ class Format(NamedTuple):
         symbols = set(self.settings.get("symbols", ""))
         if self.has("respectcase") and len({x.upper() for x in symbols}) < len(symbols):
             raise InputError("States that differ only in case (RESPECTCASE) are not supported.")
+
+    def check_states(self, rows: Sequence[Record]) -> None:
+        """Or a stray letter would add states to numbered ones."""
+        if self.alphabet() != "discrete" or (self.datatype == "standard" and not self.symbols):
+            return
+        declared = str.maketrans("", "", "".join(self.symbols) + "01-?{}")
+        for line, name, sequence in rows:
+            if strays := sequence.upper().translate(declared):
+                raise InputError(
+                    f"The row of {name!r} (line {line}) has {strays[0]!r}, which is not among the "
+                    "declared symbols."
+                )
 
     def alphabet(self) -> str | Alphabet | None:
         """Numbered states go up to the last that is used, since editors declare far more."""

@@ -1,7 +1,7 @@
 """Alignments in NEXUS: the matrix of a DATA or CHARACTERS block."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from phylojax._data import alphabets, kinds, polymorphisms
 from phylojax._data.alphabets import Alphabet
@@ -18,27 +18,26 @@ _LAST_END = re.compile(r"(?i)\n[ \t]*end(?:block)?\s*\Z")
 
 
 def parse(pieces: Iterable[str]) -> list[Matrix]:
-    found, taxa, form = [], list[str](), Format({})
+    found, taxa, form = [], nexus.Taxa(), Format({})
     count = columns = None
     for command in nexus.commands(pieces):
+        taxa.follow(command)
         if command.block == "unaligned":
             raise InputError("An UNALIGNED block is not supported. Align the sequences first.")
         if command.block not in ("taxa", "data", "characters"):
             continue
         if command.word == "begin":
             form, count, columns = Format({}), None, None
-            taxa = taxa if command.block == "characters" else []
         elif command.word == "dimensions":
             count, columns = (nexus.whole_number(command, key) for key in ("ntax", "nchar"))
-        elif command.word == "taxlabels":
-            taxa = command.names
         elif command.word == "format":
             form = Format({**form.settings, **command.settings})
         elif command.word == "matrix":
             if columns is None:
                 raise InputError(f"The matrix on line {command.line} has no 'dimensions nchar='.")
             form.check()
-            found.append(_Reader(command, form, taxa, count or len(taxa), columns).matrix())
+            names = taxa.names
+            found.append(_Reader(command, form, names, count or len(names), columns).matrix())
     if not found:
         raise InputError(
             "This NEXUS file has no alignment: no DATA or CHARACTERS block has a matrix."
@@ -135,17 +134,25 @@ class _Reader:
                 )
         records.check_distinct(rows)
         if len(rows) != (count or len(rows)) or not rows:
-            lacking = [x for x in self.taxa if x not in {row.name for row in rows[:10000]}][:50]
+            given = {row.name for row in rows}
+            lacking = [name for name in self.taxa if name not in given]
             raise InputError(
                 f"The matrix has {len(rows)} rows, but {tall} is {count}."
                 + f" It lacks {listing(lacking)}." * (0 < len(lacking) < len(self.taxa))
             )
 
+    def layouts(self) -> list[Callable[[], list[Record]]]:
+        """The one that is declared comes first. Names that repeat leave no choice."""
+        names = [self.named(line, row)[0] for row, (_, line) in enumerate(self.lines)]
+        if self.count > 1 and set(names[: self.count]) == set(names[self.count :]):
+            return [self.interleaved]
+        if self.form.has("interleav"):
+            return [self.interleaved, self.sequential, self.named_once]
+        return [self.sequential, self.interleaved, self.named_once, self.on_one_line]
+
     def rows(self) -> list[Record]:
-        """In the layout that is declared or, if that does not fit, in one that does."""
-        layouts, errors = [self.sequential, self.interleaved], []
-        declared = layouts[:: -1 if self.form.has("interleav") else 1]
-        for layout in [*declared, self.named_once, self.on_one_line]:
+        errors = []
+        for layout in self.layouts():
             try:
                 self.check(rows := layout())
             except InputError as error:
@@ -171,6 +178,7 @@ class _Reader:
         own = form.kinds(self.columns)
         if self.cells or form.renamed:
             rows = self.spelled_out(rows, own)
+        form.check_states(rows)
         return Matrix(rows, form.alphabet(), own)
 
     def spelled_out(self, rows: list[Record], own: Kinds) -> list[Record]:

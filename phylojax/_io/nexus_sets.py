@@ -16,9 +16,10 @@ from phylojax._text.scanner import QUOTED, unquoted
 
 _BLOCKS = "", "sets", "assumptions", "paup", "mrbayes"
 _DEFINITION = re.compile(
-    rf"(?P<star>\*)?\s*(?P<name>{QUOTED}|[^\s=(]+)\s*(?P<form>\([^)]*\))?\s*=(?P<body>.*)",
+    rf"(?P<star>\*)?\s*(?P<name>{QUOTED}|[^\s=(]+)\s*(?P<form>\((?:'[^']*'|[^')])*\))?\s*=(?P<body>.*)",
     re.DOTALL,
 )
+_PARTITION = re.compile("par(t(i(t(i(on?)?)?)?)?)?")
 _DATA_TYPE = re.compile(r"\s*(DNA|NT|AA|PROT|CODON\d*|BIN|MORPH)\s*,", re.IGNORECASE)
 
 
@@ -35,8 +36,9 @@ def parse(text: str, columns: int) -> dict[str, Part]:
         if command.block not in _BLOCKS:
             continue
         rest = command.rest.strip()
-        if word == "set" and (match := re.search(r"(?i)\bpartition\s*=\s*(\S+)", rest)):
-            chosen = unquoted(match[1]).lower()
+        if word == "set":  # MrBayes takes the start of a word for all of it
+            given = command.settings.items()
+            chosen = next((x.lower() for key, x in given if _PARTITION.fullmatch(key)), chosen)
         elif word in ("charset", "charpartition", "partition"):
             with located(f"Line {line}"):
                 match = _DEFINITION.fullmatch(rest)

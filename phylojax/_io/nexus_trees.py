@@ -22,26 +22,24 @@ _VALUES = re.compile(r"\[&[^\[\]=]*=[^\[\]]*\]")
 
 
 def split(pieces: Iterable[str]) -> Iterator[Written]:
-    taxa: dict[str, str] = {}  # by number, and by name
+    taxa, count = nexus.Taxa(), 0
+    table: dict[str, str] = {}  # from a tip's number or name to its name
     comments: dict[str, str] = {}  # FigTree keeps the colours of tips with their names
-    table, is_translated, count = taxa, False, 0
     for command in nexus.commands(pieces):
-        if command.word == "taxlabels":
-            names = command.names
-            taxa = {str(k): x for k, x in enumerate(names, 1)} | {x: x for x in names}
-            comments = {unquoted(x): own for x, own in _ANNOTATED.findall(command.raw) if own}
-        elif command.block not in ("trees", ""):
+        taxa.follow(command)
+        if command.block not in ("trees", ""):
             continue
-        elif command.word == "begin":
-            table, is_translated = taxa, False
+        if command.word in ("begin", "link"):
+            names, raw = taxa.names, taxa.labels.raw if taxa.labels else ""
+            table = {str(k): x for k, x in enumerate(names, 1)} | {x: x for x in names}
+            comments = {unquoted(x): own for x, own in _ANNOTATED.findall(raw) if own}
         elif command.word == "translate":
             entries = _translations(command)
-            table, is_translated = {x: x for x in entries.values()} | entries, True
+            table = {x: x for x in entries.values()} | entries
         elif command.word in ("tree", "utree", "rtree"):
             title, written = _tree(command)
-            completed = functools.partial(_completed, title, table, is_translated, comments)
             count += 1
-            yield written._replace(completed=completed)
+            yield written._replace(completed=functools.partial(_completed, title, table, comments))
     if not count:
         raise InputError("This NEXUS file has no tree: no TREES block has a 'tree' command.")
 
@@ -83,12 +81,13 @@ def _tree(command: nexus.Command) -> tuple[str, Written]:
 def _completed(
     title: str,
     table: Mapping[str, str],
-    is_translated: bool,
     comments: Mapping[str, str],
     tree: Plain,
 ) -> Plain:
-    if is_translated and (lost := [x for x in tree.names if x not in table and x.isdigit()]):
-        raise InputError(f"The translate table has no entry for the tip {listing(lost)}.")
+    if table and (lost := [x for x in tree.names if x not in table and x.isdigit()]):
+        raise InputError(
+            f"The translate table, or the TAXA block, has no entry for {listing(lost)}."
+        )
     names, notes = [table.get(name, name) for name in tree.names], tree.notes
     if comments:
         nodes = dict(notes.nodes)

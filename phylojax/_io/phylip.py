@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import string
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ _GENES = re.compile(r"\s*G\s*\d+(\s[\d\s]*)?")
 _NUCLEOTIDES = "ACGTUNRYSWKMBDHV"
 _NOT_BASES = str.maketrans("", "", "ACGTUNacgtun-?.")
 _END = re.compile(r"(?i)\s*//\s*end of file")
+_LONGEST_WORD = 8  # that a note would spell by chance with the letters of the states
 _STOPS = "*", "TAA", "TAG", "TGA"
 _STRAY = re.compile(r"[^A-Za-z0-9?*.-]")
 
@@ -35,7 +37,7 @@ def parse(text: str) -> list[Matrix]:
     while at < len(lines) and (header := HEADER.fullmatch(lines[at][1])):
         taxa, sites, options = int(header[1]), int(header[2]), header[3].upper()
         start = _after_options(lines, at + 1, options, sites)
-        if found and not any(_is_row(x, found[0].records, sites) for x in lines[start : start + 2]):
+        if found and not _has_data(lines, start, found[0].records, sites):
             break  # PAML's users keep other headers among their notes
         if not taxa or not sites:
             raise InputError(f"The header on line {lines[at][0]} promises no data.")
@@ -87,11 +89,16 @@ def _has_digits(row: str) -> bool:
     return bool(re.search("[0-9]", row) and re.search("[A-Za-z]", row))
 
 
+def _symbols(rows: Sequence[Record]) -> set[str]:
+    """Those in a sample of the rows."""
+    return set("".join(row.sequence[:1000] for row in rows[:20]))
+
+
 def _names_end_in_states(rows: list[Record]) -> bool:
     """They do if the header promises too few sites, and names are allowed to take up the rest."""
-    states = set("".join(row.sequence[:1000] for row in rows[:20])) - set("0123456789")
-    words = [row.name.split()[1:] for row in rows]
-    return all(x and len(x[-1]) > 1 and set(x[-1]) <= states | set("ACGT-") for x in words)
+    states, words = _symbols(rows) | set("ACGT-"), [row.name.split()[1:] for row in rows]
+    shortest = 4 if "0" in states else 2  # names often end in small numbers
+    return all(x and len(x[-1]) >= shortest and set(x[-1]) <= states for x in words)
 
 
 def _has_two_cases(row: str) -> bool:
@@ -104,11 +111,14 @@ def _fitting(lines: Sequence[Line], start: int, taxa: int, sites: int) -> list[_
 
     found: list[_Reading] = []
     for layout in LAYOUTS:
-        is_same = found and found[0].rows[-1].end == start + taxa and sites > 100
-        if is_same or (layout.has_counters and found and not _has_digits(found[0].sequences[0])):
+        # A long row on each line leaves no doubt, and trying the rest would take time.
+        is_certain = found and found[0].rows[-1].end == start + taxa and sites > 100
+        if is_certain or (layout.has_counters and found and not _has_digits(found[0].sequences[0])):
             break
         rows = list(itertools.takewhile(fits, layout.rows(lines, start, taxa, sites)))
-        if len(rows) == taxa and not _names_end_in_states([row.record for row in rows]):
+        own = [row.record for row in rows]
+        lost_states = layout.has_counters and not _symbols(own).isdisjoint(string.digits)
+        if len(rows) == taxa and not lost_states and not _names_end_in_states(own):
             found.append(_Reading(layout, rows))
     return found
 
@@ -138,6 +148,10 @@ def _trimmed(
     return []
 
 
+def _is_lettered(lines: Sequence[Line]) -> bool:
+    return any(re.search("[A-Za-z]{8}", records.squeezed(line[10:])) for _, line in lines)
+
+
 def _misfit(lines: Sequence[Line], start: int, taxa: int, sites: int) -> InputError:
     """What is wrong in the layout that comes nearest to fitting."""
 
@@ -154,16 +168,21 @@ def _misfit(lines: Sequence[Line], start: int, taxa: int, sites: int) -> InputEr
         if whole:
             return miscount(first)
 
-    def faults(rows: list[Record]) -> tuple[int, int, int]:
+    def faults(rows: list[Record]) -> tuple[int, ...]:
         wrong = sum(not x.name or len(x.sequence) != sites for x in rows)
         strays = sum(len(x.sequence[:200].translate(_NOT_BASES)) for x in rows)
         lengths = {len(x.sequence) for x in rows}
-        return wrong + abs(taxa - len(rows)), len(lengths), strays
+        return wrong + abs(taxa - len(rows)), len(lengths), 0 in lengths, strays
 
-    tried = ([row.record for row in x.rows(lines, start, taxa, sites)] for x in LAYOUTS)
-    rows = min((x for x in tried if x and not _names_end_in_states(x)), key=faults, default=[])
+    tried = (
+        [row.record for row in x.rows(lines, start, taxa, sites)]
+        for x in LAYOUTS
+        if not x.has_counters or _is_lettered(lines[start:][:3])
+    )
+    named = (x for x in tried if x and all(row.name for row in x) and not _names_end_in_states(x))
+    rows = min(named, key=faults, default=[])
     for line, name, sequence in rows:
-        if not name or len(sequence) != sites:
+        if len(sequence) != sites:
             return InputError(
                 f"The sequence of {name!r:.60} (line {line}) has {len(sequence)} sites, but the "
                 f"header promises {taxa} sequences of {sites}. No PHYLIP layout fits."
@@ -171,20 +190,39 @@ def _misfit(lines: Sequence[Line], start: int, taxa: int, sites: int) -> InputEr
     return miscount(len(rows))
 
 
-def _is_row(line: Line, known: Sequence[Record], sites: int) -> bool:
-    """Whether a line is more data like these, with or without a name, and no note."""
-    seen = set("".join(record.sequence[:1000] for record in known[:20]))
+def _resembles(line: str, known: Sequence[Record], sites: int) -> bool:
+    """Whether a line is states like these, or ends in more of them than a word of a note would."""
+    seen = _symbols(known)
     if seen <= set(_NUCLEOTIDES + _NUCLEOTIDES.lower() + "Xx-?."):
-        seen |= set(_NUCLEOTIDES) | set("acgtn")
+        seen |= set(_NUCLEOTIDES + "Xacgtn")
     elif any(map(str.isdigit, seen)):
-        seen |= set("0123456789")
+        seen |= set(string.digits)
     elif any(map(str.isupper, seen)):
-        seen |= set("ARNDCQEGHILKMFPSTWYVX")
-    symbols = "".join(seen) + "-?. \t"
-    text = line[1].rstrip("0123456789 \t") if not seen & set("01") else line[1]
-    name = text.rstrip(symbols)
+        seen |= set("ARNDCQEGHILKMFPSTWYVX*")
+    text = line if "0" in seen else line.rstrip(string.digits + " \t")
+    name = text.rstrip("".join(seen) + "-?. \t")
     states = len(records.squeezed(text[len(name) :]).strip("."))
-    return states >= min(sites, 8) or (states > 0 and not name)
+    return states >= min(sites, _LONGEST_WORD) or (states > 0 and not name)
+
+
+def _whole_rows(lines: Sequence[Line], at: int, sites: int) -> list[Row]:
+    """The sequential rows that start here."""
+
+    def fits(row: Row) -> bool:
+        sequence = row.record.sequence
+        return (
+            len(sequence) == sites and not _STRAY.search(sequence) and not _has_two_cases(sequence)
+        )
+
+    layouts = (x for x in LAYOUTS if not x.is_interleaved and not x.has_counters)
+    tried = (itertools.takewhile(fits, x.rows(lines, at, len(lines), sites)) for x in layouts)
+    return max(map(list, tried), key=len)
+
+
+def _has_data(lines: Sequence[Line], at: int, known: Sequence[Record], sites: int) -> bool:
+    has_lone_name = at < len(lines) and len(lines[at][1].split()) == 1
+    firsts = [line for _, line in lines[at : at + 1 + has_lone_name] if not line.startswith("//")]
+    return any(_resembles(x, known, sites) for x in firsts) or bool(_whole_rows(lines, at, sites))
 
 
 def _after(reading: _Reading, lines: Sequence[Line], sites: int) -> int:
@@ -192,31 +230,21 @@ def _after(reading: _Reading, lines: Sequence[Line], sites: int) -> int:
     known, at = [row.record for row in reading.rows], reading.rows[-1].end
     while at < len(lines) and not lines[at][1].strip("-.* \t"):  # a rule above the notes
         at += 1
-    if at >= len(lines) or HEADER.fullmatch(lines[at][1]) or lines[at][1].lstrip()[0] in "/[(":
+    if at >= len(lines) or HEADER.fullmatch(lines[at][1]) or not _has_data(lines, at, known, sites):
         return at
-    sequential = reading.layout._replace(is_interleaved=False)
-    more = itertools.takewhile(
-        lambda row: len(row.record.sequence) == sites and _is_row(lines[row.end - 1], known, sites),
-        sequential.rows(lines, at, len(lines), sites),
-    )
-    is_block = _is_row((0, lines[at][1].split()[0]), known, sites) and len(lines[at][1]) > 5
-    if not is_block and (extra := list(more)):
-        count = len(known) + len(extra)
-        problem = f"The header promises {len(known)} sequences, but there are {count}."
-        if not any(_END.match(line) for _, line in lines[extra[-1].end :][:1]):
-            raise InputError(f"{problem} Correct it, or remove the others.")
-        warn(
-            f"{problem} As in PAML, these were left out: {listing([x.record.name for x in extra])}."
+    extra = _whole_rows(lines, at, sites)
+    first = extra[0].record.name if extra else ""
+    if not extra or (len(first) > 3 and set(first) <= _symbols(known)):  # one more block
+        raise InputError(
+            f"The header promises {len(known)} sequences of {sites} sites, but more data follow "
+            f"on line {lines[at][0]}: {lines[at][1].strip()[:30]!r}."
         )
-        return len(lines)
-    has_lone_name = len(lines[at][1].split()) == 1 and at + 1 < len(lines)
-    for line in lines[at : at + 1 + has_lone_name]:
-        if _is_row(line, known, sites):
-            raise InputError(
-                f"The header promises {len(known)} sequences of {sites} sites, but more data "
-                f"follow on line {line[0]}: {line[1].strip()[:30]!r}."
-            )
-    return at
+    count, names = len(known) + len(extra), [row.record.name for row in extra]
+    problem = f"The header promises {len(known)} sequences, but there are {count}."
+    if not any(_END.match(line) for _, line in lines[extra[-1].end :][:1]):
+        raise InputError(f"{problem} Correct it, or remove the others.")
+    warn(f"{problem} As in PAML, these were left out: {listing(names)}.")
+    return len(lines)
 
 
 def write(rows: Mapping[str, str], form: str, interleave: bool) -> Iterator[str]:

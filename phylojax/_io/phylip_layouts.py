@@ -11,6 +11,7 @@ from phylojax._io.records import Record, squeezed
 
 Line = tuple[int, str]  # its number and its text, which is not blank
 _PAML_END = re.compile(r"\s\s|\t")
+_END_OF_NAME = re.compile(r"[^\sa-z]*+[a-z]\S*+\s++[^a-z\s][^a-z]*+")
 _COUNTER = re.compile(r"^\s*+\d++\s|(?<=\s)\d++\s*+$")
 
 
@@ -31,9 +32,11 @@ def paml(line: str) -> tuple[str, str]:
 
 
 def strict(line: str) -> tuple[str, str]:
-    """The name takes ten columns."""
-    name = line[:10].strip()
-    return "" if _PAML_END.search(name) else name, line[10:]
+    """The name takes ten columns. It is empty if the line plainly has a shorter or a longer one."""
+    name, rest = line[:10].strip(), line[10:]
+    is_shorter = _PAML_END.search(name) and not name.split()[-1].islower()
+    is_longer = line[9:10].strip() and _END_OF_NAME.fullmatch(rest)
+    return "" if is_shorter or is_longer else name, rest
 
 
 class Layout(NamedTuple):

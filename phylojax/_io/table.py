@@ -3,10 +3,14 @@
 import csv
 import io
 import itertools
+import re
 from typing import NamedTuple
 
 from phylojax._errors import InputError
 from phylojax._tables import as_written
+
+_DECIMAL_YEAR = re.compile(r"(?<= )\d{4},(?!(?:19|20)\d\d$)\d+$")
+_TIME_OF_DAY = re.compile(r"(?<=\d) \d\d?:\d\d(?::\d\d)?(?!\S)")
 
 
 class Row(NamedTuple):
@@ -15,13 +19,28 @@ class Row(NamedTuple):
 
 
 def parse(text: str) -> list[Row]:
-    """Rows of equal length. The separator is a tab, comma or semicolon, or else spaces."""
+    """Rows of equal length, from the first that has several cells."""
+    rows = ragged(text)
+    return squared(list(itertools.dropwhile(lambda row: not any(row.cells[1:]), rows)) or rows)
+
+
+def _separator(lines: list[str]) -> str:
+    """The one that most lines have. A comma comes last, since it may be part of a number."""
+    plain = [_DECIMAL_YEAR.sub("", re.sub(r'"[^"]*"', "", line)) for line in lines]
+    counts = {sign: sum(sign in line for line in plain) for sign in "\t;,"}
+    best = max(counts, key=counts.__getitem__)
+    spaced = sum(" " in line and best not in line for line in plain)
+    return best if counts[best] and 2 * counts[best] >= spaced else " "
+
+
+def ragged(text: str) -> list[Row]:
+    """The rows that are not empty. The separator is a tab, semicolon or comma, or else spaces."""
     hint, _, rest = text.partition("\n")
     if hint.lower().startswith("sep=") and len(hint) == len("sep=;"):  # a line for Excel
         text = "\n" + rest
     lines = [line.strip(" ") for line in text.split("\n")]
-    separator = max("\t,;", key=lambda x: sum(x in line for line in lines))
-    separator = separator if separator in text else " "
+    if (separator := _separator(lines)) == " ":
+        lines = [_TIME_OF_DAY.sub("", line) for line in lines]
     reader = csv.reader(
         io.StringIO("\n".join(lines)), delimiter=separator, skipinitialspace=True, strict=True
     )
@@ -32,11 +51,14 @@ def parse(text: str) -> list[Row]:
         ]
     except csv.Error as error:
         raise InputError(f"Line {reader.line_num} is not a row of a table: {error}.") from None
-    rows = [row for row in rows if any(row.cells)]
-    rows = list(itertools.dropwhile(lambda row: not any(row.cells[1:]), rows)) or rows  # titles
-    if not rows:
+    if not (rows := [row for row in rows if any(row.cells)]):
         raise InputError("The table is empty.")
-    width = max(k for k, cell in enumerate(rows[0].cells, 1) if cell)
+    return rows
+
+
+def squared(rows: list[Row], width: int = 0) -> list[Row]:
+    """All as wide as the first, or as `width`."""
+    width = max(width, *(k for k, cell in enumerate(rows[0].cells, 1) if cell))
     for row in rows:
         if any(row.cells[width:]):
             raise InputError(f"Line {row.line} has more cells than the header, which has {width}.")

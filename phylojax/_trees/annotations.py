@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from phylojax._errors import InputError
+from phylojax._text.scanner import unquoted
 from phylojax._trees.newick import NUMBER
 from phylojax._trees.plain import Note
 
 _COMMENT = re.compile(r"\[&([^\[\]]*)\]")
-_TOKEN = re.compile(r""" *+(?:"[^"]*"|[{},]|[^{},]+)""")
+_TOKEN = re.compile(r""" *+(?:"[^"]*"|'[^']*'|[{},]|[^{},]+)""")
 _KEY = re.compile(r"""[^\s=,{}\[\]"'&][^=,{}\[\]"'\n\r]*""")
 _BARE_SUPPORT = re.compile(rf"\[({NUMBER.pattern})\]")
 _SUPPORT_KEYS = "posterior", "prob", "support", "bootstrap", "B", "label"
@@ -25,7 +26,7 @@ def _items(body: str) -> Iterator[tuple[str, str]]:
         yield from (item.partition("=")[::2] for item in body.split(":")[1:])
         return
     start, depth = 0, 0
-    for sign in re.finditer(r'"[^"]*"|[{},]|\Z', body):
+    for sign in re.finditer(r""""[^"]*"|(?<=[={,])'[^']*'|[{},]|\Z""", body):
         depth += {"{": 1, "}": -1}.get(sign[0], 0)
         if not sign[0] or (sign[0] == "," and depth <= 0):
             key, _, value = body[start : sign.start()].partition("=")
@@ -44,11 +45,11 @@ def _value(text: str) -> Any:
             lists.pop()
         elif token in "{}" and token:
             return text
-        elif NUMBER.fullmatch(token):
+        elif NUMBER.fullmatch(token) or token in ("nan", "NaN", "inf", "-inf"):
             is_whole = len(token) < 19 and token.lstrip("+-").isdigit()
             lists[-1].append(int(token) if is_whole else float(token))
         elif token not in ("", ","):
-            lists[-1].append(token.strip('"'))
+            lists[-1].append(unquoted(token))
     return lists[0][0] if len(lists[0]) == 1 else text or True
 
 

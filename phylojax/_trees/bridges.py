@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from phylojax._data.bridges import taxa_in
 from phylojax._errors import InputError
 from phylojax._tables import optional
 from phylojax._trees import annotations, levels, newick
@@ -53,7 +54,11 @@ def from_dendropy(tree: Any) -> str:
         """DendroPy leaves the numbers of a file as text."""
         if isinstance(value, list | tuple):
             return [revived(x) for x in value]
-        if isinstance(value, str) and newick.NUMBER.fullmatch(value):
+        if (
+            isinstance(value, str)
+            and newick.NUMBER.fullmatch(value)
+            and not re.match(r"0\d", value)
+        ):
             return float(value)
         return value if isinstance(value, int | float) else re.sub(r'["\[\]]', "", str(value))
 
@@ -93,12 +98,12 @@ def to_dendropy(tree: Plain, namespace: Any) -> Any:
     dendropy, nodes = optional("dendropy", "DendroPy"), _nodes(tree)
     if namespace is None:
         namespace = dendropy.TaxonNamespace(is_case_sensitive=True)
-    taxa = {taxon.label: taxon for taxon in namespace}  # its own search is a linear one
     made = [dendropy.Node(label=note.label or None, edge_length=x) for note, x, _ in nodes]
-    for node, name in zip(made, tree.names, strict=False):
-        node.taxon = taxa.get(name) or taxa.get(name.replace("_", " ")) or namespace.new_taxon(name)
+    for node, taxon in zip(made, taxa_in(namespace, tree.names), strict=False):
+        node.taxon = taxon
     for node, (note, _, children) in zip(made, nodes, strict=True):
         node.set_child_nodes([made[child] for child in children])
+        node.comments = re.findall(r"\[([^&\[\]][^\[\]]*)\]", note.comment + note.branch_comment)
         for key, value in annotations.parse(note.comment + note.branch_comment).items():
             node.annotations.add_new(key, value)
     return dendropy.Tree(

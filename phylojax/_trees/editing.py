@@ -1,13 +1,14 @@
 """Trees with another root, fewer tips or another order. Notes stay with their branches."""
 
 import dataclasses
+import math
 from collections.abc import Collection
 
 import numpy as np
 from jaxtyping import Float
 
 from phylojax._errors import InputError, listing
-from phylojax._trees import clades, levels
+from phylojax._trees import annotations, clades, levels
 from phylojax._trees.plain import Note, Plain
 
 # For each node but the root: its parent, its branch's length, and what is written on that branch.
@@ -35,7 +36,7 @@ def _assemble(
     old = [*tips, *(node for node in reversed(order) if node in children)]
     new = {node: k for k, node in enumerate(old)}
     parents, lengths, notes = zip(*(branches[node] for node in old[:-1]), strict=True)
-    written = [own._replace(label="") if own.label else own for own in notes[: len(tips)]]
+    written = [_at_tip(own) if any(own) else own for own in notes[: len(tips)]]
     nodes = tuple((k, x) for k, x in enumerate((*written, *notes[len(tips) :], note)) if any(x))
     return Plain(
         [tree.names[tip] for tip in tips],
@@ -46,6 +47,25 @@ def _assemble(
     ), new
 
 
+def _at_tip(note: Note) -> Note:
+    """A tip's branch has no support."""
+    return annotations.updated(note._replace(label=""), {"support": None})
+
+
+def _of_split(note: Note) -> Note:
+    """What holds for the whole of a branch, and not for the node at its end."""
+    support = annotations.support(note)
+    is_apart = not math.isnan(support) and math.isnan(annotations.support(Note(note.label)))
+    return Note(note.label, "", f"[&support={support!r}]" if is_apart else "", note.mark)
+
+
+def _joined(note: Note, other: Note) -> Note:
+    """For a branch that takes in another."""
+    shared = _of_split(other)
+    has_support = not math.isnan(annotations.support(note))
+    return note.joined(shared._replace(branch_comment="") if has_support else shared)
+
+
 def _all_tips(tree: Plain) -> range:
     return range(len(tree.names))
 
@@ -54,7 +74,7 @@ def _join_at(branches: Branches, node: int) -> None:
     """Takes out a node if it has one child."""
     if len(left := [x for x, branch in branches.items() if branch[0] == node]) == 1:
         (_, length, note), (parent, more, other) = branches[left[0]], branches.pop(node)
-        branches[left[0]] = parent, length + more, note.joined(other)
+        branches[left[0]] = parent, length + more, _joined(note, other)
 
 
 def reroot(tree: Plain, node: int, distance: float) -> Plain:
@@ -62,7 +82,7 @@ def reroot(tree: Plain, node: int, distance: float) -> Plain:
     branches, old_root = _branches(tree)[0], len(tree.parents)
     root, (upper, length, note) = old_root + 1, branches[node]
     branches[node] = root, distance, note
-    turned = root, length - distance, Note(note.label, mark=note.mark)
+    turned = root, length - distance, _of_split(note)
     while upper != old_root:
         (above, length, note), branches[upper] = branches[upper], turned
         turned, upper = (upper, length, note), above
@@ -78,12 +98,22 @@ def unroot(tree: Plain) -> Plain:
         return tree
     (other, top), branches = children, _branches(tree)[0]
     (_, length, note), (_, more, own) = branches[other], branches.pop(top)
-    branches[other] = top, length + more, note.joined(Note(own.label, mark=own.mark))
+    branches[other] = top, length + more, _joined(note, own)
     return _assemble(tree, _all_tips(tree), branches, top, Note())[0]
 
 
 def root_at_outgroup(tree: Plain, outgroup: set[int]) -> Plain:
-    tree, tips = unroot(tree), len(tree.names)
+    tips, sides = len(tree.names), np.flatnonzero(tree.parents == len(tree.parents))
+    inside = clades.counts_below(tree.parents, outgroup)[sides]
+    if (
+        len(sides) == 2
+        and len(outgroup)
+        in clades.counts_below(tree.parents, range(tips))[sides[inside == len(outgroup)]]
+    ):
+        lengths = tree.lengths.copy()  # the root is on that branch already
+        lengths[sides] = lengths[sides].mean()
+        return tree._replace(rooted=True, lengths=lengths)
+    tree = unroot(tree)
     if len(outgroup) == tips:
         raise InputError("The outgroup cannot be all of the tips.")
     sizes = clades.counts_below(tree.parents, _all_tips(tree))[:-1]
@@ -95,8 +125,6 @@ def root_at_outgroup(tree: Plain, outgroup: set[int]) -> Plain:
             f"No branch parts {listing([tree.names[tip] for tip in sorted(outgroup)])} from the "
             "other tips. Give a whole clade as the outgroup, or one tip."
         )
-    if tips == 2:
-        return tree._replace(rooted=True, lengths=np.full(2, tree.lengths.mean()))
     node = int(apart.argmax())
     return reroot(tree, node, tree.lengths[node] / 2)
 
@@ -131,9 +159,7 @@ def select(tree: Plain, tips: list[int]) -> Plain:
             parent, length, own = branches[node] = old[node]
             if not forks[parent]:
                 above, more, other = branches.pop(parent)
-                # The comments of a node that is gone tell nothing of its child.
-                own = own.joined(Note(other.label, mark=other.mark))
-                branches[node] = above, length + more, own
+                branches[node] = above, length + more, _joined(own, other)
     if root in old:
         note = Note(comment=old[root][2].comment)
     chosen = _assemble(tree, tips, branches, root, note)[0]

@@ -7,11 +7,12 @@ from phylojax._errors import InputError
 from phylojax._text.scanner import Scanner
 from phylojax._trees.newick import Written
 
-_COUNTS = re.compile(r"(?:\d{1,9}[ \t]+)?(\d{1,9})(?=[ \t]*[\n(\[/])")
+_COUNTS = re.compile(r"(?:\d{1,9}[ \t]+)?(\d{1,9})(?=[ \t]*[\n\[/])")
 _REMARK = re.compile(r"[ \t]*+(?:/[^\n]*|\[[^&\[\]\n]*\][ \t]*(?=\n))")  # after a tree, on its line
+_NUMBERING = re.compile(r"\d[\d \t]{0,20}(?=\()")
 _LINE = re.compile(r"[^\n]{0,4000}")
 _SEPARATOR = re.compile("[;\ufeff]")
-_END = re.compile(r"(?i)//\s*(end\b.*)?")
+_END = re.compile(r"(?i)//\s*end\b")
 
 
 def split(pieces: Iterable[str]) -> Iterator[Written]:
@@ -27,9 +28,9 @@ def split(pieces: Iterable[str]) -> Iterator[Written]:
             comments.append(scanner.comment())
         elif counts := scanner.match(_COUNTS):
             count, promised = 0, int(counts[1])
-        elif not scanner.match(_SEPARATOR):
+        elif not (scanner.match(_SEPARATOR) or scanner.match(_NUMBERING)):
             rest = match[0].strip() if (match := scanner.match(_LINE)) else ""
-            if _END.fullmatch(rest) or (promised and count >= promised):
+            if _END.match(rest) or (promised and (count >= promised or rest == "//")):
                 return  # the rest is notes
             if not rest.startswith("//"):
                 raise InputError(

@@ -1,5 +1,4 @@
 import json
-import re
 import subprocess
 import sys
 import time
@@ -44,14 +43,12 @@ def test_the_json_the_log_and_the_tree_agree(command, tmp_path, capsys):
     log = np.genfromtxt("run.log", delimiter="\t", names=True, skip_header=1)
     assert log["state"].tolist() == list(range(4 * result["draws"]))
     assert log["clock_rate"].mean() == pytest.approx(result["clock_rate"]["mean"])
-    text = (tmp_path / "run.nexus").read_text()
-    tree = pj.parse_newick(text.partition("TREE1 =")[2].removesuffix("End;\n"))
-    names = dict(re.findall(r"(\d+) '(\w+)'", text))
-    assert [names[x] for x in tree.names] == list(pj.parse_newick(result["tree"]).names)
-    ends = re.findall(r"date_95%_HPD={(.*?),(.*?)}", text)[-1]
-    assert list(map(float, ends)) == pytest.approx(
-        [result["root_date"][x] for x in ("low", "high")]
-    )
+    tree = pj.read_tree(tmp_path / "run.nexus")
+    assert tree.names == pj.parse_newick(result["tree"]).names
+    ends = [result["root_date"][x] for x in ("low", "high")]
+    assert tree.annotations[-1]["date_95%_HPD"] == pytest.approx(ends)
+    table = pj.bayes.Dating.load(tmp_path / "run.npz").to_pandas()
+    assert table[["date_low", "date_high"]].iloc[-1].tolist() == pytest.approx(ends)
     for name in ("run.tree.pdf", "run.history.pdf"):
         assert (tmp_path / name).read_bytes().startswith(b"%PDF")
 

@@ -21,6 +21,7 @@ def nexus(settings, matrix, size="ntax=3 nchar=12", before=""):
 
 
 TAXA = "begin taxa; dimensions ntax=3; taxlabels Alca Uria Cepphus; end;"
+TWO_TAXA = TAXA.replace("taxa;", "taxa; title Birds;") + TAXA.replace("Alca", "Other")
 PLAIN = "".join(f"{name} {row}\n" for name, row in ROWS.items())
 FIRST = "".join(f"{name} {row[:6]}\n" for name, row in ROWS.items())
 SECOND = "".join(f"{name} {row[6:]}\n" for name, row in ROWS.items())
@@ -46,6 +47,8 @@ COLUMNS = "".join(f"site{k} {''.join(x)}\n" for k, x in enumerate(zip(A, B, C, s
         nexus('datatype=dna equate="z=A" gap=.', PLAIN.replace(" A", " z").replace("-", ".")),
         nexus("datatype=dna", PLAIN).replace(";end;", "end;"),
         f"MUSCLE (3.8) multiple sequence alignment\n\n{FIRST}     ** *\n\n{SECOND}",
+        f"{PLAIN}        ** *",
+        nexus("nolabels", f"{A}\n{B}\n{C}", "nchar=12; link taxa=birds", TWO_TAXA),
         f"Some aligner 2.0\n\n{FIRST}        ** *\n\n{SECOND}",
         f"# a remark\n  >Alca x>y\n{A}\n;another\n>Uria\n{B}\n\ufeff>Cepphus\n{C}",
     ],
@@ -63,6 +66,13 @@ def test_other_forms_of_one_alignment(text):
         (f"3 6\n{FIRST}\n{UNNAMED}", "more data follow on line 6"),
         (f"3 12\n{PLAIN}Alle ACGTACGTA", "more data follow on line 5"),
         (f"2 7\nAlca {A}\nUria {B}", "'Alca'.*has 12 sites"),
+        ("2 12\na  MKLVEEFGHIK-\nb  MKLVEEFGHIK-\n(c  mklveefghik*", "but there are 3"),
+        (f"3 12\n{PLAIN}3 12\n{PLAIN.lower().replace('-', 'e')}", "2 alignments"),
+        ("2 12\nHomo_sapiens MKVLAAGIWE\nPan_paniscus MKVLAAGIWE", "'Homo_sapiens'.*has 10"),
+        ("2 10\nHuman     0101010101 0101\nChimp     0101010111 0111", "'Human'.*has 14"),
+        ("2 3\nt1 0011001011\nt2 0011001110", "'t1'.*has 10"),
+        (nexus("interleave", "A AC\nB AC\nA TT\nB TT", "ntax=2 nchar=5"), "'A'.*4 characters"),
+        (nexus('symbols="01"', "a 01\nb 0O", "ntax=2 nchar=2"), "'b'.*'O'"),
         (f"3 11\n{PLAIN}", "'Alca'.*has 12 sites.*of 11"),
         (f"3 12\n{PLAIN.replace(B, B + 'TAA')}", "'Uria'.*has 15 sites"),
         (f"3 12\n{PLAIN.replace(B, B[2:])}", "'Uria'.*has 10 sites"),

@@ -95,3 +95,27 @@ def test_dates_come_from_names():
         pj.dates_from_names(["H6_2004_Peru"])
     with pytest.raises(pj.InputError, match="one group"):
         pj.dates_from_names(["a_2004"], r"\d+")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a;2011,5\nb;2012,5",
+        "name date\na 2011,5\nb 2012,5",
+        "Sampling dates, updated 2020\nname,date\na,2011.5\nb,2012.5",
+        "Table S1\tSamples\nname\thost\tdate\na\tx\t2011.5\nb\ty\t2012.5",
+        "Sample dates, for the flu run\nname date\na 2011-07-02 10:00\nb 2012.5",
+        "name,year,month,day\na,2011,7,2\nb,2012.5,,",
+    ],
+)
+def test_separators_titles_and_spellings_change_nothing(text):
+    assert read(text) == {"a": 2011.5, "b": 2012.5}
+
+
+def test_a_first_name_without_a_date_is_no_title():
+    assert read("a\t\nb\t2012") == {"a": None, "b": 2012}
+
+
+def test_a_name_that_may_have_lost_its_number_is_suspicious():
+    with pytest.warns(pj.InputWarning, match="part of its name"):
+        assert read("isolate 1 2011.2\nsample 2 2012.1") == {"isolate": 1, "sample": 2}

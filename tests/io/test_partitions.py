@@ -82,3 +82,15 @@ def test_a_mixed_alignment_gets_its_alphabets_from_its_parts():
 def test_a_label_before_ranges_is_a_model_too_if_it_spells_one():
     parts = read("#nexus begin sets; charpartition p = HKY: 1-4, HKY: 5-8, loop: 9-12; end;")
     assert {k: x.model for k, x in parts.items()} == {"HKY": "HKY", "HKY_2": "HKY", "loop": None}
+
+
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        "charpartition * x (CHARACTERS = 'Matrix (COI)') = a: 1-6, b: 7-12;",
+        "partition 'by gene' = 2: a, b; set part='by gene';",
+    ],
+)
+def test_mesquites_and_mrbayess_ways_to_choose_a_scheme(scheme):
+    text = "begin mrbayes; charset a = 1-6; charset b = 7-12; partition one = 1: 1-12;"
+    assert list(read(text + scheme)) == ["a", "b"]

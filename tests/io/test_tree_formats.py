@@ -92,6 +92,11 @@ def test_pamls_counts_remarks_and_notes_are_passed_over():
     assert pj.read_tree(io.StringIO("3 1\n(a,b,c);\n(b,a,c);\nNotes")).names == ("a", "b", "c")
 
 
+@pytest.mark.parametrize("text", ["1 (a,b);\n2 (b,a);", "(a,b);\n//\n(b,a);"])
+def test_no_tree_is_taken_for_a_note_without_pamls_counts(text):
+    assert [x.names for x in read(text)] == [("a", "b"), ("b", "a")]
+
+
 def test_each_trees_block_has_its_own_translate_table():
     text = POSTERIOR + "end; begin trees; tree x = (1,2); end;"
     assert read(text, burn_in=10)[0].names == ("1", "2")
@@ -105,6 +110,7 @@ def test_each_trees_block_has_its_own_translate_table():
         ("#NEXUS begin trees; translate 1 a, 2 a; tree x = (1,2);", "Duplicate taxon name 'a'"),
         ("#NEXUS begin trees;\ntree (a,b);", "Line 2"),
         ("#NEXUS begin trees;\n tree x = (a,b:y);", "line 2, column 16"),
+        ("#NEXUS begin taxa; taxlabels a b; end; begin trees; tree x = (1,3);", "'3'"),
         ("(a,b);\nand then (b,a);", "line 2"),
         (">a\nACGT", "FASTA"),
         ("<phyloxml>", "XML"),

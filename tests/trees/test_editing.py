@@ -111,3 +111,10 @@ def test_dropping_taxa_gives_the_likelihood_of_missing_data(primates):
 def test_impossible_edits_are_explained(edit, message):
     with pytest.raises(pj.InputError, match=message):
         edit(pj.parse_newick("((a,b),c,d);"))
+
+
+def test_support_in_annotations_stays_with_its_split():
+    tree = pj.parse_newick("((a:1,b:1):1 #1,(c:1,d:1)[&posterior=0.6]:1);")
+    assert tree.root_at_outgroup(["c", "d"]).newick() == tree.newick()
+    for edited in tree.unroot(), tree.root_at_outgroup("a"):
+        assert np.nanmax(edited.support) == 0.6
