@@ -3,11 +3,13 @@
 import importlib.util
 import os
 import platform
+import subprocess
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
-SOURCES = Path("phylojax/_pruning/native")
+SOURCES, CUDA = Path("phylojax/_pruning/native"), Path("phylojax/_pruning/cuda")
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=fast", "-fno-wrapv"]
 AVX2 = ["-mavx2", "-mfma"]
 TARGETS: dict[str, list[str]] = {"baseline": []}
@@ -25,8 +27,29 @@ def xla_headers() -> str:
     return str(Path(jaxlib.origin).parent / "include")
 
 
+def cuda_kernels() -> list[Extension]:
+    """They are built only if asked for, and then must not fail in silence."""
+    if os.environ.get("PHYLOJAX_CUDA", "0") in ("", "0"):
+        return []
+    name, headers = "phylojax._pruning.cuda.kernel", sorted(map(str, CUDA.glob("*.h")))
+    return [Extension(name, [str(CUDA / "device.cu")], depends=headers, py_limited_api=True)]
+
+
+class BuildKernels(build_ext):
+    def build_extension(self, extension: Extension) -> None:
+        if not str(extension.sources[0]).endswith(".cu"):
+            return super().build_extension(extension)
+        path = Path(self.get_ext_fullpath(extension.name))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        flags = ["-std=c++17", "-O3", "-shared", "-Xcompiler=-fPIC", "-isystem", xla_headers()]
+        target = f"-arch={os.environ.get('PHYLOJAX_CUDA_ARCH', 'all-major')}"
+        subprocess.run(["nvcc", *flags, target, *extension.sources, "-o", path], check=True)
+
+
 setup(
-    ext_modules=[
+    cmdclass={"build_ext": BuildKernels},
+    ext_modules=cuda_kernels()
+    + [
         Extension(
             f"phylojax._pruning.native.kernel_{target}",
             sources=[str(SOURCES / f"{target}.cpp")],

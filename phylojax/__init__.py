@@ -19,6 +19,7 @@ from phylojax._analysis.posteriors import SitePosteriors, site_posteriors
 from phylojax._analysis.result import FitResult
 from phylojax._analysis.selection import SiteSelection, site_selection
 from phylojax._analysis.simulation import Simulation, simulate
+from phylojax._analysis.timing import Timing, rank_engines
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.concatenation import concatenate
@@ -35,6 +36,7 @@ from phylojax._io.files import (
 )
 from phylojax._io.trees import iter_trees, read_tree, read_trees, write_tree, write_trees
 from phylojax._likelihood.likelihood import Likelihood, log_likelihood
+from phylojax._likelihood.needs import Memory, estimate_memory
 from phylojax._models.codon import GY94, MG94, codon_frequencies, nucleotide_frequencies
 from phylojax._models.gamma import Gamma
 from phylojax._models.gtr import GTR
@@ -87,6 +89,7 @@ __all__ = [
     "Likelihood",
     "M1a",
     "M2a",
+    "Memory",
     "Mixture",
     "Mk",
     "Model",
@@ -98,6 +101,7 @@ __all__ = [
     "SitePosteriors",
     "SiteSelection",
     "TiedGTR",
+    "Timing",
     "Tree",
     "ancestral_states",
     "bayes",
@@ -108,6 +112,7 @@ __all__ = [
     "common_taxa",
     "concatenate",
     "dates_from_names",
+    "estimate_memory",
     "example_path",
     "fit",
     "fix",
@@ -120,6 +125,7 @@ __all__ = [
     "parse_model",
     "parse_newick",
     "plot",
+    "rank_engines",
     "read_alignment",
     "read_alignments",
     "read_dates",

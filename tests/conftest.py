@@ -10,7 +10,10 @@ import phylojax as pj
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
-@pytest.fixture(params=["native", "jax"])
+os.environ["PHYLOJAX_CACHE"] = ""
+
+
+@pytest.fixture(params=os.environ.get("PHYLOJAX_TEST_ENGINES", "native jax").split())
 def engine(request):
     return request.param
 

@@ -11,6 +11,7 @@ LAYERS = [
     "_errors",
     "_text",
     "_html",
+    "_hardware",
     "_tables",
     "_taxa",
     "_data",

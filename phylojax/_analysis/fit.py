@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
 from jaxtyping import ArrayLike, Bool
 
 from phylojax._analysis import model_choice
@@ -14,7 +16,13 @@ from phylojax._data.alignment import Alignment, on_taxa
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, Parts, as_parts
 from phylojax._errors import InputError, expect, suggestion, warn, whole_number
-from phylojax._likelihood.likelihood import is_per_site, of_parts, warn_if_root_matters
+from phylojax._likelihood.likelihood import (
+    Setup,
+    choose_setup,
+    is_per_site,
+    of_parts,
+    warn_if_root_matters,
+)
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.spelling.choice import ModelChoice, choices_by_part, choose
 from phylojax._taxa import match
@@ -37,6 +45,8 @@ def fit(
     tolerance: float = 1e-4,
     max_iterations: int = 5000,
     engine: str = "auto",
+    dtype: DTypeLike | None = None,
+    mesh: Mesh | None = None,
     progress: bool | None = None,
 ) -> FitResult:
     """Estimate the branch lengths and the model's free parameters together.
@@ -54,7 +64,9 @@ def fit(
         standard_errors: Compute them too, from the exact Hessian.
         tolerance: Stop when less than this much log-likelihood is left to gain.
         max_iterations: Give up after this many steps, with a warning.
-        engine: As for `Likelihood`.
+        engine: As for `Likelihood`, like the next two.
+        dtype: In `"float32"` the tolerance is no finer than its rounding.
+        mesh: Every process of it must make the same call.
         progress: Show a bar. By default, only on a terminal or in a notebook.
     """
     parts = as_parts(alignment, partitions)
@@ -70,15 +82,15 @@ def fit(
         max_iterations=whole_number(max_iterations, "max_iterations", least=0),
         progress=progress,
     )
-    criterion = model_choice.checked_criterion(criterion)
+    criterion, setup = model_choice.checked_criterion(criterion), choose_setup(engine, dtype, mesh)
     if not isinstance(model, Partitioned):
-        model = _chosen(model, parts, tree, criterion, engine, settings)
+        model = _chosen(model, parts, tree, criterion, setup, settings)
     whole = choose(model, parts, proportional=link == "proportional", shared=shared)
     whole = hold_redundant_scales(whole, settings)
     if parts.n_sites == 1 and parts.alignments[0].alphabet._labelled and settings.is_free.all():
         warn("One trait cannot tell the branch lengths. Hold the tree's, with fix_lengths=True.")
     result = estimate(
-        parts, of_parts(parts, tree, engine, is_per_site(whole)), tree, whole, settings
+        parts, of_parts(parts, tree, setup, is_per_site(whole)), tree, whole, settings
     )
     warn_if_root_matters(tree, result.model)
     if not result.converged:
@@ -102,7 +114,7 @@ def _link(given: str | None, model: Any, parts: Parts, shared: Iterable[str]) ->
 
 
 def _chosen(
-    model: Any, parts: Parts, tree: Tree, criterion: str, engine: str, settings: Settings
+    model: Any, parts: Parts, tree: Tree, criterion: str, setup: Setup, settings: Settings
 ) -> Any:
     """The choices, with the best spelling in the place of each "auto"."""
 
@@ -112,7 +124,7 @@ def _chosen(
         data = parts.alignments[part]
         data = _on_all_tips(data, tree) if parts.names else data
         own = settings._replace(is_free=settings.is_free | bool(parts.names))
-        return next(iter(model_choice.rank(data, tree, None, criterion, engine, own).fits))
+        return next(iter(model_choice.rank(data, tree, None, criterion, setup, own).fits))
 
     if not parts.names:
         return best(model, 0)

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from phylojax._analysis.climb import Scaling, climb
@@ -36,9 +35,7 @@ def maximise(
     run_length = _FIRST_RUN
     while True:
         # Rounding sets a floor to what can be seen.
-        enough = max(
-            tolerance, 30 * float(jnp.finfo(jnp.result_type(float)).eps) * abs(point.value)
-        )
+        enough = max(tolerance, objective.rounding * abs(point.value))
         before, point = point.value, leave_plateaus(objective, point, enough / 10)
         scaling = Scaling(objective, point)
         remaining = scaling.remaining(point)

@@ -15,7 +15,7 @@ from phylojax._data.alignment import Alignment
 from phylojax._data.parts import as_parts
 from phylojax._errors import InputError, expect, listing, warn
 from phylojax._html import html_table
-from phylojax._likelihood.likelihood import of_parts
+from phylojax._likelihood.likelihood import Setup, choose_setup, of_parts
 from phylojax._models import protein
 from phylojax._models.observed import count_observed
 from phylojax._models.spelling import families
@@ -112,7 +112,9 @@ def choose_model(
     expect(alignment, Alignment, "read_alignment")
     expect(tree, Tree, "read_tree or parse_newick")
     settings = Settings(np.full(len(tree.parents), not fix_lengths), progress=progress)
-    return rank(alignment, tree, candidates, checked_criterion(criterion), engine, settings)
+    return rank(
+        alignment, tree, candidates, checked_criterion(criterion), choose_setup(engine), settings
+    )
 
 
 def checked_criterion(criterion: str) -> str:
@@ -127,11 +129,11 @@ def rank(
     tree: Tree,
     candidates: Iterable[str] | None,
     criterion: str,
-    engine: str,
+    setup: Setup,
     settings: Settings,
 ) -> Ranking:
     parts, fits = as_parts(alignment, None), dict[str, FitResult]()
-    likelihood = of_parts(parts, tree, engine, per_site=False)
+    likelihood = of_parts(parts, tree, setup, per_site=False)
     usual = [
         base + rates
         for rates in (_RATES if alignment.n_sites > 1 else [""])

@@ -58,6 +58,10 @@ class Objective:
         # Around the native kernel, XLA has only a little arithmetic to do.
         jit: Any = quick_jit if likelihood.engine == "native" else eqx.filter_jit
         self._evaluate = jit(_value_and_gradient)
+        # Relative to the value. With wider sums, the errors of single patterns mostly cancel.
+        self.rounding = float(
+            max(30 * jnp.finfo(jnp.result_type(float)).eps, jnp.finfo(likelihood.dtype).eps)
+        )
         sizes = np.asarray(likelihood._prepared.sizes)
         self.free, self.total_sites = np.flatnonzero(is_free), sizes.sum()
         self.branches, self.held_lengths = len(self.free), lengths[~is_free]

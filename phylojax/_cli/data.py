@@ -16,9 +16,14 @@ from phylojax._trees.comparison import common_taxa
 from phylojax._trees.tree import Tree
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, is_optional: bool = False) -> None:
     add = parser.add_argument
-    add("alignment", metavar="ALIGNMENT", help="FASTA, PHYLIP, NEXUS, Clustal or Stockholm")
+    add(
+        "alignment",
+        metavar="ALIGNMENT",
+        nargs="?" if is_optional else None,
+        help="FASTA, PHYLIP, NEXUS, Clustal or Stockholm",
+    )
     add("--alphabet", metavar="NAME", help=f"{', '.join(alphabets.NAMES)}; by default, detected")
     add("--genetic-code", metavar="N", type=int, help="an NCBI table, for codons")
     add("--partitions", metavar="FILE", help="a RAxML or NEXUS partition file")
@@ -27,6 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read(options: argparse.Namespace) -> tuple[Alignment, Tree, dict[str, Part] | None]:
+    if options.alignment is None:
+        raise InputError("Give an alignment for the tree.")
     alignment, parts = _alignment(options), None
     if options.tree is None:
         raise InputError("This needs a topology. Give a Newick or NEXUS file with --tree.")

@@ -12,7 +12,7 @@ import numpy as np
 
 import phylojax
 from phylojax import _text as text
-from phylojax._cli import data, date_inputs
+from phylojax._cli import data, date_inputs, devices
 from phylojax._errors import InputError, warn
 
 if TYPE_CHECKING:
@@ -78,6 +78,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     paths = _paths(options)
     alignment, tree, partitions = data.read(options)
+    devices.use_fastest(options, alignment, tree, partitions)
     given = {name: getattr(options, name) for name in f"{_OF_THE_MODEL} {_OF_THE_RUN}".split()}
     given = {name: value for name, value in given.items() if value is not None}
     given |= date_inputs.read(options, tree)

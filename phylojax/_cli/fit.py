@@ -10,7 +10,7 @@ import numpy as np
 from phylojax import _text as text
 from phylojax._analysis.fit import LINKS, fit
 from phylojax._analysis.result import FitResult
-from phylojax._cli import data
+from phylojax._cli import data, devices
 from phylojax._errors import InputError, warn
 from phylojax._io.trees import write_trees
 from phylojax._models.lowering import follows_marks
@@ -30,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shared", metavar="NAMES", help="parameters with one value in all parts: kappa,shape")
     add("--fix-lengths", action="store_true", help="keep the tree's branch lengths")
     add("--standard-errors", action="store_true", help="compute them too")
-    add("--engine", metavar="NAME", default="auto", help="auto, native or jax")
+    add("--engine", metavar="NAME", default="auto", help="auto, native, jax or cuda")
+    add("--dtype", metavar="NAME", help="float64, or float32 for speed")
     add("--output", "-o", metavar="FILE", help="write the fitted tree too; as NEXUS for .nex")
     add("--save", metavar="FILE", help="write the whole result, for FitResult.load")
     add("--overwrite", action="store_true", help="let --output and --save replace files")
@@ -46,6 +47,7 @@ def run(options: argparse.Namespace) -> None:
     alignment, tree, partitions = data.read(options)
     for taxa in options.foreground or ():
         tree = tree.mark(taxa if taxa in tree.names else data.listed(taxa))
+    devices.use_fastest(options, alignment, tree, partitions)
     result = fit(
         alignment,
         tree,
@@ -57,6 +59,7 @@ def run(options: argparse.Namespace) -> None:
         fix_lengths=options.fix_lengths,
         standard_errors=options.standard_errors,
         engine=options.engine,
+        dtype=options.dtype,
         progress=not options.quiet,
     )
     if options.foreground and not follows_marks(result.model):

@@ -1,15 +1,19 @@
 """Reads the command line, and turns errors and warnings into plain messages."""
 
 import argparse
+import contextlib
 import gc
 import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
+
+import jax
 
 import phylojax
-from phylojax._cli import date, fit
+from phylojax._cli import date, devices, fit
 from phylojax._errors import InputError
 
 
@@ -19,7 +23,7 @@ def parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=f"phylojax {phylojax.__version__}")
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in {"fit": fit, "date": date}.items():
+    for name, module in {"fit": fit, "date": date, "devices": devices}.items():
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )
@@ -28,8 +32,21 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
+def keep_compiled_code() -> None:
+    """Between runs, unless JAX has been told where already, or PHYLOJAX_CACHE is empty."""
+    with contextlib.suppress(OSError, RuntimeError):  # there may be no home, or no right to write
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder = os.environ.get("PHYLOJAX_CACHE", str(home / "phylojax"))
+        if folder and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+            Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                jax.config.update("jax_compilation_cache_dir", folder)
+                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
+    keep_compiled_code()
     gc.freeze()  # or searching JAX's modules for garbage takes a tenth of a short run
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as in the files that it writes

@@ -10,9 +10,8 @@ from phylojax._likelihood.binding import Bound
 from phylojax._likelihood.prepared import Prepared
 from phylojax._models.model import LEWIS, Model
 from phylojax._models.partitioned import Partitioned
-from phylojax._pruning import derivatives
+from phylojax._pruning import derivatives, meshes
 from phylojax._pruning.patterns import constant_patterns, is_variable, part_of
-from phylojax._pruning.plan import Plan
 
 Logs = Float[Array, "part state"]  # of the chance of each constant pattern
 
@@ -24,7 +23,7 @@ def applies(bound: Bound) -> bool:
 def constants(bound: Bound) -> Bound:
     """The same model, on the constant pattern of each state in each part."""
     patterns = constant_patterns(bound.plan.patterns, len(bound.parts))
-    plan = Plan(bound.plan.engine, patterns, bound.plan.steps)
+    plan = bound.plan.on_other(patterns)
     return bound._replace(plan=plan, weights=jnp.ones(len(patterns.constant), bound.weights.dtype))
 
 
@@ -77,7 +76,7 @@ def check_variable(prepared: Prepared, model: Model | Partitioned) -> None:
         return
     faults = []
     for group in prepared.groups:
-        patterns = jax.device_get(group.plan.patterns)
+        patterns = meshes.on_host(group.plan.patterns)
         owners = np.repeat(patterns.blocks[:, 0], patterns.blocks[:, 2])
         faults.append(
             np.isin(np.take(group.parts, owners, mode="clip"), parts) & ~is_variable(patterns)

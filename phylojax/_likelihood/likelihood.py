@@ -7,6 +7,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
 from phylojax import _taxa as taxa
@@ -23,7 +25,9 @@ from phylojax._models.parameters import shape_of
 from phylojax._models.partitioned import AnyModel, Partitioned, as_whole, check_same_parts
 from phylojax._models.spelling.choice import ModelChoice, choose
 from phylojax._models.structures import BySite
-from phylojax._pruning import derivatives, engines
+from phylojax._pruning import derivatives, meshes
+from phylojax._pruning.engines import choose as choose_setup
+from phylojax._pruning.plan import Setup
 from phylojax._trees.tree import Tree, as_lengths, describe_branch
 
 AnyLengths = ArrayLike | Mapping[str, ArrayLike]
@@ -41,7 +45,9 @@ class Likelihood:
         tree: Only its topology and marks are used.
         partitions: The parts of the alignment, as from `read_partitions`.
         per_site: Prepare for a `BySite` model, under which no sites repeat.
-        engine: `"native"` (C++, for CPUs), `"jax"` (any device), or `"auto"` for the faster.
+        engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"`.
+        dtype: `"float32"` is faster, and right to about 1e-7. Sums and results stay 64-bit.
+        mesh: Devices, over whose axis `"patterns"` the data are spread, and `"chains"` a `vmap`.
     """
 
     _names: tuple[str, ...]
@@ -56,13 +62,21 @@ class Likelihood:
         partitions: Partitions | None = None,
         per_site: bool = False,
         engine: str = "auto",
+        dtype: DTypeLike | None = None,
+        mesh: Mesh | None = None,
     ) -> None:
-        vars(self).update(vars(of_parts(as_parts(alignment, partitions), tree, engine, per_site)))
+        parts, setup = as_parts(alignment, partitions), choose_setup(engine, dtype, mesh)
+        vars(self).update(vars(of_parts(parts, tree, setup, per_site)))
 
     @property
     def engine(self) -> str:
-        """The engine that runs: `"native"` or `"jax"`."""
-        return self._prepared.groups[0].plan.engine
+        """The engine that runs: `"native"`, `"jax"` or `"cuda"`."""
+        return self._prepared.setup.engine
+
+    @property
+    def dtype(self) -> np.dtype:
+        """That in which it prunes."""
+        return np.dtype(np.float32 if self._prepared.setup.single else np.float64)
 
     def __call__(self, model: AnyModel, lengths: AnyLengths) -> Float[Array, ""]:
         """The log-likelihood, for branch lengths in the order of `tree.lengths`.
@@ -125,11 +139,13 @@ jax.tree_util.register_pytree_node(
 )
 
 
-def of_parts(parts: Parts, tree: Tree, engine: str, per_site: bool) -> Likelihood:
+def of_parts(parts: Parts, tree: Tree, setup: Setup, per_site: bool) -> Likelihood:
     expect(tree, Tree, "read_tree or parse_newick")
     if per_site and parts.names:
         raise InputError("A likelihood with per_site=True cannot have partitions too.")
-    prepared = prepare(parts, tree, engines.choose(engine), bool(per_site))
+    if per_site and setup.shards > 1:
+        raise InputError("A likelihood with per_site=True cannot spread its sites over a mesh.")
+    prepared = prepare(parts, tree, setup, bool(per_site))
     return assemble(tree.names, Outline.of(parts), prepared)
 
 
@@ -147,11 +163,14 @@ def log_likelihood(
     *,
     partitions: Partitions | None = None,
     engine: str = "auto",
+    dtype: DTypeLike | None = None,
 ) -> Float[Array, ""]:
     """Score a tree once, at its own branch lengths. To score it many times, make a `Likelihood`."""
     parts = as_parts(alignment, partitions)
     model = choose(model, parts)
-    value = of_parts(parts, tree, engine, is_per_site(model))(model, tree.lengths)
+    value = of_parts(parts, tree, choose_setup(engine, dtype), is_per_site(model))(
+        model, tree.lengths
+    )
     warn_if_root_matters(tree, model)
     return value
 
@@ -175,7 +194,9 @@ def _score(
     groups = bind(prepared, model, lengths)
     if by_site:
         return streams.by_site(prepared, list(map(_patterns, groups))) * spoiler(groups)
-    return sum(map(_total, groups[1:]), _total(groups[0])) * spoiler(groups)
+    # This also tells an outer jit of the mesh, if the likelihood is one of its constants.
+    total = meshes.everywhere(prepared.setup.mesh, sum(map(_total, groups[1:]), _total(groups[0])))
+    return total * spoiler(groups)
 
 
 def _patterns(bound: Bound) -> Float[Array, " pattern"]:

@@ -16,8 +16,8 @@ from phylojax._errors import InputError, expect, is_traced
 from phylojax._likelihood.likelihood import Likelihood, assemble, of_parts
 from phylojax._likelihood.prepared import Group, codes_of, rows_of
 from phylojax._models.partitioned import check_same_parts
+from phylojax._pruning import meshes
 from phylojax._pruning.patterns import one_by_one, uncompressed
-from phylojax._pruning.plan import Plan
 from phylojax._trees.tree import Tree
 
 
@@ -37,7 +37,7 @@ def score(likelihood: Likelihood, data: Any, function: Callable[[Likelihood], Ar
     prepared = likelihood._prepared
     tree = Tree(likelihood._names, np.asarray(prepared.parents))
     tree = tree.with_marks(np.asarray(prepared.groups[0].plan.steps.labels))
-    return function(of_parts(parts, tree, likelihood.engine, prepared.per_site))
+    return function(of_parts(parts, tree, prepared.setup, prepared.per_site))
 
 
 def _as_parts(likelihood: Likelihood, data: Any) -> Parts:
@@ -89,10 +89,11 @@ def _is_own(likelihood: Likelihood, parts: Parts) -> Any:
     same, first = True, 0
     for group, codes, allowed, places in _by_group(likelihood, parts):
         patterns = group.plan.patterns
+        patterns = patterns if is_traced(patterns) else meshes.on_host(patterns)
         own = xp.asarray(patterns.symbols)[
             :, xp.asarray(likelihood._prepared.sites)[places] - first
         ]
-        table = patterns.table if is_traced(patterns) else np.asarray(patterns.table)
+        table = patterns.table
         differences = table @ ~allowed.T + (1 - table) @ allowed.T
         same &= xp.asarray(differences == 0)[own, xp.concatenate(codes, axis=1)].all()
         first += len(group.weights)
@@ -107,7 +108,7 @@ def _dense(likelihood: Likelihood, parts: Parts) -> Likelihood:
         patterns = uncompressed(codes, allowed)
         if prepared.per_site:
             patterns = one_by_one(patterns, np.arange(len(places)))
-        plan = Plan(likelihood.engine, patterns, group.plan.steps)
+        plan = group.plan.on_other(patterns)
         groups.append(Group(plan, jnp.ones(len(places), group.weights.dtype), group.parts))
         sites[places] = first + np.arange(len(places))
         first += len(places)

@@ -14,9 +14,11 @@ from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.parts import Parts
 from phylojax._errors import is_traced
+from phylojax._pruning import meshes
 from phylojax._pruning.contract import Stored
 from phylojax._pruning.patterns import compress, one_by_one
-from phylojax._pruning.plan import Plan, make_plan
+from phylojax._pruning.plan import Plan, Setup, make_plan
+from phylojax._text import without_collection
 from phylojax._trees.tree import Tree
 
 
@@ -48,8 +50,13 @@ class Prepared:
     marks: int = _static()  # how many classes of branches the tree has
     per_site: bool = _static()  # then each site is a part to the engine
 
+    @property
+    def setup(self) -> Setup:
+        return self.groups[0].plan.setup
 
-def prepare(parts: Parts, tree: Tree, engine: str, per_site: bool) -> Prepared:
+
+@without_collection()
+def prepare(parts: Parts, tree: Tree, setup: Setup, per_site: bool) -> Prepared:
     rows = rows_of(parts.alignments, tree.names)
     by_states: dict[int, list[int]] = {}
     for part, alignment in enumerate(parts.alignments):
@@ -57,12 +64,13 @@ def prepare(parts: Parts, tree: Tree, engine: str, per_site: bool) -> Prepared:
     groups, found, first = [], dict[int, np.ndarray](), 0
     for members in by_states.values():
         patterns, sites = compress(
-            *codes_of([parts.alignments[k] for k in members], [rows[k] for k in members])
+            *codes_of([parts.alignments[k] for k in members], [rows[k] for k in members]),
+            setup.shards,
         )
         if per_site:
             patterns, sites = one_by_one(patterns, sites), np.arange(len(sites))
         weights = np.bincount(sites, minlength=len(patterns.constant)).astype(float)
-        plan = make_plan(patterns, tree.parents, engine, tree.marks, dense=per_site)
+        plan = make_plan(patterns, tree.parents, setup, tree.marks, dense=per_site)
         groups.append(Group(plan, weights, tuple(members)))
         ends = np.cumsum([parts.alignments[k].n_sites for k in members])
         found |= dict(zip(members, np.split(sites + first, ends[:-1]), strict=True))
@@ -87,9 +95,9 @@ def on_tree(prepared: Prepared, tree: Tree, order: Integer[np.ndarray, " tip"]) 
     groups = []
     for group in prepared.groups:
         symbols = group.plan.patterns.symbols
-        symbols = symbols[order] if is_traced(symbols) else np.asarray(symbols)[order]
+        symbols = (symbols if is_traced(symbols) else meshes.on_host(symbols))[order]
         patterns = dataclasses.replace(group.plan.patterns, symbols=symbols)
-        plan = make_plan(patterns, tree.parents, group.plan.engine, tree.marks, prepared.per_site)
+        plan = make_plan(patterns, tree.parents, group.plan.setup, tree.marks, prepared.per_site)
         groups.append(dataclasses.replace(group, plan=plan))
     marks = int(tree.marks.max()) + 1
     return _on_device(
@@ -124,7 +132,6 @@ def codes_of(
 
 
 def _on_device(prepared: Prepared) -> Prepared:
-    with jax.ensure_compile_time_eval():
-        return jax.tree.map(
-            lambda leaf: leaf if is_traced(leaf) else jax.device_put(leaf), prepared
-        )
+    groups = tuple(Group(x.plan.cut_axes(), 0, x.parts) for x in prepared.groups)
+    axes = dataclasses.replace(jax.tree.map(lambda _: -1, prepared), groups=groups)
+    return meshes.place(prepared.setup.mesh, prepared, axes)

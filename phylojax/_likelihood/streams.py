@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Integer
 from phylojax._errors import InputError
 from phylojax._likelihood.binding import Bound
 from phylojax._likelihood.prepared import Prepared
-from phylojax._pruning import engines, joint
+from phylojax._pruning import engines, joint, meshes
 from phylojax._pruning.contract import Vectors
 from phylojax._pruning.patterns import block_of, select
 
@@ -132,4 +132,4 @@ def by_site(prepared: Prepared, results: Sequence[Any], fill: float = 0) -> Any:
         padded = [jnp.pad(x, [(0, 0), *((0, n) for n in (shape - x.shape)[1:])]) for x in arrays]
         return jnp.concatenate(padded).at[prepared.sites].get(mode="fill", fill_value=fill)
 
-    return jax.tree.map(gather, *results)
+    return meshes.everywhere(prepared.setup.mesh, jax.tree.map(gather, *results))

@@ -8,7 +8,7 @@ import dataclasses
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
-from jaxtyping import Array, Float, Integer
+from jaxtyping import Array, Bool, Float, Integer
 
 Stored: TypeAlias = Any  # a NumPy array while a plan is made, and a JAX array afterwards
 
@@ -45,6 +45,33 @@ class Steps(NamedTuple):
     children: Integer[Stored, "inner 2"]
     branches: Integer[Stored, " node"]  # -1 at the root and within a polytomy: no change happens
     labels: Integer[Stored, " branch"]
+
+
+PRIOR = -2
+
+
+class Route(NamedTuple):
+    """The same tree hung from its middle, where it has the fewest rows, whatever the model.
+
+    The root's weights become one more tip, the last, whose branch is `PRIOR`. On the way from there
+    to the middle, branches run against time, so their matrices are transposed.
+    """
+
+    children: Integer[Stored, "inner 2"]
+    branches: Integer[Stored, " node"]
+    flipped: Bool[Stored, " branch"]
+
+
+class Rows(NamedTuple):
+    """The rows of every node in every block.
+
+    A tip has a row for each symbol that it shows, and the first of its pair is that symbol. An
+    inner node has a row for each distinct pair of its children's rows, and the root for each
+    pattern.
+    """
+
+    spans: Integer[Stored, "block node 2"]  # the first row, and the number of rows
+    pairs: Integer[Stored, "row 2"]
 
 
 class Vectors(NamedTuple):

@@ -1,7 +1,6 @@
 """Chooses an engine, and runs batches of problems on it."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,38 +9,66 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Integer
 
+from phylojax import _hardware as hardware
 from phylojax._errors import InputError, one_of, warn
+from phylojax._pruning import memory, meshes, spreading
 from phylojax._pruning.contract import Parameters, Vectors
+from phylojax._pruning.cuda import library as cuda_library
+from phylojax._pruning.cuda import sweep as cuda
+from phylojax._pruning.evaluation import Evaluation
 from phylojax._pruning.native import library
 from phylojax._pruning.native import plan as native_plan
 from phylojax._pruning.native import sweep as native
 from phylojax._pruning.patterns import block_of, select
-from phylojax._pruning.plan import Plan
-from phylojax._pruning.tiled import plan as tiled_plan
+from phylojax._pruning.plan import Plan, Setup
+from phylojax._pruning.steps import as_route
 from phylojax._pruning.tiled import sweep as tiled
 from phylojax._pruning.tiled.exponential import Exponential
 
-ENGINES = ("auto", "jax", "native")
+ENGINES = ("auto", "jax", "native", "cuda")
 
 # A Hessian is a batch of as many sweeps as there are parameters. They run a few at a time.
-_CELLS_AT_ONCE = 2**26
-# With more transition probabilities than this in all parts, the JAX engine takes blocks in turn.
-_MATRIX_CELLS_AT_ONCE = 2**23
+_BYTES_AT_ONCE = 2**33
 
 
-def choose(engine: str) -> str:
+def choose(engine: str, dtype: Any = None, mesh: Any = None) -> Setup:
     one_of(engine, ENGINES, "engine")
-    if engine == "jax":
-        return engine
-    if jax.default_backend() != "cpu":
-        obstacle = f"it runs on the CPU, and JAX is using a {jax.default_backend().upper()}"
-    elif jnp.result_type(float) != jnp.float64:
-        obstacle = "it needs 64-bit floats, which are turned off"
-    elif (obstacle := library.load().problem) and engine == "auto":
+    mesh = meshes.checked(mesh)
+    platform = hardware.platform() if mesh is None else mesh.devices.flat[0].platform
+    obstacle = obstacle_to("native" if engine == "auto" else engine, platform)
+    if obstacle and engine != "auto":
+        raise InputError(f"The {engine} engine is not available: {obstacle}. Use the engine 'jax'.")
+    if obstacle and obstacle == library.load().problem:
         _warn_once(f"phylojax is using its slower JAX engine, not the native one: {obstacle}.")
-    if obstacle and engine == "native":
-        raise InputError(f"The native engine is not available: {obstacle}. Use the engine 'jax'.")
-    return "jax" if obstacle else "native"
+    if engine == "auto":
+        engine = "jax" if obstacle else "native"
+    return Setup(engine, _is_single(dtype), mesh)
+
+
+def obstacle_to(engine: str, platform: str) -> str:
+    """Why it cannot run there, or nothing."""
+    if engine == "jax":
+        return ""
+    if engine == "cuda":
+        return cuda_library.obstacle(platform)
+    if platform != "cpu":
+        return f"it runs on the CPU, and JAX is using a {platform.upper()}"
+    if jnp.result_type(float) != jnp.float64:
+        return "it needs 64-bit floats, which are turned off"
+    return library.load().problem
+
+
+def _is_single(dtype: Any) -> bool:
+    widest = np.dtype(jnp.result_type(float))
+    try:
+        name = widest.name if dtype is None else np.dtype(dtype).name
+    except TypeError:
+        name = repr(dtype)
+    if name not in ("float32", "float64"):
+        raise InputError(f"The dtype must be 'float64' or 'float32', not {name:.40}.")
+    if np.dtype(name).itemsize > widest.itemsize:
+        raise InputError("64-bit floats are turned off. Unset JAX_ENABLE_X64, or leave dtype out.")
+    return name == "float32"
 
 
 @functools.cache
@@ -53,25 +80,36 @@ def evaluate(
     plan: Plan, parameters: Parameters, weights: Array | None, directions: Sequence[Parameters]
 ) -> Any:
     """The primitives of derivatives.py: the values, with the gradient if there are weights."""
-    if plan.engine == "native" and not directions:
-        rows = plan.native_rows or jax.vmap(native_plan.dense)(plan.patterns)
-        problem = plan.patterns, plan.steps, rows
+    order = len(directions) + (weights is not None)
+    memory.check(memory.working(plan, parameters, order, forward=bool(directions)))
+    return spreading.run(_evaluate_piece, plan, parameters, weights, directions)
+
+
+def _evaluate_piece(
+    plan: Plan, parameters: Parameters, weights: Array | None, directions: Sequence[Parameters]
+) -> Any:
+    if plan.setup.engine == "native" and not directions:
+        rows = plan.rows or jax.vmap(native_plan.dense)(plan.patterns)
+        route = plan.route or as_route(plan.steps)
+        problem = native.Problem(plan.patterns, route, rows, plan.steps.labels)
         if weights is None:
-            return native.values(problem, parameters)
-        return native.gradient(problem, parameters, weights)
-    many = parameters.times[0].size * parameters.rates.shape[-1] ** 2 > _MATRIX_CELLS_AT_ONCE
-    function = _evaluate_blocks if many and parameters.times.shape[1] > 1 else _evaluate_tiled
+            return native.values(problem, parameters, plan.setup.single)
+        return native.gradient(problem, parameters, weights, plan.setup.single)
+    function = _evaluate_blocks if memory.takes_blocks_in_turn(parameters) else _evaluate_one
     return _map(function, plan, parameters, weights, directions)
 
 
-def _evaluate_tiled(
+def _evaluate_one(
     plan: Plan, parameters: Parameters, weights: Array | None, directions: Sequence[Parameters]
 ) -> Any:
-    rows = plan.tiled_rows or tiled_plan.dense(plan.patterns, plan.steps)
-    problem = plan.patterns, plan.steps, rows
-    function: Callable[[Parameters], Any] = functools.partial(tiled.values, problem)
-    if weights is not None:
-        function = functools.partial(tiled.gradient, problem, weights=weights)
+    def own(at: Parameters) -> Any:
+        walk = cuda.Walk if plan.setup.engine == "cuda" and not directions else tiled.Walk
+        found = Evaluation(plan, walk(plan), at)
+        if weights is None:
+            return found.log_likelihoods
+        return found.log_likelihoods, found.gradient(weights)
+
+    function: Callable[[Parameters], Any] = own
     for direction in directions:
         function = functools.partial(_along, function, direction)
     return function(parameters)
@@ -85,10 +123,10 @@ def _evaluate_blocks(
     def of_block(block: Integer[Array, "3"]) -> Any:
         part, first, size = block
         chosen = first + jnp.minimum(offsets, size - 1)
-        own = Plan(plan.engine, select(patterns, jnp.zeros_like(part), chosen), plan.steps)
+        own = plan.on_other(select(patterns, jnp.zeros_like(part), chosen))
         at, along = jax.tree.map(lambda leaf: leaf[part, None], (parameters, directions))
         shares = None if weights is None else jnp.where(offsets < size, weights[chosen], 0)
-        return _evaluate_tiled(own, at, shares, along)
+        return _evaluate_one(own, at, shares, along)
 
     found, block = jax.lax.map(of_block, patterns.blocks), block_of(patterns)
     places = block, jnp.arange(len(block)) - patterns.blocks[block, 1]
@@ -111,13 +149,7 @@ def _map(function: Callable[..., Any], plan: Plan, parameters: Parameters, *othe
     batch = len(parameters.rates)
     if batch == 1:
         return jax.tree.map(lambda leaf: leaf[None], function(*first((plan, parameters, *others))))
-    rows = math.prod(
-        (plan.tiled_rows.sources if plan.tiled_rows else plan.patterns.symbols).shape[1:]
-    )
-    cells = rows * math.prod(parameters.root.shape[-2:])
-    at_once = (
-        None if jax.default_backend() == "cpu" else min(batch, max(1, _CELLS_AT_ONCE // cells))
-    )
+    at_once = _batch_size(plan, parameters)
     if len(plan.steps.children) == 1:
         return jax.lax.map(
             lambda item: function(first(plan), *item), (parameters, *others), batch_size=at_once
@@ -125,6 +157,13 @@ def _map(function: Callable[..., Any], plan: Plan, parameters: Parameters, *othe
     return jax.lax.map(
         lambda item: function(*item), (plan, parameters, *others), batch_size=at_once
     )
+
+
+def _batch_size(plan: Plan, parameters: Parameters) -> int | None:
+    if hardware.platform() == "cpu":
+        return None
+    room = min(hardware.memory() / 4, _BYTES_AT_ONCE)
+    return int(np.clip(room // memory.working(plan, parameters, order=2), 1, len(parameters.rates)))
 
 
 def matrices(
@@ -144,11 +183,13 @@ def vectors(
     patterns = select(plan.patterns, jnp.zeros_like(part), chosen)
     parameters = jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf)[part, None], parameters)
     weights: Float[Array, " chosen"] = jnp.ones(len(chosen), parameters.root.dtype)
-    if plan.engine != "native":
-        return tiled.vectors(
-            (patterns, plan.steps, tiled_plan.dense(patterns, plan.steps)), parameters, weights
-        )
-    operands = (patterns, plan.steps, native_plan.dense(patterns)), parameters, weights
+    if plan.setup.engine != "native":
+        walk = tiled.Walk(own := Plan(Setup("jax"), patterns, plan.steps))
+        found = Evaluation(own, walk, parameters)
+        found.gradient(weights)
+        return Vectors(found.log_likelihoods, *walk.by_node())
+    rows, labels = native_plan.dense(patterns), plan.steps.labels
+    operands = native.Problem(patterns, as_route(plan.steps), rows, labels), parameters, weights
     return jax.tree.map(
         lambda leaf: leaf[0], native.vectors(*jax.tree.map(lambda leaf: leaf[None], operands))
     )

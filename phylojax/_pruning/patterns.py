@@ -1,6 +1,5 @@
 """From the columns of an alignment to blocks of distinct patterns."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,10 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Integer
 
+from phylojax._pruning import blocks as cutting
 from phylojax._pruning.contract import Patterns, bucket
-
-# Larger blocks share more rows; smaller ones stay in the cache, and spread over more threads.
-BLOCK = 1024
 
 
 class Compressed(NamedTuple):
@@ -21,18 +18,21 @@ class Compressed(NamedTuple):
 
 
 def compress(
-    parts: Sequence[Integer[np.ndarray, "tip _site"]], allowed: Bool[np.ndarray, "code state"]
+    parts: Sequence[Integer[np.ndarray, "tip _site"]],
+    allowed: Bool[np.ndarray, "code state"],
+    shards: int = 1,
 ) -> Compressed:
     """Finds the patterns of each part. Sites are listed part after part."""
     states = allowed.shape[1]
     used = np.zeros(len(allowed), bool)
     for codes in parts:
-        used[np.bincount(codes.ravel()).nonzero()] = True
+        for rows in np.array_split(codes, 1 + codes.size // 2**20):  # bincount widens them all
+            used[np.bincount(rows.ravel()).nonzero()] = True
     table, lookup = _symbols(allowed, used)
 
     columns, sites, first = [], [], 0
     for codes in parts:
-        distinct, pattern_of = _distinct_rows(lookup[codes.T])
+        distinct, pattern_of = _distinct_rows(lookup[codes].T)
         if states > 4:
             # With many states, sorting brings together patterns that share most of their rows.
             order = np.lexsort(distinct.T[::-1])
@@ -40,7 +40,7 @@ def compress(
         columns.append(distinct)
         sites.append(pattern_of + first)
         first += len(distinct)
-    spare = bucket(first, 16) - first
+    spare = shards * bucket(-(-first // shards), 16) - first
     columns[-1] = np.concatenate(
         [columns[-1], np.full((spare, len(parts[0])), states, lookup.dtype)]
     )
@@ -48,12 +48,12 @@ def compress(
 
     bits = np.packbits(table, axis=1)
     common = np.full((symbols.shape[1], bits.shape[1]), 255, np.uint8)
-    for row in symbols:
-        common &= bits[row]
+    for rows in np.array_split(symbols, 1 + symbols.size // 2**18):
+        common &= np.bitwise_and.reduce(bits.take(rows, axis=0), axis=0)
     constant_rows = np.unpackbits(common, axis=1, count=states).astype(bool)
     known = len(table)
     table, symbol_of = _distinct_rows(np.concatenate([table, constant_rows]))
-    blocks = _blocks([len(part) for part in columns])
+    blocks = cutting.cut([len(part) for part in columns], cutting.USUAL, shards)
     patterns = Patterns(
         symbols,
         table.astype(float),
@@ -72,7 +72,7 @@ def uncompressed(
     symbols = jnp.asarray(lookup)[jnp.concatenate(parts, axis=1)]
     common = jnp.asarray(table)[symbols].all(axis=0)
     constant = len(table) + np.arange(len(common), dtype=np.int32)
-    blocks = _blocks([part.shape[1] for part in parts])
+    blocks = cutting.cut([part.shape[1] for part in parts], cutting.USUAL)
     whole = jnp.concatenate([table, common]).astype(float)
     return Patterns(symbols, whole, constant, blocks, int(blocks[:, 2].max()))
 
@@ -92,20 +92,10 @@ def _symbols(
 def _distinct_rows(array: np.ndarray) -> tuple[np.ndarray, Integer[np.ndarray, " row"]]:
     """The distinct rows in order of first appearance, and which of them each row is."""
     array = np.ascontiguousarray(array)
-    keys: list[Any] = array.view(np.dtype((np.void, array.strides[0]))).ravel().tolist()
+    keys: list[Any] = array.view(np.dtype((np.void, array[0].nbytes))).ravel().tolist()
     numbers: dict[bytes, int] = {}
     inverse = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
     return np.frombuffer(b"".join(numbers), array.dtype).reshape(len(numbers), -1), inverse
-
-
-def _blocks(sizes: list[int]) -> Integer[np.ndarray, "block 3"]:
-    blocks, first = [], 0
-    for part, size in enumerate(sizes):
-        count = -(-size // BLOCK)
-        bounds = [first + size * k // count for k in range(count + 1)]
-        blocks += [(part, start, end - start) for start, end in itertools.pairwise(bounds)]
-        first += size
-    return np.array(blocks, np.int32)
 
 
 def block_of(patterns: Patterns) -> Integer[Array, " pattern"]:

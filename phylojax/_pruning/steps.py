@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Integer
 
+from phylojax._pruning.contract import PRIOR, Route, Steps
 from phylojax._trees import levels
 
 _LARGE_POLYTOMY = 16
@@ -41,6 +42,31 @@ def plan_steps(parents: Integer[np.ndarray, " branch"], tips: int) -> tuple[np.n
     position = np.argsort(nodes).astype(np.int32)
     pairs = position[np.array([children[node] for node in inner])]
     return pairs, np.where(nodes < root, nodes, -1)
+
+
+def plan_route(steps: Steps) -> Route:
+    children, tips = steps.children.tolist(), len(steps.children) + 1
+    sizes = [1] * tips
+    for left, right in children:
+        sizes.append(sizes[left] + sizes[right])
+    path = [len(sizes) - 1]
+    while 2 * sizes[path[-1]] > tips:
+        path.append(max(children[path[-1] - tips], key=sizes.__getitem__))
+    if len(path) > 2 and sizes[path[-1]] < tips - sizes[path[-2]]:
+        path.pop()
+    # The new root is above the last node of the path, and takes the number after the old one.
+    parents, branches = np.empty(len(sizes), np.int32), steps.branches.copy()
+    parents[steps.children] = np.arange(tips, len(sizes))[:, None]
+    parents[path[:-2]], branches[path[:-2]] = path[1:-1], steps.branches[path[1:-1]]
+    parents[path[-2:]], branches[path[-2]] = len(sizes), -1
+    flipped = np.isin(np.arange(len(steps.labels)), steps.branches[path[1:-1]])
+    pairs, nodes = plan_steps(np.insert(parents, tips, path[0]) + 1, tips + 1)
+    return Route(pairs, np.append(np.insert(branches, tips, PRIOR), np.int32(-1))[nodes], flipped)
+
+
+def as_route(steps: Steps) -> Route:
+    """From the tree's own root, and so with no tip for the prior."""
+    return Route(steps.children, steps.branches, jnp.zeros(steps.labels.shape, bool))
 
 
 def trace_steps(parents: Integer[Array, " branch"], tips: int) -> tuple[Array, Array]:

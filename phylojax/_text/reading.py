@@ -119,7 +119,7 @@ def opened(source: Source) -> Iterator[Text]:
 
 @contextlib.contextmanager
 def without_collection() -> Iterator[None]:
-    """Readers make many small objects and no cycles, so the collector would only slow them."""
+    """For work that makes many small objects and no cycles, which the collector would only slow."""
     was_on = gc.isenabled()
     gc.disable()
     try:

@@ -1,7 +1,6 @@
 """numpyro's NUTS kernel, run in stretches on a target that a metric has made round."""
 
 import operator
-import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,8 @@ from jaxtyping import Array, Float
 from numpyro.infer.hmc import hmc
 from numpyro.infer.util import ParamInfo
 
-from phylojax._analysis import compiling
+from phylojax import _hardware as hardware
+from phylojax._analysis import compiling, together
 from phylojax.bayes._metric import Metric
 from phylojax.bayes._target import Target
 
@@ -72,7 +72,7 @@ class Chains:
         self._seed, self._target_accept = seed, target_accept
         each = jax.vmap(self._run, (0, 0, None, None))
         self._length, self._is_compiled = 1, False
-        self._compiled = jax.jit(
+        self._compiled = together.jit(
             each if method == "vectorized" else self._run, compiler_options=compiling.options(2)
         )
 
@@ -124,7 +124,9 @@ class Chains:
             found = self._advance(state, metric, _Orders(first, count, padded, deep))
             stretch = jax.tree.map(operator.itemgetter(np.s_[:, :count]), jax.device_get(found))
             pace = count / max(time.monotonic() - started, 1e-3)
-            self._length = int(np.clip(pace, 1, _LONGEST_STRETCH))
+            self._length = int(
+                together.agreed(np.clip(pace, 1, _LONGEST_STRETCH), self._target.is_spread)
+            )
             yield stretch
             state, first, gains = stretch.last, first + count, gains[count:]
 
@@ -140,7 +142,7 @@ class Chains:
 
         found = [] if self._is_compiled else [of_chain(0)]  # or every thread would compile it
         self._is_compiled = True
-        with ThreadPoolExecutor(max(len(devices), _cores())) as pool:
+        with ThreadPoolExecutor(max(len(devices), hardware.cores())) as pool:
             found += pool.map(of_chain, chains[len(found) :])
         return jax.tree.map(lambda *x: np.stack(x), *found)
 
@@ -152,7 +154,3 @@ def _statistics(state: Any) -> dict[str, Any]:
         "energy": state.energy,
         "n_steps": state.num_steps,
     }
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

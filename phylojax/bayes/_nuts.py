@@ -12,8 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from phylojax import _hardware as hardware
 from phylojax import _text as text
 from phylojax._analysis import progress as bars
+from phylojax._analysis import together
 from phylojax._errors import InputError, expect, one_of, warn, whole_number
 from phylojax._models.constraints import CONSTRAINTS
 from phylojax.bayes import _warmup as warm
@@ -60,7 +62,7 @@ def nuts(
         seed: The same seed gives the same draws.
         init: For any sites, the values from which to look for the mode.
         chain_method: `"vectorized"` runs all chains in one call, and is the default on a single
-            accelerator. `"parallel"` runs each on a device or a thread of its own.
+            accelerator and on a mesh. `"parallel"` runs each on a device or a thread of its own.
         resume: An earlier result to extend.
         checkpoint: A file that always holds the run so far. If it exists, the run goes on from it.
         checkpoint_every: The seconds between its updates.
@@ -72,17 +74,15 @@ def nuts(
     pause = float(checked(checkpoint_every, "checkpoint_every", CONSTRAINTS["nonnegative"]))
     positive(target_accept, "target_accept")
     resume = earlier_run(resume, checkpoint, overwrite)
-    is_cpu_or_many = jax.default_backend() == "cpu" or jax.local_device_count() > 1
-    usual = resume._run["chain_method"] if resume else METHODS[0 if is_cpu_or_many else 1]
-    one_of(chain_method or usual, METHODS, "chain method")
-    settings = {
+    one_of(chain_method or METHODS[0], METHODS, "chain method")
+    settings: dict[str, Any] = {
         "chains": whole_number(chains, "chains", least=1),
         "warmup": whole_number(warmup, "warmup", least=20),
         "seed": whole_number(seed, "The seed", 0, 2**31 - 1),
         "target_accept": float(checked(target_accept, "target_accept", CONSTRAINTS["proportion"])),
-        "chain_method": chain_method or usual,
     }
     target = Target(model, arguments, init)
+    settings["chain_method"] = _method(chain_method, resume, target)
     run = _Run(target, settings, resume, dict(_notes or {}), checkpoint, pause)
     with bars.counter(progress, "Sampling") as bar:
         found = run.to(max(draws, resume._run["goal"] if resume else 0), bar)
@@ -94,6 +94,15 @@ def nuts(
     if problems:
         warn(" ".join(problems), RuntimeWarning)
     return found
+
+
+def _method(given: str | None, resume: Posterior | None, target: Target) -> str:
+    has_room = hardware.platform() == "cpu" or jax.local_device_count() > 1
+    usual = "parallel" if has_room and not target.is_spread else "vectorized"
+    method = given or (resume._run["chain_method"] if resume else usual)
+    if method == "parallel" and target.is_spread:
+        raise InputError("On a mesh the chains are vectorized, and its axis 'chains' spreads them.")
+    return method
 
 
 def earlier_run(resume: Any, checkpoint: Any, overwrite: bool) -> Posterior | None:
@@ -193,13 +202,16 @@ class _Run:
         return self._so_far(goal)
 
     def _save_if_due(self, goal: int) -> None:
-        if (now := time.monotonic()) >= self.due:
+        now = time.monotonic()
+        if self.checkpoint is not None and together.agreed(now >= self.due, self.target.is_spread):
             self._save(goal)
             self.due = now + max(self.pause, 5 * (time.monotonic() - now))
 
     def _save(self, goal: int) -> None:
         if self.checkpoint is not None:
-            self._so_far(goal).save(Path(self.checkpoint), overwrite=True)
+            found = self._so_far(goal)
+            if jax.process_index() == 0 or not self.target.is_spread:
+                found.save(Path(self.checkpoint), overwrite=True)
 
     def _so_far(self, goal: int) -> Posterior:
         metric, state, done = self.sampler

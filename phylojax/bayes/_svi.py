@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 from numpyro.distributions import Normal
 from numpyro.infer import SVI, Trace_ELBO
 
-from phylojax._analysis import compiling
+from phylojax._analysis import compiling, together
 from phylojax._analysis import progress as bars
 from phylojax._errors import InputError, warn, whole_number
 from phylojax.bayes import _metric as metrics
@@ -53,7 +53,7 @@ def svi(
     rounds = whole_number(max_steps, "max_steps", least=_ROUND) // _ROUND
     target, rng = Target(model, arguments, init), np.random.default_rng(seed)
     metric = start.approximate(target)
-    fit = jax.jit(lambda *x: _fit(target, *x), compiler_options=compiling.options(2))
+    fit = together.jit(lambda *x: _fit(target, *x), compiler_options=compiling.options(2))
 
     def sampled(count: int) -> np.ndarray:
         return metric.position(centre + scales * rng.normal(size=(count, len(centre))))

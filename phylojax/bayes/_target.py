@@ -13,7 +13,7 @@ from numpyro import distributions, handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer.util import potential_energy
 
-from phylojax._analysis import compiling
+from phylojax._analysis import compiling, together
 from phylojax._errors import InputError, suggestion
 
 Position = Float[np.ndarray, " free"]
@@ -43,7 +43,8 @@ class Target:
         self.layout = [[x, list(shape)] for x, shape in zip(self.names, self.shapes, strict=True)]
         self.start = np.concatenate([start.ravel() for start in starts])
         self.held = np.repeat(self._held, [start.size for start in starts])
-        self.value_and_gradient = jax.jit(jax.value_and_grad(self._potential))
+        self.value_and_gradient = together.jit(jax.value_and_grad(self._potential))
+        self.is_spread = together.closes_over_mesh(self._potential, self.start)
         self._evaluate = _quick(lambda position: self.value_and_gradient(position))
         self._report_some = _quick(lambda positions: jax.lax.map(self._report, positions))
 
@@ -126,7 +127,7 @@ class Target:
 
 
 def _quick(function: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(function, compiler_options=compiling.options(0))
+    return together.jit(function, compiler_options=compiling.options(0))
 
 
 def _centre(prior: Any) -> Any:

@@ -12,7 +12,7 @@ from scipy import linalg
 from phylojax._pruning import derivatives, engines
 from phylojax._pruning.contract import Parameters
 from phylojax._pruning.patterns import compress
-from phylojax._pruning.plan import Plan, make_plan
+from phylojax._pruning.plan import Setup, make_plan
 
 from support import plain
 from support.problems import random_tree
@@ -29,7 +29,7 @@ class Setting:
         branches, parts = len(self.tree.parents), len(sizes)
         self.labels = rng.integers(labels, size=branches, dtype=np.int32)
         patterns, self.sites = compress(self.codes, self.allowed)
-        self.plan = make_plan(patterns, self.tree.parents, engine, self.labels)
+        self.plan = make_plan(patterns, self.tree.parents, Setup(engine), self.labels)
         self.parameters = Parameters(
             rates=rng.gamma(2, 1 / states, (parts, components, labels, states, states)),
             times=rng.exponential(0.3, (parts, branches, classes)),
@@ -63,7 +63,7 @@ class Setting:
 @pytest.mark.parametrize(("states", "components", "classes"), [(4, 3, 6), (4, 2, 8), (6, 2, 4)])
 def test_parts_components_and_labels_run_in_one_call(engine, states, components, classes, dense):
     setting = Setting(engine, 9, [5, 1500, 40], states, components, classes)
-    plan = Plan(engine, setting.plan.patterns, setting.plan.steps) if dense else setting.plan
+    plan = setting.plan.on_other(setting.plan.patterns) if dense else setting.plan
     x, unravel = ravel_pytree(setting.parameters)
     weights = np.bincount(setting.sites, minlength=len(plan.patterns.constant)).astype(float)
     values = jax.jit(derivatives.pattern_log_likelihoods)(plan, setting.parameters)

@@ -78,7 +78,7 @@ def operands():
     )
     patterns = dataclasses.replace(plan.patterns, symbols=None)  # the kernel does not take them
     arguments = (
-        (patterns, plan.steps, plan.native_rows),
+        sweep.Problem(patterns, plan.route, plan.rows, plan.steps.labels),
         parameters,
         np.ones(len(patterns.constant)),
     )

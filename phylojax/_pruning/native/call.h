@@ -17,6 +17,7 @@ class Call {
   enum Argument {
     kChildren,
     kBranches,
+    kFlipped,
     kBlocks,
     kSpans,
     kPairs,
@@ -61,13 +62,10 @@ class Call {
   }
 
   Plan plan(int64_t i) const {
-    return {first_.children + i * (n.tips - 1),
-            first_.branches + i * n.nodes(),
-            first_.blocks + i * n.blocks,
-            first_.spans + i * n.blocks * n.nodes(),
-            first_.pairs + i * n.rows,
-            first_.constant + i * n.patterns,
-            first_.table + i * n.symbols * n.states,
+    return {first_.children + i * (n.tips - 1),      first_.branches + i * n.nodes(),
+            first_.flipped + i * n.branches,         first_.blocks + i * n.blocks,
+            first_.spans + i * n.blocks * n.nodes(), first_.pairs + i * n.rows,
+            first_.constant + i * n.patterns,        first_.table + i * n.symbols * n.states,
             first_.labels + i * n.branches};
   }
 
@@ -125,6 +123,7 @@ class Call {
   void read_plan() {
     first_ = {data<Children>(argument(kChildren), ffi::S32, {plans, n.tips - 1, 2}, "steps"),
               data<int32_t>(argument(kBranches), ffi::S32, {plans, n.nodes()}, "branches"),
+              data<bool>(argument(kFlipped), ffi::PRED, {plans, n.branches}, "directions"),
               data<Block>(argument(kBlocks), ffi::S32, {plans, n.blocks, 3}, "blocks"),
               data<Span>(argument(kSpans), ffi::S32, {plans, n.blocks, n.nodes(), 2}, "spans"),
               data<Pair>(argument(kPairs), ffi::U16, {plans, n.rows, 2}, "rows"),

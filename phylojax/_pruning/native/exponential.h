@@ -5,8 +5,8 @@
 #include <array>
 #include <cmath>
 
-#include "layout.h"
 #include "scratch.h"
+#include "squares.h"
 
 namespace phylojax {
 
@@ -33,26 +33,26 @@ constexpr auto kReciprocals = [] {
   return reciprocals;
 }();
 
-template <class Layout>
+template <class Squares>
 class Exponential {
-  using Cell = typename Layout::Cell;
-  using Unit = typename Layout::Unit;
+  using Cell = typename Squares::Cell;
+  using Unit = typename Squares::Unit;
   static constexpr int64_t kUnitCells = sizeof(Unit) / sizeof(Cell);
 
  public:
   // rate(i, j) is the rate from state i to state j. `work` is three matrices, zeroed and shared.
   template <class F>
-  Exponential(const Layout& layout, F rate, bool reverse, Cell* work, Scratch& scratch)
-      : layout_(layout),
+  Exponential(const Squares& squares, F rate, bool reverse, Cell* work, Scratch& scratch)
+      : squares_(squares),
         powers_(scratch.take<Cell>((kMostTerms + 1) * size())),
         sums_(reverse ? scratch.take<Cell>((kMostTerms + 1) * size()) : nullptr),
         work_(work) {
     std::fill_n(powers_, 2 * size(), Cell{});
     Cell* jump = power(1);
     speed_ = Cell{};
-    for (int64_t i = 0; i < layout.states; ++i) {
+    for (int64_t i = 0; i < squares.states; ++i) {
       Cell leaving{};
-      for (int64_t j = 0; j < layout.states; ++j) {
+      for (int64_t j = 0; j < squares.states; ++j) {
         if (j != i) leaving += jump[at(j, i)] = rate(i, j);
       }
       jump[at(i, i)] = -leaving;
@@ -60,12 +60,12 @@ class Exponential {
     }
     speed_ = speed_ > 0 ? speed_ : splat<Cell>(1);
     for (int64_t k = 0; k < size(); ++k) jump[k] /= speed_;
-    for (int64_t i = 0; i < layout.states; ++i)
+    for (int64_t i = 0; i < squares.states; ++i)
       jump[at(i, i)] += powers_[at(i, i)] = splat<Cell>(1);
   }
 
   void matrix(Cell time, Cell* out) {
-    const Series series = expand(time);
+    const Series series = plan(time);
     combine(series, out);
     for (int i = 0; i < series.squarings; ++i) square(out);
   }
@@ -73,14 +73,16 @@ class Exponential {
   // Takes the derivative by P(time), and spoils it. Returns the derivative by `time`, and keeps the
   // rest for `finish`.
   Cell reverse(Cell time, Cell* gradient) {
-    const Series series = expand(time);
+    const Series series = plan(time);
+    Cell weights[kMostTerms + 1];
+    weigh(series, weights);
     if (series.squarings) reverse_squarings(series, gradient);
     for (; summed_ < series.last; ++summed_) std::fill_n(sum(summed_ + 1), size(), Cell{});
     Unit slope{};
     in_strips([&](auto count, int64_t first) {
-      slope += reverse_strip<decltype(count)::value>(series, gradient, first);
+      slope += reverse_strip<decltype(count)::value>(series, weights, gradient, first);
     });
-    return Layout::total(slope) * speed_ * series.shrink;
+    return Squares::total(slope) * speed_ * series.shrink;
   }
 
   // Calls add(i, j, derivative) for each rate off the diagonal.
@@ -91,57 +93,59 @@ class Exponential {
     std::fill_n(by_jump, size(), Cell{});
     // For a power m, the derivative by R is the sum over a + b = m - 1 of R'^a @ sum(m) @ R'^b.
     // This is Horner's rule for it, from both sides.
-    transpose(layout_, power(1), transposed);
+    transpose(squares_.states, squares_.width, power(1), transposed);
     for (int m = summed_; m > 1; --m) {
       Cell* next = work_ + (by_jump == work_ + size() ? 2 : 1) * size();
       for (int64_t k = 0; k < size(); ++k) by_jump[k] += sum(m)[k];
-      layout_.template multiply<false>(transposed, by_jump, next);
-      layout_.template multiply<true>(sum(m), transposed, sum(m - 1));
+      squares_.template multiply<false>(transposed, by_jump, next);
+      squares_.template multiply<true>(sum(m), transposed, sum(m - 1));
       by_jump = next;
     }
     for (int64_t k = 0; k < size(); ++k) by_jump[k] += sum(1)[k];
-    for (int64_t i = 0; i < layout_.states; ++i) {
-      for (int64_t j = 0; j < layout_.states; ++j) {
+    for (int64_t i = 0; i < squares_.states; ++i) {
+      for (int64_t j = 0; j < squares_.states; ++j) {
         if (j != i) add(i, j, (by_jump[at(j, i)] - by_jump[at(i, i)]) / speed_);
       }
     }
   }
 
  private:
-  // P(time * shrink) is the sum of weights[m] * power(m), for m up to `last`.
+  // P(time * shrink) is the sum of Poisson(m; jumps) * power(m), for m up to `last`.
   struct Series {
-    Cell weights[kMostTerms + 1];
+    Cell jumps;
     int last, squarings;
     double shrink;
   };
 
-  int64_t size() const { return layout_.states * layout_.width; }
-  int64_t at(int64_t row, int64_t column) const { return row * layout_.width + column; }
+  int64_t size() const { return squares_.states * squares_.width; }
+  int64_t at(int64_t row, int64_t column) const { return row * squares_.width + column; }
   Cell* power(int m) const { return powers_ + m * size(); }
   Cell* sum(int m) const { return sums_ + m * size(); }
   static Unit* units(Cell* cells) { return reinterpret_cast<Unit*>(cells); }
 
-  PHYLOJAX_INLINE Series expand(Cell time) {
+  PHYLOJAX_INLINE Series plan(Cell time) {
     Series series;
     Cell jumps = time * speed_;
     jumps = (jumps >= 0) & (jumps < 0x1p1000) ? jumps : splat<Cell>(kNaN);
     double most = 0x1p-60;
-    for (int i = 0; i < Layout::kClasses; ++i) most = larger<double>(lane(jumps, i), most);
+    for (int i = 0; i < Squares::kClasses; ++i) most = larger<double>(lane(jumps, i), most);
     const int above = static_cast<int>(Rescaling<double>(most).exponent) + 1;  // most < 2^above
     series.squarings = std::max(above, 0);
     series.last = kTerms[std::max(-above, 0)];
     series.shrink = reinterpret<double>(int64_t{1023 - series.squarings} << 52);
-    jumps *= series.shrink;
-    Cell term = splat<Cell>(1), total = term;
-    for (int m = 1; m <= series.last; ++m) {
-      total += series.weights[m] = term *= jumps * kReciprocals[m];
-    }
-    const Cell first = series.weights[0] = 1 / total;
-    for (int m = 1; m <= series.last; ++m) series.weights[m] *= first;
+    series.jumps = jumps * series.shrink;
     for (; known_ < series.last; ++known_) {
-      layout_.template multiply<false>(power(known_), power(1), power(known_ + 1));
+      squares_.template multiply<false>(power(known_), power(1), power(known_ + 1));
     }
     return series;
+  }
+
+  PHYLOJAX_INLINE static void weigh(const Series& series, Cell* weights) {
+    Cell term = splat<Cell>(1), total = term;
+    for (int m = 1; m <= series.last; ++m)
+      total += weights[m] = term *= series.jumps * kReciprocals[m];
+    weights[0] = 1 / total;
+    for (int m = 1; m <= series.last; ++m) weights[m] *= weights[0];
   }
 
   // Cuts a matrix into strips that fit in registers, and calls visit(units in it, first unit).
@@ -152,33 +156,41 @@ class Exponential {
     int64_t first = 0;
     for (; first + kStrip <= count; first += kStrip)
       visit(std::integral_constant<int, kStrip>{}, first);
+    for (; first + 4 <= count; first += 4) visit(std::integral_constant<int, 4>{}, first);
     for (; first < count; ++first) visit(std::integral_constant<int, 1>{}, first);
   }
 
   PHYLOJAX_INLINE void combine(const Series& series, Cell* out) const {
     in_strips([&](auto count, int64_t first) {
       constexpr int kCount = decltype(count)::value;
-      Unit sums[kCount] = {};
-      for (int m = series.last; m >= 0; --m) {
-        const Unit* from = units(power(m)) + first;
-        PHYLOJAX_UNROLL
-        for (int k = 0; k < kCount; ++k) sums[k] += series.weights[m] * from[k];
-      }
+      Unit sums[kCount];
+      Cell total = splat<Cell>(1);
       PHYLOJAX_UNROLL
-      for (int k = 0; k < kCount; ++k) units(out)[first + k] = sums[k];
+      for (int k = 0; k < kCount; ++k) sums[k] = units(power(series.last))[first + k];
+      for (int m = series.last; m > 0; --m) {  // Horner's rule
+        const Unit* from = units(power(m - 1)) + first;
+        const Cell step = series.jumps * kReciprocals[m];
+        total = total * step + 1;
+        PHYLOJAX_UNROLL
+        for (int k = 0; k < kCount; ++k) sums[k] = sums[k] * step + from[k];
+      }
+      const Cell scale = 1 / total;
+      PHYLOJAX_UNROLL
+      for (int k = 0; k < kCount; ++k) units(out)[first + k] = sums[k] * scale;
     });
   }
 
   template <int kCount>
-  PHYLOJAX_INLINE Unit reverse_strip(const Series& series, Cell* gradient, int64_t first) const {
+  PHYLOJAX_INLINE Unit reverse_strip(const Series& series, const Cell* weights, Cell* gradient,
+                                     int64_t first) const {
     Unit given[kCount], slopes[kCount], slope{};
     PHYLOJAX_UNROLL
     for (int k = 0; k < kCount; ++k) {
       given[k] = units(gradient)[first + k];
-      slopes[k] = -series.weights[0] * units(powers_)[first + k];
+      slopes[k] = -weights[0] * units(powers_)[first + k];
     }
     for (int m = 1; m <= series.last; ++m) {
-      const Cell weight = series.weights[m], change = series.weights[m - 1] - weight;
+      const Cell weight = weights[m], change = weights[m - 1] - weight;
       const Unit* from = units(power(m)) + first;
       Unit* to = units(sum(m)) + first;
       PHYLOJAX_UNROLL
@@ -195,8 +207,8 @@ class Exponential {
   // Probabilities are made to sum to one again, or each squaring would double their error.
   void square(Cell* matrix) const {
     Cell* squared = work_;
-    layout_.template multiply<false>(matrix, matrix, squared);
-    const int64_t stride = layout_.width / kUnitCells, end = layout_.states * stride;
+    squares_.template multiply<false>(matrix, matrix, squared);
+    const int64_t stride = squares_.width / kUnitCells, end = squares_.states * stride;
     for (int64_t column = 0; column < stride; ++column) {
       Unit total{};
       for (int64_t k = column; k < end; k += stride) total += units(squared)[k];
@@ -210,17 +222,17 @@ class Exponential {
     combine(series, matrix);
     for (int i = 0; i < series.squarings; ++i) {
       if (i) square(matrix);
-      transpose(layout_, matrix, transposed);
-      layout_.template multiply<false>(transposed, gradient, next);
-      layout_.template multiply<true>(gradient, transposed, next);
-      for (int64_t row = 0; row < layout_.states; ++row) {
-        for (int64_t j = 0; j < layout_.states; ++j)
+      transpose(squares_.states, squares_.width, matrix, transposed);
+      squares_.template multiply<false>(transposed, gradient, next);
+      squares_.template multiply<true>(gradient, transposed, next);
+      for (int64_t row = 0; row < squares_.states; ++row) {
+        for (int64_t j = 0; j < squares_.states; ++j)
           gradient[at(row, j)] = next[at(row, j)] - next[at(j, j)];
       }
     }
   }
 
-  const Layout& layout_;
+  const Squares& squares_;
   Cell *powers_, *sums_, *work_;
   Cell speed_;
   int known_ = 1, summed_ = 0;  // how many powers and sums have been set

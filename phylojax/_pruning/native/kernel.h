@@ -6,6 +6,7 @@
 
 #include "call.h"
 #include "parallel.h"
+#include "repeats.h"
 
 namespace phylojax {
 
@@ -64,7 +65,7 @@ class Gradients {
   std::vector<Own> own_;
 };
 
-inline void run(ffi::ThreadPool& pool, const Call& call) {
+inline void run(ffi::ThreadPool& pool, const Call& call, bool single) {
   const Sizes& n = call.n;
   if (call.batch == 0) return;
   std::vector<Slots> slots;
@@ -103,15 +104,15 @@ inline void run(ffi::ThreadPool& pool, const Call& call) {
                  call.vectors.outside + skipped * n.states};
       task.vectors = &vectors;
     }
-    sweep(task);
+    single ? sweep<float>(task) : sweep<double>(task);
   });
   if (gradients) gradients->sum();
 }
 
 inline ffi::Error prune(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
-                        ffi::RemainingRets results) {
+                        ffi::RemainingRets results, bool single) {
   try {
-    run(pool, Call(arguments, results));
+    run(pool, Call(arguments, results), single);
     return ffi::Error::Success();
   } catch (const std::bad_alloc&) {
     return {ffi::ErrorCode::kResourceExhausted, "phylojax: not enough memory for this likelihood"};
@@ -126,7 +127,18 @@ inline ffi::Error prune(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     phylojax_prune, phylojax::prune,
-    xla::ffi::Ffi::Bind().Ctx<xla::ffi::ThreadPool>().RemainingArgs().RemainingRets());
+    xla::ffi::Ffi::Bind().Ctx<xla::ffi::ThreadPool>().RemainingArgs().RemainingRets().Attr<bool>(
+        "single"));
+
+// Returns -1 if memory runs out.
+extern "C" int64_t phylojax_find_rows(int64_t tips, int64_t patterns, const uint16_t* symbols,
+                                      const int32_t* children, int64_t* spans, int32_t* pairs) {
+  try {
+    return phylojax::find_rows(symbols, tips, patterns, children, spans, pairs);
+  } catch (const std::bad_alloc&) {
+    return -1;
+  }
+}
 
 // How many of baseline, AVX2 and AVX-512 this processor runs. Ask the baseline library.
 extern "C" int phylojax_supported_targets() {

@@ -1,14 +1,14 @@
 // What the two layouts, narrow.h and wide.h, have in common.
 //
 // A layout arranges the rows of one pass, which is the share of the classes that one walk over the
-// tree computes. It provides:
-//   Cell     the values of one state, for each of the pass's kClasses classes
-//   Unit     the vector in which whole matrices are added and scaled
-//   states   the states that it computes, and `width`, the cells in a row with its padding
-//   total    a Unit summed to a Cell
-//   multiply, join and reverse_join
-// Matrices are stored transposed, as `states` rows of `width` cells, so a step is row @ matrix.
-// Padding is always zero.
+// tree computes. Rows are doubles or floats, and padding is always zero. It provides:
+//   Squares                 how the pass's transition matrices are computed, in doubles
+//   take, give              those matrices to its own form, and their gradients back
+//   tip, join               a node's rows; they return the smallest entry
+//   reverse_tip, reverse_join
+//   rescale, multiply       by a power of two for each row and class
+//   weigh, reverse_weigh    the sum over the states at the root
+//   at                      where one entry lies
 #pragma once
 
 #include "problem.h"
@@ -16,33 +16,40 @@
 
 namespace phylojax {
 
-template <class Cell>
+template <class Real>
 struct Rows {
-  Cell* values;               // [row, width]
-  Integers<Cell>* exponents;  // [row]; a row stands for values * 2^exponent
-  Cell* adjoints;             // [row, width]; the derivative of the total by `values`
-};
-
-// One inner node: row i is made from the rows pairs[i] of its children.
-template <class Cell>
-struct Step {
-  Rows<Cell> left, right, out;
-  const Pair* pairs;
+  Real* values;
+  Real* adjoints;  // the derivative of the total by `values`
   int64_t count;
 };
 
-template <class Layout, class Cell>
-PHYLOJAX_INLINE void clear(const Layout& layout, Cell* rows, int64_t count) {
-  for (int64_t k = 0, end = count * layout.width; k < end; ++k) rows[k] = Cell{};
-}
+// One inner node: row i is made from the rows pairs[i] of its children.
+template <class Real>
+struct Step {
+  Rows<Real> left, right, out;
+  const Pair* pairs;
+};
 
-template <class Layout, class Cell>
-void transpose(const Layout& layout, const Cell* matrix, Cell* __restrict out) {
-  for (int64_t i = 0; i < layout.states; ++i) {
-    for (int64_t j = 0; j < layout.states; ++j) {
-      out[i * layout.width + j] = matrix[j * layout.width + i];
-    }
+// A node is rescaled if any of its entries is below kLeast, so the product of two nodes that are
+// not cannot underflow. Rescaled rows reach 2^kTop, which lets floats use more of their range. So a
+// node is also rescaled if it may be above 2^kMostTop.
+template <class Real>
+struct Range {
+  static constexpr bool kSingle = sizeof(Real) == 4;
+  static constexpr int kTop = kSingle ? 24 : 0, kMostTop = 2 * kTop;
+  static constexpr Real kLeast = kSingle ? 0x1p-52 : 0x1p-256;
+
+  // The power of two that brings a row's largest entry to just below 2^kTop. A row of zeros is
+  // taken to be as large as its node's `ceiling`, so that derivatives pass through it unharmed.
+  template <class T>
+  PHYLOJAX_INLINE static T factor(T size, Real ceiling) {
+    using Bits = Integers<Real>;
+    constexpr int kShift = kMantissa<Real>, kBias = kExponentBias<Real>;
+    size = size == 0 ? ceiling / 2 - T{} : size;
+    if constexpr (kSingle) size = larger(size, 0x1p-102f - T{});  // or the factor would overflow
+    const auto exponent = reinterpret<Integers<T>>(size) & (Bits{2 * kBias + 1} << kShift);
+    return reinterpret<T>((Bits{kBias} << kShift) - exponent + (Bits{kBias + kTop - 1} << kShift));
   }
-}
+};
 
 }  // namespace phylojax

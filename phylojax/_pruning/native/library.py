@@ -4,7 +4,7 @@ import ctypes
 import functools
 import importlib.util
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
@@ -17,6 +17,7 @@ CALL_NAME = "phylojax_prune"
 class Status(NamedTuple):
     target: str | None
     problem: str = ""  # why there is no target
+    find_rows: Any = None  # see repeats.h
 
 
 def _open(target: str) -> ctypes.CDLL:
@@ -42,10 +43,17 @@ def load() -> Status:
         except OSError:  # the compiler was too old for it
             break
     try:
-        jax.devices("cpu")  # start the backend, so that a refusal comes now and not later
+        jax.local_devices(
+            backend="cpu"
+        )  # start the backend, so that a refusal comes now and not later
         jax.ffi.register_ffi_target(
             CALL_NAME, jax.ffi.pycapsule(library.phylojax_prune), platform="cpu"
         )
     except RuntimeError as error:
         return Status(None, f"this JAX refused it: {error}")
-    return Status(target)
+    find_rows = library.phylojax_find_rows
+    find_rows.argtypes, find_rows.restype = (
+        [ctypes.c_int64] * 2 + [ctypes.c_void_p] * 4,
+        ctypes.c_int64,
+    )
+    return Status(target, find_rows=find_rows)

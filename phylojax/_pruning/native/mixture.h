@@ -10,44 +10,66 @@ namespace phylojax {
 // Term k of a pattern is terms(k) * 2^exponents(k). The invariant term comes after the classes.
 class Mixture {
  public:
-  Mixture(const Sizes& n, const Plan& plan, Block block, Scratch& scratch)
+  // There is room for `lanes` classes, of which those beyond the last stay zero.
+  Mixture(const Sizes& n, const Plan& plan, Block block, int64_t lanes, bool single,
+          Scratch& scratch)
       : n_(n),
         table_(plan.table),
         constant_(plan.constant + block.first),
         count_(block.count),
-        stride_((count_ + kLanes - 1) / kLanes * kLanes),
-        terms_(scratch.take<double>((n.classes + 1) * stride_)),
-        exponents_(scratch.take<double>((n.classes + 1) * stride_)),
+        stride_((count_ + kLanes - 1) / kLanes * kLanes +
+                8),  // which keeps classes apart in the cache
+        most_gap_(single ? 30 : 512),
+        terms_(scratch.take<double>((lanes + 1) * stride_)),
+        exponents_(scratch.take<double>((lanes + 1) * stride_)),
         totals_(scratch.take<double>(stride_)),
-        by_symbol_(scratch.take<double>(n.symbols)) {
-    for (int64_t k = 0; k <= n.classes; ++k) {
-      store(terms(k) + stride_ - kLanes, Vector{});
-      store(exponents(k) + stride_ - kLanes, Vector{});
+        by_symbol_(scratch.take<double>(n.symbols)),
+        classes_(scratch.take<Class>(n.classes + 1)),
+        factors_(scratch.take<Vector>(n.classes + 1)) {
+    for (int64_t k = 0; k <= lanes; ++k) {
+      const int64_t first = k < n.classes ? count_ : 0;
+      std::fill(terms(k) + first, terms(k + 1), 0.0);
+      std::fill(exponents(k) + first, exponents(k + 1), 0.0);
     }
+    describe(n.classes, true, 1);
   }
+
+  int64_t stride() const { return stride_; }
+
+  // No term of the class is above its ceiling. One that does not count still has derivatives.
+  void describe(int64_t k, bool counts, double ceiling) { classes_[k] = {1.0 * counts, ceiling}; }
 
   double* terms(int64_t k) const { return terms_ + k * stride_; }
   double* exponents(int64_t k) const { return exponents_ + k * stride_; }
 
   void log_likelihoods(const double* invariant, double* out) {
     set_invariant_term(invariant);
-    for (int64_t i = 0; i < stride_; i += kLanes) {
+    for (int64_t i = 0; i < count_; i += kLanes) {
       constexpr double kNone = -0x1p60;
       Vector top = splat<Vector>(kNone), total{};
       for (int64_t k = 0; k <= n_.classes; ++k) {
-        const Vector exponent = load<Vector>(exponents(k) + i);
-        top = load<Vector>(terms(k) + i) > 0 ? larger(top, exponent) : top;
+        Vector term = load<Vector>(terms(k) + i);
+        const Rescaling<Vector> scale(term == 0 ? splat<Vector>(classes_[k].ceiling) : term);
+        const Vector exponent = load<Vector>(exponents(k) + i) + as_doubles(scale.exponent);
+        store(terms(k) + i, term *= scale.factor * classes_[k].weight);
+        store(exponents(k) + i, exponent);
+        factors_[k] = scale.factor;
+        top = term > 0 ? larger(top, exponent) : top;
       }
       top = top == kNone ? Vector{} : top;
       for (int64_t k = 0; k <= n_.classes; ++k) {
         // Only a term of zero can lie above the top. The cap keeps its derivative finite.
-        const Vector gap = smaller(load<Vector>(exponents(k) + i) - top, splat<Vector>(512));
-        const Vector factor = power_of_two(gap);
+        const Vector gap = load<Vector>(exponents(k) + i) - top;
+        const Vector factor =
+            power_of_two(smaller(gap, splat<Vector>(k < n_.classes ? most_gap_ : 512)));
         total += load<Vector>(terms(k) + i) * factor;
-        store(exponents(k) + i, factor);
+        store(exponents(k) + i, factor * factors_[k]);
       }
       store(totals_ + i, total);
-      store(terms_ + i, scaled_log(total, top));
+      store(terms_ + i, top);
+    }
+    for (int64_t i = 0; i < count_; i += kLanes) {
+      store(terms_ + i, scaled_log(load<Vector>(totals_ + i), load<Vector>(terms_ + i)));
     }
     std::copy_n(terms_, count_, out);
   }
@@ -73,6 +95,10 @@ class Mixture {
   const double* slopes(int64_t k) const { return exponents(k); }
 
  private:
+  struct Class {
+    double weight, ceiling;
+  };
+
   void set_invariant_term(const double* invariant) {
     for (int64_t symbol = 0; symbol < n_.symbols; ++symbol) {
       double sum = 0;
@@ -81,14 +107,16 @@ class Mixture {
     }
     double* term = terms(n_.classes);
     for (int64_t i = 0; i < count_; ++i) term[i] = by_symbol_[constant_[i]];
-    std::fill_n(exponents(n_.classes), count_, 0.0);
   }
 
   const Sizes& n_;
   const double* table_;
   const int32_t* constant_;
   int64_t count_, stride_;
+  double most_gap_;
   double *terms_, *exponents_, *totals_, *by_symbol_;
+  Class* classes_;
+  Vector* factors_;
 };
 
 }  // namespace phylojax

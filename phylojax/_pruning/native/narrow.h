@@ -1,104 +1,331 @@
-// Up to four states. Classes lie along the vector, so a step needs no shuffles, and its matrix
-// stays in registers.
+// Up to four states. A line holds all the states of a few classes, and fills one cache line. A
+// node's rows are stored a plane at a time: all their first lines, and then all their second.
+//
+// A line has the states 0 and 1 of each class, and then the states 2 and 3. A matrix is four
+// diagonals: entry i of diagonal k is P[i][i ^ k]. A product then takes only swaps of neighbours
+// and of whole vectors, and the matrix and its gradient stay in registers.
 #pragma once
 
 #include "layout.h"
 #include "scratch.h"
+#include "squares.h"
 
 namespace phylojax {
 
+template <class T>
 class Narrow {
  public:
-  using Cell = ClassVector;
-  using Unit = ClassVector;
-  static constexpr int kClasses = kClassLanes;
-  static constexpr int64_t states = 4, width = 4;
+  using Real = T;
+  using Squares = SmallSquares;
+  using Cell = Squares::Cell;
+  static constexpr int kClasses = Squares::kClasses;
+  static constexpr int64_t row_size = 4 * kClasses, matrix_size = 4 * row_size;
 
-  Narrow(int64_t, Scratch&) {}
-
-  static Cell total(Unit x) { return x; }
-
-  // out (+)= a @ b
-  template <bool kAdd>
-  static void multiply(const Cell* a, const Cell* b, Cell* __restrict out) {
-    for (int i = 0; i < 4; ++i) {
-      Row product = times(Row::at(a, i), b);
-      PHYLOJAX_UNROLL
-      for (int j = 0; j < 4; ++j) out[4 * i + j] = kAdd ? out[4 * i + j] + product[j] : product[j];
+  Narrow(const Sizes& n, const double* table, Scratch& scratch)
+      : states_(n.states), symbols_(scratch.take<Line>(n.symbols)) {
+    for (int64_t symbol = 0; symbol < n.symbols; ++symbol) {
+      symbols_[symbol] =
+          Line::of([&](int s) { return s < states_ ? table[symbol * states_ + s] : 0; });
     }
+    padding_ = Line::of([&](int s) { return s >= states_; });
   }
 
-  template <bool kBranch>
-  static void join(const Step<Cell> step, const Cell* matrix) {
-    Cell local[16];
-    if (kBranch) std::copy_n(matrix, 16, local);
-    for (int64_t i = 0; i < step.count; ++i) {
-      const auto [l, r] = step.pairs[i];
-      const Row row = Row::at(step.left.values, l) * Row::at(step.right.values, r);
-      Rescaling<Cell> scale(row.size());
-      // Scaling last lets the product start at once.
-      ((kBranch ? times(row, local) : row) * scale.factor).put(step.out.values, i);
-      step.out.exponents[i] = step.left.exponents[l] + step.right.exponents[r] + scale.exponent;
-    }
+  void select(int classes) { planes_ = (classes + kPerLine - 1) / kPerLine; }
+
+  int64_t used(int64_t count) const { return planes_ * count * kSize; }
+
+  static int64_t at(int64_t count, int64_t row, int c, int64_t state) {
+    return (c / kPerLine * count + row) * kSize + place(c, state);
   }
 
-  // Adds to the children's adjoints, and sets `gradient` to the derivative by the matrix.
-  template <bool kBranch>
-  void reverse_join(const Step<Cell> step, const Cell* matrix, Cell* gradient) const {
-    Cell transposed[16], sums[16] = {};
-    if (kBranch) transpose(*this, matrix, transposed);
-    for (int64_t i = 0; i < step.count; ++i) {
-      const auto [l, r] = step.pairs[i];
-      const Row row = Row::at(step.left.values, l) * Row::at(step.right.values, r);
-      Row adjoint = Row::at(step.out.adjoints, i) * Rescaling<Cell>(row.size()).factor;
-      if (kBranch) {
-        PHYLOJAX_UNROLL
-        for (int k = 0; k < 16; ++k) sums[k] += row[k / 4] * adjoint[k % 4];
-        adjoint = times(adjoint, transposed);
+  static void take(const Cell* matrix, bool flipped, Real* __restrict out) {
+    flipped ? take<true>(matrix, out) : take<false>(matrix, out);
+  }
+
+  // Gradients are summed by the diagonals of the transposed matrix.
+  static void give(const Real* gradient, bool flipped, Cell* __restrict out) {
+    flipped ? give<false>(gradient, out) : give<true>(gradient, out);
+  }
+
+  Real tip(const Pair* pairs, Rows<Real> rows, const Real* matrix) const {
+    return each_plane(matrix, [&](int p, const Matrix& own, Line& least) {
+      Line* out = plane(rows.values, rows.count, p);
+      for (int64_t i = 0; i < rows.count; ++i) {
+        const Line result = own.times(symbols_[pairs[i].left].swaps());
+        least = result.least(least);
+        result.put(out[i]);
       }
-      (adjoint * Row::at(step.right.values, r)).add(step.left.adjoints, l);
-      (adjoint * Row::at(step.left.values, l)).add(step.right.adjoints, r);
+    });
+  }
+
+  void reverse_tip(const Pair* pairs, Rows<Real> rows, Real* gradient) const {
+    for (int p = 0; p < planes_; ++p) {
+      Line* adjoints = plane(rows.adjoints, rows.count, p);
+      Matrix sums{};
+      for (int64_t i = 0; i < rows.count; ++i) {
+        sums.add(adjoints[i].swaps(), symbols_[pairs[i].left]);
+        Line{}.put(adjoints[i]);
+      }
+      sums.put(gradient, p);
     }
-    if (kBranch) {
-      PHYLOJAX_UNROLL
-      for (int k = 0; k < 16; ++k) gradient[k] = sums[k];
+  }
+
+  template <bool kBranch>
+  Real join(const Step<Real> step, const Real* matrix) const {
+    return each_plane(matrix, [&](int p, const Matrix& own, Line& least) {
+      const Line* left = plane(step.left.values, step.left.count, p);
+      const Line* right = plane(step.right.values, step.right.count, p);
+      Line* out = plane(step.out.values, step.out.count, p);
+      for (int64_t i = 0; i < step.out.count; ++i) {
+        const Line row = left[step.pairs[i].left] * right[step.pairs[i].right];
+        const Line result = kBranch ? own.times(row.swaps()) : row;
+        least = result.least(least);
+        result.put(out[i]);
+      }
+    });
+  }
+
+  // Moves the adjoints to the children, and sets `gradient` to the derivative by the matrix.
+  template <bool kBranch>
+  void reverse_join(const Step<Real> step, const Real* matrix, Real* gradient) const {
+    for (int p = 0; p < planes_; ++p) {
+      const Line* left = plane(step.left.values, step.left.count, p);
+      const Line* right = plane(step.right.values, step.right.count, p);
+      Line* adjoints = plane(step.out.adjoints, step.out.count, p);
+      Line* by_left = plane(step.left.adjoints, step.left.count, p);
+      Line* by_right = plane(step.right.adjoints, step.right.count, p);
+      const Matrix transposed = reinterpret_cast<const Matrix*>(matrix)[p].transposed();
+      Matrix sums{};
+      for (int64_t i = 0; i < step.out.count; ++i) {
+        const size_t l = step.pairs[i].left, r = step.pairs[i].right;
+        const Matrix given = adjoints[i].swaps();
+        Line{}.put(adjoints[i]);
+        PHYLOJAX_UNROLL
+        for (int v = 0; v < kVectors; ++v) {  // a vector at a time, or registers would run out
+          const Part x = left[l].x[v], y = right[r].x[v], row = x * y;
+          Part by_row = given.d[0].x[v];
+          if (kBranch) {
+            PHYLOJAX_UNROLL
+            for (int k = 0; k < 4; ++k) {
+              const Part swapped = given.d[k].x[v];
+              sums.d[k].x[v] += swapped * row;
+              by_row = k ? by_row + transposed.d[k].x[v] * swapped : transposed.d[0].x[v] * swapped;
+            }
+          }
+          by_left[l].x[v] += by_row * y;
+          by_right[r].x[v] += by_row * x;
+        }
+      }
+      if (kBranch) sums.put(gradient, p);
+    }
+  }
+
+  void rescale(Rows<Real> rows, Real ceiling, Real* __restrict factors) const {
+    for (int p = 0; p < planes_; ++p) {
+      Line* lines = plane(rows.values, rows.count, p);
+      for (int64_t i = 0; i < rows.count; ++i) {
+        const Line row = lines[i].swapped(0),
+                   sizes = row.across([](Part a, Part b) { return larger(a, b); });
+        const Line own =
+            Line::each([&](int v) { return Range<Real>::factor(sizes.x[v], ceiling); });
+        (row * own).put(lines[i]);
+        own.put_classes(factors + i * kClasses + p * kPerLine);
+      }
+    }
+  }
+
+  void multiply(Real* rows, int64_t count, const Real* __restrict factors) const {
+    for (int p = 0; p < planes_; ++p) {
+      Line* lines = plane(rows, count, p);
+      for (int64_t i = 0; i < count; ++i) {
+        const Real* own = factors + i * kClasses + p * kPerLine;
+        (lines[i] * Line::by_class([&](int c) { return own[c]; })).put(lines[i]);
+      }
+    }
+  }
+
+  // `weights` is one row. The terms of the next class lie `stride` further on.
+  void weigh(Rows<Real> rows, const Real* weights, double* __restrict terms, int64_t stride) const {
+    for (int p = 0; p < planes_; ++p) {
+      const Line *lines = plane(rows.values, rows.count, p), own = *plane(weights, 1, p);
+      for (int64_t i = 0; i < rows.count; ++i) {
+        const Line sums = (lines[i] * own).across([](Part a, Part b) { return a + b; });
+        PHYLOJAX_UNROLL
+        for (int c = 0; c < kPerLine; ++c) terms[(p * kPerLine + c) * stride + i] = sums[2 * c];
+      }
+    }
+  }
+
+  void reverse_weigh(Rows<Real> rows, const Real* weights, const double* __restrict slopes,
+                     int64_t stride, Real* gradient) const {
+    for (int p = 0; p < planes_; ++p) {
+      const Line *lines = plane(rows.values, rows.count, p), own = *plane(weights, 1, p);
+      Line *adjoints = plane(rows.adjoints, rows.count, p), sum{};
+      for (int64_t i = 0; i < rows.count; ++i) {
+        const double* first = slopes + p * kPerLine * stride + i;
+        const Line slope = Line::by_class([&](int c) { return first[c * stride]; });
+        sum = Line::each([&](int v) { return sum.x[v] + slope.x[v] * lines[i].x[v]; });
+        (slope * own).put(adjoints[i]);
+      }
+      *plane(gradient, 1, p) = sum;
     }
   }
 
  private:
-  struct Row {
-    Cell x[4];
+  using Part = VectorOf<Real>;
+  static constexpr int kPerLine = std::min<int>(kClasses, 16 / sizeof(Real)), kSize = 4 * kPerLine;
+  static constexpr int kWidth = kLanesOf<Real>, kVectors = kSize / kWidth, kHalf = kSize / 2;
 
-    PHYLOJAX_INLINE static Row at(const Cell* rows, int64_t i) {
-      return {rows[4 * i], rows[4 * i + 1], rows[4 * i + 2], rows[4 * i + 3]};
-    }
-    PHYLOJAX_INLINE void put(Cell* rows, int64_t i) const {
+  static constexpr int place(int c, int64_t state) {
+    return state / 2 * kHalf + c % kPerLine * 2 + state % 2;
+  }
+
+  struct Matrix;
+
+  struct Line {
+    Part x[kVectors];
+
+    template <class F>
+    PHYLOJAX_INLINE static Line each(F vector) {
+      Line line;
       PHYLOJAX_UNROLL
-      for (int k = 0; k < 4; ++k) rows[4 * i + k] = x[k];
+      for (int v = 0; v < kVectors; ++v) line.x[v] = vector(v);
+      return line;
     }
-    PHYLOJAX_INLINE void add(Cell* rows, int64_t i) const {
+    template <class F>
+    PHYLOJAX_INLINE static Line of(F by_state) {
+      return each([&](int v) {
+        return by_lane<Part>([&](int i) { return by_state((v * kWidth + i) / kHalf * 2 + i % 2); });
+      });
+    }
+    template <class F>
+    PHYLOJAX_INLINE static Line by_class(F value) {
+      return each([&](int v) {
+        return by_lane<Part>([&](int i) { return value((v * kWidth + i) % kHalf / 2); });
+      });
+    }
+    // Vector v of the line in which the states i and i ^ k have changed places.
+    PHYLOJAX_INLINE Part swapped(int k, int v) const {
+      const int distance = place(0, k);
+      return swap_lanes(x[v ^ distance / kWidth], distance % kWidth);
+    }
+    PHYLOJAX_INLINE Line swapped(int k) const {
+      return each([&](int v) { return swapped(k, v); });
+    }
+    PHYLOJAX_INLINE Matrix swaps() const {
+      return {swapped(0), swapped(1), swapped(2), swapped(3)};
+    }
+    // Every state gets the result for its whole class.
+    template <class F>
+    PHYLOJAX_INLINE Line across(F combine) const {
+      // Both halves come to the same, which the compiler cannot know.
+      constexpr int kDistinct = std::max(kVectors / 2, 1);
+      const Line pairs =
+          each([&](int v) { return combine(x[v % kDistinct], swapped(2, v % kDistinct)); });
+      return each([&](int v) { return combine(pairs.x[v], pairs.swapped(1, v)); });
+    }
+    PHYLOJAX_INLINE Line least(const Line& y) const {
+      return each([&](int v) { return smaller_size(x[v], y.x[v]); });
+    }
+    PHYLOJAX_INLINE Line operator*(const Line& y) const {
+      return each([&](int v) { return x[v] * y.x[v]; });
+    }
+    // The value of state 0 in each class.
+    PHYLOJAX_INLINE void put_classes(Real* to) const {
+      const Part packed = shuffle(x[0], x[kVectors > 1], [](int c) { return c % kPerLine * 2; });
+      std::memcpy(to, &packed, kPerLine * sizeof(Real));
+    }
+    PHYLOJAX_INLINE Real operator[](int i) const { return x[i / kWidth][i % kWidth]; }
+    PHYLOJAX_INLINE void put(Line& to) const {
       PHYLOJAX_UNROLL
-      for (int k = 0; k < 4; ++k) rows[4 * i + k] += x[k];
-    }
-    PHYLOJAX_INLINE Cell operator[](int k) const { return x[k]; }
-    PHYLOJAX_INLINE Cell size() const {
-      return larger_exponent(larger_exponent(x[0], x[1]), larger_exponent(x[2], x[3]));
-    }
-    PHYLOJAX_INLINE Row operator*(Cell y) const { return {x[0] * y, x[1] * y, x[2] * y, x[3] * y}; }
-    PHYLOJAX_INLINE Row operator*(const Row& y) const {
-      return {x[0] * y[0], x[1] * y[1], x[2] * y[2], x[3] * y[3]};
+      for (int v = 0; v < kVectors; ++v) to.x[v] = x[v];
     }
   };
 
-  PHYLOJAX_INLINE static Row times(const Row& row, const Cell* matrix) {
-    Row out;
-    PHYLOJAX_UNROLL
-    for (int k = 0; k < 4; ++k) {
-      out.x[k] = row[0] * matrix[k] + row[1] * matrix[4 + k] + row[2] * matrix[8 + k] +
-                 row[3] * matrix[12 + k];
+  struct Matrix {
+    Line d[4];
+
+    PHYLOJAX_INLINE Line times(const Matrix& swaps) const {
+      return Line::each([&](int v) {
+        Part sum = d[0].x[v] * swaps.d[0].x[v];
+        PHYLOJAX_UNROLL
+        for (int k = 1; k < 4; ++k) sum += d[k].x[v] * swaps.d[k].x[v];
+        return sum;
+      });
     }
-    return out;
+    PHYLOJAX_INLINE void add(const Matrix& swaps, const Line& row) {
+      PHYLOJAX_UNROLL
+      for (int k = 0; k < 4; ++k) {
+        d[k] = Line::each([&](int v) { return d[k].x[v] + swaps.d[k].x[v] * row.x[v]; });
+      }
+    }
+    PHYLOJAX_INLINE void put(Real* matrices, int p) const {
+      PHYLOJAX_UNROLL
+      for (int k = 0; k < 4; ++k) d[k].put(reinterpret_cast<Matrix*>(matrices)[p].d[k]);
+    }
+    PHYLOJAX_INLINE Matrix transposed() const {
+      return {d[0].swapped(0), d[1].swapped(1), d[2].swapped(2), d[3].swapped(3)};
+    }
+  };
+
+  static Line* plane(const Real* rows, int64_t count, int p) {
+    return reinterpret_cast<Line*>(const_cast<Real*>(rows)) + p * count;
   }
+
+  template <class F>
+  PHYLOJAX_INLINE Real each_plane(const Real* matrix, F visit) const {
+    Line least = Line::of([](int) { return 1; });
+    for (int p = 0; p < planes_; ++p) {
+      const Matrix* own = reinterpret_cast<const Matrix*>(matrix) + p;
+      visit(p,
+            Matrix{own->d[0].swapped(0), own->d[1].swapped(0), own->d[2].swapped(0),
+                   own->d[3].swapped(0)},
+            least);
+    }
+    Part all = least.x[0] + padding_.x[0];
+    PHYLOJAX_UNROLL
+    for (int v = 1; v < kVectors; ++v) all = smaller(all, least.x[v] + padding_.x[v]);
+    return least_of_lanes(all);
+  }
+
+  // Where entry i of diagonal k of class c lies in a matrix, and among the cells.
+  static constexpr int start(int k, int i, int c) {
+    return (c / kPerLine * 4 + k) * kSize + place(c, i);
+  }
+  template <bool kFlipped>
+  static constexpr int cell(int k, int i) {
+    return kFlipped ? 4 * i + (i ^ k) : 4 * (i ^ k) + i;
+  }
+
+  template <bool kFlipped>
+  PHYLOJAX_INLINE static void take(const Cell* matrix, Real* __restrict out) {
+    PHYLOJAX_UNROLL
+    for (int entry = 0; entry < 16; entry += 2) {
+      const int k = entry / 4, i = entry % 4;
+      const Cell even = matrix[cell<kFlipped>(k, i)], odd = matrix[cell<kFlipped>(k, i + 1)];
+      PHYLOJAX_UNROLL
+      for (int c = 0; c < kClasses; c += kClasses / 2) {
+        store_as(out + start(k, i, c),
+                 shuffle(even, odd, [&](int j) { return j % 2 * kClasses + c + j / 2; }));
+      }
+    }
+  }
+
+  template <bool kFlipped>
+  PHYLOJAX_INLINE static void give(const Real* gradient, Cell* __restrict out) {
+    PHYLOJAX_UNROLL
+    for (int entry = 0; entry < 16; ++entry) {
+      const int k = entry / 4, i = entry % 4;
+      const Cell first = load_as<Cell>(gradient + start(k, i / 2 * 2, 0));
+      const Cell second = load_as<Cell>(gradient + start(k, i / 2 * 2, kClasses / 2));
+      out[cell<kFlipped>(k, i)] = shuffle(first, second, [&](int c) { return 2 * c + i % 2; });
+    }
+  }
+
+  const int64_t states_;
+  Line* symbols_;
+  Line padding_;  // 1 at the states that do not exist
+  int planes_ = 0;
 };
 
 }  // namespace phylojax

@@ -34,9 +34,13 @@ struct Pair {
   uint16_t left, right;  // a row of each child; at a tip, `left` is a symbol
 };
 
+// In place of a branch: the last tip may stand for the prior at the tree's own root.
+constexpr int32_t kPrior = -2;
+
 struct Plan {
   const Children* children;  // [inner node]
   const int32_t* branches;   // [node], negative where the node has no branch of its own
+  const bool* flipped;       // [branch], whether the plan goes along it against time
   const Block* blocks;       // [block]
   const Span* spans;         // [block, node]
   const Pair* pairs;         // [row]
@@ -72,7 +76,9 @@ inline void check_plan(const Plan& plan, const Sizes& n) {
   }
   for (int64_t node = 0; node < n.nodes(); ++node) {
     require(plan.branches[node] < n.branches, "a branch index is out of range");
-    require(plan.branches[node] >= 0 || node >= n.tips, "a tip has no branch");
+    require(plan.branches[node] >= (node >= n.tips ? -1 : 0) ||
+                (node == n.tips - 1 && plan.branches[node] == kPrior),
+            "a tip has no branch");
   }
   for (int64_t branch = 0; branch < n.branches; ++branch) {
     require(plan.labels[branch] >= 0 && plan.labels[branch] < n.labels, "a label is out of range");

@@ -1,79 +1,107 @@
 // A register-blocked matrix product for small matrices whose rows are padded to whole vectors.
 #pragma once
 
+#include <algorithm>
+
 #include "simd.h"
 
 namespace phylojax {
 
-constexpr int64_t padded(int64_t states) { return (states + kLanes - 1) / kLanes * kLanes; }
+template <class Real>
+constexpr int64_t padded(int64_t states) {
+  return (states + kLanesOf<Real> - 1) / kLanesOf<Real> * kLanesOf<Real>;
+}
 
 // The loops over a row unroll if its width is known when compiling.
-template <int64_t kWidth>
-struct FixedWidth {
-  static constexpr int64_t width = kWidth;
-  explicit FixedWidth(int64_t) {}
+template <class Real, int64_t kStates>
+struct Width {
+  static constexpr int64_t width = padded<Real>(kStates);
+  explicit Width(int64_t) {}
 };
 
-struct AnyWidth {
+constexpr int64_t kAnyStates = 0;
+
+template <class Real>
+struct Width<Real, kAnyStates> {
   const int64_t width;
-  explicit AnyWidth(int64_t states) : width(padded(states)) {}
+  explicit Width(int64_t states) : width(padded<Real>(states)) {}
 };
 
-// out (+)= a @ b. The strides of `a` are free, so it can be read transposed.
-template <class Width>
-struct Product : Width {
-  using Width::width;
-  const double* a;
+// a @ b. The strides of `a` are free, so it can be read transposed.
+template <class Real, int64_t kStates>
+struct Product : Width<Real, kStates> {
+  using Width<Real, kStates>::width;
+  using Part = VectorOf<Real>;
+  const Real* a;
   int64_t a_row_stride, a_column_stride;
-  const double* b;  // [depth, width]
-  double* out;      // [height, width]
+  const Real* b;  // [depth, width]
   int64_t height, depth;
 
+  // Calls finish(row, column, vector) while the vector is in its register. The memory that this
+  // touches is then waited for during the next products.
+  template <class F>
+  PHYLOJAX_INLINE void each(F finish) const {
+    if constexpr (kStates && padded<Real>(kStates) == 5 * kWidth) {
+      tiles<5, kSums / 5>(0, 0, finish);
+    } else {
+      panels<kRegisters == 32 ? 4 : 3>(0, finish);
+    }
+  }
+
   template <bool kAdd>
-  void run() const {
-    panels<kAdd, kRegisters == 32 ? 4 : 3>(0);
+  void into(Real* out) const {
+    each([&](int64_t row, int64_t column, Part x) {
+      Real* at = out + row * width + column;
+      store(at, kAdd ? load<Part>(at) + x : x);
+    });
   }
 
  private:
-  template <bool kAdd, int kVectors>
-  void panels(int64_t column) const {
-    constexpr int kSums = kRegisters * 3 / 4;
-    constexpr int kRows = kSums / kVectors < 8 ? kSums / kVectors : 8;
+  static constexpr int kWidth = kLanesOf<Real>, kSums = kRegisters * 3 / 4;
+
+  template <int kVectors, class F>
+  PHYLOJAX_INLINE void panels(int64_t column, F& finish) const {
     // A panel of one vector does too little work for each load, so avoid leaving one behind.
     for (int64_t left;
-         (left = (width - column) / kLanes) >= kVectors && (kVectors <= 2 || left != kVectors + 1);
-         column += kVectors * kLanes) {
-      tiles<kAdd, kVectors, kRows>(0, column);
+         (left = (width - column) / kWidth) >= kVectors && (kVectors <= 2 || left != kVectors + 1);
+         column += kVectors * kWidth) {
+      tiles<kVectors, std::min(kSums / kVectors, 8)>(0, column, finish);
     }
-    if constexpr (kVectors > 1) panels<kAdd, kVectors - 1>(column);
+    if constexpr (kVectors > 1) panels<kVectors - 1>(column, finish);
   }
 
-  template <bool kAdd, int kVectors, int kRows>
-  void tiles(int64_t row, int64_t column) const {
-    for (; row + kRows <= height; row += kRows) tile<kAdd, kVectors, kRows>(row, column);
-    if constexpr (kRows > 1) tiles<kAdd, kVectors, (kRows > 4 ? 4 : kRows / 2)>(row, column);
+  template <int kVectors, int kRows, class F>
+  PHYLOJAX_INLINE void tiles(int64_t row, int64_t column, F& finish) const {
+    for (; row + kRows <= height; row += kRows) tile<kVectors, kRows>(row, column, finish);
+    if constexpr (kRows > 1) tiles<kVectors, (kRows > 4 ? 4 : kRows / 2)>(row, column, finish);
   }
 
-  template <bool kAdd, int kVectors, int kRows>
-  PHYLOJAX_INLINE void tile(int64_t row, int64_t column) const {
+  template <int kVectors, int kRows, class F>
+  PHYLOJAX_INLINE void tile(int64_t row, int64_t column, F& finish) const {
     const int64_t stride = width, row_stride = a_row_stride, column_stride = a_column_stride;
-    double* corner = out + row * stride + column;
-    Vector sums[kRows * kVectors];
+    Part sums[kRows * kVectors];
     PHYLOJAX_UNROLL
-    for (int k = 0; k < kRows * kVectors; ++k) {
-      const double* at = corner + k / kVectors * stride + k % kVectors * kLanes;
-      sums[k] = kAdd ? load<Vector>(at) : Vector{};
-    }
-    const double *x = a + row * row_stride, *y = b + column;
+    for (int k = 0; k < kRows * kVectors; ++k) sums[k] = Part{};
+    const Real *x = a + row * row_stride, *y = b + column;
+#pragma GCC unroll 2
     for (int64_t left = depth; left > 0; --left, x += column_stride, y += stride) {
-      PHYLOJAX_UNROLL
-      for (int k = 0; k < kRows * kVectors; ++k) {
-        sums[k] += x[k / kVectors * row_stride] * load<Vector>(y + k % kVectors * kLanes);
+      if constexpr (kVectors > kRows) {  // the fewer stay in registers, and the others pass by
+        PHYLOJAX_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          const Part passing = in_register(load<Part>(y + v * kWidth));
+          PHYLOJAX_UNROLL
+          for (int r = 0; r < kRows; ++r) sums[r * kVectors + v] += x[r * row_stride] * passing;
+        }
+      } else {
+        PHYLOJAX_UNROLL
+        for (int k = 0; k < kRows * kVectors; ++k) {
+          sums[k] += x[k / kVectors * row_stride] * load<Part>(y + k % kVectors * kWidth);
+        }
       }
     }
     PHYLOJAX_UNROLL
     for (int k = 0; k < kRows * kVectors; ++k) {
-      store(corner + k / kVectors * stride + k % kVectors * kLanes, sums[k]);
+      finish(row + k / kVectors, column + k % kVectors * kWidth, sums[k]);
     }
   }
 };

@@ -3,7 +3,7 @@
 
 #include "mixture.h"
 #include "narrow.h"
-#include "tips.h"
+#include "scaling.h"
 #include "transitions.h"
 #include "wide.h"
 
@@ -30,7 +30,7 @@ struct Task {
 
 template <class Layout>
 class Sweep {
-  using Cell = typename Layout::Cell;
+  using Real = typename Layout::Real;
   static constexpr int kClasses = Layout::kClasses;
 
  public:
@@ -43,23 +43,24 @@ class Sweep {
         // The odd size keeps the slots from meeting in the same sets of the cache.
         slot_rows_(check_block(plan_, n_, task.block) / 32 * 32 + 39),
         passes_((n_.classes + kClasses - 1) / kClasses),
-        layout_(n_.states, scratch_),
-        transitions_(layout_, n_, plan_.labels, task.parameters, task.gradient, scratch_),
-        tips_(layout_, n_, plan_.table, scratch_),
-        mixture_(n_, plan_, block_, scratch_),
-        matrix_(scratch_.zeros<Cell>(layout_.states * layout_.width)),
-        by_matrix_(scratch_.zeros<Cell>(layout_.states * layout_.width)),
-        root_(scratch_.zeros<Cell>(layout_.width)),
-        slots_(scratch_.take<Cell>(task.slots.count * slot_rows_ * layout_.width)),
-        exponents_(scratch_.take<Integers<Cell>>(task.slots.count * slot_rows_)) {
+        has_prior_(plan_.branches[n_.tips - 1] == kPrior),
+        layout_(n_, plan_.table, scratch_),
+        transitions_(layout_, n_, plan_, task.parameters, task.gradient, scratch_),
+        scaling_(layout_, n_, task.slots, slot_rows_, task.gradient ? passes_ : 0, scratch_),
+        mixture_(n_, plan_, block_, passes_ * kClasses, Range<Real>::kSingle, scratch_),
+        by_matrix_(scratch_.zeros<Real>(layout_.matrix_size)),
+        root_(scratch_.zeros<Real>(layout_.row_size)),
+        slots_(scratch_.take<Real>(task.slots.count * slot_rows_ * layout_.row_size)),
+        starts_(scratch_.take<int64_t>(n_.nodes())) {
     if (!task.gradient) return;
-    starts_ = scratch_.take<int64_t>(n_.nodes());
     walk_up([&](int64_t node) {
       require(!task.vectors || spans_[node].count == block_.count, "the plan is not dense");
       starts_[node] = kept_rows_;
       kept_rows_ += spans_[node].count;
     });
-    kept_ = scratch_.take<Cell>(passes_ * kept_rows_ * layout_.width);
+    kept_ = scratch_.take<Real>(passes_ * kept_rows_ * layout_.row_size);
+    std::fill_n(slots_, task.slots.count * slot_rows_ * layout_.row_size, Real{});
+    scaling_.keep(passes_ * kept_rows_, scratch_);
   }
 
   void run() {
@@ -73,7 +74,9 @@ class Sweep {
     mixture_.reverse(task_.weights + block_.first, task_.gradient->invariant);
     for (int64_t pass = passes_ - 1; pass >= 0; --pass) {
       select(pass);
-      reverse_root();
+      layout_.reverse_weigh(rows(n_.root()), root_, mixture_.slopes(first_class_),
+                            mixture_.stride(), by_matrix_);
+      if (!has_prior_) add_to_root_gradient(by_matrix_);
       walk_down([&](int64_t node) { reverse(node); });
     }
     transitions_.finish();
@@ -101,114 +104,134 @@ class Sweep {
     }
   }
 
+  // Calls visit(class in the pass, state, place in a lone row).
+  template <class F>
+  void each_entry(F visit) const {
+    for (int c = 0; c < classes_; ++c) {
+      for (int64_t s = 0; s < n_.states; ++s) visit(c, s, layout_.at(1, 0, c, s));
+    }
+  }
+
+  const double* prior(int c) const {
+    return task_.parameters.root + (first_class_ + c) * n_.states;
+  }
+
   void select(int64_t pass) {
     pass_ = pass;
     first_class_ = pass * kClasses;
     classes_ = static_cast<int>(std::min<int64_t>(kClasses, n_.classes - first_class_));
-    transitions_.select(pass);
-    const double* root = task_.parameters.root + first_class_ * n_.states;
-    for (int64_t s = 0; s < n_.states; ++s) {
-      root_[s] = by_lane<Cell>([&](int c) { return c < classes_ ? root[c * n_.states + s] : 0.0; });
+    for (int c = 0; c < kClasses; ++c) {
+      counts_[c] = c < classes_ &&
+                   (!has_prior_ || std::count(prior(c), prior(c) + n_.states, 0.0) < n_.states);
     }
+    layout_.select(classes_);
+    transitions_.select(pass, counts_);
+    scaling_.select(pass);
+    std::fill_n(root_, layout_.row_size, Real{});
+    each_entry([&](int c, int64_t s, int64_t at) { root_[at] = has_prior_ ? 1 : prior(c)[s]; });
   }
 
+  int64_t kept_row(int64_t node) const { return kept_ ? pass_ * kept_rows_ + starts_[node] : 0; }
+
   // For the value alone, rows live in their slots. For the gradient they are all kept, and the
-  // slots hold their adjoints.
-  Rows<Cell> rows(int64_t node) const {
-    const int64_t slot = task_.slots.of[node] * slot_rows_;
-    Cell* own = slots_ + slot * layout_.width;
-    Cell* values = kept_ ? kept_ + (pass_ * kept_rows_ + starts_[node]) * layout_.width : own;
-    return {values, exponents_ + slot, own};
+  // slots hold their adjoints. Each node leaves its slot zero again, while it is in the cache.
+  PHYLOJAX_INLINE Rows<Real> rows(int64_t node) const {
+    Real* own = slots_ + task_.slots.of[node] * slot_rows_ * layout_.row_size;
+    return {kept_ ? kept_ + kept_row(node) * layout_.row_size : own, own, spans_[node].count};
   }
 
   const Pair* pairs(int64_t node) const { return plan_.pairs + spans_[node].first; }
 
-  Step<Cell> step(int64_t node) const {
+  PHYLOJAX_INLINE Step<Real> step(int64_t node) const {
     const auto [left, right] = plan_.children[node - n_.tips];
-    return {rows(left), rows(right), rows(node), pairs(node), spans_[node].count};
+    return {rows(left), rows(right), rows(node), pairs(node)};
   }
 
   void forward(int64_t node) {
     const int64_t branch = plan_.branches[node], count = spans_[node].count;
-    if (branch >= 0) transitions_.matrix(branch, matrix_);
-    if (node < n_.tips) {
-      if (pass_ == 0) check_pairs(pairs(node), count, n_.symbols, 1);
-      tips_.forward(pairs(node), count, matrix_, rows(node));
-    } else {
+    const Real* matrix = transitions_.make(branch);
+    Real least = 0;
+    if (node >= n_.tips) {
+      const Step<Real> own = step(node);
       const auto [left, right] = plan_.children[node - n_.tips];
-      if (pass_ == 0) check_pairs(pairs(node), count, spans_[left].count, spans_[right].count);
-      branch >= 0 ? layout_.template join<true>(step(node), matrix_)
-                  : layout_.template join<false>(step(node), nullptr);
+      if (pass_ == 0) check_pairs(own.pairs, count, own.left.count, own.right.count);
+      least = branch >= 0 ? layout_.template join<true>(own, matrix)
+                          : layout_.template join<false>(own, matrix);
+      scaling_.join(node, left, right, own.pairs, count);
+    } else if (branch == kPrior) {
+      check_pairs(pairs(node), count, 1, 1);
+      least = set_prior(rows(node));
+      scaling_.start(node);
+    } else {
+      if (pass_ == 0) check_pairs(pairs(node), count, n_.symbols, 1);
+      least = layout_.tip(pairs(node), rows(node), matrix);
+      scaling_.start(node);
     }
+    if (scaling_.is_due(node, least)) scaling_.rescale(node, rows(node), kept_row(node));
     if (task_.vectors) {
-      copy_out(node, rows(node).values, n_.states, layout_.width, task_.vectors->inside);
-      copy_out(node, rows(node).exponents, 1, 1, task_.vectors->exponents);
+      copy_out(node, rows(node).values, task_.vectors->inside);
+      for (int c = 0; c < classes_; ++c) {
+        scaling_.copy(node, c, count, task_.vectors->exponents + first_of(node, 0, c), n_.classes);
+      }
     }
   }
 
   void reverse(int64_t node) {
     const int64_t branch = plan_.branches[node];
-    if (task_.vectors) {
-      copy_out(node, rows(node).adjoints, n_.states, layout_.width, task_.vectors->outside);
+    if (task_.vectors) copy_out(node, rows(node).adjoints, task_.vectors->outside);
+    scaling_.reverse(node, rows(node), kept_row(node));
+    if (branch == kPrior) {
+      add_to_root_gradient(rows(node).adjoints);
+      std::fill_n(rows(node).adjoints, layout_.row_size, Real{});
+      return;
     }
     if (node < n_.tips) {
-      tips_.reverse(pairs(node), spans_[node].count, rows(node).adjoints, by_matrix_);
+      layout_.reverse_tip(pairs(node), rows(node), by_matrix_);
     } else {
-      const auto [left, right] = plan_.children[node - n_.tips];
-      clear(layout_, rows(left).adjoints, spans_[left].count);
-      clear(layout_, rows(right).adjoints, spans_[right].count);
-      if (branch < 0) return layout_.template reverse_join<false>(step(node), nullptr, nullptr);
-      transitions_.matrix(branch, matrix_);
-      layout_.template reverse_join<true>(step(node), matrix_, by_matrix_);
+      const Step<Real> own = step(node);
+      const Real* matrix = transitions_.recall(branch);
+      if (branch < 0) return layout_.template reverse_join<false>(own, matrix, nullptr);
+      layout_.template reverse_join<true>(own, matrix, by_matrix_);
     }
     transitions_.reverse(branch, by_matrix_);
   }
 
+  // A class of weight zero gets ones here, and is left out at the root. Rows of zeros could not be
+  // rescaled, and the derivative by its weight would be lost on the way.
+  Real set_prior(Rows<Real> out) const {
+    require(out.count == 1, "the prior has more than one row");
+    Real least = 1;
+    std::fill_n(out.values, layout_.row_size, Real{});
+    for (int c = 0; c < kClasses; ++c) {
+      for (int64_t s = 0; s < n_.states; ++s) {
+        least = smaller(least, out.values[layout_.at(1, 0, c, s)] = counts_[c] ? prior(c)[s] : 1);
+      }
+    }
+    return least;
+  }
+
+  void add_to_root_gradient(const Real* row) const {
+    double* gradient = task_.gradient->root + first_class_ * n_.states;
+    each_entry([&](int c, int64_t s, int64_t at) { gradient[c * n_.states + s] += row[at]; });
+  }
+
   void weigh_root() {
-    const Rows<Cell> top = rows(n_.root());
-    double *terms = mixture_.terms(first_class_), *exponents = mixture_.exponents(first_class_);
-    const int64_t stride = mixture_.terms(1) - mixture_.terms(0), classes = classes_;
-    for (int64_t i = 0; i < block_.count; ++i) {
-      Cell sum{};
-      for (int64_t s = 0; s < layout_.states; ++s)
-        sum += root_[s] * top.values[i * layout_.width + s];
-      PHYLOJAX_UNROLL
-      for (int c = 0; c < kClasses; ++c) {
-        if (c >= classes) break;
-        terms[c * stride + i] = lane(sum, c);
-        exponents[c * stride + i] = static_cast<double>(lane(top.exponents[i], c));
-      }
-    }
-  }
-
-  void reverse_root() {
-    const Rows<Cell> top = rows(n_.root());
-    Cell* __restrict by_root = by_matrix_;
-    clear(layout_, by_root, 1);
-    for (int64_t i = 0; i < block_.count; ++i) {
-      const Cell slope = by_lane<Cell>(
-          [&](int c) { return c < classes_ ? mixture_.slopes(first_class_ + c)[i] : 0.0; });
-      for (int64_t s = 0; s < layout_.width; ++s) {
-        by_root[s] += slope * top.values[i * layout_.width + s];
-        top.adjoints[i * layout_.width + s] = slope * root_[s];
-      }
-    }
+    layout_.weigh(rows(n_.root()), root_, mixture_.terms(first_class_), mixture_.stride());
     for (int c = 0; c < classes_; ++c) {
-      double* gradient = task_.gradient->root + (first_class_ + c) * n_.states;
-      for (int64_t s = 0; s < n_.states; ++s) gradient[s] += lane(by_root[s], c);
+      scaling_.copy(n_.root(), c, block_.count, mixture_.exponents(first_class_ + c), 1);
+      mixture_.describe(first_class_ + c, counts_[c], scaling_.ceiling(n_.root()));
     }
   }
 
-  // Copies the first `count` cells of each of a node's rows to out[node, pattern, class, cell].
-  template <class T>
-  void copy_out(int64_t node, const T* cells, int64_t count, int64_t width, double* out) const {
+  int64_t first_of(int64_t node, int64_t row, int c) const {
+    return (node * n_.patterns + block_.first + row) * n_.classes + first_class_ + c;
+  }
+
+  void copy_out(int64_t node, const Real* own, double* out) const {
     for (int64_t i = 0; i < block_.count; ++i) {
-      const int64_t first = (node * n_.patterns + block_.first + i) * n_.classes + first_class_;
-      for (int c = 0; c < classes_; ++c) {
-        for (int64_t s = 0; s < count; ++s) {
-          out[(first + c) * count + s] = static_cast<double>(lane(cells[i * width + s], c));
-        }
-      }
+      each_entry([&](int c, int64_t s, int64_t) {
+        out[first_of(node, i, c) * n_.states + s] = own[layout_.at(block_.count, i, c, s)];
+      });
     }
   }
 
@@ -218,26 +241,30 @@ class Sweep {
   const Block block_;
   const Span* spans_;
   const int64_t slot_rows_, passes_;
+  const bool has_prior_;
   Scratch scratch_;
-  const Layout layout_;
+  Layout layout_;
   Transitions<Layout> transitions_;
-  const Tips<Layout> tips_;
+  Scaling<Layout> scaling_;
   Mixture mixture_;
-  Cell *matrix_, *by_matrix_, *root_, *slots_;
-  Integers<Cell>* exponents_;
-  Cell* kept_ = nullptr;
-  int64_t *starts_ = nullptr, kept_rows_ = 0;
+  Real *by_matrix_, *root_, *slots_, *kept_ = nullptr;
+  int64_t *starts_, kept_rows_ = 0;
   int64_t pass_ = 0, first_class_ = 0;
-  int classes_ = 0;  // in this pass
+  int classes_ = 0;                      // in this pass
+  std::array<bool, kClasses> counts_{};  // whether each has any weight
 };
 
-inline void sweep(const Task& task) {
+template <class Real>
+void sweep(const Task& task) {
   [[maybe_unused]] FlushSubnormals flush;
-  constexpr int64_t kProtein = padded(20), kCodon = padded(61);
-  if (task.n.states <= Narrow::states) return Sweep<Narrow>(task).run();
-  if (padded(task.n.states) == kProtein) return Sweep<Wide<FixedWidth<kProtein>>>(task).run();
-  if (padded(task.n.states) == kCodon) return Sweep<Wide<FixedWidth<kCodon>>>(task).run();
-  Sweep<Wide<AnyWidth>>(task).run();
+  auto is_like = [&](int64_t states) {
+    return padded<double>(task.n.states) == padded<double>(states) &&
+           padded<Real>(task.n.states) == padded<Real>(states);
+  };
+  if (task.n.states <= 4) return Sweep<Narrow<Real>>(task).run();
+  if (is_like(20)) return Sweep<Wide<Real, 20>>(task).run();
+  if (is_like(61)) return Sweep<Wide<Real, 61>>(task).run();
+  Sweep<Wide<Real, kAnyStates>>(task).run();
 }
 
 }  // namespace phylojax

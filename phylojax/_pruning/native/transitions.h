@@ -4,25 +4,37 @@
 #include <new>
 
 #include "exponential.h"
+#include "problem.h"
 
 namespace phylojax {
 
 template <class Layout>
 class Transitions {
-  using Cell = typename Layout::Cell;
+  using Real = typename Layout::Real;
+  using Squares = typename Layout::Squares;
+  using Cell = typename Squares::Cell;
   static constexpr int kClasses = Layout::kClasses;
 
  public:
   // `gradient` is null when only values are wanted.
-  Transitions(const Layout& layout, const Sizes& n, const int32_t* labels,
+  Transitions(const Layout& layout, const Sizes& n, const Plan& plan,
               Parameters<const double> parameters, const Parameters<double>* gradient,
               Scratch& scratch)
-      : n_(n), labels_(labels), parameters_(parameters), gradient_(gradient) {
+      : layout_(layout),
+        squares_(n.states),
+        n_(n),
+        plan_(plan),
+        parameters_(parameters),
+        gradient_(gradient) {
     const int64_t passes = (n.classes + kClasses - 1) / kClasses, share = n.classes / n.components;
     passes_per_set_ = n.components == 1 ? passes : share % kClasses == 0 ? share / kClasses : 1;
     count_ = passes / passes_per_set_ * n.labels;
-    exponentials_ = scratch.take<Exponential<Layout>>(count_);
-    Cell* work = scratch.zeros<Cell>(3 * layout.states * layout.width);
+    exponentials_ = scratch.take<Exponential<Squares>>(count_);
+    const int64_t size = squares_.states * squares_.width, all = passes * n.branches;
+    Cell* work = scratch.zeros<Cell>(3 * size);
+    square_ = scratch.zeros<Cell>(size);
+    keeps_ = gradient && 1.0 * all * layout.matrix_size * sizeof(Real) <= kMostKept;
+    matrices_ = scratch.take<Real>((keeps_ ? all : 1) * layout.matrix_size);
     for (int64_t k = 0; k < count_; ++k) {
       const auto offsets = rate_offsets(k);
       auto rate = [&](int64_t i, int64_t j) {
@@ -30,19 +42,37 @@ class Transitions {
         return by_lane<Cell>(
             [&](int c) { return parameters.rates[offsets[c] + i * n.states + j]; });
       };
-      new (exponentials_ + k) Exponential<Layout>(layout, rate, gradient, work, scratch);
+      new (exponentials_ + k) Exponential<Squares>(squares_, rate, gradient, work, scratch);
     }
   }
 
-  void select(int64_t pass) {
+  // Classes that do not count add nothing to the gradient.
+  void select(int64_t pass, std::array<bool, kClasses> counts) {
+    pass_ = pass;
     first_class_ = pass * kClasses;
     selected_ = exponentials_ + pass / passes_per_set_ * n_.labels;
+    counts_ = by_lane<Cell>([&](int c) { return counts[c]; });
+    all_count_ = std::count(counts.begin(), counts.end(), true) == kClasses;
   }
 
-  void matrix(int64_t branch, Cell* out) { selected_[labels_[branch]].matrix(time(branch), out); }
+  // The branch's matrix, in the layout's form. Without a branch, it is one that means nothing.
+  const Real* make(int64_t branch) {
+    if (branch < 0) return matrices_;
+    selected_[plan_.labels[branch]].matrix(time(branch), square_);
+    layout_.take(square_, plan_.flipped[branch], place(branch));
+    return place(branch);
+  }
 
-  void reverse(int64_t branch, Cell* by_matrix) {
-    const Cell slope = selected_[labels_[branch]].reverse(time(branch), by_matrix);
+  const Real* recall(int64_t branch) {
+    return keeps_ && branch >= 0 ? place(branch) : make(branch);
+  }
+
+  void reverse(int64_t branch, const Real* by_matrix) {
+    layout_.give(by_matrix, plan_.flipped[branch], square_);
+    for (int64_t k = 0; !all_count_ && k < squares_.states * squares_.width; ++k) {
+      square_[k] = counts_ > 0 ? square_[k] : Cell{};
+    }
+    const Cell slope = selected_[plan_.labels[branch]].reverse(time(branch), square_);
     for (int c = 0; c < kClasses && first_class_ + c < n_.classes; ++c) {
       gradient_->times[branch * n_.classes + first_class_ + c] += lane(slope, c);
     }
@@ -61,6 +91,12 @@ class Transitions {
   }
 
  private:
+  static constexpr double kMostKept = 1 << 24;  // bytes of matrices, for the reverse sweep
+
+  Real* place(int64_t branch) const {
+    return matrices_ + (keeps_ ? pass_ * n_.branches + branch : 0) * layout_.matrix_size;
+  }
+
   // Spare lanes of the last pass repeat the last class. Their adjoints are zero.
   int64_t clamp(int64_t c) const { return std::min(c, n_.classes - 1); }
 
@@ -81,13 +117,18 @@ class Transitions {
     return offsets;
   }
 
+  const Layout& layout_;
+  const Squares squares_;
   const Sizes& n_;
-  const int32_t* labels_;
+  const Plan& plan_;
   Parameters<const double> parameters_;
   const Parameters<double>* gradient_;
   // Passes that use the same rate matrices share a set of exponentials, one for each label.
-  Exponential<Layout>*exponentials_, *selected_ = nullptr;
-  int64_t passes_per_set_, count_, first_class_ = 0;
+  Exponential<Squares>*exponentials_, *selected_ = nullptr;
+  int64_t passes_per_set_, count_, pass_ = 0, first_class_ = 0;
+  Cell *square_, counts_;
+  Real* matrices_;
+  bool keeps_, all_count_;
 };
 
 }  // namespace phylojax

@@ -1,120 +1,234 @@
-// Any number of states, one class at a time. States lie along the vector, and a step is a matrix
-// product over a chunk of rows.
+// Any number of states, one class at a time. States lie along the vector, matrices are stored
+// transposed, and a step is a matrix product over a chunk of rows.
 #pragma once
 
 #include "layout.h"
 #include "product.h"
 #include "scratch.h"
+#include "squares.h"
 
 namespace phylojax {
 
-template <class Width>
-class Wide : public Width {
+template <class T, int64_t kStates>
+class Wide : Width<T, kStates> {
+  using Width<T, kStates>::width;
+
  public:
-  using Cell = double;
-  using Unit = Vector;
+  using Real = T;
+  using Squares = LargeSquares<kStates>;
   static constexpr int kClasses = 1;
-  const int64_t states;
-  using Width::width;
+  const int64_t row_size = width, matrix_size;
 
-  Wide(int64_t states, Scratch& scratch)
-      : Width(states),
-        states(states),
-        chunk_(scratch.take<double>(kChunk * width)),
-        transposed_(scratch.zeros<double>(states * width)) {}
+  Wide(const Sizes& n, const double* table, Scratch& scratch)
+      : Width<T, kStates>(n.states),
+        matrix_size(n.states * width),
+        states_(n.states),
+        table_(table),
+        only_(scratch.take<int64_t>(n.symbols)),
+        chunk_(scratch.take<Real>(kChunk * width)),
+        transposed_(scratch.zeros<Real>(matrix_size)),
+        padding_(by_lane<Part>([&](int i) { return width - kWidth + i >= states_; })) {
+    for (int64_t symbol = 0; symbol < n.symbols; ++symbol) {
+      const double* row = table + symbol * states_;
+      const bool plain = std::count(row, row + states_, 0.0) == states_ - 1;
+      const int64_t state = std::find(row, row + states_, 1.0) - row;
+      only_[symbol] = plain && state < states_ ? state : -1;
+    }
+  }
 
-  static double total(Vector x) { return sum_of_lanes(x); }
+  void select(int) {}
+  int64_t used(int64_t count) const { return count * width; }
+  int64_t at(int64_t, int64_t row, int, int64_t state) const { return row * width + state; }
 
-  // out (+)= a @ b
-  template <bool kAdd>
-  void multiply(const double* a, const double* b, double* out) const {
-    times<kAdd>(a, states, b, out);
+  void take(const double* matrix, bool flipped, Real* out) const {
+    convert(matrix, Width<double, kStates>(states_).width, flipped, out, width);
+  }
+
+  void give(const Real* gradient, bool flipped, double* out) const {
+    convert(gradient, width, flipped, out, Width<double, kStates>(states_).width);
+  }
+
+  // For each symbol, the sum of the matrix rows of the states that it allows.
+  Real tip(const Pair* pairs, Rows<Real> rows, const Real* matrix) const {
+    std::fill_n(rows.values, rows.count * width, Real{});
+    for (int64_t i = 0; i < rows.count; ++i) {
+      for_states(pairs[i].left, [&](int64_t first, Real weight) {
+        add(weight, matrix + first, rows.values + i * width);
+      });
+    }
+    return least_of_lanes(least(rows.values, rows.count, 1 - Part{}));
+  }
+
+  void reverse_tip(const Pair* pairs, Rows<Real> rows, Real* gradient) const {
+    std::fill_n(gradient, matrix_size, Real{});
+    for (int64_t i = 0; i < rows.count; ++i) {
+      for_states(pairs[i].left, [&](int64_t first, Real weight) {
+        add(weight, rows.adjoints + i * width, gradient + first);
+      });
+    }
+    std::fill_n(rows.adjoints, rows.count * width, Real{});
   }
 
   template <bool kBranch>
-  void join(const Step<double> step, const double* matrix) const {
-    for (int64_t first = 0; first < step.count; first += kChunk) {
-      const int64_t count = std::min(kChunk, step.count - first);
-      double* out = step.out.values + first * width;
-      for (int64_t i = 0; i < count; ++i) {
-        const auto [l, r] = step.pairs[first + i];
-        auto scale = rescaled_product(step, l, r, (kBranch ? chunk_ : out) + i * width);
-        step.out.exponents[first + i] =
-            step.left.exponents[l] + step.right.exponents[r] + scale.exponent;
+  Real join(const Step<Real> step, const Real* matrix) const {
+    Part smallest = 1 - Part{};
+    for (int64_t first = 0; first < step.out.count; first += kChunk) {
+      const int64_t count = std::min(kChunk, step.out.count - first);
+      Real* out = step.out.values + first * width;
+      products(step, first, count, kBranch ? chunk_ : out);
+      if (!kBranch) {
+        smallest = least(out, count, smallest);
+        continue;
       }
-      if (kBranch) times<false>(chunk_, count, matrix, out);
+      times(chunk_, count, matrix).each([&](int64_t row, int64_t k, Part x) PHYLOJAX_LAMBDA {
+        if (k * sizeof(Real) % 64 == 0) __builtin_prefetch(out + (row + kChunk) * width + k, 1);
+        store(out + row * width + k, x);
+        smallest = smaller_size(smallest, k == width - kWidth ? x + padding_ : x);
+      });
     }
+    return least_of_lanes(smallest);
   }
 
-  // Adds to the children's adjoints, and sets `gradient` to the derivative by the matrix.
+  // Moves the adjoints to the children, and sets `gradient` to the derivative by the matrix.
   template <bool kBranch>
-  void reverse_join(const Step<double> step, const double* matrix, double* gradient) const {
+  void reverse_join(const Step<Real> step, const Real* matrix, Real* gradient) const {
     if (kBranch) {
-      transpose(*this, matrix, transposed_);
-      std::fill_n(gradient, states * width, 0.0);
+      transpose(states_, width, matrix, transposed_);
+      std::fill_n(gradient, matrix_size, Real{});
     }
-    for (int64_t first = 0; first < step.count; first += kChunk) {
-      const int64_t count = std::min(kChunk, step.count - first);
-      const double* adjoints = step.out.adjoints + first * width;
-      double factors[kChunk];
-      for (int64_t i = 0; i < count; ++i) {
-        const auto [l, r] = step.pairs[first + i];
-        factors[i] = rescaled_product(step, l, r, chunk_ + i * width).factor;
-        // The kept rows have long left the cache. Those of the next chunk arrive during the
-        // products.
-        const Pair next = step.pairs[std::min(first + i + kChunk, step.count - 1)];
-        for (int64_t k = 0; k < width; k += 8) {
+    for (int64_t first = 0; first < step.out.count; first += kChunk) {
+      const int64_t count = std::min(kChunk, step.out.count - first);
+      Real* adjoints = step.out.adjoints + first * width;
+      auto scatter = [&, pairs = step.pairs + first](int64_t row, int64_t k,
+                                                     Part x) PHYLOJAX_LAMBDA {
+        // The kept rows have long left the cache. Those of the next chunk arrive meanwhile.
+        const Pair next = pairs[std::min(row + kChunk, step.out.count - 1 - first)];
+        if (k * sizeof(Real) % 64 == 0) {
           __builtin_prefetch(step.left.values + next.left * width + k);
           __builtin_prefetch(step.right.values + next.right * width + k);
         }
-      }
+        const int64_t l = pairs[row].left * width + k, r = pairs[row].right * width + k;
+        Real *left = step.left.adjoints + l, *right = step.right.adjoints + r;
+        store(left, load<Part>(left) + x * load<Part>(step.right.values + r));
+        store(right, load<Part>(right) + x * load<Part>(step.left.values + l));
+      };
       if (kBranch) {
-        Product<Width>{*this, chunk_, 1, width, adjoints, gradient, states, count}
-            .template run<true>();
-        times<false>(adjoints, count, transposed_, chunk_);
-        adjoints = chunk_;
+        products(step, first, count, chunk_);
+        Product<Real, kStates>{*this, chunk_, 1, width, adjoints, states_, count}
+            .template into<true>(gradient);
+        times(adjoints, count, transposed_).each(scatter);
+      } else {
+        for (int64_t k = 0; k < count * width; k += kWidth)
+          scatter(k / width, k % width, load<Part>(adjoints + k));
       }
-      for (int64_t i = 0; i < count; ++i) {
-        const auto [l, r] = step.pairs[first + i];
-        scatter(step, l * width, r * width, adjoints + i * width, factors[i]);
+      std::fill_n(adjoints, count * width, Real{});
+    }
+  }
+
+  void rescale(Rows<Real> rows, Real ceiling, Real* factors) const {
+    for (int64_t i = 0; i < rows.count; ++i) {
+      Part size{};
+      for (int64_t k = 0; k < width; k += kWidth) {
+        size = larger(size, load<Part>(rows.values + i * width + k));
+      }
+      factors[i] = Range<Real>::factor(greatest_of_lanes(size), ceiling);
+    }
+    multiply(rows.values, rows.count, factors);
+  }
+
+  void multiply(Real* rows, int64_t count, const Real* factors) const {
+    for (int64_t i = 0; i < count; ++i, rows += width) {
+      const Real factor = factors[i];
+      for (int64_t k = 0; k < width; k += kWidth) store(rows + k, load<Part>(rows + k) * factor);
+    }
+  }
+
+  void weigh(Rows<Real> rows, const Real* weights, double* terms, int64_t) const {
+    for (int64_t i = 0; i < rows.count; ++i) {
+      Part sum{};
+      for (int64_t k = 0; k < width; k += kWidth) {
+        sum += load<Part>(weights + k) * load<Part>(rows.values + i * width + k);
+      }
+      terms[i] = sum_of_lanes(sum);
+    }
+  }
+
+  void reverse_weigh(Rows<Real> rows, const Real* weights, const double* slopes, int64_t,
+                     Real* gradient) const {
+    std::fill_n(gradient, width, Real{});
+    for (int64_t i = 0; i < rows.count; ++i) {
+      const Real slope = slopes[i];
+      add(slope, rows.values + i * width, gradient);
+      for (int64_t k = 0; k < width; k += kWidth) {
+        store(rows.adjoints + i * width + k, load<Part>(weights + k) * slope);
       }
     }
   }
 
  private:
+  using Part = VectorOf<Real>;
+  static constexpr int kWidth = kLanesOf<Real>;
   static constexpr int64_t kChunk = 24;  // a multiple of every tile height of Product
 
-  template <bool kAdd>
-  void times(const double* rows, int64_t count, const double* matrix, double* out) const {
-    Product<Width>{*this, rows, width, 1, matrix, out, count, states}.template run<kAdd>();
-  }
-
-  PHYLOJAX_INLINE Rescaling<double> rescaled_product(const Step<double>& step, int64_t l, int64_t r,
-                                                     double* out) const {
-    const int64_t end = width;
-    const double *left = step.left.values + l * end, *right = step.right.values + r * end;
-    Vector size{};
-    for (int64_t k = 0; k < end; k += kLanes) {
-      size = larger_exponent(size, load<Vector>(left + k) * load<Vector>(right + k));
-    }
-    Rescaling<double> scale(largest_exponent(size));
-    for (int64_t k = 0; k < end; k += kLanes) {
-      store(out + k, load<Vector>(left + k) * load<Vector>(right + k) * scale.factor);
-    }
-    return scale;
-  }
-
-  PHYLOJAX_INLINE void scatter(const Step<double>& step, int64_t l, int64_t r,
-                               const double* adjoint, double factor) const {
-    for (int64_t k = 0, end = width; k < end; k += kLanes) {
-      const Vector scaled = load<Vector>(adjoint + k) * factor;
-      double *left = step.left.adjoints + l + k, *right = step.right.adjoints + r + k;
-      store(left, load<Vector>(left) + scaled * load<Vector>(step.right.values + r + k));
-      store(right, load<Vector>(right) + scaled * load<Vector>(step.left.values + l + k));
+  template <class From, class To>
+  void convert(const From* from, int64_t from_width, bool flipped, To* __restrict to,
+               int64_t to_width) const {
+    const int64_t shared = flipped ? states_ : std::min(from_width, to_width);
+    for (int64_t i = 0; i < states_; ++i, to += to_width) {
+      if (flipped) {
+        for (int64_t j = 0; j < shared; ++j) to[j] = from[j * from_width + i];
+      } else {
+        for (int64_t j = 0, end = std::min(from_width, to_width); j < end; j += kLanes) {
+          store_as(to + j, load_as<Vector>(from + i * from_width + j));
+        }
+      }
+      for (int64_t j = shared; j < to_width; ++j) to[j] = 0;
     }
   }
 
-  double *chunk_, *transposed_;
+  Product<Real, kStates> times(const Real* rows, int64_t count, const Real* matrix) const {
+    return {*this, rows, width, 1, matrix, count, states_};
+  }
+
+  PHYLOJAX_INLINE void products(const Step<Real>& step, int64_t first, int64_t count,
+                                Real* out) const {
+    for (const Pair* pair = step.pairs + first; count > 0; --count, ++pair, out += width) {
+      const Real* left = step.left.values + pair->left * width;
+      const Real* right = step.right.values + pair->right * width;
+      for (int64_t k = 0; k < width; k += kWidth) {
+        store(out + k, load<Part>(left + k) * load<Part>(right + k));
+      }
+    }
+  }
+
+  PHYLOJAX_INLINE Part least(const Real* rows, int64_t count, Part smallest) const {
+    for (; count > 0; --count, rows += width) {
+      Part own = load<Part>(rows + width - kWidth) + padding_;
+      for (int64_t k = 0; k < width - kWidth; k += kWidth)
+        own = smaller_size(own, load<Part>(rows + k));
+      smallest = smaller_size(smallest, own);
+    }
+    return smallest;
+  }
+
+  // Calls visit(start of the state's matrix row, weight) for the states of a symbol.
+  template <class F>
+  PHYLOJAX_INLINE void for_states(int64_t symbol, F visit) const {
+    if (only_[symbol] >= 0) return visit(only_[symbol] * width, Real{1});
+    for (int64_t s = 0; s < states_; ++s) visit(s * width, table_[symbol * states_ + s]);
+  }
+
+  PHYLOJAX_INLINE void add(Real weight, const Real* from, Real* to) const {
+    for (int64_t k = 0; k < width; k += kWidth) {
+      store(to + k, load<Part>(to + k) + weight * load<Part>(from + k));
+    }
+  }
+
+  const int64_t states_;
+  const double* table_;
+  int64_t* only_;  // [symbol], its state if it is unambiguous
+  Real *chunk_, *transposed_;
+  const Part padding_;  // 1 at the states of the last vector that do not exist
 };
 
 }  // namespace phylojax

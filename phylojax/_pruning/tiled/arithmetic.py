@@ -65,3 +65,11 @@ def power_of_two(exponent: Int32[Array, " *shape"], dtype: np.dtype) -> Float[Ar
     info = jnp.finfo(dtype)
     biased = jnp.maximum(exponent + (info.maxexp - 1), 0).astype(f"int{info.bits}")
     return jax.lax.bitcast_convert_type(biased << info.nmant, dtype)
+
+
+def take(array: Array, index: Array) -> Array:
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def add_at(array: Array, values: Array, index: Array) -> Array:
+    return array.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)

@@ -19,15 +19,22 @@ class Mixture:
         exponents: Int32[Array, "pattern class"],
         invariant: Float[Array, " pattern"],
     ) -> None:
-        def factor(gap: Array) -> Array:
+        """The terms may have a narrower type than the sums, which have the invariant term's."""
+
+        def factor(gap: Array, like: Array) -> Array:
             # Only a term of zero can lie far above the top. The cap keeps its derivative finite.
-            return power_of_two(jnp.minimum(gap, jnp.finfo(terms.dtype).maxexp // 2), terms.dtype)
+            return power_of_two(
+                jnp.minimum(gap, jnp.finfo(like.dtype).maxexp // 2), invariant.dtype
+            )
 
         top = largest(jnp.where(terms > 0, exponents, _NONE))
         top = jnp.where((invariant > 0) | (top == _NONE), 0, top)
-        self.factors, self.invariant_factor = factor(exponents - top[:, None]), factor(-top)
+        self.factors, self.invariant_factor = (
+            factor(exponents - top[:, None], terms),
+            factor(-top, invariant),
+        )
         self.sums = total(terms * self.factors) + invariant * self.invariant_factor
-        self.log_likelihoods = jnp.log(self.sums) + top.astype(terms.dtype) * math.log(2)
+        self.log_likelihoods = jnp.log(self.sums) + top.astype(invariant.dtype) * math.log(2)
 
     def reverse(self, weights: Float[Array, " pattern"]) -> tuple[Array, Array]:
         """The derivatives of the weighted sum by `terms` and by `invariant`."""

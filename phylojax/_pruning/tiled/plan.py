@@ -8,80 +8,99 @@ rows of one node and part, which share their matrices. Padding joins ones, and n
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int32
 
-from phylojax._pruning.contract import Patterns, Steps, Stored, bucket
+from phylojax import _hardware as hardware
+from phylojax._pruning.contract import PRIOR, Patterns, Route, Rows, Steps, Stored, bucket
 from phylojax._pruning.patterns import block_of
-from phylojax._pruning.repeats import Rows
 
 
 class TiledPlan(NamedTuple):
+    """Until it is `filled`, a tile's sources are four numbers from which they follow.
+
+    Those are its first pair, how many it has, and where the rows of each child start.
+    """
+
     sources: Int32[Stored, "batch 2 tile row"]  # the rows of the left and right child
     matrices: Int32[Stored, "batch tile"]  # see _matrices_of
     roots: Int32[Stored, " pattern"]  # the row at the root
     constants: Int32[Stored, " pattern"]  # the position of its constant symbol in [part, symbol]
+    offsets: Int32[Stored, " row"]  # 0, 1, 2 and so on
 
 
-def _matrices_of(steps: Steps, parts: Stored) -> Int32[Stored, "node part"]:
-    """Each part has a matrix of root weights, an identity, and then a matrix for each branch."""
-    within = (steps.branches + 2) * (np.arange(len(steps.branches), 0, -1) > 1)
-    return within[:, None] + parts[None, :] * (len(steps.labels) + 2)
+def _matrices_of(branches: Stored, count: int, parts: Stored) -> Int32[Stored, "node part"]:
+    """Each part has a matrix of root weights, an identity, and then one for each of `count`."""
+    return branches[:, None] + 2 + parts[None, :] * (count + 2)
 
 
-def _shape(rows_per_level: float) -> tuple[int, int]:
-    """Tiles in a batch, and rows in a tile. An accelerator wants a whole level at once."""
-    if jax.default_backend() == "cpu":
-        return 16, 16
-    return int(np.clip(bucket(int(rows_per_level) // 32 + 1, 1), 16, 4096)), 32
+class Layout:
+    """What the pieces of a plan have in common."""
+
+    def __init__(self, route: Route, symbols: int, most_rows: int) -> None:
+        self.route, self.symbols = route, symbols
+        heights = [0] * (len(route.children) + 1)
+        for left, right in route.children.tolist():
+            heights.append(max(heights[left], heights[right]) + 1)
+        # Where nodes have few rows, large tiles would be mostly padding.
+        self.heights, self.tile_rows = np.array(heights), 8 if most_rows < 50 * len(heights) else 16
+        self.batch_tiles = 256 // self.tile_rows
+        if hardware.platform() != "cpu":  # an accelerator wants a whole level at once
+            self.batch_tiles = int(np.clip(bucket(most_rows // heights[-1] // 32 + 1, 1), 16, 4096))
+            self.tile_rows = 32
+
+    def tiles(self, rows: Rows, parts: np.ndarray, constants: np.ndarray) -> TiledPlan:
+        """`parts` has that of each block in which the rows were found."""
+        children, tips = self.route.children, len(self.route.children) + 1
+        # A segment is the rows of one node in one block. Each starts a new tile.
+        firsts, sizes = rows.spans.T.reshape(2, -1)
+        level, counts = np.repeat(self.heights, len(parts)), -(-sizes // self.tile_rows)
+        level_tiles = np.bincount(level, counts).astype(np.int64)
+        level_batches = -(-level_tiles // self.batch_tiles)
+        order, first_tile = np.argsort(level, kind="stable"), np.empty(len(sizes), np.int64)
+        first_tile[order] = _starts(counts[order])
+        first_tile += (_starts(level_batches) * self.batch_tiles - _starts(level_tiles))[level]
+
+        # Where each segment lies in the buffer, and where its children do. The prior joins ones.
+        positions = (1 + self.symbols + first_tile * self.tile_rows).reshape(-1, len(parts))
+        bases = np.zeros((2, *positions.shape), np.int32)
+        bases[0, : tips - 1], bases[:, tips:] = 1, positions[children.T]
+        uses = _matrices_of(self.route.branches, len(self.route.flipped), parts).ravel()
+        segment = np.repeat(np.arange(len(sizes)), counts)
+        within = _ranges(np.zeros_like(counts), counts)
+        skipped, place = within * self.tile_rows, first_tile[segment] + within
+        table = np.zeros((5, int(level_batches.sum()) * self.batch_tiles), np.int32)
+        table[4] = 1
+        columns = (
+            firsts[segment] + skipped,
+            sizes[segment] - skipped,
+            *bases.reshape(2, -1)[:, segment],
+        )
+        for row, column in zip(table, (*columns, uses[segment]), strict=True):
+            row[place] = column
+        batches = table.reshape(5, -1, self.batch_tiles)
+        roots = _ranges(positions[-1], rows.spans[:, -1, 1])
+        arrays = batches[:4].swapaxes(0, 1), batches[4], roots, constants, np.arange(self.tile_rows)
+        return TiledPlan(*(np.ascontiguousarray(x, np.int32) for x in arrays))
 
 
-def from_rows(
-    rows: Rows, blocks: np.ndarray, patterns: Patterns, steps: Steps, parts: int
-) -> TiledPlan:
-    """`blocks` are those in which the rows were found."""
-    tips, children, part_of = len(patterns.symbols), np.asarray(steps.children), blocks[:, 0]
-    heights = [0] * tips
-    for left, right in children.tolist():
-        heights.append(max(heights[left], heights[right]) + 1)
-    level = np.repeat(heights, parts)
-
-    # A segment is the rows of one node in one part. Each starts a new tile.
-    sizes = np.add.reduceat(rows.counts, np.searchsorted(part_of, np.arange(parts)), axis=1).ravel()
-    batch_tiles, tile_rows = _shape(sizes.sum() / heights[-1])
-    tiles = -(-sizes // tile_rows)
-    level_tiles = np.bincount(level, tiles).astype(np.int64)
-    level_batches = -(-level_tiles // batch_tiles)
-    order = np.argsort(level, kind="stable")
-    first_tile = np.empty_like(tiles)
-    first_tile[order] = _starts(tiles[order])
-    first_tile += (_starts(level_batches) * batch_tiles - _starts(level_tiles))[level]
-    batches = bucket(int(level_batches.sum()))
-
-    # Where each of `rows` lies among the tiles, and in the buffer.
-    places = _ranges(first_tile * tile_rows, sizes)
-    position = (places + (1 + len(patterns.table))).astype(np.int32)
-    firsts = _starts(rows.counts.ravel()).reshape(rows.counts.shape)
-    at_tips = firsts[tips, 0]
-    sources = np.zeros((2, batches * batch_tiles * tile_rows), np.int32)
-    sources[0, places[:at_tips]] = 1 + rows.left[:at_tips]
-    for side, own in enumerate((rows.left, rows.right)):
-        child_firsts = np.repeat(firsts[children[:, side]].ravel(), rows.counts[tips:].ravel())
-        sources[side, places[at_tips:]] = position[child_firsts + own[at_tips:]]
-    matrices = np.ones((batches, batch_tiles), np.int32)
-    uses = _matrices_of(steps, np.arange(parts))
-    matrices.flat[_ranges(first_tile, tiles)] = np.repeat(uses.ravel(), tiles)
-    constants = np.repeat(part_of, blocks[:, 2]) * len(patterns.table) + np.asarray(
-        patterns.constant
+def padded(plan: TiledPlan, batches: int) -> TiledPlan:
+    spare = (0, batches - len(plan.matrices))
+    return plan._replace(
+        sources=np.pad(plan.sources, (spare, (0, 0), (0, 0))),
+        matrices=np.pad(plan.matrices, (spare, (0, 0)), constant_values=1),
     )
-    return TiledPlan(
-        sources.reshape(2, batches, batch_tiles, tile_rows).swapaxes(0, 1),
-        matrices,
-        position[firsts[-1, 0] :],
-        constants.astype(np.int32),
-    )
+
+
+def filled(plan: TiledPlan, pairs: Stored) -> TiledPlan:
+    """With the sources of every row. It takes NumPy arrays, or traced ones."""
+    xp, offsets = pairs.__array_namespace__(), plan.offsets[None, None, :]
+    first, count, left, right = (plan.sources[:, k, :, None] for k in range(4))
+    is_row = offsets < count
+    at = xp.where(is_row, first + offsets, 0)
+    sides = (xp.where(is_row, x + pairs[:, k][at], 0) for k, x in enumerate((left, right)))
+    return plan._replace(sources=xp.stack(list(sides), axis=1))
 
 
 def _starts(sizes: np.ndarray) -> np.ndarray:
@@ -104,7 +123,8 @@ def dense(patterns: Patterns, steps: Steps) -> TiledPlan:
     block = block_of(patterns)
     return TiledPlan(
         jnp.concatenate([at_tips, position[steps.children]]),
-        _matrices_of(steps, part),
+        _matrices_of(jnp.asarray(steps.branches).at[-1].set(PRIOR), len(steps.labels), part),
         position[-1, block, jnp.arange(len(block)) - first[block]],
         part[block] * len(patterns.table) + patterns.constant,
+        jnp.arange(patterns.width, dtype=np.int32),
     )

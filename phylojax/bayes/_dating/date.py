@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from numpyro import handlers
 
 from phylojax import _taxa as taxa
@@ -16,7 +17,7 @@ from phylojax._data.alignment import Alignment
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, as_parts
 from phylojax._errors import InputError, expect, located, one_of, suggestion, whole_number
-from phylojax._likelihood.likelihood import Likelihood, is_per_site, of_parts
+from phylojax._likelihood.likelihood import Likelihood, choose_setup, is_per_site, of_parts
 from phylojax._models.spelling.choice import ModelChoice
 from phylojax._trees.tree import Tree
 from phylojax.bayes import _storage as storage
@@ -63,6 +64,7 @@ def date(
     polytomies: str = "resolve",
     method: str = "nuts",
     engine: str = "auto",
+    mesh: Mesh | None = None,
     **options: Any,
 ) -> Dating:
     """Infer the dates of a tree's nodes, with the clock rate and the model's parameters.
@@ -90,6 +92,7 @@ def date(
         polytomies: As for `TimeTree`.
         method: `"nuts"` or `"svi"`.
         engine: As for `Likelihood`.
+        mesh: Likewise.
         options: Those of `nuts` or `svi`. Unless `draws` is given, NUTS aims at an ESS of 400.
     """
     expect(tree, Tree, "read_tree or parse_newick")
@@ -113,7 +116,9 @@ def date(
     if not reroot:
         TimeTree(tree, dates, calibrations, polytomies="keep")  # its errors need not wait
 
-    fit_to = functools.partial(fit, alignment, model=whole, partitions=partitions, engine=engine)
+    fit_to = functools.partial(
+        fit, alignment, model=whole, partitions=partitions, engine=engine, mesh=mesh
+    )
     notes = survey.survey(fit_to, tree, spans, reroot, earlier)
     survey.warn_of(notes["regression"], not (calibrations or "clock_rate" in priors or prior_only))
     fitted = storage.tree_from_json(notes["fitted"])
@@ -130,7 +135,10 @@ def date(
         depth=depth,
         priors=priors,
         logged=_logged(timetree, calibrations),
-        sequences=(of_parts(parts, timetree.tree, engine, is_per_site(whole)), whole),
+        sequences=(
+            of_parts(parts, timetree.tree, choose_setup(engine, mesh=mesh), is_per_site(whole)),
+            whole,
+        ),
         trait=traits and (Likelihood(traits[0], timetree.tree, engine=engine), traits[1]),
         prior_only=bool(prior_only),
     )

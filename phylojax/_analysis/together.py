@@ -1,0 +1,56 @@
+"""Programs that run on a mesh, and that several processes must go through in step."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+
+def _is_spread(array: Any) -> bool:
+    return isinstance(array, jax.Array) and len(array.sharding.device_set) > 1
+
+
+def closes_over_mesh(function: Callable[..., Any], *arguments: Any) -> bool:
+    if jax.device_count() == 1:
+        return False
+    return any(map(_is_spread, jax.make_jaxpr(function)(*arguments).consts))
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit`, for a function that may close over arrays of which other processes hold a part.
+
+    JAX cannot compile those in, so they become arguments.
+    """
+    if jax.process_count() == 1:
+        return jax.jit(function, **options)
+
+    @functools.cache
+    def prepared(structure: Any, *kinds: Any) -> Callable[..., Any]:
+        shapes = (jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in kinds)
+        traced, results = jax.make_jaxpr(function, return_shape=True)(*structure.unflatten(shapes))
+
+        def run(spread: list[Any], *leaves: Any) -> Any:
+            constants = [
+                own if x is None else x for x, own in zip(spread, traced.consts, strict=True)
+            ]
+            found = jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)
+            return jax.tree.unflatten(jax.tree.structure(results), found)
+
+        spread = [x if _is_spread(x) else None for x in traced.consts]
+        return functools.partial(jax.jit(run, **options), spread)
+
+    def call(*arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        return prepared(structure, *map(jax.typeof, leaves))(*leaves)
+
+    return call
+
+
+def agreed(number: float, is_spread: bool) -> float:
+    """What the first process says, where a choice depends on the clock."""
+    if not is_spread or jax.process_count() == 1:
+        return number
+    return float(multihost_utils.broadcast_one_to_all(np.float32(number)))

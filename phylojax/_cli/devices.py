@@ -1,0 +1,70 @@
+"""Rank the engines and devices of this machine, on your data or on an example."""
+
+import argparse
+import json
+import math
+import sys
+from typing import Any
+
+import jax
+
+from phylojax._analysis.timing import Timing, rank_engines
+from phylojax._cli import data
+from phylojax._io.files import example_path
+from phylojax._likelihood.needs import instructions
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    data.add_arguments(parser, is_optional=True)
+    add = parser.add_argument
+    add("--tree", metavar="FILE", help="Newick or NEXUS; it need not have branch lengths")
+    add("--model", metavar="TEXT", help="as for fit")
+    add("--dtype", metavar="NAME", help="float64 or float32")
+    add("--json", action="store_true", help="print one JSON object, and not the table")
+    add("--quiet", "-q", action="store_true", help="show no remarks")
+
+
+def run(options: argparse.Namespace) -> None:
+    if options.alignment is None and options.tree is None:
+        options.alignment, options.tree = map(example_path, ("primates.fasta", "primates.nwk"))
+        _remark(options, "This is a tiny example. To time your own data, give them, with --tree.")
+    alignment, tree, partitions = data.read(options)
+    ranking = rank_engines(
+        alignment, tree, _model(options), partitions=partitions, dtype=options.dtype
+    )
+    if options.json:
+        print(json.dumps({"instructions": instructions(), "ranking": list(map(_as_json, ranking))}))
+        return
+    print(f"{alignment!r}\nVector instructions: {instructions()}\n")
+    print(f"{'engine':8}{'device':28}{'gradient':>12}{'memory':>14}{'of':>14}")
+    for engine, device, seconds, memory in ranking:
+        sizes = (f"{size / 2**20:10,.0f} MiB" for size in (memory.gradient, memory.available))
+        print(f"{engine:8}{device.device_kind:28}{seconds * 1e3:9.3f} ms{''.join(sizes)}")
+
+
+def use_fastest(options: argparse.Namespace, alignment: Any, tree: Any, partitions: Any) -> None:
+    """For a long command. Without an accelerator there is nothing to find out."""
+    if options.engine not in (None, "auto") or jax.default_backend() == "cpu":
+        return
+    dtype = getattr(options, "dtype", None)
+    ranking = rank_engines(alignment, tree, _model(options), partitions=partitions, dtype=dtype)
+    best = next(timing for timing in ranking if timing.engine != "cuda")  # it must be asked for
+    options.engine = best.engine
+    jax.config.update("jax_default_device", best.device)
+    _remark(
+        options, f"Using the {best.engine} engine on {best.device.device_kind}: it was fastest."
+    )
+
+
+def _model(options: argparse.Namespace) -> str | None:
+    return None if str(options.model).lower() == "auto" else options.model
+
+
+def _remark(options: argparse.Namespace, text: str) -> None:
+    if not options.quiet:
+        print(f"phylojax: {text}", file=sys.stderr)
+
+
+def _as_json(timing: Timing) -> dict[str, Any]:
+    memory = {name: x if math.isfinite(x) else None for name, x in timing.memory._asdict().items()}
+    return timing._asdict() | {"device": timing.device.device_kind, "memory": memory}

@@ -1,0 +1,36 @@
+"""The device on which JAX computes by default, and what it has."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+
+_GROUP_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+
+
+def device() -> Any:
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def platform() -> str:
+    return device().platform
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def memory() -> float:
+    """In bytes: an accelerator's, or the machine's or its container's. Infinite if unknown."""
+    if platform() != "cpu":
+        return (device().memory_stats() or {}).get("bytes_limit", float("inf"))
+    limits = [float("inf")]
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for path in _GROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)

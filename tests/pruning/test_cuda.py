@@ -1,0 +1,102 @@
+"""The CUDA engine: on a GPU if there is one, and otherwise its per-thread source on the host."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import jax
+import jaxlib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import phylojax as pj
+from phylojax._pruning import engines
+from phylojax._pruning.cuda import library
+
+from support import plain
+from support.problems import assert_gradient_is_right, random_problem
+
+SOURCES, HEADERS = Path(library.__file__).parent, Path(jaxlib.__file__).parent / "include"
+FLAGS = ["-std=c++17", "-O2", "-shared", "-isystem", HEADERS, "-I", SOURCES]
+
+
+@pytest.fixture(scope="module")
+def kernels(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        if jax.default_backend() == "cpu":
+            path, source = (
+                tmp_path_factory.mktemp("cuda") / "host.so",
+                Path(__file__).with_name("on_host.cpp"),
+            )
+            subprocess.run(["g++", *FLAGS, "-fPIC", source, "-o", path], check=True)
+            library.register(str(path), "cpu")
+            patch.setattr(library, "obstacle", lambda platform: "")
+        yield
+
+
+def test_it_is_never_chosen_unasked_and_says_what_it_lacks(primates):
+    assert pj.Likelihood(*primates).engine != "cuda"
+    assert "runs on a GPU" in library.obstacle("cpu")
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+def test_the_kernels_compile_for_a_gpu(tmp_path):
+    command = ["nvcc", *FLAGS, "-Xcompiler=-fPIC", "-arch=sm_80", SOURCES / "device.cu"]
+    subprocess.run([*command, "-o", tmp_path / "kernel.so"], check=True)
+    assert b"phylojax_walk" in (tmp_path / "kernel.so").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("states", "sites", "dtype", "tolerance"),
+    [(4, 700, "float64", 1e-10), (20, 40, "float64", 1e-10), (4, 60, "float32", 1e-6)],
+)
+def test_values_and_gradients_are_those_of_plain_pruning(kernels, states, sites, dtype, tolerance):
+    problem = random_problem(0, tips=11, sites=sites, states=states, polytomies=True)
+    likelihood = pj.Likelihood(problem.alignment, problem.tree, engine="cuda", dtype=dtype)
+    assert_allclose(
+        problem.sites(problem.x, likelihood), problem.expected_sites(problem.x), tolerance
+    )
+    direction = problem.x * np.random.default_rng(0).normal(size=len(problem.x))
+    gradient = jax.jit(jax.grad(problem.score))(problem.x, likelihood)
+    expected = plain.slope(problem.expected, problem.x, direction)
+    assert_allclose(gradient @ direction, expected, rtol=100 * max(tolerance, 1e-9))
+
+
+def test_partitions_and_chains_are_in_one_launch(kernels, primates, monkeypatch):
+    # As on a GPU, where the members of a batch run side by side.
+    monkeypatch.setattr(engines, "_batch_size", lambda plan, parameters: len(parameters.rates))
+    alignment, tree = primates
+    parts = pj.codon_positions(897) | {"last": pj.Part([897])}
+    models = {name: pj.Model(pj.HKY(k + 2.0), pj.Gamma(0.5)) for k, name in enumerate(parts)}
+    model = pj.Partitioned(models, [1, 2, 3, 4])
+    likelihood = pj.Likelihood(alignment, tree, partitions=parts, engine="cuda")
+    expected = pj.log_likelihood(alignment, tree, model, partitions=parts, engine="jax")
+    assert_allclose(likelihood(model, tree.lengths), expected, rtol=1e-12)
+    assert_gradient_is_right(likelihood, model, tree.lengths)
+
+
+def test_a_tree_that_is_not_known_until_run_time_and_second_derivatives(kernels):
+    problem = random_problem(1, polytomies=True)
+    likelihood = problem.likelihood("cuda")
+    dense = jax.jit(
+        jax.value_and_grad(lambda x, tree: problem.score(x, likelihood.with_tree(tree)))
+    )
+    value, gradient = dense(problem.x, problem.tree)
+    assert_allclose(value, problem.expected(problem.x), rtol=1e-11)
+    slopes = jax.jit(jax.grad(problem.score))
+    assert_allclose(gradient, slopes(problem.x, likelihood), rtol=1e-9)
+    curvature = jax.jvp(lambda x: slopes(x, likelihood), (problem.x,), (problem.x,))[1]
+    expected = plain.slope(lambda x: slopes(x, likelihood), problem.x, problem.x)
+    assert_allclose(curvature, expected, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_the_jax_engine_lowers_for_accelerators(platform, dtype):
+    problem = random_problem(0)
+    likelihood = pj.Likelihood(problem.alignment, problem.tree, engine="jax", dtype=dtype)
+    for function in problem.score, jax.value_and_grad(problem.score):
+        exported = jax.export.export(jax.jit(function), platforms=[platform])(problem.x, likelihood)
+        assert exported.platforms == (platform,)
+        assert "custom_call" not in exported.mlir_module()

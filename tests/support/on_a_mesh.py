@@ -1,0 +1,67 @@
+"""Run by tests/likelihood/test_meshes.py: with several host devices, or as one of two processes."""
+
+import json
+import sys
+
+import jax
+
+if len(sys.argv) > 2:
+    address, rank = f"127.0.0.1:{sys.argv[2]}", int(sys.argv[3])
+    jax.distributed.initialize(
+        address, 2, rank, heartbeat_timeout_seconds=10, shutdown_timeout_seconds=30
+    )
+else:
+    jax.config.update("jax_num_cpu_devices", 6)
+
+import numpy as np
+import numpyro
+
+import phylojax as pj
+
+ALIGNMENT = pj.read_alignment(pj.example_path("primates.fasta"))
+TREE = pj.read_tree(pj.example_path("primates.nwk"))
+PARTS = {"a": range(20), "b": range(20, 700), "c": range(700, 898)}
+MODEL = pj.Partitioned({k: pj.Model(pj.K80(len(x) / 50), pj.Gamma()) for k, x in PARTS.items()})
+
+
+def score(lengths, likelihood):
+    return likelihood(MODEL, lengths)
+
+
+def numbers(mesh, engine):
+    likelihood = pj.Likelihood(ALIGNMENT, TREE, partitions=PARTS, engine=engine, mesh=mesh)
+    lengths, other = np.asarray(TREE.lengths), TREE.root_at_outgroup("Pan").ladderize()
+    batch = jax.jit(jax.vmap(jax.value_and_grad(score), (0, None)))(
+        np.outer([1, 2], lengths), likelihood
+    )
+    found = [*pj._pruning.meshes.on_host(batch), likelihood.sites(MODEL, lengths)]
+    if engine == "native":
+        along = jax.jit(lambda x, own: jax.jvp(lambda y: jax.grad(score)(y, own), (x,), (x,))[1])
+        moved = jax.jit(lambda tree, own: score(tree.lengths, own.with_tree(tree)))
+        found += [along(lengths, likelihood), moved(other, likelihood)]
+        found += [score(other.lengths, likelihood.with_tree(other))]
+        found += [pj.site_posteriors(likelihood, MODEL, lengths).rates]
+    arrays = jax.tree.leaves(likelihood)
+    held = sum(x.addressable_shards[0].data.nbytes for x in arrays) / sum(x.nbytes for x in arrays)
+    return {"numbers": np.hstack([np.ravel(x) for x in found]).tolist(), "held": held}
+
+
+def inference(mesh):
+    likelihood = pj.Likelihood(ALIGNMENT, TREE, mesh=mesh)
+
+    def model():
+        kappa = numpyro.sample("kappa", numpyro.distributions.LogNormal(1, 1))
+        numpyro.sample("y", pj.bayes.Phylo(likelihood, pj.K80(kappa), TREE.lengths), obs=ALIGNMENT)
+
+    kappa = pj.bayes.nuts(model, draws=150, warmup=50, chains=2)["kappa"]
+    fitted = pj.fit(ALIGNMENT, TREE, "GTR+FO+G4", mesh=mesh)
+    return {"fit": fitted.log_likelihood, "kappa": [kappa.mean, kappa.sd]}
+
+
+if sys.argv[1] == "endless":
+    spread = pj.Likelihood(ALIGNMENT, TREE, mesh=jax.make_mesh((2,), ("patterns",)))
+    while True:
+        print(spread(pj.JC(), TREE.lengths), flush=True)
+shape = json.loads(sys.argv[1])
+MESH = jax.make_mesh(tuple(shape.values()), tuple(shape)) if shape else None
+print(json.dumps({x: numbers(MESH, x) for x in ("native", "jax")} | inference(MESH)))
