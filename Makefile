@@ -6,7 +6,7 @@ NEWEST := .venv-newest/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard phylojax/_pruning/native/*.h phylojax/_pruning/native/*.cpp)
 EXAMPLES := phylojax/_io/examples
 
-.PHONY: demo test test-newest test-install verify bench bench-bayes bench-fits bench-reading bench-structures clean
+.PHONY: demo test test-newest test-install gpu verify bench bench-bayes bench-fits bench-reading bench-scale bench-structures clean
 
 demo: .venv/installed
 	$(BIN)/phylojax fit $(EXAMPLES)/primates.fasta --tree $(EXAMPLES)/primates.nwk --model GTR+G4
@@ -29,6 +29,15 @@ test-newest:
 test-install: .venv/test-tools
 	$(BIN)/pytest -m install tests/test_install.py
 
+# On a machine with an NVIDIA GPU and nvcc: the parity tests of both GPU engines, and their times.
+gpu:
+	$(PYTHON) -m venv .venv-gpu
+	PHYLOJAX_CUDA=1 .venv-gpu/bin/pip install --quiet 'jax[cuda13]' --editable '.[test]'
+	.venv-gpu/bin/python -c 'import jax; assert jax.default_backend() == "gpu", "JAX finds no GPU"'
+	PHYLOJAX_TEST_ENGINES='jax cuda' .venv-gpu/bin/pytest tests/pruning/test_cuda.py \
+		tests/pruning/test_contract.py tests/likelihood/test_reference.py
+	.venv-gpu/bin/python benchmarks/scale.py engines
+
 # Simulation-based calibration of the samplers.
 verify: .venv/test-tools
 	$(BIN)/pytest -n 2 -m verify -rP tests/bayes/test_calibration.py
@@ -45,11 +54,14 @@ bench-fits: .venv/installed
 bench-reading: .venv/test-tools
 	$(BIN)/python benchmarks/reading.py $(ARGS)
 
+bench-scale: .venv/installed
+	$(BIN)/python benchmarks/scale.py $(ARGS)
+
 bench-structures: .venv/installed
 	$(BIN)/python benchmarks/structures.py $(ARGS)
 
 clean:
-	rm -rf .venv .venv-newest build dist *.egg-info phylojax/_pruning/native/*.so
+	rm -rf .venv .venv-newest .venv-gpu build dist *.egg-info phylojax/_pruning/*/*.so
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

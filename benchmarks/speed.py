@@ -25,6 +25,22 @@ def show(*cells: str) -> None:
     print(f"| {cells[0]:26} | " + " | ".join(f"{cell:>9}" for cell in cells[1:]) + " |", flush=True)
 
 
+def plot(ratios: dict[str, tuple[float, float]], path: str) -> None:
+    from matplotlib import pyplot
+
+    pyplot.rcParams["svg.fonttype"] = "none"
+    figure, ax = pyplot.subplots(figsize=(7, 1 + 0.24 * len(ratios)), layout="constrained")
+    for k, label in enumerate(["value", "value and all gradients"]):
+        ax.plot([own[k] for own in ratios.values()], list(ratios), "os"[k], label=label)
+    ax.axvline(1, color="0.3", linewidth=1)
+    ax.set(xscale="log", xlabel="speed beside the faster peer's value alone")
+    ax.xaxis.set_major_formatter("{x:g}x")
+    ax.invert_yaxis()
+    ax.grid(axis="y", color="0.9")
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(path, metadata={"Date": None} if path.endswith(".svg") else None)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -35,6 +51,7 @@ def main() -> None:
     )
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--engine", default="auto")
+    parser.add_argument("--plot", metavar="FILE", help="draw the ratios too; it needs matplotlib")
     options = parser.parse_args()
     known = [*GROUPS, *(name for group in GROUPS.values() for name in group)]
     if unknown := set(options.workloads) - set(known):
@@ -51,7 +68,7 @@ def main() -> None:
     )
     show(*HEADINGS)
     show(*["---"] * len(HEADINGS))
-    absent = []
+    absent, found = [], {}
     # A new process for each problem, so that none finds code compiled or memory ready.
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
@@ -65,6 +82,7 @@ def main() -> None:
                 ratios.append(
                     (row.peer_seconds / row.value_seconds, row.peer_seconds / row.gradient_seconds)
                 )
+                found[name] = ratios[-1]
                 costs = (
                     f"{row.prepare_seconds:.2f}",
                     f"{row.compile_seconds:.1f}",
@@ -83,6 +101,8 @@ def main() -> None:
                     for column in zip(*ratios, strict=True)
                 )
                 show(f"{group}, geometric mean", "", "", *means, "", "", "")
+    if options.plot:
+        plot(found, options.plot)
     if absent:
         print(f"\nNot found under PHYLOJAX_TEST_DATA, so left out: {', '.join(absent)}.")
 

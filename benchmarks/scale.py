@@ -1,0 +1,210 @@
+"""Cores, precision, processes, memory and hardware. docs/speed.md explains the method."""
+
+import argparse
+import multiprocessing
+import os
+import re
+import socket
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from measure import fastest_times
+from problems import GAMMA_SHAPE, Problem, simulate
+from workloads import ALPHABETS, GROUPS
+
+import phylojax as pj
+
+PROBLEMS = {name: make for group in GROUPS.values() for name, make in group.items() if make}
+LARGE: list[str] = [name for name in ("kobert128", "dengue352-codon") if name in PROBLEMS] or [
+    "128x10000"
+]
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> Future:
+    """In a new process, which may choose its cores before any thread starts."""
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    future = pool.submit(function, *arguments)
+    pool.shutdown(wait=False)
+    return future
+
+
+def pin(first: int, count: int) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[first : first + count])
+
+
+def inputs(problem: Problem) -> tuple[pj.Alignment, pj.Tree, pj.Model]:
+    alignment = pj.Alignment(problem.sequences(), ALPHABETS[len(problem.frequencies)])
+    rates = pj.Gamma(GAMMA_SHAPE, len(problem.rates)) if len(problem.rates) > 1 else None
+    model = pj.Model(pj.GTR(problem.exchangeabilities, problem.frequencies), rates)
+    return alignment, pj.parse_newick(problem.newick()), model
+
+
+def calls(likelihood: pj.Likelihood, *arguments: Any) -> list[Callable[[], Any]]:
+    """For the value, and for the value and all gradients."""
+
+    def score(given: Any, own: pj.Likelihood) -> jax.Array:
+        return own(*given)
+
+    def compiled(function: Callable[..., Any]) -> Callable[[], Any]:
+        own = jax.jit(function).lower(arguments, likelihood).compile()
+        return lambda: jax.block_until_ready(own(arguments, likelihood))
+
+    return [compiled(score), compiled(jax.value_and_grad(score))]
+
+
+def on_cores(name: str, cores: int) -> dict[str, float]:
+    pin(0, cores)
+    alignment, tree, model = inputs(PROBLEMS[name]())
+    found = {}
+    for dtype in "float64", "float32":
+        likelihood = pj.Likelihood(alignment, tree, dtype=dtype)
+        found[f"{dtype} value"], found[f"{dtype} gradient"] = calls(likelihood, model, tree.lengths)
+    error = abs(float(found["float32 value"]() / found["float64 value"]()) - 1)
+    return fastest_times(found) | {"error": error}
+
+
+def cores_and_precision() -> None:
+    print("| problem | two cores | +gradient | float32 | +gradient | relative error |")
+    for name in LARGE:
+        runs = [apart(on_cores, name, cores).result() for cores in (1, 2, 1, 2)]
+        one, two = ({k: min(x[k] for x in runs[first::2]) for k in runs[0]} for first in (0, 1))
+        ratios = [one[f"float64 {x}"] / two[f"float64 {x}"] for x in ("value", "gradient")]
+        ratios += [one[f"float64 {x}"] / one[f"float32 {x}"] for x in ("value", "gradient")]
+        print(f"| {name} | {' | '.join(f'{x:.2f}x' for x in ratios)} | {one['error']:.0e} |")
+
+
+def in_process(rank: int, count: int, port: int) -> tuple[float, float, float]:
+    pin(rank, 1)
+    if count > 1:
+        jax.distributed.initialize(f"127.0.0.1:{port}", count, rank)
+    alignment, tree, model = inputs(PROBLEMS["128x100000"]())
+    mesh = jax.make_mesh((count,), ("patterns",)) if count > 1 else None
+    own = calls(pj.Likelihood(alignment, tree, mesh=mesh), model, tree.lengths)
+    times = np.empty((40, 2))  # a fixed number, since the processes must keep in step
+    for index in np.ndindex(times.shape):
+        start = time.perf_counter()
+        own[index[1]]()
+        times[index] = time.perf_counter() - start
+    value = float(own[0]())
+    jax.distributed.shutdown()
+    return value, times[:, 0].min(), times[:, 1].min()
+
+
+def processes() -> None:
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        port = spare.getsockname()[1]
+    one = apart(in_process, 0, 1, port).result()
+    two, _ = (x.result() for x in [apart(in_process, rank, 2, port) for rank in (0, 1)])
+    print(
+        f"128x100000 in two processes: {one[1] / two[1]:.2f}x, {one[2] / two[2]:.2f}x with the "
+        f"gradient; relative difference {abs(two[0] / one[0] - 1):.0e}"
+    )
+
+
+def megabytes(key: str) -> float:
+    return int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def write_problem(taxa: int, patterns: int, length: float, folder: Path) -> None:
+    alignment, tree, _ = inputs(simulate(taxa, patterns, mean_length=length))
+    pj.write_alignment(alignment, folder / "alignment", overwrite=True)
+    pj.write_tree(tree, folder / "tree", overwrite=True)
+
+
+def peak(folder: Path, count: int, engine: str) -> tuple[float, float, float]:
+    """From reading the files to the gradient: beyond the imports, in all, and as estimated."""
+    before = megabytes("VmRSS")
+    alignment, tree = pj.read_alignment(folder / "alignment"), pj.read_tree(folder / "tree")
+    model: Any = pj.Model(pj.GTR(), pj.Gamma(GAMMA_SHAPE))
+    pieces = np.array_split(np.arange(alignment.n_sites), count)
+    parts = {str(k): sites for k, sites in enumerate(pieces)} if count > 1 else None
+    model = pj.Partitioned(dict.fromkeys(parts, model)) if parts else model
+    likelihood = pj.Likelihood(alignment, tree, partitions=parts, engine=engine)
+    assert jnp.isfinite(calls(likelihood, model, tree.lengths)[1]()[0])
+    estimate = pj.estimate_memory(likelihood, model).gradient / 2**20
+    return megabytes("VmHWM") - before, megabytes("VmHWM"), estimate
+
+
+def memory() -> None:
+    print("| taxa | patterns | parts | engine | MB beyond the imports | in all | estimate |")
+    for taxa, patterns, parts, length, engines in (
+        (1000, 7000, 10, 0.005, ["native"]),
+        (128, 1_000_000, 1, 0.05, ["native", "jax"]),
+        (100_000, 1000, 1, 0.005, ["native"]),
+    ):
+        with tempfile.TemporaryDirectory() as folder:
+            apart(write_problem, taxa, patterns, length, Path(folder)).result()
+            for engine in engines:
+                sizes = " | ".join(
+                    f"{x:.0f}" for x in apart(peak, Path(folder), parts, engine).result()
+                )
+                print(f"| {taxa:,} | {patterns:,} | {parts} | {engine} | {sizes} |", flush=True)
+
+
+def share_of_peak(name: str) -> tuple[float, float, float]:
+    """GFLOP/s of the rows' products alone, and of a large matrix product."""
+    pin(0, 1)
+    problem = PROBLEMS[name]()
+    alignment, tree, model = inputs(problem)
+    likelihood, states = pj.Likelihood(alignment, tree), len(problem.frequencies)
+    plan = likelihood._prepared.groups[0].plan
+    assert plan.rows
+    assert plan.route
+    has_product = np.asarray(plan.route.branches >= 0) & (
+        np.arange(len(plan.route.branches)) > len(tree.names)
+    )
+    rows = int(np.asarray(plan.rows.spans)[:, has_product, 1].sum())
+    value, gradient = calls(likelihood, model, tree.lengths)
+    square, product = jnp.ones((1024, 1024)), jax.jit(jnp.matmul)
+    times = fastest_times(
+        {
+            "value": value,
+            "gradient": gradient,
+            "peak": lambda: product(square, square).block_until_ready(),
+        }
+    )
+    work = rows * len(problem.rates) * 2 * states**2 / 1e9
+    return work / times["value"], 3 * work / times["gradient"], 2 * 1024**3 / 1e9 / times["peak"]
+
+
+def arithmetic() -> None:
+    print("| problem | GFLOP/s | +gradient | a large matrix product |")
+    for name in *LARGE, "protein-200x2000":
+        print(f"| {name} | {' | '.join(f'{x:.1f}' for x in apart(share_of_peak, name).result())} |")
+
+
+def engines() -> None:
+    for name in *LARGE, "protein-200x2000", "128x100000", "10000x1000":
+        for dtype in "float64", "float32":
+            for found in pj.rank_engines(*inputs(PROBLEMS[name]()), dtype=dtype):
+                kind = found.device.device_kind
+                print(
+                    f"| {name} | {dtype} | {found.engine} | {kind} | {found.seconds * 1e3:.2f} ms |"
+                )
+
+
+def main() -> None:
+    known = {
+        "cores": cores_and_precision,
+        "processes": processes,
+        "memory": memory,
+        "arithmetic": arithmetic,
+        "engines": engines,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="|".join(known), default=list(known)[:-1])
+    for section in parser.parse_args().sections:
+        known[section]()
+        print(flush=True)
+
+
+if __name__ == "__main__":
+    main()
