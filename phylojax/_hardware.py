@@ -2,12 +2,11 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
-
-_GROUP_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
 def device() -> Any:
@@ -23,6 +22,16 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _group_limits() -> Iterator[Path]:
+    """The files that limit this process's control group, and those above it, on Linux."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, kind, own = line.split(":", 2)
+            name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(kind)
+            for group in (Path(own), *Path(own).parents) if name else ():
+                yield Path(f"/sys/fs/cgroup/{kind}{group}/{name}")
+
+
 def memory() -> float:
     """In bytes: an accelerator's, or the machine's or its container's. Infinite if unknown."""
     if platform() != "cpu":
@@ -30,7 +39,7 @@ def memory() -> float:
     limits = [float("inf")]
     with contextlib.suppress(AttributeError, OSError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _GROUP_LIMITS:
+    for path in _group_limits():
         with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
+            limits.append(int(path.read_text()))
     return min(limits)

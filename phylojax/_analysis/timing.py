@@ -60,6 +60,10 @@ def rank_engines(
         (x, own) for own in _devices() for x in usable_engines(own.platform)
     ]
     first, expected, tolerance = _measure(engine, device, *problem)
+    if not all(np.isfinite(x).all() for x in expected):
+        raise InputError(
+            "The likelihood or its gradient is not finite, so nothing can be compared."
+        )
     found = [first]
     for engine, device in others:
         try:

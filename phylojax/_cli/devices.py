@@ -10,6 +10,7 @@ import jax
 
 from phylojax._analysis.timing import Timing, rank_engines
 from phylojax._cli import data
+from phylojax._errors import InputError
 from phylojax._io.files import example_path
 from phylojax._likelihood.needs import instructions
 
@@ -47,7 +48,11 @@ def use_fastest(options: argparse.Namespace, alignment: Any, tree: Any, partitio
     if options.engine not in (None, "auto") or jax.default_backend() == "cpu":
         return
     dtype = getattr(options, "dtype", None)
-    ranking = rank_engines(alignment, tree, _model(options), partitions=partitions, dtype=dtype)
+    try:
+        ranking = rank_engines(alignment, tree, _model(options), partitions=partitions, dtype=dtype)
+    except (InputError, RuntimeError) as error:  # as when JAX was told not to use the CPU
+        _remark(options, f"Using JAX's default device, since timing failed: {error!s:.200}")
+        return
     best = next(timing for timing in ranking if timing.engine != "cuda")  # it must be asked for
     options.engine = best.engine
     jax.config.update("jax_default_device", best.device)

@@ -46,7 +46,7 @@ class Likelihood:
         partitions: The parts of the alignment, as from `read_partitions`.
         per_site: Prepare for a `BySite` model, under which no sites repeat.
         engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"`.
-        dtype: `"float32"` is faster, and right to about 1e-7. Sums and results stay 64-bit.
+        dtype: `"float32"` is faster, and right to about 1e-6. Sums and results stay 64-bit.
         mesh: Devices, over whose axis `"patterns"` the data are spread, and `"chains"` a `vmap`.
     """
 
@@ -118,6 +118,16 @@ class Likelihood:
             raise InputError(
                 "The likelihood is undefined. The model's rates and frequencies must be finite "
                 "and not negative, and some frequency must be above 0."
+            )
+        if (
+            self._prepared.setup.single
+            and not is_traced(result)
+            and np.isinf(np.asarray(result)).any()
+        ):
+            warn(
+                "In single precision this likelihood is zero. Unless the data are impossible, it "
+                "has underflowed: use dtype='float64'.",
+                RuntimeWarning,
             )
         return result
 

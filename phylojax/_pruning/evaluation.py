@@ -29,6 +29,11 @@ class Walk(Protocol):
         """The gradient by the matrices."""
 
 
+def _without(is_trace: Array, x: Array) -> Array:
+    """Zero for a trace of weight, but with the derivative by that weight."""
+    return jnp.where(is_trace, x - jax.lax.stop_gradient(x), x)
+
+
 class Evaluation:
     """The way up. It keeps what `gradient` needs for the way down."""
 
@@ -43,7 +48,7 @@ class Evaluation:
         self.exponential = Exponential(parameters.rates, parameters.times, plan.steps.labels)
         # On a route, a class without weight gets a trace of it. Rows of zeros could not be
         # rescaled, and the derivative by the weight would be lost on the way.
-        is_empty = (largest(parameters.root) == 0) & (plan.route is not None)
+        self.is_empty = is_empty = (largest(parameters.root) == 0) & (plan.route is not None)
         root = parameters.root + is_empty[..., None] * 2.0 ** (jnp.finfo(self.dtype).minexp // 3)
         # The root weights are one more matrix, so that their gradient needs no code of its own.
         root = root[:, None, :, :, None]
@@ -52,7 +57,7 @@ class Evaluation:
         matrices = jnp.concatenate([*extra, self._flipped(self.exponential.matrices)], axis=1)
         terms, exponents = walk.up(self.table.astype(self.dtype), matrices.astype(self.dtype))
         is_trace = take(is_empty, self.constants // len(self.table)) if len(root) > 1 else is_empty
-        terms = jnp.where(is_trace, terms - jax.lax.stop_gradient(terms), terms)
+        terms = _without(is_trace, terms)
         invariant = take(dot(parameters.invariant, self.table.T).ravel(), self.constants)
         self.mixture = Mixture(terms, exponents, invariant)
         self.log_likelihoods = self.mixture.log_likelihoods
@@ -67,8 +72,9 @@ class Evaluation:
         by_matrices = self.walk.down(by_terms.astype(self.dtype)).astype(weights.dtype)
         by_symbol = jnp.zeros(len(by_matrices) * len(self.table), weights.dtype)
         by_symbol = add_at(by_symbol, by_constant, self.constants).reshape(len(by_matrices), -1)
+        by_branches = _without(self.is_empty[:, None, :, None, None], by_matrices[:, 2:])
         return Parameters(
-            *self.exponential.reverse(self._flipped(by_matrices[:, 2:])),
+            *self.exponential.reverse(self._flipped(by_branches)),
             root=total(by_matrices[:, 0] * self.identity[0]),
             invariant=dot(by_symbol, self.table),
         )

@@ -54,3 +54,9 @@ def test_a_fit_comes_as_near_as_rounding_allows(primates):
 def test_other_types_are_refused(primates, dtype):
     with pytest.raises(pj.InputError, match="'float64' or 'float32'"):
         pj.Likelihood(*primates, dtype=dtype)
+
+
+def test_a_likelihood_that_underflows_says_so(engine):
+    tree = pj.parse_newick("(a:1e-50,b:1e-50);")
+    with pytest.warns(RuntimeWarning, match="float64"):
+        pj.log_likelihood(pj.Alignment({"a": "A", "b": "C"}), tree, "JC", engine=engine, dtype="f4")

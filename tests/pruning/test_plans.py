@@ -88,3 +88,16 @@ def test_a_class_without_weight_has_its_derivative_far_from_the_middle(engine, d
     value, slope = jax.value_and_grad(score)(0.0)
     tolerance = 1e-9 if dtype == "float64" else 1e-3
     assert_allclose([value, slope], [first.sum(), np.expm1(second - first).sum()], rtol=tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tips"), [("float64", 300), ("float32", 24)])
+def test_a_class_without_weight_adds_nothing_however_likely_it_is(engine, dtype, tips):
+    names = [f"t{k}" for k in range(tips)]
+    tree = pj.Tree(names, [tips] * tips, [0.001] * tips)
+    alignment = pj.Alignment({name: "ACGT"[k % 4] + "AA" for k, name in enumerate(names)})
+    model = pj.Model(pj.K80(4.0), pj.FreeRates([1.0, 0.0], [1.0, 30.0]))
+    found = jax.grad(pj.Likelihood(alignment, tree, engine=engine, dtype=dtype), 1)(
+        model, tree.lengths
+    )
+    alone = jax.grad(pj.Likelihood(alignment, tree), 1)(pj.K80(4.0), tree.lengths)
+    assert_allclose(found, alone, rtol=1e-9 if dtype == "float64" else 1e-4, atol=1e-3)

@@ -19,7 +19,8 @@ class Mixture {
         count_(block.count),
         stride_((count_ + kLanes - 1) / kLanes * kLanes +
                 8),  // which keeps classes apart in the cache
-        most_gap_(single ? 30 : 512),
+        most_gap_(single ? 100 : 512),
+        most_slope_(single ? 0x1p100 : kInfinity),
         terms_(scratch.take<double>((lanes + 1) * stride_)),
         exponents_(scratch.take<double>((lanes + 1) * stride_)),
         totals_(scratch.take<double>(stride_)),
@@ -63,7 +64,8 @@ class Mixture {
         const Vector factor =
             power_of_two(smaller(gap, splat<Vector>(k < n_.classes ? most_gap_ : 512)));
         total += load<Vector>(terms(k) + i) * factor;
-        store(exponents(k) + i, factor * factors_[k]);
+        const Vector most = splat<Vector>(k < n_.classes ? most_slope_ : kInfinity);
+        store(exponents(k) + i, smaller(factor * factors_[k], most));
       }
       store(totals_ + i, total);
       store(terms_ + i, top);
@@ -113,7 +115,7 @@ class Mixture {
   const double* table_;
   const int32_t* constant_;
   int64_t count_, stride_;
-  double most_gap_;
+  double most_gap_, most_slope_;
   double *terms_, *exponents_, *totals_, *by_symbol_;
   Class* classes_;
   Vector* factors_;
