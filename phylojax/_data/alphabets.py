@@ -84,6 +84,11 @@ class Alphabet:
         return (*self.states, *(symbol for symbol, _ in self._ambiguous))
 
     @functools.cached_property
+    def _meanings(self) -> dict[str, tuple[str, ...]]:
+        """The states that each symbol allows."""
+        return {state: (state,) for state in self.states} | dict(self._ambiguous)
+
+    @functools.cached_property
     def _allowed(self) -> Bool[np.ndarray, "symbol state"]:
         sets = {allowed for _, allowed in self._ambiguous}
         rows = {allowed: np.isin(self.states, allowed) for allowed in sets}

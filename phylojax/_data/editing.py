@@ -31,7 +31,7 @@ def site_positions(sites: Any, count: int) -> Integer[np.ndarray, " site"]:
 def amino_acids(genetic_code: int) -> UInt8[np.ndarray, " symbol"]:
     """For each symbol of the codon alphabet, its position among those of proteins."""
     acids = translation(genetic_code)
-    bases = {base: (base,) for base in alphabets.DNA.states} | dict(alphabets.DNA._ambiguous)
+    bases = alphabets.DNA._meanings
 
     def acid_of(codon: str) -> str:
         if codon in ("---", "???"):

@@ -36,7 +36,7 @@ def extract(sequences: Mapping[str, str]) -> tuple[dict[str, str], Cells]:
 
 def symbol_of(members: str, alphabet: Alphabet) -> str | None:
     """The alphabet's own symbol for the set, such as `R`; or else `{01}`. None if it is no set."""
-    meanings = {state: (state,) for state in alphabet.states} | dict(alphabet._ambiguous)
+    meanings = alphabet._meanings
     if not members or not set(members) <= set(meanings):
         return None
     if len(members) == 1:
@@ -60,7 +60,7 @@ def symbols_of(cells: Cells, names: tuple[str, ...], alphabet: Alphabet) -> list
 
 def extended(alphabet: Alphabet, symbols: Iterable[str]) -> Alphabet:
     """With symbols for the sets that it lacks."""
-    meanings = {state: (state,) for state in alphabet.states} | dict(alphabet._ambiguous)
+    meanings = alphabet._meanings
     more = tuple(
         (symbol, tuple(x for x in alphabet.states if any(x in meanings[m] for m in symbol[1:-1])))
         for symbol in sorted(set(symbols) - set(meanings))

@@ -70,12 +70,12 @@ class _Reader:
     def with_stand_ins(self, text: str) -> str:
         return polymorphisms.CELL.sub(self.stand_in, text) if "{" in text or "(" in text else text
 
-    def named(self, line: str, row: int, start: int = 0) -> tuple[str, int]:
-        """The name that comes next, and where it ends."""
+    def named(self, line: str, row: int) -> tuple[str, int]:
+        """The name that starts the line, and where it ends."""
         if self.form.has("nolabels") or self.form.settings.get("labels", "").lower() == "no":
             labels = () if self.form.has("transpose") else self.taxa
-            return labels[row % len(labels)] if labels else str(row + 1), start
-        match = nexus.NAME.search(line, start)
+            return labels[row % len(labels)] if labels else str(row + 1), 0
+        match = nexus.NAME.search(line)
         return (unquoted(match[0]), match.end()) if match else ("", len(line))
 
     def interleaved(self) -> list[Record]:

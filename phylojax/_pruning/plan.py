@@ -109,10 +109,9 @@ def _rows(
     patterns: Patterns, route: Route, setup: Setup, pieces: int
 ) -> tuple[Rows | None, tiled.TiledPlan]:
     """A process finds those of its own pieces alone."""
-    found, turns = {}, pieces // setup.shards
+    found, turns, by_piece = [], pieces // setup.shards, np.split(patterns.blocks, pieces)
     for shard in meshes.own_shards(setup.mesh):
-        for piece in range(shard * turns, (shard + 1) * turns):
-            blocks = np.split(patterns.blocks, pieces)[piece]
+        for blocks in by_piece[shard * turns : (shard + 1) * turns]:
             own = slice(blocks[0, 1], blocks[-1, 1] + blocks[-1, 2])
             parts, sizes = blocks[:, 0], blocks[:, 2]
             if setup.engine == "jax":  # one buffer holds everything, so a part shares its rows
@@ -120,13 +119,13 @@ def _rows(
                 sizes = np.add.reduceat(sizes, starts)
             rows = repeats.find_rows(patterns.symbols[:, own], sizes, route.children)
             constants = np.repeat(parts, sizes) * len(patterns.table) + patterns.constant[own]
-            found[piece] = rows, parts, constants
-    most = meshes.largest(setup.mesh, max(len(rows.pairs) for rows, _, _ in found.values()))
+            found.append((rows, parts, constants))
+    all_rows = [rows for rows, _, _ in found]
+    most = meshes.largest(setup.mesh, max(len(rows.pairs) for rows in all_rows))
     layout = tiled.Layout(route, len(patterns.table), most)
-    tiles = [layout.tiles(*own) for own in found.values()]
+    tiles = [layout.tiles(*own) for own in found]
     batches = bucket(meshes.largest(setup.mesh, max(len(own.matrices) for own in tiles)))
     tiles = [tiled.padded(own, batches) for own in tiles]
-    all_rows = [rows for rows, _, _ in found.values()]
     if setup.engine == "jax":
         filled = [tiled.filled(own, rows.pairs) for own, rows in zip(tiles, all_rows, strict=True)]
         return None, meshes.join(setup.mesh, filled)

@@ -122,7 +122,7 @@ def as_list(calibrations: Any) -> list[Calibration]:
 
 
 def _upward(tree: Tree) -> list[int]:
-    return levels.downward(levels.children_of(np.asarray(tree.parents)), len(tree.parents))[:0:-1]
+    return levels.from_root(np.asarray(tree.parents))[:0:-1]
 
 
 def _storeys(tree: Tree) -> Integer[np.ndarray, " node"]:
