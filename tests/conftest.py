@@ -19,6 +19,12 @@ def engine(request):
 
 
 @pytest.fixture(scope="session")
+def on_a_cpu():
+    if jax.default_backend() != "cpu":
+        pytest.skip("it needs the native engine, and so JAX_PLATFORMS=cpu")
+
+
+@pytest.fixture(scope="session")
 def large_data():
     folder = os.environ.get("PHYLOJAX_TEST_DATA")
     if not folder:

@@ -114,13 +114,13 @@ def reverse(function, direction):
 @pytest.mark.parametrize("outer", [forward, reverse])
 @pytest.mark.parametrize("inner", [forward, reverse])
 def test_second_derivatives_compose_in_any_mode(inner, outer):
-    likelihood = PROBLEM.likelihood("native")
+    likelihood = PROBLEM.likelihood("auto")
     second = outer(inner(lambda x: PROBLEM.score(x, likelihood), U), V)
     assert_allclose(jax.jit(second)(X), U @ hessian(X, likelihood) @ V, rtol=1e-10)
 
 
 def test_third_derivatives_agree_with_differences():
-    likelihood = PROBLEM.likelihood("native")
+    likelihood = PROBLEM.likelihood("auto")
     third = reverse(reverse(reverse(lambda x: PROBLEM.score(x, likelihood), U), V), U)
     expected = plain.slope(lambda x: U @ hessian(x, likelihood) @ V, X, U)
     assert_allclose(jax.jit(third)(X), expected, rtol=1e-6)
@@ -157,7 +157,7 @@ def test_vmap_and_grad_commute(likelihood):
     assert_allclose(summed(points), expected, rtol=1e-9)
 
 
-def test_native_first_derivatives_are_one_call_of_the_kernel_even_when_vmapped():
+def test_native_first_derivatives_are_one_call_of_the_kernel_even_when_vmapped(on_a_cpu):
     likelihood = PROBLEM.likelihood("native")
     functions = {
         1: jax.vmap(jax.value_and_grad(PROBLEM.score), (0, None)),

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose
 
 import phylojax as pj
 
+pytestmark = pytest.mark.usefixtures("on_a_cpu")
+
 PROGRAM = Path(__file__).parents[1] / "support/on_a_mesh.py"
 
 

@@ -54,7 +54,7 @@ def test_separate_lengths_and_shared_parameters(engine):
     assert_allclose(pj.Likelihood(DATA, TREE, engine=engine)(model, lengths), expected, rtol=1e-10)
 
 
-def test_parts_of_one_state_count_are_one_call_and_like_parts_add_no_code():
+def test_parts_of_one_state_count_are_one_call_and_like_parts_add_no_code(on_a_cpu):
     def program(data, models):
         function = jax.grad(lambda model, likelihood: likelihood(model, TREE.lengths))
         return jax.jit(function).lower(models, pj.Likelihood(data, TREE, engine="native")).as_text()

@@ -100,7 +100,7 @@ def test_another_topology_is_scored_inside_jit_without_recompiling(engine, polyt
         order = np.concatenate([np.arange(12), 12 + rng.permutation(len(tree.parents) - 12)])
         parents = np.argsort([*order, len(order)])[tree.parents[order]]
         tree = pj.Tree(tree.names[::-1], parents, tree.lengths[order], rooted=True)
-        prepared = pj.Likelihood(problem.alignment, tree, engine="native")
+        prepared = pj.Likelihood(problem.alignment, tree)
         expected = jax.value_and_grad(prepared, argnums=1)(model, tree.lengths)
         for ours, theirs in zip(score(likelihood, tree), expected, strict=True):
             assert_allclose(ours, theirs, rtol=1e-10)

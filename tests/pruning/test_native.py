@@ -16,6 +16,8 @@ from phylojax._pruning.native import library, sweep
 
 from support.problems import random_problem
 
+pytestmark = pytest.mark.usefixtures("on_a_cpu")
+
 PROGRAM = """
 import os, sys
 if len(sys.argv) > 1:

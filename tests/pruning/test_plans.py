@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from support.problems import random_problem
 
 def test_the_kernel_and_numpy_find_as_many_rows_as_there_are_distinct_columns():
     problem = random_problem(0, tips=30, sites=900, polytomies=True)
-    plan = jax.device_get(problem.likelihood("native")._prepared.groups[0].plan)
+    plan = jax.device_get(problem.likelihood("auto")._prepared.groups[0].plan)
     symbols, children = plan.patterns.symbols[:, :700], plan_route(plan.steps).children
     below = [[tip] for tip in range(30)] + [[]]
     for left, right in children:
@@ -51,6 +53,7 @@ def test_patterns_that_are_too_many_at_once_are_taken_in_turn(engine, monkeypatc
     whole = problem.likelihood(engine)
     for limit in "_MOST_AT_ONCE", "_MOST_KEPT", "_CACHED":
         monkeypatch.setattr(blocks, limit, 2**17)
+    monkeypatch.setattr(blocks, "hardware", SimpleNamespace(platform=lambda: "cpu"))
     streamed, model = problem.likelihood(engine), problem.arguments(problem.x)[0]
     needs = [pj.estimate_memory(x, model) for x in (whole, streamed)]
     assert needs[1].gradient - needs[1].plan < (needs[0].gradient - needs[0].plan) / 1.5
@@ -63,7 +66,7 @@ def test_what_cannot_fit_is_refused_before_it_runs(monkeypatch):
     problem = random_problem(5, tips=17, sites=333)
     monkeypatch.setattr(pj._hardware, "memory", lambda: 1000)
     with pytest.raises(pj.InputError, match=r"needs about .* GiB, but its device has"):
-        problem.score(problem.x, problem.likelihood("native"))
+        problem.score(problem.x, problem.likelihood("auto"))
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
