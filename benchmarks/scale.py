@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from measure import fastest_times
 from problems import GAMMA_SHAPE, Problem, simulate
 from workloads import ALPHABETS, GROUPS
@@ -25,11 +26,12 @@ PROBLEMS = {name: make for group in GROUPS.values() for name, make in group.item
 LARGE: list[str] = [name for name in ("kobert128", "dengue352-codon") if name in PROBLEMS] or [
     "128x10000"
 ]
+SPAWN = multiprocessing.get_context("spawn")
 
 
 def apart(function: Callable[..., Any], *arguments: Any) -> Future:
     """In a new process, which may choose its cores before any thread starts."""
-    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(1, SPAWN)
     future = pool.submit(function, *arguments)
     pool.shutdown(wait=False)
     return future
@@ -46,13 +48,16 @@ def inputs(problem: Problem) -> tuple[pj.Alignment, pj.Tree, pj.Model]:
     return alignment, pj.parse_newick(problem.newick()), model
 
 
-def calls(likelihood: pj.Likelihood, *arguments: Any) -> list[Callable[[], Any]]:
+def calls(
+    likelihood: pj.Likelihood, *arguments: Any, mapped: bool = False
+) -> list[Callable[[], Any]]:
     """For the value, and for the value and all gradients."""
 
     def score(given: Any, own: pj.Likelihood) -> jax.Array:
         return own(*given)
 
     def compiled(function: Callable[..., Any]) -> Callable[[], Any]:
+        function = jax.vmap(function, (0, None)) if mapped else function
         own = jax.jit(function).lower(arguments, likelihood).compile()
         return lambda: jax.block_until_ready(own(arguments, likelihood))
 
@@ -181,14 +186,69 @@ def arithmetic() -> None:
         print(f"| {name} | {' | '.join(f'{x:.1f}' for x in apart(share_of_peak, name).result())} |")
 
 
+# Each problem with its number of chains, and each engine with its cores, which a GPU lacks.
+BESIDE_A_GPU = {
+    "primates": 1,
+    "kobert128": 1,
+    "128x100000": 1,
+    "10000x1000": 1,
+    "ladder-1000x1000": 1,
+    "protein-200x2000": 1,
+    "dengue352-codon": 1,
+    "dengue352": 64,
+}
+WAYS = [("native", 1), ("native", len(os.sched_getaffinity(0))), ("jax", 0), ("cuda", 0)]
+DTYPES = "float64", "float32"
+_compiled: dict[str, Callable[[], Any]] = {}  # of a worker, from one of its tasks to the next
+
+
+def compile_in_worker(problem: Problem, chains: int, engine: str, cores: int, core: int) -> None:
+    if cores:
+        pin(core if cores == 1 else 0, cores)
+        jax.config.update("jax_platforms", "cpu")
+    alignment, tree, model = inputs(problem)
+    arguments = jax.device_put((model, tree.lengths))
+    if chains > 1:
+        spread = np.linspace(1, 1.1, chains)
+        arguments = jax.tree.map(lambda x: jnp.stack([x * k for k in spread]), arguments)
+    for dtype in DTYPES:
+        likelihood = pj.Likelihood(alignment, tree, engine=engine, dtype=dtype)
+        own = calls(likelihood, *arguments, mapped=chains > 1)
+        _compiled[f"{dtype} value"], _compiled[f"{dtype} gradient"] = own
+
+
+def time_in_worker() -> tuple[dict[str, float], list[tuple[np.ndarray, np.ndarray]]]:
+    """With the value and the gradient in each precision."""
+    found = [_compiled[f"{dtype} gradient"]() for dtype in DTYPES]
+    numbers = [(np.asarray(value), np.asarray(ravel_pytree(slopes)[0])) for value, slopes in found]
+    return fastest_times(_compiled), numbers
+
+
 def engines() -> None:
-    for name in *LARGE, "protein-200x2000", "128x100000", "10000x1000":
-        for dtype in "float64", "float32":
-            for found in pj.rank_engines(*inputs(PROBLEMS[name]()), dtype=dtype):
-                kind = found.device.device_kind
-                print(
-                    f"| {name} | {dtype} | {found.engine} | {kind} | {found.seconds * 1e3:.2f} ms |"
-                )
+    """All compile at once, each in its own process, and are then timed one at a time."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # for they share the GPU
+    made = {name: apart(PROBLEMS[name]) for name in BESIDE_A_GPU if name in PROBLEMS}
+    workers, compiling = {}, []
+    for k, name in enumerate(made):
+        for way in WAYS:
+            worker = workers[name, way] = ProcessPoolExecutor(1, SPAWN)
+            task = made[name].result(), BESIDE_A_GPU[name], *way, k % WAYS[1][1]
+            compiling.append(worker.submit(compile_in_worker, *task))
+    for future in compiling:
+        future.result()
+    print("| problem | engine | cores | ms | +gradient | float32 | +gradient | differences |")
+    expected: dict[str, Any] = {}
+    for (name, (engine, cores)), worker in workers.items():
+        times, numbers = worker.submit(time_in_worker).result()
+        worker.shutdown()
+        first = expected.setdefault(name, numbers[0])
+        errors = [
+            f"{abs(x - y).max() / abs(y).max():.0e}"
+            for own in numbers
+            for x, y in zip(own, first, strict=True)
+        ]
+        cells = name, engine, cores or "GPU", *(f"{x * 1e3:.3g}" for x in times.values())
+        print(f"| {' | '.join(map(str, cells))} | {' '.join(errors)} |", flush=True)
 
 
 def main() -> None:
