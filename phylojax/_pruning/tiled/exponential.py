@@ -10,12 +10,14 @@ Nothing is assumed of Q: it may be irreversible, or have tied eigenvalues or zer
 """
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
+from phylojax import _hardware as hardware
 from phylojax._pruning.tiled.arithmetic import (
     dot,
     exponent_of,
@@ -28,6 +30,7 @@ from phylojax._pruning.tiled.arithmetic import (
 _TERMS = 16  # enough below half a jump; see kTerms in native/exponential.h
 
 Rates = Float[Array, "part component label state state"]
+Powers = Float[Array, "part component label term state state"]
 Times = Float[Array, "part branch class"]
 Matrices = Float[Array, "part branch class state state"]
 
@@ -43,11 +46,7 @@ class Exponential:
         speed = jax.lax.stop_gradient(largest(leaving[..., 0])[..., None, None])
         self.speed = jnp.where(speed > 0, speed, 1)
         self.jump = jnp.where(self.identity, self.speed - leaving, rates) / self.speed
-        start = jnp.broadcast_to(self.identity, rates.shape).astype(rates.dtype)
-        powers = jax.lax.scan(
-            lambda power, _: (dot(power, self.jump), power), start, length=_TERMS
-        )[1]
-        self.powers = jnp.moveaxis(powers, 0, 3)
+        self.powers, self._by_jump = (_in_a_loop if _is_looped() else _by_doubling)(self.jump)
 
         speeds = self.speed[..., 0, 0] if label_count == 1 else self.speed[:, :, labels, 0, 0]
         times = times.reshape(parts, len(labels), components, -1).swapaxes(1, 2)
@@ -87,21 +86,51 @@ class Exponential:
             # P's rows sum to one, so a constant in a row of its gradient is inert, but doubles.
             return self._square(count, matrices), self._when(count, new - new[..., :1], gradient)
 
-        def horner(count: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            # The derivative by R is the sum over a and b of R'^a @ by_powers[a + b + 1] @ R'^b.
-            right = by_powers[:, :, :, _TERMS - count] + dot(state[0], self.jump.mT)
-            return right, right + dot(self.jump.mT, state[1])
-
         parts, components, branches, *rest = self.halved.shape
         gradient = gradient.reshape(parts, branches, components, *rest).swapaxes(1, 2)
         gradient = jax.lax.fori_loop(0, self.most, unsquare, (self.halved, gradient))[1]
         slopes = self._combine(dot(self.powers, self.jump[:, :, :, None]) - self.powers)
         by_times = (gradient * slopes).sum(axis=(-2, -1)) * self.jumps_per_time
         by_powers = jnp.einsum("pgbklm,pgbkij->pglmij", self.weights, gradient, precision="highest")
-        zeros = jnp.zeros_like(self.jump)
-        _, by_jump = jax.lax.fori_loop(1, _TERMS, horner, (zeros, zeros))
+        by_jump = self._by_jump(by_powers)
         diagonal = total(jnp.where(self.identity, by_jump, 0))[..., None]
         return (by_jump - diagonal) / self.speed, _by_class(by_times)
+
+
+def _is_looped() -> bool:
+    return hardware.platform() == "cpu"
+
+
+def _in_a_loop(jump: Rates) -> tuple[Powers, Callable[[Powers], Rates]]:
+    """The powers, and what takes a gradient back from them. A CPU compiles this the soonest."""
+
+    def reverse(by_powers: Powers) -> Rates:
+        def horner(count: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            # The derivative by R is the sum over a and b of R'^a @ by_powers[a + b + 1] @ R'^b.
+            right = by_powers[:, :, :, _TERMS - count] + dot(state[0], jump.mT)
+            return right, right + dot(jump.mT, state[1])
+
+        return jax.lax.fori_loop(1, _TERMS, horner, (jnp.zeros_like(jump),) * 2)[1]
+
+    powers = jax.lax.scan(lambda x, _: (dot(x, jump), x), _identity_like(jump), length=_TERMS)[1]
+    return jnp.moveaxis(powers, 0, 3), reverse
+
+
+def _by_doubling(jump: Rates) -> tuple[Powers, Callable[[Powers], Rates]]:
+    """The same in a quarter of the launches, each of which an accelerator must wait for."""
+
+    def powers_of(jump: Rates) -> Powers:
+        powers = jump[:, :, :, None]
+        while powers.shape[3] < _TERMS:
+            powers = jnp.concatenate([powers, product(powers, powers[:, :, :, -1:])], axis=3)
+        return jnp.concatenate([_identity_like(jump)[:, :, :, None], powers[:, :, :, :-1]], axis=3)
+
+    powers, reverse = jax.vjp(powers_of, jump)
+    return powers, lambda by_powers: reverse(by_powers)[0]
+
+
+def _identity_like(jump: Rates) -> Rates:
+    return jnp.broadcast_to(np.eye(jump.shape[-1], dtype=jump.dtype), jump.shape)
 
 
 def _by_class(array: Array) -> Array:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
+from phylojax import _hardware as hardware
 from phylojax._pruning.evaluation import Matrices, Terms
 from phylojax._pruning.plan import Plan
 from phylojax._pruning.tiled import plan as tiles
@@ -37,6 +38,12 @@ def _times(matrices: Float[Array, "tile class state state"], rows: Tiles) -> Til
     if rows.shape[-1] > FEW_STATES:
         return jnp.einsum("tcij,trcj->trci", matrices, rows, precision="highest")
     return product(matrices[:, None], rows[..., None])[..., 0]
+
+
+def _outer(above: Tiles, below: Tiles) -> Float[Array, "tile class state state"]:
+    if above.shape[-1] > FEW_STATES or hardware.platform() == "cpu":
+        return jnp.einsum("trci,trcj->tcij", above, below, precision="highest")
+    return (above[..., :, None] * below[..., None, :]).sum(axis=1)
 
 
 class Walk:
@@ -68,24 +75,24 @@ class Walk:
         return total(take(self.rows, self.plan.roots)), take(self.exponents, self.plan.roots)
 
     def down(self, by_terms: Terms) -> Matrices:
-        def step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-            batch, given, adjoints, by_matrix = state
+        def step(done: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            batch, (given, adjoints, by_matrix) = last - done, state
             sources, which = self._batch(batch)
             children = take(self.rows, sources)
             joined = operator.mul(*children)
             given *= power_of_two(-shift_of(joined), joined.dtype)[..., None]
-            outer = jnp.einsum("trci,trcj->tcij", given, joined, precision="highest")
-            by_matrix = add_at(by_matrix, outer, which)
+            by_matrix = add_at(by_matrix, _outer(given, joined), which)
             by_joined = _times(take(self.matrices, which).mT, given)
             adjoints = add_at(adjoints, by_joined[None] * children[::-1], sources)
             # Reading the next batch's adjoints before the scatter would make XLA copy the buffer.
-            return batch - 1, self._get(adjoints, batch - 1), adjoints, by_matrix
+            return self._get(adjoints, batch - 1), adjoints, by_matrix
 
         by_rows = jnp.broadcast_to(by_terms[..., None], (*by_terms.shape, self.rows.shape[-1]))
         adjoints = add_at(jnp.zeros_like(self.rows), by_rows, self.plan.roots)
-        last = jnp.asarray(len(self.plan.sources) - 1)
-        start = last, self._get(adjoints, last), adjoints, jnp.zeros_like(self.matrices)
-        *_, self.adjoints, by_matrix = jax.lax.while_loop(lambda state: state[0] >= 0, step, start)
+        last = len(self.plan.sources) - 1
+        start = self._get(adjoints, jnp.asarray(last)), adjoints, jnp.zeros_like(self.matrices)
+        # With a count that XLA knows, a GPU need not report back after every step.
+        _, self.adjoints, by_matrix = jax.lax.fori_loop(0, last + 1, step, start)
         return by_matrix.reshape(self.shape)
 
     def by_node(self) -> list[Array]:
