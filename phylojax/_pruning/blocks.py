@@ -16,7 +16,7 @@ from phylojax._pruning import repeats
 from phylojax._pruning.contract import Patterns, Route
 
 # Larger blocks share more rows; smaller ones stay in the cache, and spread over more threads.
-USUAL, ON_GPU = 1024, 256
+USUAL = 1024
 _LARGEST = 2048
 _CACHED, _MOST_KEPT, _MOST_AT_ONCE = 2**23, 2**28, 2**30  # bytes of rows
 _ROWS_PER_MATRIX = 10  # what a branch costs before it has any rows

@@ -49,8 +49,6 @@ def working(plan: Plan, parameters: Parameters, order: int, forward: bool = Fals
         return int(common + sums + each * min(hardware.cores(), blocks // plan.setup.shards))
     if takes_blocks_in_turn(parameters):
         rows, parts = nodes * width, 1
-    elif plan.setup.engine == "cuda" and plan.rows and order < 2 and not forward:
-        rows = plan.rows.pairs.shape[-2] // plan.pieces
     elif plan.tiles:
         rows = (
             math.prod(plan.tiles.matrices.shape[-2:])

@@ -43,8 +43,8 @@ class Plan:
     patterns: Patterns
     steps: Steps
     route: Route | None = None
-    rows: Rows | None = None  # not for the JAX engine, whose tiles are filled in already
-    tiles: tiled.TiledPlan | None = None  # the others need them for higher derivatives
+    rows: Rows | None = None  # for the native engine; the others' tiles are filled in already
+    tiles: tiled.TiledPlan | None = None  # the native engine needs them for higher derivatives
     pieces: int = dataclasses.field(default=1, metadata={"static": True})
 
     def on_other(self, patterns: Patterns) -> "Plan":
@@ -99,8 +99,7 @@ def _cut(patterns: Patterns, route: Route, setup: Setup) -> tuple[Patterns, int]
     if setup.engine == "native":
         size, pieces = sample.block_size(min(max(parts), share)), setup.shards
     else:
-        size = cutting.ON_GPU if setup.engine == "cuda" else cutting.USUAL
-        pieces = setup.shards * sample.turns(share)
+        size, pieces = cutting.USUAL, setup.shards * sample.turns(share)
     blocks = cutting.cut(parts, size, pieces)
     return dataclasses.replace(patterns, blocks=blocks, width=int(blocks[:, 2].max())), pieces
 
@@ -114,7 +113,7 @@ def _rows(
         for blocks in by_piece[shard * turns : (shard + 1) * turns]:
             own = slice(blocks[0, 1], blocks[-1, 1] + blocks[-1, 2])
             parts, sizes = blocks[:, 0], blocks[:, 2]
-            if setup.engine == "jax":  # one buffer holds everything, so a part shares its rows
+            if setup.engine != "native":  # one buffer holds everything, so a part shares its rows
                 parts, starts = np.unique(parts, return_index=True)
                 sizes = np.add.reduceat(sizes, starts)
             rows = repeats.find_rows(patterns.symbols[:, own], sizes, route.children)
@@ -126,7 +125,7 @@ def _rows(
     tiles = [layout.tiles(*own) for own in found]
     batches = bucket(meshes.largest(setup.mesh, max(len(own.matrices) for own in tiles)))
     tiles = [tiled.padded(own, batches) for own in tiles]
-    if setup.engine == "jax":
+    if setup.engine != "native":
         filled = [tiled.filled(own, rows.pairs) for own, rows in zip(tiles, all_rows, strict=True)]
         return None, meshes.join(setup.mesh, filled)
     spare = [((0, bucket(most, 2) - len(rows.pairs)), (0, 0)) for rows in all_rows]

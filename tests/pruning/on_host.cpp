@@ -3,6 +3,7 @@
 // From one wait to the next, each thread of a team runs alone, the last one first. Code that reads
 // what another thread writes, without having waited for it, therefore gives wrong numbers here.
 #include <cstring>
+#include <vector>
 
 #include "call.h"
 
@@ -26,14 +27,18 @@ struct Team {
 struct Host {
   void clear(void* first, size_t bytes) const { std::memset(first, 0, bytes); }
 
-  template <Launch kLaunch, class Real>
+  template <Way kWay, int kStates, class Real>
   void launch(const Problem<Real>& problem) const {
     constexpr int kThreads = 3;
-    for (int64_t team = teams_of(kLaunch, problem.n) - 1; team >= 0; --team) {
-      for (int64_t wanted = 0, last = 0; wanted <= last; ++wanted) {
-        for (int64_t thread = kThreads - 1; thread >= 0; --thread) {
-          last = 0;
-          run_team<kLaunch>(problem, Team{thread, kThreads, wanted, &last}, team);
+    for (int step = 0; step < problem.n.batches; ++step) {
+      for (int64_t task = int64_t{problem.n.tasks} - 1; task >= 0; --task) {
+        std::vector<Real> scratch(problem.n.scratch_cells, NAN);
+        for (int64_t wanted = 0, last = 0; wanted <= last; ++wanted) {
+          for (int64_t thread = kThreads - 1; thread >= 0; --thread) {
+            last = 0;
+            const Team team{thread, kThreads, wanted, &last};
+            run_task<kWay, kStates>(problem, team, scratch.data(), step, task);
+          }
         }
       }
     }

@@ -8,21 +8,34 @@ import jax
 import jaxlib
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
 import phylojax as pj
-from phylojax._pruning import engines
+from phylojax import _hardware as hardware
+from phylojax._pruning import derivatives
+from phylojax._pruning.contract import Parameters
 from phylojax._pruning.cuda import library
+from phylojax._pruning.patterns import compress
+from phylojax._pruning.plan import Setup, make_plan
 
 from support import plain
-from support.problems import assert_gradient_is_right, random_problem
+from support.problems import assert_gradient_is_right, random_problem, random_tree
 
 SOURCES, HEADERS = Path(library.__file__).parent, Path(jaxlib.__file__).parent / "include"
 FLAGS = ["-std=c++17", "-O2", "-shared", "-isystem", HEADERS, "-I", SOURCES]
 
 
 @pytest.fixture(scope="module")
-def kernels(tmp_path_factory):
+def as_on_a_gpu():
+    """Wide batches of tiles, powers by doubling, and the members of a vmap side by side."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(hardware, "platform", lambda: "gpu")
+        yield
+
+
+@pytest.fixture(scope="module")
+def kernels(tmp_path_factory, as_on_a_gpu):
     with pytest.MonkeyPatch.context() as patch:
         if jax.default_backend() == "cpu":
             path, source = (
@@ -31,13 +44,13 @@ def kernels(tmp_path_factory):
             )
             subprocess.run(["g++", *FLAGS, "-fPIC", source, "-o", path], check=True)
             library.register(str(path), "cpu")
+            assert "runs on a GPU" in library.obstacle("cpu")
             patch.setattr(library, "obstacle", lambda platform: "")
         yield
 
 
-def test_it_is_never_chosen_unasked_and_says_what_it_lacks(primates):
+def test_it_is_never_chosen_unasked(kernels, primates):
     assert pj.Likelihood(*primates).engine != "cuda"
-    assert "runs on a GPU" in library.obstacle("cpu")
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
@@ -49,7 +62,12 @@ def test_the_kernels_compile_for_a_gpu(tmp_path):
 
 @pytest.mark.parametrize(
     ("states", "sites", "dtype", "tolerance"),
-    [(4, 700, "float64", 1e-10), (20, 40, "float64", 1e-10), (4, 60, "float32", 1e-6)],
+    [
+        (4, 700, "float64", 1e-10),
+        (3, 50, "float64", 1e-10),
+        (20, 40, "float64", 1e-10),
+        (4, 60, "float32", 1e-6),
+    ],
 )
 def test_values_and_gradients_are_those_of_plain_pruning(kernels, states, sites, dtype, tolerance):
     problem = random_problem(0, tips=11, sites=sites, states=states, polytomies=True)
@@ -63,9 +81,27 @@ def test_values_and_gradients_are_those_of_plain_pruning(kernels, states, sites,
     assert_allclose(gradient @ direction, expected, rtol=100 * max(tolerance, 1e-9))
 
 
-def test_partitions_and_chains_are_in_one_launch(kernels, primates, monkeypatch):
-    # As on a GPU, where the members of a batch run side by side.
-    monkeypatch.setattr(engines, "_batch_size", lambda plan, parameters: len(parameters.rates))
+@pytest.mark.parametrize("states", [61, 131])
+def test_rows_too_long_for_one_task_are_shared_among_several(kernels, states):
+    rng = np.random.default_rng(0)
+    patterns, _ = compress([rng.integers(states, size=(5, 45))], np.eye(states, dtype=bool))
+    parents = random_tree(rng, 5).parents
+    parameters = Parameters(
+        rates=rng.gamma(2, 1 / states, (1, 1, 1, states, states)),
+        times=rng.exponential(0.5, (1, len(parents), 2)),
+        root=rng.random((1, 2, states)),
+        invariant=rng.random((1, states)),
+    )
+    score = jax.jit(jax.value_and_grad(derivatives.log_likelihood, 1))
+    weights = rng.random(len(patterns.constant))
+    found, expected = (
+        ravel_pytree(score(make_plan(patterns, parents, Setup(x)), parameters, weights))[0]
+        for x in ("cuda", "jax")
+    )
+    assert_allclose(found, expected, rtol=1e-9, atol=1e-11)
+
+
+def test_partitions_and_chains_are_in_one_launch(kernels, primates):
     alignment, tree = primates
     parts = pj.codon_positions(897) | {"last": pj.Part([897])}
     models = {name: pj.Model(pj.HKY(k + 2.0), pj.Gamma(0.5)) for k, name in enumerate(parts)}
@@ -93,7 +129,7 @@ def test_a_tree_that_is_not_known_until_run_time_and_second_derivatives(kernels)
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-def test_the_jax_engine_lowers_for_accelerators(platform, dtype):
+def test_the_jax_engine_lowers_for_accelerators(as_on_a_gpu, platform, dtype):
     problem = random_problem(0)
     likelihood = pj.Likelihood(problem.alignment, problem.tree, engine="jax", dtype=dtype)
     for function in problem.score, jax.value_and_grad(problem.score):

@@ -1,1 +1,1 @@
-"""The CUDA engine: three kernels that each take a whole tree. walk.h is where it starts."""
+"""The CUDA engine: a kernel for the way up, and one for the way down. See walk.h first."""

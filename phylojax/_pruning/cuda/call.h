@@ -1,6 +1,7 @@
 // From the buffers of one XLA call to launches. sweep.py says what the buffers are.
 #pragma once
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
 
@@ -47,55 +48,62 @@ class Buffers {
   size_t taken_ = 0;
 };
 
-enum Array {
-  kChildren,
-  kUses,
-  kBlocks,
-  kSpans,
-  kPairs,
-  kTable,
-  kMatrices,
-  kRows,
-  kExponents,
-  kTerms
-};
+enum Array { kSources, kUses, kCounts, kTable, kMatrices, kRows, kExponents };
+
+constexpr int kMostTaskRows = 32;
+constexpr int64_t kScratchBytes = 48 << 10;  // what a thread block may have on any GPU
+
+inline int narrowed(int64_t size) {
+  if (size > INT32_MAX) throw std::invalid_argument("too many rows, classes and chains at once");
+  return static_cast<int>(size);
+}
+
+inline Sizes sizes_of(const Buffers& buffers, int64_t cell_bytes) {
+  Sizes n{};
+  n.batches = narrowed(buffers.length(kSources, 3));
+  n.tiles = narrowed(buffers.length(kSources, 1));
+  n.tile_rows = narrowed(buffers.length(kSources, 0));
+  n.symbols = narrowed(buffers.length(kTable, 1));
+  n.classes = narrowed(buffers.length(kMatrices, 2));
+  n.states = narrowed(buffers.length(kMatrices, 0));
+  n.rows = narrowed(int64_t{n.batches} * n.tiles * n.tile_rows);
+  if (n.rows == 0 || n.classes == 0) return n;
+  n.chains = narrowed(buffers.at(kExponents).element_count() / (n.classes * n.rows));
+  const int64_t row_cells = 2 * (n.states | 1), room = kScratchBytes / (row_cells * cell_bytes);
+  n.task_rows = std::min<int64_t>(room / kGroup * kGroup, kMostTaskRows);
+  if (n.task_rows == 0) throw std::invalid_argument("too many states: use the engine 'jax'");
+  n.scratch_cells = n.task_rows * row_cells;
+  n.runs = (n.tile_rows + n.task_rows - 1) / n.task_rows;
+  n.tasks = narrowed(int64_t{n.chains} * n.classes * n.tiles * n.runs);
+  return n;
+}
+
+template <Way kWay, class Real, class Device>
+void launch(Device device, const Problem<Real>& problem) {
+  problem.n.states == 4 ? device.template launch<kWay, 4>(problem)
+                        : device.template launch<kWay, 0>(problem);
+}
 
 template <class Real, class Device>
 void run(Device device, Buffers& buffers, bool down) {
-  Problem<Real> p{};
-  Sizes& n = p.n;
-  n.tips = buffers.length(kChildren, 1) + 1;
-  n.blocks = buffers.length(kBlocks, 1);
-  n.patterns = buffers.length(kTerms, 1);
-  n.rows = buffers.length(kRows, 1);
-  n.matrices = buffers.length(kMatrices, 3);
-  n.classes = buffers.length(kMatrices, 2);
-  n.states = buffers.length(kMatrices, 0);
-  const int64_t nodes = 2 * n.tips - 1, rows = n.classes * n.rows, terms = n.classes * n.patterns;
-  const int64_t matrices =
-      buffers.length(kMatrices, 4) * n.matrices * n.classes * n.states * n.states;
-  n.chains = buffers.at(kTerms + 1).element_count() / (down ? rows * n.states : terms);
-  buffers.next(p.children, nodes - 1, n.chains);
-  buffers.next(p.uses, nodes, n.chains);
-  buffers.next(p.blocks, 3 * n.blocks, n.chains);
-  buffers.next(p.spans, 3 * n.blocks * nodes, n.chains);
-  buffers.next(p.pairs, 2 * buffers.length(kPairs, 1), n.chains);
-  buffers.next(p.table, buffers.length(kTable, 1) * n.states, n.chains);
+  Problem<Real> p{sizes_of(buffers, sizeof(Real))};
+  const Sizes& n = p.n;
+  if (n.tasks == 0) return;
+  const int64_t tiles = int64_t{n.batches} * n.tiles, rows = n.classes * n.rows;
+  const int64_t matrices = buffers.length(kMatrices, 3) * n.classes * n.states * n.states;
+  buffers.next(p.sources, 2 * n.rows, n.chains);
+  buffers.next(p.uses, tiles, n.chains);
+  buffers.next(p.counts, tiles, n.chains);
+  buffers.next(p.table, int64_t{n.symbols} * n.states, n.chains);
   buffers.next(p.matrices, matrices, n.chains);
   buffers.next(p.rows, rows * n.states, n.chains);
   buffers.next(p.exponents, rows, n.chains);
-  buffers.next(p.terms, terms, n.chains);
-  if (n.chains == 0) return;
-  if (down) {
-    buffers.next(p.adjoints, rows * n.states, n.chains);
-    buffers.next(p.by_matrices, matrices, n.chains);
-    device.clear(p.by_matrices.first, n.chains * matrices * sizeof(Real));
-    device.template launch<Launch::kDown>(p);
-  } else {
-    buffers.next(p.powers, terms, n.chains);
-    device.template launch<Launch::kTips>(p);
-    device.template launch<Launch::kUp>(p);
-  }
+  if (!down) return launch<Way::kUp>(device, p);
+  buffers.next(p.adjoints, rows * n.states, n.chains);  // an argument,
+  buffers.next(p.adjoints, rows * n.states, n.chains);  // and the result in the same memory
+  buffers.next(p.by_matrices, matrices, n.chains);
+  device.clear(p.by_matrices.first, n.chains * matrices * sizeof(Real));
+  launch<Way::kDown>(device, p);
 }
 
 template <class Device>

@@ -1,6 +1,7 @@
 """Calls the CUDA kernels. What lies around the walk over the tree is left to JAX."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,43 +9,47 @@ import numpy as np
 from jaxtyping import Array, Float, Int32
 
 from phylojax import _hardware as hardware
-from phylojax._pruning.contract import PRIOR
 from phylojax._pruning.cuda import library
-from phylojax._pruning.evaluation import Matrices
-from phylojax._pruning.native.plan import dense
+from phylojax._pruning.evaluation import Matrices, Terms
 from phylojax._pruning.plan import Plan
 from phylojax._pruning.repeats import check_count
+from phylojax._pruning.tiled import plan as tiles
+from phylojax._pruning.tiled.arithmetic import total
 
 _call = functools.partial(jax.ffi.ffi_call, library.CALL_NAME, vmap_method="expand_dims")
+_AS_PLANNED: dict[str, Any] = {"mode": "promise_in_bounds", "unique_indices": True}
 
 
 class Walk:
     def __init__(self, plan: Plan) -> None:
         library.obstacle(hardware.platform())  # a likelihood may have been unpickled
-        patterns, (spans, pairs) = plan.patterns, plan.rows or dense(plan.patterns)
-        children, branches, _ = plan.route or plan.steps
-        self.patterns = len(patterns.constant)
-        self.count = len(pairs) if plan.rows else len(branches) * self.patterns
+        own = plan.tiles or tiles.dense(plan.patterns, plan.steps)
+        self.count = own.sources.size // 2
         check_count(self.count)
-        uses = (branches if plan.route else jnp.asarray(branches).at[-1].set(PRIOR)) - PRIOR
-        counts = spans[..., 1:]  # nodes of a dense plan share their pairs, but not their rows
-        firsts = jnp.cumsum(counts, dtype=np.int32).reshape(counts.shape) - counts
-        self.plan = children, uses, patterns.blocks, jnp.concatenate([spans, firsts], -1), pairs
+        # Only padding starts from the row of ones, and the prior, whose matrix is no identity.
+        counts = (own.sources[:, 0] != 0).sum(axis=-1, dtype=np.int32)
+        self.plan = own.sources, own.matrices, jnp.maximum(counts, own.matrices != 1)
+        self.roots = own.roots - (1 + len(plan.patterns.table))
 
     def up(
         self, table: Float[Array, "symbol state"], matrices: Matrices
-    ) -> tuple[Float[Array, "pattern class"], Int32[Array, "pattern class"]]:
-        classes, states = matrices.shape[2:4]
-        rows, terms, like = (classes, self.count), (self.patterns, classes), jax.ShapeDtypeStruct
+    ) -> tuple[Terms, Int32[Array, "pattern class"]]:
+        self.shape, matrices = matrices.shape, jax.lax.collapse(matrices, 0, 2)
+        table = jnp.pad(table, ((1, 0), (0, 0)), constant_values=1)
+        _, classes, states, _ = matrices.shape
         results = [
-            *(like((*rows, states), table.dtype), like(rows, np.int32)),
-            *(like(terms, table.dtype), like(terms, np.int32)),
+            jax.ShapeDtypeStruct((classes, self.count, states), table.dtype),
+            jax.ShapeDtypeStruct((classes, self.count), np.int32),
         ]
-        values, exponents, sums, powers = _call(results)(*self.plan, table, matrices)
-        self.kept = table, matrices, values, exponents
-        return sums, powers
+        rows, exponents = _call(results)(*self.plan, table, matrices.mT)
+        self.kept = table, matrices, rows, exponents
+        terms, powers = (x.at[:, self.roots].get(**_AS_PLANNED) for x in (rows, exponents))
+        return total(terms).T, powers.T
 
-    def down(self, by_terms: Float[Array, "pattern class"]) -> Matrices:
-        _, matrices, values, _ = self.kept
-        results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (values, matrices)]
-        return _call(results)(*self.plan, *self.kept, by_terms)[1]
+    def down(self, by_terms: Terms) -> Matrices:
+        _, matrices, rows, _ = self.kept
+        adjoints = jnp.zeros_like(rows).at[:, self.roots].set(by_terms.T[..., None], **_AS_PLANNED)
+        operands = *self.plan, *self.kept, adjoints
+        results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (rows, matrices)]
+        call = _call(results, input_output_aliases={len(operands) - 1: 0})
+        return call(*operands)[1].reshape(self.shape)

@@ -1,23 +1,32 @@
 // What each thread does. device.cu runs it on a GPU, and the tests run it on the host.
 //
-// A team of threads takes one block of patterns in one class and chain, and walks the whole tree.
-// It provides `each(count, f)`, which shares the calls f(0) to f(count - 1) among its threads,
-// `wait()` for all that they have written, and an atomic `add`. ../contract.py explains the plan.
+// The plan is the JAX engine's (../tiled/plan.py). The tiles of a batch need nothing of each other,
+// so each is cut into tasks: a run of its rows, in one class and chain. A team of threads takes a
+// task. It provides `each(count, f)`, which shares the calls f(0) to f(count - 1) among its
+// threads, `wait()` for all that they have written, and an atomic `add`.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
 
 #if defined(__CUDACC__)
-#define PHYLOJAX_THREAD __device__
+#define PHYLOJAX_THREAD __device__ __forceinline__
 #else
 #define PHYLOJAX_THREAD
 #endif
 
 namespace phylojax::cuda {
 
+// A thread takes one state in so many rows, so that their loads overlap and share a matrix entry.
+constexpr int kGroup = 4;
+
 struct Sizes {
-  int64_t chains, tips, blocks, patterns, rows, matrices, classes, states;
+  int chains, batches, tiles, tile_rows, symbols, classes, states;
+  int task_rows;      // a multiple of kGroup
+  uint32_t runs;      // tasks in a tile, for one class and chain
+  uint32_t tasks;     // in a batch
+  int scratch_cells;  // of a team: two arrays of [task row, states | 1]
+  int64_t rows;
 };
 
 // An array with a first axis of chains, which it may lack.
@@ -32,194 +41,197 @@ struct Chains {
 template <class Real>
 struct Problem {
   Sizes n;
-  Chains<const int32_t> children;  // [inner node, 2]
-  Chains<const int32_t> uses;      // [node], its matrix: 0 for the prior, and 1 for the identity
-  Chains<const int32_t> blocks;    // [block, 3]
-  Chains<const int32_t> spans;     // [block, node, 3]: first pair, count, first row
-  Chains<const uint16_t> pairs;    // [pair, 2]
-  Chains<const Real> table;        // [symbol, state]
-  Chains<const Real> matrices;     // [part, matrix, class, state, state]
-  Chains<Real> rows;               // [class, row, state]
-  Chains<int32_t> exponents;       // [class, row]
-  Chains<Real> terms;              // [pattern, class]; on the way down, the derivatives by them
-  Chains<int32_t> powers;          // [pattern, class], the exponents of the terms
-  Chains<Real> adjoints;           // like `rows`
-  Chains<Real> by_matrices;        // like `matrices`, and zero at the start
+  Chains<const int32_t> sources;  // [batch, 2, tile, row]; those below `symbols` are the table's
+  Chains<const int32_t> uses;     // [batch, tile], its matrix
+  Chains<const int32_t> counts;   // [batch, tile], its rows that are not padding
+  Chains<const Real> table;       // [symbol, state]
+  Chains<const Real> matrices;    // [matrix, class, state, state], transposed on the way up
+  Chains<Real> rows;              // [class, row, state]; padding is neither written nor read
+  Chains<int32_t> exponents;      // [class, row]
+  Chains<Real> adjoints;          // like `rows`, and zero at the start but for the root's
+  Chains<Real> by_matrices;       // like `matrices`, and zero at the start
 };
 
-template <class Real, class Team>
-class Walk {
+// kStates is the number of states, or 0 if that is not known until run time.
+template <class Real, int kStates, class Team>
+class Task {
  public:
-  PHYLOJAX_THREAD Walk(const Problem<Real>& problem, Team team, int64_t block, int64_t own_class,
-                       int64_t chain)
-      : p_(problem),
-        team_(team),
-        states_(static_cast<int>(problem.n.states)),
-        root_(2 * problem.n.tips - 2),
-        class_(own_class),
-        chain_(chain),
-        block_(problem.blocks[chain] + 3 * block),
-        spans_(problem.spans[chain] + 3 * block * (root_ + 1)) {}
-
-  PHYLOJAX_THREAD void tip(int64_t node) const {
-    team_.each(count(node) * states_, [&](int k) {
-      const int row = k / states_, i = k % states_;
-      Real sum = 0;
-      for (int j = 0; j < states_; ++j) sum += matrix(node)[i * states_ + j] * shown(node, row, j);
-      values(node, row)[i] = sum;
-      if (i == 0) exponent(node, row) = 0;
-    });
+  PHYLOJAX_THREAD Task(const Problem<Real>& p, Team team, Real* scratch, int batch, uint32_t number)
+      : p_(p), team_(team), scratch_(scratch) {
+    const Sizes& n = p.n;
+    const int own_class = number % n.classes;
+    chain_ = number / n.classes % n.chains;
+    const uint32_t run = number / n.classes / n.chains, tile = run / n.runs;
+    const int64_t place = int64_t{batch} * n.tiles + tile, skipped = run % n.runs * n.task_rows;
+    const int left = p.counts[chain_][place] - skipped;
+    count_ = left < n.task_rows ? left : n.task_rows;
+    matrix_ = (int64_t{p.uses[chain_][place]} * n.classes + own_class) * states() * states();
+    sources_ = p.sources[chain_] + (place + int64_t{batch} * n.tiles) * n.tile_rows + skipped;
+    of_class_ = own_class * n.rows;
+    first_ = of_class_ + place * n.tile_rows + skipped;
   }
 
   PHYLOJAX_THREAD void up() const {
-    for (int64_t node = p_.n.tips; node <= root_; ++node) {
-      team_.each(count(node) * states_, [&](int k) { join(node, k / states_, k % states_); });
-      team_.wait();
-    }
-    team_.each(block_[2], [&](int row) {
-      Real sum = 0;
-      for (int i = 0; i < states_; ++i) sum += values(root_, row)[i];
-      p_.terms[chain_][term(row)] = sum;
-      p_.powers[chain_][term(row)] = exponent(root_, row);
+    if (count_ <= 0) return;
+    each_group([&](int first, int j) {
+      Real joined[kGroup];
+      for (int k = 0; k < kGroup; ++k) {
+        joined[k] = child(first + k, 0)[j] * child(first + k, 1)[j];
+      }
+      for (int k = 0; k < kGroup; ++k) below(first + k)[j] = joined[k];
     });
+    team_.wait();
+    team_.each(count_, [&](int row) {
+      const int32_t before = exponent_below(row);
+      p_.exponents[chain_][first_ + row] = before + rescale(below(row));
+    });
+    team_.wait();
+    each_group([&](int first, int i) {
+      Real sums[kGroup] = {};
+      multiply(below(first), i, sums);
+      for (int k = 0; k < kGroup; ++k) {
+        if (first + k < count_) p_.rows[chain_][(first_ + first + k) * states() + i] = sums[k];
+      }
+    });
+    team_.wait();
   }
 
   PHYLOJAX_THREAD void down() const {
-    for (int64_t node = 0; node <= root_; ++node) {
-      team_.each(count(node) * states_, [&](int k) {
-        adjoints(node, 0)[k] = node == root_ ? p_.terms[chain_][term(k / states_)] : 0;
-      });
-    }
-    for (int64_t node = root_; node >= p_.n.tips; --node) {
-      team_.wait();
-      team_.each(count(node) * states_, [&](int k) { scatter(node, k / states_, k % states_); });
-      sum_outer_products(node, [&](int row, int j) {
-        const Sources from = sources(node, row);
-        return from.left[j] * from.right[j] * factor(node, row);
-      });
-    }
+    if (count_ <= 0) return;
+    each_group([&](int first, int j) {
+      Real joined[kGroup], given[kGroup];
+      int shift[kGroup];
+      for (int k = 0; k < kGroup; ++k) {
+        const int64_t own = first_ + clamped(first + k);
+        joined[k] = child(first + k, 0)[j] * child(first + k, 1)[j];
+        given[k] = p_.adjoints[chain_][own * states() + j];
+        shift[k] = p_.exponents[chain_][own] - exponent_below(first + k);
+      }
+      for (int k = 0; k < kGroup; ++k) {
+        below(first + k)[j] = joined[k];
+        above(first + k)[j] = given[k] * ldexp(Real{1}, -shift[k]);
+      }
+    });
     team_.wait();
-    for (int64_t node = 0; node < p_.n.tips; ++node) {
-      sum_outer_products(node, [&](int row, int j) { return shown(node, row, j); });
-    }
+    each_group([&](int first, int j) { scatter(first, j); });
+    sum_outer_products();
+    team_.wait();
   }
 
  private:
-  static constexpr int kRowsPerSum = 32;
+  PHYLOJAX_THREAD int states() const { return kStates ? kStates : p_.n.states; }
+  // Odd, so that the rows in the scratch start in different banks.
+  PHYLOJAX_THREAD int stride() const { return states() | 1; }
+  PHYLOJAX_THREAD Real* below(int row) const { return scratch_ + row * stride(); }
+  PHYLOJAX_THREAD Real* above(int row) const { return below(p_.n.task_rows + row); }
 
-  struct Sources {
-    const Real *left, *right;
-    int32_t exponent;
-  };
+  // The last group repeats its last row, so that no load waits for a branch.
+  PHYLOJAX_THREAD int clamped(int row) const { return row < count_ ? row : count_ - 1; }
 
-  PHYLOJAX_THREAD int count(int64_t node) const { return spans_[3 * node + 1]; }
-  PHYLOJAX_THREAD int64_t term(int row) const { return (block_[1] + row) * p_.n.classes + class_; }
-  PHYLOJAX_THREAD int64_t place(int64_t node, int row) const {
-    return class_ * p_.n.rows + spans_[3 * node + 2] + row;
+  // Counted from the end of the table.
+  PHYLOJAX_THREAD int32_t source(int row, int side) const {
+    return sources_[side * p_.n.tiles * p_.n.tile_rows + clamped(row)] - p_.n.symbols;
   }
-  PHYLOJAX_THREAD Real* values(int64_t node, int row) const {
-    return p_.rows[chain_] + place(node, row) * states_;
+  PHYLOJAX_THREAD const Real* child(int row, int side) const {
+    const int32_t at = source(row, side);
+    return at < 0 ? p_.table[chain_] + (at + p_.n.symbols) * states()
+                  : p_.rows[chain_] + (of_class_ + at) * states();
   }
-  PHYLOJAX_THREAD Real* adjoints(int64_t node, int row) const {
-    return p_.adjoints[chain_] + place(node, row) * states_;
-  }
-  PHYLOJAX_THREAD int32_t& exponent(int64_t node, int row) const {
-    return p_.exponents[chain_][place(node, row)];
-  }
-  PHYLOJAX_THREAD int64_t child(int64_t node, int side) const {
-    return p_.children[chain_][2 * (node - p_.n.tips) + side];
-  }
-  PHYLOJAX_THREAD int source(int64_t node, int row, int side) const {
-    return p_.pairs[chain_][2 * (int64_t{spans_[3 * node]} + row) + side];
-  }
-  PHYLOJAX_THREAD int64_t start_of_matrix(int64_t node) const {
-    const int64_t own = block_[0] * p_.n.matrices + p_.uses[chain_][node];
-    return (own * p_.n.classes + class_) * states_ * states_;
-  }
-  PHYLOJAX_THREAD const Real* matrix(int64_t node) const {
-    return p_.matrices[chain_] + start_of_matrix(node);
+  PHYLOJAX_THREAD int32_t exponent_below(int row) const {
+    const int32_t left = source(row, 0), right = source(row, 1);
+    const int32_t* exponents = p_.exponents[chain_] + of_class_;
+    return (left < 0 ? 0 : exponents[left]) + (right < 0 ? 0 : exponents[right]);
   }
 
-  PHYLOJAX_THREAD Real shown(int64_t tip, int row, int state) const {
-    return p_.uses[chain_][tip] ? p_.table[chain_][source(tip, row, 0) * states_ + state] : 1;
-  }
-
-  PHYLOJAX_THREAD Sources sources(int64_t node, int row) const {
-    const int64_t a = child(node, 0), b = child(node, 1);
-    const int l = source(node, row, 0), r = source(node, row, 1);
-    return {values(a, l), values(b, r), exponent(a, l) + exponent(b, r)};
-  }
-
-  // By which the row was rescaled.
-  PHYLOJAX_THREAD Real factor(int64_t node, int row) const {
-    return ldexp(Real{1}, sources(node, row).exponent - exponent(node, row));
-  }
-
-  // Each thread finds the row's size for itself, which saves waiting for the others.
-  PHYLOJAX_THREAD void join(int64_t node, int row, int i) const {
-    const Sources from = sources(node, row);
-    const Real* own = matrix(node) + i * states_;
-    Real sum = 0, size = 0;
-    for (int j = 0; j < states_; ++j) {
-      const Real product = from.left[j] * from.right[j];
-      sum += own[j] * product;
-      size = product > size ? product : size;
-    }
-    constexpr int kLeast = sizeof(Real) == 4 ? -125 : -1021;  // or the factor would overflow
-    int shift = 0;
-    frexp(size, &shift);
-    shift = shift < kLeast ? kLeast : shift;
-    values(node, row)[i] = ldexp(sum, -shift);
-    if (i == 0) exponent(node, row) = from.exponent + shift;
-  }
-
-  PHYLOJAX_THREAD void scatter(int64_t node, int row, int j) const {
-    const Sources from = sources(node, row);
-    const Real *own = matrix(node) + j, *given = adjoints(node, row);
-    Real sum = 0;
-    for (int i = 0; i < states_; ++i) sum += own[i * states_] * given[i];
-    sum *= factor(node, row);
-    team_.add(adjoints(child(node, 0), source(node, row, 0)) + j, sum * from.right[j]);
-    team_.add(adjoints(child(node, 1), source(node, row, 1)) + j, sum * from.left[j]);
-  }
-
-  // A thread sums one entry over a run of rows.
   template <class F>
-  PHYLOJAX_THREAD void sum_outer_products(int64_t node, F below) const {
-    if (p_.uses[chain_][node] == 1) return;
-    const int entries = states_ * states_, runs = (count(node) + kRowsPerSum - 1) / kRowsPerSum;
-    team_.each(runs * entries, [&](int k) {
-      const int entry = k % entries, first = k / entries * kRowsPerSum;
-      Real sum = 0;
-      for (int row = first; row < first + kRowsPerSum && row < count(node); ++row) {
-        sum += adjoints(node, row)[entry / states_] * below(row, entry % states_);
+  PHYLOJAX_THREAD void each_group(F visit) const {
+    team_.each((count_ + kGroup - 1) / kGroup * states(),
+               [&](int k) { visit(k / states() * kGroup, k % states()); });
+  }
+
+  // Brings the largest entry to between 1 and 2, and gives the exponent that was taken out.
+  PHYLOJAX_THREAD int rescale(Real* row) const {
+    constexpr int kLeast = sizeof(Real) == 4 ? -126 : -1022;  // or the factor would overflow
+    Real size = 0;
+    for (int j = 0; j < states(); ++j) size = row[j] > size ? row[j] : size;
+    int shift = 1;
+    if (size > 0) frexp(size, &shift);
+    shift = shift > kLeast ? shift - 1 : kLeast;
+    const Real factor = ldexp(Real{1}, -shift);
+    for (int j = 0; j < states(); ++j) row[j] *= factor;
+    return shift;
+  }
+
+  // A group of rows times one column. Neighbouring threads read neighbouring entries.
+  PHYLOJAX_THREAD void multiply(const Real* rows, int column, Real (&sums)[kGroup]) const {
+    const Real* entries = p_.matrices[chain_] + matrix_ + column;
+#pragma unroll 8
+    for (int j = 0; j < states(); ++j) {
+      const Real entry = entries[j * states()];
+      for (int k = 0; k < kGroup; ++k) sums[k] += entry * rows[k * stride() + j];
+    }
+  }
+
+  PHYLOJAX_THREAD void scatter(int first, int j) const {
+    Real sums[kGroup] = {};
+    multiply(above(first), j, sums);
+    for (int side = 0; side < 2; ++side) {
+      int32_t at[kGroup];
+      Real shares[kGroup];
+      for (int k = 0; k < kGroup; ++k) {
+        at[k] = first + k < count_ ? source(first + k, side) : -1;
+        shares[k] = sums[k] * child(first + k, 1 - side)[j];
       }
-      team_.add(p_.by_matrices[chain_] + start_of_matrix(node) + entry, sum);
+      for (int k = 0; k < kGroup; ++k) {
+        if (at[k] >= 0)
+          team_.add(p_.adjoints[chain_] + (of_class_ + at[k]) * states() + j, shares[k]);
+      }
+    }
+  }
+
+  // With many states, a thread sums a square of entries, which takes fewer loads for each.
+  PHYLOJAX_THREAD void sum_outer_products() const {
+    constexpr int kSide = kStates ? 1 : 2;
+    const int step = (states() + kSide - 1) / kSide;
+    team_.each(step * step, [&](int k) {
+      int i[kSide], j[kSide];
+      for (int a = 0; a < kSide; ++a) i[a] = k / step + a * step, j[a] = k % step + a * step;
+      Real sums[kSide][kSide] = {};
+      const auto last = [&](int index) { return index < states() ? index : states() - 1; };
+#pragma unroll 4
+      for (int row = 0; row < count_; ++row) {
+        for (int a = 0; a < kSide; ++a) {
+          for (int b = 0; b < kSide; ++b)
+            sums[a][b] += above(row)[last(i[a])] * below(row)[last(j[b])];
+        }
+      }
+      for (int a = 0; a < kSide; ++a) {
+        for (int b = 0; b < kSide; ++b) {
+          if (i[a] >= states() || j[b] >= states()) continue;
+          team_.add(p_.by_matrices[chain_] + matrix_ + i[a] * states() + j[b], sums[a][b]);
+        }
+      }
     });
   }
 
   const Problem<Real>& p_;
   const Team team_;
-  const int states_;
-  const int64_t root_, class_, chain_;
-  const int32_t *block_, *spans_;
+  Real* const scratch_;
+  const int32_t* sources_;
+  int64_t matrix_, of_class_, first_;
+  int chain_, count_;
 };
 
-enum class Launch { kTips, kUp, kDown };
+enum class Way { kUp, kDown };
 
-inline int64_t teams_of(Launch launch, const Sizes& n) {
-  return n.chains * n.classes * n.blocks * (launch == Launch::kTips ? n.tips : 1);
-}
-
-template <Launch kLaunch, class Real, class Team>
-PHYLOJAX_THREAD void run_team(const Problem<Real>& problem, Team team, int64_t number) {
-  const Sizes& n = problem.n;
-  const int64_t tips = kLaunch == Launch::kTips ? n.tips : 1, walk = number / tips;
-  const Walk<Real, Team> own(problem, team, walk % n.blocks, walk / n.blocks % n.classes,
-                             walk / n.blocks / n.classes);
-  if constexpr (kLaunch == Launch::kTips) own.tip(number % tips);
-  if constexpr (kLaunch == Launch::kUp) own.up();
-  if constexpr (kLaunch == Launch::kDown) own.down();
+// All the tasks of one step must be done before any of the next starts.
+template <Way kWay, int kStates, class Real, class Team>
+PHYLOJAX_THREAD void run_task(const Problem<Real>& problem, Team team, Real* scratch, int step,
+                              uint32_t number) {
+  const int batch = kWay == Way::kUp ? step : problem.n.batches - 1 - step;
+  const Task<Real, kStates, Team> task(problem, team, scratch, batch, number);
+  if constexpr (kWay == Way::kUp) task.up();
+  if constexpr (kWay == Way::kDown) task.down();
 }
 
 }  // namespace phylojax::cuda
