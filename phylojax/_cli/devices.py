@@ -53,7 +53,7 @@ def use_fastest(options: argparse.Namespace, alignment: Any, tree: Any, partitio
     except (InputError, RuntimeError) as error:  # as when JAX was told not to use the CPU
         _remark(options, f"Using JAX's default device, since timing failed: {error!s:.200}")
         return
-    best = next(timing for timing in ranking if timing.engine != "cuda")  # it must be asked for
+    best = ranking[0]
     options.engine = best.engine
     jax.config.update("jax_default_device", best.device)
     _remark(

@@ -35,13 +35,14 @@ def choose(engine: str, dtype: Any = None, mesh: Any = None) -> Setup:
     one_of(engine, ENGINES, "engine")
     mesh = meshes.checked(mesh)
     platform = hardware.platform() if mesh is None else mesh.devices.flat[0].platform
-    obstacle = obstacle_to("native" if engine == "auto" else engine, platform)
+    compiled = "cuda" if platform == "gpu" else "native"
+    obstacle = obstacle_to(compiled if engine == "auto" else engine, platform)
     if obstacle and engine != "auto":
         raise InputError(f"The {engine} engine is not available: {obstacle}. Use the engine 'jax'.")
     if obstacle and obstacle == library.load().problem:
         _warn_once(f"phylojax is using its slower JAX engine, not the native one: {obstacle}.")
     if engine == "auto":
-        engine = "jax" if obstacle else "native"
+        engine = "jax" if obstacle else compiled
     return Setup(engine, _is_single(dtype), mesh)
 
 

@@ -17,7 +17,7 @@ ALIGNMENT, TREE = (str(pj.example_path(f"primates.{kind}")) for kind in ("fasta"
 def test_the_ranking_has_the_engines_their_memory_and_the_instructions(capsys):
     assert main(["devices", "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
-    assert {x["engine"] for x in found["ranking"]} == {"native", "jax"}
+    assert {x["engine"] for x in found["ranking"]} - {"cuda"} == {"native", "jax"}
     assert found["ranking"] == sorted(found["ranking"], key=lambda x: x["seconds"])
     assert list(found["ranking"][0]["memory"].values()) == sorted(
         found["ranking"][0]["memory"].values()
@@ -35,11 +35,11 @@ def test_an_engine_that_disagrees_is_left_out(primates, monkeypatch):
 
     monkeypatch.setattr(timing, "_value_and_gradient", wrong)
     with pytest.warns(RuntimeWarning, match="native engine .* left out: Its numbers differ"):
-        assert [x.engine for x in pj.rank_engines(*primates)] == ["jax"]
+        assert {x.engine for x in pj.rank_engines(*primates)} - {"cuda"} == {"jax"}
 
 
-def test_beside_an_accelerator_a_long_command_uses_the_winner_but_never_cuda(monkeypatch, capsys):
-    ranking = [pj.Timing(name, jax.devices()[0], 1, None) for name in ("cuda", "jax", "native")]
+def test_beside_an_accelerator_a_long_command_uses_the_winner(monkeypatch, capsys):
+    ranking = [pj.Timing(name, jax.devices()[0], 1, None) for name in ("jax", "native")]
     monkeypatch.setattr(devices, "rank_engines", lambda *_, **__: ranking)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     try:

@@ -49,8 +49,12 @@ def kernels(tmp_path_factory, as_on_a_gpu):
         yield
 
 
-def test_it_is_never_chosen_unasked(kernels, primates):
-    assert pj.Likelihood(*primates).engine != "cuda"
+def test_it_is_chosen_on_a_gpu_unless_it_was_not_built(kernels, primates, monkeypatch):
+    assert pj.Likelihood(*primates).engine == "cuda"
+    monkeypatch.setattr(library, "obstacle", lambda platform: "it was not built")
+    assert pj.Likelihood(*primates).engine == "jax"
+    with pytest.raises(pj.InputError, match="cuda engine is not available: it was not built"):
+        pj.Likelihood(*primates, engine="cuda")
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
