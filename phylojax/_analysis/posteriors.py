@@ -60,7 +60,8 @@ def posteriors(prepared: Prepared, model: Model | Partitioned, lengths: Lengths)
 def _of_group(bound: Bound) -> SitePosteriors:
     found = streams.by_pattern(bound, _of_chunk)
     if ascertainment.applies(bound):
-        logs = found.log_likelihoods + ascertainment.by_pattern(bound)
+        correction = ascertainment.by_pattern(bound, ascertainment.constant_logs(bound))
+        logs = found.log_likelihoods + correction
         return dataclasses.replace(found, log_likelihoods=logs)
     return found
 

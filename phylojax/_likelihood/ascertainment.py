@@ -39,10 +39,8 @@ def _for_each_site(bound: Bound, logs: Logs) -> Float[Array, " part"]:
     return jnp.where(lewis, -jnp.log(-jnp.expm1(constant)), 0)
 
 
-def by_pattern(bound: Bound) -> Float[Array, " pattern"]:
-    return _for_each_site(bound, constant_logs(bound))[part_of(bound.plan.patterns)] * _spoiler(
-        bound
-    )
+def by_pattern(bound: Bound, logs: Logs) -> Float[Array, " pattern"]:
+    return _for_each_site(bound, logs)[part_of(bound.plan.patterns)] * _spoiler(bound)
 
 
 def by_part(bound: Bound, logs: Logs) -> Float[Array, " part"]:

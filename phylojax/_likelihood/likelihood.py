@@ -211,7 +211,9 @@ def _score(
 
 def _patterns(bound: Bound) -> Float[Array, " pattern"]:
     logs = derivatives.pattern_log_likelihoods(bound.plan, bound.parameters)
-    return logs + ascertainment.by_pattern(bound) if ascertainment.applies(bound) else logs
+    if ascertainment.applies(bound):
+        logs += ascertainment.by_pattern(bound, ascertainment.constant_logs(bound))
+    return logs
 
 
 def _total(bound: Bound) -> Float[Array, ""]:

@@ -24,8 +24,7 @@ from phylojax._trees.tree import Tree
 def score(likelihood: Likelihood, data: Any, function: Callable[[Likelihood], Array]) -> Array:
     """`function` of the likelihood of these data. Its own data take the plan that it has."""
     parts = _as_parts(likelihood, data)
-    outline = Outline.of(parts)
-    is_own = outline.sizes == likelihood._outline.sizes and _is_own(likelihood, parts)
+    is_own = _is_own(likelihood, parts)
     if is_traced(is_own):
         return jax.lax.cond(
             is_own, lambda: function(likelihood), lambda: function(_dense(likelihood, parts))
@@ -38,6 +37,11 @@ def score(likelihood: Likelihood, data: Any, function: Callable[[Likelihood], Ar
     tree = Tree(likelihood._names, np.asarray(prepared.parents))
     tree = tree.with_marks(np.asarray(prepared.groups[0].plan.steps.labels))
     return function(of_parts(parts, tree, prepared.setup, prepared.per_site))
+
+
+def are_own(likelihood: Likelihood, data: Any) -> Any:
+    """Whether it was prepared with these data."""
+    return _is_own(likelihood, _as_parts(likelihood, data))
 
 
 def _as_parts(likelihood: Likelihood, data: Any) -> Parts:
@@ -85,6 +89,8 @@ def _by_group(likelihood: Likelihood, parts: Parts) -> Iterator[tuple[Group, Any
 
 
 def _is_own(likelihood: Likelihood, parts: Parts) -> Any:
+    if Outline.of(parts).sizes != likelihood._outline.sizes:
+        return False
     xp: Any = jnp if is_traced((likelihood, parts.alignments)) else np
     same, first = True, 0
     for group, codes, allowed, places in _by_group(likelihood, parts):

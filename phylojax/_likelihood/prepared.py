@@ -56,7 +56,9 @@ class Prepared:
 
 
 @without_collection()
-def prepare(parts: Parts, tree: Tree, setup: Setup, per_site: bool) -> Prepared:
+def prepare(
+    parts: Parts, tree: Tree, setup: Setup, per_site: bool, dense: bool = False
+) -> Prepared:
     rows = rows_of(parts.alignments, tree.names)
     by_states: dict[int, list[int]] = {}
     for part, alignment in enumerate(parts.alignments):
@@ -70,7 +72,7 @@ def prepare(parts: Parts, tree: Tree, setup: Setup, per_site: bool) -> Prepared:
         if per_site:
             patterns, sites = one_by_one(patterns, sites), np.arange(len(sites))
         weights = np.bincount(sites, minlength=len(patterns.constant)).astype(float)
-        plan = make_plan(patterns, tree.parents, setup, tree.marks, dense=per_site)
+        plan = make_plan(patterns, tree.parents, setup, tree.marks, dense=dense or per_site)
         groups.append(Group(plan, weights, tuple(members)))
         ends = np.cumsum([parts.alignments[k].n_sites for k in members])
         found |= dict(zip(members, np.split(sites + first, ends[:-1]), strict=True))
@@ -90,14 +92,21 @@ def prepare(parts: Parts, tree: Tree, setup: Setup, per_site: bool) -> Prepared:
     return _on_device(prepared)
 
 
-def on_tree(prepared: Prepared, tree: Tree, order: Integer[np.ndarray, " tip"]) -> Prepared:
-    """`order` gives the place of each of the new tree's tips among the old one's."""
+def on_tree(
+    prepared: Prepared, tree: Tree, order: Integer[np.ndarray, " tip"], briefly: bool = False
+) -> Prepared:
+    """`order` gives the place of each of the new tree's tips among the old one's.
+
+    The plan of a tree that is used `briefly` has no tiles, whose shapes would call for compiling.
+    """
     groups = []
     for group in prepared.groups:
         symbols = group.plan.patterns.symbols
         symbols = (symbols if is_traced(symbols) else meshes.on_host(symbols))[order]
         patterns = dataclasses.replace(group.plan.patterns, symbols=symbols)
-        plan = make_plan(patterns, tree.parents, group.plan.setup, tree.marks, prepared.per_site)
+        dense = prepared.per_site or (briefly and prepared.setup.engine != "native")
+        plan = make_plan(patterns, tree.parents, group.plan.setup, tree.marks, dense)
+        plan = dataclasses.replace(plan, tiles=None) if briefly else plan
         groups.append(dataclasses.replace(group, plan=plan))
     marks = int(tree.marks.max()) + 1
     return _on_device(

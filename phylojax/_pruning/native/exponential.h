@@ -70,6 +70,11 @@ class Exponential {
     for (int i = 0; i < series.squarings; ++i) square(out);
   }
 
+  // Q times `time`.
+  void generator(Cell time, Cell* out) const {
+    for (int64_t k = 0; k < size(); ++k) out[k] = (power(1)[k] - powers_[k]) * (speed_ * time);
+  }
+
   // Takes the derivative by P(time), and spoils it. Returns the derivative by `time`, and keeps the
   // rest for `finish`.
   Cell reverse(Cell time, Cell* gradient) {

@@ -6,7 +6,8 @@
 
 #include "call.h"
 #include "parallel.h"
-#include "repeats.h"
+#include "planning.h"
+#include "program_call.h"
 
 namespace phylojax {
 
@@ -109,16 +110,40 @@ inline void run(ffi::ThreadPool& pool, const Call& call, bool single) {
   if (gradients) gradients->sum();
 }
 
-inline ffi::Error prune(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
-                        ffi::RemainingRets results, bool single) {
+template <class F>
+ffi::Error guarded(F work) {
   try {
-    run(pool, Call(arguments, results), single);
+    work();
     return ffi::Error::Success();
   } catch (const std::bad_alloc&) {
     return {ffi::ErrorCode::kResourceExhausted, "phylojax: not enough memory for this likelihood"};
   } catch (const std::exception& error) {
     return ffi::Error::InvalidArgument(std::string("phylojax: ") + error.what());
   }
+}
+
+inline ffi::Error prune(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
+                        ffi::RemainingRets results, bool single) {
+  return guarded([&] { run(pool, Call(arguments, results), single); });
+}
+
+inline ffi::Error follow_program(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
+                                 ffi::RemainingRets results, int64_t light, int64_t slots) {
+  return guarded([&] {
+    const ProgramCall call(arguments, results, {light, slots});
+    const double threads = std::min<double>(pool.num_threads(), 3 * call.work() / kWorkPerThread);
+    run_tasks(pool, static_cast<int64_t>(threads), call.batch(),
+              [&](int64_t item) { call.run(item); });
+  });
+}
+
+inline ffi::Error plan_call(Indices<2> given, Indices<1> given_branches, Shorts symbols,
+                            Indices<2> blocks, ffi::Result<Indices<2>> steps,
+                            ffi::Result<Indices<1>> branches, ffi::Result<Indices<3>> spans,
+                            ffi::Result<Shorts> pairs) {
+  return guarded([&] {
+    plan_tree(given, given_branches, symbols, blocks, *steps, *branches, *spans, *pairs);
+  });
 }
 
 }  // namespace phylojax
@@ -129,6 +154,26 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(
     phylojax_prune, phylojax::prune,
     xla::ffi::Ffi::Bind().Ctx<xla::ffi::ThreadPool>().RemainingArgs().RemainingRets().Attr<bool>(
         "single"));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(phylojax_follow, phylojax::follow_program,
+                              xla::ffi::Ffi::Bind()
+                                  .Ctx<xla::ffi::ThreadPool>()
+                                  .RemainingArgs()
+                                  .RemainingRets()
+                                  .Attr<int64_t>("light")
+                                  .Attr<int64_t>("slots"));
+
+using phylojax::Indices, phylojax::Shorts;
+XLA_FFI_DEFINE_HANDLER_SYMBOL(phylojax_plan, phylojax::plan_call,
+                              xla::ffi::Ffi::Bind()
+                                  .Arg<Indices<2>>()
+                                  .Arg<Indices<1>>()
+                                  .Arg<Shorts>()
+                                  .Arg<Indices<2>>()
+                                  .Ret<Indices<2>>()
+                                  .Ret<Indices<1>>()
+                                  .Ret<Indices<3>>()
+                                  .Ret<Shorts>());
 
 // Returns -1 if memory runs out.
 extern "C" int64_t phylojax_find_rows(int64_t tips, int64_t patterns, const uint16_t* symbols,

@@ -8,6 +8,7 @@
 //   reverse_tip, reverse_join
 //   rescale, multiply       by a power of two for each row and class
 //   weigh, reverse_weigh    the sum over the states at the root
+//   add_dots                the inner products of each row with its like in some other nodes
 //   at                      where one entry lies
 #pragma once
 

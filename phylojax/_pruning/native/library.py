@@ -11,7 +11,7 @@ import jax
 from phylojax._errors import InputError
 
 TARGETS = ("baseline", "avx2", "avx512")
-CALL_NAME = "phylojax_prune"
+CALL_NAME, PROGRAM_CALL_NAME, PLAN_CALL_NAME = "phylojax_prune", "phylojax_follow", "phylojax_plan"
 
 
 class Status(NamedTuple):
@@ -46,9 +46,8 @@ def load() -> Status:
         jax.local_devices(
             backend="cpu"
         )  # start the backend, so that a refusal comes now and not later
-        jax.ffi.register_ffi_target(
-            CALL_NAME, jax.ffi.pycapsule(library.phylojax_prune), platform="cpu"
-        )
+        for name in CALL_NAME, PROGRAM_CALL_NAME, PLAN_CALL_NAME:
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[name]), platform="cpu")
     except RuntimeError as error:
         return Status(None, f"this JAX refused it: {error}")
     find_rows = library.phylojax_find_rows

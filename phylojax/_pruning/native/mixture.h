@@ -94,6 +94,18 @@ class Mixture {
     }
   }
 
+  // In place of `reverse`: slopes(k) is then that of each pattern's own log-likelihood. It gives
+  // the invariant term's share of each likelihood.
+  void shares(double* __restrict invariant) {
+    for (int64_t i = 0; i < count_; ++i) totals_[i] = 1 / totals_[i];
+    for (int64_t k = 0; k <= n_.classes; ++k) {
+      for (int64_t i = 0; i < count_; ++i) exponents(k)[i] *= totals_[i];
+    }
+    for (int64_t i = 0; i < count_; ++i) {
+      invariant[i] = slopes(n_.classes)[i] * by_symbol_[constant_[i]];
+    }
+  }
+
   const double* slopes(int64_t k) const { return exponents(k); }
 
  private:
@@ -109,6 +121,7 @@ class Mixture {
     }
     double* term = terms(n_.classes);
     for (int64_t i = 0; i < count_; ++i) term[i] = by_symbol_[constant_[i]];
+    std::fill_n(exponents(n_.classes), stride_, 0.0);  // an earlier use has left its slopes
   }
 
   const Sizes& n_;

@@ -171,6 +171,24 @@ class Narrow {
     }
   }
 
+  template <int kCount>
+  void add_dots(Rows<Real> rows, const Real* const* others, Real* __restrict sums,
+                int64_t stride) const {
+    for (int64_t i = 0; i < rows.count; ++i) {
+      Part own[kCount] = {};
+      for (int p = 0; p < planes_; ++p) {
+        const Line& line = plane(rows.values, rows.count, p)[i];
+        PHYLOJAX_UNROLL
+        for (int k = 0; k < kCount * kVectors; ++k) {
+          own[k % kCount] +=
+              line.x[k / kCount] * plane(others[k % kCount], rows.count, p)[i].x[k / kCount];
+        }
+      }
+      PHYLOJAX_UNROLL
+      for (int k = 0; k < kCount; ++k) sums[k * stride + i] += sum_of_lanes(own[k]);
+    }
+  }
+
  private:
   using Part = VectorOf<Real>;
   static constexpr int kPerLine = std::min<int>(kClasses, 16 / sizeof(Real)), kSize = 4 * kPerLine;

@@ -1,10 +1,12 @@
 """The rows of a tree that is not known until run time."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from phylojax._errors import InputError
-from phylojax._pruning.contract import Patterns, Rows
+from phylojax._pruning.contract import Patterns, Route, Rows, Steps
+from phylojax._pruning.native import library
 from phylojax._pruning.patterns import block_of
 from phylojax._pruning.repeats import check_count
 
@@ -23,3 +25,18 @@ def dense(patterns: Patterns) -> Rows:
     symbols = patterns.symbols.ravel().astype(np.uint16)
     left, right = jnp.concatenate([symbols, own]), jnp.concatenate([jnp.zeros_like(symbols), own])
     return Rows(jnp.stack(spans, axis=-1), jnp.stack([left, right], axis=-1))
+
+
+def with_repeats(patterns: Patterns, steps: Steps) -> tuple[Route, Rows]:
+    """From the tree's own root. It costs about as much as a dense gradient, and speeds up many."""
+    nodes, count = len(steps.branches), len(patterns.constant)
+    check_count(nodes * count)
+    library.load()
+    shapes = steps.children.shape, (nodes,), (len(patterns.blocks), nodes, 2)
+    results = [jax.ShapeDtypeStruct(shape, np.int32) for shape in shapes]
+    results.append(jax.ShapeDtypeStruct((nodes * count, 2), np.uint16))
+    call = jax.ffi.ffi_call(library.PLAN_CALL_NAME, results, vmap_method="sequential")
+    children, branches, *rows = call(
+        *steps[:2], patterns.symbols.astype(np.uint16), patterns.blocks
+    )
+    return Route(children, branches, jnp.zeros(steps.labels.shape, bool)), Rows(*rows)

@@ -16,9 +16,9 @@ class Numbering {
   }
 
   // Sets the row of each pattern, appends the pair of each row, and returns their number.
-  template <class Left, class Right>
+  template <class Left, class Right, class Index>
   int32_t operator()(Left left, Right right, int64_t lefts, int64_t rights, int32_t* rows,
-                     int32_t* pairs) {
+                     Index* pairs) {
     const bool is_direct = lefts * rights <= static_cast<int64_t>(table_.size());
     const uint64_t mask = (uint64_t{1} << bits_) - 1;
     std::fill_n(table_.begin(), is_direct ? lefts * rights : mask + 1, -1);
@@ -47,9 +47,10 @@ class Numbering {
 };
 
 // `symbols` is [tip, pattern]. `spans` gets each node's first row and number of
-// rows. `pairs` has room for one more row than every node can have. Returns how many there are.
-inline int64_t find_rows(const uint16_t* symbols, int64_t tips, int64_t patterns,
-                         const int32_t* children, int64_t* spans, int32_t* pairs) {
+// rows. `pairs` has room for a row for each node and pattern. Returns how many there are.
+template <class Index>
+int64_t find_rows(const uint16_t* symbols, int64_t tips, int64_t patterns, const int32_t* children,
+                  int64_t* spans, Index* pairs) {
   Numbering number(patterns);
   std::vector<std::vector<int32_t>> rows(2 * tips - 1), unused;
   int64_t total = 0;

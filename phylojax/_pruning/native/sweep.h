@@ -157,21 +157,22 @@ class Sweep {
       if (pass_ == 0) check_pairs(own.pairs, count, own.left.count, own.right.count);
       least = branch >= 0 ? layout_.template join<true>(own, matrix)
                           : layout_.template join<false>(own, matrix);
-      scaling_.join(node, left, right, own.pairs, count);
+      scaling_.of(node).join(scaling_.of(left), scaling_.of(right), own.pairs, count);
     } else if (branch == kPrior) {
       check_pairs(pairs(node), count, 1, 1);
       least = set_prior(rows(node));
-      scaling_.start(node);
+      scaling_.of(node).level = {};
     } else {
       if (pass_ == 0) check_pairs(pairs(node), count, n_.symbols, 1);
       least = layout_.tip(pairs(node), rows(node), matrix);
-      scaling_.start(node);
+      scaling_.of(node).level = {};
     }
-    if (scaling_.is_due(node, least)) scaling_.rescale(node, rows(node), kept_row(node));
+    if (scaling_.of(node).is_due(least)) scaling_.rescale(node, rows(node), kept_row(node));
     if (task_.vectors) {
       copy_out(node, rows(node).values, task_.vectors->inside);
       for (int c = 0; c < classes_; ++c) {
-        scaling_.copy(node, c, count, task_.vectors->exponents + first_of(node, 0, c), n_.classes);
+        scaling_.of(node).copy(c, count, task_.vectors->exponents + first_of(node, 0, c),
+                               n_.classes);
       }
     }
   }
@@ -218,8 +219,8 @@ class Sweep {
   void weigh_root() {
     layout_.weigh(rows(n_.root()), root_, mixture_.terms(first_class_), mixture_.stride());
     for (int c = 0; c < classes_; ++c) {
-      scaling_.copy(n_.root(), c, block_.count, mixture_.exponents(first_class_ + c), 1);
-      mixture_.describe(first_class_ + c, counts_[c], scaling_.ceiling(n_.root()));
+      scaling_.of(n_.root()).copy(c, block_.count, mixture_.exponents(first_class_ + c), 1);
+      mixture_.describe(first_class_ + c, counts_[c], scaling_.of(n_.root()).ceiling());
     }
   }
 
@@ -254,17 +255,29 @@ class Sweep {
   std::array<bool, kClasses> counts_{};  // whether each has any weight
 };
 
+template <class T>
+struct Type {
+  using type = T;
+};
+
+// Calls visit(Type<the layout for so many states>).
+template <class Real, class F>
+auto with_layout(int64_t states, F visit) {
+  auto is_like = [&](int64_t other) {
+    return padded<double>(states) == padded<double>(other) &&
+           padded<Real>(states) == padded<Real>(other);
+  };
+  if (states <= 4) return visit(Type<Narrow<Real>>{});
+  if (is_like(20)) return visit(Type<Wide<Real, 20>>{});
+  if (is_like(61)) return visit(Type<Wide<Real, 61>>{});
+  return visit(Type<Wide<Real, kAnyStates>>{});
+}
+
 template <class Real>
 void sweep(const Task& task) {
   [[maybe_unused]] FlushSubnormals flush;
-  auto is_like = [&](int64_t states) {
-    return padded<double>(task.n.states) == padded<double>(states) &&
-           padded<Real>(task.n.states) == padded<Real>(states);
-  };
-  if (task.n.states <= 4) return Sweep<Narrow<Real>>(task).run();
-  if (is_like(20)) return Sweep<Wide<Real, 20>>(task).run();
-  if (is_like(61)) return Sweep<Wide<Real, 61>>(task).run();
-  Sweep<Wide<Real, kAnyStates>>(task).run();
+  with_layout<Real>(task.n.states,
+                    [&](auto layout) { Sweep<typename decltype(layout)::type>(task).run(); });
 }
 
 }  // namespace phylojax

@@ -63,6 +63,13 @@ class Transitions {
     return place(branch);
   }
 
+  // The logarithm of that matrix.
+  const Real* generator(int64_t branch) {
+    selected_[plan_.labels[branch]].generator(time(branch), square_);
+    layout_.take(square_, plan_.flipped[branch], place(branch));
+    return place(branch);
+  }
+
   const Real* recall(int64_t branch) {
     return keeps_ && branch >= 0 ? place(branch) : make(branch);
   }

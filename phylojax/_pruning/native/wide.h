@@ -165,6 +165,20 @@ class Wide : Width<T, kStates> {
     }
   }
 
+  template <int kCount>
+  void add_dots(Rows<Real> rows, const Real* const* others, Real* sums, int64_t stride) const {
+    for (int64_t i = 0; i < rows.count; ++i) {
+      Part own[kCount] = {};
+      for (int64_t at = i * width; at < (i + 1) * width; at += kWidth) {
+        PHYLOJAX_UNROLL
+        for (int k = 0; k < kCount; ++k) {
+          own[k] += load<Part>(rows.values + at) * load<Part>(others[k] + at);
+        }
+      }
+      for (int k = 0; k < kCount; ++k) sums[k * stride + i] += sum_of_lanes(own[k]);
+    }
+  }
+
  private:
   using Part = VectorOf<Real>;
   static constexpr int kWidth = kLanesOf<Real>;

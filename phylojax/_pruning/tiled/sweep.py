@@ -34,7 +34,7 @@ def _slice(array: Array, start: Array, count: int) -> Array:
     return jax.lax.dynamic_slice_in_dim(array, start, count, allow_negative_indices=False)
 
 
-def _times(matrices: Float[Array, "tile class state state"], rows: Tiles) -> Tiles:
+def times(matrices: Float[Array, "tile class state state"], rows: Tiles) -> Tiles:
     if rows.shape[-1] > FEW_STATES:
         return jnp.einsum("tcij,trcj->trci", matrices, rows, precision="highest")
     return product(matrices[:, None], rows[..., None])[..., 0]
@@ -62,7 +62,7 @@ class Walk:
             joined = operator.mul(*take(rows, sources))
             shift = shift_of(joined)
             joined *= power_of_two(-shift, joined.dtype)[..., None]
-            new = _times(take(self.matrices, which), joined)
+            new = times(take(self.matrices, which), joined)
             shift += operator.add(*take(exponents, sources))
             return self._put(rows, new, batch), self._put(exponents, shift, batch)
 
@@ -82,7 +82,7 @@ class Walk:
             joined = operator.mul(*children)
             given *= power_of_two(-shift_of(joined), joined.dtype)[..., None]
             by_matrix = add_at(by_matrix, _outer(given, joined), which)
-            by_joined = _times(take(self.matrices, which).mT, given)
+            by_joined = times(take(self.matrices, which).mT, given)
             adjoints = add_at(adjoints, by_joined[None] * children[::-1], sources)
             # Reading the next batch's adjoints before the scatter would make XLA copy the buffer.
             return self._get(adjoints, batch - 1), adjoints, by_matrix

@@ -1,0 +1,97 @@
+"""Binary trees whose `parents` change inside jit. Without a root, the last node has three children.
+
+Recursions run by pointer doubling, in as many steps as the number of tips has bits.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int32
+
+from phylojax._errors import InputError
+
+Parents = Int32[Array, " branch"]
+
+
+def is_binary(parents: Any, tips: int) -> Any:
+    xp, root = parents.__array_namespace__(), len(parents)
+    counts = xp.bincount(parents, minlength=root + 1, **({} if xp is np else {"length": root + 1}))
+    return (counts[tips:root] == 2).all() & (root >= 2 * tips - 3)
+
+
+def check(parents: Any, tips: int) -> None:
+    if len(parents) < 2 * tips - 3 or not is_binary(np.asarray(parents), tips):
+        raise InputError(
+            "This needs a binary tree, but this one has a polytomy. Only the root of an unrooted "
+            "tree may have three children."
+        )
+
+
+def _order(keys: Array) -> Int32[Array, " item"]:
+    """A stable `argsort` of small whole numbers. XLA sorts a single array several times faster."""
+    count = len(keys)
+    kind = np.int32 if count < 2**15 else int
+    return (jnp.sort(keys.astype(kind) * count + np.arange(count, dtype=kind)) % count).astype(
+        np.int32
+    )
+
+
+def children(parents: Parents, tips: int) -> tuple[Int32[Array, "inner 2"], Int32[Array, " child"]]:
+    """Those of each inner node but the root, and the two or three of the root."""
+    pairs, at_root = jnp.split(_order(parents), [2 * (len(parents) - tips)])
+    return pairs.reshape(-1, 2), at_root
+
+
+def _take(values: Any, index: Array) -> Any:
+    return jax.tree.map(
+        lambda x: x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False), values
+    )
+
+
+def _ancestors(parents: Parents) -> Iterator[Int32[Array, " node"]]:
+    """Those 1, 2, 4 and more steps above each node. One more node stands for all above the root."""
+    above = jnp.append(parents, np.full(2, len(parents) + 1, np.int32))
+    for _ in range((len(parents) // 2 + 1).bit_length()):
+        yield above
+        above = _take(above, above)
+
+
+def _padded(values: Any, last: Any) -> Any:
+    return jax.tree.map(lambda x, y: jnp.concatenate([x, jnp.full_like(x[:1], y)]), values, last)
+
+
+def from_tips(parents: Parents, values: Array, combine: str) -> Array:
+    """For each node, the "add", "min" or "max" of the values of its whole clade."""
+    values = _padded(values, 0)
+    for above in _ancestors(parents):
+        at = getattr(values.at[above], combine)
+        values = at(values, mode="promise_in_bounds", wrap_negative_indices=False)
+    return values[:-1]
+
+
+def from_root(parents: Any, values: Any, combine: Callable[[Any, Any], Any], unit: Any) -> Any:
+    """For each node, the values on the way to it, by an associative `combine(upper, lower)`."""
+    values = _padded(values, unit)
+    for above in _ancestors(parents):
+        values = combine(_take(values, above), values)
+    return jax.tree.map(lambda x: x[:-1], values)
+
+
+def lineage(parents: Parents, node: Array) -> Bool[Array, " node"]:
+    """The ancestors of a node."""
+    found = parents[node, None]
+    for above in _ancestors(parents):
+        found = jnp.concatenate([found, _take(above, found)])
+    return jnp.zeros(len(parents) + 2, bool).at[found].set(True)[:-1]
+
+
+def upward_from(
+    parents: Parents, marked: Bool[Array, " node"]
+) -> tuple[Int32[Array, " node"], Bool[Array, " node"]]:
+    """The marked nodes and their ancestors: listed first, each after its children; and a mask."""
+    depths = from_root(parents, jnp.ones(len(marked), np.int32), jnp.add, 0)
+    marked = from_tips(parents, marked, "max")
+    return _order(jnp.where(marked, len(marked) - depths, len(marked))), marked

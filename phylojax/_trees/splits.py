@@ -1,0 +1,153 @@
+"""What many trees have in common. A set of tips is a number with a bit for each."""
+
+import math
+import numbers
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Integer
+
+from phylojax import _taxa as taxa
+from phylojax._errors import InputError, expect, listing
+from phylojax._trees import clades, levels
+from phylojax._trees.plain import Note
+from phylojax._trees.tree import Tree
+
+
+def of_branches(
+    parents: Integer[np.ndarray, " branch"], places: Sequence[int], rooted: bool
+) -> list[int]:
+    """The tips below each branch; or without a root, those on the side away from the first.
+
+    `places` has the bit of each of the tree's tips.
+    """
+    sets, above = [1 << place for place in places], parents.tolist()
+    sets += [0] * (len(parents) + 1 - len(places))
+    for node in levels.from_root(parents)[:0:-1]:
+        sets[above[node]] |= sets[node]
+    whole = sets.pop()
+    return sets if rooted else [own ^ whole if own & 1 else own for own in sets]
+
+
+def members(tips: int, names: Sequence[str]) -> frozenset[str]:
+    return frozenset(name for place, name in enumerate(names) if tips >> place & 1)
+
+
+def is_trivial(tips: int, count: int, rooted: bool) -> bool:
+    return not 1 < tips.bit_count() < count - (not rooted)
+
+
+def labelled(tree: Tree, labels: Iterable[str]) -> Tree:
+    """With a label for each branch, of which those of the inner ones are kept."""
+    notes = dict(tree._notes.nodes)
+    for node, label in enumerate(labels):
+        if node >= len(tree.names):
+            notes[node] = notes.get(node, Note())._replace(label=label)
+    return tree._with(_notes=clades.with_nodes(tree._notes, notes))
+
+
+class Tally:
+    """It takes the trees once, as they come."""
+
+    def __init__(self, trees: Iterable[Tree], rooted: bool | None) -> None:
+        if isinstance(trees, str | Tree) or not isinstance(trees, Iterable):
+            raise InputError(f"Expected a list of trees, as from read_trees, not {trees!r:.60}.")
+        self.names: tuple[str, ...] = ()
+        self.rooted, self.total, self.counts = bool(rooted), 0, Counter[int]()
+        self.lengths = defaultdict[int, float](float)
+        for tree in trees:
+            expect(tree, Tree, "read_trees")
+            if not self.total:
+                self.names, self.rooted = tree.names, tree.rooted if rooted is None else self.rooted
+            sets, self.total = self.sets_of(tree), self.total + 1
+            self.counts.update(dict.fromkeys(sets, 1))
+            for tips, length in zip(sets, np.asarray(tree.lengths).tolist(), strict=True):
+                self.lengths[tips] += length
+        if not self.total:
+            raise InputError("There are no trees to summarise.")
+
+    def sets_of(self, tree: Tree) -> list[int]:
+        places: Any = range(len(self.names))
+        if tree.names != self.names:
+            meant = taxa.meanings(tree.names, self.names)
+            if lone := sorted({*tree.names} - {*meant} | {*self.names} - {*meant.values()}):
+                raise InputError(
+                    f"The trees must have the same taxa, but some lack {listing(lone)}."
+                )
+            places = taxa.match(tree.names, self.names)
+        return of_branches(np.asarray(tree.parents), places, self.rooted)
+
+    def inner(self) -> Iterator[tuple[int, float]]:
+        """With their frequencies, the commonest first."""
+        for tips, count in self.counts.most_common():
+            if not is_trivial(tips, len(self.names), self.rooted):
+                yield tips, count / self.total
+
+    def frequencies(self) -> dict[frozenset[str], float]:
+        return {members(tips, self.names): share for tips, share in self.inner()}
+
+    def consensus(self, above: float) -> Tree:
+        if not isinstance(above, numbers.Real) or not 0 <= float(above) <= 1:
+            raise InputError(f"`above` must be a frequency from 0 to 1, not {above!r:.60}.")
+        kept: list[int] = []
+        for tips, share in self.inner():
+            if (share > above or share == 1) and all(tips & x in (0, tips, x) for x in kept):
+                kept.append(tips)
+        count = len(self.names)
+        sets = [
+            *(1 << tip for tip in range(count)),
+            *sorted(kept, key=int.bit_count),
+            (1 << count) - 1,
+        ]
+        parents = [
+            next(k for k in range(max(node + 1, count), len(sets)) if sets[k] & own)
+            for node, own in enumerate(sets[:-1])
+        ]
+        own = of_branches(np.array(parents), range(count), self.rooted)
+        lengths = [self.lengths[tips] / self.counts[tips] / own.count(tips) for tips in own]
+        return self.supported(Tree(self.names, parents, lengths, rooted=self.rooted))
+
+    def most_credible(self, trees: Iterable[Tree]) -> Tree:
+        def credibility(tree: Tree) -> float:
+            return sum(math.log(self.counts[x] / self.total) for x in set(self.sets_of(tree)))
+
+        return self.supported(max(trees, key=credibility))
+
+    def supported(self, tree: Tree) -> Tree:
+        return labelled(tree, (f"{self.counts[x] / self.total:.4g}" for x in self.sets_of(tree)))
+
+
+def split_frequencies(
+    trees: Iterable[Tree], *, rooted: bool | None = None
+) -> dict[frozenset[str], float]:
+    """The share of the trees that has each inner branch, the commonest first.
+
+    Args:
+        trees: On the same taxa. They may come one at a time, as from `iter_trees`.
+        rooted: Count clades. By default, if the first tree is rooted. Otherwise a split is named
+            by the side that lacks the first tree's first tip.
+    """
+    return Tally(trees, rooted).frequencies()
+
+
+def consensus(trees: Iterable[Tree], *, above: float = 0.5, rooted: bool | None = None) -> Tree:
+    """The tree of the common splits, with their frequencies as support, and their mean lengths.
+
+    Args:
+        trees: As for `split_frequencies`.
+        above: The frequency that a split must exceed. Below a half, splits are added, the commonest
+            first, if they fit. At 1, the tree has those that all share.
+        rooted: As for `split_frequencies`.
+    """
+    return Tally(trees, rooted).consensus(above)
+
+
+def maximum_clade_credibility(trees: Iterable[Tree], *, rooted: bool | None = None) -> Tree:
+    """The tree whose splits have the greatest product of frequencies, with these as its support.
+
+    It keeps its own lengths. The arguments are as for `split_frequencies`.
+    """
+    trees = list(trees) if isinstance(trees, Iterator) else trees
+    return Tally(trees, rooted).most_credible(trees)

@@ -1,0 +1,103 @@
+"""A binary tree without a root, in the form in which it is cheap to rearrange.
+
+Edge e has the arrows 2e and 2e + 1, one each way, so `arrow ^ 1` is the opposite. The first edges
+are those of the leaves, and arrow 2e leaves leaf e. There are no node numbers: a node is the three
+arrows that enter it. A root, where one matters, is one more leaf after the tips.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from jaxtyping import Integer
+
+from phylojax._trees import levels
+
+Node = tuple[int, int, int]
+
+
+class Web:
+    """`sources[arrow]` are the other two arrows that enter where it starts; at a leaf, none."""
+
+    def __init__(self, leaves: int, nodes: Iterable[Node] = ()) -> None:
+        self.leaves, self.edges = leaves, 2 * leaves - 3
+        self.sources: list[Any] = [()] * (2 * self.edges)
+        self.link(nodes)
+
+    def link(self, nodes: Iterable[Node]) -> None:
+        for a, b, c in nodes:
+            self.sources[a ^ 1], self.sources[b ^ 1], self.sources[c ^ 1] = (b, c), (c, a), (a, b)
+
+    def nodes(self) -> list[Node]:
+        entering: Any = ((arrow ^ 1, *own) for arrow, own in enumerate(self.sources) if own)
+        return [node for node in entering if node[0] == min(node)]
+
+    def behind(self, arrow: int) -> Iterator[int]:
+        """It and all the arrows that lead to it, depth first."""
+        pending = [arrow]
+        while pending:
+            yield (arrow := pending.pop())
+            pending += self.sources[arrow]
+
+    def in_order(self) -> list[int]:
+        """All edges, so that most follow a neighbour."""
+        return [arrow >> 1 for arrow in self.behind(1)]
+
+    def around(self, edges: Iterable[int], steps: int) -> list[int]:
+        """These edges, and those up to so many steps away, the nearest first."""
+        found = dict.fromkeys(edges)
+        front = [arrow for edge in found for arrow in (2 * edge, 2 * edge + 1)]
+        for _ in range(steps):
+            front = [x for arrow in front for x in self.sources[arrow] if x >> 1 not in found]
+            found |= dict.fromkeys(arrow >> 1 for arrow in front)
+        return list(found)
+
+    def splits(self) -> list[int]:
+        """For each edge, a number with a bit for each leaf on its side away from the first."""
+        found = [0] * self.edges
+        for arrow in list(self.behind(1))[::-1]:
+            own = self.sources[arrow]
+            found[arrow >> 1] = (
+                found[own[0] >> 1] | found[own[1] >> 1] if own else 1 << (arrow >> 1)
+            )
+        return found
+
+    def interchanged(self, edge: int, which: int) -> list[Node]:
+        """The nodes of one of the two nearest-neighbour interchanges across an inner edge."""
+        (a, b), others = self.sources[2 * edge], self.sources[2 * edge + 1]
+        return [(2 * edge + 1, a, others[which]), (2 * edge, b, others[1 - which])]
+
+    def regrafted(self, subtree: int, target: int) -> tuple[list[Node], int, int]:
+        """The nodes after the subtree behind an arrow has moved to the edge of another.
+
+        The target must point towards the subtree. Of the two edges that the subtree leaves, one
+        stays and spans both, and one is freed to be the target's nearer half. They are given too.
+        """
+        stays, freed = sorted(self.sources[subtree ^ 1])
+        left = [(stays, *self.sources[freed])]
+        near = self.sources[target ^ 1]
+        if freed ^ 1 in near:  # the target's nearer node is the one that closes the gap
+            near, left = tuple(stays if x == freed ^ 1 else x for x in near), []
+        return [*left, (freed, *near), (subtree, target, freed ^ 1)], stays >> 1, freed >> 1
+
+    def hung(self, leaf: int, is_root: bool) -> tuple[Integer[np.ndarray, " branch"], list[int]]:
+        """The `parents` of the tree whose last node is next to a leaf, and each branch's edge."""
+        arrows = list(self.behind(2 * leaf + 1))[::-1]
+        tips, inner = self.leaves - is_root, [x for x in arrows if self.sources[x]]
+        number = {2 * tip: tip for tip in range(tips)} | {x: k for k, x in enumerate(inner, tips)}
+        parents = np.full(len(number) - 1, len(number) - 1, np.int32)
+        for arrow in inner:
+            parents[[number[source] for source in self.sources[arrow]]] = number[arrow]
+        return parents, [arrow >> 1 for arrow in number][:-1]
+
+
+def from_parents(parents: Integer[np.ndarray, " branch"], tips: int) -> tuple[Web, list[int]]:
+    """Of a binary tree, with the edge of each branch. A root with two children becomes a leaf."""
+    has_root = len(parents) == 2 * tips - 2
+    edges = [node + (has_root and node >= tips) for node in range(len(parents))]
+    upward = [2 * edge for edge in edges]
+    nodes: list[Any] = []
+    for node, children in enumerate(levels.children_of(parents)[tips:], tips):
+        above = [upward[node] ^ 1] if node < len(parents) else [2 * tips] * has_root
+        nodes.append((*above, *(upward[child] for child in children)))
+    return Web(tips + has_root, nodes), edges
