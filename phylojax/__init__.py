@@ -17,6 +17,9 @@ from phylojax._analysis.fit import fit
 from phylojax._analysis.model_choice import Ranking, choose_model
 from phylojax._analysis.posteriors import SitePosteriors, site_posteriors
 from phylojax._analysis.result import FitResult
+from phylojax._analysis.searching.search import search
+from phylojax._analysis.searching.support import Support, bootstrap, sh_alrt
+from phylojax._analysis.searching.tree_tests import TreeComparison, compare_trees
 from phylojax._analysis.selection import SiteSelection, site_selection
 from phylojax._analysis.simulation import Simulation, simulate
 from phylojax._analysis.timing import Timing, rank_engines
@@ -35,6 +38,7 @@ from phylojax._io.files import (
     write_partitions,
 )
 from phylojax._io.trees import iter_trees, read_tree, read_trees, write_tree, write_trees
+from phylojax._likelihood.incremental import Incremental
 from phylojax._likelihood.likelihood import Likelihood, log_likelihood
 from phylojax._likelihood.needs import Memory, estimate_memory
 from phylojax._models.codon import GY94, MG94, codon_frequencies, nucleotide_frequencies
@@ -54,6 +58,7 @@ from phylojax._models.structures import ByBranch, BySite, Mixture
 from phylojax._models.substitution import AbstractSubstitution
 from phylojax._models.unrestricted import UNREST
 from phylojax._trees.comparison import common_taxa, robinson_foulds
+from phylojax._trees.splits import consensus, maximum_clade_credibility, split_frequencies
 from phylojax._trees.tree import Tree, parse_newick
 
 if _typing.TYPE_CHECKING:
@@ -84,6 +89,7 @@ __all__ = [
     "FitResult",
     "FreeRates",
     "Gamma",
+    "Incremental",
     "InputError",
     "InputWarning",
     "Likelihood",
@@ -100,17 +106,22 @@ __all__ = [
     "Simulation",
     "SitePosteriors",
     "SiteSelection",
+    "Support",
     "TiedGTR",
     "Timing",
     "Tree",
+    "TreeComparison",
     "ancestral_states",
     "bayes",
+    "bootstrap",
     "branch_derivatives",
     "choose_model",
     "codon_frequencies",
     "codon_positions",
     "common_taxa",
+    "compare_trees",
     "concatenate",
+    "consensus",
     "dates_from_names",
     "estimate_memory",
     "example_path",
@@ -120,6 +131,7 @@ __all__ = [
     "iter_trees",
     "likelihood_ratio_test",
     "log_likelihood",
+    "maximum_clade_credibility",
     "nucleotide_frequencies",
     "parameter",
     "parse_model",
@@ -134,9 +146,12 @@ __all__ = [
     "read_tree",
     "read_trees",
     "robinson_foulds",
+    "search",
+    "sh_alrt",
     "simulate",
     "site_posteriors",
     "site_selection",
+    "split_frequencies",
     "substitution_counts",
     "unconstrain",
     "write_alignment",

@@ -36,6 +36,14 @@ def as_written(cell: str) -> str:
     return cell.removeprefix("'") if _NOT_TEXT.fullmatch(cell) else cell
 
 
+def aligned(rows: list[list[str]]) -> list[str]:
+    """As lines, with the first column to the left and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    ]
+
+
 class Tabular:
     def _columns(self) -> dict[str, Any]:
         """The first is the index."""

@@ -35,6 +35,15 @@ def meanings(names: Collection[str], tips: Sequence[str]) -> dict[str, str]:
     return exact | {name: loose.pop(text) for name, text in spelled.items() if text in loose}
 
 
+def union(lists: Iterable[Sequence[str]]) -> list[str]:
+    """Each taxon once, as it is first spelled."""
+    names: list[str] = []
+    for own in lists:
+        known = meanings(own, names)
+        names += [name for name in own if name not in known]
+    return names
+
+
 def positions_of(taxa: str | Iterable[str], names: Sequence[str], holder: str) -> list[int]:
     """Where each of the taxa is among the names of a tree or an alignment."""
     if not isinstance(taxa, Iterable):

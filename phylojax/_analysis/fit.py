@@ -23,6 +23,7 @@ from phylojax._likelihood.likelihood import (
     of_parts,
     warn_if_root_matters,
 )
+from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.spelling.choice import ModelChoice, choices_by_part, choose
 from phylojax._taxa import match
@@ -73,7 +74,7 @@ def fit(
     expect(tree, Tree, "read_tree or parse_newick")
     if not isinstance(tolerance, numbers.Real) or not 0 < float(tolerance) < np.inf:
         raise InputError(f"The tolerance must be a number above 0, not {tolerance!r}.")
-    link = _link(branch_lengths, model, parts, shared)
+    link = link_of(branch_lengths, model, parts, shared)
     settings = Settings(
         is_free=_free_branches(fix_lengths, len(tree.parents)),
         separate=link == "separate",
@@ -82,11 +83,8 @@ def fit(
         max_iterations=whole_number(max_iterations, "max_iterations", least=0),
         progress=progress,
     )
-    criterion, setup = model_choice.checked_criterion(criterion), choose_setup(engine, dtype, mesh)
-    if not isinstance(model, Partitioned):
-        model = _chosen(model, parts, tree, criterion, setup, settings)
-    whole = choose(model, parts, proportional=link == "proportional", shared=shared)
-    whole = hold_redundant_scales(whole, settings)
+    setup = choose_setup(engine, dtype, mesh)
+    whole = model_to_fit(model, parts, tree, link, shared, criterion, setup, settings)
     if parts.n_sites == 1 and parts.alignments[0].alphabet._labelled and settings.is_free.all():
         warn("One trait cannot tell the branch lengths. Hold the tree's, with fix_lengths=True.")
     result = estimate(
@@ -98,7 +96,7 @@ def fit(
     return result
 
 
-def _link(given: str | None, model: Any, parts: Parts, shared: Iterable[str]) -> str:
+def link_of(given: str | None, model: Any, parts: Parts, shared: Iterable[str]) -> str:
     if not parts.names and (given is not None or shared):
         raise InputError("branch_lengths and shared tie parts together, so they need partitions.")
     if given not in (None, *LINKS):
@@ -111,6 +109,23 @@ def _link(given: str | None, model: Any, parts: Parts, shared: Iterable[str]) ->
             "lengths are proportional. Change the model, or give a dict of models."
         )
     return given or "shared"
+
+
+def model_to_fit(
+    model: ModelChoice,
+    parts: Parts,
+    tree: Tree,
+    link: str,
+    shared: Iterable[str],
+    criterion: str,
+    setup: Setup,
+    settings: Settings,
+) -> Model | Partitioned:
+    criterion = model_choice.checked_criterion(criterion)
+    if not isinstance(model, Partitioned):
+        model = _chosen(model, parts, tree, criterion, setup, settings)
+    whole = choose(model, parts, proportional=link == "proportional", shared=shared)
+    return hold_redundant_scales(whole, settings)
 
 
 def _chosen(

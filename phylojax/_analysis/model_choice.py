@@ -20,7 +20,7 @@ from phylojax._models import protein
 from phylojax._models.observed import count_observed
 from phylojax._models.spelling import families
 from phylojax._models.spelling.parse import parse_model
-from phylojax._tables import Tabular
+from phylojax._tables import Tabular, aligned
 from phylojax._trees.tree import Tree
 
 CRITERIA = "AIC", "AICc", "BIC"
@@ -72,13 +72,7 @@ class Ranking(Tabular):
         return f"The best of {len(self.fits)} models, by {self.criterion}"
 
     def __repr__(self) -> str:
-        rows = self._rows()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = (
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-            for row in rows
-        )
-        return "\n  ".join([self._title(), *lines])
+        return "\n  ".join([self._title(), *aligned(self._rows())])
 
     def _repr_html_(self) -> str:
         return html_table(self._title(), self._rows(), headings=True)

@@ -86,7 +86,7 @@ class FitResult(Tabular):
 
     def save(self, destination: text.Destination, *, overwrite: bool = False) -> None:
         """Write all of it as JSON."""
-        saved.write(vars(self), destination, overwrite)
+        saved.write(saved.encode(vars(self)), destination, overwrite)
 
     @classmethod
     def load(cls, source: text.Source) -> "FitResult":

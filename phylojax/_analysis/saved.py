@@ -25,21 +25,24 @@ _PLAIN = {
     "iterations": int,
     "engine": str,
 }
-_DAMAGE = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
+DAMAGE = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 
 
-def write(fields: dict[str, Any], destination: text.Destination, overwrite: bool) -> None:
+def encode(fields: dict[str, Any]) -> dict[str, Any]:
     trees, errors = fields["trees"], fields["standard_errors"]
-    stored = {
+    return {
         "format": FORMAT,
         "version": VERSION,
         **{name: kind(fields[name]) for name, kind in _PLAIN.items()},
         "log_likelihood": storage.numbers(fields["log_likelihood"]),
         "model": storage.encode(fields["model"]),
-        "tree": _encode_tree(fields["tree"]),
+        "tree": encode_tree(fields["tree"]),
         "lengths_by_part": trees and {k: storage.numbers(x.lengths) for k, x in trees.items()},
         "standard_errors": errors and {k: storage.numbers(x) for k, x in errors.items()},
     }
+
+
+def write(stored: dict[str, Any], destination: text.Destination, overwrite: bool) -> None:
     lines = (f" {json.dumps(key)}: {json.dumps(x, allow_nan=False)}" for key, x in stored.items())
     text.write("{\n" + ",\n".join(lines) + "\n}\n", destination, overwrite)
 
@@ -48,24 +51,28 @@ def read(source: text.Source) -> dict[str, Any]:
     content = text.read(source)
     with located(text.name_of(source)):
         try:
-            return _decode(json.loads(content))
+            return decode(json.loads(content))
         except InputError:
             raise
-        except _DAMAGE:
+        except DAMAGE:
             raise InputError("This is no fit saved by phylojax, or it is damaged.") from None
 
 
-def _decode(stored: dict[str, Any]) -> dict[str, Any]:
-    if "format" not in stored and "log_likelihood" in stored:
-        raise InputError("This is a summary, as --json prints it. To save a fit, use --save.")
-    if stored["format"] != FORMAT:
+def check_format(stored: dict[str, Any], name: str, newest: int) -> None:
+    if stored["format"] != name:
         raise KeyError
-    if stored["version"] > VERSION:
+    if stored["version"] > newest:
         raise InputError(
-            f"It has format version {stored['version']}, and this phylojax reads up to {VERSION}. "
+            f"It has format version {stored['version']}, and this phylojax reads up to {newest}. "
             "Upgrade phylojax."
         )
-    tree, model = _decode_tree(stored["tree"]), storage.decode(stored["model"])
+
+
+def decode(stored: dict[str, Any]) -> dict[str, Any]:
+    if "format" not in stored and "log_likelihood" in stored:
+        raise InputError("This is a summary, as --json prints it. To save a fit, use --save.")
+    check_format(stored, FORMAT, VERSION)
+    tree, model = decode_tree(stored["tree"]), storage.decode(stored["model"])
     if not isinstance(model, Model | Partitioned):
         raise TypeError
     storage.check(model)
@@ -80,7 +87,7 @@ def _decode(stored: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _encode_tree(tree: Tree) -> dict[str, Any]:
+def encode_tree(tree: Tree) -> dict[str, Any]:
     """Unlike Newick, it keeps the numbers of the nodes."""
     names, parents, lengths, rooted, notes = tree._plain()
     return {
@@ -94,7 +101,7 @@ def _encode_tree(tree: Tree) -> dict[str, Any]:
     }
 
 
-def _decode_tree(stored: dict[str, Any]) -> Tree:
+def decode_tree(stored: dict[str, Any]) -> Tree:
     nodes = tuple((int(node), Note(*map(str, note))) for node, *note in stored["notes"])
     notes = Notes(str(stored["comments"]), nodes, str(stored["title"]))
     arrays = np.array(stored["parents"]), np.array(stored["lengths"], float)

@@ -9,7 +9,7 @@ from phylojax._data.alignment import Alignment, from_codes, on_taxa
 from phylojax._data.decoding import decode
 from phylojax._data.partitions import Part
 from phylojax._errors import InputError, expect, located
-from phylojax._taxa import meanings
+from phylojax._taxa import meanings, union
 
 
 def concatenate(genes: Mapping[str, Alignment]) -> tuple[Alignment, dict[str, Part]]:
@@ -19,12 +19,11 @@ def concatenate(genes: Mapping[str, Alignment]) -> tuple[Alignment, dict[str, Pa
     """
     if not isinstance(genes, Mapping) or {type(name) for name in genes} != {str}:
         raise InputError(f"Expected a dict of gene names and alignments, not {genes!r:.60}.")
-    names: list[str] = []
-    rows = []
     for gene in genes.values():
         expect(gene, Alignment, "read_alignment")
+    names, rows = union(gene.names for gene in genes.values()), []
+    for gene in genes.values():
         known = meanings(gene.names, names)
-        names += [name for name in gene.names if name not in known]
         rows.append({known.get(name, name): row for row, name in enumerate(gene.names)})
     pieces = {
         label: on_taxa(gene, names, [own.get(name, -1) for name in names])

@@ -1,0 +1,1 @@
+"""The search for the most likely topology. search.py is where it starts."""

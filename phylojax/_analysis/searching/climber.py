@@ -1,0 +1,142 @@
+"""Rounds of rearrangements up to a local optimum, and the shakes that leave it."""
+
+import math
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from phylojax._analysis.compiling import quick_jit
+from phylojax._analysis.result import FitResult
+from phylojax._analysis.searching import moves
+from phylojax._analysis.searching.problem import Problem
+from phylojax._likelihood import sheets
+from phylojax._likelihood.workbench import Workbench
+from phylojax._trees import web as webs
+from phylojax._trees.tree import Tree
+
+LEAST_GAIN = 0.01
+_PROMISING = 2.0  # an interchange that loses less with one branch fitted is tried with all five
+_SHAKEN = 24  # edges
+_HALF_FLOOR = 0.15  # changes in all sites: on less, one conflict would hide a good regraft
+
+
+class Position(NamedTuple):
+    log_likelihood: float
+    nodes: list[webs.Node]
+    lengths: Float[np.ndarray, "edge column"]
+
+    def tree(self, names: Sequence[str]) -> Tree:
+        """Separate lengths are averaged."""
+        web = webs.Web((len(self.lengths) + 3) // 2, self.nodes)
+        rooted = web.leaves > len(names)
+        parents, edges = web.hung(len(names) * rooted, rooted)
+        return Tree(names, parents, self.lengths[edges].mean(axis=1), rooted=rooted)
+
+
+class Climber:
+    """It holds a tree under the model of a fit."""
+
+    def __init__(self, problem: Problem, fitted: FitResult) -> None:
+        self.problem, web = problem, webs.from_parents(fitted.tree.parents, len(problem.names))[0]
+        columns, engine = len(fitted.trees or [0]), problem.likelihood.engine
+        self.bench = Workbench(engine, self._sheets_of(fitted), web, columns)
+        self.bench.least_half = _HALF_FLOOR / fitted.n_sites
+        self.take(fitted)
+
+    def _sheets_of(self, fitted: FitResult) -> list[sheets.Sheet]:
+        prepared = sheets.on_parents(self.problem.likelihood._prepared, fitted.tree)
+        return quick_jit(sheets.linearised)(prepared, fitted.model, _lengths_of(fitted))
+
+    def take(self, fitted: FitResult) -> None:
+        """Its model and its tree."""
+        self.bench.use(self._sheets_of(fitted))
+        self.start_at(fitted.tree, _lengths_of(fitted))
+        self.fitted, self.taken = fitted, self.value
+
+    def start_at(self, tree: Tree, lengths: np.ndarray | None = None) -> None:
+        web, self.edges = webs.from_parents(tree.parents, len(tree.names))
+        own = np.zeros((web.edges, self.bench.lengths.shape[1]))
+        own[self.edges] = np.atleast_2d(tree.lengths if lengths is None else lengths).T
+        self.bench.become(web.nodes(), own)
+        self.value = moves.score(self.bench, 0)
+
+    @property
+    def position(self) -> Position:
+        web = self.bench.web
+        return Position(self.value, web.nodes(), self.bench.lengths[: web.edges].copy())
+
+    def go_to(self, position: Position) -> None:
+        self.bench.become(position.nodes, position.lengths)
+        self.value = position.log_likelihood
+
+    def climb(
+        self,
+        edges: Sequence[int] | None = None,
+        regrafts: bool = True,
+        known: Set[int] = frozenset(),
+    ) -> None:
+        """From these edges or all, and then from wherever the tree has changed.
+
+        No regraft is looked for where all splits are `known` to be good.
+        """
+        web = self.bench.web
+        edges = web.in_order() if edges is None else edges
+        while edges:
+            seen = set[int]()
+            while edges:
+                self.value = moves.smooth(self.bench, edges)
+                seen.update(edges)
+                edges = self._near(self._interchange(edges), 1)
+            if regrafts:
+                new = (edge for edge, split in enumerate(web.splits()) if split not in known)
+                seen.intersection_update(web.around(new, 1))
+                edges = self._near(self._regraft(self._near(seen, 0)), 1)
+
+    def _near(self, edges: set[int], steps: int) -> list[int]:
+        """In an order in which few messages are spoiled between one and the next."""
+        wanted = set(self.bench.web.around(edges, steps))
+        return [edge for edge in self.bench.web.in_order() if edge in wanted] if wanted else []
+
+    def _accepts(self, move: moves.Move | None, changed: set[int]) -> None:
+        if move and move.log_likelihood > self.value + LEAST_GAIN:
+            moves.apply(self.bench, move)
+            self.value = move.log_likelihood
+            changed.update(move.lengths)
+
+    def _interchange(self, edges: Sequence[int]) -> set[int]:
+        bench, changed = self.bench, set[int]()
+        choices = [(edge, which) for edge in edges if edge >= bench.web.leaves for which in (0, 1)]
+        gains = [
+            x.log_likelihood - self.value for x in moves.interchanges(bench, choices, rounds=0)
+        ]
+        for choice, gain in zip(choices, gains, strict=True):
+            if (
+                gain > -_PROMISING and abs(gain) > LEAST_GAIN
+            ):  # a tie is across a branch of length 0
+                self._accepts(moves.interchanges(bench, [choice], rounds=1)[0], changed)
+        return changed
+
+    def _regraft(self, edges: Sequence[int]) -> set[int]:
+        changed = set[int]()
+        for subtree in (arrow for edge in edges for arrow in (2 * edge, 2 * edge + 1)):
+            if self.bench.web.sources[subtree ^ 1]:
+                self._accepts(moves.best_regraft(self.bench, subtree, self.value), changed)
+        return changed
+
+    def shake(self, rng: np.random.Generator) -> None:
+        """Makes random interchanges in a region of the tree, and climbs again."""
+        web = self.bench.web
+        known, centre = set(web.splits()), int(rng.integers(web.leaves, web.edges))
+        region = web.around([centre], _SHAKEN)[:_SHAKEN]
+        inner = [edge for edge in region if edge >= web.leaves]
+        for edge in rng.choice(inner, math.ceil(len(inner) * rng.uniform(0.3, 1.5))).tolist():
+            self.bench.link(web.interchanged(edge, int(rng.integers(2))))
+        self.climb(self._near(set(region), 0), known=known)
+
+
+def _lengths_of(fitted: FitResult) -> np.ndarray:
+    return np.array(
+        [x.lengths for x in fitted.trees.values()] if fitted.trees else fitted.tree.lengths
+    )

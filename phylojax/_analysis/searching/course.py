@@ -1,0 +1,129 @@
+"""The course of a search, in steps. A step depends only on the seed and on the state before it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phylojax._analysis import saved
+from phylojax._analysis.result import FitResult
+from phylojax._analysis.searching.climber import LEAST_GAIN, Climber, Position
+from phylojax._analysis.searching.parsimony import Parsimony
+from phylojax._analysis.searching.problem import FINE, ROUGH, Problem, resolved
+from phylojax._models.lowering import is_reversible
+from phylojax._trees.tree import Tree
+
+_STARTS = 3  # by parsimony, at an effort of 1
+_PATIENCE = 70  # failed shakes, and a quarter more for each tip; fewer for a tiny tree
+_SUCCESS = 0.1  # a gain after which the model is fitted again, and patience is renewed
+
+
+class State(NamedTuple):
+    best: FitResult
+    position: Position | None = None  # where shakes have led since that fit
+    steps: int = 0
+    failures: int = 0  # shakes since the last success
+
+    def encode(self) -> dict[str, Any]:
+        position = self.position and self.position._replace(lengths=self.position.lengths.tolist())
+        return self._asdict() | {"best": saved.encode(vars(self.best)), "position": position}
+
+    @classmethod
+    def decode(cls, stored: dict[str, Any]) -> "State":
+        position = None
+        if stored["position"] is not None:
+            value, nodes, lengths = stored["position"]
+            position = Position(float(value), list(map(tuple, nodes)), np.array(lengths, float))
+        best = FitResult(**saved.decode(stored["best"]))
+        return cls(best, position, int(stored["steps"]), int(stored["failures"]))
+
+
+def begin(problem: Problem, tree: Tree) -> State:
+    """Only a fit shows whether the model is reversible, or the tree needs a root."""
+    rooted = not is_reversible(problem.model)
+    fitted = problem.fit(resolved(tree, rooted), problem.model, ROUGH, near=False)
+    if not rooted and not is_reversible(fitted.model):
+        fitted = problem.fit(resolved(fitted.tree, True), fitted.model, ROUGH)
+    return State(fitted)
+
+
+def has_choice(tree: Tree) -> bool:
+    return len(tree.names) + tree.rooted > 3
+
+
+class Course:
+    def __init__(self, problem: Problem, state: State, effort: float, seed: Sequence[int]) -> None:
+        self.problem, self.state, self.seed = problem, state, seed
+        self.starts = 1 + math.ceil(effort * _STARTS)
+        self.patience = math.ceil(
+            effort * min(_PATIENCE + len(problem.names) / 4, len(problem.names) ** 2 / 4)
+        )
+        self.so_far = state.best  # also within a step
+
+    def run(self) -> Iterator[State]:
+        if not has_choice(self.state.best.tree):
+            return
+        self.climber = climber = Climber(self.problem, self.state.best)
+        while self.state.steps < self.starts or self.state.failures < self.patience:
+            rng = np.random.default_rng([*self.seed, self.state.steps])
+            step = self._start if self.state.steps < self.starts else self._shake
+            self.state = step(climber, rng)._replace(steps=self.state.steps + 1)
+            yield self.state
+
+    def _start(self, climber: Climber, rng: np.random.Generator) -> State:
+        best = self.state.best
+        climber.take(best)
+        if self.state.steps:
+            climber.start_at(random_start(self.problem, best.tree.rooted, rng))
+        found = self._settled(climber, best)
+        return State(found if found.log_likelihood > best.log_likelihood else best)
+
+    def _settled(self, climber: Climber, fitted: FitResult) -> FitResult:
+        """Climbs and fits in turn, until a climb gains little."""
+        climber.climb(regrafts=False)
+        for _ in range(10):
+            fitted = self._fitted(climber.position, fitted, ROUGH)
+            climber.take(fitted)
+            before = climber.value
+            climber.climb()
+            if climber.value < before + 10 * _SUCCESS:
+                break
+        return self._fitted(climber.position, fitted, ROUGH)
+
+    def _shake(self, climber: Climber, rng: np.random.Generator) -> State:
+        best, position, _, failures = self.state
+        if climber.fitted is not best or position is None:
+            climber.take(best)
+        position = position or climber.position
+        climber.go_to(position)
+        climber.shake(rng)
+        if climber.value > climber.taken + _SUCCESS:
+            found = self._fitted(climber.position, best, ROUGH)
+            if found.log_likelihood > best.log_likelihood + LEAST_GAIN:
+                return State(found)
+        if climber.value > max(position.log_likelihood, climber.taken) - LEAST_GAIN:
+            position = climber.position
+        return State(best, position, failures=failures + 1)
+
+    def _fitted(self, position: Position, like: FitResult, tolerance: float) -> FitResult:
+        found = self.problem.fit(position.tree(self.problem.names), like.model, tolerance)
+        self.so_far = max(self.so_far, found, key=lambda fit: fit.log_likelihood)
+        return found
+
+    def finish(self) -> FitResult:
+        best = self.state.best
+        if has_choice(best.tree):
+            self.climber.take(best)
+            if self.state.position:
+                self.climber.go_to(self.state.position)
+            self.climber.climb()
+            found = self._fitted(self.climber.position, best, ROUGH)
+            best = max(best, found, key=lambda fit: fit.log_likelihood)
+        return self.problem.fit(best.tree, best.model, FINE)
+
+
+def random_start(problem: Problem, rooted: bool, rng: np.random.Generator) -> Tree:
+    web, lengths = Parsimony(problem.columns).tree(rng)
+    parents, edges = web.hung(0, is_root=False)
+    return resolved(Tree(problem.names, parents, np.maximum(lengths[edges], 1e-4)), rooted)

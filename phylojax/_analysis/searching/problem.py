@@ -1,0 +1,139 @@
+"""The data and the model of a search, and the fits that it makes along the way."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Integer
+
+from phylojax import _taxa as taxa
+from phylojax._analysis.estimate import Settings, estimate
+from phylojax._analysis.fit import link_of, model_to_fit
+from phylojax._analysis.objective import Whole
+from phylojax._analysis.result import FitResult
+from phylojax._analysis.searching import distances
+from phylojax._data.parts import Parts
+from phylojax._errors import InputError, expect, listing, warn
+from phylojax._likelihood import sheets
+from phylojax._likelihood.likelihood import (
+    Likelihood,
+    choose_setup,
+    is_per_site,
+    of_parts,
+)
+from phylojax._likelihood.variants import briefly_on, with_weights
+from phylojax._models.inventory import parameters_of
+from phylojax._models.spelling.choice import ModelChoice
+from phylojax._trees import editing, levels
+from phylojax._trees.tree import Tree, from_plain
+
+ROUGH, FINE = 0.02, 1e-4  # tolerances of fits
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    parts: Parts
+    likelihood: Likelihood
+    model: Whole
+    separate: bool
+    first: Tree  # given, or by BIONJ
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.likelihood._names
+
+    @property
+    def columns(self) -> list[sheets.Columns]:
+        return sheets.columns_of(self.likelihood._prepared)
+
+    def fit(self, tree: Tree, model: Whole, tolerance: float, near: bool = True) -> FitResult:
+        is_free = np.ones(len(tree.parents), bool)
+        settings = Settings(is_free, self.separate, tolerance=tolerance, near=near)
+        return estimate(self.parts, briefly_on(self.likelihood, tree), tree, model, settings)
+
+    @functools.cached_property
+    def weights(self) -> Float[np.ndarray, " pattern"]:
+        """Those of all groups in a row."""
+        return np.concatenate([group.weights for group in self.likelihood._prepared.groups])
+
+    @functools.cached_property
+    def _patterns_by_part(self) -> list[Integer[np.ndarray, " _site"]]:
+        sites = np.asarray(self.likelihood._prepared.sites)
+        return [sites[positions] for positions in self.likelihood._outline.positions]
+
+    def drawn_weights(self, rng: np.random.Generator, scale: float = 1) -> np.ndarray:
+        """Each part's sites are drawn again with replacement, `scale` times as many."""
+        drawn = [
+            own[rng.integers(len(own), size=math.floor(scale * len(own) + rng.random()))]
+            for own in self._patterns_by_part
+        ]
+        return np.bincount(np.concatenate(drawn), minlength=len(self.weights))
+
+    def resampled(self, rng: np.random.Generator) -> "Problem":
+        """A bootstrap replicate. Only its weights are new."""
+        ends = np.cumsum([len(group.weights) for group in self.likelihood._prepared.groups])
+        weights = np.split(self.drawn_weights(rng), ends[:-1])
+        return dataclasses.replace(self, likelihood=with_weights(self.likelihood, weights))
+
+    def fingerprint(self, *others: Any) -> str:
+        """Of the data, the model and some settings, to tell whether a checkpoint is this run's."""
+        marks = [(x.key, type(x.owner).__name__, x.fixed) for x in parameters_of(self.model)]
+        digest = hashlib.sha256(json.dumps([self.names, marks, self.separate, others]).encode())
+        data = [(x.patterns.symbols, x.patterns.table, x.weights) for x in self.columns]
+        for leaf in jax.tree.leaves([data, self.model]):
+            digest.update(np.asarray(leaf, np.float32).tobytes())
+        return digest.hexdigest()
+
+
+def pose(
+    parts: Parts,
+    tree: Tree | None,
+    model: ModelChoice,
+    *,
+    branch_lengths: str | None = None,
+    shared: Iterable[str] = (),
+    criterion: str = "BIC",
+    engine: str = "auto",
+) -> Problem:
+    link, setup = link_of(branch_lengths, model, parts, shared), choose_setup(engine)
+    if tree is None:
+        tree = bionj_tree(parts)
+    expect(tree, Tree, "read_tree or parse_newick")
+    settings = Settings(np.ones(len(tree.parents), bool), link == "separate")
+    whole = model_to_fit(model, parts, tree, link, shared, criterion, setup, settings)
+    sheets.check_movable(whole)
+    likelihood = of_parts(parts, tree, setup, is_per_site(whole))
+    return Problem(parts, likelihood, whole, link == "separate", tree)
+
+
+def bionj_tree(parts: Parts) -> Tree:
+    names = taxa.union(alignment.names for alignment in parts.alignments)
+    if len(names) < 2:
+        raise InputError(f"A tree needs at least two sequences, but there is only {names[0]!r}.")
+    if len(names) == 2:
+        return Tree(names, [2, 2], rooted=False)
+    columns = sheets.columns_on(parts, Tree(names, levels.ladder(len(names), len(names))))
+    tells = [(x.patterns.table == 0).any(axis=1)[x.patterns.symbols].any(axis=1) for x in columns]
+    if empty := [names[tip] for tip in np.flatnonzero(~np.any(tells, axis=0))]:
+        if len(empty) == len(names):
+            raise InputError("The alignment has only gaps and missing data.")
+        warn(f"These sequences have no data, so their places mean nothing: {listing(empty)}.")
+    web, lengths = distances.bionj(distances.distances(columns))
+    parents, edges = web.hung(0, is_root=False)
+    return Tree(names, parents, np.maximum(lengths[edges], 0), rooted=False)
+
+
+def resolved(tree: Tree, rooted: bool) -> Tree:
+    """Binary, and bare of notes. If it needs a root and has none, that is put in its middle."""
+    lengths = np.nan_to_num(np.asarray(tree.lengths), nan=0.1).clip(0)
+    tree = Tree(tree.names, tree.parents, lengths, rooted=tree.rooted)
+    if rooted and not tree.rooted:
+        tree = tree.with_lengths(lengths + 1e-9).root_at_midpoint()
+    tree = from_plain(editing.resolve(tree._plain(), np.asarray(tree.lengths))[0])
+    return tree if rooted else tree.unroot()

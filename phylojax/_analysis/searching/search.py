@@ -1,0 +1,100 @@
+"""Maximum likelihood over topologies."""
+
+import dataclasses
+import numbers
+from collections.abc import Iterable
+
+import numpy as np
+
+from phylojax._analysis import progress as bars
+from phylojax._analysis.result import FitResult
+from phylojax._analysis.searching import course
+from phylojax._analysis.searching.checkpoints import Checkpoint, Path
+from phylojax._analysis.searching.problem import pose
+from phylojax._data.partitions import Partitions
+from phylojax._data.parts import Data, as_parts
+from phylojax._errors import InputError, warn, whole_number
+from phylojax._models.spelling.choice import ModelChoice
+from phylojax._trees.tree import Tree
+
+INTERRUPTED = "The search was interrupted. This is the best tree so far."
+
+
+def search(
+    alignment: Data,
+    model: ModelChoice = None,
+    *,
+    start: Tree | None = None,
+    partitions: Partitions | None = None,
+    branch_lengths: str | None = None,
+    shared: Iterable[str] = (),
+    criterion: str = "BIC",
+    effort: float = 1.0,
+    seed: int = 0,
+    engine: str = "auto",
+    checkpoint: Path | None = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+) -> FitResult:
+    """Find the most likely tree, with its branch lengths and the model's free parameters.
+
+    Ctrl-C ends it with a warning, and with the best tree so far as a result that has not converged.
+
+    Args:
+        alignment: The data. A dict of alignments is data in parts.
+        model: As for `fit`, like the options that the two share. `"auto"` is chosen on the start.
+        start: The first tree to climb from. By default, that of BIONJ.
+        partitions: The parts of the alignment, as from `read_partitions`.
+        branch_lengths: Across parts: `"proportional"` (the default), `"shared"` or `"separate"`.
+        shared: The parameters that have one value in all parts.
+        criterion: For the model `"auto"`.
+        effort: Scales the number of further starts, and of failed tries before it stops. At 0
+            there is one climb.
+        seed: The same seed gives the same tree.
+        engine: As for `Likelihood`.
+        checkpoint: A file that always holds the search so far. If it exists, it goes on from there.
+        overwrite: Start anew even if the checkpoint exists.
+        progress: Show a bar. By default, only on a terminal or in a notebook.
+    """
+    effort, seed = checked_effort(effort), checked_seed(seed)
+    problem = pose(
+        as_parts(alignment, partitions),
+        start,
+        model,
+        branch_lengths=branch_lengths,
+        shared=shared,
+        criterion=criterion,
+        engine=engine,
+    )
+    shape = np.asarray(problem.first.parents).tolist()
+    file = Checkpoint(checkpoint, overwrite, problem.fingerprint("search", shape, seed, effort))
+    with bars.counter(progress, "Searching") as bar:
+        state = file.load(course.State.decode) or course.begin(problem, problem.first)
+        run = course.Course(problem, state, effort, [seed])
+        try:
+            for state in run.run():
+                file.save(state.encode, if_due=True)
+                left = max(run.starts - state.steps, 0) + run.patience - state.failures
+                bar.total = state.steps + left
+                bar.set_postfix_str(
+                    f"log-likelihood {state.best.log_likelihood:.3f}", refresh=False
+                )
+                bar.update(state.steps - bar.n)
+            result = run.finish()
+        except KeyboardInterrupt:
+            result = dataclasses.replace(run.so_far, converged=False, message=INTERRUPTED)
+        finally:
+            file.save(run.state.encode)
+    if not result.converged:
+        warn(result.message, RuntimeWarning)
+    return result
+
+
+def checked_effort(effort: float) -> float:
+    if not isinstance(effort, numbers.Real) or not 0 <= float(effort) < np.inf:
+        raise InputError(f"The effort must be a number from 0, not {effort!r:.60}.")
+    return float(effort)
+
+
+def checked_seed(seed: int) -> int:
+    return whole_number(seed, "The seed", 0, 2**31 - 1)

@@ -1,0 +1,170 @@
+"""How far the data support each branch of a tree."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from phylojax._analysis import progress as bars
+from phylojax._analysis import saved
+from phylojax._analysis.result import FitResult
+from phylojax._analysis.searching import course, moves, resampling
+from phylojax._analysis.searching.checkpoints import Checkpoint, Path
+from phylojax._analysis.searching.climber import Climber
+from phylojax._analysis.searching.problem import FINE, ROUGH, Problem, pose, resolved
+from phylojax._analysis.searching.search import checked_effort, checked_seed
+from phylojax._data.partitions import Partitions
+from phylojax._data.parts import Data, as_parts
+from phylojax._errors import expect, whole_number
+from phylojax._likelihood import sheets
+from phylojax._models.spelling.choice import ModelChoice
+from phylojax._trees import splits
+from phylojax._trees.tree import Tree
+
+_ROUNDS = 2  # over the five branches around an interchange
+_MARGIN = 0.05  # in log units, by which a branch must win, so that one of length 0 never does
+
+
+class Support(NamedTuple):
+    """The support of a tree's branches.
+
+    Attributes:
+        tree: The given tree, with the values as the labels of its inner nodes.
+        values: For each branch, in per cent. At a tip it is NaN.
+        trees: That of each bootstrap replicate. After `sh_alrt`, none.
+    """
+
+    tree: Tree
+    values: Float[np.ndarray, " branch"]
+    trees: tuple[Tree, ...] = ()
+
+
+def bootstrap(
+    alignment: Data,
+    tree: Tree,
+    model: ModelChoice = None,
+    *,
+    replicates: int = 100,
+    partitions: Partitions | None = None,
+    branch_lengths: str | None = None,
+    effort: float = 0.0,
+    seed: int = 0,
+    engine: str = "auto",
+    checkpoint: Path | None = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+) -> Support:
+    """How often a search finds each branch when the sites are drawn again (Felsenstein 1985).
+
+    Sites are drawn within each part. Each replicate has its own start and its own fit of the model.
+
+    Args:
+        alignment: The data.
+        tree: The tree whose branches are counted.
+        model: As for `fit`, such as that of the search.
+        replicates: How many. A larger number extends a checkpoint.
+        partitions: As for `search`, like the rest.
+        branch_lengths: Across parts.
+        effort: That of each replicate's search.
+        seed: The same seed gives the same replicates.
+        engine: As for `Likelihood`.
+        checkpoint: A file that always holds the finished replicates.
+        overwrite: Start anew even if the checkpoint exists.
+        progress: Show a bar.
+    """
+    count, effort = whole_number(replicates, "replicates", least=1), checked_effort(effort)
+    problem = _pose(alignment, tree, model, partitions, branch_lengths, engine)
+    file = Checkpoint(
+        checkpoint, overwrite, problem.fingerprint("bootstrap", checked_seed(seed), effort)
+    )
+    trees = file.load(lambda stored: list(map(saved.decode_tree, stored["trees"]))) or []
+
+    def encode() -> dict[str, Any]:
+        return {"trees": list(map(saved.encode_tree, trees))}
+
+    fitted = course.begin(problem, tree).best
+    with bars.counter(progress, "Bootstrap") as bar:
+        bar.total = count
+        try:
+            while len(trees) < count:
+                trees.append(_replicate(problem, fitted, effort, [seed, len(trees)]))
+                file.save(encode, if_due=True)
+                bar.update(len(trees) - bar.n)
+        finally:
+            file.save(encode)
+    tally = splits.Tally(trees[:count], fitted.tree.rooted and tree.rooted)
+    values = [100 * tally.counts[tips] / count for tips in tally.sets_of(tree)]
+    return _support(tree, values, tuple(trees[:count]))
+
+
+def _replicate(problem: Problem, fitted: FitResult, effort: float, seed: list[int]) -> Tree:
+    rng = np.random.default_rng(seed)
+    own, start = problem.resampled(rng), fitted.tree
+    if course.has_choice(start):  # a common start would lend its support to every tie
+        start = course.random_start(own, start.rooted, rng)
+    run = course.Course(own, course.State(own.fit(start, fitted.model, ROUGH)), effort, seed)
+    for _ in run.run():
+        pass
+    return run.state.best.tree
+
+
+def sh_alrt(
+    alignment: Data,
+    tree: Tree,
+    model: ModelChoice = None,
+    *,
+    replicates: int = 1000,
+    partitions: Partitions | None = None,
+    branch_lengths: str | None = None,
+    seed: int = 0,
+    engine: str = "auto",
+) -> Support:
+    """Test each branch against its two interchanges, by SH-aLRT (Guindon et al. 2010).
+
+    The arguments are as for `bootstrap`. A replicate only reweighs the sites' log-likelihoods.
+    """
+    count, rng = (
+        whole_number(replicates, "replicates", 1),
+        np.random.default_rng(checked_seed(seed)),
+    )
+    problem = _pose(alignment, tree, model, partitions, branch_lengths, engine)
+    fitted = course.begin(problem, tree).best
+    fitted, found = problem.fit(fitted.tree, fitted.model, FINE), dict[int, float]()
+    rooted, tips = fitted.tree.rooted and tree.rooted, len(tree.names)
+    if course.has_choice(fitted.tree):
+        climber, weights = Climber(problem, fitted), resampling.draw_weights(problem, rng, count)
+        own = splits.Tally([fitted.tree], rooted).sets_of(fitted.tree)
+        for split, edge in zip(own[tips:], climber.edges[tips:], strict=True):
+            found[split] = _alrt(climber, edge, weights)
+    sets = splits.Tally([fitted.tree], rooted).sets_of(tree)
+    return _support(tree, [found.get(split, 100.0) for split in sets])
+
+
+def _alrt(climber: Climber, edge: int, weights: Float[np.ndarray, "replicate pattern"]) -> float:
+    bench, position, logs = climber.bench, climber.position, []
+    for move in [None, *moves.interchanges(bench, [(edge, 0), (edge, 1)], _ROUNDS)]:
+        if move:
+            moves.apply(bench, move)
+        moves.score(bench, edge)
+        prepared = climber.problem.likelihood._prepared
+        logs.append(
+            sheets.by_pattern(prepared, climber.fitted.model, bench.pattern_log_likelihoods())
+        )
+        climber.go_to(position)
+    totals, centred = resampling.centred_sums(climber.problem, np.array(logs), weights)
+    ranked = np.sort(centred, axis=1)
+    return 100 * float(
+        np.mean(totals[0] - totals[1:].max() > ranked[:, 2] - ranked[:, 1] + _MARGIN)
+    )
+
+
+def _pose(data: Data, tree: Tree, model: Any, partitions: Any, link: Any, engine: str) -> Problem:
+    expect(tree, Tree, "search or read_tree")
+    parts = as_parts(data, partitions)
+    return pose(parts, resolved(tree, False), model, branch_lengths=link, engine=engine)
+
+
+def _support(tree: Tree, values: list[float], trees: tuple[Tree, ...] = ()) -> Support:
+    own = np.where(np.arange(len(values)) < len(tree.names), math.nan, values)
+    return Support(splits.labelled(tree, (f"{x:.3g}" for x in own)), own, trees)
