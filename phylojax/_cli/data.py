@@ -31,14 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser, is_optional: bool = False) ->
     add("--prune", action="store_true", help="keep the taxa that the tree and the data both have")
 
 
-def read(options: argparse.Namespace) -> tuple[Alignment, Tree, dict[str, Part] | None]:
+def read(options: argparse.Namespace) -> tuple[Alignment, Tree | None, dict[str, Part] | None]:
     if options.alignment is None:
         raise InputError("Give an alignment for the tree.")
     alignment, parts = _alignment(options), None
-    if options.tree is None:
-        raise InputError("This needs a topology. Give a Newick or NEXUS file with --tree.")
-    tree = read_tree(options.tree)
+    tree = None if options.tree is None else read_tree(options.tree)
     if options.prune:
+        if tree is None:
+            raise InputError("--prune needs a tree.")
         sizes = len(alignment.names), len(tree.names)
         alignment, tree = common_taxa(alignment, tree)
         if not options.quiet:

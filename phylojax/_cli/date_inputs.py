@@ -1,6 +1,7 @@
 """The flags of `date` that give the tree, and what is known of its times and traits."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
 import phylojax
@@ -14,7 +15,7 @@ from phylojax._trees.tree import Tree
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--tree", metavar="FILE", help="Newick or NEXUS, rooted or not")
+    add("--tree", metavar="FILE", help="Newick or NEXUS, rooted or not; by default, it is sampled")
     add("--dates", metavar="FILE", help="a table of names and sampling dates")
     add("--date-column", metavar="NAME", help="its column of dates, if that is not plain")
     add("--ignore-extra-dates", action="store_true", help="skip its rows that name no tip")
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def read(options: argparse.Namespace, tree: Tree) -> dict[str, Any]:
     """As arguments of `bayes.date`."""
-    found = {"dates": _dates(options, tree), "trait": _trait(options), "priors": _priors(options)}
+    found = read_times(options, tree.names)
     for clade in options.local_clade or ():
         names = clade if clade in tree.names else listed(clade)
         tree = tree.mark(names, int(tree.marks.max()) + 1, clade=True)
@@ -40,26 +41,32 @@ def read(options: argparse.Namespace, tree: Tree) -> dict[str, Any]:
         if options.clock not in (None, "local"):
             raise InputError(f"--local-clade is for the local clock, not the {options.clock} one.")
         found["clock"] = "local"
+    return found | {"tree": tree}
+
+
+def read_times(options: argparse.Namespace, tips: Sequence[str]) -> dict[str, Any]:
+    """All that does not need the tree."""
+    found = {"dates": _dates(options, tips), "trait": _trait(options), "priors": priors(options)}
     found["calibrations"] = [
         phylojax.bayes.Calibration(listed(clade), **{kind: _value(value)})
         for kind in ("age", "date")
         for clade, value in _pairs(getattr(options, f"clade_{kind}"), f"--clade-{kind}")
     ]
-    return found | {"tree": tree}
+    return found
 
 
-def _dates(options: argparse.Namespace, tree: Tree) -> Any:
+def _dates(options: argparse.Namespace, tips: Sequence[str]) -> Any:
     if options.dates_from_names or options.date_pattern is not None:
         if options.dates is not None:
             raise InputError("Take the dates from --dates or from the names, but not from both.")
-        return dates_from_names(tree.names, options.date_pattern)
+        return dates_from_names(tips, options.date_pattern)
     if options.dates is None:
         return None
     dates = files.read_dates(options.dates, options.date_column)
     if not (options.ignore_extra_dates or options.prune):
         return dates
-    if not (meant := taxa.meanings(dates, tree.names)):
-        raise InputError(f"The dates name no tip. Tips have names such as {tree.names[0]!r}.")
+    if not (meant := taxa.meanings(dates, tips)):
+        raise InputError(f"The dates name no tip. Tips have names such as {tips[0]!r}.")
     return {name: dates[name] for name in meant}
 
 
@@ -71,12 +78,13 @@ def _trait(options: argparse.Namespace) -> Any:
     return files.read_traits(table, options.trait)
 
 
-def _priors(options: argparse.Namespace) -> dict[str, str]:
+def priors(options: argparse.Namespace) -> dict[str, str]:
     pairs = _pairs(options.prior or [], "--prior")
-    pairs += [("clock_rate", options.clock_rate)] * (options.clock_rate is not None)
-    if len(priors := dict(pairs)) < len(pairs):
+    if (rate := getattr(options, "clock_rate", None)) is not None:
+        pairs.append(("clock_rate", rate))
+    if len(found := dict(pairs)) < len(pairs):
         raise InputError("A parameter has two priors, or a prior and a value. Give it one.")
-    return priors
+    return found
 
 
 def _pairs(items: list[str], flag: str) -> list[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """Rank the engines and devices of this machine, on your data or on an example."""
 
 import argparse
+import contextlib
 import json
 import math
 import sys
@@ -30,6 +31,8 @@ def run(options: argparse.Namespace) -> None:
         options.alignment, options.tree = map(example_path, ("primates.fasta", "primates.nwk"))
         _remark(options, "This is a tiny example. To time your own data, give them, with --tree.")
     alignment, tree, partitions = data.read(options)
+    if tree is None:
+        raise InputError("This needs a topology. Give a Newick or NEXUS file with --tree.")
     ranking = rank_engines(
         alignment, tree, _model(options), partitions=partitions, dtype=options.dtype
     )
@@ -59,6 +62,16 @@ def use_fastest(options: argparse.Namespace, alignment: Any, tree: Any, partitio
     _remark(
         options, f"Using the {best.engine} engine on {best.device.device_kind}: it was fastest."
     )
+
+
+def use_fastest_for_moves(options: argparse.Namespace) -> None:
+    """Tree moves are many small steps in a row, which suit a CPU better than an accelerator."""
+    if options.engine in (None, "auto") and jax.default_backend() != "cpu":
+        with contextlib.suppress(RuntimeError):  # JAX may have been told not to use the CPU
+            jax.config.update("jax_default_device", jax.devices("cpu")[0])
+            _remark(
+                options, "Using the CPU for tree moves. For the accelerator, give --engine jax."
+            )
 
 
 def _model(options: argparse.Namespace) -> str | None:

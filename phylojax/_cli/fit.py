@@ -1,8 +1,9 @@
-"""Estimate branch lengths and model parameters on a given tree."""
+"""Estimate branch lengths and model parameters on a given tree, or search for one."""
 
 import argparse
 import json
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from phylojax import _text as text
 from phylojax._analysis.fit import LINKS, fit
 from phylojax._analysis.result import FitResult
+from phylojax._analysis.searching.search import INTERRUPTED, search
 from phylojax._cli import data, devices
 from phylojax._errors import InputError, warn
 from phylojax._io.trees import write_trees
@@ -22,29 +24,58 @@ from phylojax._trees.tree import Tree
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     data.add_arguments(parser)
     add = parser.add_argument
-    add("--tree", metavar="FILE", help="Newick or NEXUS; it need not have branch lengths")
+    add(
+        "--tree",
+        metavar="FILE",
+        help="Newick or NEXUS, with or without lengths; by default, searched for",
+    )
     add("--foreground", metavar="TAXA", action="append", help="mark the branch to a,b,... as #1")
-    add("--model", metavar="TEXT", help="such as 'HKY{2}+FO+I+G4', LG+G4 or M8; or auto")
-    add("--criterion", metavar="NAME", default="BIC", help="for --model auto: AIC, AICc or BIC")
-    add("--branch-lengths", metavar="HOW", help=f"across parts: {', '.join(LINKS)}")
-    add("--shared", metavar="NAMES", help="parameters with one value in all parts: kappa,shape")
+    add_model_arguments(parser)
     add("--fix-lengths", action="store_true", help="keep the tree's branch lengths")
     add("--standard-errors", action="store_true", help="compute them too")
     add("--engine", metavar="NAME", default="auto", help="auto, native, jax or cuda")
     add("--dtype", metavar="NAME", help="float64, or float32 for speed")
+    add_output_arguments(parser)
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", metavar="TEXT", help="such as 'HKY{2}+FO+I+G4', LG+G4 or M8; or auto")
+    add("--criterion", metavar="NAME", default="BIC", help="for --model auto: AIC, AICc or BIC")
+    add("--branch-lengths", metavar="HOW", help=f"across parts: {', '.join(LINKS)}")
+    add("--shared", metavar="NAMES", help="parameters with one value in all parts: kappa,shape")
+
+
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--output", "-o", metavar="FILE", help="write the fitted tree too; as NEXUS for .nex")
     add("--save", metavar="FILE", help="write the whole result, for FitResult.load")
-    add("--overwrite", action="store_true", help="let --output and --save replace files")
+    add("--overwrite", action="store_true", help="replace files that exist")
     add("--json", action="store_true", help="print one JSON object, and not the summary")
     add("--quiet", "-q", action="store_true", help="show no progress")
 
 
+def model_options(options: argparse.Namespace) -> dict[str, Any]:
+    shared = data.listed(options.shared or "")
+    return {
+        "branch_lengths": options.branch_lengths,
+        "shared": shared,
+        "criterion": options.criterion,
+    }
+
+
 def run(options: argparse.Namespace) -> None:
-    paths = [x for x in (options.output, options.save) if x is not None]
-    # They are checked before the work, not after.
-    if len({text.check_destination(x, options.overwrite).resolve() for x in paths}) < len(paths):
-        raise InputError("--save and --output name the same file.")
+    check_outputs(options, "save", "output")
     alignment, tree, partitions = data.read(options)
+    common: Any = model_options(options) | {"partitions": partitions, "progress": not options.quiet}
+    if tree is None:
+        if options.foreground or options.fix_lengths:
+            raise InputError("--foreground and --fix-lengths need a tree. Give it with --tree.")
+        devices.use_fastest_for_moves(options)
+        found = search(alignment, options.model, engine=options.engine, **common)
+        if found.message == INTERRUPTED or not (options.standard_errors or options.dtype):
+            return report(options, found)
+        tree, options.model, common["shared"] = found.tree, found.model, ()
     for taxa in options.foreground or ():
         tree = tree.mark(taxa if taxa in tree.names else data.listed(taxa))
     devices.use_fastest(options, alignment, tree, partitions)
@@ -52,18 +83,29 @@ def run(options: argparse.Namespace) -> None:
         alignment,
         tree,
         options.model,
-        partitions=partitions,
-        branch_lengths=options.branch_lengths,
-        shared=data.listed(options.shared or ""),
-        criterion=options.criterion,
         fix_lengths=options.fix_lengths,
         standard_errors=options.standard_errors,
         engine=options.engine,
         dtype=options.dtype,
-        progress=not options.quiet,
+        **common,
     )
     if options.foreground and not follows_marks(result.model):
         warn("This model is the same on all branches, so --foreground has no effect.")
+    report(options, result)
+
+
+def check_outputs(options: argparse.Namespace, *names: str) -> None:
+    """Before the work, not after."""
+    seen: dict[Path, str] = {}
+    for name in (name for name in names if getattr(options, name) is not None):
+        path = text.check_destination(
+            getattr(options, name), options.overwrite or name == "checkpoint"
+        )
+        if (other := seen.setdefault(path.resolve(), name)) != name:
+            raise InputError(f"--{other} and --{name} name the same file.".replace("_", "-"))
+
+
+def report(options: argparse.Namespace, result: FitResult, **more: Any) -> None:
     try:
         if options.save is not None:
             result.save(options.save, overwrite=options.overwrite)
@@ -71,9 +113,11 @@ def run(options: argparse.Namespace) -> None:
             write_trees(_trees(result), options.output, overwrite=options.overwrite)
     finally:  # neither a failed write nor a closed pipe may lose the result
         if options.json:
-            print(json.dumps(_as_json(result), allow_nan=False))
+            print(json.dumps(_as_json(result) | more, allow_nan=False))
         else:
             print(result, "", *(tree.newick() for tree in _trees(result)), sep="\n")
+    if result.message == INTERRUPTED:
+        raise KeyboardInterrupt
 
 
 def _trees(result: FitResult) -> list[Tree]:

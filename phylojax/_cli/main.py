@@ -13,7 +13,7 @@ from pathlib import Path
 import jax
 
 import phylojax
-from phylojax._cli import date, devices, fit
+from phylojax._cli import compare, date, devices, fit, sample, search
 from phylojax._errors import InputError
 
 
@@ -23,9 +23,12 @@ def parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=f"phylojax {phylojax.__version__}")
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in {"fit": fit, "date": date, "devices": devices}.items():
+    for module in fit, search, compare, sample, date, devices:
         command = commands.add_parser(
-            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+            module.__name__.rpartition(".")[2],
+            help=module.__doc__,
+            description=module.__doc__,
+            allow_abbrev=False,
         )
         module.add_arguments(command)
         command.set_defaults(run=module.run)

@@ -15,6 +15,11 @@ from phylojax.bayes._ratios import RatioTransform
 from phylojax.bayes._regression import RootToTip, TemporalSignal, date_randomisation, root_to_tip
 from phylojax.bayes._svi import svi
 from phylojax.bayes._timetree import TimeTree
+from phylojax.bayes._topologies.kernel import TreeKernel
+from phylojax.bayes._topologies.mcmc import mcmc
+from phylojax.bayes._topologies.result import MarginalLikelihood, TreePosterior
+from phylojax.bayes._topologies.sample import sample
+from phylojax.bayes._topologies.site import sample_topology
 
 __all__ = [
     "Alignments",
@@ -26,6 +31,7 @@ __all__ = [
     "Estimate",
     "ExponentialCoalescent",
     "History",
+    "MarginalLikelihood",
     "Phylo",
     "Posterior",
     "RatioTransform",
@@ -33,15 +39,20 @@ __all__ = [
     "Skygrid",
     "TemporalSignal",
     "TimeTree",
+    "TreeKernel",
+    "TreePosterior",
     "Yule",
     "autocorrelated_clock",
     "date",
     "date_randomisation",
     "local_clock",
     "lognormal_clock",
+    "mcmc",
     "nuts",
     "root_to_tip",
+    "sample",
     "sample_model",
+    "sample_topology",
     "strict_clock",
     "svi",
 ]

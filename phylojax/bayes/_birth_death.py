@@ -12,12 +12,6 @@ from phylojax.bayes._timetree import TimeTree
 from phylojax.bayes._tree_prior import AbstractTreePrior
 
 
-def has_past_tips(timetree: TimeTree) -> bool:
-    """False inside jit, where it cannot be seen."""
-    high = timetree._bounds.high
-    return not is_traced(high) and bool(np.asarray(high)[: len(timetree.tree.names)].any())
-
-
 class Yule(AbstractTreePrior):
     """Pure birth, given the number of tips, which are all of one time (Gernhard 2008).
 
@@ -31,7 +25,7 @@ class Yule(AbstractTreePrior):
     def __init__(self, timetree: TimeTree, birth_rate: ArrayLike) -> None:
         self.birth_rate = positive(birth_rate, "birth_rate")
         super().__init__(timetree)
-        if has_past_tips(timetree):
+        if timetree._has_past_tips:
             raise InputError(
                 "The Yule prior is for tips of one time. For dated tips, choose birth-death or a "
                 "coalescent."
@@ -92,7 +86,7 @@ class BirthDeath(AbstractTreePrior):
         self.origin = None if origin is None else positive(origin, "origin")
         super().__init__(timetree)
         if not is_traced(sampling_proportion) and not np.any(sampling_proportion):
-            if has_past_tips(timetree):
+            if timetree._has_past_tips:
                 raise InputError("Tips from the past need a sampling_proportion above 0.")
             if not is_traced(present_sampling) and not present_sampling:
                 raise InputError("Give a sampling_proportion or a present_sampling above 0.")

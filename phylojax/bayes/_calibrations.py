@@ -9,6 +9,7 @@ from numpyro.distributions import Distribution
 
 from phylojax._data.dates import span
 from phylojax._errors import InputError, listing, located
+from phylojax._taxa import positions_of
 from phylojax._trees import levels
 from phylojax._trees.tree import Tree
 from phylojax.bayes._priors import as_prior, ends_of
@@ -92,6 +93,14 @@ def place(calibration: Calibration, tree: Tree, present: float) -> Placed:
         for pair in (calibration._ends, calibration._likely)
     )
     return Placed(node, calibration._title, calibration._prior, shift, sign, ends, likely)
+
+
+def tips_of(calibration: Calibration, tree: Tree) -> list[int]:
+    """Those that it names, or all that are below the node that it names."""
+    clade = calibration.clade
+    return positions_of(
+        clade if len(clade) > 1 else tree.clade(node_of(clade, tree)), tree.names, "tree"
+    )
 
 
 def check_labels(calibrations: list[Calibration], given: Tree, rerooted: Tree) -> None:

@@ -2,7 +2,7 @@
 
 import operator
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -68,13 +68,8 @@ def rounded(target: Target, metric: Metric) -> Any:
 
 class Chains:
     def __init__(self, target: Target, method: str, seed: int, target_accept: float) -> None:
-        self._target, self._method = target, method
-        self._seed, self._target_accept = seed, target_accept
-        each = jax.vmap(self._run, (0, 0, None, None))
-        self._length, self._is_compiled = 1, False
-        self._compiled = together.jit(
-            each if method == "vectorized" else self._run, compiler_options=compiling.options(2)
-        )
+        self._target, self._seed, self._target_accept = target, seed, target_accept
+        self._length, self._advance = 1, Runner(self._run, method, own=2, shared=2)
 
     def _run(self, chain: Array, state: State, metric: Metric, orders: _Orders) -> Stretch:
         begin, step = hmc(rounded(self._target, metric), algo="NUTS")
@@ -121,8 +116,9 @@ class Chains:
         while len(gains):
             started, count = time.monotonic(), min(self._length, len(gains))
             padded = np.pad(gains[:count], (0, _LONGEST_STRETCH - count))
-            found = self._advance(state, metric, _Orders(first, count, padded, deep))
-            stretch = jax.tree.map(operator.itemgetter(np.s_[:, :count]), jax.device_get(found))
+            orders = _Orders(first, count, padded, deep)
+            found = self._advance(np.arange(len(state.point)), state, metric, orders)
+            stretch = jax.tree.map(operator.itemgetter(np.s_[:, :count]), found)
             pace = count / max(time.monotonic() - started, 1e-3)
             self._length = int(
                 together.agreed(np.clip(pace, 1, _LONGEST_STRETCH), self._target.is_spread)
@@ -130,20 +126,30 @@ class Chains:
             yield stretch
             state, first, gains = stretch.last, first + count, gains[count:]
 
-    def _advance(self, state: State, metric: Metric, orders: _Orders) -> Stretch:
-        chains, devices = np.arange(len(state.point)), jax.local_devices()
-        if self._method == "vectorized":
-            return self._compiled(chains, state, metric, orders)
 
-        def of_chain(chain: int) -> Stretch:
-            own = chains[chain], State(*(x[chain] for x in state)), metric, orders
+class Runner:
+    """Runs a function of one chain on all. The first arguments have a row for each."""
+
+    def __init__(self, function: Callable[..., Any], method: str, own: int, shared: int) -> None:
+        self._own, self._is_vectorized, self._is_compiled = own, method == "vectorized", False
+        if self._is_vectorized:
+            function = jax.vmap(function, (0,) * own + (None,) * shared)
+        self._compiled = together.jit(function, compiler_options=compiling.options(2))
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._is_vectorized:
+            return jax.device_get(self._compiled(*arguments))
+        count, devices = len(jax.tree.leaves(arguments)[0]), jax.local_devices()
+
+        def of_chain(chain: int) -> Any:
+            own = jax.tree.map(operator.itemgetter(chain), arguments[: self._own])
             with jax.default_device(devices[chain % len(devices)]):
-                return jax.device_get(self._compiled(*own))
+                return jax.device_get(self._compiled(*own, *arguments[self._own :]))
 
         found = [] if self._is_compiled else [of_chain(0)]  # or every thread would compile it
         self._is_compiled = True
         with ThreadPoolExecutor(max(len(devices), hardware.cores())) as pool:
-            found += pool.map(of_chain, chains[len(found) :])
+            found += pool.map(of_chain, range(len(found), count))
         return jax.tree.map(lambda *x: np.stack(x), *found)
 
 

@@ -7,7 +7,7 @@ from numpyro.distributions import Normal
 
 from phylojax._errors import InputError, expect
 from phylojax._models.constraints import CONSTRAINTS
-from phylojax._trees import fold
+from phylojax._trees import binary, fold
 from phylojax.bayes._arguments import checked, positive
 from phylojax.bayes._timetree import TimeTree
 
@@ -27,7 +27,7 @@ def local_clock(timetree: TimeTree, heights: ArrayLike, rates: ArrayLike) -> Len
             "A local clock needs marked branches: '$1' after a clade in Newick, tree.mark(taxa, "
             "clade=True) in Python, or --local-clade in a shell."
         )
-    return durations * positive(rates, "The rates", int(marks.max()) + 1)[marks]
+    return durations * positive(rates, "The rates", int(marks.max()) + 1)[timetree._marks]
 
 
 def lognormal_clock(
@@ -72,7 +72,11 @@ def autocorrelated_clock(
     shares = timetree.durations(heights) / timetree._heights(heights)[-1]
     sizes = spread * jnp.sqrt(shares + 1e-300)  # the root has no slope at 0
     changes = sizes * deviates(name, len(lengths)) - sizes**2 / 2
-    factors = jnp.exp(fold.downward(jnp.add, timetree._order, jnp.zeros_like(spread), changes))
+    if timetree._order is None:
+        logs = binary.from_root(timetree.tree.parents, jnp.append(changes, 0), jnp.add, 0)
+    else:
+        logs = fold.downward(jnp.add, timetree._order, jnp.zeros_like(spread), changes)
+    factors = jnp.exp(logs)
     return lengths * (factors[:-1] + factors[timetree.tree.parents]) / 2
 
 
@@ -85,5 +89,6 @@ def _spread(spread: ArrayLike) -> Array:
     return checked(spread, "The spread", CONSTRAINTS["nonnegative"])
 
 
-def deviates(name: str, count: int) -> Lengths:
-    return jnp.asarray(numpyro.sample(name, Normal().expand((count,)).to_event()))
+def deviates(name: str, count: int, by_branch: bool = True) -> Lengths:
+    prior = Normal().expand((count,)).to_event()
+    return jnp.asarray(numpyro.sample(name, prior, infer={"by_branch": by_branch}))

@@ -25,7 +25,7 @@ from phylojax.bayes._metric import Metric
 from phylojax.bayes._posterior import MOST_R_HAT, Posterior
 from phylojax.bayes._target import Target
 
-_ELSE = "Go on with what it was run with, or start a new run."
+OR_ELSE = "Go on with what it was run with, or start a new run."
 
 
 def nuts(
@@ -74,7 +74,6 @@ def nuts(
     pause = float(checked(checkpoint_every, "checkpoint_every", CONSTRAINTS["nonnegative"]))
     positive(target_accept, "target_accept")
     resume = earlier_run(resume, checkpoint, overwrite)
-    one_of(chain_method or METHODS[0], METHODS, "chain method")
     settings: dict[str, Any] = {
         "chains": whole_number(chains, "chains", least=1),
         "warmup": whole_number(warmup, "warmup", least=20),
@@ -82,11 +81,11 @@ def nuts(
         "target_accept": float(checked(target_accept, "target_accept", CONSTRAINTS["proportion"])),
     }
     target = Target(model, arguments, init)
-    settings["chain_method"] = _method(chain_method, resume, target)
+    settings["chain_method"] = chosen_method(chain_method, resume, target.is_spread)
     run = _Run(target, settings, resume, dict(_notes or {}), checkpoint, pause)
     with bars.counter(progress, "Sampling") as bar:
         found = run.to(max(draws, resume._run["goal"] if resume else 0), bar)
-        while wanted and found.n_draws < max_draws and (factor := _shortfall(found, wanted)) > 1:
+        while wanted and found.n_draws < max_draws and (factor := shortfall(found, wanted)) > 1:
             found = run.to(min(math.ceil(factor * found.n_draws), max_draws), bar)
     problems = list(found.problems)
     if wanted and not problems and found.min_ess < wanted:
@@ -96,16 +95,19 @@ def nuts(
     return found
 
 
-def _method(given: str | None, resume: Posterior | None, target: Target) -> str:
+def chosen_method(given: str | None, resume: Posterior | None, is_spread: bool) -> str:
+    one_of(given or METHODS[0], METHODS, "chain method")
     has_room = hardware.platform() == "cpu" or jax.local_device_count() > 1
-    usual = "parallel" if has_room and not target.is_spread else "vectorized"
+    usual = "parallel" if has_room and not is_spread else "vectorized"
     method = given or (resume._run["chain_method"] if resume else usual)
-    if method == "parallel" and target.is_spread:
+    if method == "parallel" and is_spread:
         raise InputError("On a mesh the chains are vectorized, and its axis 'chains' spreads them.")
     return method
 
 
-def earlier_run(resume: Any, checkpoint: Any, overwrite: bool) -> Posterior | None:
+def earlier_run(
+    resume: Any, checkpoint: Any, overwrite: bool, method: str = "nuts"
+) -> Posterior | None:
     if (
         checkpoint is not None
         and text.check_destination(checkpoint, True).exists()
@@ -115,13 +117,24 @@ def earlier_run(resume: Any, checkpoint: Any, overwrite: bool) -> Posterior | No
             raise InputError(f"{checkpoint} holds a run already. Resume that one, or the other.")
         resume = Posterior.load(checkpoint)
     if resume is not None:
-        expect(resume, Posterior, "nuts")
-        if resume.method != "nuts":
-            raise InputError("Only a run of NUTS can be resumed.")
+        resume = getattr(resume, "posterior", resume)
+        expect(resume, Posterior, method)
+        if resume.method == "svi":
+            raise InputError("Only a run of NUTS can be resumed, or one over topologies.")
+        if resume.method != method:
+            raise InputError(f"Only one of this run and the earlier samples topologies. {OR_ELSE}")
     return resume
 
 
-def _shortfall(found: Posterior, wanted: float) -> float:
+def check_settings(earlier: Posterior, settings: Mapping[str, Any]) -> None:
+    for name, value in settings.items():
+        if earlier._run[name] != value:
+            raise InputError(
+                f"The earlier run has {name} {earlier._run[name]}, not {value}. {OR_ELSE}"
+            )
+
+
+def shortfall(found: Posterior, wanted: float) -> float:
     """By what factor to lengthen the chains. R-hat - 1 falls about as their length grows."""
     factor = np.fmax(wanted / found.min_ess, (found.max_r_hat - 1) / (MOST_R_HAT - 1))
     return 1 if factor < 1 else float(np.clip(np.nan_to_num(1.1 * factor, nan=2), 1.2, 2))
@@ -149,15 +162,13 @@ class _Run:
             self.sampler = self._restored(self.kept)
 
     def _restored(self, earlier: Posterior) -> warm.Sampler:
-        for name, value in self.settings.items():
-            if earlier._run[name] != value:
-                raise InputError(
-                    f"The earlier run has {name} {earlier._run[name]}, not {value}. {_ELSE}"
-                )
+        check_settings(earlier, self.settings)
         metric = Metric(*(earlier._arrays[name] for name in Metric._fields))
         state = State(*(earlier._arrays[name] for name in State._fields))
         if earlier._run["sites"] != self.target.layout or not self._agrees(earlier, metric, state):
-            raise InputError(f"The earlier run has other data, or another model or prior. {_ELSE}")
+            raise InputError(
+                f"The earlier run has other data, or another model or prior. {OR_ELSE}"
+            )
         return warm.Sampler(metric, state, earlier._run["done"])
 
     def _agrees(self, earlier: Posterior, metric: Metric, state: State) -> bool:
@@ -217,12 +228,12 @@ class _Run:
         metric, state, done = self.sampler
         pieces = [(self.kept.draws, self.kept.statistics)] if self.kept else []
         if self.pending:
-            _, positions, statistics = jax.tree.map(_joined, *self.pending)
+            _, positions, statistics = jax.tree.map(joined, *self.pending)
             draws, logs = self.target.report(positions)
             pieces.append((draws, statistics | logs))
         pieces = [piece for piece in pieces if piece[0]] or [({}, {})]
         draws, statistics = (
-            {name: _joined(*(piece[k][name] for piece in pieces)) for name in pieces[0][k]}
+            {name: joined(*(piece[k][name] for piece in pieces)) for name in pieces[0][k]}
             for k in range(2)
         )
         run = self.settings | {"done": done, "goal": goal, "sites": self.target.layout}
@@ -232,5 +243,5 @@ class _Run:
         return found
 
 
-def _joined(*arrays: np.ndarray) -> np.ndarray:
+def joined(*arrays: np.ndarray) -> np.ndarray:
     return np.concatenate(arrays, axis=1)

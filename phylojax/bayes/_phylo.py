@@ -10,6 +10,7 @@ from numpyro.distributions import Distribution, constraints
 
 from phylojax._analysis.simulation import simulate_like
 from phylojax._data.alignment import Alignment
+from phylojax._data.parts import Parts
 from phylojax._errors import expect
 from phylojax._likelihood import other_data
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood
@@ -30,6 +31,14 @@ class Alignments(dict[str, Alignment]):
     def tree_unflatten(cls, names: tuple[str, ...], values: Any) -> "Alignments":
         """It is a pytree."""
         return cls(zip(names, values, strict=True))
+
+
+def as_observed(parts: Parts) -> Alignment | Alignments:
+    return (
+        Alignments(zip(parts.names, parts.alignments, strict=True))
+        if parts.names
+        else parts.alignments[0]
+    )
 
 
 class _AnyData(constraints.ParameterFreeConstraint):

@@ -18,6 +18,7 @@ from phylojax.bayes import _storage as storage
 MOST_R_HAT = 1.01
 LEAST_ESS = 200
 MOST_DIVERGENT = 0.01
+MOST_SPLIT_DEVIATION = 0.05
 _MOST_SHOWN = 12  # numbers of one site
 
 
@@ -55,7 +56,7 @@ class Posterior(Tabular):
     """The result of `nuts` or `svi`. `posterior["kappa"]` is the `Estimate` of that site.
 
     Attributes:
-        method: `"nuts"` or `"svi"`.
+        method: `"nuts"`, `"svi"`, or `"mcmc"` if topologies were sampled.
         draws: For each sampled or deterministic site, an array that starts with chain and draw.
         statistics: The same for `log_prior` and `log_likelihood`, and after NUTS for `diverging`,
             `n_steps`, `acceptance_rate` and `energy`.
@@ -82,15 +83,17 @@ class Posterior(Tabular):
     def _estimates(self) -> dict[str, Estimate]:
         if not self.n_draws:
             raise InputError("This run stopped in its warm-up, and has no draws. Resume it.")
-        return {name: estimate(x, self.method == "nuts") for name, x in self.draws.items()}
+        return {name: estimate(self.draws[name], self.method != "svi") for name in self}
 
     def __getitem__(self, name: str) -> Estimate:
+        if name in self._run.get("by_node", ()):
+            raise InputError(f"Nodes differ among topologies, so {name!r} has only its draws.")
         if name not in self._estimates:
             raise InputError(f"There is no site {name!r}. {suggestion(name, self.draws)}")
         return self._estimates[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.draws)
+        return (name for name in self.draws if name not in self._run.get("by_node", ()))
 
     def _worst(self, field: str, sign: int) -> tuple[float, str]:
         found = [
@@ -98,6 +101,11 @@ class Posterior(Tabular):
             for name, own in self._estimates.items()
             if not np.isnan(values := sign * np.ravel(getattr(own, field))).all()
         ]
+        if self.method == "mcmc":  # it may have nothing else that every topology has
+            own = estimate(self.statistics["log_prior"] + self.statistics["log_likelihood"], True)
+            found += [
+                (sign * x, "the log-density") for x in [getattr(own, field)] if not np.isnan(x)
+            ]
         value, name = max(found, key=lambda pair: pair[0], default=(math.nan, "every site"))
         return sign * value, name
 
@@ -128,6 +136,8 @@ class Posterior(Tabular):
             faults.append(f"R-hat is {r_hat:.3f} for {worst}, where under {MOST_R_HAT} is wanted")
         if not ess >= LEAST_ESS:
             faults.append(f"the ESS is only {ess:.0f} for {least}")
+        if (deviation := self._run.get("split_deviation") or 0) > MOST_SPLIT_DEVIATION:
+            faults.append(f"their split frequencies deviate by {deviation:.3f}")
         if faults:
             found.append(f"The chains have not converged: {', and '.join(faults)}. Draw more.")
         if (share := self.statistics["diverging"].mean()) >= MOST_DIVERGENT:
@@ -189,7 +199,7 @@ class Posterior(Tabular):
         """For ArviZ. Further groups, such as `log_likelihood`, have rows as in `samples`."""
         arviz = optional("arviz", "ArviZ")
         shape = self.statistics["log_prior"].shape
-        statistics = dict(self.statistics)
+        statistics = {name: x for name, x in self.statistics.items() if x.ndim == 2}
         statistics["lp"] = statistics.pop("log_prior") + statistics.pop("log_likelihood")
         data: dict[str, Any] = {"posterior": self.draws, "sample_stats": statistics}
         for group, arrays in groups.items():
@@ -211,7 +221,7 @@ class Posterior(Tabular):
 
     @property
     def _size(self) -> str:
-        chains = f"{self._run['chains']} x " if self.method == "nuts" else ""
+        chains = f"{self._run['chains']} x " if self.method != "svi" else ""
         return f"{chains}{self.n_draws} draws"
 
     def _table(self, sites: Iterable[str]) -> str:
@@ -220,23 +230,23 @@ class Posterior(Tabular):
             checks = ("", "") if np.isnan(own.ess) else (f"{own.ess:.0f}", f"{own.r_hat:.3f}")
             mean, low, high = (_rounded(x, own.sd) for x in (own.mean, own.low, own.high))
             rows.append((label, mean, f"{own.sd:.2g}", low, high, *checks))
-        width, count = max(len(row[0]) for row in rows), 7 if self.method == "nuts" else 5
+        width, count = max(len(row[0]) for row in rows), 7 if self.method != "svi" else 5
         lines = [
             (row[0].ljust(width) + "".join(f" {x:>10}" for x in row[1:count])).rstrip()
             for row in rows
         ]
         verdict = f"SVI: {self._size} from an approximation, whose intervals may be too narrow."
-        if self.method == "nuts":
+        if self.method != "svi":
             verdict = (
-                f"NUTS: {self._size}, least ESS {self.min_ess:.0f}, greatest R-hat "
-                f"{self.max_r_hat:.3f}, {self.divergences} divergences."
+                f"{self.method.upper()}: {self._size}, least ESS {self.min_ess:.0f}, greatest "
+                f"R-hat {self.max_r_hat:.3f}, {self.divergences} divergences."
             )
         return "\n".join([*lines, "", verdict, *self.problems])
 
     def __str__(self) -> str:
         if not self.n_draws:
             return repr(self)
-        return self._table(name for name, x in self.draws.items() if x[0, 0].size <= _MOST_SHOWN)
+        return self._table(name for name in self if self.draws[name][0, 0].size <= _MOST_SHOWN)
 
     def __repr__(self) -> str:
         return f"Posterior({self.method}, {self._size}, sites={list(self.draws)})"

@@ -23,10 +23,13 @@ from numpyro.distributions import (
 from numpyro.distributions.transforms import AffineTransform
 
 from phylojax._errors import InputError, is_traced, located, suggestion
+from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.constraints import CONSTRAINTS, Constraint
 from phylojax._models.gamma import Gamma
 from phylojax._models.inventory import Parameter, parameters_of
+from phylojax._models.lowering import part_rates
 from phylojax._models.parameters import AbstractParameterised
+from phylojax._models.partitioned import Partitioned
 
 M = TypeVar("M", bound=AbstractParameterised)
 Priors = Mapping[str, Any]  # each a distribution, its spelling, or a value at which to hold
@@ -155,6 +158,13 @@ def sample_model(model: M, priors: Priors | None = None, *, prefix: str = "") ->
         else:
             leaves[entry.position] = draw(prefix + entry.key, prior, shape, entry.constraint)
     return jax.tree.unflatten(structure, leaves)
+
+
+def report_rates(model: Any, likelihood: Likelihood) -> None:
+    """The rates of parts as they act, with mean 1 over the sites."""
+    if isinstance(model, Partitioned) and model._rates is not None:
+        prepared = likelihood._prepared
+        numpyro.deterministic("part_rates", part_rates(model, prepared.names, prepared.sizes))
 
 
 def free_parameters(model: AbstractParameterised) -> list[Parameter]:

@@ -14,7 +14,7 @@ from numpyro.distributions import constraints
 from numpyro.distributions.transforms import Transform, biject_to
 
 from phylojax._errors import expect
-from phylojax._trees import fold
+from phylojax._trees import binary, fold
 from phylojax.bayes._timetree import TimeTree
 
 Heights = Float[Array, "*batch node"]
@@ -75,17 +75,26 @@ class RatioTransform(Transform):
         timetree, (low, high) = self.timetree, self.timetree._bounds
         logits = jnp.asarray(timetree._even).at[timetree._free].add(x, unique_indices=True)
         gaps = jax.nn.sigmoid(-logits)
-        root = low[-1] + jnp.exp(logits[-1])
-        if timetree._is_capped:
-            root = _place(high[-1], (gaps[-1], low[-1], high[-1]))
-        return fold.downward(_place, timetree._order, root, (gaps[:-1], low[:-1], high[:-1]))
+        cap = jnp.where(timetree._is_capped, high[-1], low[-1])
+        root = jnp.where(
+            timetree._is_capped,
+            _place(cap, (gaps[-1], low[-1], cap)),
+            low[-1] + jnp.exp(logits[-1]),
+        )
+        if timetree._order is not None:
+            return fold.downward(_place, timetree._order, root, (gaps[:-1], low[:-1], high[:-1]))
+        # A node's height is min(slope * its parent's + shift, most), and such maps compose.
+        slopes, shifts = (1 - gaps).at[-1].set(0), (gaps * low).at[-1].set(root)
+        steps = slopes, shifts, slopes * jnp.minimum(high, root) + shifts
+        _, heights, most = binary.from_root(timetree.tree.parents, steps, _compose, (0, root, root))
+        return jnp.where(low < high, jnp.minimum(heights, most), low)
 
     def _rooms(self, heights: Float[Array, " node"]) -> tuple[Array, Array]:
         """For each free node, the room below it and the room above it."""
         timetree, (low, high) = self.timetree, self.timetree._bounds
         tops = jnp.minimum(heights[timetree.tree.parents], high[:-1])
         above = jnp.append(
-            tops - heights[:-1], high[-1] - heights[-1] if timetree._is_capped else 1
+            tops - heights[:-1], jnp.where(timetree._is_capped, high[-1] - heights[-1], 1)
         )
         return (heights - low)[timetree._free], above[timetree._free]
 
@@ -103,7 +112,11 @@ class RatioTransform(Transform):
             timetree = self.timetree
             below = (heights - timetree._bounds.low)[timetree._free]
             gaps = jax.nn.log_sigmoid(-(free + timetree._even[timetree._free]))
-            return jnp.log(below).sum() + (gaps if timetree._is_capped else gaps[:-1]).sum()
+            return (
+                jnp.log(below).sum()
+                + gaps[:-1].sum()
+                + jnp.where(timetree._is_capped, gaps[-1:], 0).sum()
+            )
 
         return jnp.vectorize(logs, signature="(f),(n)->()")(x, y)
 
@@ -125,6 +138,11 @@ def _place(parent: Array, node: tuple[Any, Any, Any]) -> Array:
     gap, low, high = node
     top = jnp.where(parent < high, parent, high)
     return top - gap * (top - low)
+
+
+def _compose(upper: tuple[Array, ...], lower: tuple[Array, ...]) -> tuple[Array, ...]:
+    slope, shift, most = lower
+    return slope * upper[0], slope * upper[1] + shift, jnp.minimum(slope * upper[2] + shift, most)
 
 
 biject_to.register(OnTree, lambda constraint: RatioTransform(constraint.timetree))

@@ -52,26 +52,12 @@ class Target:
         starts = []
 
         def choose(site: dict[str, Any]) -> Any:
-            if site["type"] != "sample" or site["is_observed"]:
+            if not is_latent(site):
                 return None
-            name, prior = site["name"], site["fn"]
-            if prior.support.is_discrete:
-                raise InputError(f"The site {name!r} is discrete. Give it obs, or sum it out.")
-            transform, shape = biject_to(prior.support), prior.shape(site["kwargs"]["sample_shape"])
-            if name in init:
-                try:
-                    free = transform.inv(jnp.broadcast_to(jnp.asarray(init[name], float), shape))
-                except (TypeError, ValueError):
-                    raise InputError(f"The start of {name!r} must have shape {shape}.") from None
-            elif (centre := _centre(prior)) is None:
-                free = jnp.zeros(transform.inverse_shape(shape))
-            else:
-                free = jnp.asarray(transform.inv(jnp.broadcast_to(centre, shape)))
-                free = jnp.where(jnp.isfinite(free), free, 0)
-            self.names.append(name)
+            self.names.append(site["name"])
             self._held.append(bool(site["infer"].get("hold_at_start")))
-            starts.append(free)
-            return transform(free)
+            starts.append(free_start(site, init))
+            return biject_to(site["fn"].support)(starts[-1])
 
         handlers.substitute(self._model, substitute_fn=choose)()
         return starts
@@ -106,9 +92,7 @@ class Target:
             if site["type"] == "deterministic" or name in free:
                 draws[name] = site["value"]
             if site["type"] == "sample":
-                scale = 1 if site["scale"] is None else site["scale"]
-                log = jnp.sum(scale * site["fn"].log_prob(site["value"]))
-                logs["log_prior" if name in free else "log_likelihood"] += log
+                logs["log_prior" if name in free else "log_likelihood"] += log_density(site)
         self._order = list(draws)
         return draws, logs
 
@@ -124,6 +108,34 @@ class Target:
 
         draws, logs = jax.tree.map(join, *pieces)
         return {name: draws[name] for name in self._order}, logs
+
+
+def is_latent(site: dict[str, Any]) -> bool:
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def log_density(site: dict[str, Any]) -> Array:
+    scale = 1 if site["scale"] is None else site["scale"]
+    return jnp.sum(scale * site["fn"].log_prob(site["value"]))
+
+
+def free_start(site: dict[str, Any], init: Mapping[str, Any]) -> Array:
+    """Where sampling starts, as unconstrained numbers."""
+    name, prior = site["name"], site["fn"]
+    if prior.support.is_discrete:
+        raise InputError(
+            f"The site {name!r} is discrete. Give it obs, or sum it out. Topologies are for mcmc."
+        )
+    transform, shape = biject_to(prior.support), prior.shape(site["kwargs"]["sample_shape"])
+    if name in init:
+        try:
+            return transform.inv(jnp.broadcast_to(jnp.asarray(init[name], float), shape))
+        except (TypeError, ValueError):
+            raise InputError(f"The start of {name!r} must have shape {shape}.") from None
+    if (centre := _centre(prior)) is None:
+        return jnp.zeros(transform.inverse_shape(shape))
+    free = jnp.asarray(transform.inv(jnp.broadcast_to(centre, shape)))
+    return jnp.where(jnp.isfinite(free), free, 0)
 
 
 def _quick(function: Callable[..., Any]) -> Callable[..., Any]:

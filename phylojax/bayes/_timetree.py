@@ -6,13 +6,13 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Integer
+from jaxtyping import Array, ArrayLike, Bool, Float, Integer
 
 from phylojax._errors import InputError, expect, is_traced, one_of
 from phylojax._trees import editing, fold, levels
 from phylojax._trees.tree import Tree, from_plain
 from phylojax.bayes._bounds import Bounds, bounds_of
-from phylojax.bayes._calibrations import Calibration, Placed, place
+from phylojax.bayes._calibrations import Calibration, Placed, place, tips_of
 from phylojax.bayes._dates import Dates, Spans, middles, spans_of
 from phylojax.bayes._regression import can_regress, regress
 
@@ -42,10 +42,13 @@ class TimeTree(eqx.Module):
     _bounds: Bounds
     _free: Integer[np.ndarray, " free"]
     _even: Float[np.ndarray, " node"]  # the logit of each ratio in an evenly spaced tree
-    _order: fold.Schedule
-    _densities: tuple[Any, ...]  # node, shift, sign and distribution of each soft calibration
-    _calibrated: tuple[int, ...] = eqx.field(static=True)  # the node of each calibration
-    _is_capped: bool = eqx.field(static=True)  # whether the root has a greatest height
+    _order: fold.Schedule | None  # none while the topology is sampled
+    _densities: tuple[Any, ...]  # number, shift, sign and distribution of each soft calibration
+    _calibrated: Integer[np.ndarray, " calibration"]  # the node of each
+    _clades: Bool[np.ndarray, "calibration tip"]  # the tips whose common ancestor each is of
+    _ends: Float[np.ndarray, "calibration 2"]
+    _marks: Integer[np.ndarray, " branch"]
+    _has_past_tips: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -67,7 +70,7 @@ class TimeTree(eqx.Module):
         spans = spans_of(dates, tree.names)
         self.present = float(spans[np.isfinite(spans)].max())
         tips = np.maximum(self.present - spans[:, ::-1], 0)
-        calibrations = as_list(calibrations)
+        calibrations, given = as_list(calibrations), tree
         placed = [place(calibration, tree, self.present) for calibration in calibrations]
         likely = bounds_of(tree, tips, placed, likely=True)
         if polytomies == "resolve":
@@ -77,13 +80,17 @@ class TimeTree(eqx.Module):
             placed = [x._replace(node=renumbered[x.node]) for x in placed]
             likely = bounds_of(tree, tips, placed, likely=True)
         self.tree, self._bounds = tree, bounds_of(tree, tips, placed, likely=False)
+        self._has_past_tips = bool(tips.any())
         self._free = np.flatnonzero(self._bounds.low < self._bounds.high).astype(np.int32)
-        self._is_capped = bool(self._bounds.high[-1] < np.inf)
         self._order = fold.schedule(np.asarray(tree.parents))
-        self._calibrated = tuple(x.node for x in placed)
+        self._calibrated = np.array([x.node for x in placed], np.int32)
+        self._clades = np.zeros((len(placed), len(tree.names)), bool)
+        for row, calibration in zip(self._clades, calibrations, strict=True):
+            row[tips_of(calibration, given)] = True
+        self._ends, self._marks = np.reshape([x.ends for x in placed], (-1, 2)), tree.marks
         self._densities = tuple(
-            (np.int32(x.node), np.float64(x.shift), np.float64(x.sign), x.prior)
-            for x in placed
+            (np.int32(k), np.float64(x.shift), np.float64(x.sign), x.prior)
+            for k, x in enumerate(placed)
             if x.prior is not None
         )
         storeys = _storeys(tree)
@@ -96,6 +103,11 @@ class TimeTree(eqx.Module):
         own = self._heights(heights)
         return own[..., self.tree.parents] - own[..., :-1]
 
+    @property
+    def _is_capped(self) -> Any:
+        """Whether the root has a greatest height."""
+        return self._bounds.high[-1] < np.inf
+
     def _heights(self, heights: Any) -> Array:
         if np.shape(heights)[-1:] != self.start.shape:
             raise InputError(
@@ -106,8 +118,8 @@ class TimeTree(eqx.Module):
 
     def _calibration_density(self, heights: Float[Array, " node"]) -> Any:
         return sum(
-            prior.log_prob(shift + sign * heights[node])
-            for node, shift, sign, prior in self._densities
+            prior.log_prob(shift + sign * heights[self._calibrated][k])
+            for k, shift, sign, prior in self._densities
         )
 
     def __repr__(self) -> str:

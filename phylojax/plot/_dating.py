@@ -35,7 +35,7 @@ def time_tree(dating: "Dating", *, names: bool | None = None, ax: "Axes | None" 
         colors = palette(len(trait))[np.argmax(list(trait.values()), axis=0)[:-1]]
         add_legend(ax, list(trait), palette(len(trait)))
     elif "branch_rates" in dating.posterior.draws:
-        colors = dating.posterior["branch_rates"].mean
+        colors = dating._by_node["branch_rates"].mean
     width = float(np.clip(300 / len(tree.names), 0.5, 4))
     ax.hlines(points[:, 1], dates.low, dates.high, color="0.6", alpha=0.45, linewidth=width)
     trees.draw_branches(ax, drawing, colors, "viridis", "substitutions per site and unit of time")

@@ -22,28 +22,30 @@ from phylojax._models.spelling.choice import ModelChoice
 from phylojax._trees.tree import Tree
 from phylojax.bayes import _storage as storage
 from phylojax.bayes._arguments import positive
-from phylojax.bayes._birth_death import has_past_tips
 from phylojax.bayes._calibrations import Calibration, check_labels
 from phylojax.bayes._dates import Dates, have_spread, spans_of
-from phylojax.bayes._dating import inputs, survey
+from phylojax.bayes._dating import inputs, summary, survey
 from phylojax.bayes._dating.model import CLOCKS, TREE_PRIORS, DatingModel, parameter_names
 from phylojax.bayes._dating.result import Dating
 from phylojax.bayes._epochs import EASING
 from phylojax.bayes._nuts import earlier_run, nuts
+from phylojax.bayes._phylo import as_observed
 from phylojax.bayes._posterior import Posterior
 from phylojax.bayes._priors import Priors, as_prior, check_names
 from phylojax.bayes._svi import svi
 from phylojax.bayes._timetree import POLYTOMIES, TimeTree, as_list
+from phylojax.bayes._topologies.mcmc import mcmc
 
-METHODS: dict[str, Callable[..., Posterior]] = {"nuts": nuts, "svi": svi}
+METHODS: dict[str, Callable[..., Any]] = {"nuts": nuts, "svi": svi, "mcmc": mcmc}
 _EPOCHS = {"skygrid": 10, "birth-death-skyline": 5}
 _DRAWS, _MOST_DRAWS, _TARGET_ESS = 1000, 8000, 400
+_TARGET_ERROR = 0.03  # of the frequencies of clades
 _TRAIT_DRAWS = 500
 
 
 def date(
     alignment: Data,
-    tree: Tree,
+    tree: Tree | None = None,
     dates: Dates | None = None,
     model: ModelChoice = None,
     *,
@@ -62,6 +64,7 @@ def date(
     prior_only: bool = False,
     reroot: bool | None = None,
     polytomies: str = "resolve",
+    sample_topology: bool | None = None,
     method: str = "nuts",
     engine: str = "auto",
     mesh: Mesh | None = None,
@@ -71,7 +74,7 @@ def date(
 
     Args:
         alignment: The data. A dict of alignments is data in parts.
-        tree: The topology, rooted or not. It need not have lengths.
+        tree: The topology, rooted or not. It need not have lengths. Without one, it is sampled.
         dates: As from `read_dates`. Without any, all tips lie at time 0.
         model: As for `fit`. For DNA the default is `HKY+FO+G4`.
         partitions: The parts of the alignment. Each has a model and a relative rate.
@@ -90,18 +93,28 @@ def date(
         prior_only: Leave the sequences and the trait out of the posterior.
         reroot: Root the tree by root-to-tip regression. By default, if it is unrooted.
         polytomies: As for `TimeTree`.
+        sample_topology: Whether the tree is only a start. By default, if none is given.
         method: `"nuts"` or `"svi"`.
         engine: As for `Likelihood`.
         mesh: Likewise.
-        options: Those of `nuts` or `svi`. Unless `draws` is given, NUTS aims at an ESS of 400.
+        options: Those of `nuts`, `svi`, or with a sampled topology `mcmc`. Unless `draws` is given,
+            the chains aim at an ESS of 400.
     """
-    expect(tree, Tree, "read_tree or parse_newick")
     one_of(clock, CLOCKS, "clock")
     one_of(tree_prior, TREE_PRIORS, "tree prior")
     one_of(polytomies, POLYTOMIES, "rule for polytomies")
-    one_of(method, METHODS, "method")
+    one_of(method, ("nuts", "svi"), "method")
+    if tree is None if sample_topology is None else sample_topology:
+        if method != "nuts" or mesh is not None or polytomies != "resolve":
+            raise InputError("To sample the topology, leave out SVI, a mesh and kept polytomies.")
+        method = "mcmc"
     options, earlier = _options(method, options)
     parts, calibrations = as_parts(alignment, partitions), as_list(calibrations)
+    if tree is None:
+        tree = survey.first_tree(
+            alignment, model, partitions, shared, engine, options.get("progress")
+        )
+    expect(tree, Tree, "read_tree or parse_newick")
     taxa.match(tree.names, parts.alignments[0].names, partly=len(parts.alignments) > 1)
     whole = inputs.sequence_model(model, parts, shared, gamma_medians)
     traits = None if trait is None else inputs.trait_and_model(trait, trait_model, tree)
@@ -141,6 +154,9 @@ def date(
         ),
         trait=traits and (Likelihood(traits[0], timetree.tree, engine=engine), traits[1]),
         prior_only=bool(prior_only),
+        data={"sequences": as_observed(parts), "trait": traits and traits[0]}
+        if method == "mcmc"
+        else None,
     )
     notes |= {  # all that the result needs besides its draws, so that a checkpoint opens alone
         "tree": storage.tree_to_json(timetree.tree),
@@ -155,7 +171,8 @@ def date(
         "trait": None,
     }
     options["init"] = _init(joint) | dict(options.get("init") or {})
-    posterior = nuts(joint, **options, _notes=notes) if method == "nuts" else svi(joint, **options)
+    found = METHODS[method](joint, **options, **({} if method == "svi" else {"_notes": notes}))
+    posterior = getattr(found, "posterior", found)
     if traits and not prior_only:
         states = traits[0].alphabet.states
         notes["trait"] = {"states": states, "probabilities": _trait_chances(joint, posterior)}
@@ -170,14 +187,13 @@ def _options(method: str, given: dict[str, Any]) -> tuple[dict[str, Any], Poster
     known = [x.name for x in parameters if x.kind == x.KEYWORD_ONLY and x.name[0] != "_"]
     for name in set(given) - set(known):
         raise InputError(f"{method.upper()} has no option {name!r}. {suggestion(name, known)}")
-    if method == "nuts":
+    if method != "svi":
         most = whole_number(given.setdefault("max_draws", _MOST_DRAWS), "max_draws", least=4)
         if "draws" not in given:
             given = {"draws": min(_DRAWS, most), "target_ess": _TARGET_ESS} | given
-    if isinstance(given.get("resume"), Dating):
-        given["resume"] = given["resume"].posterior
+            given = {"target_error": _TARGET_ERROR} | given if method == "mcmc" else given
     earlier = earlier_run(
-        given.get("resume"), given.get("checkpoint"), given.get("overwrite", False)
+        given.get("resume"), given.get("checkpoint"), given.get("overwrite", False), method
     )
     if earlier is not None:  # handed on, so that nuts does not read the checkpoint again
         given |= {"resume": earlier, "overwrite": True}
@@ -198,7 +214,7 @@ def _changes(kind: str, epochs: Any, cutoff: Any, timetree: TimeTree, depth: flo
             raise InputError(f"epochs and cutoff are for the tree priors {' and '.join(_EPOCHS)}.")
         return np.zeros(0)
     count = _EPOCHS[kind] if epochs is None else whole_number(epochs, "epochs", least=2)
-    if cutoff is None and kind != "skygrid" and has_past_tips(timetree):
+    if cutoff is None and kind != "skygrid" and timetree._has_past_tips:
         cutoff = 1.05 * timetree._bounds.high[: len(timetree.tree.names)].max()
     return np.linspace(0, float(positive(depth if cutoff is None else cutoff, "cutoff")), count)[1:]
 
@@ -206,9 +222,12 @@ def _changes(kind: str, epochs: Any, cutoff: Any, timetree: TimeTree, depth: flo
 def _logged(timetree: TimeTree, calibrations: list[Calibration]) -> dict[str, tuple[int, bool]]:
     names = timetree.tree.names
     logged = {f"date({names[tip]})": (int(tip), True) for tip in timetree._free if tip < len(names)}
-    for calibration, node in zip(calibrations, timetree._calibrated, strict=True):
+    for place, calibration in enumerate(calibrations, len(names)):
         clade = ",".join(calibration.clade)
-        logged[f"{'date' if calibration._is_date else 'age'}({clade})"] = node, calibration._is_date
+        logged[f"{'date' if calibration._is_date else 'age'}({clade})"] = (
+            place,
+            calibration._is_date,
+        )
     return logged
 
 
@@ -229,9 +248,16 @@ def _trait_chances(joint: DatingModel, posterior: Posterior) -> list[list[float]
     likelihood, samples = joint.trait[0], posterior.samples
     every = max(1, len(samples["heights"]) // _TRAIT_DRAWS)
 
-    def chances(draw: dict[str, Any]) -> Any:
-        arguments = handlers.substitute(joint.trait_arguments, draw)(draw["heights"])
-        return node_probabilities(likelihood, *arguments)[:, 0]
+    def chances(draw: dict[str, Any], nodes: Any) -> Any:
+        tree, heights = joint.timetree.tree, draw["heights"]
+        tree = tree._with(parents=draw.get("parents", tree.parents))
+        durations = heights[tree.parents] - heights[:-1]
+        arguments = handlers.substitute(joint.trait_arguments, draw)(durations)
+        own = likelihood.with_tree(tree) if joint.data else likelihood
+        return node_probabilities(own, *arguments)[nodes, 0]
 
-    some = {name: x[::every] for name, x in samples.items()}
-    return np.mean(jax.jit(lambda x: jax.lax.map(chances, x))(some), axis=0).tolist()
+    nodes = np.concatenate(summary.of(posterior, joint.timetree.tree).nodes)
+    some = jax.tree.map(lambda x: x[::every], (samples, nodes))
+    return np.mean(
+        jax.jit(lambda x: jax.lax.map(lambda own: chances(*own), x))(some), axis=0
+    ).tolist()

@@ -12,15 +12,16 @@ from numpyro.distributions import Distribution, Exponential, LogNormal, Normal, 
 
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.constraints import CONSTRAINTS
-from phylojax._models.lowering import part_rates
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax.bayes import _clocks as clocks
 from phylojax.bayes._arguments import SHARE
-from phylojax.bayes._birth_death import BirthDeath, Yule, has_past_tips
+from phylojax.bayes._birth_death import BirthDeath, Yule
 from phylojax.bayes._coalescent import ConstantCoalescent, ExponentialCoalescent, Skygrid
-from phylojax.bayes._priors import Priors, draw, prior_names, sample_model
+from phylojax.bayes._phylo import Phylo
+from phylojax.bayes._priors import Priors, draw, prior_names, report_rates, sample_model
 from phylojax.bayes._timetree import TimeTree
+from phylojax.bayes._topologies.site import sample_topology
 
 CLOCKS = {
     "strict": ("clock_rate",),
@@ -81,38 +82,47 @@ class DatingModel:
     easing: float
     depth: float
     priors: Priors
-    logged: dict[str, tuple[int, bool]]  # nodes whose age is a site, or if true, whose date is
+    logged: dict[str, tuple[int, bool]]  # places among tips and calibrations; if true, as a date
     sequences: tuple[Likelihood, Model | Partitioned]
     trait: tuple[Likelihood, Model] | None
     prior_only: bool
+    data: dict[str, Any] | None = None  # by site, if the topology is sampled
 
     def __call__(self) -> None:
         rate = self._draw("clock_rate")
-        heights = jnp.asarray(numpyro.sample("heights", self._tree_prior()))
-        lengths, durations = self._lengths(heights, rate), self.timetree.durations(heights)
+        timetree = sample_topology(self.timetree) if self.data else self.timetree
+        heights = jnp.asarray(numpyro.sample("heights", self._tree_prior(timetree)))
+        lengths, durations = self._lengths(timetree, heights, rate), timetree.durations(heights)
         numpyro.deterministic("root_date", self.timetree.present - heights[-1])
         numpyro.deterministic("root_height", heights[-1])
         numpyro.deterministic("tree_length", durations.sum())
-        for name, (node, is_date) in self.logged.items():
-            own = heights[node]
+        watched = jnp.append(heights[: len(timetree.tree.names)], heights[timetree._calibrated])
+        for name, (place, is_date) in self.logged.items():
+            own = watched[place]
             numpyro.deterministic(name, self.timetree.present - own if is_date else own)
         if self.clock != "strict":
             numpyro.deterministic("mean_rate", lengths.sum() / durations.sum())
             numpyro.deterministic("branch_rates", lengths / durations)
         model = self._sample(self.sequences[1], "")
-        if isinstance(model, Partitioned) and model._rates is not None:
-            prepared = self.sequences[0]._prepared
-            numpyro.deterministic("part_rates", part_rates(model, prepared.names, prepared.sizes))
-        if not self.prior_only:
-            numpyro.factor("sequences", self.sequences[0](model, lengths))
+        report_rates(model, self.sequences[0])
+        self._observe("sequences", self.sequences[0], timetree, model, lengths)
         if self.trait:
-            arguments = self.trait_arguments(heights)
-            if not self.prior_only:
-                numpyro.factor("trait", self.trait[0](*arguments))
+            self._observe("trait", self.trait[0], timetree, *self.trait_arguments(durations))
 
-    def trait_arguments(self, heights: Array) -> tuple[Model, Array]:
+    def _observe(
+        self, name: str, likelihood: Likelihood, timetree: TimeTree, *arguments: Any
+    ) -> None:
+        if self.prior_only:
+            return
+        if self.data:
+            own = Phylo(likelihood.with_tree(timetree.tree), *arguments)
+            numpyro.sample(name, own, obs=self.data[name])
+        else:
+            numpyro.factor(name, likelihood(*arguments))
+
+    def trait_arguments(self, durations: Array) -> tuple[Model, Array]:
         assert self.trait
-        lengths = self._draw("trait_rate") * self.timetree.durations(heights)
+        lengths = self._draw("trait_rate") * durations
         return self._sample(self.trait[1], TRAIT), lengths
 
     def _sample(self, model: Any, prefix: str) -> Any:
@@ -125,8 +135,7 @@ class DatingModel:
         value = draw(name, prior, shape, constraint, hold_at_start=name in _SPREADS)
         return value if isinstance(prior, Distribution) else numpyro.deterministic(name, value)
 
-    def _lengths(self, heights: Array, rate: Array) -> Array:
-        timetree = self.timetree
+    def _lengths(self, timetree: TimeTree, heights: Array, rate: Array) -> Array:
         if self.clock == "strict":
             return clocks.strict_clock(timetree, heights, rate)
         if self.clock == "local":
@@ -135,28 +144,28 @@ class DatingModel:
         clock = clocks.lognormal_clock if self.clock == "lognormal" else clocks.autocorrelated_clock
         return clock(timetree, heights, rate, self._draw("clock_spread"))
 
-    def _tree_prior(self) -> Distribution:
-        timetree, kind = self.timetree, self.tree_prior
+    def _tree_prior(self, timetree: TimeTree) -> Distribution:
+        kind = self.tree_prior
         if kind == "yule":
             return Yule(timetree, self._draw("birth_rate"))
         if kind.startswith("birth-death"):
-            return self._birth_death()
+            return self._birth_death(timetree)
         size = self._draw("population_size")
         if kind == "constant":
             return ConstantCoalescent(timetree, size)
         if kind == "exponential":
             return ExponentialCoalescent(timetree, size, self._draw("growth_rate"))
-        steps = clocks.deviates("population_deviates", len(self.changes))
+        steps = clocks.deviates("population_deviates", len(self.changes), by_branch=False)
         walk = self._draw("population_step") * jnp.append(np.zeros(1), jnp.cumsum(steps))
         sizes = numpyro.deterministic("population_sizes", size * jnp.exp(walk - walk.mean()))
         return Skygrid(timetree, sizes, self.changes, easing=self.easing)
 
-    def _birth_death(self) -> Distribution:
+    def _birth_death(self, sampled_tree: TimeTree) -> Distribution:
         timetree, changes = self.timetree, self.changes
-        make = functools.partial(BirthDeath, timetree, changes=changes, easing=self.easing)
+        make = functools.partial(BirthDeath, sampled_tree, changes=changes, easing=self.easing)
         numbers = self._draw("reproduction_number", *[len(changes) + 1] * bool(len(changes)))
         rates, share = (numbers, self._draw("removal_rate")), self._draw("sampling_proportion")
-        if not has_past_tips(timetree):
+        if not timetree._has_past_tips:
             return make(*rates, present_sampling=share)
         # Without this, the lack of samples before sampling began would count as evidence.
         sampled = np.append(0, changes) <= timetree._bounds.high[: len(timetree.tree.names)].max()

@@ -1,6 +1,7 @@
 """The result of `date`."""
 
 import dataclasses
+import functools
 import os
 import re
 from typing import Any, NamedTuple
@@ -14,8 +15,10 @@ from phylojax._io.trees import write_tree
 from phylojax._tables import Tabular
 from phylojax._trees.tree import Tree
 from phylojax.bayes import _storage as storage
+from phylojax.bayes._dating import summary
 from phylojax.bayes._diagnostics import shortest_interval
 from phylojax.bayes._posterior import Estimate, Posterior
+from phylojax.bayes._topologies.result import TreePosterior
 
 _BY_NODE = "heights", "branch_rates", "clock_deviates", "population_deviates"
 _MOST_SHOWN = 8  # numbers of one site
@@ -45,7 +48,8 @@ class Dating(Tabular):
     """A time tree and its parameters.
 
     Attributes:
-        posterior: All the draws and their diagnostics. Its `heights` are by node of `tree`.
+        posterior: All the draws and their diagnostics. Its `heights` are by node of `tree`, unless
+            the topology was sampled.
     """
 
     posterior: Posterior
@@ -59,10 +63,29 @@ class Dating(Tabular):
     def _notes(self) -> dict[str, Any]:
         return self.posterior._notes
 
+    @functools.cached_property
+    def _summary(self) -> summary.Summary:
+        return summary.of(self.posterior, storage.tree_from_json(self._notes["tree"]))
+
+    @functools.cached_property
+    def _by_node(self) -> dict[str, Estimate]:
+        """The heights, and the branches' rates if they have their own."""
+        names = [name for name in ("heights", "branch_rates") if name in self.posterior.draws]
+        return {name: self._summary.estimate(self.posterior, name) for name in names}
+
+    @property
+    def topologies(self) -> TreePosterior | None:
+        """The sampled trees and their clades. If the topology was fixed, None."""
+        return TreePosterior(self.posterior) if self.posterior.method == "mcmc" else None
+
     @property
     def tree(self) -> Tree:
-        """The rooted tree at its mean heights, with lengths in units of time."""
-        tree, heights = storage.tree_from_json(self._notes["tree"]), self.posterior["heights"].mean
+        """The rooted tree at its mean heights, with lengths in units of time.
+
+        Of sampled topologies it is the one of maximum clade credibility, and a node stands for
+        the common ancestor of its tips.
+        """
+        tree, heights = self._summary.tree, self._by_node["heights"].mean
         return tree.with_lengths(np.maximum(heights[tree.parents] - heights[:-1], 0))
 
     @property
@@ -73,7 +96,7 @@ class Dating(Tabular):
     @property
     def dates(self) -> Estimate:
         """The date of each node of `tree`."""
-        own, present = self.posterior["heights"], self.present
+        own, present = self._by_node["heights"], self.present
         return own._replace(mean=present - own.mean, low=present - own.high, high=present - own.low)
 
     @property
@@ -120,15 +143,15 @@ class Dating(Tabular):
 
     @property
     def _sites(self) -> list[str]:
-        return [name for name in self.posterior.draws if name not in _BY_NODE]
+        return [name for name in self.posterior if name not in _BY_NODE]
 
     def _columns(self) -> dict[str, Any]:
         nodes, dates = self.tree._columns(), self.dates
         columns = {name: nodes[name] for name in ("node", "label", "parent", "length")}
-        columns |= {"height": self.posterior["heights"].mean, "date": dates.mean}
+        columns |= {"height": self._by_node["heights"].mean, "date": dates.mean}
         columns |= {"date_low": dates.low, "date_high": dates.high}
         if "branch_rates" in self.posterior.draws:
-            columns["rate"] = np.append(self.posterior["branch_rates"].mean, np.nan)
+            columns["rate"] = np.append(self._by_node["branch_rates"].mean, np.nan)
         return columns | {f"trait.{state}": x for state, x in (self.trait or {}).items()}
 
     def write_log(self, destination: text.Destination, *, overwrite: bool = False) -> None:
@@ -138,9 +161,9 @@ class Dating(Tabular):
     def write_nexus(self, destination: text.Destination, *, overwrite: bool = False) -> None:
         """Write the tree for FigTree, with heights, dates, rates, 95% intervals and the trait."""
         tree, columns = self.tree, dict[str, Any]()
-        estimates = {"height": self.posterior["heights"], "date": self.dates}
+        estimates = {"height": self._by_node["heights"], "date": self.dates}
         if "branch_rates" in self.posterior.draws:
-            estimates["rate"] = self.posterior["branch_rates"]
+            estimates["rate"] = self._by_node["branch_rates"]
         for name, own in estimates.items():
             columns |= {name: own.mean, f"{name}_95%_HPD": np.stack([own.low, own.high], axis=1)}
         if trait := self.trait:
@@ -151,6 +174,9 @@ class Dating(Tabular):
             columns |= {"trait.set": [states] * len(chances), "trait.set.prob": chances}
         tips = len(tree.names)  # FigTree would ask what inner labels are, and cannot read marks
         columns["label"] = [None] * tips + [_plain(x) or None for x in tree.labels[tips:]]
+        if self.topologies:
+            del columns["label"]
+            columns["posterior"] = [None] * tips + [*tree.support[tips:], 1.0]
         tree = Tree(tree.names, tree.parents, tree.lengths, rooted=True).with_annotations(columns)
         write_tree(tree, destination, format="nexus", overwrite=overwrite)
 
@@ -171,9 +197,12 @@ class Dating(Tabular):
         lines = [f"{len(notes['tree']['names'])} tips, {kinds}{', no data' * notes['prior_only']}"]
         if notes["earliest"] or self.present:
             lines.append(f"The tips' dates run from {notes['earliest']:.7g} to {self.present:.7g}.")
-        if notes["rerooted"]:
+        if topologies := self.topologies:
+            lines += ["The topology and its root were sampled.", *topologies._lines()]
+        elif notes["rerooted"]:
             lines.append("The root was placed by root-to-tip regression.")
-        if added := len(notes["tree"]["parents"]) - len(notes["fitted"]["parents"]):
+        added = len(notes["tree"]["parents"]) - len(notes["fitted"]["parents"])
+        if added and not topologies:
             lines.append(f"Polytomies were resolved into ladders, with {added} more nodes.")
         if line := self.regression:
             lines.append(

@@ -3,21 +3,40 @@
 import hashlib
 import json
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from phylojax._analysis.result import FitResult
+from phylojax._analysis.searching.search import INTERRUPTED, search
+from phylojax._data.parts import Data, as_parts
 from phylojax._errors import InputError, listing, warn
 from phylojax._trees.tree import Tree
 from phylojax.bayes import _regression as regression
 from phylojax.bayes import _storage as storage
 from phylojax.bayes._dates import Spans, middles
+from phylojax.bayes._dating import inputs
 from phylojax.bayes._posterior import Posterior
 
 _SHUFFLES = 199
 _LEVEL = 0.05
+
+
+def first_tree(
+    data: Data,
+    model: Any,
+    partitions: Any,
+    shared: Iterable[str],
+    engine: str,
+    progress: bool | None,
+) -> Tree:
+    """Where the sampling of topologies starts: at the top of one climb."""
+    whole = inputs.sequence_model(model, as_parts(data, partitions), shared, medians=False)
+    found = search(data, whole, partitions=partitions, effort=0, engine=engine, progress=progress)
+    if found.message == INTERRUPTED:
+        raise KeyboardInterrupt
+    return found.tree
 
 
 def survey(

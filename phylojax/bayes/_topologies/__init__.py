@@ -1,0 +1,1 @@
+"""MCMC over topologies. kernel.py is where it starts."""

@@ -1,0 +1,127 @@
+"""From an alignment to the posterior of its unrooted tree."""
+
+import inspect
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import numpyro
+
+from phylojax._analysis.searching import course
+from phylojax._analysis.searching.climber import Climber
+from phylojax._analysis.searching.problem import Problem, pose, resolved
+from phylojax._analysis.searching.search import checked_seed
+from phylojax._data.partitions import Partitions
+from phylojax._data.parts import Data, as_parts
+from phylojax._errors import InputError, expect, suggestion, warn, whole_number
+from phylojax._models.constraints import CONSTRAINTS
+from phylojax._models.lowering import is_reversible
+from phylojax._models.spelling.choice import ModelChoice
+from phylojax._trees.tree import Tree
+from phylojax.bayes._dating import inputs
+from phylojax.bayes._lengths import CompoundDirichlet
+from phylojax.bayes._phylo import Phylo, as_observed
+from phylojax.bayes._priors import (
+    Priors,
+    as_prior,
+    check_names,
+    draw,
+    prior_names,
+    report_rates,
+    sample_model,
+)
+from phylojax.bayes._topologies.mcmc import mcmc
+from phylojax.bayes._topologies.result import TreePosterior
+from phylojax.bayes._topologies.site import sample_topology
+
+_RUNS = {"chains": 2, "warmup": 150, "max_draws": 50_000}
+_DRAWS, _DRAWS_ON_STONES = 1000, 250
+_TARGETS = {"target_error": 0.015, "target_ess": 400}
+
+
+def sample(
+    alignment: Data,
+    model: ModelChoice = None,
+    *,
+    start: Tree | None = None,
+    partitions: Partitions | None = None,
+    shared: Iterable[str] = (),
+    priors: Priors | None = None,
+    prior_only: bool = False,
+    engine: str = "auto",
+    **options: Any,
+) -> TreePosterior:
+    """Infer an unrooted tree, with its branch lengths and the model's parameters.
+
+    Args:
+        alignment: The data. A dict of alignments is data in parts.
+        model: As for `fit`. For DNA the default is `HKY+FO+G4`.
+        start: The tree that all runs start from. By default, each climbs to its own.
+        partitions: The parts of the alignment. Each has a model and a relative rate.
+        shared: The parameters that have one value in all parts.
+        priors: For any parameter, a distribution or a value to hold it at. One for `lengths` is
+            that of each branch, in place of `CompoundDirichlet`.
+        prior_only: Leave the sequences out of the posterior.
+        engine: As for `Likelihood`.
+        options: Those of `mcmc`. There are two runs of four coupled chains, and unless `draws` is
+            given, they go on to a split error of 0.015.
+    """
+    options, parts = _options(options), as_parts(alignment, partitions)
+    if start is not None:
+        expect(start, Tree, "search or read_tree")
+    whole = inputs.sequence_model(model, parts, shared, medians=False)
+    problem = pose(parts, start and resolved(start, rooted=False), whole, engine=engine)
+    if len(problem.names) < 3:
+        raise InputError("Two sequences have one tree, with one branch. Estimate that with fit.")
+    first, whole, data = problem.first, problem.model, as_observed(parts)
+    priors = dict(check_names(priors, ["lengths", *prior_names(whole)]))
+    of_lengths = as_prior(priors.pop("lengths", CompoundDirichlet(first)))
+    if not isinstance(of_lengths, numpyro.distributions.Distribution):
+        raise InputError("Lengths change with the topology, so their prior must be a distribution.")
+    if not is_reversible(whole):
+        warn("The model is not reversible. The root is sampled too, but only among the nodes.")
+
+    def joint() -> None:
+        tree = sample_topology(first)
+        lengths = draw("lengths", of_lengths, first.parents.shape, CONSTRAINTS["positive"])
+        numpyro.deterministic("tree_length", lengths.sum())
+        own = sample_model(whole, priors)
+        report_rates(own, problem.likelihood)
+        if not prior_only:
+            numpyro.sample(
+                "sequences", Phylo(problem.likelihood.with_tree(tree), own, lengths), obs=data
+            )
+
+    if start is None and "init" not in options:
+        count, seed = (
+            whole_number(options["chains"], "chains", 1),
+            checked_seed(options.get("seed", 0)),
+        )
+        options["init"] = list(_starts(problem, count, seed))
+    return mcmc(joint, **options, _notes={"labels": inputs.labels(whole, parts, None, first)})
+
+
+def _options(given: dict[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(mcmc).parameters.values()
+    known = [x.name for x in parameters if x.kind == x.KEYWORD_ONLY and x.name[0] != "_"]
+    for name in set(given) - (set(known) - {"lengths"}):
+        raise InputError(f"There is no option {name!r}. {suggestion(name, known)}")
+    given = _RUNS | given
+    if given.get("stones") is not None:
+        return {"draws": _DRAWS_ON_STONES} | given
+    if "draws" not in given:
+        most = whole_number(given["max_draws"], "max_draws", least=4)
+        given = {"draws": min(_DRAWS, most)} | _TARGETS | given
+    return {"coupled": 4} | given
+
+
+def _starts(problem: Problem, count: int, seed: int) -> Iterator[dict[str, Any]]:
+    """Each run has its own: a random tree by parsimony, after one climb."""
+    model, least = problem.model, 0.3 / problem.parts.n_sites
+    for run in range(count):
+        tree = course.random_start(problem, False, np.random.default_rng([seed, run]))
+        if course.has_choice(tree):
+            climber = Climber(problem, fitted := problem.fit(tree, model, tolerance=1))
+            climber.climb()
+            tree, model = climber.position.tree(problem.names), fitted.model
+        yield {"parents": tree.parents, "lengths": np.clip(tree.lengths, least, 1)}
