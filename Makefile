@@ -6,7 +6,7 @@ NEWEST := .venv-newest/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard phylojax/_pruning/native/*.h phylojax/_pruning/native/*.cpp)
 EXAMPLES := phylojax/_io/examples
 
-.PHONY: demo test test-newest test-install gpu verify bench bench-bayes bench-fits bench-reading bench-scale bench-structures clean
+.PHONY: demo test test-newest test-install gpu verify bench bench-bayes bench-fits bench-reading bench-scale bench-structures bench-topologies clean
 
 demo: .venv/installed
 	$(BIN)/phylojax fit $(EXAMPLES)/primates.fasta --tree $(EXAMPLES)/primates.nwk --model GTR+G4
@@ -38,9 +38,9 @@ gpu:
 		tests/pruning/test_contract.py tests/likelihood/test_reference.py
 	.venv-gpu/bin/python benchmarks/scale.py engines
 
-# Simulation-based calibration of the samplers.
+# Long statistical checks of the samplers.
 verify: .venv/test-tools
-	$(BIN)/pytest -n 2 -m verify -rP tests/bayes/test_calibration.py
+	$(BIN)/pytest -n 2 -m verify -rP tests/bayes
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/speed.py $(ARGS)
@@ -59,6 +59,9 @@ bench-scale: .venv/installed
 
 bench-structures: .venv/installed
 	$(BIN)/python benchmarks/structures.py $(ARGS)
+
+bench-topologies: .venv/installed
+	$(BIN)/python benchmarks/topologies.py $(or $(ARGS),search)
 
 clean:
 	rm -rf .venv .venv-newest .venv-gpu build dist *.egg-info phylojax/_pruning/*/*.so

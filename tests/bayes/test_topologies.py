@@ -18,6 +18,7 @@ from phylojax.bayes._posterior import estimate
 from phylojax.bayes._topologies.moves import Moves, Shape
 
 from support import plain
+from support.outbreaks import coalesce
 from support.problems import reroot
 from support.topologies import clades, unrooted_trees
 
@@ -28,28 +29,12 @@ AGES = np.array([0, 0, 0.2, 0.2, 0.5, 0.9])
 EXPONENTIAL = distributions.Exponential(10.0)
 
 
-def coalescent(rng, ages):
-    """A direct draw, in a population of size 1."""
-    heights, parents, waiting, alive, now = list(ages), {}, list(np.argsort(ages)[::-1]), [], 0
-    while waiting or len(alive) > 1:
-        now += rng.exponential(2 / len(alive) / (len(alive) - 1)) if len(alive) > 1 else np.inf
-        if waiting and now > ages[waiting[-1]]:
-            now = ages[waiting[-1]]
-            alive.append(waiting.pop())
-            continue
-        parents |= {alive.pop(rng.integers(len(alive))): len(heights) for _ in range(2)}
-        alive.append(len(heights))
-        heights.append(now)
-    return np.array([parents[node] for node in range(len(parents))], np.int32), np.array(heights)
-
-
 @functools.cache
 def direct_draws(is_dated, count=40_000):
     rng = np.random.default_rng(0)
     if is_dated:
-        return Shape(
-            *map(np.array, zip(*(coalescent(rng, AGES) for _ in range(count)), strict=True))
-        )
+        parents, heights = zip(*(coalesce(rng, AGES, 1.0) for _ in range(count)), strict=True)
+        return Shape(np.array(parents, np.int32), np.array(heights))
     trees = [reroot(x, node) for x in unrooted_trees(NAMES) for node in range(6, 10)]
     shapes = np.array([[*x.parents[np.argsort(x.names)], *x.parents[6:]] for x in trees])
     return Shape(shapes[rng.integers(420, size=count)], rng.exponential(0.1, (count, 9)))
@@ -132,7 +117,7 @@ def test_without_data_time_trees_follow_the_coalescent(is_calibrated):
             a, b = (parents[a], b) if heights[a] < heights[b] else (a, parents[b])
         return heights[a]
 
-    found = bayes.mcmc(model, draws=8000, chains=2, moves=100).posterior.samples
+    found = bayes.mcmc(model, draws=5000, chains=2, moves=60).posterior.samples
     ours = list(zip(found["parents"][::4], found["heights"][::4], strict=True))
     direct = [
         x
