@@ -43,7 +43,8 @@ def lay_out(name: str, folder: Path) -> None:
 def search(name: str, folder: Path, options: argparse.Namespace) -> None:
     command = [*PHYLOJAX, "search", "data.fasta", "--model", "GTR+G4", "--json"]
     seconds, printed = timed(command, folder, 1)
-    peer, log = timed(["iqtree2", *["-s", "data.fasta", "-m", "GTR+G4", "-nt", "1", "-seed", "1"]], folder, 1)
+    arguments = "iqtree2 -s data.fasta -m GTR+G4 -nt 1 -seed 1"
+    peer, log = timed(arguments.split(), folder, 1)
     gain = json.loads(printed)["log_likelihood"] - float(re.findall(r"SCORE FOUND : (\S+)", log)[0])
     show(name, f"{peer:.0f}", f"{seconds:.0f}", f"{peer / seconds:.1f}x", f"{gain:.2f}")
 

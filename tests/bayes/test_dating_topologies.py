@@ -99,7 +99,7 @@ def sample_run(**options):
 
 
 def test_a_file_of_format_1_opens_whole_and_can_be_extended():
-    """Never replace this file. A change to the format, or to the sampler's state, must migrate it."""
+    """Never replace this file. A change to the format or the sampler's state must migrate it."""
     stored = bayes.Dating.load(SAMPLES / "topologies-1.npz")
     assert len(list(stored.topologies.trees())) == 20
     longer = sample_run(draws=14, resume=stored).posterior
