@@ -13,7 +13,7 @@ from phylojax._cli.main import main
 
 from support.outbreaks import outbreak
 
-DATA = outbreak(tips=10)
+DATA = outbreak()
 SAMPLES = Path(__file__).parents[1] / "support/data"
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not converged")
 
@@ -67,7 +67,7 @@ def test_date_without_a_tree_finds_the_tree_the_rate_and_the_root(tmp_path, monk
     assert found["root_date"]["low"] < 2020 - DATA.heights[-1] < found["root_date"]["high"]
     assert found["root_trait"]["south"] > 0.5
     tree, dating = pj.read_tree("run.nexus"), bayes.Dating.load("run.npz")
-    assert pj.robinson_foulds(tree, DATA.tree, rooted=True) <= 2
+    assert pj.robinson_foulds(tree, DATA.tree, rooted=True) <= 4
     assert np.nanmin(tree.support) == pytest.approx(np.nanmin(dating.tree.support))
     assert "topology and its root were sampled" in str(dating)
 

@@ -90,13 +90,11 @@ def test_bad_flags_exit_with_one_message(capsys, arguments, message):
 
 def test_ctrl_c_leaves_the_best_tree_so_far(tmp_path):
     files = ["--checkpoint", tmp_path / "c", "-o", tmp_path / "tree.nwk", "--json"]
-    command = [sys.executable, "-m", "phylojax", "search", ALIGNMENT, "--effort", "1e6", *files]
-    with subprocess.Popen(
-        command,
-        stdout=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
+    # A shell that runs the tests in the background has them ignore the signal.
+    code = "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    code += "runpy.run_module('phylojax', run_name='__main__')"
+    command = [sys.executable, "-c", code, "search", ALIGNMENT, "--effort", "1e6", *files]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         while not (tmp_path / "c").exists() and process.poll() is None:
             time.sleep(0.2)
         process.send_signal(signal.SIGINT)

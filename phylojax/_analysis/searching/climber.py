@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence, Set
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -43,6 +43,7 @@ class Climber:
         columns, engine = len(fitted.trees or [0]), problem.likelihood.engine
         self.bench = Workbench(engine, self._sheets_of(fitted), web, columns)
         self.bench.least_half = _HALF_FLOOR / fitted.n_sites
+        self._highest: tuple[Any, ...] = (fitted.log_likelihood,)
         self.take(fitted)
 
     def _sheets_of(self, fitted: FitResult) -> list[sheets.Sheet]:
@@ -66,6 +67,15 @@ class Climber:
     def position(self) -> Position:
         web = self.bench.web
         return Position(self.value, web.nodes(), self.bench.lengths[: web.edges].copy())
+
+    @property
+    def highest(self) -> Position | None:
+        """The best that any move has led to. It is whole even if a climb was interrupted."""
+        if len(self._highest) == 1:
+            return None
+        web = webs.Web(self.bench.web.leaves)
+        value, web.sources, lengths = self._highest
+        return Position(value, web.nodes(), lengths[: web.edges])
 
     def go_to(self, position: Position) -> None:
         self.bench.become(position.nodes, position.lengths)
@@ -104,6 +114,8 @@ class Climber:
             moves.apply(self.bench, move)
             self.value = move.log_likelihood
             changed.update(move.lengths)
+            if self.value > self._highest[0]:
+                self._highest = self.value, self.bench.web.sources.copy(), self.bench.lengths.copy()
 
     def _interchange(self, edges: Sequence[int]) -> set[int]:
         bench, changed = self.bench, set[int]()

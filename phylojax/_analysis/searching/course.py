@@ -44,7 +44,9 @@ def begin(problem: Problem, tree: Tree) -> State:
     rooted = not is_reversible(problem.model)
     fitted = problem.fit(resolved(tree, rooted), problem.model, ROUGH, near=False)
     if not rooted and not is_reversible(fitted.model):
-        fitted = problem.fit(resolved(fitted.tree, True), fitted.model, ROUGH)
+        fitted = problem.fit(
+            resolved(tree if tree.rooted else fitted.tree, True), fitted.model, ROUGH
+        )
     return State(fitted)
 
 
@@ -59,7 +61,7 @@ class Course:
         self.patience = math.ceil(
             effort * min(_PATIENCE + len(problem.names) / 4, len(problem.names) ** 2 / 4)
         )
-        self.so_far = state.best  # also within a step
+        self.climber: Climber | None = None
 
     def run(self) -> Iterator[State]:
         if not has_choice(self.state.best.tree):
@@ -76,20 +78,19 @@ class Course:
         climber.take(best)
         if self.state.steps:
             climber.start_at(random_start(self.problem, best.tree.rooted, rng))
-        found = self._settled(climber, best)
-        return State(found if found.log_likelihood > best.log_likelihood else best)
+        return State(_better(best, self._settled(climber, best)))
 
     def _settled(self, climber: Climber, fitted: FitResult) -> FitResult:
         """Climbs and fits in turn, until a climb gains little."""
         climber.climb(regrafts=False)
         for _ in range(10):
-            fitted = self._fitted(climber.position, fitted, ROUGH)
+            fitted = self._fitted(climber.position, fitted)
             climber.take(fitted)
             before = climber.value
             climber.climb()
             if climber.value < before + 10 * _SUCCESS:
                 break
-        return self._fitted(climber.position, fitted, ROUGH)
+        return self._fitted(climber.position, fitted)
 
     def _shake(self, climber: Climber, rng: np.random.Generator) -> State:
         best, position, _, failures = self.state
@@ -99,28 +100,35 @@ class Course:
         climber.go_to(position)
         climber.shake(rng)
         if climber.value > climber.taken + _SUCCESS:
-            found = self._fitted(climber.position, best, ROUGH)
+            found = self._fitted(climber.position, best)
             if found.log_likelihood > best.log_likelihood + LEAST_GAIN:
                 return State(found)
         if climber.value > max(position.log_likelihood, climber.taken) - LEAST_GAIN:
             position = climber.position
         return State(best, position, failures=failures + 1)
 
-    def _fitted(self, position: Position, like: FitResult, tolerance: float) -> FitResult:
-        found = self.problem.fit(position.tree(self.problem.names), like.model, tolerance)
-        self.so_far = max(self.so_far, found, key=lambda fit: fit.log_likelihood)
-        return found
+    def _fitted(self, position: Position, like: FitResult) -> FitResult:
+        return self.problem.fit(position.tree(self.problem.names), like.model, ROUGH)
+
+    def so_far(self) -> FitResult:
+        """The best tree, even if a step has not ended."""
+        best, highest = self.state.best, self.climber and self.climber.highest
+        if highest and highest.log_likelihood > best.log_likelihood:
+            return _better(best, self._fitted(highest, best))
+        return best
 
     def finish(self) -> FitResult:
         best = self.state.best
-        if has_choice(best.tree):
-            self.climber.take(best)
-            if self.state.position:
-                self.climber.go_to(self.state.position)
-            self.climber.climb()
-            found = self._fitted(self.climber.position, best, ROUGH)
-            best = max(best, found, key=lambda fit: fit.log_likelihood)
+        if climber := self.climber:
+            climber.take(best)
+            climber.go_to(self.state.position or climber.position)
+            climber.climb()
+            best = _better(best, self._fitted(climber.position, best))
         return self.problem.fit(best.tree, best.model, FINE)
+
+
+def _better(first: FitResult, second: FitResult) -> FitResult:
+    return second if second.log_likelihood > first.log_likelihood else first
 
 
 def random_start(problem: Problem, rooted: bool, rng: np.random.Generator) -> Tree:

@@ -82,7 +82,7 @@ def search(
                 bar.update(state.steps - bar.n)
             result = run.finish()
         except KeyboardInterrupt:
-            result = dataclasses.replace(run.so_far, converged=False, message=INTERRUPTED)
+            result = dataclasses.replace(run.so_far(), converged=False, message=INTERRUPTED)
         finally:
             file.save(run.state.encode)
     if not result.converged:

@@ -31,7 +31,7 @@ from phylojax.bayes._topologies.agreement import SplitRecord
 from phylojax.bayes._topologies.kernel import TreeKernel, TreeState
 from phylojax.bayes._topologies.result import TreePosterior
 
-_LONGEST_STRETCH = 100
+_LONGEST_STRETCH, _STRETCH_SECONDS = 100, 3  # each stretch pays for fresh memory
 
 Init = Mapping[str, Any]
 
@@ -208,7 +208,7 @@ class _Run:
         raise InputError(f"The earlier run has other data, or another model or prior. {OR_ELSE}")
 
     def to(self, goal: int, bar: Any) -> Posterior:
-        """Until each chain has kept so many draws. A stretch lasts about two seconds."""
+        """Until each chain has kept so many draws."""
         warmup = self.settings["warmup"]
         bar.total = warmup + goal
         try:
@@ -224,7 +224,9 @@ class _Run:
                 rows = jax.tree.map(lambda x, end=count: x[:, :end].copy(), rows)
                 self.state, self.pieces = state, self.pieces + [rows] * (done >= warmup)
                 now = time.monotonic()
-                self.length = int(np.clip(2 * count / (now - started), 1, _LONGEST_STRETCH))
+                self.length = int(
+                    np.clip(_STRETCH_SECONDS * count / (now - started), 1, _LONGEST_STRETCH)
+                )
                 bar.update(self.done - bar.n)
                 if self.checkpoint is not None and now >= self.due:
                     self._saved(goal)

@@ -35,7 +35,7 @@ from phylojax.bayes._topologies.result import TreePosterior
 from phylojax.bayes._topologies.site import sample_topology
 
 _RUNS = {"chains": 2, "warmup": 150, "max_draws": 50_000}
-_DRAWS, _DRAWS_ON_STONES = 1000, 250
+_DRAWS, _DRAWS_ON_STONES = 1000, 750
 _TARGETS = {"target_error": 0.015, "target_ess": 400}
 
 
