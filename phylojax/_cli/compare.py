@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--model", metavar="TEXT", help="as for fit")
     add("--branch-lengths", metavar="HOW", help=f"across parts: {', '.join(LINKS)}")
+    add("--shared", metavar="NAMES", help="parameters with one value in all parts: kappa,shape")
     add("--replicates", metavar="N", type=int, default=10_000, help="by default 10,000")
     add("--seed", metavar="N", type=int, default=0, help="by default 0")
     add("--engine", metavar="NAME", default="auto", help="auto, native or jax")
@@ -41,6 +42,7 @@ def run(options: argparse.Namespace) -> None:
         replicates=options.replicates,
         partitions=partitions,
         branch_lengths=options.branch_lengths,
+        shared=data.listed(options.shared or ""),
         seed=options.seed,
         engine=options.engine,
         progress=not options.quiet,

@@ -13,7 +13,7 @@ from phylojax._errors import InputError, warn
 if TYPE_CHECKING:
     from phylojax.bayes import Dating
 
-_ENDINGS = ".npz", ".log", ".nexus", ".trees", ".tree.pdf", ".history.pdf"
+_ENDINGS = ".npz", ".log", ".nexus", ".tree.pdf", ".history.pdf", ".trees"
 _OF_THE_MODEL = (
     "gamma_medians clock tree_prior epochs cutoff easing trait_model prior_only reroot polytomies "
     "sample_topology method"
@@ -50,15 +50,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     if options.resume and options.method == "svi":
         raise InputError("--resume needs the --output of a run of NUTS, and no --overwrite.")
-    paths = runs.paths(options, _ENDINGS, options.dates, options.traits)
+    options.sample_topology = options.tree is None or options.sample_topology
+    paths = runs.paths(
+        options, _ENDINGS[: None if options.sample_topology else -1], options.dates, options.traits
+    )
     alignment, tree, partitions = data.read(options)
     shared = data.listed(options.shared or "")
     if tree is None or options.sample_topology:
-        options.sample_topology = True
         devices.use_fastest_for_moves(options)
     else:
         devices.use_fastest(options, alignment, tree, partitions)
-    if tree is None:
+    if tree is None:  # here and not in `date`, since --local-clade marks the tree
         from phylojax.bayes._dating.survey import first_tree
 
         date_inputs.read_times(options, alignment.names)  # their errors need not wait
@@ -84,15 +86,13 @@ def run(options: argparse.Namespace) -> None:
         runs.report(options, result, result.tree, _as_json)
 
 
-def _write(
-    result: "Dating", saved: Path, log: Path, nexus: Path, trees: Path, *pictures: Path
-) -> None:
+def _write(result: "Dating", saved: Path, log: Path, nexus: Path, *others: Path) -> None:
     if result.posterior.method == "svi":
         result.save(saved, overwrite=True)
     result.write_log(log, overwrite=True)
     result.write_nexus(nexus, overwrite=True)
     if result.topologies:
-        result.topologies.write_trees(trees, overwrite=True)
+        result.topologies.write_trees(others[-1], overwrite=True)
     try:
         import matplotlib
         from matplotlib import pyplot
@@ -103,7 +103,7 @@ def _write(
         return
     matplotlib.use("pdf")
     plots = [phylojax.plot.time_tree, phylojax.plot.history][: 1 + (result.history is not None)]
-    for plot, path in zip(plots, pictures, strict=False):
+    for plot, path in zip(plots, others, strict=False):
         content = io.BytesIO()
         plot(result)
         pyplot.savefig(content, format="pdf")

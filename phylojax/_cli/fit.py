@@ -98,9 +98,7 @@ def check_outputs(options: argparse.Namespace, *names: str) -> None:
     """Before the work, not after."""
     seen: dict[Path, str] = {}
     for name in (name for name in names if getattr(options, name) is not None):
-        path = text.check_destination(
-            getattr(options, name), options.overwrite or name == "checkpoint"
-        )
+        path = text.check_destination(getattr(options, name), options.overwrite)
         if (other := seen.setdefault(path.resolve(), name)) != name:
             raise InputError(f"--{other} and --{name} name the same file.".replace("_", "-"))
 

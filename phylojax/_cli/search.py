@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from phylojax._analysis.result import FitResult
 from phylojax._analysis.searching.search import INTERRUPTED, search
 from phylojax._analysis.searching.support import Support, bootstrap, sh_alrt
 from phylojax._cli import data, devices, fit
-from phylojax._errors import InputError, whole_number
+from phylojax._errors import InputError, warn, whole_number
 from phylojax._io.trees import write_trees
 from phylojax._trees.splits import labelled
 
@@ -24,12 +25,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--alrt", metavar="N", type=int, help="add SH-aLRT support, from so many replicates")
     add("--bootstrap", metavar="N", type=int, help="add bootstrap support, from so many")
     add("--bootstrap-trees", metavar="FILE", help="write the tree of each replicate")
-    add("--checkpoint", metavar="FILE", help="keep the run there, and go on from it if it exists")
+    add("--checkpoint", metavar="FILE", help="keep the run so far there")
+    add("--resume", action="store_true", help="go on from it, and replace that run's outputs")
     add("--engine", metavar="NAME", default="auto", help="auto, native or jax")
     fit.add_output_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.resume and (options.checkpoint is None or options.overwrite):
+        raise InputError("--resume needs the --checkpoint of a run, and no --overwrite.")
+    exists = options.checkpoint is not None and os.path.exists(options.checkpoint)
+    if exists and not (options.resume or options.overwrite):
+        raise InputError(
+            f"{options.checkpoint}: The file exists. Go on with --resume, or start anew with "
+            "--overwrite."
+        )
+    if options.resume and not exists:
+        warn(f"There is no {options.checkpoint} to go on from, so the run starts anew.")
+    options.anew, options.overwrite = options.overwrite, options.overwrite or exists
     fit.check_outputs(options, "save", "output", "bootstrap_trees", "checkpoint")
     for name in "alrt", "bootstrap":
         if getattr(options, name) is not None:
@@ -45,7 +58,7 @@ def run(options: argparse.Namespace) -> None:
         start=tree,
         effort=options.effort,
         checkpoint=options.checkpoint,
-        overwrite=options.overwrite,
+        overwrite=options.anew,
         progress=not options.quiet,
         **fit.model_options(options),
         **common,
@@ -70,7 +83,7 @@ def _supports(
             *given,
             replicates=options.bootstrap,
             checkpoint=options.checkpoint and f"{options.checkpoint}.bootstrap",
-            overwrite=options.overwrite,
+            overwrite=options.anew,
             progress=not options.quiet,
             **common,
         )

@@ -61,6 +61,10 @@ class Tally:
             expect(tree, Tree, "read_trees")
             if not self.total:
                 self.names, self.rooted = tree.names, tree.rooted if rooted is None else self.rooted
+            if rooted is None and tree.rooted != self.rooted:
+                raise InputError(
+                    "Only some of the trees are rooted. To use all, give rooted=False."
+                )
             sets, self.total = self.sets_of(tree), self.total + 1
             self.counts.update(dict.fromkeys(sets, 1))
             for tips, length in zip(sets, np.asarray(tree.lengths).tolist(), strict=True):

@@ -102,10 +102,13 @@ class Posterior(Tabular):
             if not np.isnan(values := sign * np.ravel(getattr(own, field))).all()
         ]
         if self.method == "mcmc":  # it may have nothing else that every topology has
-            own = estimate(self.statistics["log_prior"] + self.statistics["log_likelihood"], True)
-            found += [
-                (sign * x, "the log-density") for x in [getattr(own, field)] if not np.isnan(x)
-            ]
+            sizes = self.draws[self._run["by_node"][1]]
+            sums = {
+                "the log-density": self.statistics["log_prior"] + self.statistics["log_likelihood"],
+                "the tree's size": sizes.reshape(*sizes.shape[:2], -1).sum(axis=2),
+            }
+            checks = {name: getattr(estimate(x, is_chain=True), field) for name, x in sums.items()}
+            found += [(sign * x, name) for name, x in checks.items() if not np.isnan(x)]
         value, name = max(found, key=lambda pair: pair[0], default=(math.nan, "every site"))
         return sign * value, name
 

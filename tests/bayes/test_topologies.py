@@ -82,6 +82,21 @@ def test_each_move_alone_keeps_the_prior(is_dated, kind):
         assert stats.ks_2samp(summary(before.sizes), summary(after.sizes)).pvalue > 1e-4
 
 
+def test_lengths_with_a_row_for_each_part_keep_their_bounded_prior():
+    def model():
+        bayes.sample_topology(UNROOTED)
+        prior = distributions.Uniform(0, 0.04, validate_args=False).expand([2, 9]).to_event()
+        numpyro.sample("lengths", prior)
+        numpyro.deterministic("nine", jnp.arange(9.0))
+
+    with numpyro.validation_enabled(False):
+        found = bayes.mcmc(model, draws=1500, chains=1, warmup=100, moves=200).posterior
+    rows = found.samples["lengths"].swapaxes(0, 1).reshape(2, -1)
+    assert abs(np.corrcoef(rows)[0, 1]) < 0.04
+    assert stats.kstest(rows[0, ::7] / 0.04, "uniform").pvalue > 1e-4
+    assert list(found) == ["nine"]
+
+
 def test_without_data_all_105_unrooted_trees_are_equally_common():
     def model():
         tree = bayes.sample_topology(UNROOTED)
@@ -217,6 +232,8 @@ def test_mistakes_in_a_model_are_named(quartet):
     data, start = quartet[0], pj.parse_newick("(a,b,(c,d));")
     likelihood, five = pj.Likelihood(data, start), EXPONENTIAL.expand([5]).to_event()
 
+    pinned = bayes.TimeTree(ROOTED, calibrations=[bayes.Calibration(["a", "b"], age=1)])
+
     def forgets_the_tree():
         bayes.sample_topology(start)
         numpyro.sample(
@@ -234,6 +251,7 @@ def test_mistakes_in_a_model_are_named(quartet):
         (lambda: numpyro.sample("lengths", five), "sample_topology once"),
         (lambda: bayes.sample_topology(start), "5 branch lengths at the site 'lengths'"),
         (lambda: bayes.sample_topology(ROOTED), "make a TimeTree"),
+        (lambda: bayes.sample_topology(pinned), "one exact age"),
         (forgets_the_tree, "not on the sampled tree"),
         (forgets_the_time_tree, "TimeTree that sample_topology returns"),
     ]:

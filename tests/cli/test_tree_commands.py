@@ -29,7 +29,9 @@ def test_search_adds_both_supports_and_writes_its_files(capsys, tmp_path):
     assert labels == pj.parse_newick(found["tree"]).labels
     assert "100/100" in labels
     assert len(pj.read_trees(tmp_path / "all.nwk")) == 5
-    assert printed(capsys, "search", ALIGNMENT, *options) == found
+    assert main(list(map(str, ["search", ALIGNMENT, *options, *files]))) == 2
+    assert "Go on with --resume" in capsys.readouterr().err
+    assert printed(capsys, "search", ALIGNMENT, *options, *files, "--resume") == found
 
 
 def test_fit_without_a_tree_searches_for_one(capsys):

@@ -30,7 +30,7 @@ def test_frequencies_consensus_and_credibility_are_dendropys():
 def test_a_consensus_has_frequencies_and_mean_lengths():
     trees = parsed(
         "(a:1,b:1,(c:1,(d:1,e:1):2):4);", "(a:3,b:1,(d:1,(c:1,e:1):9):2);",
-        "((d:1,e:1):4,(b:1,c:1):1,a:2);", "((a:2,b:1):1,(d:1,(c:1,e:1):9):2);",
+        "((d:1,e:1):4,(b:1,c:1):1,a:2);", "[&U]((a:2,b:1):1,(d:1,(c:1,e:1):9):2);",
     )  # fmt: skip
     assert pj.consensus(trees).newick() == "(a:2.0,b:1.0,(c:1.0,d:1.0,e:1.0)0.75:3.0);"
     assert len(pj.consensus(trees, above=0).parents) == 7
@@ -49,6 +49,7 @@ def test_rooted_trees_have_clades():
     ("trees", "message"),
     [
         ([], "no trees"),
+        (parsed("(a,b,c);", "(a,(b,c));"), "Only some of the trees are rooted"),
         ("(a,b,c);", "list of trees"),
         (parsed("(a,b,c);", "(a,b,d);"), "lack 'c', 'd'"),
     ],

@@ -15,7 +15,6 @@ from phylojax._models.lowering import is_reversible
 from phylojax._trees.tree import Tree
 
 _STARTS = 3  # by parsimony, at an effort of 1
-_PATIENCE = 70  # failed shakes, and a quarter more for each tip; fewer for a tiny tree
 _SUCCESS = 0.1  # a gain after which the model is fitted again, and patience is renewed
 
 
@@ -54,13 +53,17 @@ def has_choice(tree: Tree) -> bool:
     return len(tree.names) + tree.rooted > 3
 
 
+def _patience(problem: Problem) -> float:
+    """In failed shakes. Short alignments have more local optima, and are cheap to shake."""
+    tips, shortness = len(problem.names), min(1, 1000 / len(problem.weights)) ** 2
+    return min(20 + tips / 4 + 130 * shortness, tips**2 / 4)
+
+
 class Course:
     def __init__(self, problem: Problem, state: State, effort: float, seed: Sequence[int]) -> None:
         self.problem, self.state, self.seed = problem, state, seed
         self.starts = 1 + math.ceil(effort * _STARTS)
-        self.patience = math.ceil(
-            effort * min(_PATIENCE + len(problem.names) / 4, len(problem.names) ** 2 / 4)
-        )
+        self.patience = math.ceil(effort * _patience(problem))
         self.climber: Climber | None = None
 
     def run(self) -> Iterator[State]:

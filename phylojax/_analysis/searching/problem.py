@@ -109,7 +109,18 @@ def pose(
     whole = model_to_fit(model, parts, tree, link, shared, criterion, setup, settings)
     sheets.check_movable(whole)
     likelihood = of_parts(parts, tree, setup, is_per_site(whole))
-    return Problem(parts, likelihood, whole, link == "separate", tree)
+    problem = Problem(parts, likelihood, whole, link == "separate", tree)
+    _check_for_data(problem)
+    return problem
+
+
+def _check_for_data(problem: Problem) -> None:
+    patterns = (columns.patterns for columns in problem.columns)
+    tells = np.any([(x.table == 0).any(axis=1)[x.symbols].any(axis=1) for x in patterns], axis=0)
+    if not tells.any():
+        raise InputError("The alignment has only gaps and missing data.")
+    if empty := [problem.names[tip] for tip in np.flatnonzero(~tells)]:
+        warn(f"These sequences have no data, so their places mean nothing: {listing(empty)}.")
 
 
 def bionj_tree(parts: Parts) -> Tree:
@@ -119,11 +130,6 @@ def bionj_tree(parts: Parts) -> Tree:
     if len(names) == 2:
         return Tree(names, [2, 2], rooted=False)
     columns = sheets.columns_on(parts, Tree(names, levels.ladder(len(names), len(names))))
-    tells = [(x.patterns.table == 0).any(axis=1)[x.patterns.symbols].any(axis=1) for x in columns]
-    if empty := [names[tip] for tip in np.flatnonzero(~np.any(tells, axis=0))]:
-        if len(empty) == len(names):
-            raise InputError("The alignment has only gaps and missing data.")
-        warn(f"These sequences have no data, so their places mean nothing: {listing(empty)}.")
     web, lengths = distances.bionj(distances.distances(columns))
     parents, edges = web.hung(0, is_root=False)
     return Tree(names, parents, np.maximum(lengths[edges], 0), rooted=False)

@@ -56,6 +56,8 @@ def search(
         overwrite: Start anew even if the checkpoint exists.
         progress: Show a bar. By default, only on a terminal or in a notebook.
     """
+    if isinstance(model, Tree):
+        raise InputError("search takes a model second. Give a tree to begin from as `start`.")
     effort, seed = checked_effort(effort), checked_seed(seed)
     problem = pose(
         as_parts(alignment, partitions),

@@ -1,6 +1,7 @@
 """How far the data support each branch of a tree."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from phylojax._analysis.searching.climber import Climber
 from phylojax._analysis.searching.problem import FINE, ROUGH, Problem, pose, resolved
 from phylojax._analysis.searching.search import checked_effort, checked_seed
 from phylojax._data.partitions import Partitions
-from phylojax._data.parts import Data, as_parts
+from phylojax._data.parts import Data, Parts, as_parts
 from phylojax._errors import expect, whole_number
 from phylojax._likelihood import sheets
 from phylojax._models.spelling.choice import ModelChoice
@@ -48,6 +49,7 @@ def bootstrap(
     replicates: int = 100,
     partitions: Partitions | None = None,
     branch_lengths: str | None = None,
+    shared: Iterable[str] = (),
     effort: float = 0.0,
     seed: int = 0,
     engine: str = "auto",
@@ -66,6 +68,7 @@ def bootstrap(
         replicates: How many. A larger number extends a checkpoint.
         partitions: As for `search`, like the rest.
         branch_lengths: Across parts.
+        shared: The parameters that have one value in all parts.
         effort: That of each replicate's search.
         seed: The same seed gives the same replicates.
         engine: As for `Likelihood`.
@@ -74,7 +77,14 @@ def bootstrap(
         progress: Show a bar.
     """
     count, effort = whole_number(replicates, "replicates", least=1), checked_effort(effort)
-    problem = _pose(alignment, tree, model, partitions, branch_lengths, engine)
+    problem = _pose(
+        as_parts(alignment, partitions),
+        tree,
+        model,
+        branch_lengths=branch_lengths,
+        shared=shared,
+        engine=engine,
+    )
     file = Checkpoint(
         checkpoint, overwrite, problem.fingerprint("bootstrap", checked_seed(seed), effort)
     )
@@ -117,6 +127,7 @@ def sh_alrt(
     replicates: int = 1000,
     partitions: Partitions | None = None,
     branch_lengths: str | None = None,
+    shared: Iterable[str] = (),
     seed: int = 0,
     engine: str = "auto",
 ) -> Support:
@@ -124,11 +135,16 @@ def sh_alrt(
 
     The arguments are as for `bootstrap`. A replicate only reweighs the sites' log-likelihoods.
     """
-    count, rng = (
-        whole_number(replicates, "replicates", 1),
-        np.random.default_rng(checked_seed(seed)),
+    count = whole_number(replicates, "replicates", least=1)
+    rng = np.random.default_rng(checked_seed(seed))
+    problem = _pose(
+        as_parts(alignment, partitions),
+        tree,
+        model,
+        branch_lengths=branch_lengths,
+        shared=shared,
+        engine=engine,
     )
-    problem = _pose(alignment, tree, model, partitions, branch_lengths, engine)
     fitted = course.begin(problem, tree).best
     fitted, found = problem.fit(fitted.tree, fitted.model, FINE), dict[int, float]()
     rooted, tips = fitted.tree.rooted and tree.rooted, len(tree.names)
@@ -159,10 +175,9 @@ def _alrt(climber: Climber, edge: int, weights: Float[np.ndarray, "replicate pat
     )
 
 
-def _pose(data: Data, tree: Tree, model: Any, partitions: Any, link: Any, engine: str) -> Problem:
+def _pose(parts: Parts, tree: Tree, model: ModelChoice, **options: Any) -> Problem:
     expect(tree, Tree, "search or read_tree")
-    parts = as_parts(data, partitions)
-    return pose(parts, resolved(tree, False), model, branch_lengths=link, engine=engine)
+    return pose(parts, resolved(tree, rooted=False), model, **options)
 
 
 def _support(tree: Tree, values: list[float], trees: tuple[Tree, ...] = ()) -> Support:

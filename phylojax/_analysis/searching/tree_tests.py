@@ -75,6 +75,7 @@ def compare_trees(
     replicates: int = 10_000,
     partitions: Partitions | None = None,
     branch_lengths: str | None = None,
+    shared: Iterable[str] = (),
     seed: int = 0,
     engine: str = "auto",
     progress: bool | None = None,
@@ -88,17 +89,16 @@ def compare_trees(
         replicates: How often the sites are drawn again, within each part.
         partitions: As for `fit`, like the rest.
         branch_lengths: Across parts.
+        shared: The parameters that have one value in all parts.
         seed: The same seed gives the same p-values.
         engine: As for `Likelihood`.
         progress: Show a bar.
     """
     named = _named(trees)
-    count, rng = (
-        whole_number(replicates, "replicates", 100),
-        np.random.default_rng(checked_seed(seed)),
-    )
+    count = whole_number(replicates, "replicates", least=100)
+    rng = np.random.default_rng(checked_seed(seed))
     parts, first = as_parts(alignment, partitions), next(iter(named.values()))
-    problem = pose(parts, first, model, branch_lengths=branch_lengths, engine=engine)
+    problem = pose(parts, first, model, branch_lengths=branch_lengths, shared=shared, engine=engine)
     fits, logs = {}, np.zeros((len(named), len(problem.weights) + 1))
     for k, name in enumerate(bars.tracker(progress, "Fitting")(list(named))):
         with located(f"Tree {name}"):

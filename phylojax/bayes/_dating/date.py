@@ -104,7 +104,9 @@ def date(
     one_of(tree_prior, TREE_PRIORS, "tree prior")
     one_of(polytomies, POLYTOMIES, "rule for polytomies")
     one_of(method, ("nuts", "svi"), "method")
-    if tree is None if sample_topology is None else sample_topology:
+    if tree is None and sample_topology is not None and not sample_topology:
+        raise InputError("To hold the topology, give a tree, such as that of search.")
+    if tree is None or sample_topology:
         if method != "nuts" or mesh is not None or polytomies != "resolve":
             raise InputError("To sample the topology, leave out SVI, a mesh and kept polytomies.")
         method = "mcmc"
@@ -186,6 +188,14 @@ def _options(method: str, given: dict[str, Any]) -> tuple[dict[str, Any], Poster
     parameters = inspect.signature(METHODS[method]).parameters.values()
     known = [x.name for x in parameters if x.kind == x.KEYWORD_ONLY and x.name[0] != "_"]
     for name in set(given) - set(known):
+        if (
+            name in inspect.signature(mcmc).parameters
+            and name not in inspect.signature(nuts).parameters
+        ):
+            raise InputError(
+                f"The option {name!r} is for a sampled topology. Give no tree, or sample_topology="
+                "True (--sample-topology in a shell)."
+            )
         raise InputError(f"{method.upper()} has no option {name!r}. {suggestion(name, known)}")
     if method != "svi":
         most = whole_number(given.setdefault("max_draws", _MOST_DRAWS), "max_draws", least=4)

@@ -38,13 +38,9 @@ class SplitRecord:
         """The average standard deviation of split frequencies, as MrBayes defines it."""
         shares = self.frequencies()
         common = shares[:, (shares >= _COMMON).any(axis=0)]
-        return (
-            None
-            if len(shares) < 2
-            else float(common.std(axis=0, ddof=1).mean())
-            if common.size
-            else 0.0
-        )
+        if len(shares) < 2:
+            return None
+        return float(common.std(axis=0, ddof=1).mean()) if common.size else 0.0
 
     def error(self) -> float:
         """The greatest Monte Carlo standard error of a frequency."""

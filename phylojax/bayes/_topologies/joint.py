@@ -97,7 +97,10 @@ class Joint:
         def choose(site: dict[str, Any]) -> Any:
             name, prior = site["name"], site["fn"]
             if not isinstance(prior, Topology):
-                return biject_to(prior.support)(free_start(site, init))
+                free = free_start(site, init)
+                if name == self._lengths:  # a tree's own need not suit the prior
+                    free = jnp.where(jnp.isfinite(free), free, 0)
+                return biject_to(prior.support)(free)
             if not prior.is_dated:  # on long branches the likelihood is too flat to climb
                 lengths = jnp.nan_to_num(prior.tree.lengths, nan=0.05)
                 init.setdefault(self._lengths, lengths.clip(1e-4, 0.3))
@@ -118,9 +121,8 @@ class Joint:
         self.names, self.is_dated = prior.tree.names, prior.is_dated
         self.sizes = _sizes_site(latent, prior, self._lengths)
         self.order = [x for x in sites if x in latent or sites[x]["type"] == "deterministic"]
-        by_node = {x for x in self.order if jnp.shape(sites[x]["value"])[-1:] == prior.event_shape}
-        sampled = {x for x in latent if not sites[x]["infer"].get("by_branch")}
-        self.by_node = [self.topology, self.sizes, *sorted(by_node - sampled)]
+        self.by_node = [self.topology, self.sizes]
+        self.by_node += [x for x in latent if sites[x]["infer"].get("by_branch")]
         self.phylos = [name for name, site in sites.items() if _is_plain_phylo(site)]
         self.n_sites = sum(sites[x]["fn"].likelihood._outline.n_sites for x in self.phylos)
         return {
@@ -135,10 +137,16 @@ class Joint:
             logs = {x: log_density(own) for x, own in self._others(sites).items()}
             phylos = {x: sites[x]["fn"] for x in self.phylos}
             scored = {x: (own.likelihood._prepared.parents, own.model) for x, own in phylos.items()}
-            return logs, jax.tree.map(jnp.asarray, scored)
+            derived = {
+                x: own["value"]
+                for x, own in sites.items()
+                if own["type"] == "deterministic" and jnp.shape(own["value"])[-1:] == parents.shape
+            }
+            return logs, derived, jax.tree.map(jnp.asarray, scored)
 
-        logs, scored = _depends(of_shape, values[self.topology], values[self.sizes])
+        logs, derived, scored = _depends(of_shape, values[self.topology], values[self.sizes])
         self.moved = [name for name, depends in logs.items() if depends]
+        self.by_node += [name for name, depends in derived.items() if depends]
         for name, (on_tree, on_model) in scored.items():
             if not on_tree:
                 raise InputError(
@@ -160,6 +168,9 @@ class Joint:
         for name, site in self._others(sites).items():
             if name in self.moved or not only_moved:
                 sums[not is_latent(site)] += log_density(site)
+        if not self.is_dated:  # a regraft adds lengths, and numpyro may not be checking them
+            own = sites[self.sizes]
+            sums[0] += jnp.where(own["fn"].support(own["value"]).all(), 0, -np.inf)
         return jnp.stack(sums)
 
     def log_densities(self, values: Values) -> Float[Array, "2"]:
@@ -174,7 +185,7 @@ class Joint:
         support = site["fn"].support
         while isinstance(support, constraints.independent):
             support = support.base_constraint
-        is_open = getattr(support, "lower_bound", None) == 0 and not hasattr(support, "upper_bound")
+        is_open = type(support) in (type(constraints.positive), type(constraints.nonnegative))
         if site["name"] == self.sizes and not self.is_dated and is_open:
             return _Roots(power * self.n_sites / (math.prod(site["fn"].shape()[:-1])))
         return biject_to(site["fn"].support)

@@ -161,13 +161,13 @@ class _Run:
     pause: float
 
     def __post_init__(self) -> None:
-        joint, self.pieces, self.length = self.kernel._joint, list[Any](), 1
+        joint = self.kernel._joint
+        self.pieces: list[Any] = []  # draws and statistics
+        self.length = 1  # of the next stretch
         self.record = SplitRecord(len(joint.names), joint.is_dated)
         self.advance = Runner(self._stretch, self.settings["chain_method"], own=1, shared=1)
         self.due = time.monotonic() + self.pause
-        self._density = jax.jit(
-            self.kernel._joint.log_densities, compiler_options=compiling.options(0)
-        )
+        self._density = jax.jit(joint.log_densities, compiler_options=compiling.options(0))
 
     @property
     def done(self) -> int:

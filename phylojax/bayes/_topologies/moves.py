@@ -5,6 +5,7 @@ Jacobian. Moves across a branch with many changes nearly always fail, so they ar
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,17 +16,21 @@ from jaxtyping import Array, Float
 from phylojax._trees import binary
 from phylojax._trees.binary import Parents
 
-RANDOM_NUMBERS = 3
 _FEW_CHANGES = 6.0  # on a branch: up to about so many, it is often crossed
 _STEP = 0.6  # the chance, roughly, that a regraft goes on over one more branch of length 0
 
-Uniform = Float[Array, " 3"]
+Uniform = Float[Array, " number"]
 Weights = Float[Array, " branch"]
 
 
 class Shape(NamedTuple):
     parents: Parents
     sizes: Float[Array, "*part branch"] | Float[Array, " node"]  # the lengths, or the heights
+
+    @property
+    def random_numbers(self) -> int:
+        """How many a proposal takes: a regraft splits a branch anew in each part."""
+        return 2 + math.prod(self.sizes.shape[:-1])
 
 
 Proposal = Callable[[Shape, Uniform], tuple[Shape, Array]]
@@ -142,7 +147,7 @@ class Moves:
         target = _choose(onward, uniform[1])
         back = self._targets(pruned, joint, target, fits & ((nodes != target) | may_stay))
         if not self.is_dated:
-            whole, share = sizes[..., target], uniform[2]
+            whole, share = sizes[..., target], uniform[2:].reshape(sizes.shape[:-1])
             stretch = (whole / sizes[..., start]).prod()
             sizes = _with(sizes, (target, whole * share), (joint, whole * (1 - share)))
         elif slides:

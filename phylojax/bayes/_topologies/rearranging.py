@@ -11,7 +11,7 @@ from phylojax._likelihood.incremental import Scorer, Version, chosen
 from phylojax._likelihood.likelihood import arguments_of
 from phylojax._likelihood.sheets import bound_for_programs
 from phylojax.bayes._topologies.joint import Joint, Sites, Values
-from phylojax.bayes._topologies.moves import RANDOM_NUMBERS, Moves, Shape
+from phylojax.bayes._topologies.moves import Moves, Shape
 
 
 class Rearranged(NamedTuple):
@@ -65,7 +65,7 @@ def rearrange(
         moves = Moves(len(joint.names), joint.is_dated, changes * power)
         kinds = np.resize(np.array(moves.cycle, np.int32), count)
         is_counted = jnp.array([move != moves.rehang for move in moves.proposals])
-        uniforms = jax.random.uniform(key, (count, RANDOM_NUMBERS + 1))
+        uniforms = jax.random.uniform(key, (count, shape.random_numbers + 1))
         (_, last, rate), _ = jax.lax.scan(step, (stores, last, rate), (kinds, uniforms))
     return Rearranged(values_at(last.shape), last.densities + constant, rate / max(count, 1))
 

@@ -13,7 +13,7 @@ from phylojax import _text as text
 from phylojax._errors import InputError, expect
 from phylojax._io.trees import write_trees
 from phylojax._tables import Tabular
-from phylojax._trees import splits
+from phylojax._trees import newick, splits
 from phylojax._trees.plain import Notes
 from phylojax._trees.tree import Tree
 from phylojax.bayes._posterior import Posterior, estimate
@@ -116,7 +116,7 @@ class TreePosterior(Tabular):
         record = SplitRecord(len(names), self._run["is_dated"]).update(parents)
         shares, sets = record.frequencies(), list(record.numbers)
         order = np.argsort(-shares.mean(axis=0), kind="stable")
-        tips = [",".join(sorted(splits.members(sets[k], names))) for k in order]
+        tips = [",".join(map(newick.quoted, sorted(splits.members(sets[k], names)))) for k in order]
         columns = {"split": tips, "frequency": shares.mean(axis=0)[order]}
         return columns | {f"run_{k}": own[order] for k, own in enumerate(shares, 1)}
 

@@ -93,11 +93,8 @@ def sample(
             )
 
     if start is None and "init" not in options:
-        count, seed = (
-            whole_number(options["chains"], "chains", 1),
-            checked_seed(options.get("seed", 0)),
-        )
-        options["init"] = list(_starts(problem, count, seed))
+        count = whole_number(options["chains"], "chains", least=1)
+        options["init"] = list(_starts(problem, count, checked_seed(options.get("seed", 0))))
     return mcmc(joint, **options, _notes={"labels": inputs.labels(whole, parts, None, first)})
 
 

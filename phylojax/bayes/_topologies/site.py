@@ -59,6 +59,11 @@ class Topology(Distribution):
         binary.check(self.tree.parents, len(self.tree.names))
         if self.is_dated and len(self.tree.parents) % 2:
             raise InputError("To sample a time tree's topology, let its polytomies be resolved.")
+        if isinstance(start, TimeTree) and (start._ends[:, 0] == start._ends[:, 1]).any():
+            raise InputError(
+                "A node of one exact age would stop the topology from moving freely. Give the "
+                "calibration a range or a distribution."
+            )
         super().__init__((), self.tree.parents.shape, validate_args=False)
 
     @property
