@@ -39,7 +39,8 @@ class Climber:
     """It holds a tree under the model of a fit."""
 
     def __init__(self, problem: Problem, fitted: FitResult) -> None:
-        self.problem, web = problem, webs.from_parents(fitted.tree.parents, len(problem.names))[0]
+        self.problem = problem
+        web, _ = webs.from_parents(fitted.tree.parents, len(problem.names))
         columns, engine = len(fitted.trees or [0]), problem.likelihood.engine
         self.bench = Workbench(engine, self._sheets_of(fitted), web, columns)
         self.bench.least_half = _HALF_FLOOR / fitted.n_sites
@@ -109,7 +110,7 @@ class Climber:
         wanted = set(self.bench.web.around(edges, steps))
         return [edge for edge in self.bench.web.in_order() if edge in wanted] if wanted else []
 
-    def _accepts(self, move: moves.Move | None, changed: set[int]) -> None:
+    def _consider(self, move: moves.Move | None, changed: set[int]) -> None:
         if move and move.log_likelihood > self.value + LEAST_GAIN:
             moves.apply(self.bench, move)
             self.value = move.log_likelihood
@@ -120,21 +121,19 @@ class Climber:
     def _interchange(self, edges: Sequence[int]) -> set[int]:
         bench, changed = self.bench, set[int]()
         choices = [(edge, which) for edge in edges if edge >= bench.web.leaves for which in (0, 1)]
-        gains = [
-            x.log_likelihood - self.value for x in moves.interchanges(bench, choices, rounds=0)
-        ]
-        for choice, gain in zip(choices, gains, strict=True):
-            if (
-                gain > -_PROMISING and abs(gain) > LEAST_GAIN
-            ):  # a tie is across a branch of length 0
-                self._accepts(moves.interchanges(bench, [choice], rounds=1)[0], changed)
+        before, rough = self.value, moves.interchanges(bench, choices, rounds=0)
+        for choice, move in zip(choices, rough, strict=True):
+            gain = move.log_likelihood - before
+            # A tie is across a branch of length 0, where no interchange changes anything.
+            if gain > -_PROMISING and abs(gain) > LEAST_GAIN:
+                self._consider(moves.interchanges(bench, [choice], rounds=1)[0], changed)
         return changed
 
     def _regraft(self, edges: Sequence[int]) -> set[int]:
         changed = set[int]()
         for subtree in (arrow for edge in edges for arrow in (2 * edge, 2 * edge + 1)):
             if self.bench.web.sources[subtree ^ 1]:
-                self._accepts(moves.best_regraft(self.bench, subtree, self.value), changed)
+                self._consider(moves.best_regraft(self.bench, subtree, self.value), changed)
         return changed
 
     def shake(self, rng: np.random.Generator) -> None:

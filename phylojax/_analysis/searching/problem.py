@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float, Integer
 
@@ -83,11 +82,13 @@ class Problem:
 
     def fingerprint(self, *others: Any) -> str:
         """Of the data, the model and some settings, to tell whether a checkpoint is this run's."""
-        marks = [(x.key, type(x.owner).__name__, x.fixed) for x in parameters_of(self.model)]
-        digest = hashlib.sha256(json.dumps([self.names, marks, self.separate, others]).encode())
-        data = [(x.patterns.symbols, x.patterns.table, x.weights) for x in self.columns]
-        for leaf in jax.tree.leaves([data, self.model]):
-            digest.update(np.asarray(leaf, np.float32).tobytes())
+        entries = parameters_of(self.model)
+        model = [(x.key, type(x.owner).__name__, x.fixed) for x in entries]
+        digest = hashlib.sha256(json.dumps([model, self.separate, others]).encode())
+        for alignment in self.parts.alignments:
+            digest.update(json.dumps(alignment.to_dict()).encode())
+        for entry in (x for x in entries if x.fixed):  # rounded, for machines differ in last digits
+            digest.update(np.asarray(entry.value, np.float32).tobytes())
         return digest.hexdigest()
 
 

@@ -68,7 +68,7 @@ def search(
         criterion=criterion,
         engine=engine,
     )
-    shape = np.asarray(problem.first.parents).tolist()
+    shape = start and [start.names, np.asarray(start.parents).tolist()]
     file = Checkpoint(checkpoint, overwrite, problem.fingerprint("search", shape, seed, effort))
     with bars.counter(progress, "Searching") as bar:
         state = file.load(course.State.decode) or course.begin(problem, problem.first)

@@ -86,7 +86,9 @@ def bootstrap(
         engine=engine,
     )
     file = Checkpoint(
-        checkpoint, overwrite, problem.fingerprint("bootstrap", checked_seed(seed), effort)
+        checkpoint,
+        overwrite,
+        problem.fingerprint("bootstrap", problem.names, checked_seed(seed), effort),
     )
     trees = file.load(lambda stored: list(map(saved.decode_tree, stored["trees"]))) or []
 

@@ -106,14 +106,8 @@ def mcmc(
     if earlier is not None:
         check_settings(earlier, settings)
     kernel._bind(warmup, arguments, {})
-    run = _Run(
-        kernel,
-        settings,
-        _first_states(kernel, init, chains, seed),
-        dict(_notes or {}),
-        checkpoint,
-        pause,
-    )
+    states = _first_states(kernel, init, chains, seed)
+    run = _Run(kernel, settings, states, dict(_notes or {}), checkpoint, pause)
     if earlier is not None:
         run.restore(earlier)
 
