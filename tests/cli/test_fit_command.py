@@ -56,7 +56,7 @@ def test_a_standard_error_that_does_not_exist_is_null(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([ALIGNMENT], "--tree"),
+        ([ALIGNMENT, "--foreground", "Pan"], "--tree"),
         (["missing.fa", "--tree", TREE], "missing.fa"),
         ([TREE, "--tree", TREE], "This is a tree"),
         ([ALIGNMENT, "--tree", ALIGNMENT], "This is an alignment"),
