@@ -70,7 +70,7 @@ class Dating(Tabular):
     @functools.cached_property
     def _by_node(self) -> dict[str, Estimate]:
         """The heights, and the branches' rates if they have their own."""
-        names = [name for name in ("heights", "branch_rates") if name in self.posterior.draws]
+        names = ["heights", *{"branch_rates"} & set(self.posterior.draws)]
         return {name: self._summary.estimate(self.posterior, name) for name in names}
 
     @property
