@@ -149,14 +149,13 @@ def sh_alrt(
     )
     fitted = course.begin(problem, tree).best
     fitted, found = problem.fit(fitted.tree, fitted.model, FINE), dict[int, float]()
-    rooted, tips = fitted.tree.rooted and tree.rooted, len(tree.names)
+    tally, tips = splits.Tally([fitted.tree], fitted.tree.rooted and tree.rooted), len(tree.names)
     if course.has_choice(fitted.tree):
         climber, weights = Climber(problem, fitted), resampling.draw_weights(problem, rng, count)
-        own = splits.Tally([fitted.tree], rooted).sets_of(fitted.tree)
+        own = tally.sets_of(fitted.tree)
         for split, edge in zip(own[tips:], climber.edges[tips:], strict=True):
             found[split] = _alrt(climber, edge, weights)
-    sets = splits.Tally([fitted.tree], rooted).sets_of(tree)
-    return _support(tree, [found.get(split, 100.0) for split in sets])
+    return _support(tree, [found.get(split, 100.0) for split in tally.sets_of(tree)])
 
 
 def _alrt(climber: Climber, edge: int, weights: Float[np.ndarray, "replicate pattern"]) -> float:

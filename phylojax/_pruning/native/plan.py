@@ -9,6 +9,7 @@ from phylojax._pruning.contract import Patterns, Route, Rows, Steps
 from phylojax._pruning.native import library
 from phylojax._pruning.patterns import block_of
 from phylojax._pruning.repeats import check_count
+from phylojax._pruning.steps import as_route
 
 
 def dense(patterns: Patterns) -> Rows:
@@ -39,4 +40,4 @@ def with_repeats(patterns: Patterns, steps: Steps) -> tuple[Route, Rows]:
     children, branches, *rows = call(
         *steps[:2], patterns.symbols.astype(np.uint16), patterns.blocks
     )
-    return Route(children, branches, jnp.zeros(steps.labels.shape, bool)), Rows(*rows)
+    return as_route(Steps(children, branches, steps.labels)), Rows(*rows)
