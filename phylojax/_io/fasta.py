@@ -11,7 +11,19 @@ _BLANKS = " \t\ufeff"  # the mark is left by joining files
 
 def parse(pieces: Iterable[str]) -> list[Matrix]:
     """A name is the first word of its header, unless first words collide: then all of it."""
-    found, line, has_dots = [], 1, False
+    found, has_dots = [], False
+    for record in with_headers(pieces):
+        found.append(record)
+        has_dots = has_dots or "." in record.sequence  # while it is in the cache
+    if len({*(words := [record.name.split()[0] for record in found])}) == len(found):
+        found = [Record(x.line, word, x.sequence) for x, word in zip(found, words, strict=True)]
+    records.check_distinct(found)
+    return [Matrix(records.dots_as_gaps(found) if has_dots else found)]
+
+
+def with_headers(pieces: Iterable[str]) -> Iterator[Record]:
+    """Each sequence, named by its whole header."""
+    line = 1
     for entry in _entries(pieces):
         if not entry.startswith(">"):
             line += entry.count("\n")
@@ -20,12 +32,8 @@ def parse(pieces: Iterable[str]) -> list[Matrix]:
         if not (header := entry[1:start].strip()):
             raise InputError(f"The header on line {line} has no name.")
         sequence, count = _sequence(entry, start)
-        found.append(Record(line, header, sequence))
-        line, has_dots = line + 1 + count, has_dots or "." in sequence  # while it is in the cache
-    if len({*(words := [record.name.split()[0] for record in found])}) == len(found):
-        found = [Record(x.line, word, x.sequence) for x, word in zip(found, words, strict=True)]
-    records.check_distinct(found)
-    return [Matrix(records.dots_as_gaps(found) if has_dots else found)]
+        yield Record(line, header, sequence)
+        line += 1 + count
 
 
 def _sequence(entry: str, start: int) -> tuple[str, int]:

@@ -7,9 +7,9 @@ from phylojax import _text as text
 from phylojax._errors import InputError, one_of
 from phylojax._io import clustal, nexus, phylip
 
+_SAM = r"@(?:HD|SQ|RG|PG|CO)\t"
 _UNSUPPORTED = {
-    r"@\S.*\n.*\n\+": "FASTQ",
-    r"@(?:HD|SQ)\t": "SAM",
+    _SAM: "SAM",
     r">(?:P1|F1|DL|DC|RL|RC|N1|N3|XX);": "PIR",
     r"LOCUS\s": "GenBank",
     r"ID   ": "EMBL",
@@ -32,9 +32,40 @@ def _refuse_unsupported(head: str, advice: str) -> None:
             raise InputError(f"This format, {name}, is not supported. Convert it to {advice}.")
 
 
+def _is_fastq(head: str) -> bool:
+    return head.startswith("@") and not re.match(_SAM, head)
+
+
+def of_sequences(head: str) -> str:
+    if not head:
+        raise InputError("There are no sequences in it.")
+    if _is_fastq(head):
+        return "fastq"
+    _refuse_unsupported(head, "FASTA or FASTQ")
+    try:
+        form = of_alignment(head)
+    except InputError:
+        what = "a tree in Newick" if _NEWICK.match(head) else repr(head.partition("\n")[0][:30])
+        raise InputError(
+            f"This is not FASTA or FASTQ: it starts with {what}, not with '>' or '@' and a name."
+        ) from None
+    if form != "fasta":
+        name = form.upper() if form in ("nexus", "phylip") else form.title()
+        raise InputError(
+            f"This is {name}, where FASTA or FASTQ is needed. Convert it to FASTA; in Python, "
+            "read_alignment reads an alignment, and its to_dict gives the sequences."
+        )
+    return form
+
+
 def of_alignment(head: str) -> str:
     if not head:
         raise InputError("There are no sequences in it.")
+    if _is_fastq(head):
+        raise InputError(
+            "This is FASTQ, which holds unaligned reads, where an alignment is needed. Read it "
+            "with read_sequences, or give it to `phylojax place` as --queries."
+        )
     _refuse_unsupported(head, "FASTA or NEXUS")
     first = head.partition("\n")[0]
     if re.match(r"(?i)#\s*stockholm", first):
@@ -63,6 +94,8 @@ def of_trees(head: str) -> str:
     _refuse_unsupported(head, "Newick or NEXUS")
     if head.startswith(">"):
         raise InputError("This is an alignment in FASTA, where a tree is needed.")
+    if _is_fastq(head):
+        raise InputError("These are reads in FASTQ, where a tree is needed.")
     return "nexus" if nexus.is_nexus(head) and not _NEWICK.match(head) else "newick"
 
 
