@@ -1,6 +1,6 @@
 """A table of k-mers with the bases around them, and walks through it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -173,8 +173,7 @@ def _walk(
         return time + 1, following, is_going, is_joined, path, bases, counts + is_going, stops
 
     zeros, blank = jnp.zeros_like(rows), jnp.zeros((len(rows), STRIDE), jnp.int32)
-    start: tuple[Array, ...]
-    start = (jnp.int32(0), rows, zeros == 0, zeros != 0, blank, blank, zeros, zeros)
+    start: Any = (jnp.int32(0), rows, zeros == 0, zeros != 0, blank, blank, zeros, zeros)
     *_, bases, counts, stops = jax.lax.while_loop(
         lambda state: (state[0] < STRIDE) & state[2].any(), step, start
     )
