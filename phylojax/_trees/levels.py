@@ -1,4 +1,4 @@
-"""Orders in which to visit the nodes of a tree that is given by `parents`."""
+"""Orders in which to visit the nodes of a tree that is given by `parents`, and their batches."""
 
 from typing import TypeVar
 
@@ -64,3 +64,30 @@ def depths(parents: Nodes) -> Nodes:
     for _ in range(root.bit_length()):
         depth, above = depth + depth[above], above[above]
     return depth
+
+
+def heights(children: Integer[np.ndarray, "step 2"]) -> Integer[np.ndarray, " node"]:
+    """The level of each node of a binary tree whose tips come first, and whose steps follow."""
+    found = [0] * (len(children) + 1)
+    for left, right in children.tolist():
+        found.append(max(found[left], found[right]) + 1)
+    return np.array(found)
+
+
+def packed(
+    level: Integer[np.ndarray, " item"], sizes: Integer[np.ndarray, " item"], width: int
+) -> tuple[Integer[np.ndarray, " item"], int]:
+    """The first place of each item, and the number of batches, of `width` places each.
+
+    An item takes as many places as its size. Each level starts a new batch.
+    """
+    level_sizes = np.bincount(level, sizes).astype(np.int64)
+    level_batches = -(-level_sizes // width)
+    order, firsts = np.argsort(level, kind="stable"), np.empty(len(sizes), np.int64)
+    firsts[order] = starts(sizes[order])
+    firsts += (starts(level_batches) * width - starts(level_sizes))[level]
+    return firsts, int(level_batches.sum())
+
+
+def starts(sizes: np.ndarray) -> np.ndarray:
+    return np.cumsum(sizes) - sizes

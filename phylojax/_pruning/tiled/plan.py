@@ -15,6 +15,7 @@ from jaxtyping import Int32
 from phylojax import _hardware as hardware
 from phylojax._pruning.contract import PRIOR, Patterns, Route, Rows, Steps, Stored, bucket
 from phylojax._pruning.patterns import block_of
+from phylojax._trees import levels
 
 
 class TiledPlan(NamedTuple):
@@ -40,11 +41,9 @@ class Layout:
 
     def __init__(self, route: Route, symbols: int, most_rows: int) -> None:
         self.route, self.symbols = route, symbols
-        heights = [0] * (len(route.children) + 1)
-        for left, right in route.children.tolist():
-            heights.append(max(heights[left], heights[right]) + 1)
+        heights = levels.heights(route.children)
         # Where nodes have few rows, large tiles would be mostly padding.
-        self.heights, self.tile_rows = np.array(heights), 8 if most_rows < 50 * len(heights) else 16
+        self.heights, self.tile_rows = heights, 8 if most_rows < 50 * len(heights) else 16
         self.batch_tiles = 256 // self.tile_rows
         if hardware.platform() != "cpu":  # an accelerator wants a whole level at once
             self.batch_tiles = int(np.clip(bucket(most_rows // heights[-1] // 32 + 1, 1), 16, 4096))
@@ -56,11 +55,7 @@ class Layout:
         # A segment is the rows of one node in one block. Each starts a new tile.
         firsts, sizes = rows.spans.T.reshape(2, -1)
         level, counts = np.repeat(self.heights, len(parts)), -(-sizes // self.tile_rows)
-        level_tiles = np.bincount(level, counts).astype(np.int64)
-        level_batches = -(-level_tiles // self.batch_tiles)
-        order, first_tile = np.argsort(level, kind="stable"), np.empty(len(sizes), np.int64)
-        first_tile[order] = _starts(counts[order])
-        first_tile += (_starts(level_batches) * self.batch_tiles - _starts(level_tiles))[level]
+        first_tile, n_batches = levels.packed(level, counts, self.batch_tiles)
 
         # Where each segment lies in the buffer, and where its children do. The prior joins ones.
         positions = (1 + self.symbols + first_tile * self.tile_rows).reshape(-1, len(parts))
@@ -70,7 +65,7 @@ class Layout:
         segment = np.repeat(np.arange(len(sizes)), counts)
         within = _ranges(np.zeros_like(counts), counts)
         skipped, place = within * self.tile_rows, first_tile[segment] + within
-        table = np.zeros((5, int(level_batches.sum()) * self.batch_tiles), np.int32)
+        table = np.zeros((5, n_batches * self.batch_tiles), np.int32)
         table[4] = 1
         columns = (
             firsts[segment] + skipped,
@@ -103,13 +98,9 @@ def filled(plan: TiledPlan, pairs: Stored) -> TiledPlan:
     return plan._replace(sources=xp.stack(list(sides), axis=1))
 
 
-def _starts(sizes: np.ndarray) -> np.ndarray:
-    return np.cumsum(sizes) - sizes
-
-
 def _ranges(firsts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The ranges that start at `firsts` and have these sizes, one after another."""
-    return np.repeat(firsts - _starts(sizes), sizes) + np.arange(sizes.sum())
+    return np.repeat(firsts - levels.starts(sizes), sizes) + np.arange(sizes.sum())
 
 
 def dense(patterns: Patterns, steps: Steps) -> TiledPlan:
