@@ -61,5 +61,24 @@ def test_the_program_is_one_size_and_the_slots_are_few_for_any_tree():
         order = fold.schedule(parents)
         gradient = jax.grad(lambda x, order: fold.downward(jnp.multiply, order, 1.0, x).sum())
         sizes.add(jax.jit(gradient).lower(np.ones(len(parents)), order).as_text().count("\n"))
-        assert order.nodes.size < 3 * len(parents)
+        assert order.items.size < 3 * len(parents)
     assert max(sizes) < 1.05 * min(sizes)  # JAX spells a few operations by their shapes
+
+
+def test_each_level_starts_a_batch_and_items_keep_their_order_within_it():
+    firsts, batches = levels.packed(np.array([1, 0, 3, 0, 1]), np.array([2, 3, 1, 2, 2]), width=4)
+    assert (firsts.tolist(), batches) == ([8, 0, 12, 3, 10], 4)
+
+
+def test_an_upward_schedule_reads_only_earlier_batches_and_a_star_has_few():
+    rng = np.random.default_rng(0)
+    star = np.full(1000, 1000)
+    for parents in (levels.ladder(1000, 1998), random_tree(rng, 1000, True).parents, star):
+        order = fold.joins(parents, 1000).order
+        batches, width = order.items.shape
+        assert set(order.items.ravel()) == set(range(999))
+        assert order.items.size < 3 * 999
+        for reads in order.reads:
+            is_earlier = reads // width < np.arange(batches)[:, None]
+            assert (is_earlier | (reads >= order.items.size)).all()
+    assert batches < 20
