@@ -1,0 +1,182 @@
+"""Continuous traits under Brownian motion, by Felsenstein's independent contrasts."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from phylojax._errors import InputError, is_traced, listing
+from phylojax._taxa import meanings
+from phylojax._trees import fold
+from phylojax._trees.tree import Tree, describe_branch
+from phylojax.dp._folds import known_lengths, topology
+
+
+class Estimate(NamedTuple):
+    """What the tips below a node say of its traits, and the log density of their contrasts."""
+
+    mean: Float[Array, " trait"]
+    variance: Float[Array, "trait trait"]
+    is_seen: Bool[Array, " trait"]
+    is_exact: Bool[Array, " trait"]  # seen at a distance of 0
+    is_singular: Bool[Array, ""]  # some trait was seen exactly twice
+    log_density: Float[Array, ""]
+
+
+def brownian_log_likelihood(
+    traits: Mapping[str, Any] | ArrayLike,
+    tree: Tree,
+    rate: ArrayLike = 1.0,
+    *,
+    root: ArrayLike | None = None,
+) -> Float[Array, ""]:
+    """The log density of continuous traits that evolve by Brownian motion.
+
+    Args:
+        traits: A number or a vector for each tip: a dict by name, or an array in the order of
+            `tree.names`. NaN is a missing value.
+        tree: A branch may have length 0, but two values of a trait cannot be 0 apart.
+        rate: The variance gained along a branch of length 1: one number, one for each trait, or
+            a covariance matrix.
+        root: The traits at the root. By default they are integrated out under a flat prior, which
+            gives the restricted likelihood (REML).
+    """
+    plan, lengths = fold.joins(topology(tree), len(tree.names)), known_lengths(tree)
+    if not is_traced(lengths) and (bad := ~np.isfinite(x := np.asarray(lengths)) | (x < 0)).any():
+        place = describe_branch(tree.names, int(bad.argmax()))
+        raise InputError(f"The length above {place} is {x[bad][0]}. Make it finite, and 0 or more.")
+    values = _by_tip(traits, tree.names)
+    count = values.shape[1]
+    if root is not None:
+        root = _numbers(root, "The root", [(), (count,)])
+    total, is_singular = _log_likelihood(plan, values, lengths, _rate(rate, count), root)
+    if not is_traced(is_singular) and (nodes := np.flatnonzero(is_singular).tolist()):
+        clade = min((tree.clade(node) for node in nodes), key=len)
+        raise InputError(
+            f"Among {listing(clade)}, a tip is at a distance of 0 from another, or from the given "
+            "root, so the traits have no density. Lengthen its branch, or make its traits NaN."
+        )
+    return total
+
+
+@jax.jit
+def _log_likelihood(
+    plan: fold.Joins, values: Array, lengths: Array, rate: Array, root: Array | None
+) -> tuple[Float[Array, ""], Bool[Array, " node"]]:
+    def together(values: Array, rate: Array, root: Array | None) -> tuple[Array, Array]:
+        def lift(below: Estimate, length: Array) -> Estimate:
+            variance, is_exact = below.variance + length * rate, below.is_exact & (length == 0)
+            return below._replace(variance=variance, is_exact=is_exact)
+
+        found = fold.upward(lift, _combine, plan, jax.vmap(_observed)(values), lengths)
+        top = jax.tree.map(lambda x: x[-1], found)
+        top = top if root is None else _combine(top, _observed(root))
+        is_valid = ~top.is_singular & (lengths >= 0).all() & (jnp.diag(_factor(rate)) > 0).all()
+        is_valid &= root is None or jnp.isfinite(root).all()
+        total = top.log_density * jnp.where(is_valid, 1, jnp.nan)
+        return total, found.is_singular.at[-1].set(top.is_singular)
+
+    count = values.shape[1]
+    root = None if root is None else jnp.broadcast_to(root, count)
+    with jax.default_matmul_precision("highest"):
+        if rate.ndim == 2:
+            return together(values, (rate + rate.T) / 2, root)
+        alone = values.T[..., None], jnp.broadcast_to(rate, count)[:, None, None]
+        totals, is_singular = jax.vmap(together)(*alone, None if root is None else root[:, None])
+    return totals.sum(), is_singular.any(axis=0)
+
+
+def _observed(values: Float[Array, " trait"]) -> Estimate:
+    is_seen, zero = ~jnp.isnan(values), jnp.zeros((), values.dtype)
+    variance = jnp.full(2 * values.shape, zero)
+    return Estimate(jnp.where(is_seen, values, 0), variance, is_seen, is_seen, zero > 0, zero)
+
+
+def _combine(left: Estimate, right: Estimate) -> Estimate:
+    """Each trait is taken from a side that has it, and corrected by the contrast of the two."""
+    shared, identity = left.is_seen & right.is_seen, jnp.eye(len(left.mean))
+    contrast = jnp.where(shared, left.mean - right.mean, 0)
+    spread = jnp.where(shared[:, None] & shared[None], left.variance + right.variance, identity)
+    inverse, log_determinant = _inverted(spread)
+    covariance = jnp.where(left.is_seen[:, None], left.variance, -right.variance)
+    from_right = jnp.diag(~left.is_seen) + jnp.where(shared[None], covariance, 0) @ inverse
+    from_left = identity - from_right
+    terms = contrast @ inverse @ contrast + log_determinant + shared.sum() * np.log(2 * np.pi)
+    return Estimate(
+        from_left @ left.mean + from_right @ right.mean,
+        # As a sum, which does not cancel when one branch is far shorter than the other.
+        from_left @ left.variance @ from_left.T + from_right @ right.variance @ from_right.T,
+        left.is_seen | right.is_seen,
+        left.is_exact | right.is_exact,
+        left.is_singular | right.is_singular | (left.is_exact & right.is_exact).any(),
+        left.log_density + right.log_density - terms / 2,
+    )
+
+
+def _factor(matrix: Array) -> Array:
+    return jnp.sqrt(matrix) if len(matrix) == 1 else jnp.linalg.cholesky(matrix)
+
+
+def _inverted(matrix: Array) -> tuple[Array, Array]:
+    """The inverse, and the log of the determinant. One trait needs no call to LAPACK."""
+    if len(matrix) == 1:
+        return 1 / matrix, jnp.log(matrix[0, 0])
+    factor = _factor(matrix)
+    inverse = jax.scipy.linalg.cho_solve((factor, True), jnp.eye(len(matrix)))
+    return inverse, 2 * jnp.log(jnp.diag(factor)).sum()
+
+
+def _by_tip(traits: Any, names: tuple[str, ...]) -> Any:
+    if hasattr(traits, "columns"):  # a DataFrame, whose items are its columns
+        traits = dict(zip(traits.index, np.asarray(traits), strict=True))
+    if hasattr(traits, "items"):
+        by_name = dict(traits.items())
+        tips = meanings(by_name, names)
+        if strangers := [name for name in by_name if name not in tips]:
+            raise InputError(
+                f"The tree has no tip {listing(strangers)}. Rename or drop the traits."
+            )
+        by_tip = {tips[name]: value for name, value in by_name.items()}
+        if lost := [name for name in names if name not in by_tip]:
+            raise InputError(f"There are no traits for {listing(lost)}. Give NaN for unknown ones.")
+        traits = [by_tip[name] for name in names]
+    values = _floats(traits, "The traits, with as many for every tip,")
+    if values.shape[:1] != (len(names),) or values.ndim > 2 or not values.size:
+        raise InputError(
+            f"The tree has {len(names)} tips, but the traits have shape {values.shape}. Give a "
+            "number or a vector for each tip."
+        )
+    if not is_traced(values) and np.isinf(values).any():
+        raise InputError("A trait is infinite. Give NaN for a missing value.")
+    return values.reshape(len(names), -1)
+
+
+def _rate(given: Any, count: int) -> Any:
+    rate = _numbers(given, "The rate", [(), (count,), (count, count)])
+    if not is_traced(rate):
+        is_symmetric = abs(rate - rate.T).max() <= 1e-6 * abs(rate).max()
+        if not is_symmetric or (np.linalg.eigvalsh(rate) if rate.ndim == 2 else rate).min() <= 0:
+            raise InputError(
+                "A rate must be positive, and a matrix symmetric and positive definite."
+            )
+    return rate
+
+
+def _numbers(given: Any, name: str, shapes: list[tuple[int, ...]]) -> Any:
+    values = _floats(given, name)
+    if values.shape not in shapes:
+        wanted = " or ".join(map(str, shapes))
+        raise InputError(f"{name} has shape {values.shape}, but these traits need {wanted}.")
+    if not is_traced(values) and not np.isfinite(values).all():
+        raise InputError(f"{name} must be finite, not {given!r:.60}.")
+    return values
+
+
+def _floats(given: Any, name: str) -> Any:
+    try:
+        return (jnp if is_traced(given) else np).asarray(given, float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be numbers, not {given!r:.60}.") from None

@@ -1,0 +1,114 @@
+"""Sankoff's weighted parsimony."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Integer
+
+from phylojax._data.alignment import Alignment
+from phylojax._data.alphabets import MIXED, Alphabet
+from phylojax._errors import InputError, expect, is_traced
+from phylojax._tables import Tabular
+from phylojax._taxa import match
+from phylojax._trees import fold
+from phylojax._trees.tree import Tree
+from phylojax.dp._folds import topology
+
+BLOCK = 128  # sites at a time, which bounds the memory for the tables of costs
+
+
+class Parsimony(eqx.Module, Tabular):
+    """The least cost of an alignment on a tree, and one history that has that cost.
+
+    Attributes:
+        score: The sum over the sites.
+        site_scores: The least cost of each site; infinite if no history is allowed.
+        states: Positions in the alphabet's states; -1 at a site with no allowed history. Row k is
+            for the inner node `n_tips + k`, so the root is last.
+    """
+
+    score: Float[Array, ""]
+    site_scores: Float[Array, " site"]
+    states: Integer[Array, "inner site"]
+    _alphabet: Alphabet = eqx.field(static=True)
+    _tips: int = eqx.field(static=True)
+
+    def _symbols(self) -> np.ndarray:
+        symbols = np.array([*self._alphabet.states, "?" * self._alphabet._width], object)
+        return symbols[np.asarray(self.states)]
+
+    def to_dict(self) -> dict[int, str]:
+        """The sequence of each inner node, by its number. Tabs part the labels of traits."""
+        between = "\t" * self._alphabet._labelled
+        return {node: between.join(row) for node, row in enumerate(self._symbols(), self._tips)}
+
+    def _columns(self) -> dict[str, Any]:
+        nodes, sites = np.indices(self.states.shape).reshape(2, -1)
+        symbols = self._symbols().ravel().tolist()
+        return {"node": nodes + self._tips, "site": sites + 1, "state": symbols}
+
+
+def parsimony(alignment: Alignment, tree: Tree, costs: ArrayLike | None = None) -> Parsimony:
+    """The least total cost of the changes that explain an alignment, and the ancestors' states.
+
+    Args:
+        alignment: An ambiguous or missing symbol takes the cheapest of its states.
+        tree: Its lengths are not used. A polytomy is one ancestor.
+        costs: `costs[i, j]` is that of a branch from state i down to state j, and is infinite to
+            forbid it. By default every change costs 1.
+    """
+    expect(alignment, Alignment, "read_alignment")
+    parents, tips, alphabet = topology(tree), len(tree.names), alignment.alphabet
+    if alphabet == MIXED:
+        raise InputError(
+            "A mixed alignment has no one set of states. Split it, and score each part."
+        )
+    codes = alignment._codes[np.array(match(tree.names, alignment.names))]
+    plans = fold.joins(parents, tips), fold.schedule(parents)
+    costs = _checked(costs, len(alphabet.states))
+    score, site_scores, states = _sankoff(*plans, codes, alphabet._allowed, costs)
+    return Parsimony(score, site_scores, states, alphabet, tips)
+
+
+@jax.jit
+def _sankoff(
+    up: fold.Joins, down: fold.Schedule, codes: Array, allowed: Array, costs: Array
+) -> tuple[Array, Array, Array]:
+    def lift(below: Float[Array, "state site"], _: None) -> Float[Array, "state site"]:
+        return (costs[:, :, None] + below[None]).min(axis=1)
+
+    def choose(above: Integer[Array, " site"], below: Float[Array, "state site"]) -> Array:
+        return (costs[above].T + below).argmin(axis=0)
+
+    def of_block(codes: Integer[Array, "tip site"]) -> tuple[Array, Array]:
+        at_tips = jnp.where(allowed[codes].mT, 0, jnp.inf).astype(costs.dtype)
+        least = fold.upward(lift, jnp.add, up, at_tips, None)
+        states = fold.downward(choose, down, least[-1].argmin(axis=0), least[:-1])
+        return least[-1].min(axis=0), states[len(codes) :].T.astype(np.int32)
+
+    tips, sites = codes.shape
+    width = min(sites, BLOCK)
+    blocks = jnp.pad(codes, ((0, 0), (0, -sites % width))).reshape(tips, -1, width).swapaxes(0, 1)
+    scores, states = (jax.lax.collapse(x, 0, 2)[:sites] for x in jax.lax.map(of_block, blocks))
+    scores *= jnp.where((costs >= 0).all(), 1, jnp.nan)
+    return scores.sum(), scores, jnp.where(jnp.isfinite(scores)[None], states.T, -1)
+
+
+def _checked(costs: Any, states: int) -> Any:
+    if costs is None:
+        return 1 - np.eye(states)
+    try:
+        matrix = (jnp if is_traced(costs) else np).asarray(costs, float)
+    except (TypeError, ValueError):
+        raise InputError(f"The costs must be a matrix of numbers, not {costs!r:.60}.") from None
+    if matrix.shape != (states, states):
+        raise InputError(
+            f"The alphabet has {states} states, so the costs must have shape {(states, states)}, "
+            f"not {matrix.shape}."
+        )
+    if not is_traced(matrix) and not (matrix >= 0).all():
+        raise InputError("Costs cannot be negative or NaN. An infinite one forbids a change.")
+    return matrix
