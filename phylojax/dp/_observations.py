@@ -49,7 +49,7 @@ def _bucketed(
         totals.append((bucket, total))
         if sites is not None:
             sites = sites if is_traced(sites) else np.asarray(sites)
-            for row, k in enumerate(bucket.members[: bucket.count]):
+            for row, k in enumerate(bucket.members[: bucket.real]):
                 by_site[k] = sites[row, : lengths[k]]
     return in_order(totals), by_site
 

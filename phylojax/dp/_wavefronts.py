@@ -1,0 +1,245 @@
+"""Runs a table's recursion, a wavefront at a time, for a batch of problems.
+
+A wavefront is stored by all of a cell's indices but one, `axis`, which follows from the time. So it
+is a box, and a read is an earlier box, shifted. Around the box lies a rim of the cells outside the
+table that are read. The problems come last, where they fill the processor's vectors.
+"""
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Integer, PyTree
+
+from phylojax.dp._schedules import Offsets
+
+Index = tuple[Any, ...]
+_AXES: Any = (None, 0, 0), (0, 0, None)  # which fields of a Cell vary by problem, and by place
+
+
+class Sweep(NamedTuple):
+    """The geometry of a table of `shape`."""
+
+    offsets: Offsets
+    schedule: tuple[int, ...]
+    axis: int
+    shape: tuple[int, ...]
+
+    @property
+    def others(self) -> list[int]:
+        return [k for k in range(len(self.shape)) if k != self.axis]
+
+    def lag(self, offset: Index) -> int:
+        """How many wavefronts back a read reaches."""
+        return -self.time(offset)
+
+    def rim(self, k: int) -> tuple[int, int]:
+        steps = [0, *(offset[k] for offset in self.offsets)]
+        return -min(steps), max(steps)
+
+    @property
+    def box(self) -> tuple[int, ...]:
+        return tuple(self.shape[k] + sum(self.rim(k)) for k in self.others)
+
+    def place(self, index: Index) -> Index:
+        """Where a cell lies in its wavefront."""
+        return tuple(index[k] + self.rim(k)[0] for k in self.others)
+
+    def time(self, index: Index) -> Any:
+        return sum(step * x for step, x in zip(self.schedule, index, strict=True))
+
+    def corner(self, sizes: Any, last: bool) -> Index:
+        """The first or the last cell to be computed."""
+        return tuple(
+            (n - 1) * ((step >= 0) == last) for n, step in zip(sizes, self.schedule, strict=True)
+        )
+
+    @property
+    def wavefronts(self) -> int:
+        """The number of wavefronts."""
+        return int(np.abs(self.schedule) @ (np.array(self.shape) - 1)) + 1
+
+    @property
+    def first(self) -> int:
+        return self.time(self.corner(self.shape, last=False))
+
+    def address(self, index: Index) -> Index:
+        """Where a cell lies among all the wavefronts."""
+        return self.time(index) - self.first, *self.place(index)
+
+    def indices(self, time: Array) -> Index:
+        """Those at each place of a wavefront. Where time skips cells, they are rounded."""
+        places = jnp.indices(self.box, np.int32)
+        index = [x - self.rim(k)[0] for k, x in zip(self.others, places, strict=True)]
+        index.insert(self.axis, jnp.zeros(self.box, np.int32))
+        rest, step = time - self.time(tuple(index)), self.schedule[self.axis]
+        index[self.axis] = rest * step if abs(step) == 1 else rest // step
+        return tuple(index)
+
+    def inside(self, time: Array, sizes: Array, ends: Iterable[int]) -> Array:
+        """Whether each place holds a cell of each problem, minding its end on some of the axes."""
+        index = self.indices(time)
+        mask = functools.reduce(jnp.logical_and, (x >= 0 for x in index))
+        if abs(self.schedule[self.axis]) > 1:
+            mask &= self.time(index) == time
+        mask, dtype = (
+            mask[..., None],
+            np.int16 if self.wavefronts < 2**14 > max(self.shape) else np.int32,
+        )
+        for k in ends:
+            mask &= (
+                index[k].astype(dtype)[..., None] < sizes[k].astype(dtype)[(None,) * len(self.box)]
+            )
+        return mask
+
+    def core(self, front: PyTree, offset: Index | None = None) -> PyTree:
+        """Without the rim: the cells of the table, or those at an offset from them."""
+        starts = self.place(offset or (0,) * len(self.shape))
+        window = tuple(
+            slice(x, x + self.shape[k]) for k, x in zip(self.others, starts, strict=True)
+        )
+        return jax.tree.map(lambda x: x[window], front)
+
+    def with_rim(self, core: PyTree) -> PyTree:
+        rims = [self.rim(k) for k in self.others]
+        return jax.tree.map(lambda x: jnp.pad(x, rims + [(0, 0)] * (x.ndim - len(rims))), core)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """What a cell function is told of its cell. Each field has an entry for each axis.
+
+    Attributes:
+        index: Its place in the table, from 0.
+        items: What each axis holds there, such as a letter; None for an axis given by its size.
+        sizes: The shape of the table.
+    """
+
+    index: Index
+    items: tuple[PyTree, ...]
+    sizes: Index
+
+
+class Front(NamedTuple):
+    time: Array
+    values: PyTree  # by place in the box, and problem
+    inside: Array  # which of them are cells of their problem's table
+
+
+class Loop(enum.Enum):
+    REVERSIBLE = enum.auto()  # over all of the padded table, as a gradient needs
+    SHORT = enum.auto()  # up to the last cell of any problem
+    UNROLLED = enum.auto()  # the same, half as fast again, and three times as slow to compile
+
+
+class Batch(NamedTuple):
+    """Problems that are padded to one shape."""
+
+    sweep: Sweep
+    cell: Callable[[Cell, list[PyTree]], PyTree]
+    outside: Callable[[Index], PyTree]
+    items: Sequence[PyTree]
+    sizes: Integer[Array, "axis problem"]
+    loop: Loop
+
+
+def run(batch: Batch, visit: Callable[[PyTree, Front], PyTree], result: PyTree) -> PyTree:
+    """Passes the result through `visit` with each wavefront, and keeps only those still read."""
+    sweep, cell, outside, items, sizes, loop = batch
+    by_problem, by_place = (Cell(*axes) for axes in _AXES)
+    cell, outside = jax.vmap(cell, (by_problem, 0)), jax.vmap(outside, None, axis_size=len(sizes.T))
+    for _ in sweep.box:
+        cell, outside = jax.vmap(cell, (by_place, 0)), jax.vmap(outside)
+    lookups = [_lookup(sweep, k, _filled(own, sizes[k])) for k, own in enumerate(items)]
+    # Beyond a problem's end the cells are spare. They need a mask only if others read them.
+    ends_read = [k for k in range(len(sizes)) if sweep.rim(k)[1]]
+
+    def computed(time: Array, fronts: list[PyTree]) -> PyTree:
+        index = sweep.indices(time)
+        core = sweep.core(index)
+        own = tuple(lookup(x, time) for lookup, x in zip(lookups, core, strict=True))
+        reads = [sweep.core(fronts[-sweep.lag(x)], x) for x in sweep.offsets]
+        values = sweep.with_rim(cell(Cell(core, own, tuple(sizes)), reads))
+        return where(sweep.inside(time, sizes, ends_read), values, outside(index))
+
+    def step(time: Array, state: Any, compute: Any = computed) -> Any:
+        fronts, result = state
+        values = compute(time, fronts)
+        inside = sweep.inside(time, sizes, range(len(sizes)))
+        return [*fronts[1:], values], visit(result, Front(time, values, inside))
+
+    first, depth = sweep.first, max(map(sweep.lag, sweep.offsets))
+    state = [outside(sweep.indices(jnp.int32(first - k))) for k in range(depth, 0, -1)], result
+    last = jnp.max(sweep.time(sweep.corner(sizes, last=True)))
+    if loop != Loop.UNROLLED:
+        end = np.int32(first + sweep.wavefronts) if loop == Loop.REVERSIBLE else last + 1
+        return jax.lax.fori_loop(np.int32(first), end, step, state)[1]
+
+    # After so many steps each wavefront is back in its own buffer, so none is copied. The branch
+    # keeps XLA from fusing the steps, which it would no longer vectorise.
+    def steps(carried: Any) -> Any:
+        start, state = carried
+
+        def unless_over(time: Array, fronts: list[PyTree]) -> PyTree:
+            blank = functools.partial(jax.tree.map, jnp.zeros_like, fronts[0])
+            return jax.lax.cond(time <= last, lambda: computed(time, fronts), blank)
+
+        for k in range(depth + 1):
+            state = step(start + k, state, unless_over)
+        return start + depth + 1, state
+
+    return jax.lax.while_loop(lambda x: x[0] <= last, steps, (np.int32(first), state))[1][1]
+
+
+def stored(batch: Batch, like: PyTree) -> PyTree:
+    """Room for a value like this at every cell, by wavefront, place and problem."""
+    spare = max(map(batch.sweep.lag, batch.sweep.offsets))  # the loop may run over by so many
+    shape = batch.sweep.wavefronts + spare, *batch.sweep.box, len(batch.sizes.T)
+    return jax.tree.map(lambda x: jnp.zeros(shape + x.shape, x.dtype), like)
+
+
+def store(sweep: Sweep, room: PyTree, time: Array, values: PyTree) -> PyTree:
+    return jax.tree.map(
+        lambda x, new: jax.lax.dynamic_update_index_in_dim(x, new, time - sweep.first, 0),
+        room,
+        values,
+    )
+
+
+def where(mask: Array, these: PyTree, others: PyTree) -> PyTree:
+    def choose(x: Array, y: Array) -> Array:
+        return jnp.where(mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim)), x, y)
+
+    return jax.tree.map(choose, these, others)
+
+
+def _filled(items: PyTree, size: Integer[Array, " problem"]) -> PyTree:
+    """Padding repeats the first item. Zeros might give NaN, which no mask keeps from a gradient."""
+    return jax.tree.map(lambda x: where(jnp.arange(len(x))[:, None] < size[None], x, x[:1]), items)
+
+
+def _lookup(sweep: Sweep, k: int, items: PyTree) -> Callable[[Array, Array], PyTree]:
+    """What gives the items of an axis at each place of a wavefront, from its indices and time."""
+
+    def gathered(index: Any, _: Any = None) -> PyTree:
+        options: Any = {"mode": "clip", "wrap_negative_indices": False}
+        return jax.tree.map(lambda x: x.at[index].get(**options), items)
+
+    if k != sweep.axis:
+        fixed = gathered(sweep.core(sweep.indices(jnp.int32(0))[k]))
+        return lambda *_: fixed
+    if sweep.schedule != (1, 1):
+        return gathered
+    # On an anti-diagonal they are a slice of the reversed items, which XLA does not even copy.
+    size, last = sweep.shape[1 - k], sweep.wavefronts
+    line = gathered(last - np.arange(last + size))
+    return lambda _, time: jax.tree.map(
+        lambda x: jax.lax.dynamic_slice_in_dim(x, last - time, size, allow_negative_indices=False),
+        line,
+    )

@@ -1,0 +1,107 @@
+"""The best scores of pairs alone, in the narrowest integers that hold them.
+
+A wavefront's time goes in moving bytes, so half the width is twice the speed.
+"""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Integer
+
+from phylojax.dp._paths import READS, may_end
+from phylojax.dp._scoring import Scoring, look_up
+from phylojax.dp._table import Table
+from phylojax.dp._wavefronts import Cell
+
+_SAMPLE = 128
+
+
+class _Value(NamedTuple):
+    best: Any
+    insertion: Any
+    deletion: Any
+    end: Any  # None where any cell can be the end, which spares a fifth of the time
+
+
+class _Gotoh(eqx.Module):
+    """A gap may open after any state, which is right if that costs no less than to extend one."""
+
+    scores: Array  # a matrix, or just the scores of a mismatch and of a match
+    gap_open: Array
+    gap_extend: Array
+    mode: str
+
+    def cell(self, at: Cell, above: _Value, left: _Value, diagonal: _Value) -> _Value:
+        (a, b), (i, j), (rows, columns) = at.items, at.index, at.sizes
+        is_matrix = self.scores.ndim == 2
+        pair = look_up(self.scores, a, b) if is_matrix else jnp.where(a == b, *self.scores[::-1])
+        insertion = jnp.maximum(above.best - self.gap_open, above.insertion - self.gap_extend)
+        deletion = jnp.maximum(left.best - self.gap_open, left.deletion - self.gap_extend)
+        best = jnp.maximum(diagonal.best + pair, jnp.maximum(insertion, deletion))
+        if self.mode == "local":
+            return _Value(jnp.maximum(best, 0), insertion, deletion, None)
+        is_end = may_end(self.mode, i == rows - 1, j == columns - 1)
+        return _Value(best, insertion, deletion, jnp.where(is_end, best, jnp.iinfo(best.dtype).min))
+
+    def edge(self, i: Any, j: Any) -> Any:
+        """The score of a gap of the query's first i + 1 letters, or of the target's j + 1."""
+        is_free = may_end(self.mode, i < 0, j < 0) | ((i < 0) & (j < 0))
+        return jnp.where(is_free, 0, -self.gap_open - jnp.maximum(i, j) * self.gap_extend)
+
+    def outside(self, i: Array, j: Array) -> _Value:
+        best = self.edge(i, j).astype(self.scores.dtype)
+        return _Value(
+            best, best - self.gap_open, best - self.gap_open, None if self.mode == "local" else best
+        )
+
+
+def _end(value: _Value) -> Array:
+    return value.best if value.end is None else value.end
+
+
+def applies(scoring: Scoring) -> bool:
+    values = np.append(scoring.matrix, [scoring.gap_open, scoring.gap_extend])
+    return bool((values == np.round(values).clip(-1000, 1000)).all() and values[-2] >= values[-1])
+
+
+def best_scores(
+    scoring: Scoring, queries: list[np.ndarray], targets: list[np.ndarray], mode: str
+) -> Integer[np.ndarray, " pair"]:
+    matrix = np.asarray(scoring.matrix)
+    gaps, scores = np.array([scoring.gap_open, scoring.gap_extend]), matrix
+    mismatch, match = matrix.min(), matrix.max()
+    is_match = matrix.diagonal() == match
+    if np.array_equal(matrix, np.where(np.diag(is_match), match, mismatch)):
+        scores = np.array([mismatch, match])  # a comparison is much faster than a look-up
+        if not is_match.all() and not is_match[np.concatenate(queries)].all():
+            queries = [np.where(is_match[x], x, np.int8(-1)) for x in queries]
+    sizes = np.array([[len(x) for x in queries], [len(x) for x in targets]])
+
+    def run(dtype: Any, pairs: np.ndarray) -> Any:
+        numbers: Any = [np.array(x, dtype) for x in (scores, *gaps)]
+        recursion = _Gotoh(numbers[0], numbers[1], numbers[2], mode)
+        table = Table(recursion.cell, READS, recursion.outside)
+        axes = ([axis[k] for k in pairs.tolist()] for axis in (queries, targets))
+        return table.reduce(*axes, initial=np.iinfo(dtype).min, keep=_end, batch=True)
+
+    step = max(np.abs(matrix).max(), gaps.sum())
+    reach = step * (3 + (sizes.min(axis=0) if mode == "local" else sizes.sum(axis=0)))
+    found, left = np.zeros(len(queries), np.int64), np.arange(len(queries))
+    # Local scores rise from 0 in small steps, so an overflow shows. Unrelated pairs fit in a byte.
+    if mode == "local" and step < 32 and len(left) > 4 * _SAMPLE:
+        sample = left[:: len(left) // _SAMPLE][:_SAMPLE]
+        if np.mean(run(np.int8, sample) < 127 - step) > 0.5:
+            found[:] = run(np.int8, left)
+            left = np.flatnonzero(found >= 127 - step)
+    if len(left):
+        found[left] = run(
+            np.result_type(np.int16, np.min_scalar_type(-int(reach[left].max()))), left
+        )
+    # The alignments without a pair of letters, which end outside the table.
+    rows, columns = sizes
+    gap = np.where(sizes > 0, -gaps[0] - (sizes - 1) * gaps[1], 0).astype(np.int64)
+    if mode in ("local", "semi-global"):
+        return np.maximum(found, 0)
+    return np.where(rows * columns, found, gap[0] + gap[1] * (mode == "global"))
