@@ -6,7 +6,7 @@ NEWEST := .venv-newest/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard phylojax/_pruning/native/*.h phylojax/_pruning/native/*.cpp)
 EXAMPLES := phylojax/_io/examples
 
-.PHONY: demo test test-newest test-install gpu verify bench bench-bayes bench-fits bench-reading bench-scale bench-structures bench-topologies clean
+.PHONY: demo test test-newest test-install gpu verify bench bench-dp bench-bayes bench-fits bench-reading bench-scale bench-structures bench-topologies clean
 
 demo: .venv/installed
 	$(BIN)/phylojax fit $(EXAMPLES)/primates.fasta --tree $(EXAMPLES)/primates.nwk --model GTR+G4
@@ -40,13 +40,17 @@ gpu:
 
 # Long statistical checks of the samplers.
 verify: .venv/test-tools
-	$(BIN)/pytest -n 2 -m verify -rP tests/bayes
+	$(BIN)/pytest -n 2 -m verify -rP
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 bench-bayes: .venv/installed
 	$(BIN)/python benchmarks/bayes.py $(ARGS)
+
+bench-dp: .venv/test-tools
+	$(BIN)/python benchmarks/alignment.py
+	$(BIN)/python benchmarks/hmm.py
 
 bench-fits: .venv/installed
 	$(BIN)/python benchmarks/fits.py $(ARGS)

@@ -9,12 +9,15 @@ import jax as _jax
 if "JAX_ENABLE_X64" not in _os.environ:
     _jax.config.update("jax_enable_x64", True)
 
-from phylojax import plot
+from phylojax import dp, plot
 from phylojax._analysis.ancestors import AncestralStates, ancestral_states
+from phylojax._analysis.autocorrelation import AutocorrelatedRates, autocorrelated_rates
 from phylojax._analysis.branches import BranchDerivatives, branch_derivatives, substitution_counts
 from phylojax._analysis.comparison import RatioTest, likelihood_ratio_test
 from phylojax._analysis.fit import fit
 from phylojax._analysis.model_choice import Ranking, choose_model
+from phylojax._analysis.placing.place import place
+from phylojax._analysis.placing.result import Placement, Placements
 from phylojax._analysis.posteriors import SitePosteriors, site_posteriors
 from phylojax._analysis.result import FitResult
 from phylojax._analysis.searching.search import search
@@ -37,6 +40,7 @@ from phylojax._io.files import (
     read_traits,
     write_partitions,
 )
+from phylojax._io.sequences import read_sequences
 from phylojax._io.trees import iter_trees, read_tree, read_trees, write_tree, write_trees
 from phylojax._likelihood.incremental import Incremental
 from phylojax._likelihood.likelihood import Likelihood, log_likelihood
@@ -81,6 +85,7 @@ __all__ = [
     "Alignment",
     "Alphabet",
     "AncestralStates",
+    "AutocorrelatedRates",
     "BranchDerivatives",
     "BranchSite",
     "ByBranch",
@@ -101,6 +106,8 @@ __all__ = [
     "Model",
     "Part",
     "Partitioned",
+    "Placement",
+    "Placements",
     "Ranking",
     "RatioTest",
     "Simulation",
@@ -112,6 +119,7 @@ __all__ = [
     "Tree",
     "TreeComparison",
     "ancestral_states",
+    "autocorrelated_rates",
     "bayes",
     "bootstrap",
     "branch_derivatives",
@@ -123,6 +131,7 @@ __all__ = [
     "concatenate",
     "consensus",
     "dates_from_names",
+    "dp",
     "estimate_memory",
     "example_path",
     "fit",
@@ -136,12 +145,14 @@ __all__ = [
     "parameter",
     "parse_model",
     "parse_newick",
+    "place",
     "plot",
     "rank_engines",
     "read_alignment",
     "read_alignments",
     "read_dates",
     "read_partitions",
+    "read_sequences",
     "read_traits",
     "read_tree",
     "read_trees",

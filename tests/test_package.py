@@ -18,6 +18,7 @@ LAYERS = [
     "_trees",
     "_models",
     "_io",
+    "dp",
     "_pruning",
     "_likelihood",
     "_analysis",

@@ -44,5 +44,5 @@ def tracker(wanted: bool | None, description: str) -> Callable[[list[Any]], Iter
     return lambda items: tqdm(items, desc=description, **_options(wanted))
 
 
-def counter(wanted: bool | None, description: str) -> Any:
-    return tqdm(desc=description, unit="", **_options(wanted))
+def counter(wanted: bool | None, description: str, total: int | None = None) -> Any:
+    return tqdm(desc=description, total=total, unit="", **_options(wanted))

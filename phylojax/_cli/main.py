@@ -13,7 +13,7 @@ from pathlib import Path
 import jax
 
 import phylojax
-from phylojax._cli import compare, date, devices, fit, sample, search
+from phylojax._cli import compare, date, devices, fit, place, sample, search
 from phylojax._errors import InputError
 
 
@@ -23,7 +23,7 @@ def parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=f"phylojax {phylojax.__version__}")
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in fit, search, compare, sample, date, devices:
+    for module in fit, search, compare, sample, date, place, devices:
         command = commands.add_parser(
             module.__name__.rpartition(".")[2],
             help=module.__doc__,

@@ -17,6 +17,8 @@ from phylojax._pruning.patterns import block_of, select
 
 _CELLS_AT_ONCE = 2**22
 
+Side = Float[Array, "branch pattern class state"]
+
 
 class Chunk(NamedTuple):
     """Some patterns of one part. Repeats of the last, with weight zero, fill it up."""
@@ -40,18 +42,28 @@ class Chunk(NamedTuple):
         logs, *by_node = self._vectors()
         return Vectors(logs, *(array[self._steps()] for array in by_node))
 
-    def ends(self) -> Float[Array, "branch class state state"]:
-        """Times a transition probability, the expected number of sites with those two ends."""
-        _, inside, exponents, outside = self._vectors()
+    def sides(self) -> tuple[Float[Array, " pattern"], Side, Side]:
+        """The log-likelihoods, and the vectors at the upper and at the lower end of each branch.
+
+        Joined by its transition matrix, they give the posterior of the class and the two states.
+        """
+        logs, inside, exponents, outside = self._vectors()
         patterns, children = self.bound.plan.patterns, self.bound.plan.steps.children[:-1]
         tips = patterns.table[patterns.symbols[:, self.patterns]][:, :, None]
         below = jnp.concatenate(
             [jnp.broadcast_to(tips, inside[: len(tips)].shape), inside[children].prod(axis=1)]
         )
         scales = jnp.pad(exponents[children].sum(axis=1), ((len(tips), 0), (0, 0), (0, 0)))
-        factors = jnp.exp2(scales - exponents) * self.weights[None, :, None]
-        outside = jnp.where(factors[..., None] == 0, 0, outside * factors[..., None])
-        return jnp.einsum("npki,npkj->nkij", outside, below, precision="highest")[self._steps()]
+        factors = jnp.exp2(scales - exponents)[..., None]
+        above = jnp.where((factors == 0) | (outside == 0), 0, outside * factors)
+        return logs, above[self._steps()], below[self._steps()]
+
+    def ends(self) -> Float[Array, "branch class state state"]:
+        """Times a transition probability, the expected number of sites with those two ends."""
+        _, above, below = self.sides()
+        weights = self.weights[None, :, None, None]
+        above = jnp.where(weights == 0, 0, above * weights)
+        return jnp.einsum("npki,npkj->nkij", above, below, precision="highest")
 
     def invariant(self, logs: Float[Array, " pattern"]) -> Float[Array, "pattern state"]:
         """The posterior probability that a pattern is invariant, in each state."""

@@ -1,0 +1,1 @@
+"""Placing sequences on a reference tree."""

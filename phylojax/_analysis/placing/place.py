@@ -1,0 +1,189 @@
+"""From unaligned sequences to their places on a tree."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from phylojax._analysis import progress as bars
+from phylojax._analysis.fit import fit
+from phylojax._analysis.placing import aligning
+from phylojax._analysis.placing.attaching import Reference, Sites
+from phylojax._analysis.placing.candidates import Placer
+from phylojax._analysis.placing.result import Placement, Placements
+from phylojax._analysis.result import FitResult
+from phylojax._data.alignment import Alignment
+from phylojax._data.partitions import Partitions
+from phylojax._data.parts import Parts, as_parts
+from phylojax._errors import InputError, check_names, expect, warn, whole_number
+from phylojax._likelihood.likelihood import choose_setup, is_per_site
+from phylojax._likelihood.prepared import prepare
+from phylojax._models.lowering import follows_marks
+from phylojax._models.partitioned import Partitioned
+from phylojax._models.spelling.choice import ModelChoice
+from phylojax._trees.tree import Tree
+
+_LEAST_WEIGHT = 1e-3
+
+
+def place(
+    alignment: Alignment,
+    tree: Tree,
+    queries: Mapping[str, str],
+    model: ModelChoice = None,
+    *,
+    partitions: Partitions | None = None,
+    shared: Iterable[str] = (),
+    fix_lengths: bool = False,
+    aligned: bool = False,
+    thorough: bool = False,
+    max_placements: int = 7,
+    engine: str = "auto",
+    progress: bool | None = None,
+) -> Placements:
+    """Fit the reference, align each query to it, and find the branches where the query belongs.
+
+    Args:
+        alignment: The reference: DNA, codons or protein.
+        tree: Its tree.
+        queries: Sequences by name, as from `read_sequences`. DNA may be of either strand.
+        model: As for `fit`, like the next three and the last two.
+        partitions: They must all be of one alphabet.
+        shared: The parameters that have one value in all parts.
+        fix_lengths: Keep the tree's branch lengths.
+        aligned: The queries are in the reference's columns already.
+        thorough: Optimise the attachment on every branch, and not only on the promising ones.
+        max_placements: The most to keep for a query. Those of weight under 0.001 are dropped.
+        engine: That which fits the reference.
+        progress: Show bars.
+    """
+    expect(alignment, Alignment, "read_alignment")
+    most = whole_number(max_placements, "max_placements", least=1)
+    parts, queries = as_parts(alignment, partitions), _checked(queries)
+    if len({piece.alphabet for piece in parts.alignments}) > 1:
+        raise InputError("To place queries, all the parts must be of one alphabet.")
+    letters, distinct = aligning.in_letters(alignment), list(dict.fromkeys(queries.values()))
+    options: Any = {
+        "shared": shared,
+        "fix_lengths": fix_lengths,
+        "engine": engine,
+        "progress": progress,
+    }
+    fitted = fit(alignment, tree, model, partitions=partitions, **options)
+    reference = _reference(parts, fitted, engine)
+
+    with bars.counter(progress, "Aligning", len(distinct)) as bar:
+        found = (
+            [aligning.as_given(x, letters) for x in distinct]
+            if aligned
+            else aligning.aligned(distinct, letters, bar.update)
+        )
+    by_sequence = dict(zip(distinct, found, strict=True))
+    rows = {name: by_sequence[query] for name, query in queries.items()}
+    unplaced = {name: row.problem for name, row in rows.items() if row.problem}
+    placements, in_columns = {}, None
+    if usable := {name: row.letters for name, row in rows.items() if not row.problem}:
+        in_columns = Alignment(usable, alignment.alphabet)
+        places = _places(
+            reference, as_parts(in_columns, partitions), fitted, bool(thorough), most, progress
+        )
+        placements = {name: own for name, own in zip(usable, places, strict=True) if own}
+        unplaced |= {
+            name: "it covers no site that is modelled" for name in usable if name not in placements
+        }
+        in_columns = in_columns.select(placements) if placements else None
+    if unplaced:
+        name, problem = next(iter(unplaced.items()))
+        warn(
+            f"{len(unplaced)} of the {len(queries)} queries were not placed. The first is "
+            f"{name!r}: {problem}."
+        )
+    reversed_ = [name for name in placements if rows[name].is_reversed]
+    return Placements(
+        placements=placements,
+        unplaced=unplaced,
+        reversed=reversed_,
+        alignment=in_columns,
+        reference=fitted,
+    )
+
+
+def _checked(queries: Any) -> Mapping[str, str]:
+    queries = queries.to_dict() if isinstance(queries, Alignment) else queries
+    if (
+        not isinstance(queries, Mapping)
+        or not queries
+        or not all(isinstance(x, str) for x in queries.values())
+    ):
+        raise InputError(
+            f"The queries are a dict of sequences, as from read_sequences, not {queries!r:.60}."
+        )
+    check_names(list(queries))
+    return queries
+
+
+def _reference(parts: Parts, fitted: FitResult, engine: str) -> Reference:
+    model = fitted.model
+    members = model.models.values() if isinstance(model, Partitioned) else [model]
+    if (
+        is_per_site(model)
+        or follows_marks(model)
+        or any(x.ascertainment is not None for x in members)
+    ):
+        raise InputError("Placement takes no model with +ASC, and none by site or by branch.")
+    prepared = prepare(parts, fitted.tree, choose_setup(engine, None), per_site=False)
+    return Reference(prepared, model, fitted.tree.lengths, np.zeros(()))
+
+
+def _places(
+    reference: Reference,
+    queries: Parts,
+    fitted: FitResult,
+    thorough: bool,
+    most: int,
+    progress: bool | None,
+) -> Iterator[list[Placement]]:
+    codes = np.hstack([piece._codes for piece in queries.alignments])
+    allowed = queries.alignments[0].alphabet._allowed
+    is_known = allowed.sum(axis=1) < allowed.shape[1]
+    used = np.flatnonzero(
+        np.isin(np.arange(len(allowed)), codes) & is_known | (allowed.sum(axis=1) == 1)
+    )
+    sets, symbols = np.unique(allowed[used], axis=0, return_inverse=True)
+    symbols = np.bincount(used, symbols, len(allowed)).astype(int)
+    patterns = np.asarray(reference.prepared.sites)[queries.positions].astype(int)
+
+    def sites(row: np.ndarray) -> Sites:
+        pairs, counts = np.unique(
+            (patterns * len(sets) + symbols[row])[is_known[row]], return_counts=True
+        )
+        return Sites(pairs // len(sets), pairs % len(sets), counts.astype(float))
+
+    placer = Placer(reference._replace(allowed=sets.astype(float)), thorough)
+    rows = [row.tobytes() for row in codes]
+    distinct = {
+        key: sites(row)
+        for key, row in dict(zip(rows, codes, strict=True)).items()
+        if is_known[row].any()
+    }
+    found, keys = {}, list(distinct)
+    with bars.counter(progress, "Placing", len(keys)) as bar:
+        for start in range(0, len(keys), placer.width):
+            batch = keys[start : start + placer.width]
+            values, is_done = placer([distinct[key] for key in batch])
+            for k, key in enumerate(batch):
+                found[key] = _ranked(values[:, k], is_done[k], fitted.log_likelihood)[:most]
+            bar.update(len(batch))
+    return (list(found.get(key, ())) for key in rows)
+
+
+def _ranked(values: np.ndarray, is_done: np.ndarray, base: float) -> list[Placement]:
+    gains, distals, pendants = values
+    weights = np.exp(gains - gains.max())
+    weights /= weights.sum()
+    kept = np.flatnonzero(is_done & (weights >= min(_LEAST_WEIGHT, weights.max())))
+    rows = np.stack([base + gains, weights, distals, pendants], axis=1)
+    return [
+        Placement(x, *rows[x].tolist())
+        for x in kept[np.argsort(-gains[kept], kind="stable")].tolist()
+    ]
