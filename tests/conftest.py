@@ -2,6 +2,9 @@ import json
 import os
 from pathlib import Path
 
+# SciPy's exponential of a small matrix takes 100 times as long on threads that wait for a core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 import pytest
 

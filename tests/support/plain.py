@@ -1,6 +1,6 @@
 """A slow, plain pruning in NumPy and SciPy. It shares no code with phylojax.
 
-It works on logarithms throughout, so it needs no rescaling.
+It keeps logarithms at every node, so nothing underflows on the way up.
 """
 
 import itertools
@@ -38,20 +38,26 @@ def indicators(sequences, names, states):
     def allowed(symbol):
         return [symbol] if symbol in states else codes.get(symbol, states)
 
-    rows = [
-        [allowed(sequences[name][i : i + width]) for i in range(0, len(sequences[name]), width)]
-        for name in names
-    ]
-    return np.array([[[state in cell for state in states] for cell in row] for row in rows], float)
+    cells = np.array([sequences[name] for name in names]).view(f"U{width}")
+    symbols, which = np.unique(cells, return_inverse=True)
+    table = np.array([[state in allowed(x) for state in states] for x in symbols.tolist()], float)
+    return table[which.reshape(len(names), -1)]
+
+
+def transitions(q, times):
+    """[branch, state, state], from one generator."""
+    distinct, which = np.unique(times, return_inverse=True)
+    return linalg.expm(q * distinct[:, None, None])[which]
 
 
 def prune(tips, parents, matrices, root):
     """Site log-likelihoods of one class. Each inner node is numbered after its children."""
+    matrices = np.maximum(matrices, 0)
     with np.errstate(divide="ignore"):
         below = [*np.log(tips), *np.zeros((len(parents) + 1 - len(tips), *tips.shape[1:]))]
         for node, parent in enumerate(parents):
-            logs = np.log(np.maximum(matrices[node], 0))
-            below[parent] = below[parent] + np.logaddexp.reduce(logs + below[node][:, None], axis=2)
+            top = below[node].max(axis=1, keepdims=True, initial=-1e300)  # finite, if all are -inf
+            below[parent] += top + np.log(np.exp(below[node] - top) @ matrices[node].T)
         return np.logaddexp.reduce(below[-1] + np.log(root), axis=1)
 
 
@@ -62,10 +68,7 @@ def site_log_likelihoods(
     q = generator(np.asarray(rates))
     q /= -frequencies @ np.diag(q) * (1 - invariant)
     root = frequencies * (1 - invariant) / len(categories)
-    terms = [
-        prune(tips, parents, linalg.expm(q * rate * np.asarray(lengths)[:, None, None]), root)
-        for rate in categories
-    ]
+    terms = [prune(tips, parents, transitions(q * rate, lengths), root) for rate in categories]
     with np.errstate(divide="ignore"):
         terms.append(np.log(invariant * tips.min(axis=0) @ frequencies))
     return np.logaddexp.reduce(terms, axis=0)
