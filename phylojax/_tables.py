@@ -23,7 +23,9 @@ def optional(module: str, package: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise ImportError(f"This needs {package}: pip install {package.lower()}") from None
+        raise ImportError(
+            f"This needs {package}, which is optional. Install it: pip install {package.lower()}"
+        ) from None
 
 
 def as_text(cell: str) -> str:

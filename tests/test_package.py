@@ -1,10 +1,18 @@
 import ast
 import dataclasses
 import inspect
+import os
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
+import pytest
+
 import phylojax as pj
-from phylojax._cli import main
+from phylojax._analysis.fit import LINKS
+from phylojax._cli import flags, main
+from phylojax._data import alphabets
 
 PACKAGE = Path(pj.__file__).parent
 LAYERS = [
@@ -101,7 +109,9 @@ def test_a_folder_imports_only_from_those_above_it():
     for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
         own = path.relative_to(PACKAGE).with_suffix("").parts[0]
         for name in imports(path):
-            if name.partition(".")[0] != "phylojax" or (name, own) == ("phylojax", "_cli"):
+            if name.partition(".")[0] != "phylojax":
+                continue
+            if own == "_cli" and name in ("phylojax", "phylojax.__doc__", "phylojax.__version__"):
                 continue
             other = name.split(".")[1]
             assert LAYERS.index(other) <= LAYERS.index(own), f"{path} imports {name}"
@@ -111,3 +121,45 @@ def test_a_folder_imports_only_from_those_above_it():
             assert own != "_pruning" or other not in ("_data", "_models", "_io"), (
                 f"{path} imports {name}"
             )
+
+
+def in_a_new_process(program, **variables):
+    environment = {name: x for name, x in os.environ.items() if name != "JAX_ENABLE_X64"}
+    command = [sys.executable, "-c", f"import sys; {program}"]
+    return subprocess.check_output(command, env=environment | variables, text=True)
+
+
+def test_heavy_libraries_load_on_use():
+    names = "[getattr(pj, x) for x in pj.__all__ if x != 'bayes']"
+    loaded = in_a_new_process(f"import phylojax as pj; {names}; print(*sys.modules)").split()
+    heavy = "numpyro optax matplotlib arviz pandas Bio dendropy scipy.optimize scipy.stats"
+    assert set(heavy.split()).isdisjoint(loaded)
+
+
+def test_help_needs_no_jax_and_has_an_example_of_each_command():
+    program = "from phylojax._cli.main import parser; parser().print_help(); print(*sys.modules)"
+    *lines, loaded = in_a_new_process(program).splitlines()
+    assert {"jax", "numpy"}.isdisjoint(loaded.split())
+    examples = [shlex.split(line)[1:] for line in lines if line.startswith("  phylojax ")]
+    assert [main.parser().parse_args(x).command for x in examples] == list(flags.COMMANDS)
+
+
+def test_help_lists_the_choices_that_there_are():
+    helps = {
+        x.dest: x.help for x in main.parser()._subparsers._group_actions[0].choices["fit"]._actions
+    }
+    assert ", ".join(alphabets.NAMES) in helps["alphabet"]
+    assert ", ".join(LINKS) in helps["branch_lengths"]
+
+
+@pytest.mark.parametrize(
+    ("imports", "variables", "expected"),
+    [
+        ("phylojax, jax", {}, "True"),
+        ("jax, phylojax", {}, "True"),
+        ("phylojax, jax", {"JAX_ENABLE_X64": "0"}, "False"),
+    ],
+)
+def test_importing_turns_on_64_bits_unless_told_not_to(imports, variables, expected):
+    program = f"import {imports}; print(jax.config.jax_enable_x64)"
+    assert in_a_new_process(program, **variables).strip() == expected

@@ -1,4 +1,4 @@
-"""The flags that say what the data are."""
+"""Reads the data that the flags name."""
 
 import argparse
 import dataclasses
@@ -14,21 +14,6 @@ from phylojax._io.trees import read_tree
 from phylojax._models.spelling.families import alphabet_of
 from phylojax._trees.comparison import common_taxa
 from phylojax._trees.tree import Tree
-
-
-def add_arguments(parser: argparse.ArgumentParser, is_optional: bool = False) -> None:
-    add = parser.add_argument
-    add(
-        "alignment",
-        metavar="ALIGNMENT",
-        nargs="?" if is_optional else None,
-        help="FASTA, PHYLIP, NEXUS, Clustal or Stockholm",
-    )
-    add("--alphabet", metavar="NAME", help=f"{', '.join(alphabets.NAMES)}; by default, detected")
-    add("--genetic-code", metavar="N", type=int, help="an NCBI table, for codons")
-    add("--partitions", metavar="FILE", help="a RAxML or NEXUS partition file")
-    add("--codon-positions", metavar="GROUPS", help="split the sites, or each part: 1,2,3 or 12,3")
-    add("--prune", action="store_true", help="keep the taxa that the tree and the data both have")
 
 
 def read(options: argparse.Namespace) -> tuple[Alignment, Tree | None, dict[str, Part] | None]:

@@ -1,4 +1,4 @@
-"""Infer the dates of a tree's nodes and the clock rate, from sampling dates or calibrations."""
+"""`phylojax date`."""
 
 import argparse
 import io
@@ -7,44 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import phylojax
 from phylojax import _text as text
-from phylojax._cli import data, date_inputs, devices, runs
+from phylojax._cli import data, date_inputs, devices, flags, runs
 from phylojax._errors import InputError, warn
 
 if TYPE_CHECKING:
     from phylojax.bayes import Dating
 
-_ENDINGS = ".npz", ".log", ".nexus", ".tree.pdf", ".history.pdf", ".trees"
 _OF_THE_MODEL = (
     "gamma_medians clock tree_prior epochs cutoff easing trait_model prior_only reroot polytomies "
     "sample_topology method"
 )
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    data.add_arguments(parser)
-    date_inputs.add_arguments(parser)
-    add = parser.add_argument_group("the model").add_argument
-    add("--model", metavar="TEXT", help="as for fit; for DNA the default is HKY+FO+G4")
-    add("--shared", metavar="NAMES", help="parameters with one value in all parts: kappa,shape")
-    add("--gamma-medians", action="store_true", help="discretise the gamma as BEAST does")
-    add("--clock", metavar="NAME", help="strict (the default), lognormal, autocorrelated or local")
-    add(
-        "--tree-prior",
-        metavar="NAME",
-        help="constant (the default), exponential, skygrid, yule, birth-death, birth-death-skyline",
-    )
-    add("--epochs", metavar="N", type=int, help="how many a skygrid or a skyline has")
-    add("--cutoff", metavar="AGE", type=float, help="where their oldest begins")
-    add("--easing", metavar="SHARE", type=float, help="of an epoch, over which rates change")
-    add("--prior", metavar="NAME=PRIOR", action="append", help="such as 'kappa=LogNormal(1,1.25)'")
-    add("--clock-rate", metavar="RATE", help="hold it at this value; or its prior")
-    add("--trait-model", metavar="TEXT", help="MK (the default), SYM or UNREST")
-    add("--prior-only", action="store_true", help="leave the data out of the posterior")
-    add("--reroot", action="store_true", default=None, help="find the root of a rooted tree too")
-    add("--polytomies", metavar="RULE", help="resolve (the default) or keep")
-    add("--sample-topology", action="store_true", default=None, help="take --tree only as a start")
-    add("--method", metavar="NAME", help="on a fixed topology: nuts (the default) or svi")
-    runs.add_arguments(parser, _ENDINGS)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -52,7 +24,10 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("--resume needs the --output of a run of NUTS, and no --overwrite.")
     options.sample_topology = options.tree is None or options.sample_topology
     paths = runs.paths(
-        options, _ENDINGS[: None if options.sample_topology else -1], options.dates, options.traits
+        options,
+        flags.DATE_ENDINGS[: None if options.sample_topology else -1],
+        options.dates,
+        options.traits,
     )
     alignment, tree, partitions = data.read(options)
     shared = data.listed(options.shared or "")

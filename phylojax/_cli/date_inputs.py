@@ -1,4 +1,4 @@
-"""The flags of `date` that give the tree, and what is known of its times and traits."""
+"""Reads what the flags of `date` say of the tree, and of its times and traits."""
 
 import argparse
 from collections.abc import Sequence
@@ -11,24 +11,6 @@ from phylojax._errors import InputError
 from phylojax._io import files
 from phylojax._io.dates import dates_from_names
 from phylojax._trees.tree import Tree
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--tree", metavar="FILE", help="Newick or NEXUS, rooted or not; by default, it is sampled")
-    add("--dates", metavar="FILE", help="a table of names and sampling dates")
-    add("--date-column", metavar="NAME", help="its column of dates, if that is not plain")
-    add("--ignore-extra-dates", action="store_true", help="skip its rows that name no tip")
-    add("--dates-from-names", action="store_true", help="take the date in each tip's name")
-    add("--date-pattern", metavar="REGEX", help="or that which its one group finds in the name")
-    many: dict[str, Any] = {"metavar": "CLADE=VALUE", "action": "append", "default": []}
-    add("--clade-age", **many, help="such as 'Homo,Pan=6:8', 'root=:90' or 'a,b=Normal(7,1)'")
-    add("--clade-date", **many, help="the same, on the scale of the dates")
-    add(
-        "--local-clade", metavar="TAXA", action="append", help="give the clade of a,b a local clock"
-    )
-    add("--traits", metavar="FILE", help="a table with a discrete trait, such as location")
-    add("--trait", metavar="COLUMN", help="its column there, or in the table of dates")
 
 
 def read(options: argparse.Namespace, tree: Tree) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Rank the engines and devices of this machine, on your data or on an example."""
+"""`phylojax devices`."""
 
 import argparse
 import contextlib
@@ -14,16 +14,6 @@ from phylojax._cli import data
 from phylojax._errors import InputError
 from phylojax._io.files import example_path
 from phylojax._likelihood.needs import instructions
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    data.add_arguments(parser, is_optional=True)
-    add = parser.add_argument
-    add("--tree", metavar="FILE", help="Newick or NEXUS; it need not have branch lengths")
-    add("--model", metavar="TEXT", help="as for fit")
-    add("--dtype", metavar="NAME", help="float64 or float32")
-    add("--json", action="store_true", help="print one JSON object, and not the table")
-    add("--quiet", "-q", action="store_true", help="show no remarks")
 
 
 def run(options: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Estimate branch lengths and model parameters on a given tree, or search for one."""
+"""`phylojax fit`."""
 
 import argparse
 import json
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from phylojax import _text as text
-from phylojax._analysis.fit import LINKS, fit
+from phylojax._analysis.fit import fit
 from phylojax._analysis.result import FitResult
 from phylojax._analysis.searching.search import INTERRUPTED, search
 from phylojax._cli import data, devices
@@ -19,40 +19,6 @@ from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
 from phylojax._models.spelling.naming import name_of
 from phylojax._trees.tree import Tree
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    data.add_arguments(parser)
-    add = parser.add_argument
-    add(
-        "--tree",
-        metavar="FILE",
-        help="Newick or NEXUS, with or without lengths; by default, searched for",
-    )
-    add("--foreground", metavar="TAXA", action="append", help="mark the branch to a,b,... as #1")
-    add_model_arguments(parser)
-    add("--fix-lengths", action="store_true", help="keep the tree's branch lengths")
-    add("--standard-errors", action="store_true", help="compute them too")
-    add("--engine", metavar="NAME", default="auto", help="auto, native, jax or cuda")
-    add("--dtype", metavar="NAME", help="float64, or float32 for speed")
-    add_output_arguments(parser)
-
-
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--model", metavar="TEXT", help="such as 'HKY{2}+FO+I+G4', LG+G4 or M8; or auto")
-    add("--criterion", metavar="NAME", default="BIC", help="for --model auto: AIC, AICc or BIC")
-    add("--branch-lengths", metavar="HOW", help=f"across parts: {', '.join(LINKS)}")
-    add("--shared", metavar="NAMES", help="parameters with one value in all parts: kappa,shape")
-
-
-def add_output_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--output", "-o", metavar="FILE", help="write the fitted tree too; as NEXUS for .nex")
-    add("--save", metavar="FILE", help="write the whole result, for FitResult.load")
-    add("--overwrite", action="store_true", help="replace files that exist")
-    add("--json", action="store_true", help="print one JSON object, and not the summary")
-    add("--quiet", "-q", action="store_true", help="show no progress")
 
 
 def model_options(options: argparse.Namespace) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Reads the command line, and turns errors and warnings into plain messages."""
 
-import argparse
 import contextlib
 import gc
+import importlib
 import io
 import os
 import sys
@@ -10,33 +10,13 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-import jax
-
-import phylojax
-from phylojax._cli import compare, date, devices, fit, place, sample, search
-from phylojax._errors import InputError
-
-
-def parser() -> argparse.ArgumentParser:
-    root = argparse.ArgumentParser(
-        prog="phylojax", description=phylojax.__doc__, allow_abbrev=False
-    )
-    root.add_argument("--version", action="version", version=f"phylojax {phylojax.__version__}")
-    commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in fit, search, compare, sample, date, place, devices:
-        command = commands.add_parser(
-            module.__name__.rpartition(".")[2],
-            help=module.__doc__,
-            description=module.__doc__,
-            allow_abbrev=False,
-        )
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
-    return root
+from phylojax._cli.flags import parser
 
 
 def keep_compiled_code() -> None:
     """Between runs, unless JAX has been told where already, or PHYLOJAX_CACHE is empty."""
+    import jax
+
     with contextlib.suppress(OSError, RuntimeError):  # there may be no home, or no right to write
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         folder = os.environ.get("PHYLOJAX_CACHE", str(home / "phylojax"))
@@ -49,6 +29,9 @@ def keep_compiled_code() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
+    from phylojax._errors import InputError  # it imports JAX, which --help does not wait for
+
+    command = importlib.import_module(f"phylojax._cli.{options.command}")
     keep_compiled_code()
     gc.freeze()  # or searching JAX's modules for garbage takes a tenth of a short run
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -58,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             f"phylojax: warning: {message}", file=sys.stderr
         )
         try:
-            options.run(options)
+            command.run(options)
             sys.stdout.flush()
         except InputError as error:
             print(f"phylojax: error: {error}", file=sys.stderr)

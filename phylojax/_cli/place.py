@@ -1,4 +1,4 @@
-"""Align reads or other sequences to a reference alignment, and place them on its tree."""
+"""`phylojax place`."""
 
 import argparse
 import json
@@ -11,29 +11,6 @@ from phylojax._errors import InputError
 from phylojax._io.alignments import write_alignment
 from phylojax._io.sequences import read_sequences
 from phylojax._tables import aligned
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    data.add_arguments(parser)
-    add = parser.add_argument
-    add(
-        "--tree",
-        metavar="FILE",
-        help="the reference's, in Newick or NEXUS; by default, searched for",
-    )
-    add("--queries", metavar="FILE", required=True, help="FASTA or FASTQ, of either strand")
-    add("--model", metavar="TEXT", help="as for fit")
-    add("--shared", metavar="NAMES", help="parameters with one value in all parts: kappa,shape")
-    add("--fix-lengths", action="store_true", help="keep the tree's branch lengths")
-    add("--aligned", action="store_true", help="the queries are in the reference's columns already")
-    add("--thorough", action="store_true", help="optimise the attachment on every branch")
-    add("--max-placements", metavar="N", type=int, default=7, help="for each query; by default 7")
-    add("--engine", metavar="NAME", default="auto", help="auto, native or jax")
-    add("--output", "-o", metavar="FILE", help="write the placements, as jplace")
-    add("--output-alignment", metavar="FILE", help="write the queries in the reference's columns")
-    add("--overwrite", action="store_true", help="replace files that exist")
-    add("--json", action="store_true", help="print the jplace document, and not the table")
-    add("--quiet", "-q", action="store_true", help="show no progress")
 
 
 def run(options: argparse.Namespace) -> None:

@@ -23,31 +23,6 @@ _OPTIONS = (
 )
 
 
-def add_arguments(parser: argparse.ArgumentParser, endings: Sequence[str]) -> None:
-    add = parser.add_argument_group("the run").add_argument
-    add("--draws", metavar="N", type=int, help="for each chain; by default, enough to converge")
-    add("--target-ess", metavar="N", type=float, help="go on to this ESS, and an R-hat under 1.01")
-    add("--max-draws", metavar="N", type=int, help="give up on that after so many")
-    add("--chains", metavar="N", type=int, help="independent runs")
-    add("--warmup", metavar="N", type=int, help="draws that tune each chain")
-    add("--target-accept", metavar="P", type=float, help="the acceptance rate of trajectories")
-    add("--chain-method", metavar="NAME", help="parallel or vectorized")
-    add("--seed", metavar="N", type=int, help="by default 0")
-    add("--engine", metavar="NAME", help="auto, native or jax")
-    add = parser.add_argument_group("if the topology is sampled").add_argument
-    add("--coupled", metavar="N", type=int, help="chains in each run, all but one of them heated")
-    add("--heating", metavar="X", type=float, help="how much hotter each is than the last")
-    add("--moves", metavar="N", type=int, help="tree moves in each draw")
-    add("--target-error", metavar="X", type=float, help="go on to this error of split frequencies")
-    add = parser.add_argument_group("the output").add_argument
-    add("--output", "-o", metavar="PREFIX", help=f"write PREFIX{', '.join(endings)}")
-    add("--resume", action="store_true", help="go on from PREFIX.npz, or extend that run")
-    add("--overwrite", action="store_true", help="start anew, and replace those files")
-    add("--checkpoint-every", metavar="SECONDS", type=float, help="by default 10")
-    add("--json", action="store_true", help="print one JSON object, and not the summary")
-    add("--quiet", "-q", action="store_true", help="show no progress")
-
-
 def given(options: argparse.Namespace, paths: Sequence[Path], others: str) -> dict[str, Any]:
     """As arguments of the function that runs the chains."""
     found = {name: getattr(options, name) for name in f"{_OPTIONS} {others}".split()}

@@ -1,33 +1,19 @@
-"""Sample unrooted trees, with their branch lengths and the model's parameters, by MCMC."""
+"""`phylojax sample`."""
 
 import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import phylojax
-from phylojax._cli import data, date_inputs, devices, runs
+from phylojax._cli import data, date_inputs, devices, flags, runs
 from phylojax._io.trees import write_tree
 
 if TYPE_CHECKING:
     from phylojax.bayes import TreePosterior
 
-_ENDINGS = ".npz", ".log", ".trees", ".consensus.nexus", ".mcc.nexus", ".splits.tsv"
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    data.add_arguments(parser)
-    parser.add_argument("--tree", metavar="FILE", help="a start; by default each run has its own")
-    add = parser.add_argument_group("the model").add_argument
-    add("--model", metavar="TEXT", help="as for fit; for DNA the default is HKY+FO+G4")
-    add("--shared", metavar="NAMES", help="parameters with one value in all parts: kappa,shape")
-    add("--prior", metavar="NAME=PRIOR", action="append", help="such as 'lengths=Exponential(10)'")
-    add("--prior-only", action="store_true", help="leave the data out of the posterior")
-    add("--stones", metavar="N", type=int, help="estimate the marginal likelihood; try 48")
-    runs.add_arguments(parser, _ENDINGS)
-
 
 def run(options: argparse.Namespace) -> None:
-    paths = runs.paths(options, _ENDINGS)
+    paths = runs.paths(options, flags.SAMPLE_ENDINGS)
     alignment, tree, partitions = data.read(options)
     devices.use_fastest_for_moves(options)
     result = phylojax.bayes.sample(

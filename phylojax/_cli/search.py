@@ -1,4 +1,4 @@
-"""Search for the most likely tree, and add support values."""
+"""`phylojax search`."""
 
 import argparse
 import dataclasses
@@ -13,22 +13,6 @@ from phylojax._cli import data, devices, fit
 from phylojax._errors import InputError, warn, whole_number
 from phylojax._io.trees import write_trees
 from phylojax._trees.splits import labelled
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    data.add_arguments(parser)
-    fit.add_model_arguments(parser)
-    add = parser.add_argument
-    add("--tree", metavar="FILE", help="the first start; by default, that of BIONJ")
-    add("--effort", metavar="X", type=float, default=1.0, help="0 for one climb; by default 1")
-    add("--seed", metavar="N", type=int, default=0, help="by default 0")
-    add("--alrt", metavar="N", type=int, help="add SH-aLRT support, from so many replicates")
-    add("--bootstrap", metavar="N", type=int, help="add bootstrap support, from so many")
-    add("--bootstrap-trees", metavar="FILE", help="write the tree of each replicate")
-    add("--checkpoint", metavar="FILE", help="keep the run so far there")
-    add("--resume", action="store_true", help="go on from it, and replace that run's outputs")
-    add("--engine", metavar="NAME", default="auto", help="auto, native or jax")
-    fit.add_output_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -77,7 +61,10 @@ def _supports(
     given = alignment, result.tree, result.model
     common = common | {"branch_lengths": options.branch_lengths}
     if options.alrt:
-        yield "sh_alrt", sh_alrt(*given, replicates=options.alrt, **common)
+        yield (
+            "sh_alrt",
+            sh_alrt(*given, replicates=options.alrt, progress=not options.quiet, **common),
+        )
     if options.bootstrap:
         found = bootstrap(
             *given,
