@@ -1,10 +1,11 @@
 """One fit of one model: from the starts to the result."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import ArrayLike, Bool
 
 from phylojax import _taxa as taxa
 from phylojax._analysis import progress as bars
@@ -15,6 +16,7 @@ from phylojax._analysis.result import FitResult
 from phylojax._analysis.starts import restarts, starts
 from phylojax._data.alignment import Alignment
 from phylojax._data.parts import Parts
+from phylojax._errors import InputError
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.inventory import parameters_of
 from phylojax._models.lowering import follows_marks, is_reversible
@@ -25,6 +27,7 @@ from phylojax._trees import clades
 from phylojax._trees.tree import Tree
 
 M = TypeVar("M", bound=Whole)
+FixedLengths = bool | ArrayLike | Sequence[bool]
 
 
 class Settings(NamedTuple):
@@ -35,6 +38,15 @@ class Settings(NamedTuple):
     max_iterations: int = 5000
     progress: bool | None = False
     near: bool = False  # the given values come from the fit of a like model: start only there
+
+
+def free_branches(fixed: FixedLengths, count: int) -> Bool[np.ndarray, " branch"]:
+    mask = np.asarray(fixed)
+    if mask.dtype != bool or mask.shape not in ((), (count,)):
+        raise InputError(
+            f"fix_lengths must be True, False, or {count} of them: one for each branch."
+        )
+    return ~np.broadcast_to(mask, (count,))
 
 
 def estimate(

@@ -1,16 +1,21 @@
 """Maximum likelihood on a fixed topology."""
 
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
-from jaxtyping import ArrayLike, Bool
 
 from phylojax._analysis import model_choice
-from phylojax._analysis.estimate import Settings, estimate, hold_redundant_scales
+from phylojax._analysis.estimate import (
+    FixedLengths,
+    Settings,
+    estimate,
+    free_branches,
+    hold_redundant_scales,
+)
 from phylojax._analysis.result import FitResult
 from phylojax._data.alignment import Alignment, on_taxa
 from phylojax._data.partitions import Partitions
@@ -41,7 +46,7 @@ def fit(
     branch_lengths: str | None = None,
     shared: Iterable[str] = (),
     criterion: str = "BIC",
-    fix_lengths: bool | ArrayLike | Sequence[bool] = False,
+    fix_lengths: FixedLengths = False,
     standard_errors: bool = False,
     tolerance: float = 1e-4,
     max_iterations: int = 5000,
@@ -76,7 +81,7 @@ def fit(
         raise InputError(f"The tolerance must be a number above 0, not {tolerance!r}.")
     link = link_of(branch_lengths, model, parts, shared)
     settings = Settings(
-        is_free=_free_branches(fix_lengths, len(tree.parents)),
+        is_free=free_branches(fix_lengths, len(tree.parents)),
         separate=link == "separate",
         standard_errors=standard_errors,
         tolerance=float(tolerance),
@@ -122,6 +127,8 @@ def model_to_fit(
     settings: Settings,
 ) -> Model | Partitioned:
     criterion = model_choice.checked_criterion(criterion)
+    if isinstance(model, FitResult):
+        raise InputError("Expected a model, but got the result of a fit. Give its `.model`.")
     if not isinstance(model, Partitioned):
         model = _chosen(model, parts, tree, criterion, setup, settings)
     whole = choose(model, parts, proportional=link == "proportional", shared=shared)
@@ -150,14 +157,3 @@ def _chosen(
 def _on_all_tips(alignment: Alignment, tree: Tree) -> Alignment:
     """A part may lack some taxa, which then have missing data."""
     return on_taxa(alignment, tree.names, match(tree.names, alignment.names, partly=True))
-
-
-def _free_branches(
-    fixed: bool | ArrayLike | Sequence[bool], count: int
-) -> Bool[np.ndarray, " branch"]:
-    mask = np.asarray(fixed)
-    if mask.dtype != bool or mask.shape not in ((), (count,)):
-        raise InputError(
-            f"fix_lengths must be True, False, or {count} of them: one for each branch."
-        )
-    return ~np.broadcast_to(mask, (count,))

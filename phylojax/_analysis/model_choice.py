@@ -9,8 +9,15 @@ import numpy as np
 
 from phylojax._analysis import progress as bars
 from phylojax._analysis.embedding import embed
-from phylojax._analysis.estimate import Settings, estimate, hold_redundant_scales
+from phylojax._analysis.estimate import (
+    FixedLengths,
+    Settings,
+    estimate,
+    free_branches,
+    hold_redundant_scales,
+)
 from phylojax._analysis.result import FitResult
+from phylojax._analysis.searching.distances import bionj_tree
 from phylojax._data.alignment import Alignment
 from phylojax._data.parts import as_parts
 from phylojax._errors import InputError, expect, listing, warn
@@ -84,28 +91,32 @@ def _score(fit: FitResult, criterion: str) -> float:
 
 def choose_model(
     alignment: Alignment,
-    tree: Tree,
+    tree: Tree | None = None,
     candidates: Iterable[str] | None = None,
     *,
     criterion: str = "BIC",
-    fix_lengths: bool = False,
+    fix_lengths: FixedLengths = False,
     engine: str = "auto",
     progress: bool | None = None,
 ) -> Ranking:
     """Fit candidate models, each with its own branch lengths, and rank them.
 
     Args:
-        alignment: The data.
-        tree: The topology.
+        alignment: The data. For data in parts, `fit` with the model `"auto"` chooses for each.
+        tree: The topology. By default, that of BIONJ, from which a search starts too.
         candidates: Their spellings. By default, the usual ones for the alphabet.
         criterion: `"AIC"`, `"AICc"` or `"BIC"`.
-        fix_lengths: Hold the tree's lengths, as a trait needs.
+        fix_lengths: Hold the tree's lengths, as a trait needs: all, or those where a mask is true.
         engine: As for `Likelihood`.
-        progress: As for `fit`.
+        progress: Show a bar. By default, only on a terminal or in a notebook.
     """
     expect(alignment, Alignment, "read_alignment")
+    if tree is None:
+        if fix_lengths is not False:
+            raise InputError("fix_lengths holds the lengths of a tree, so give one.")
+        tree = bionj_tree(as_parts(alignment, None))
     expect(tree, Tree, "read_tree or parse_newick")
-    settings = Settings(np.full(len(tree.parents), not fix_lengths), progress=progress)
+    settings = Settings(free_branches(fix_lengths, len(tree.parents)), progress=progress)
     return rank(
         alignment, tree, candidates, checked_criterion(criterion), choose_setup(engine), settings
     )

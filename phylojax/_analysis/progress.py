@@ -6,16 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tqdm import tqdm
 
-
-def _options(wanted: bool | None) -> dict[str, Any]:
+def _bar(wanted: bool | None, description: str, **options: Any) -> Any:
     """By default a bar shows only where someone is watching: on a terminal, or in a notebook."""
+    from tqdm import tqdm
+
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    return {
-        "disable": not (watched if wanted is None else wanted),
-        "mininterval": 0.1 if watched else 10,
-    }
+    shown = watched if wanted is None else wanted
+    return tqdm(desc=description, disable=not shown, mininterval=0.1 if watched else 10, **options)
 
 
 @contextmanager
@@ -24,9 +22,7 @@ def convergence(
 ) -> Iterator[Callable[[float, float], None]]:
     """Gains shrink about geometrically, so the bar shows how far their log has fallen."""
     layout = "{desc}: {percentage:3.0f}%|{bar:20}| {elapsed}{postfix}"
-    with tqdm(
-        desc=description, total=1.0, bar_format=layout, miniters=0, **_options(wanted)
-    ) as bar:
+    with _bar(wanted, description, total=1.0, bar_format=layout, miniters=0) as bar:
         largest = tolerance
 
         def report(log_likelihood: float, gain: float) -> None:
@@ -41,8 +37,8 @@ def convergence(
 
 
 def tracker(wanted: bool | None, description: str) -> Callable[[list[Any]], Iterable[Any]]:
-    return lambda items: tqdm(items, desc=description, **_options(wanted))
+    return lambda items: _bar(wanted, description, iterable=items)
 
 
 def counter(wanted: bool | None, description: str, total: int | None = None) -> Any:
-    return tqdm(desc=description, total=total, unit="", **_options(wanted))
+    return _bar(wanted, description, total=total, unit="")

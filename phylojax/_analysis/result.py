@@ -91,7 +91,7 @@ class FitResult(Tabular):
     @classmethod
     def load(cls, source: text.Source) -> "FitResult":
         """Read what `save` wrote. A class of your own that the model has must be defined by now."""
-        return cls(**saved.read(source))
+        return cls(**saved.read(source, saved.decode, "fit saved by phylojax"))
 
     def _columns(self) -> dict[str, Any]:
         errors, fixed, rows = self.standard_errors or {}, set(self.fixed), []

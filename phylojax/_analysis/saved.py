@@ -1,7 +1,8 @@
 """The file of a fit: one JSON object."""
 
 import json
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import equinox as eqx
 import numpy as np
@@ -25,7 +26,9 @@ _PLAIN = {
     "iterations": int,
     "engine": str,
 }
-DAMAGE = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
+_DAMAGE = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
+
+T = TypeVar("T")
 
 
 def encode(fields: dict[str, Any]) -> dict[str, Any]:
@@ -47,15 +50,15 @@ def write(stored: dict[str, Any], destination: text.Destination, overwrite: bool
     text.write("{\n" + ",\n".join(lines) + "\n}\n", destination, overwrite)
 
 
-def read(source: text.Source) -> dict[str, Any]:
+def read(source: text.Source, decode: Callable[[dict[str, Any]], T], kind: str) -> T:
     content = text.read(source)
     with located(text.name_of(source)):
         try:
             return decode(json.loads(content))
         except InputError:
             raise
-        except DAMAGE:
-            raise InputError("This is no fit saved by phylojax, or it is damaged.") from None
+        except _DAMAGE:
+            raise InputError(f"This is no {kind}, or it is damaged.") from None
 
 
 def check_format(stored: dict[str, Any], name: str, newest: int) -> None:

@@ -64,6 +64,20 @@ def test_auto_chooses_for_each_part(primates):
     assert np.isfinite(result.bic)
 
 
+def test_a_model_is_chosen_without_a_tree_or_with_some_lengths_held(primates):
+    alignment, tree = primates
+    best = pj.choose_model(alignment, candidates=["JC", "K80"]).best
+    assert isinstance(best.model.substitution, pj.K80)
+    assert pj.robinson_foulds(best.tree, tree) == 0
+    at_tips = np.arange(len(tree.parents)) < len(tree.names)
+    held = pj.choose_model(alignment, tree, ["K80"], fix_lengths=at_tips).best
+    assert ((held.lengths == tree.lengths) == at_tips).all()
+    with pytest.raises(pj.InputError, match="give one"):
+        pj.choose_model(alignment, fix_lengths=True)
+    with pytest.raises(pj.InputError, match=r"Give its `\.model`"):
+        pj.search(alignment, best)
+
+
 def test_a_bad_criterion_is_explained(primates):
     with pytest.raises(pj.InputError, match="AIC, AICc, BIC"):
         pj.choose_model(*primates, criterion="DIC")

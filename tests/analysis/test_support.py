@@ -27,11 +27,14 @@ def test_the_bootstrap_is_iqtrees_within_monte_carlo_error(short):
     assert np.isnan(found.values[:12]).all()
     assert_allclose(found.tree.support, found.values, atol=0.05)
     assert len(found.trees) == 150
+    assert found.to_pandas()["support"].to_dict() == dict(enumerate(found.values[12:], 12))
+    assert repr(found).startswith("Support(9 inner branches, from")
 
 
-def test_sh_alrt_is_iqtrees(short, engine):
+def test_sh_alrt_is_iqtrees(short, engine, capsys):
     tree = pj.parse_newick(KNOWN["primates"]["sh_alrt"])
-    found = pj.sh_alrt(short, tree, "HKY+F+G4", engine=engine)
+    found = pj.sh_alrt(short, tree, "HKY+F+G4", engine=engine, progress=True)
+    assert "SH-aLRT: 100%" in capsys.readouterr().err
     assert_allclose(found.values, tree.support, atol=4.5)  # three standard errors, at the most
 
 

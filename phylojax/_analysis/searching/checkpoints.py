@@ -1,6 +1,5 @@
 """The file from which a search or a bootstrap goes on: one JSON object."""
 
-import json
 import os
 import time
 from collections.abc import Callable
@@ -8,7 +7,8 @@ from typing import Any, TypeVar
 
 from phylojax import _text as text
 from phylojax._analysis import saved
-from phylojax._errors import InputError, located
+from phylojax._analysis.searching.problem import Problem
+from phylojax._errors import InputError
 
 FORMAT, VERSION = "phylojax search", 1
 _PAUSE = 10  # seconds
@@ -18,10 +18,13 @@ Path = str | os.PathLike[str]
 
 
 class Checkpoint:
-    """Without a path, it does nothing."""
+    """Without a path, it does nothing. `settings` are all else that the run depends on."""
 
-    def __init__(self, path: Path | None, overwrite: bool, fingerprint: str) -> None:
-        self.path, self.fingerprint = path, fingerprint
+    def __init__(
+        self, path: Path | None, overwrite: bool, problem: Problem, *settings: Any
+    ) -> None:
+        self.path = path
+        self.fingerprint = None if path is None else problem.fingerprint(*settings)
         self.exists = bool(
             path is not None and text.check_destination(path, True).exists() and not overwrite
         )
@@ -30,14 +33,7 @@ class Checkpoint:
     def load(self, decode: Callable[[dict[str, Any]], T]) -> T | None:
         if self.path is None or not self.exists:
             return None
-        content = text.read(self.path)
-        with located(text.name_of(self.path)):
-            try:
-                return decode(self._checked(json.loads(content)))
-            except InputError:
-                raise
-            except saved.DAMAGE:
-                raise InputError("This is no checkpoint of phylojax, or it is damaged.") from None
+        return saved.read(self.path, lambda x: decode(self._checked(x)), "checkpoint of phylojax")
 
     def _checked(self, stored: dict[str, Any]) -> dict[str, Any]:
         saved.check_format(stored, FORMAT, VERSION)

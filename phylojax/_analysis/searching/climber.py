@@ -45,7 +45,7 @@ class Climber:
         self.bench = Workbench(engine, self._sheets_of(fitted), web, columns)
         self.bench.least_half = _HALF_FLOOR / fitted.n_sites
         self._highest: tuple[Any, ...] = (fitted.log_likelihood,)
-        self.take(fitted)
+        self._take_tree(fitted)
 
     def _sheets_of(self, fitted: FitResult) -> list[sheets.Sheet]:
         prepared = sheets.on_parents(self.problem.likelihood._prepared, fitted.tree)
@@ -54,6 +54,9 @@ class Climber:
     def take(self, fitted: FitResult) -> None:
         """Its model and its tree."""
         self.bench.use(self._sheets_of(fitted))
+        self._take_tree(fitted)
+
+    def _take_tree(self, fitted: FitResult) -> None:
         self.start_at(fitted.tree, _lengths_of(fitted))
         self.fitted, self.taken = fitted, self.value
 

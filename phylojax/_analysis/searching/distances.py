@@ -5,10 +5,27 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from phylojax._likelihood.sheets import Columns
+from phylojax import _taxa as taxa
+from phylojax._data.parts import Parts
+from phylojax._errors import InputError
+from phylojax._likelihood.sheets import Columns, columns_on
+from phylojax._trees import levels
+from phylojax._trees.tree import Tree
 from phylojax._trees.web import Web
 
 _MOST_SATURATED = 0.95
+
+
+def bionj_tree(parts: Parts) -> Tree:
+    names = taxa.union(alignment.names for alignment in parts.alignments)
+    if len(names) < 2:
+        raise InputError(f"A tree needs at least two sequences, but there is only {names[0]!r}.")
+    if len(names) == 2:
+        return Tree(names, [2, 2], rooted=False)
+    columns = columns_on(parts, Tree(names, levels.ladder(len(names), len(names))))
+    web, lengths = bionj(distances(columns))
+    parents, edges = web.hung(0, is_root=False)
+    return Tree(names, parents, np.maximum(lengths[edges], 0), rooted=False)
 
 
 def distances(groups: Sequence[Columns]) -> Float[np.ndarray, "tip tip"]:

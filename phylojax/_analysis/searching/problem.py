@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Integer
 
-from phylojax import _taxa as taxa
 from phylojax._analysis.estimate import Settings, estimate
 from phylojax._analysis.fit import link_of, model_to_fit
 from phylojax._analysis.objective import Whole
@@ -29,7 +28,7 @@ from phylojax._likelihood.likelihood import (
 from phylojax._likelihood.variants import briefly_on, with_weights
 from phylojax._models.inventory import parameters_of
 from phylojax._models.spelling.choice import ModelChoice
-from phylojax._trees import editing, levels
+from phylojax._trees import editing
 from phylojax._trees.tree import Tree, from_plain
 
 ROUGH, FINE = 0.02, 1e-4  # tolerances of fits
@@ -101,12 +100,13 @@ def pose(
     shared: Iterable[str] = (),
     criterion: str = "BIC",
     engine: str = "auto",
+    progress: bool | None = False,
 ) -> Problem:
     link, setup = link_of(branch_lengths, model, parts, shared), choose_setup(engine)
     if tree is None:
-        tree = bionj_tree(parts)
+        tree = distances.bionj_tree(parts)
     expect(tree, Tree, "read_tree or parse_newick")
-    settings = Settings(np.ones(len(tree.parents), bool), link == "separate")
+    settings = Settings(np.ones(len(tree.parents), bool), link == "separate", progress=progress)
     whole = model_to_fit(model, parts, tree, link, shared, criterion, setup, settings)
     sheets.check_movable(whole)
     likelihood = of_parts(parts, tree, setup, is_per_site(whole))
@@ -122,18 +122,6 @@ def _check_for_data(problem: Problem) -> None:
         raise InputError("The alignment has only gaps and missing data.")
     if empty := [problem.names[tip] for tip in np.flatnonzero(~tells)]:
         warn(f"These sequences have no data, so their places mean nothing: {listing(empty)}.")
-
-
-def bionj_tree(parts: Parts) -> Tree:
-    names = taxa.union(alignment.names for alignment in parts.alignments)
-    if len(names) < 2:
-        raise InputError(f"A tree needs at least two sequences, but there is only {names[0]!r}.")
-    if len(names) == 2:
-        return Tree(names, [2, 2], rooted=False)
-    columns = sheets.columns_on(parts, Tree(names, levels.ladder(len(names), len(names))))
-    web, lengths = distances.bionj(distances.distances(columns))
-    parents, edges = web.hung(0, is_root=False)
-    return Tree(names, parents, np.maximum(lengths[edges], 0), rooted=False)
 
 
 def resolved(tree: Tree, rooted: bool) -> Tree:

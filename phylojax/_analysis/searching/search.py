@@ -67,9 +67,10 @@ def search(
         shared=shared,
         criterion=criterion,
         engine=engine,
+        progress=progress,
     )
     shape = start and [start.names, np.asarray(start.parents).tolist()]
-    file = Checkpoint(checkpoint, overwrite, problem.fingerprint("search", shape, seed, effort))
+    file = Checkpoint(checkpoint, overwrite, problem, "search", shape, seed, effort)
     with bars.counter(progress, "Searching") as bar:
         state = file.load(course.State.decode) or course.begin(problem, problem.first)
         run = course.Course(problem, state, effort, [seed])

@@ -1,8 +1,9 @@
 """How far the data support each branch of a tree."""
 
+import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -16,10 +17,11 @@ from phylojax._analysis.searching.climber import Climber
 from phylojax._analysis.searching.problem import FINE, ROUGH, Problem, pose, resolved
 from phylojax._analysis.searching.search import checked_effort, checked_seed
 from phylojax._data.partitions import Partitions
-from phylojax._data.parts import Data, Parts, as_parts
+from phylojax._data.parts import Data, as_parts
 from phylojax._errors import expect, whole_number
 from phylojax._likelihood import sheets
 from phylojax._models.spelling.choice import ModelChoice
+from phylojax._tables import Tabular
 from phylojax._trees import splits
 from phylojax._trees.tree import Tree
 
@@ -27,7 +29,8 @@ _ROUNDS = 2  # over the five branches around an interchange
 _MARGIN = 0.05  # in log units, by which a branch must win, so that one of length 0 never does
 
 
-class Support(NamedTuple):
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Support(Tabular):
     """The support of a tree's branches.
 
     Attributes:
@@ -39,6 +42,16 @@ class Support(NamedTuple):
     tree: Tree
     values: Float[np.ndarray, " branch"]
     trees: tuple[Tree, ...] = ()
+
+    def _columns(self) -> dict[str, Any]:
+        inner = np.arange(len(self.tree.names), len(self.values))
+        lengths = np.asarray(self.tree.lengths)
+        return {"node": inner, "length": lengths[inner], "support": self.values[inner]}
+
+    def __repr__(self) -> str:
+        inner = self.values[len(self.tree.names) :]
+        span = f", from {inner.min():.3g} to {inner.max():.3g}%" if len(inner) else ""
+        return f"Support({len(inner)} inner branches{span})"
 
 
 def bootstrap(
@@ -77,27 +90,24 @@ def bootstrap(
         progress: Show a bar.
     """
     count, effort = whole_number(replicates, "replicates", least=1), checked_effort(effort)
-    problem = _pose(
+    seed = checked_seed(seed)
+    problem = pose(
         as_parts(alignment, partitions),
-        tree,
+        _unrooted(tree),
         model,
         branch_lengths=branch_lengths,
         shared=shared,
         engine=engine,
+        progress=progress,
     )
-    file = Checkpoint(
-        checkpoint,
-        overwrite,
-        problem.fingerprint("bootstrap", problem.names, checked_seed(seed), effort),
-    )
+    file = Checkpoint(checkpoint, overwrite, problem, "bootstrap", problem.names, seed, effort)
     trees = file.load(lambda stored: list(map(saved.decode_tree, stored["trees"]))) or []
 
     def encode() -> dict[str, Any]:
         return {"trees": list(map(saved.encode_tree, trees))}
 
-    fitted = course.begin(problem, tree).best
-    with bars.counter(progress, "Bootstrap") as bar:
-        bar.total = count
+    with bars.counter(progress, "Bootstrap", count) as bar:
+        fitted = course.begin(problem, tree).best
         try:
             while len(trees) < count:
                 trees.append(_replicate(problem, fitted, effort, [seed, len(trees)]))
@@ -132,20 +142,34 @@ def sh_alrt(
     shared: Iterable[str] = (),
     seed: int = 0,
     engine: str = "auto",
+    progress: bool | None = None,
 ) -> Support:
     """Test each branch against its two interchanges, by SH-aLRT (Guindon et al. 2010).
 
-    The arguments are as for `bootstrap`. A replicate only reweighs the sites' log-likelihoods.
+    A replicate only reweighs the sites' log-likelihoods, so this is far quicker than `bootstrap`.
+
+    Args:
+        alignment: The data.
+        tree: The tree whose branches are tested.
+        model: As for `fit`, such as that of the search.
+        replicates: How often the sites are drawn again, within each part.
+        partitions: As for `search`, like the rest.
+        branch_lengths: Across parts.
+        shared: The parameters that have one value in all parts.
+        seed: The same seed gives the same values.
+        engine: As for `Likelihood`.
+        progress: Show a bar.
     """
     count = whole_number(replicates, "replicates", least=1)
     rng = np.random.default_rng(checked_seed(seed))
-    problem = _pose(
+    problem = pose(
         as_parts(alignment, partitions),
-        tree,
+        _unrooted(tree),
         model,
         branch_lengths=branch_lengths,
         shared=shared,
         engine=engine,
+        progress=progress,
     )
     fitted = course.begin(problem, tree).best
     fitted, found = problem.fit(fitted.tree, fitted.model, FINE), dict[int, float]()
@@ -153,7 +177,8 @@ def sh_alrt(
     if course.has_choice(fitted.tree):
         climber, weights = Climber(problem, fitted), resampling.draw_weights(problem, rng, count)
         own = tally.sets_of(fitted.tree)
-        for split, edge in zip(own[tips:], climber.edges[tips:], strict=True):
+        inner = list(zip(own[tips:], climber.edges[tips:], strict=True))
+        for split, edge in bars.tracker(progress, "SH-aLRT")(inner):
             found[split] = _alrt(climber, edge, weights)
     return _support(tree, [found.get(split, 100.0) for split in tally.sets_of(tree)])
 
@@ -176,9 +201,9 @@ def _alrt(climber: Climber, edge: int, weights: Float[np.ndarray, "replicate pat
     )
 
 
-def _pose(parts: Parts, tree: Tree, model: ModelChoice, **options: Any) -> Problem:
+def _unrooted(tree: Tree) -> Tree:
     expect(tree, Tree, "search or read_tree")
-    return pose(parts, resolved(tree, rooted=False), model, **options)
+    return resolved(tree, rooted=False)
 
 
 def _support(tree: Tree, values: list[float], trees: tuple[Tree, ...] = ()) -> Support:

@@ -98,7 +98,15 @@ def compare_trees(
     count = whole_number(replicates, "replicates", least=100)
     rng = np.random.default_rng(checked_seed(seed))
     parts, first = as_parts(alignment, partitions), next(iter(named.values()))
-    problem = pose(parts, first, model, branch_lengths=branch_lengths, shared=shared, engine=engine)
+    problem = pose(
+        parts,
+        first,
+        model,
+        branch_lengths=branch_lengths,
+        shared=shared,
+        engine=engine,
+        progress=progress,
+    )
     fits, logs = {}, np.zeros((len(named), len(problem.weights) + 1))
     for k, name in enumerate(bars.tracker(progress, "Fitting")(list(named))):
         with located(f"Tree {name}"):
