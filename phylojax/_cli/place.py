@@ -45,8 +45,10 @@ def run(options: argparse.Namespace) -> None:
     try:
         if options.output is not None:
             result.write_jplace(options.output, overwrite=options.overwrite)
-        if options.output_alignment is not None and result.alignment is not None:
-            write_alignment(result.alignment, options.output_alignment, overwrite=options.overwrite)
+        if options.output_alignment is not None:
+            if result.queries is None:
+                raise InputError("No query was placed, so there is no alignment to write.")
+            write_alignment(result.queries, options.output_alignment, overwrite=options.overwrite)
     finally:  # a failed write must not lose the result
         print(json.dumps(result.to_jplace(), allow_nan=False) if options.json else _table(result))
 

@@ -11,9 +11,11 @@ _UNKNOWN = -1
 
 
 def as_list(given: Any, role: str) -> list[str]:
-    """One sequence, or those of a list or a dict."""
-    many = given.values() if isinstance(given, Mapping) else given
-    sequences = list(many) if np.iterable(many) and not isinstance(many, str | bytes) else [many]
+    """One sequence, or those of a list."""
+    if isinstance(given, Mapping):
+        raise InputError(f"Give each {role} in a list, and not in a dict: list(x.values()).")
+    is_many = np.iterable(given) and not hasattr(given, "upper")  # as bytes and Biopython's have
+    sequences = list(given) if is_many else [given]
     for sequence in sequences:
         if not isinstance(sequence, str):
             raise InputError(f"A {role} must be a string, not {sequence!r:.60}.")
@@ -34,7 +36,7 @@ def encode(
     if lead:
         found[starts] = 0
     if len(found) != ends[-1] or found.min(initial=0) == _UNKNOWN:
-        for number, sequence in enumerate(sequences):
+        for number, sequence in enumerate(sequences, 1):
             if problem := unknown_letter(sequence, codes):
                 which = f"{role.capitalize()} {number}" if len(sequences) > 1 else f"The {role}"
                 raise InputError(f"{which} has {problem}. {advice}".strip())

@@ -18,6 +18,7 @@ from phylojax.dp._table import Table
 from phylojax.dp._wavefronts import Cell
 
 Sequences = str | Iterable[str]
+_COLDEST = 1e-14  # for a temperature of 0 that is traced
 
 
 class PairwiseAlignment(NamedTuple):
@@ -91,10 +92,12 @@ def alignment_scores(
     smooth in the scoring, and falls to the best score with T.
     """
     scoring = _checked(scoring, mode)
-    is_number = isinstance(temperature, numbers.Real | np.ndarray | Array) and not np.ndim(
-        temperature
-    )
-    if not is_number or not (is_traced(temperature) or 0 <= temperature < np.inf):
+    is_number = isinstance(temperature, numbers.Real | np.ndarray | Array)
+    if (
+        not is_number
+        or np.ndim(temperature)
+        or not (is_traced(temperature) or 0 <= temperature < np.inf)
+    ):
         raise InputError(f"The temperature must be a number from 0, not {temperature!r:.60}.")
     is_smooth = is_traced(temperature) or bool(temperature > 0)
     is_whole = (
@@ -108,9 +111,11 @@ def alignment_scores(
     if is_whole:
         found: Any = whole_scores.best_scores(scoring, first, second, mode).astype(float)
     else:
-        scale = temperature if is_smooth else 1
+        scale = jnp.maximum(temperature, _COLDEST) if is_smooth else 1
         scaled = jax.tree.map(lambda x: x / scale, scoring)
+        is_valid = (scoring.gap_open >= 0) & (scoring.gap_extend >= 0) & (temperature >= 0)
         found = scale * paths.totals(scaled, first, second, mode, is_smooth)
+        found *= jnp.where(is_valid, 1, jnp.nan)
     return found[0] if is_one else found
 
 
@@ -123,7 +128,7 @@ def edit_distance(queries: Sequences, targets: Sequences) -> Any:
         return np.zeros(0, int)
     table = Table(_edit, paths.READS, _edits_from_nothing)
     found = table.last([x.upper() for x in first], [x.upper() for x in second], batch=True)
-    return int(found[0]) if is_one else np.asarray(found, int)
+    return found.astype(int)[0 if is_one else slice(None)]
 
 
 def _edit(at: Cell, above: Array, left: Array, diagonal: Array) -> Array:
@@ -131,7 +136,7 @@ def _edit(at: Cell, above: Array, left: Array, diagonal: Array) -> Array:
 
 
 def _edits_from_nothing(i: Array, j: Array) -> Array:
-    return i + j + 2
+    return jnp.int32(i + j + 2)
 
 
 def _checked(scoring: Scoring | None, mode: str) -> Scoring:
@@ -144,9 +149,8 @@ def _checked(scoring: Scoring | None, mode: str) -> Scoring:
 def _encoded(
     queries: Sequences, targets: Sequences, scoring: Scoring, lead: int
 ) -> tuple[list[np.ndarray], list[np.ndarray], bool]:
-    advice = "Remove any gaps" + ", and score proteins with Scoring.blosum62()" * (
-        scoring.letters == "ACGTN"
-    )
+    advice = "Remove any gaps"
+    advice += ", and score proteins with Scoring.blosum62()" if scoring.letters == "ACGTN" else ""
     first, second = (
         (own := as_list(given, role)) and encode(own, scoring._codes, role, f"{advice}.", lead)
         for given, role in ((queries, "query"), (targets, "target"))

@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Integer
 
-from phylojax._errors import one_of
 from phylojax.dp import _table as tables
 from phylojax.dp import _wavefronts as wavefronts
 from phylojax.dp._axes import as_problems
@@ -89,9 +88,9 @@ def _cell(
 
 
 def _table(scores: Scores, mode: str, add: Any) -> Table:
-    one_of(mode, MODES, "mode")
+    never = np.float32(NEVER)  # the table widens it to the type of the scores
     return Table(
-        eqx.Partial(_cell, scores, mode, add), READS, Value((NEVER,) * 3, NEVER, np.uint8(0))
+        eqx.Partial(_cell, scores, mode, add), READS, Value((never,) * 3, never, np.uint8(0))
     )
 
 

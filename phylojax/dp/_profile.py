@@ -58,6 +58,8 @@ class ProfileHMM(eqx.Module):
         self.transitions = _probabilities(transitions, (columns + 1, 3, 3), "transitions")
         if not is_traced(background) and not np.all(np.asarray(self.background) > 0):
             raise InputError("Every probability of the background must be above 0.")
+        if not is_traced(transitions) and np.any(np.asarray(self.transitions)[-1, :, -1]):
+            raise InputError("No delete state follows the last node, so transitions to it are 0.")
 
     @classmethod
     def from_alignment(
@@ -103,7 +105,9 @@ class ProfileHMM(eqx.Module):
         The modes are those of `align`. In the others than `"global"`, any start and end is free.
         """
         found = self._each(sequences, mode, functools.partial(paths.totals, is_sum=True))
-        return jnp.where(jnp.asarray(found) < paths.NEVER / 2, -jnp.inf, jnp.asarray(found))
+        found = jnp.where(jnp.asarray(found) < paths.NEVER / 2, -jnp.inf, jnp.asarray(found))
+        is_valid = jnp.array([_are_valid(x).all() for x in jax.tree.leaves(self)]).all()
+        return found * jnp.where(is_valid, 1, jnp.nan)
 
     def log_likelihood(self, sequences: Sequences) -> Any:
         """The log probability that a path from the start to the end emits each sequence."""
@@ -164,14 +168,17 @@ def _of_letters(alphabet: Alphabet) -> Alphabet:
     return alphabet
 
 
+def _are_valid(rows: Any) -> Any:
+    return (rows >= 0).all(axis=-1) & (abs(rows.sum(axis=-1) - 1) <= TOLERANCE)
+
+
 def _probabilities(given: Any, shape: tuple[int, ...], name: str) -> Array:
     values = as_array(given, name)
     if values.shape != shape:
         raise InputError(f"The {name} must have shape {shape}, not {values.shape}.")
     if not is_traced(values):
         rows = np.asarray(values)
-        is_valid = (rows >= 0).all(axis=-1) & (abs(rows.sum(axis=-1) - 1) <= TOLERANCE)
-        for place in np.argwhere(~is_valid)[:1].tolist():
+        for place in np.argwhere(~_are_valid(rows))[:1].tolist():
             raise InputError(
                 f"The probabilities of {name}{place or ''} are {rows[tuple(place)]}. They must be "
                 "from 0 to 1, and sum to 1."

@@ -39,9 +39,13 @@ class Scoring(eqx.Module):
             "!" <= x <= "~" for x in self.letters
         ):
             raise InputError(f"`letters` must be the matrix's distinct letters, not {given!r:.60}.")
-        self.matrix = _numbers(matrix, (count, count), -np.inf, f"matrix, of {count} by {count},")
-        self.gap_open = _numbers(gap_open, (), 0, "gap_open, a cost from 0,")
-        self.gap_extend = _numbers(gap_extend, (), 0, "gap_extend, a cost from 0,")
+        self.matrix = _numbers(
+            matrix, (count, count), -np.inf, f"matrix must be {count} by {count} finite numbers"
+        )
+        self.gap_open, self.gap_extend = (
+            _numbers(cost, (), 0, f"{name} is a cost, so it must be a number from 0")
+            for name, cost in (("gap_open", gap_open), ("gap_extend", gap_extend))
+        )
 
     @classmethod
     def dna(
@@ -53,6 +57,8 @@ class Scoring(eqx.Module):
         gap_extend: ArrayLike = 2,
     ) -> "Scoring":
         """`U` is `T`. Ambiguity codes are `N`, which matches nothing, not even itself."""
+        if not is_traced((match, mismatch)) and np.any(np.greater(mismatch, match)):
+            raise InputError("mismatch is a score, and not a cost, so it must not be above match.")
         matrix = jnp.where(np.diag([True] * 4 + [False]), match, mismatch)
         scoring = cls(matrix, "ACGTN", gap_open=gap_open, gap_extend=gap_extend)
         vars(scoring)["_aliases"] = ("U", "T"), *((x, "N") for x in "RYSWKMBDHV")
@@ -86,12 +92,12 @@ def look_up(matrix: Array, row: Array, column: Array) -> Array:
     return jnp.ravel(matrix).at[place].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _numbers(given: Any, shape: tuple[int, ...], least: float, name: str) -> Array:
+def _numbers(given: Any, shape: tuple[int, ...], least: float, rule: str) -> Array:
     try:
         values = jnp.asarray(given, float) if is_traced(given) else np.array(given, float)
     except (TypeError, ValueError):
         values = np.array(np.nan)
     is_valid = is_traced(values) or (np.isfinite(values) & (values >= least)).all()
     if values.shape != shape or not is_valid:
-        raise InputError(f"The {name} must be finite, and not {given!r:.60}.")
+        raise InputError(f"The {rule}, not {given!r:.60}.")
     return jax.device_put(values)

@@ -98,15 +98,21 @@ class Table(eqx.Module):
         return tables if batch else tables[0]
 
     def _cell(self, like: PyTree, at: Cell, reads: list[PyTree]) -> PyTree:
+        at = Cell(_wide(at.index), at.items, _wide(at.sizes))
         return _cast(self.cell(at, **dict(zip(self._names, reads, strict=True))), like)
 
     def _outside(self, like: PyTree, index: Index) -> PyTree:
-        return _cast(self.outside(*index) if callable(self.outside) else self.outside, like)
+        return _cast(self.outside(*_wide(index)) if callable(self.outside) else self.outside, like)
+
+
+def _wide(index: Index) -> Index:
+    """As JAX's usual integers. Narrower ones would make a user's arithmetic narrow too."""
+    return tuple(jnp.asarray(x, int) for x in index)
 
 
 def _cast(value: PyTree, like: PyTree) -> PyTree:
     if like is None:
-        return jax.tree.map(jnp.asarray, value)
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), value)
     return jax.tree.map(lambda x, y: jnp.asarray(x).astype(y.dtype), value, like)
 
 

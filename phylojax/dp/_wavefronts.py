@@ -151,12 +151,13 @@ class Batch(NamedTuple):
 
 def run(batch: Batch, visit: Callable[[PyTree, Front], PyTree], result: PyTree) -> PyTree:
     """Passes the result through `visit` with each wavefront, and keeps only those still read."""
-    sweep, cell, outside, items, sizes, loop = batch
+    sweep, _, outside, items, sizes, loop = batch
     by_problem, by_place = (Cell(*axes) for axes in _AXES)
-    cell, outside = jax.vmap(cell, (by_problem, 0)), jax.vmap(outside, None, axis_size=len(sizes.T))
+    cell = jax.vmap(functools.partial(_cell, batch), (by_problem, 0, 0, 1))
+    outside = jax.vmap(outside, None, axis_size=len(sizes.T))
     for _ in sweep.box:
-        cell, outside = jax.vmap(cell, (by_place, 0)), jax.vmap(outside)
-    lookups = [_lookup(sweep, k, _filled(own, sizes[k])) for k, own in enumerate(items)]
+        cell, outside = jax.vmap(cell, (by_place, 0, 0, None)), jax.vmap(outside)
+    lookups = [_lookup(sweep, k, own) for k, own in enumerate(items)]
     # Beyond a problem's end the cells are spare. They need a mask only if others read them.
     ends_read = [k for k in range(len(sizes)) if sweep.rim(k)[1]]
 
@@ -165,7 +166,8 @@ def run(batch: Batch, visit: Callable[[PyTree, Front], PyTree], result: PyTree) 
         core = sweep.core(index)
         own = tuple(lookup(x, time) for lookup, x in zip(lookups, core, strict=True))
         reads = [sweep.core(fronts[-sweep.lag(x)], x) for x in sweep.offsets]
-        values = sweep.with_rim(cell(Cell(core, own, tuple(sizes)), reads))
+        inside = sweep.core(sweep.inside(time, sizes, range(len(sizes))))
+        values = sweep.with_rim(cell(Cell(core, own, tuple(sizes)), reads, inside, items))
         return where(sweep.inside(time, sizes, ends_read), values, outside(index))
 
     def step(time: Array, state: Any, compute: Any = computed) -> Any:
@@ -219,9 +221,17 @@ def where(mask: Array, these: PyTree, others: PyTree) -> PyTree:
     return jax.tree.map(choose, these, others)
 
 
-def _filled(items: PyTree, size: Integer[Array, " problem"]) -> PyTree:
-    """Padding repeats the first item. Zeros might give NaN, which no mask keeps from a gradient."""
-    return jax.tree.map(lambda x: where(jnp.arange(len(x))[:, None] < size[None], x, x[:1]), items)
+def _cell(batch: Batch, at: Cell, reads: list[PyTree], inside: Array, items: PyTree) -> PyTree:
+    """For a gradient, a spare place computes the first cell again.
+
+    What it would compute there might be NaN, which no mask keeps from a gradient.
+    """
+    if batch.loop == Loop.REVERSIBLE:
+        index = batch.sweep.corner(at.sizes, last=False)
+        own = tuple(jax.tree.map(lambda x, k=k: x[k], x) for x, k in zip(items, index, strict=True))
+        edges = [batch.outside(tuple(map(jnp.add, index, x))) for x in batch.sweep.offsets]
+        at, reads = where(inside, (at, reads), (Cell(index, own, at.sizes), edges))
+    return batch.cell(at, reads)
 
 
 def _lookup(sweep: Sweep, k: int, items: PyTree) -> Callable[[Array, Array], PyTree]:

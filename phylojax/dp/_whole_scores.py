@@ -34,7 +34,7 @@ class _Gotoh(eqx.Module):
     mode: str
 
     def cell(self, at: Cell, above: _Value, left: _Value, diagonal: _Value) -> _Value:
-        (a, b), (i, j), (rows, columns) = at.items, at.index, at.sizes
+        (a, b), (i, j, rows, columns) = at.items, map(jnp.int32, (*at.index, *at.sizes))
         is_matrix = self.scores.ndim == 2
         pair = look_up(self.scores, a, b) if is_matrix else jnp.where(a == b, *self.scores[::-1])
         insertion = jnp.maximum(above.best - self.gap_open, above.insertion - self.gap_extend)

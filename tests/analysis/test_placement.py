@@ -62,7 +62,7 @@ def grafted(tree, branch, distal, pendant):
 
 def check_against_grafts(alignment, result, name, partitions=None):
     both = pj.Alignment(
-        alignment.to_dict() | {"query": result.alignment.to_dict()[name]}, alignment.alphabet
+        alignment.to_dict() | {"query": result.queries.to_dict()[name]}, alignment.alphabet
     )
     for place in result.placements[name][:3]:
         start = np.array([place.distal_length, place.pendant_length])
@@ -72,7 +72,7 @@ def check_against_grafts(alignment, result, name, partitions=None):
 
         def loss(x, likelihood=likelihood, place=place):
             return -float(
-                likelihood(result.reference.model, grafted(result.tree, place.branch, *x).lengths)
+                likelihood(result.fit.model, grafted(result.tree, place.branch, *x).lengths)
             )
 
         assert -loss(start) == pytest.approx(place.log_likelihood, abs=1e-7)
@@ -93,7 +93,7 @@ def test_sequences_go_back_to_their_branches(placed):
 
 
 def test_reads_are_aligned_on_either_strand(placed, queries):
-    rows, read = placed.alignment.to_dict(), queries["read"]
+    rows, read = placed.queries.to_dict(), queries["read"]
     assert rows["read"] == rows["other strand"] == "-" * 300 + read + "-" * 478
     assert placed.reversed == ["other strand"]
     assert placed.placements["read"] == placed.placements["other strand"]
@@ -119,7 +119,7 @@ def test_the_promising_branches_give_what_all_of_them_do(reference, placed, monk
     monkeypatch.setattr(candidates, "_NUMBERS_AT_ONCE", 2**16)  # several groups, and batches
     every = pj.place(
         *reference,
-        placed.alignment,
+        placed.queries,
         MODEL,
         fix_lengths=True,
         aligned=True,
@@ -203,7 +203,7 @@ def test_other_models_and_alphabets_equal_their_grafts(kind, reference, queries,
         )
         model = "GY94" if kind == "codon" else "LG+G4"
     result = pj.place(alignment, tree, {"q": query}, model, partitions=partitions)
-    assert query[5:-5] in result.alignment.to_dict()["q"]
+    assert query[5:-5] in result.queries.to_dict()["q"]
     check_against_grafts(alignment, result, "q", partitions)
 
 
@@ -212,7 +212,7 @@ def test_bad_input_is_named_and_nothing_need_be_placed(reference):
         pj.place(*reference, ["ACGT"])
     with pytest.warns(pj.InputWarning, match="it has 3 columns, and the reference has 898"):
         result = pj.place(*reference, {"q": "ACG"}, MODEL, fix_lengths=True, aligned=True)
-    assert (result.alignment, result.to_jplace()["placements"]) == (None, [])
+    assert (result.queries, result.to_jplace()["placements"]) == (None, [])
 
 
 @pytest.mark.verify

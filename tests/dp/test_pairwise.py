@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from Bio import Align
 from Bio.Align import substitution_matrices
+from Bio.Seq import Seq
 from jax.flatten_util import ravel_pytree
 from scipy.special import logsumexp
 
@@ -207,6 +208,15 @@ def test_a_smoothed_score_has_the_gradient_of_that_sum():
     np.testing.assert_allclose(jax.jit(jax.grad(ours))(x), expected, atol=1e-7)
 
 
+def test_traced_values_that_are_invalid_give_nan():
+    def score(gap_open, temperature):
+        scoring = pj.dp.Scoring.dna(gap_open=gap_open)
+        return pj.dp.alignment_scores("ACGT", "AGT", scoring, temperature=temperature)
+
+    found = jax.vmap(score)(np.array([5.0, -5, 5]), np.array([0.0, 1, -1]))
+    np.testing.assert_allclose(found, [1, np.nan, np.nan])
+
+
 @pytest.mark.parametrize(
     ("mode", "scores", "cigars"),
     [
@@ -230,13 +240,16 @@ def test_empty_sequences_and_those_that_match_nothing(mode, scores, cigars):
     ("call", "message"),
     [
         (lambda: pj.dp.align("ACEG", "AC"), "The query has 'E' at position 3.*blosum62"),
-        (lambda: pj.dp.alignment_scores("AC", ["AC", "A-C"]), "Target 1 has '-' at position 2"),
-        (lambda: pj.dp.align(["AéC", "A"], "AC"), "Query 0 has 'é'"),
+        (lambda: pj.dp.alignment_scores("AC", ["AC", "A-C"]), "Target 2 has '-' at position 2"),
+        (lambda: pj.dp.align(["AéC", "A"], "AC"), "Query 1 has 'é'"),
         (lambda: pj.dp.align(["A", "C"], ["A"]), "2 queries and 1 targets"),
+        (lambda: pj.dp.edit_distance(Seq("AC"), "AC"), "must be a string"),
+        (lambda: pj.dp.align({"a": "AC"}, "AC"), "not in a dict"),
+        (lambda: pj.dp.Scoring.dna(2, 3), "mismatch is a score"),
         (lambda: pj.dp.align(b"AC", "AC"), "must be a string"),
         (lambda: pj.dp.align("A", "C", mode="semiglobal"), "Did you mean 'semi-global'"),
         (lambda: pj.dp.alignment_scores("A", "C", temperature=-1), "temperature"),
-        (lambda: pj.dp.Scoring.dna(gap_open=-5), "a cost from 0"),
+        (lambda: pj.dp.Scoring.dna(gap_open=-5), "gap_open is a cost"),
         (lambda: pj.dp.Scoring(np.eye(3), "AC", gap_open=1, gap_extend=1), "2 by 2"),
         (lambda: pj.dp.Scoring(np.eye(2), gap_open=1, gap_extend=1), "letters"),
     ],

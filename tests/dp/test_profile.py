@@ -53,6 +53,11 @@ def test_forward_and_viterbi_equal_a_walk_over_all_paths(arrays):
         )
 
 
+def test_traced_probabilities_that_do_not_sum_to_one_give_nan(arrays):
+    profile = jax.tree.map(lambda x: 3 * x, pj.dp.ProfileHMM(*arrays))
+    assert np.isnan(profile.log_likelihood(SEQUENCES)).all()
+
+
 def test_the_gradient_is_that_of_the_sum_over_paths(arrays):
     slopes = jax.grad(lambda x: x.log_likelihood("GANTC"))(pj.dp.ProfileHMM(*arrays))
     rng = np.random.default_rng(1)

@@ -125,6 +125,26 @@ def test_jit_vmap_and_derivatives_reach_items_and_what_a_cell_closes_over():
     assert jax.grad(corner)(0.1, a) == pytest.approx(by_weight[0])  # with no jit around it
 
 
+@pytest.mark.parametrize(
+    ("cell", "outside", "slope"),
+    [
+        (lambda w, at, before: before + w / (at.sizes[0] - at.index[0]), 0, 1 + 1 / 2 + 1 / 3),
+        (lambda w, at, before: before * before * w, 2, 7 * 2**8),
+    ],
+)
+def test_what_padding_would_compute_does_not_spoil_a_gradient(cell, outside, slope):
+    found = jax.grad(lambda w: pj.dp.Table(eqx.Partial(cell, w), {"before": -1}, outside).last(3))
+    assert found(1.0) == pytest.approx(slope, rel=1e-14)
+
+
+def test_plain_numbers_and_indices_have_64_bits():
+    def cell(at, before):
+        return before[0] * (at.index[0] + 1), before[1] + at.items[0]
+
+    found = pj.dp.Table(cell, {"before": -1}, (1, 0)).last(np.full(15, 200, np.uint8))
+    assert found == (math.factorial(15), 3000)
+
+
 def test_a_value_is_any_pytree_and_takes_the_widest_type():
     def cell(at, above, left):
         ways = above["ways"] + left["ways"] + (sum(at.index) == 0)

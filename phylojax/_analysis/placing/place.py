@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from phylojax._analysis import progress as bars
+from phylojax._analysis.estimate import FixedLengths
 from phylojax._analysis.fit import fit
 from phylojax._analysis.placing import aligning
 from phylojax._analysis.placing.attaching import Reference, Sites
@@ -34,7 +35,7 @@ def place(
     *,
     partitions: Partitions | None = None,
     shared: Iterable[str] = (),
-    fix_lengths: bool = False,
+    fix_lengths: FixedLengths = False,
     aligned: bool = False,
     thorough: bool = False,
     max_placements: int = 7,
@@ -103,21 +104,19 @@ def place(
         placements=placements,
         unplaced=unplaced,
         reversed=reversed_,
-        alignment=in_columns,
-        reference=fitted,
+        queries=in_columns,
+        fit=fitted,
     )
 
 
 def _checked(queries: Any) -> Mapping[str, str]:
     queries = queries.to_dict() if isinstance(queries, Alignment) else queries
-    if (
-        not isinstance(queries, Mapping)
-        or not queries
-        or not all(isinstance(x, str) for x in queries.values())
-    ):
+    if not isinstance(queries, Mapping) or not all(isinstance(x, str) for x in queries.values()):
         raise InputError(
             f"The queries are a dict of sequences, as from read_sequences, not {queries!r:.60}."
         )
+    if not queries:
+        raise InputError("There are no queries.")
     check_names(list(queries))
     return queries
 

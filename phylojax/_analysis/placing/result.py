@@ -38,20 +38,20 @@ class Placements(Tabular):
         placements: For each query, its places, with the best first.
         unplaced: For each of the others, the reason.
         reversed: The queries whose other strand was placed.
-        alignment: The placed queries in the reference's columns; None if there are none.
-        reference: The fit of the reference, with its model.
+        queries: The placed queries in the reference's columns; None if there are none.
+        fit: That of the reference, with its model.
     """
 
     placements: dict[str, list[Placement]]
     unplaced: dict[str, str]
     reversed: list[str]
-    alignment: Alignment | None
-    reference: FitResult
+    queries: Alignment | None
+    fit: FitResult
 
     @property
     def tree(self) -> Tree:
         """The reference tree with its fitted lengths. Its nodes are numbered as they were given."""
-        return self.reference.tree
+        return self.fit.tree
 
     @property
     def best(self) -> dict[str, Placement]:
