@@ -5,8 +5,12 @@ BIN := .venv/bin
 NEWEST := .venv-newest/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard phylojax/_pruning/native/*.h phylojax/_pruning/native/*.cpp)
 EXAMPLES := phylojax/_io/examples
+PARALLEL := -n auto --maxprocesses 4 --dist loadfile
+# Tests spend most of their time compiling, and little running. The other targets optimise in full.
+QUICK_XLA := XLA_FLAGS='--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false \
+	--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1'
 
-.PHONY: demo test test-newest test-install gpu verify bench bench-dp bench-bayes bench-fits bench-reading bench-scale bench-structures bench-topologies clean
+.PHONY: demo docs test test-slow test-notebooks test-newest test-install gpu verify bench bench-dp bench-bayes bench-fits bench-reading bench-scale bench-structures bench-topologies clean
 
 demo: .venv/installed
 	$(BIN)/phylojax fit $(EXAMPLES)/primates.fasta --tree $(EXAMPLES)/primates.nwk --model GTR+G4
@@ -15,17 +19,26 @@ test: .venv/test-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(QUICK_XLA) $(BIN)/pytest $(PARALLEL)
+
+test-slow: .venv/test-tools
+	$(QUICK_XLA) $(BIN)/pytest $(PARALLEL) -m slow
+
+test-notebooks: .venv/test-tools
+	$(BIN)/pytest -n 2 -m notebook tests/test_notebooks.py
+
+docs: .venv/test-tools
+	$(BIN)/mkdocs build --strict
 
 # The engines on the newest JAX, which needs Python 3.12 or later.
 test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	$(NEWEST)/pip install --quiet --upgrade jax jaxlib --editable '.[test]'
 	$(NEWEST)/python -c 'import jax; print("JAX", jax.__version__)'
-	$(NEWEST)/pytest -n auto --maxprocesses 4 --dist loadfile tests/pruning tests/likelihood tests/analysis \
+	$(NEWEST)/pytest $(PARALLEL) tests/dp tests/pruning tests/likelihood tests/analysis \
 		tests/trees tests/bayes/test_phylo.py tests/bayes/test_sampling.py tests/bayes/test_resuming.py
 
-# A wheel, a git URL and a build without a compiler, each in a clean environment.
+# The source archive, a wheel, a git URL and a build without a compiler, each in a clean environment.
 test-install: .venv/test-tools
 	$(BIN)/pytest -m install tests/test_install.py
 
@@ -34,11 +47,11 @@ gpu:
 	$(PYTHON) -m venv .venv-gpu
 	PHYLOJAX_CUDA=1 .venv-gpu/bin/pip install --quiet 'jax[cuda13]' --editable '.[test]'
 	.venv-gpu/bin/python -c 'import jax; assert jax.default_backend() == "gpu", "JAX finds no GPU"'
-	PHYLOJAX_TEST_ENGINES='jax cuda' .venv-gpu/bin/pytest tests/pruning/test_cuda.py \
+	PHYLOJAX_TEST_ENGINES='jax cuda' .venv-gpu/bin/pytest -m '' tests/pruning/test_cuda.py \
 		tests/pruning/test_contract.py tests/likelihood/test_reference.py
 	.venv-gpu/bin/python benchmarks/scale.py engines
 
-# Long statistical checks of the samplers.
+# Long statistical checks.
 verify: .venv/test-tools
 	$(BIN)/pytest -n 2 -m verify -rP
 
@@ -68,7 +81,7 @@ bench-topologies: .venv/installed
 	$(BIN)/python benchmarks/topologies.py $(or $(ARGS),search)
 
 clean:
-	rm -rf .venv .venv-newest .venv-gpu build dist *.egg-info phylojax/_pruning/*/*.so
+	rm -rf .venv .venv-newest .venv-gpu build dist site *.egg-info phylojax/_pruning/*/*.so
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

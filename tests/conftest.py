@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from pathlib import Path
 
 # SciPy's exponential of a small matrix takes 100 times as long on threads that wait for a core.
@@ -14,6 +15,14 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 os.environ["PHYLOJAX_CACHE"] = ""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        quick = item.get_closest_marker("quick")
+        if quick and not re.match(quick.args[0], item.callspec.id):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(params=os.environ.get("PHYLOJAX_TEST_ENGINES", "native jax").split())

@@ -39,6 +39,7 @@ def _small_chunks(monkeypatch):
 
 
 @pytest.mark.parametrize("per_site", [False, True])
+@pytest.mark.quick("native-False|jax-True")
 def test_ancestral_states_are_those_found_by_enumeration(engine, per_site):
     likelihood = pj.Likelihood(ALIGNMENT, TREE, engine=engine, per_site=per_site)
     found = pj.ancestral_states(likelihood, MODEL, TREE.lengths, joint=True)
@@ -61,6 +62,7 @@ def test_site_rates_are_those_found_by_enumeration(engine):
 
 
 @pytest.mark.parametrize("per_site", [False, True])
+@pytest.mark.quick("native")
 def test_counts_are_the_derivatives_of_a_likelihood_that_weighs_each_change(engine, per_site):
     likelihood = pj.Likelihood(ALIGNMENT, TREE, engine=engine, per_site=per_site)
     found, tips = pj.substitution_counts(likelihood, MODEL, TREE.lengths), tips_of(ALIGNMENT, TREE)
@@ -85,6 +87,7 @@ def test_a_codon_that_differs_at_three_places_on_a_short_branch_counts_three_cha
     assert_allclose(counts.sum(axis=(1, 2)), [0, 3], atol=1e-4)
 
 
+@pytest.mark.quick("native")
 def test_branch_derivatives_are_the_gradient_and_the_hessians_diagonal(engine):
     rows = ["0110", "1100", "0011", "1?01", "0000", "1111"]
     binary = pj.Alignment(dict(zip(TREE.names, rows, strict=True)))

@@ -56,6 +56,7 @@ def test_the_matrix_behind_a_simulation_is_chosen(primates):
     assert fits["LG+F+G4"].n_parameters - fits["LG+G4"].n_parameters == 19
 
 
+@pytest.mark.slow
 def test_auto_chooses_for_each_part(primates):
     tree = primates[1]
     truth = pj.Partitioned({"even": pj.Mk(2), "skewed": pj.GTR([1], [1, 5])})

@@ -21,6 +21,7 @@ def climber_on(primates, spelling, engine):
 
 
 @pytest.mark.parametrize("spelling", ["HKY+I+G4", "UNREST"])
+@pytest.mark.quick("native")
 def test_each_move_scores_as_the_tree_that_it_makes(primates, spelling, engine):
     climber, rng = climber_on(primates, spelling, engine), np.random.default_rng(0)
     bench, web, model = climber.bench, climber.bench.web, climber.fitted.model

@@ -184,7 +184,7 @@ def test_the_command_prints_jplace_or_a_table(
     "kind",
     [
         "partitions",
-        *(pytest.param(x, marks=pytest.mark.verify) for x in ("irreversible", "codon", "protein")),
+        *(pytest.param(x, marks=pytest.mark.slow) for x in ("irreversible", "codon", "protein")),
     ],
 )
 def test_other_models_and_alphabets_equal_their_grafts(kind, reference, queries, lysozyme):

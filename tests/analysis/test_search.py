@@ -24,6 +24,7 @@ def assert_is_consistent(result, data, **options):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.quick("0")
 def test_it_finds_the_best_of_all_105_trees(seed):
     data, trees = noisy(seed), unrooted_trees(NAMES)
     assert len(trees) == 105
@@ -46,6 +47,7 @@ def test_a_model_that_is_not_reversible_gets_the_best_root_too():
 
 
 @pytest.mark.parametrize("link", ["proportional", "separate"])
+@pytest.mark.slow
 def test_mixed_parts_with_a_correction_and_a_missing_taxon(link):
     names = NAMES[:5]
     traits = {"a": "00110", "b": "10010", "c": "11001", "d": "01101", "e": "01011"}
@@ -72,6 +74,7 @@ def test_codons_and_a_profile_for_each_site(lysozyme):
 
 
 @pytest.mark.parametrize(("name", "effort"), [("primates", 1), ("ds1", 1), ("kobert354", 0.1)])
+@pytest.mark.quick("primates")
 def test_it_reaches_the_optima_of_iqtree(large_data, name, effort):
     cases = json.loads((large_data / "reference/optima.json").read_text())["cases"]
     (case,) = (x for x in cases if x["id"] == f"{name}_gtr_g4_search")
@@ -81,6 +84,7 @@ def test_it_reaches_the_optima_of_iqtree(large_data, name, effort):
     assert_is_consistent(found, data)
 
 
+@pytest.mark.slow
 def test_a_poor_start_with_a_polytomy_and_a_model_that_is_chosen(primates):
     alignment, tree = primates
     start = pj.Tree(tree.names, random_tree(np.random.default_rng(0), 12, True).parents)

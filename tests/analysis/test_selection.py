@@ -37,6 +37,7 @@ def test_the_posteriors_of_selection_are_codemls(lysozyme, fitted, text, method)
 
 
 @pytest.mark.parametrize("text", ["M0", "BranchSite"])
+@pytest.mark.quick("native")
 def test_marginal_ancestors_are_codemls(lysozyme, fitted, text, engine):
     found, expected = (
         pj.ancestral_states(*arguments(lysozyme, fitted(text), engine)),

@@ -18,6 +18,7 @@ def short(primates):
     return pj.Alignment({name: row[:300] for name, row in primates[0].to_dict().items()})
 
 
+@pytest.mark.slow
 def test_the_bootstrap_is_iqtrees_within_monte_carlo_error(short):
     tree = pj.parse_newick(KNOWN["primates"]["bootstrap"])
     found = pj.bootstrap(short, tree, "HKY+F+G4", replicates=150)
@@ -31,6 +32,7 @@ def test_the_bootstrap_is_iqtrees_within_monte_carlo_error(short):
     assert repr(found).startswith("Support(9 inner branches, from")
 
 
+@pytest.mark.quick("native")
 def test_sh_alrt_is_iqtrees(short, engine, capsys):
     tree = pj.parse_newick(KNOWN["primates"]["sh_alrt"])
     found = pj.sh_alrt(short, tree, "HKY+F+G4", engine=engine, progress=True)

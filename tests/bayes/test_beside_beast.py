@@ -62,6 +62,7 @@ def test_a_strict_clock(flu):
         assert_same(summary[f"heights[{found.tree.common_ancestor(node['ancestor_of'])}]"], node)
 
 
+@pytest.mark.slow
 def test_gamma_means_by_svi(flu):
     found = bayes.date(*flu[0], priors=PRIORS, method="svi").posterior
     assert found.converged
@@ -71,6 +72,7 @@ def test_gamma_means_by_svi(flu):
         assert own.sd == pytest.approx(expected["sd"], rel=0.25)
 
 
+@pytest.mark.slow
 def test_a_skygrid(flu):
     priors = PRIORS | {"population_size": LogNormal(2, 100), "population_step": LogNormal(-1, 0.5)}
     options = {"tree_prior": "skygrid", "epochs": 10, "cutoff": 18, "gamma_medians": True}
@@ -92,6 +94,7 @@ def test_a_skygrid(flu):
         assert_same(own._replace(mean=np.average(draws[name].ravel(), weights=weights)), expected)
 
 
+@pytest.mark.slow
 def test_a_relaxed_clock(flu):
     """BEAST's prior is on the standard deviation of the rates, and not of their logs."""
     alignment, tree, dates = flu[0]

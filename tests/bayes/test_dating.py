@@ -66,6 +66,7 @@ def test_a_bare_topology_with_an_uncertain_date_and_a_trait_is_dated(tmp_path):
     assert (line.get_xdata()[0], line.get_ydata()[0]) == pytest.approx((2020, size), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_local_clock_finds_a_fast_clade():
     marked = TREE.mark(["t0", "t3"], clade=True)
     data = outbreak(sites=4000, factors=np.where(marked.marks, 3, 1)).alignment
@@ -75,6 +76,7 @@ def test_a_local_clock_finds_a_fast_clade():
     assert found.posterior["clock_factors"].low > 1.5
 
 
+@pytest.mark.slow
 def test_a_skyline_with_an_autocorrelated_clock_and_parts():
     found = bayes.date(
         ALIGNMENT,
@@ -96,6 +98,7 @@ def test_a_skyline_with_an_autocorrelated_clock_and_parts():
     np.testing.assert_allclose(found.history.dates[:5], 2020 - 6.3 * np.array([0, 1, 1, 2, 2]))
 
 
+@pytest.mark.slow
 def test_undated_tips_take_a_calibration_or_a_rate(primates):
     alignment, tree = primates
     apes = bayes.Calibration(["Homo_sapiens", "Pan"], age=(6, 8))
@@ -121,6 +124,7 @@ def test_the_prior_alone_has_the_priors_moments():
 
 
 @pytest.mark.filterwarnings("ignore::phylojax.InputWarning")
+@pytest.mark.slow
 def test_an_outbreak_of_identical_sequences_and_polytomies_is_dated():
     data = outbreak(seed=1, tips=30, sites=1000, rate=0.0003)
     fitted = pj.fit(data.alignment, data.tree, "K80").tree

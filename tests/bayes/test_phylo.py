@@ -33,6 +33,7 @@ def score(likelihood, data, lengths=TREE.lengths):
     return bayes.Phylo(likelihood, MODEL, lengths).log_prob(data)
 
 
+@pytest.mark.quick("native")
 def test_each_observation_gets_its_own_score_traced_or_not(engine):
     likelihood = pj.Likelihood(FIRST, TREE, engine=engine)
     shuffled = pj.Alignment(dict(reversed(SECOND.to_dict().items())))
@@ -118,6 +119,7 @@ def test_predictive_and_pointwise_log_likelihoods():
     np.testing.assert_allclose(found[2], expected(FIRST, 2 * TREE.lengths), rtol=1e-11)
 
 
+@pytest.mark.slow
 def test_jit_model_args_scores_the_data_of_each_run():
     likelihood = pj.Likelihood(FIRST, TREE)
     mcmc = MCMC(
@@ -163,6 +165,7 @@ def test_free_parameters_get_the_default_priors_or_those_given():
 
 
 @pytest.mark.parametrize("spelling", ["GTR+FO+R3", "UNREST+I", "TIM2+FO", "M8", "M2a", "LG+FO"])
+@pytest.mark.quick("GTR")
 def test_any_model_can_be_sampled(spelling):
     states = {"M": 61, "L": 20}.get(spelling[0], 4)
     data = random_alignment(RNG, TREE.names, 5, states)

@@ -53,6 +53,7 @@ def assert_same_shares(first, second):
 
 @pytest.mark.parametrize("kind", range(3))
 @pytest.mark.parametrize("is_dated", [False, True])
+@pytest.mark.quick("False")
 def test_each_move_alone_keeps_the_prior(is_dated, kind):
     timetree = bayes.TimeTree(ROOTED, dict(zip(NAMES, -AGES, strict=True)))
     propose = Moves(6, is_dated, changes=60.0).proposals[kind]
@@ -120,6 +121,7 @@ def test_without_data_all_105_unrooted_trees_are_equally_common():
 
 
 @pytest.mark.parametrize("is_calibrated", [False, True])
+@pytest.mark.slow
 def test_without_data_time_trees_follow_the_coalescent(is_calibrated):
     calibrations = [bayes.Calibration(["a", "c"], age=(0.4, 1.5))] * is_calibrated
     start = bayes.TimeTree(ROOTED, dict(zip(NAMES, -AGES, strict=True)), calibrations)
@@ -167,6 +169,7 @@ def quartet():
 @pytest.mark.parametrize(
     ("engine", "options"), [("native", {"stones": 8}), ("jax", {"coupled": 2, "moves": 4})]
 )
+@pytest.mark.slow
 def test_the_posterior_and_the_marginal_likelihood_of_a_quartet(quartet, engine, options):
     data, logs = quartet
     found = bayes.sample(
@@ -183,6 +186,7 @@ def test_the_posterior_and_the_marginal_likelihood_of_a_quartet(quartet, engine,
         assert found.marginal_likelihood is None
 
 
+@pytest.mark.slow
 def test_a_users_own_prior_on_topologies_and_likelihood_without_phylo(quartet):
     data, logs = quartet
     start = pj.parse_newick("(a,b,(c,d));")
@@ -200,6 +204,7 @@ def test_a_users_own_prior_on_topologies_and_likelihood_without_phylo(quartet):
     assert found.split_frequencies == pytest.approx(expected, abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_exactly_and_refuses_other_data(primates, tmp_path):
     parts = pj.codon_positions(897) | {"last": pj.Part([897])}
     run = functools.partial(

@@ -119,6 +119,7 @@ def test_birth_death_equals_beast():
         ((0.5, 3.0, 1e-4), (), 0.0),
     ],
 )
+@pytest.mark.quick(".*None")
 def test_the_skyline_solves_its_differential_equations(numbers, changes, rho, origin):
     timetree, heights = (DATED, HEIGHTS) if np.any(numbers[2]) else (LEVEL, LEVEL_HEIGHTS)
     options = {"changes": changes, "present_sampling": rho, "origin": origin, "easing": 0}

@@ -56,6 +56,7 @@ def test_the_json_the_log_and_the_tree_agree(command, tmp_path, capsys):
     assert "--resume" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_after_a_kill_a_run_resumes_to_the_same_draws(command, tmp_path, capsys):
     command += ["--dates", "d.csv", "--chains", "2", "--draws", "6000", "--checkpoint-every", "0"]
     with subprocess.Popen(

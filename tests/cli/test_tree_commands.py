@@ -90,6 +90,7 @@ def test_bad_flags_exit_with_one_message(capsys, arguments, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_the_best_tree_so_far(tmp_path):
     files = ["--checkpoint", tmp_path / "c", "-o", tmp_path / "tree.nwk", "--json"]
     # A shell that runs the tests in the background has them ignore the signal.

@@ -76,6 +76,7 @@ def rescored(found, query, target, scoring, mode):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("kind", SCORINGS)
+@pytest.mark.quick("dna|protein-local")
 def test_scores_equal_biopythons_and_each_cigar_rescores(kind, mode):
     scoring, (queries, targets) = SCORINGS[kind](), pairs(kind)
     expected = by_biopython(scoring, mode, queries, targets)
@@ -89,6 +90,7 @@ def test_scores_equal_biopythons_and_each_cigar_rescores(kind, mode):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("kind", SCORINGS)
+@pytest.mark.quick("dna|protein-local")
 def test_scores_equal_parasails(kind, mode):
     parasail = pytest.importorskip("parasail")
     scoring, matrix = SCORINGS[kind](), parasail.blosum62

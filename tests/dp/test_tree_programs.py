@@ -118,7 +118,7 @@ def test_one_trait_is_matched_by_name():
         assert found == pytest.approx(expected, rel=1e-12)
 
 
-@pytest.mark.parametrize("rate", [np.array(0.7), pytest.param(RATE, marks=pytest.mark.verify)])
+@pytest.mark.parametrize("rate", [np.array(0.7), pytest.param(RATE, marks=pytest.mark.slow)])
 def test_the_brownian_gradient_is_right_with_missing_values_and_zero_lengths(rate):
     def ours(traits, lengths, rate, root):
         return pj.dp.brownian_log_likelihood(traits, TREE.with_lengths(lengths), rate, root=root)
@@ -138,7 +138,7 @@ def test_the_brownian_gradient_is_right_with_missing_values_and_zero_lengths(rat
         assert np.isnan(both(*point[:k], bad, *point[k + 1 :])[0])
 
 
-@pytest.mark.parametrize("k", [pytest.param(1, marks=pytest.mark.verify), 3])
+@pytest.mark.parametrize("k", [pytest.param(1, marks=pytest.mark.slow), 3])
 def test_the_example_finds_the_cheapest_of_all_cuts(k):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/cut_tree.py"))
     rng = np.random.default_rng(k)

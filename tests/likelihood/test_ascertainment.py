@@ -23,6 +23,7 @@ def model(ascertainment, invariant=None, frequencies=(1, 2, 3, 4)):
     return pj.Model(pj.HKY(3.0, frequencies), pj.Gamma(0.6), invariant, ascertainment=ascertainment)
 
 
+@pytest.mark.quick("native")
 def test_under_lewiss_correction_the_variable_patterns_have_probability_one(engine):
     likelihood = pj.Likelihood(aligned(COLUMNS), TREE, engine=engine)
     sites = likelihood.sites(model("lewis"), TREE.lengths)
@@ -31,6 +32,7 @@ def test_under_lewiss_correction_the_variable_patterns_have_probability_one(engi
     assert_gradient_is_right(likelihood, model("lewis"), TREE.lengths)
 
 
+@pytest.mark.quick("native")
 def test_known_counts_are_as_if_those_sites_were_there(engine):
     variable = [x for x in COLUMNS if "T" not in x]
     whole = aligned(variable + ["AAA"] * 5 + ["GGG"] * 7)

@@ -48,6 +48,7 @@ POINTS = {
 
 
 @pytest.mark.parametrize("name", POINTS)
+@pytest.mark.quick("native|jax-(ordinary|tied|branches)")
 def test_gradient_and_hessian_agree_with_differences(likelihood, name):
     x = POINTS[name]
     first, second = gradient(x, likelihood), hessian(x, likelihood)
@@ -96,6 +97,7 @@ def test_sites_have_forward_and_reverse_derivatives(likelihood):
     assert_allclose(jax.jit(jax.jacrev(sites))(X) @ U, expected, rtol=1e-7, atol=1e-9)
 
 
+@pytest.mark.quick("native")
 def test_a_nonlinear_function_of_sites_has_second_derivatives_in_both_modes(likelihood):
     slopes = jax.jit(jax.grad(lambda x: (PROBLEM.sites(x, likelihood) ** 2).sum()))
     expected = plain.slope(slopes, X, U)
@@ -113,12 +115,14 @@ def reverse(function, direction):
 
 @pytest.mark.parametrize("outer", [forward, reverse])
 @pytest.mark.parametrize("inner", [forward, reverse])
+@pytest.mark.quick("forward-reverse")
 def test_second_derivatives_compose_in_any_mode(inner, outer):
     likelihood = PROBLEM.likelihood("auto")
     second = outer(inner(lambda x: PROBLEM.score(x, likelihood), U), V)
     assert_allclose(jax.jit(second)(X), U @ hessian(X, likelihood) @ V, rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_third_derivatives_agree_with_differences():
     likelihood = PROBLEM.likelihood("auto")
     third = reverse(reverse(reverse(lambda x: PROBLEM.score(x, likelihood), U), V), U)
@@ -126,6 +130,7 @@ def test_third_derivatives_agree_with_differences():
     assert_allclose(jax.jit(third)(X), expected, rtol=1e-6)
 
 
+@pytest.mark.quick("native")
 def test_the_hessian_is_right_under_scan(likelihood):
     def total(x):
         return jax.lax.scan(
@@ -184,6 +189,7 @@ def test_the_program_does_not_grow_with_the_tree(engine):
     assert size(30) == size(600)
 
 
+@pytest.mark.slow
 def test_numpyro_samples_a_branch_length_with_vectorised_chains():
     import numpyro
 

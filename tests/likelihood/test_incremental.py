@@ -44,6 +44,7 @@ def assert_follows(likelihood, model, tree, count, lengths=None):
 
 
 @pytest.mark.parametrize("is_rooted", [False, True])
+@pytest.mark.quick(".*False")
 def test_it_equals_a_full_recomputation_after_thousands_of_moves(engine, is_rooted):
     problem = random_problem(0, tips=20, sites=60)
     tree = problem.tree if is_rooted else problem.tree.unroot()
@@ -54,11 +55,13 @@ def test_it_equals_a_full_recomputation_after_thousands_of_moves(engine, is_root
     ("tips", "sites", "states", "categories"),
     [(6, 30, 2, 1), (6, 2500, 4, 5), (6, 30, 7, 3), (6, 30, 20, 2), (5, 12, 61, 1), (700, 8, 4, 4)],
 )
+@pytest.mark.quick("native-6-30")
 def test_any_number_of_states_classes_blocks_and_tips(engine, tips, sites, states, categories):
     problem = random_problem(1, tips, sites, states, categories)
     assert_follows(problem.likelihood(engine), problem.arguments(problem.x)[0], problem.tree, 8)
 
 
+@pytest.mark.slow
 def test_mixed_parts_with_corrections_and_separate_lengths(engine):
     rng = np.random.default_rng(0)
     tree = random_tree(rng, 7)
@@ -76,6 +79,7 @@ def test_mixed_parts_with_corrections_and_separate_lengths(engine):
     )
 
 
+@pytest.mark.quick("native")
 def test_a_batch_of_trees_compiles_once_and_leaves_the_old_state_whole(engine):
     problem = random_problem(2)
     tree, model, likelihood = (

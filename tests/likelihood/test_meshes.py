@@ -56,10 +56,12 @@ def assert_same(found, alone):
     assert abs(found["kappa"][0] - alone["kappa"][0]) < 0.5 * alone["kappa"][1]
 
 
+@pytest.mark.slow
 def test_patterns_and_chains_on_several_devices(start, alone):
     assert_same(result_of(start('{"chains": 2, "patterns": 3}')), alone)
 
 
+@pytest.mark.slow
 def test_two_processes_each_keep_their_own_blocks_and_get_the_same_numbers(start, alone):
     port = free_port()
     first, second = map(result_of, [start('{"patterns": 2}', port, rank) for rank in (0, 1)])
@@ -68,6 +70,7 @@ def test_two_processes_each_keep_their_own_blocks_and_get_the_same_numbers(start
 
 
 @pytest.mark.parametrize("killed", [0, 1])
+@pytest.mark.slow
 def test_when_one_process_is_killed_the_other_ends_with_an_error(start, killed):
     port = free_port()
     pair = [start("endless", port, rank) for rank in (0, 1)]

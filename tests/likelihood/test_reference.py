@@ -58,6 +58,7 @@ def test_no_case_is_left_out(large_data):
 
 
 @pytest.mark.parametrize("name", CASES.split())
+@pytest.mark.quick("native|jax-(primates_jc|hsp90_lg|hiv_env_gy94_f61)")
 def test_the_likelihood_is_the_other_programs(large_data, engine, name):
     case, alignment, tree = load(large_data, "likelihoods.json", name)
     if "partitions" not in case:
@@ -77,6 +78,7 @@ def test_the_likelihood_is_the_other_programs(large_data, engine, name):
 
 
 @pytest.mark.parametrize("name", OPTIMA)
+@pytest.mark.quick("native|jax-primates_hky")
 def test_a_fit_reaches_the_other_programs_optimum(large_data, engine, name):
     case, alignment, tree = load(large_data, "optima.json", name)
     model = case.get("iqtree_model") or case["model"]["site_model"]

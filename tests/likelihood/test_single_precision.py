@@ -20,6 +20,7 @@ from support.problems import random_problem
         (25, 61, 1, 1),
     ],
 )
+@pytest.mark.quick(".*-400|native-30")
 def test_values_are_right_to_a_millionth_and_gradients_follow(
     engine, tips, states, categories, shortest
 ):

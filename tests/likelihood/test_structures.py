@@ -66,6 +66,7 @@ def test_general_mixtures_can_be_codemls_models(lysozyme):
         assert_allclose(*values, rtol=1e-12)
 
 
+@pytest.mark.quick("native")
 def test_each_branch_follows_the_model_of_its_mark(engine):
     model = pj.ByBranch([pj.HKY(2.0, PROFILES[0]), pj.K80(5.0), pj.HKY(9.0, PROFILES[1])])
     generators = np.array([hky(2, PROFILES[0]), hky(5, EQUAL), hky(9, PROFILES[1])])
@@ -80,6 +81,7 @@ def test_each_branch_follows_the_model_of_its_mark(engine):
 
 
 @pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.quick("native-True|jax-False")
 def test_each_site_follows_its_own_model(engine, streamed, monkeypatch):
     if streamed:
         monkeypatch.setattr(memory, "_MATRIX_CELLS_AT_ONCE", 0)

@@ -23,6 +23,7 @@ SHAPES += [(8, 70, 5, 2), (7, 40, 13, 1), (10, 90, 20, 4), (6, 30, 35, 2), (6, 6
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.quick("native|jax-.(2|7|10),")
 def test_values_and_gradients_agree_with_plain_pruning(engine, shape):
     problem = random_problem(sum(shape), *shape, polytomies=shape[0] % 2 == 0)
     likelihood, x = problem.likelihood(engine), problem.x
@@ -37,6 +38,7 @@ def test_values_and_gradients_agree_with_plain_pruning(engine, shape):
         assert_allclose(gradient @ direction, expected, rtol=1e-7, atol=1e-10 * abs(value))
 
 
+@pytest.mark.quick("native")
 def test_many_random_trees_and_alignments_agree_with_plain_pruning(engine):
     for seed in range(25):
         problem = random_problem(seed, tips=8, sites=30)
@@ -84,6 +86,7 @@ def test_a_polytomy_equals_its_resolution_by_branches_of_length_zero(engine):
 
 
 @pytest.mark.parametrize("polytomies", [False, True])
+@pytest.mark.quick(".*False")
 def test_another_topology_is_scored_inside_jit_without_recompiling(engine, polytomies):
     problem = random_problem(1, tips=12, sites=1500)
     likelihood, rng = problem.likelihood(engine), np.random.default_rng(2)

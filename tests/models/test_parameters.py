@@ -92,6 +92,7 @@ class Cycle(pj.AbstractSubstitution):
         return 1 + self.bias * jnp.roll(jnp.eye(4), 1, axis=1)
 
 
+@pytest.mark.quick("native")
 def test_a_users_own_model_has_the_right_value_and_derivatives(engine):
     problem = random_problem(0)
     likelihood, tree = problem.likelihood(engine), problem.tree

@@ -61,6 +61,7 @@ class Setting:
 
 @pytest.mark.parametrize("dense", [False, True])
 @pytest.mark.parametrize(("states", "components", "classes"), [(4, 3, 6), (4, 2, 8), (6, 2, 4)])
+@pytest.mark.quick("native-4-3|jax-6-2-4-True")
 def test_parts_components_and_labels_run_in_one_call(engine, states, components, classes, dense):
     setting = Setting(engine, 9, [5, 1500, 40], states, components, classes)
     plan = setting.plan.on_other(setting.plan.patterns) if dense else setting.plan

@@ -58,6 +58,7 @@ def test_it_is_chosen_on_a_gpu_unless_it_was_not_built(kernels, primates, monkey
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+@pytest.mark.slow
 def test_the_kernels_compile_for_a_gpu(tmp_path):
     command = ["nvcc", *FLAGS, "-Xcompiler=-fPIC", "-arch=sm_80", SOURCES / "device.cu"]
     subprocess.run([*command, "-o", tmp_path / "kernel.so"], check=True)
@@ -73,6 +74,7 @@ def test_the_kernels_compile_for_a_gpu(tmp_path):
         (4, 60, "float32", 1e-6),
     ],
 )
+@pytest.mark.quick("4-700")
 def test_values_and_gradients_are_those_of_plain_pruning(kernels, states, sites, dtype, tolerance):
     problem = random_problem(0, tips=11, sites=sites, states=states, polytomies=True)
     likelihood = pj.Likelihood(problem.alignment, problem.tree, engine="cuda", dtype=dtype)
@@ -86,6 +88,7 @@ def test_values_and_gradients_are_those_of_plain_pruning(kernels, states, sites,
 
 
 @pytest.mark.parametrize("states", [61, 131])
+@pytest.mark.slow
 def test_rows_too_long_for_one_task_are_shared_among_several(kernels, states):
     rng = np.random.default_rng(0)
     patterns, _ = compress([rng.integers(states, size=(5, 45))], np.eye(states, dtype=bool))
@@ -105,6 +108,7 @@ def test_rows_too_long_for_one_task_are_shared_among_several(kernels, states):
     assert_allclose(found, expected, rtol=1e-9, atol=1e-11)
 
 
+@pytest.mark.slow
 def test_partitions_and_chains_are_in_one_launch(kernels, primates):
     alignment, tree = primates
     parts = pj.codon_positions(897) | {"last": pj.Part([897])}
@@ -116,6 +120,7 @@ def test_partitions_and_chains_are_in_one_launch(kernels, primates):
     assert_gradient_is_right(likelihood, model, tree.lengths)
 
 
+@pytest.mark.slow
 def test_a_tree_that_is_not_known_until_run_time_and_second_derivatives(kernels):
     problem = random_problem(1, polytomies=True)
     likelihood = problem.likelihood("cuda")

@@ -48,6 +48,7 @@ def test_every_piece_has_equally_many_patterns_and_blocks():
         assert {int(x.sum()) for x in np.split(sizes, pieces)} == {sum(parts) // pieces}
 
 
+@pytest.mark.quick("native")
 def test_patterns_that_are_too_many_at_once_are_taken_in_turn(engine, monkeypatch):
     problem = random_problem(0, tips=12, sites=3000)
     whole = problem.likelihood(engine)

@@ -22,6 +22,7 @@ def by_hand(parents, root, inputs):
 
 
 @pytest.mark.parametrize("kind", ["ladder", "polytomies", "cherry"])
+@pytest.mark.quick("polytomies")
 def test_a_fold_and_its_derivatives_equal_a_loop_over_the_nodes(kind):
     rng = np.random.default_rng(1)
     parents = {
