@@ -9,14 +9,7 @@ from phylojax._data import partitions
 from phylojax._data.alignment import Alignment
 from phylojax._data.dates import Date
 from phylojax._data.partitions import Part, Partitions
-from phylojax._errors import (
-    InputError,
-    check_names,
-    listing,
-    located,
-    suggestion,
-    whole_number,
-)
+from phylojax._errors import InputError, check_names, listing, suggestion, whole_number
 from phylojax._io import dates, formats, nexus, nexus_sets, raxml, table
 from phylojax._models.spelling.families import alphabet_of
 
@@ -29,9 +22,9 @@ def read_partitions(source: text.Source, n_sites: int) -> dict[str, Part]:
         n_sites: The length of the alignment. For codons, give the number of nucleotides.
     """
     n_sites = whole_number(n_sites, "n_sites", least=1)
-    content = text.read(source)
-    with located(text.name_of(source)):
-        parts = (nexus_sets if nexus.is_nexus(content) else raxml).parse(content, n_sites)
+    with text.opened(source) as content:
+        whole = content.whole()
+        parts = (nexus_sets if nexus.is_nexus(whole) else raxml).parse(whole, n_sites)
         if not parts:
             raise InputError("It defines no parts.")
         partitions.checked(parts, n_sites)
@@ -52,9 +45,8 @@ def read_traits(
         column: The trait's heading. It can be left out if there is one trait.
         states: As for `Alignment.from_traits`. A cell such as `forest|sea` allows either.
     """
-    content = text.read(source)
-    with located(text.name_of(source)):
-        (_, (_, *headings)), *rows = table.parse(content)
+    with text.opened(source) as content, text.without_collection():
+        (_, (_, *headings)), *rows = table.parse(content.whole())
         if not headings or not rows:
             raise InputError("It needs a header, a column of taxa and a column for a trait.")
         if column is None and len(headings) > 1:
@@ -78,9 +70,8 @@ def read_dates(source: text.Source, column: str | None = None) -> dict[str, Date
         source: A path or an open file.
         column: The heading of the dates, if there are several or it does not say "date".
     """
-    content = text.read(source)
-    with located(text.name_of(source)):
-        return dates.parse(content, column)
+    with text.opened(source) as content, text.without_collection():
+        return dates.parse(content.whole(), column)
 
 
 def write_partitions(

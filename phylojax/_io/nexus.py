@@ -8,6 +8,7 @@ from phylojax._errors import InputError
 from phylojax._text.scanner import OPENING, QUOTED, Scanner, end_of_comment, unquoted
 
 _SIGNATURE = re.compile(r"(?i)\ufeff?#nexus")
+_EMPTY = re.compile(r"[;\s]+")
 _WORD = re.compile(r"[^\s\[*;]{0,100}")
 _SPECIAL = re.compile(rf"""\[|(?=['"]){OPENING}(?:{QUOTED})""")
 NAME = re.compile(rf"{QUOTED}|\S+")
@@ -69,6 +70,8 @@ def commands(pieces: Iterable[str]) -> Iterator[Command]:
     while sign := scanner.next_character():
         if sign == "[":
             scanner.comment()
+        elif sign == ";":
+            scanner.match(_EMPTY)
         elif not scanner.match(_SIGNATURE):
             word = match[0].lower() if (match := scanner.match(_WORD)) else ""
             command = Command(scanner.line, scanner.column, block, word, scanner.statement())

@@ -24,8 +24,8 @@ def parse(text: str, columns: int) -> dict[str, Part]:
                 )
             if name in parts:
                 raise InputError(f"There are two parts named {name!r}.")
-            listed = ranges.parse(re.sub(r";?(\s+#.*)?$", "", sites), name, columns)
-            parts[name] = Part(listed, "".join(model) or None)
+            sites = re.split(r"\s#", sites)[0].rstrip().removesuffix(";")
+            parts[name] = Part(ranges.parse(sites, name, columns), "".join(model) or None)
     return parts
 
 

@@ -10,6 +10,7 @@ from phylojax._errors import InputError
 from phylojax._tables import as_written
 
 _DECIMAL_YEAR = re.compile(r"(?<= )\d{4},(?!(?:19|20)\d\d$)\d+$")
+_QUOTED = re.compile(r'"[^"]*"')
 _TIME_OF_DAY = re.compile(r"(?<=\d) \d\d?:\d\d(?::\d\d)?(?!\S)")
 
 
@@ -26,7 +27,7 @@ def parse(text: str) -> list[Row]:
 
 def _separator(lines: list[str]) -> str:
     """The one that most lines have. A comma comes last, since it may be part of a number."""
-    plain = [_DECIMAL_YEAR.sub("", re.sub(r'"[^"]*"', "", line)) for line in lines]
+    plain = [_DECIMAL_YEAR.sub("", _QUOTED.sub("", line)) for line in lines if line]
     counts = {sign: sum(sign in line for line in plain) for sign in "\t;,"}
     best = max(counts, key=counts.__getitem__)
     spaced = sum(" " in line and best not in line for line in plain)
@@ -47,7 +48,7 @@ def ragged(text: str) -> list[Row]:
     try:
         rows = [
             Row(reader.line_num, [as_written(" ".join(x.split())) for x in cells])
-            for cells in reader
+            for cells in filter(None, reader)
         ]
     except csv.Error as error:
         raise InputError(f"Line {reader.line_num} is not a row of a table: {error}.") from None
