@@ -91,5 +91,6 @@ $(BIN)/pip:
 	touch $@
 
 .venv/test-tools: .venv/installed
-	$(BIN)/pip install --quiet $$($(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["test"])')
+	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["test"], sep="\n")' > $@.txt
+	$(BIN)/pip install --quiet --requirement $@.txt
 	touch $@
