@@ -11,7 +11,6 @@ from phylojax.bayes._nuts import nuts
 from phylojax.bayes._phylo import Alignments, Phylo
 from phylojax.bayes._posterior import Estimate, Posterior
 from phylojax.bayes._priors import sample_model
-from phylojax.bayes._ratios import RatioTransform
 from phylojax.bayes._regression import RootToTip, TemporalSignal, date_randomisation, root_to_tip
 from phylojax.bayes._svi import svi
 from phylojax.bayes._timetree import TimeTree
@@ -34,7 +33,6 @@ __all__ = [
     "MarginalLikelihood",
     "Phylo",
     "Posterior",
-    "RatioTransform",
     "RootToTip",
     "Skygrid",
     "TemporalSignal",

@@ -1,4 +1,4 @@
-"""Checks of the numbers that priors and clocks take."""
+"""Checks of the numbers that priors, clocks and samplers take."""
 
 from typing import Any
 
@@ -32,3 +32,8 @@ def checked(value: Any, name: str, constraint: Constraint, size: int | None = No
 
 def positive(value: Any, name: str, size: int | None = None) -> Array:
     return checked(value, name, CONSTRAINTS["positive"], size)
+
+
+def acceptance(value: Any) -> float:
+    inside = SHARE._replace(description="above 0 and below 1", holds=lambda x: (x > 0) & (x < 1))
+    return float(checked(value, "target_accept", inside))

@@ -153,6 +153,11 @@ class Runner:
         return jax.tree.map(lambda *x: np.stack(x), *found)
 
 
+def joined(*arrays: np.ndarray) -> np.ndarray:
+    """One after another, along the axis of the draws."""
+    return np.concatenate(arrays, axis=1)
+
+
 def _statistics(state: Any) -> dict[str, Any]:
     return {
         "acceptance_rate": state.accept_prob,

@@ -14,6 +14,11 @@ from phylojax._trees.tree import Tree
 from phylojax.bayes._arguments import positive
 
 
+def starting_lengths(tree: Tree) -> Float[Array, " branch"]:
+    """From long branches, as in a time tree, the likelihood is too flat to climb."""
+    return jnp.clip(jnp.nan_to_num(tree.lengths, nan=0.05), 1e-4, 0.3)
+
+
 class CompoundDirichlet(Distribution):
     """A gamma prior on the tree's length, and a Dirichlet on its shares (Rannala et al. 2012).
 
@@ -43,8 +48,7 @@ class CompoundDirichlet(Distribution):
         self._shares = Dirichlet(
             weights * positive(concentration, "concentration"), validate_args=False
         )
-        # From long branches, as in a time tree, the likelihood is too flat to climb.
-        self._start = jnp.clip(jnp.nan_to_num(tree.lengths, nan=0.05), 1e-4, 0.3)
+        self._start = starting_lengths(tree)
         super().__init__((), at_tip.shape)
 
     @validate_sample

@@ -4,15 +4,17 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from phylojax import _text as text
-from phylojax._errors import InputError, suggestion
+from phylojax._analysis.searching.search import checked_seed
+from phylojax._errors import InputError, suggestion, whole_number
 from phylojax._tables import Tabular, as_text, optional
 from phylojax.bayes import _diagnostics as diagnostics
+from phylojax.bayes import _predictive as predictive
 from phylojax.bayes import _storage as storage
 
 MOST_R_HAT = 1.01
@@ -68,6 +70,14 @@ class Posterior(Tabular):
     _run: dict[str, Any]
     _arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # the sampler's
     _notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # of whoever called it
+    _model: Callable[[], Any] | None = None  # with its arguments; it is not saved
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_model": None}
+
+    def _check_draws(self) -> None:
+        if not self.n_draws:
+            raise InputError("This run stopped in its warm-up, and has no draws. Resume it.")
 
     @property
     def n_draws(self) -> int:
@@ -81,8 +91,7 @@ class Posterior(Tabular):
 
     @functools.cached_property
     def _estimates(self) -> dict[str, Estimate]:
-        if not self.n_draws:
-            raise InputError("This run stopped in its warm-up, and has no draws. Resume it.")
+        self._check_draws()
         return {name: estimate(self.draws[name], self.method != "svi") for name in self}
 
     def __getitem__(self, name: str) -> Estimate:
@@ -155,6 +164,26 @@ class Posterior(Tabular):
         """Whether R-hat is under 1.01, the ESS at least 200, and divergences under 1%."""
         return not self.problems
 
+    def predict(self, replicates: int = 100, *, seed: int = 0) -> dict[str, Any]:
+        """Draw the data anew from evenly spaced draws, for a posterior predictive check.
+
+        Args:
+            replicates: How many sets of data to draw.
+            seed: The same seed gives the same data.
+
+        Returns:
+            For each site with `obs`, a list of alignments, or else an array with a row for each
+            replicate. Those of `date` and `sample` are `"sequences"` and `"trait"`. Alignments have
+            no gaps, and data in parts come as a dict by part.
+        """
+        count, seed = whole_number(replicates, "replicates", least=1), checked_seed(seed)
+        if self._model is None:
+            raise InputError(
+                "A saved run does not hold its model. Repeat the call that made it, with this run "
+                "as resume; or after SVI, without."
+            )
+        return predictive.predict(self._model, self.samples, count, seed)
+
     def _numbers(self, sites: Iterable[str] | None) -> Iterator[tuple[str, str, tuple[int, ...]]]:
         """The label, site and index of each number."""
         labels = self._notes.get("labels", {})
@@ -186,6 +215,7 @@ class Posterior(Tabular):
         overwrite: bool = False,
     ) -> None:
         """Write a table for Tracer, with these sites or all. The chains follow one another."""
+        self._check_draws()
         prior, likelihood = self.statistics["log_prior"], self.statistics["log_likelihood"]
         columns = {"posterior": prior + likelihood, "prior": prior, "likelihood": likelihood}
         for label, name, index in self._numbers(sites):
@@ -200,6 +230,7 @@ class Posterior(Tabular):
 
     def to_arviz(self, **groups: dict[str, Any]) -> Any:
         """For ArviZ. Further groups, such as `log_likelihood`, have rows as in `samples`."""
+        self._check_draws()
         arviz = optional("arviz", "ArviZ")
         shape = self.statistics["log_prior"].shape
         statistics = {name: x for name, x in self.statistics.items() if x.ndim == 2}
@@ -207,7 +238,18 @@ class Posterior(Tabular):
         data: dict[str, Any] = {"posterior": self.draws, "sample_stats": statistics}
         for group, arrays in groups.items():
             data[group] = {k: np.reshape(x, (*shape, *np.shape(x)[1:])) for k, x in arrays.items()}
-        return arviz.from_dict(**data) if arviz.__version__[:2] == "0." else arviz.from_dict(data)
+        labels = {
+            name: own
+            for name, own in self._notes.get("labels", {}).items()
+            if name in self.draws and self.draws[name].ndim == 3
+        }
+        axes = {
+            "coords": {f"{name}_dim_0": own for name, own in labels.items()},
+            "dims": {name: [f"{name}_dim_0"] for name in labels},
+        }
+        if arviz.__version__[:2] == "0.":
+            return arviz.from_dict(**data, **axes)
+        return arviz.from_dict(data, **axes)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write all of it, with the sampler's state, to one file."""
@@ -253,6 +295,30 @@ class Posterior(Tabular):
 
     def __repr__(self) -> str:
         return f"Posterior({self.method}, {self._size}, sites={list(self.draws)})"
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class AbstractResult(Tabular):
+    """A posterior, seen as what `date` or `sample` was asked for."""
+
+    posterior: Posterior
+
+    @property
+    def converged(self) -> bool:
+        """That of the `posterior`, whose `problems` say why not."""
+        return self.posterior.converged
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write all of it to one file, which also serves as a checkpoint."""
+        self.posterior.save(path, overwrite=overwrite)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a saved result, or a checkpoint."""
+        return cls(Posterior.load(path))
 
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
         printer.text(str(self))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Integer
 
+from phylojax._analysis.searching.search import checked_seed
 from phylojax._errors import InputError, expect, listing, whole_number
 from phylojax._tables import Tabular
 from phylojax._trees import editing, levels
@@ -95,7 +96,7 @@ def date_randomisation(
         _spread_dates(tree, dates),
         not tree.rooted if reroot is None else reroot,
         whole_number(shuffles, "shuffles", least=1),
-        whole_number(seed, "The seed", least=0),
+        checked_seed(seed),
     )
 
 

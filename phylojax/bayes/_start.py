@@ -16,6 +16,11 @@ _PROBES = 64
 _STEPS = np.logspace(-1, -12, 12)
 _SURE = 4.0  # a standard deviation up to which the curvature is believed
 
+NO_DENSITY = (
+    "The model's density is zero or undefined where sampling would start. Check that the data are "
+    "possible under it, or give other starting values as init."
+)
+
 
 def approximate(target: Target) -> Metric:
     mode = _climb(target)
@@ -53,10 +58,7 @@ def _climb(target: Target) -> Position:
     from scipy.optimize import minimize
 
     if not is_finite(*(first := target.evaluate(target.start))):
-        raise InputError(
-            "The model's density is zero or undefined where sampling would start. Check that the "
-            "data are possible under it, or give other starting values as init."
-        )
+        raise InputError(NO_DENSITY)
 
     def potential(position: Position) -> tuple[float, Position]:
         found = target.evaluate(position)

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from phylojax import _text as text
-from phylojax._errors import InputError
+from phylojax._analysis.saved import check_format
+from phylojax._errors import InputError, located
 from phylojax._trees.plain import Note, Notes
 from phylojax._trees.tree import Tree
 
 FORMAT, VERSION = "phylojax posterior", 1
 Groups = dict[str, dict[str, np.ndarray]]
+_DAMAGE = EOFError, KeyError, OSError, TypeError, ValueError, zipfile.BadZipFile, zlib.error
 
 
 def write(
@@ -37,24 +39,19 @@ def write(
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Groups]:
     content = io.BytesIO(text.read_bytes(path))
-    try:
-        with np.load(content, allow_pickle=False) as archive:
-            header = json.loads(archive["header"].tobytes())
-            if header["format"] != FORMAT:
-                raise KeyError
-            if header["version"] > VERSION:
-                raise InputError(
-                    f"{path}: It has format version {header['version']}, and this phylojax reads "
-                    f"up to {VERSION}. Upgrade phylojax."
-                )
-            return header, {
-                group: {name: archive[f"{group}_{k}"] for k, name in enumerate(names)}
-                for group, names in header["names"].items()
-            }
-    except InputError:
-        raise
-    except (EOFError, KeyError, OSError, TypeError, ValueError, zipfile.BadZipFile, zlib.error):
-        raise InputError(f"{path}: This is no run saved by phylojax, or it is damaged.") from None
+    with located(str(path)):
+        try:
+            with np.load(content, allow_pickle=False) as archive:
+                header = json.loads(archive["header"].tobytes())
+                check_format(header, FORMAT, VERSION)
+                return header, {
+                    group: {name: archive[f"{group}_{k}"] for k, name in enumerate(names)}
+                    for group, names in header["names"].items()
+                }
+        except InputError:
+            raise
+        except _DAMAGE:
+            raise InputError("This is no run saved by phylojax, or it is damaged.") from None
 
 
 def tree_to_json(tree: Tree) -> dict[str, Any]:

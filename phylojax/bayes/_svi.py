@@ -14,6 +14,7 @@ from numpyro.infer import SVI, Trace_ELBO
 
 from phylojax._analysis import compiling, together
 from phylojax._analysis import progress as bars
+from phylojax._analysis.searching.search import checked_seed
 from phylojax._errors import InputError, warn, whole_number
 from phylojax.bayes import _metric as metrics
 from phylojax.bayes import _start as start
@@ -49,16 +50,16 @@ def svi(
         init: For any sites, the values from which to look for the mode.
         progress: Show a bar. By default, only on a terminal or in a notebook.
     """
-    draws, seed = whole_number(draws, "draws", 4), whole_number(seed, "The seed", 0, 2**31 - 1)
+    draws, seed = whole_number(draws, "draws", 4), checked_seed(seed)
     rounds = whole_number(max_steps, "max_steps", least=_ROUND) // _ROUND
     target, rng = Target(model, arguments, init), np.random.default_rng(seed)
-    metric = start.approximate(target)
     fit = together.jit(lambda *x: _fit(target, *x), compiler_options=compiling.options(2))
 
     def sampled(count: int) -> np.ndarray:
         return metric.position(centre + scales * rng.normal(size=(count, len(centre))))
 
     with bars.counter(progress, "SVI") as bar:
+        metric = start.approximate(target)
         for number in range(rounds):
             key = jax.random.fold_in(jax.random.key(seed), number)
             centre, scales = jax.device_get(fit(metric, key))
@@ -75,7 +76,7 @@ def svi(
             metric = metric._replace(centre=middle)
     run = {"seed": seed, "steps": (number + 1) * _ROUND, "settled": settled}
     values, statistics = target.report(sampled(draws)[None])
-    found = Posterior("svi", values, statistics, run)
+    found = Posterior("svi", values, statistics, run, _model=target.model)
     if found.problems:
         warn(" ".join(found.problems), RuntimeWarning)
     return found

@@ -26,9 +26,8 @@ class Target:
     def __init__(
         self, model: Callable[..., Any], arguments: tuple[Any, ...], init: Mapping[str, Any] | None
     ) -> None:
-        if not callable(model):
-            raise InputError(f"The model must be a function that calls numpyro, not {model!r:.60}.")
-        self._model = functools.partial(model, *arguments)
+        check_program(model)
+        self.model = functools.partial(model, *arguments)
         self.names: list[str] = []
         self._held: list[bool] = []
         starts = jax.device_get(_quick(lambda: self._start(init or {}))())
@@ -59,7 +58,7 @@ class Target:
             starts.append(free_start(site, init))
             return biject_to(site["fn"].support)(starts[-1])
 
-        handlers.substitute(self._model, substitute_fn=choose)()
+        handlers.substitute(self.model, substitute_fn=choose)()
         return starts
 
     def _split(self, position: Array) -> dict[str, Array]:
@@ -70,7 +69,7 @@ class Target:
         }
 
     def _potential(self, position: Array) -> Float[Array, ""]:
-        return potential_energy(self._model, (), {}, self._split(position))
+        return potential_energy(self.model, (), {}, self._split(position))
 
     def evaluate(self, position: Position) -> tuple[float, Position]:
         """The potential, which is minus the log-density, and its gradient."""
@@ -84,9 +83,7 @@ class Target:
             is_free = site["type"] == "sample" and site["name"] in free
             return biject_to(site["fn"].support)(free[site["name"]]) if is_free else None
 
-        sites = handlers.trace(
-            handlers.substitute(self._model, substitute_fn=constrain)
-        ).get_trace()
+        sites = handlers.trace(handlers.substitute(self.model, substitute_fn=constrain)).get_trace()
         draws, logs = {}, {"log_prior": jnp.zeros(()), "log_likelihood": jnp.zeros(())}
         for name, site in sites.items():
             if site["type"] == "deterministic" or name in free:
@@ -108,6 +105,11 @@ class Target:
 
         draws, logs = jax.tree.map(join, *pieces)
         return {name: draws[name] for name in self._order}, logs
+
+
+def check_program(model: Any) -> None:
+    if not callable(model):
+        raise InputError(f"The model must be a function that calls numpyro, not {model!r:.60}.")
 
 
 def is_latent(site: dict[str, Any]) -> bool:

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from phylojax.bayes import _metric as metrics
 from phylojax.bayes import _start as start
-from phylojax.bayes._chains import Chains, State
+from phylojax.bayes._chains import Chains, State, joined
 from phylojax.bayes._metric import Metric
 from phylojax.bayes._target import Target
 
@@ -53,8 +53,8 @@ def window(
     gains = 2 / (np.arange(count) + 3) ** 0.6
     for stretch in chains.run(state, metric, done, gains, deep=number >= _SHALLOW):
         stretches.append(stretch)
-        tick(stretch.positions.shape[1])
-    states, positions, _ = jax.tree.map(lambda *x: np.concatenate(x, axis=1), *stretches)
+        tick(done + sum(own.positions.shape[1] for own in stretches))
+    states, positions, _ = jax.tree.map(joined, *stretches)
     steepness = np.linalg.norm(states.gradient, axis=2)
     usual = steepness < _STEEP * np.median(steepness, axis=1).min() + 1
     # A chain may start on a cliff, where it would stay and spoil the metric. It joins the others.

@@ -10,6 +10,7 @@ from numpyro import handlers
 import phylojax as pj
 from phylojax import bayes
 from phylojax._cli.main import main
+from phylojax.bayes._ratios import RatioTransform
 
 from support.outbreaks import outbreak
 
@@ -32,7 +33,7 @@ def test_a_sampled_time_tree_is_the_one_that_its_parents_would_make():
     start, fixed = (bayes.TimeTree(tree, dates, calibrations) for tree in (first, other))
 
     def quantities(timetree, heights):
-        transform = bayes.RatioTransform(timetree)
+        transform = RatioTransform(timetree)
         free = transform.inv(heights)
         return [
             transform(free),
@@ -55,6 +56,7 @@ def test_a_sampled_time_tree_is_the_one_that_its_parents_would_make():
         assert_allclose(own, expected, rtol=1e-10, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_date_without_a_tree_finds_the_tree_the_rate_and_the_root(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     pj.write_alignment(DATA.alignment, "a.fasta")
@@ -105,5 +107,6 @@ def test_a_file_of_format_1_opens_whole_and_can_be_extended():
     longer = sample_run(draws=14, resume=stored).posterior
     for name, draws in stored.posterior.draws.items():
         np.testing.assert_array_equal(longer.draws[name][:, :10], draws)
+    assert longer.predict(2)["sequences"][1].n_sites == 10
     with pytest.raises(pj.InputError, match="leave out SVI"):
         sample_run(method="svi")

@@ -1,9 +1,13 @@
+import dataclasses
+import io
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
 import numpyro
 import pytest
+import scipy.stats
 from numpyro.distributions import Gamma, Normal
 
 import phylojax as pj
@@ -50,6 +54,27 @@ def test_a_run_that_stops_in_its_warm_up_goes_on_to_the_same_draws(whole, tmp_pa
         bayes.Posterior.load(tmp_path / "run").summary()
     assert_same(bayes.nuts(model, draws=150, checkpoint=tmp_path / "run"), whole)
     assert_same(bayes.Posterior.load(tmp_path / "run"), whole)
+
+
+@pytest.mark.parametrize("name", ["posterior-1.npz", "topologies-1.npz"])
+def test_a_dating_run_that_stopped_in_its_warm_up_says_so(name):
+    stored = bayes.Posterior.load(SAMPLES / name)
+    found = bayes.Dating(dataclasses.replace(stored, draws={}, statistics={}))
+    assert "0 draws" in str(found)
+    for member in ("tree", "dates", "clock_rate", "history", "converged"):
+        with pytest.raises(pj.InputError, match="stopped in its warm-up"):
+            getattr(found, member)
+    with pytest.raises(pj.InputError, match="stopped in its warm-up"):
+        found.write_log(io.StringIO())
+
+
+def test_a_run_predicts_from_its_model_which_no_file_holds(whole):
+    draws, found = whole.samples, whole.predict(600)
+    assert list(found) == ["y"]
+    scores = (found["y"] - draws["x"].sum(axis=1)) / draws["scale"]
+    assert scipy.stats.kstest(scores, "norm").pvalue > 0.001
+    with pytest.raises(pj.InputError, match="does not hold its model"):
+        pickle.loads(pickle.dumps(whole)).predict()
 
 
 def test_a_run_goes_on_to_its_target(whole):
@@ -118,7 +143,13 @@ def test_a_file_of_format_1_opens_whole_and_can_be_extended():
     )
     assert stored.posterior.draws["heights"].shape == (2, 10, 9)
     assert "frequencies[T]" in str(stored)
+    assert (
+        stored.posterior.to_arviz().posterior["frequencies"].sel(frequencies_dim_0="T").size == 20
+    )
     longer = sample_run(draws=14, resume=stored).posterior
     assert longer.n_draws == 14
+    drawn = longer.predict(3)
+    assert [(x.names, x.n_sites) for x in drawn["sequences"]] == [((*"abcde",), 60)] * 3
+    assert drawn["trait"][2].alphabet.states == ("x", "y")
     for name, draws in stored.posterior.draws.items():
         np.testing.assert_array_equal(longer.draws[name][:, :10], draws)

@@ -50,6 +50,7 @@ def test_the_priors_alone_have_their_known_moments():
         assert_mean(found[name], mean)
 
 
+@pytest.mark.slow
 def test_dated_tips_intervals_and_bounds_give_what_rejection_sampling_gives():
     rng, kept = np.random.default_rng(0), []
     while len(kept) < 2000:
@@ -73,6 +74,7 @@ def test_dated_tips_intervals_and_bounds_give_what_rejection_sampling_gives():
 
 
 @pytest.mark.parametrize("chain_method", ["parallel", "vectorized"])
+@pytest.mark.quick("parallel")
 def test_a_posterior_of_three_taxa_equals_quadrature(chain_method):
     counts = {"AAA": 40, "AAC": 9, "ACA": 3, "CAA": 2, "ACG": 1}
     columns = [column for column, count in counts.items() for _ in range(count)]
@@ -148,6 +150,7 @@ def test_a_chain_that_starts_on_a_cliff_does_not_spoil_the_others(monkeypatch):
     assert_mean(found["x"], 0)
 
 
+@pytest.mark.slow
 def test_a_model_too_large_for_its_hessian_is_sampled_too(monkeypatch):
     monkeypatch.setattr(_start, "_LARGEST_HESSIAN", 100)
     scales = np.logspace(-2, 2, 400)
@@ -216,6 +219,7 @@ def test_poor_convergence_is_said_plainly():
         (lambda: numpyro.sample("x", Uniform()), {"init": {"y": 0.5}}, "no site 'y'"),
         (lambda: numpyro.sample("x", Uniform()), {"chains": 0}, "chains must be"),
         (lambda: numpyro.sample("x", Uniform()), {"target_accept": 1}, "below 1"),
+        (lambda: 1 / 0, {"chain_method": "paralel"}, "Did you mean 'parallel'"),
     ],
 )
 def test_what_cannot_be_sampled_is_refused(model, options, words):

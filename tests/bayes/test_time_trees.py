@@ -10,7 +10,8 @@ from numpyro.distributions.transforms import AffineTransform
 import phylojax as pj
 from phylojax import bayes
 from phylojax._trees import levels
-from phylojax.bayes import Calibration, RatioTransform, TimeTree
+from phylojax.bayes import Calibration, TimeTree
+from phylojax.bayes._ratios import RatioTransform
 
 TREE = pj.parse_newick("(((a:1,b:0.5)ab:1.2,c:0.9):1.8,(d:2.1,e:0.7):1.1);")
 DATES = {"a": 2020, "b": 2019.5, "c": 2018.7, "d": 2019.2, "e": 2017.8}
@@ -34,6 +35,7 @@ CASES = {
 
 @pytest.mark.parametrize("polytomies", ["resolve", "keep"])
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.quick(".*resolve")
 def test_the_transform_is_a_bijection_with_the_right_jacobian(case, polytomies):
     timetree = TimeTree(*CASES[case], polytomies=polytomies)
     transform, size = RatioTransform(timetree), len(timetree._free)

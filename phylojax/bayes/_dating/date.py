@@ -1,7 +1,7 @@
 """From an alignment, a tree and dates to the posterior of a time tree."""
 
+import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,10 +16,11 @@ from phylojax._analysis.fit import fit
 from phylojax._data.alignment import Alignment
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, as_parts
-from phylojax._errors import InputError, expect, located, one_of, suggestion, whole_number
+from phylojax._errors import InputError, expect, located, one_of, whole_number
 from phylojax._likelihood.likelihood import Likelihood, choose_setup, is_per_site, of_parts
 from phylojax._models.spelling.choice import ModelChoice
 from phylojax._trees.tree import Tree
+from phylojax.bayes import _runs as runs
 from phylojax.bayes import _storage as storage
 from phylojax.bayes._arguments import positive
 from phylojax.bayes._calibrations import Calibration, check_labels
@@ -28,18 +29,19 @@ from phylojax.bayes._dating import inputs, summary, survey
 from phylojax.bayes._dating.model import CLOCKS, TREE_PRIORS, DatingModel, parameter_names
 from phylojax.bayes._dating.result import Dating
 from phylojax.bayes._epochs import EASING
-from phylojax.bayes._nuts import earlier_run, nuts
+from phylojax.bayes._nuts import nuts
 from phylojax.bayes._phylo import as_observed
 from phylojax.bayes._posterior import Posterior
 from phylojax.bayes._priors import Priors, as_prior, check_names
+from phylojax.bayes._sequences import sequence_model
 from phylojax.bayes._svi import svi
 from phylojax.bayes._timetree import POLYTOMIES, TimeTree, as_list
 from phylojax.bayes._topologies.mcmc import mcmc
 
 METHODS: dict[str, Callable[..., Any]] = {"nuts": nuts, "svi": svi, "mcmc": mcmc}
 _EPOCHS = {"skygrid": 10, "birth-death-skyline": 5}
-_DRAWS, _MOST_DRAWS, _TARGET_ESS = 1000, 8000, 400
-_TARGET_ERROR = 0.03  # of the frequencies of clades
+_MOST_DRAWS = 8000
+_TARGETS = {"nuts": {"target_ess": 400.0}, "mcmc": {"target_ess": 400.0, "target_error": 0.03}}
 _TRAIT_DRAWS = 500
 
 
@@ -110,7 +112,7 @@ def date(
         if method != "nuts" or mesh is not None or polytomies != "resolve":
             raise InputError("To sample the topology, leave out SVI, a mesh and kept polytomies.")
         method = "mcmc"
-    options, earlier = _options(method, options)
+    options = _options(method, options)
     parts, calibrations = as_parts(alignment, partitions), as_list(calibrations)
     if tree is None:
         tree = survey.first_tree(
@@ -118,7 +120,7 @@ def date(
         )
     expect(tree, Tree, "read_tree or parse_newick")
     taxa.match(tree.names, parts.alignments[0].names, partly=len(parts.alignments) > 1)
-    whole = inputs.sequence_model(model, parts, shared, gamma_medians)
+    whole = sequence_model(model, parts, shared, gamma_medians)
     traits = None if trait is None else inputs.trait_and_model(trait, trait_model, tree)
     priors = _priors(priors, parameter_names(clock, tree_prior, whole, traits and traits[1]))
     spans = spans_of(dates, tree.names)
@@ -134,7 +136,7 @@ def date(
     fit_to = functools.partial(
         fit, alignment, model=whole, partitions=partitions, engine=engine, mesh=mesh
     )
-    notes = survey.survey(fit_to, tree, spans, reroot, earlier)
+    notes = survey.survey(fit_to, tree, spans, reroot, options.get("resume"))
     survey.warn_of(notes["regression"], not (calibrations or "clock_rate" in priors or prior_only))
     fitted = storage.tree_from_json(notes["fitted"])
     check_labels(calibrations, tree, fitted)
@@ -156,9 +158,9 @@ def date(
         ),
         trait=traits and (Likelihood(traits[0], timetree.tree, engine=engine), traits[1]),
         prior_only=bool(prior_only),
-        data={"sequences": as_observed(parts), "trait": traits and traits[0]}
-        if method == "mcmc"
-        else None,
+        data={"sequences": as_observed(parts), "trait": traits and traits[0]},
+        samples_topology=method == "mcmc",
+        as_factors=method != "mcmc",
     )
     notes |= {  # all that the result needs besides its draws, so that a checkpoint opens alone
         "tree": storage.tree_to_json(timetree.tree),
@@ -173,41 +175,27 @@ def date(
         "trait": None,
     }
     options["init"] = _init(joint) | dict(options.get("init") or {})
-    found = METHODS[method](joint, **options, **({} if method == "svi" else {"_notes": notes}))
+    found = METHODS[method](runs.Noted(joint, notes), **options)
     posterior = getattr(found, "posterior", found)
     if traits and not prior_only:
         states = traits[0].alphabet.states
         notes["trait"] = {"states": states, "probabilities": _trait_chances(joint, posterior)}
-    vars(posterior)["_notes"] = notes
+    observed = dataclasses.replace(joint, as_factors=False)
+    posterior = dataclasses.replace(posterior, _notes=notes, _model=observed)
     if notes["trait"] and options.get("checkpoint") is not None:
         posterior.save(options["checkpoint"], overwrite=True)
     return Dating(posterior)
 
 
-def _options(method: str, given: dict[str, Any]) -> tuple[dict[str, Any], Posterior | None]:
-    parameters = inspect.signature(METHODS[method]).parameters.values()
-    known = [x.name for x in parameters if x.kind == x.KEYWORD_ONLY and x.name[0] != "_"]
-    for name in set(given) - set(known):
-        if (
-            name in inspect.signature(mcmc).parameters
-            and name not in inspect.signature(nuts).parameters
-        ):
+def _options(method: str, given: dict[str, Any]) -> dict[str, Any]:
+    for name in set(given) & set(runs.options_of(mcmc)) - set(runs.options_of(nuts)):
+        if method != "mcmc":
             raise InputError(
                 f"The option {name!r} is for a sampled topology. Give no tree, or sample_topology="
                 "True (--sample-topology in a shell)."
             )
-        raise InputError(f"{method.upper()} has no option {name!r}. {suggestion(name, known)}")
-    if method != "svi":
-        most = whole_number(given.setdefault("max_draws", _MOST_DRAWS), "max_draws", least=4)
-        if "draws" not in given:
-            given = {"draws": min(_DRAWS, most), "target_ess": _TARGET_ESS} | given
-            given = {"target_error": _TARGET_ERROR} | given if method == "mcmc" else given
-    earlier = earlier_run(
-        given.get("resume"), given.get("checkpoint"), given.get("overwrite", False), method
-    )
-    if earlier is not None:  # handed on, so that nuts does not read the checkpoint again
-        given |= {"resume": earlier, "overwrite": True}
-    return given, earlier
+    usual = {} if method == "svi" else {"max_draws": _MOST_DRAWS}
+    return runs.handed_on(METHODS[method], usual | given, _TARGETS.get(method, {}))
 
 
 def _priors(given: Priors | None, names: list[str]) -> Priors:
@@ -263,7 +251,7 @@ def _trait_chances(joint: DatingModel, posterior: Posterior) -> list[list[float]
         tree = tree._with(parents=draw.get("parents", tree.parents))
         durations = heights[tree.parents] - heights[:-1]
         arguments = handlers.substitute(joint.trait_arguments, draw)(durations)
-        own = likelihood.with_tree(tree) if joint.data else likelihood
+        own = likelihood.with_tree(tree) if joint.samples_topology else likelihood
         return node_probabilities(own, *arguments)[nodes, 0]
 
     nodes = np.concatenate(summary.of(posterior, joint.timetree.tree).nodes)

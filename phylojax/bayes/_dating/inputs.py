@@ -1,6 +1,5 @@
-"""What a user gives to a dating run: its models, and the checks of the rest."""
+"""What a user gives to a dating run besides the sequences: a trait, and the checks of the rest."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -10,49 +9,13 @@ from phylojax import _taxa as taxa
 from phylojax._data.alignment import Alignment, on_taxa
 from phylojax._data.parts import Parts, as_parts
 from phylojax._errors import InputError, expect, listing, located, warn
-from phylojax._models.gamma import Gamma
 from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
-from phylojax._models.partitioned import Partitioned
 from phylojax._models.spelling.choice import choose
 from phylojax._trees.tree import Tree
+from phylojax.bayes import _sequences as sequences
 from phylojax.bayes._calibrations import Calibration
 from phylojax.bayes._dating.model import TRAIT
-from phylojax.bayes._priors import free_parameters
-
-_DNA_MODEL = "HKY+FO+G4"
-
-
-def sequence_model(
-    given: Any, parts: Parts, shared: Iterable[str], medians: bool
-) -> Model | Partitioned:
-    if shared and not parts.names:
-        raise InputError("shared ties parts together, so it needs partitions.")
-    if isinstance(given, str) and given.lower() == "auto":
-        raise InputError(
-            "Choose the model first, with choose_model or `phylojax fit --model auto`."
-        )
-    if given is None:
-        plain = [
-            name
-            for name, data, own in zip(
-                parts.names or [""], parts.alignments, parts.models, strict=True
-            )
-            if data.alphabet.name == "dna" and (own or "DNA").upper() == "DNA"
-        ]
-        given = (dict.fromkeys(plain, _DNA_MODEL) if parts.names else _DNA_MODEL) if plain else None
-    model = choose(given, parts, proportional=len(parts.names) > 1, shared=shared)
-    return _with_medians(model) if medians else model
-
-
-def _with_medians(model: Any) -> Any:
-    model = jax.tree.map(lambda leaf: leaf, model)  # new modules, which are ours to change
-    nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Gamma))
-    if not (gammas := [node for node in nodes if isinstance(node, Gamma)]):
-        warn("The model has no +G, so gamma medians have no effect.")
-    for gamma in gammas:
-        vars(gamma)["median"] = True
-    return model
 
 
 def trait_and_model(trait: Alignment, given: Any, tree: Tree) -> tuple[Alignment, Model]:
@@ -102,15 +65,6 @@ def labels(
 ) -> dict[str, list[str]]:
     """For some sites, what their first axis runs over: marks, parts or states."""
     found = {"clock_factors": [str(mark + 1) for mark in range(tree.marks.max())]}
-    found["part_rates"] = list(getattr(model, "names", ()))
-    owners = [("", model, parts.alignments[0])] + ([(TRAIT, *trait[::-1])] if trait else [])
-    for prefix, owner, data in owners:
-        for entry in free_parameters(owner):
-            names = entry.parts
-            if isinstance(entry.owner, Partitioned):
-                names = owner.names
-            elif entry.name == "frequencies" and isinstance(owner, Model) and not entry.stacked:
-                names = data.alphabet.states
-            if names and entry.key == entry.name:
-                found[prefix + entry.key] = list(names)
-    return found
+    of_trait = sequences.labels(trait[1], trait[0]) if trait else {}
+    found |= {TRAIT + name: own for name, own in of_trait.items() if own}
+    return found | sequences.labels(model, parts.alignments[0])

@@ -86,11 +86,13 @@ class DatingModel:
     sequences: tuple[Likelihood, Model | Partitioned]
     trait: tuple[Likelihood, Model] | None
     prior_only: bool
-    data: dict[str, Any] | None = None  # by site, if the topology is sampled
+    data: dict[str, Any]  # by site
+    samples_topology: bool
+    as_factors: bool  # the data cannot then be drawn, and no trace compares them with the prepared
 
     def __call__(self) -> None:
         rate = self._draw("clock_rate")
-        timetree = sample_topology(self.timetree) if self.data else self.timetree
+        timetree = sample_topology(self.timetree) if self.samples_topology else self.timetree
         heights = jnp.asarray(numpyro.sample("heights", self._tree_prior(timetree)))
         lengths, durations = self._lengths(timetree, heights, rate), timetree.durations(heights)
         numpyro.deterministic("root_date", self.timetree.present - heights[-1])
@@ -114,11 +116,12 @@ class DatingModel:
     ) -> None:
         if self.prior_only:
             return
-        if self.data:
-            own = Phylo(likelihood.with_tree(timetree.tree), *arguments)
-            numpyro.sample(name, own, obs=self.data[name])
-        else:
+        if self.samples_topology:
+            likelihood = likelihood.with_tree(timetree.tree)
+        if self.as_factors:
             numpyro.factor(name, likelihood(*arguments))
+        else:
+            numpyro.sample(name, Phylo(likelihood, *arguments), obs=self.data[name])
 
     def trait_arguments(self, durations: Array) -> tuple[Model, Array]:
         assert self.trait

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 import re
 from typing import Any, NamedTuple
 
@@ -12,12 +11,11 @@ from jaxtyping import Float
 from phylojax import _text as text
 from phylojax._errors import InputError, expect
 from phylojax._io.trees import write_tree
-from phylojax._tables import Tabular
 from phylojax._trees.tree import Tree
 from phylojax.bayes import _storage as storage
 from phylojax.bayes._dating import summary
 from phylojax.bayes._diagnostics import shortest_interval
-from phylojax.bayes._posterior import Estimate, Posterior
+from phylojax.bayes._posterior import AbstractResult, Estimate, Posterior
 from phylojax.bayes._topologies.result import TreePosterior
 
 _BY_NODE = "heights", "branch_rates", "clock_deviates", "population_deviates"
@@ -44,7 +42,7 @@ class History(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Dating(Tabular):
+class Dating(AbstractResult):
     """A time tree and its parameters.
 
     Attributes:
@@ -180,15 +178,6 @@ class Dating(Tabular):
         tree = Tree(tree.names, tree.parents, tree.lengths, rooted=True).with_annotations(columns)
         write_tree(tree, destination, format="nexus", overwrite=overwrite)
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write all of it to one file, which also serves as a checkpoint."""
-        self.posterior.save(path, overwrite=overwrite)
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Dating":
-        """Read a saved result, or a checkpoint."""
-        return cls(Posterior.load(path))
-
     def __str__(self) -> str:
         notes, draws = self._notes, self.posterior.draws
         if not draws:
@@ -216,9 +205,6 @@ class Dating(Tabular):
 
     def __repr__(self) -> str:
         return f"Dating({len(self._notes['tree']['names'])} tips, {self.posterior._size})"
-
-    def _repr_pretty_(self, printer: Any, _: bool) -> None:
-        printer.text(str(self))
 
 
 def _plain(label: str) -> str:

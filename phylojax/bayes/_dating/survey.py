@@ -16,8 +16,8 @@ from phylojax._trees.tree import Tree
 from phylojax.bayes import _regression as regression
 from phylojax.bayes import _storage as storage
 from phylojax.bayes._dates import Spans, middles
-from phylojax.bayes._dating import inputs
 from phylojax.bayes._posterior import Posterior
+from phylojax.bayes._sequences import sequence_model
 
 _SHUFFLES = 199
 _LEVEL = 0.05
@@ -32,7 +32,7 @@ def first_tree(
     progress: bool | None,
 ) -> Tree:
     """Where the sampling of topologies starts: at the top of one climb."""
-    whole = inputs.sequence_model(model, as_parts(data, partitions), shared, medians=False)
+    whole = sequence_model(model, as_parts(data, partitions), shared)
     found = search(data, whole, partitions=partitions, effort=0, engine=engine, progress=progress)
     if found.message == INTERRUPTED:
         raise KeyboardInterrupt

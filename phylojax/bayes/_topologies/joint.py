@@ -20,6 +20,7 @@ from phylojax._errors import InputError, suggestion
 from phylojax._likelihood import other_data
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._likelihood.variants import with_repeats
+from phylojax.bayes._lengths import starting_lengths
 from phylojax.bayes._phylo import Phylo
 from phylojax.bayes._target import free_start, is_latent, log_density
 from phylojax.bayes._topologies.site import Topology
@@ -66,7 +67,7 @@ class Joint:
     """
 
     def __init__(self, model: Callable[[], Any], lengths: str) -> None:
-        self._model, self._lengths = model, lengths
+        self.model, self._lengths = model, lengths
         self.phylos: list[str] = []
         with jax.core.eval_context():  # numpyro may be tracing its chains
             owned = jax.jit(self._inspect)()
@@ -79,7 +80,7 @@ class Joint:
                 site["fn"].placed = tree
             return value_of(site) if is_latent(site) else None
 
-        return handlers.trace(handlers.substitute(self._model, substitute_fn=choose)).get_trace()
+        return handlers.trace(handlers.substitute(self.model, substitute_fn=choose)).get_trace()
 
     def at(self, values: Values) -> Sites:
         return self.trace(lambda site: values[site["name"]])
@@ -101,9 +102,8 @@ class Joint:
                 if name == self._lengths:  # a tree's own need not suit the prior
                     free = jnp.where(jnp.isfinite(free), free, 0)
                 return biject_to(prior.support)(free)
-            if not prior.is_dated:  # on long branches the likelihood is too flat to climb
-                lengths = jnp.nan_to_num(prior.tree.lengths, nan=0.05)
-                init.setdefault(self._lengths, lengths.clip(1e-4, 0.3))
+            if not prior.is_dated:
+                init.setdefault(self._lengths, starting_lengths(prior.tree))
             parents = jnp.asarray(init.get(name, prior.tree.parents), np.int32)
             if parents.shape != prior.event_shape:
                 raise InputError(f"The start of {name!r} must have shape {prior.event_shape}.")

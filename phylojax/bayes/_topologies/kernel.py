@@ -15,8 +15,8 @@ from numpyro.infer.util import ParamInfo
 from numpyro.util import is_prng_key
 
 from phylojax._errors import InputError, one_of, whole_number
-from phylojax._models.constraints import CONSTRAINTS
-from phylojax.bayes._arguments import checked, positive
+from phylojax.bayes._arguments import acceptance, positive
+from phylojax.bayes._target import check_program
 from phylojax.bayes._topologies.joint import Joint, Values
 from phylojax.bayes._topologies.rearranging import changes_per_unit, rearrange
 
@@ -76,17 +76,14 @@ class TreeKernel(MCMCKernel):
         target_accept: float = 0.8,
         lengths: str = "lengths",
     ) -> None:
-        if not callable(model):
-            raise InputError(f"The model must be a function that calls numpyro, not {model!r:.60}.")
+        check_program(model)
         self._coupled = whole_number(coupled, "coupled", least=1)
         self._heating = None if heating is None else float(positive(heating, "heating"))
         self._stones = None if stones is None else whole_number(stones, "stones", least=1)
         if stones and (coupled > 1 or heating):
             raise InputError("Stepping stones are coupled chains already. Give stones or coupled.")
         one_of(algorithm or ALGORITHMS[0], ALGORITHMS, "algorithm")
-        self._target_accept = float(
-            checked(target_accept, "target_accept", CONSTRAINTS["proportion"])
-        )
+        self._target_accept = acceptance(target_accept)
         self._moves = None if moves is None else whole_number(moves, "moves", least=0)
         self._model, self._algorithm, self._lengths = model, algorithm, lengths
 

@@ -1,11 +1,8 @@
 """Runs of coupled chains over topologies, which go on to a target and can be resumed."""
 
-import dataclasses
-import math
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,20 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from phylojax._analysis import compiling
-from phylojax._analysis import progress as bars
-from phylojax._errors import InputError, warn, whole_number
-from phylojax._models.constraints import CONSTRAINTS
-from phylojax.bayes._arguments import checked, positive
-from phylojax.bayes._chains import Runner
-from phylojax.bayes._nuts import (
-    OR_ELSE,
-    check_settings,
-    chosen_method,
-    earlier_run,
-    joined,
-    shortfall,
-)
+from phylojax._errors import InputError
+from phylojax.bayes import _runs as runs
+from phylojax.bayes._chains import Runner, joined
 from phylojax.bayes._posterior import Posterior
+from phylojax.bayes._start import NO_DENSITY
 from phylojax.bayes._topologies.agreement import SplitRecord
 from phylojax.bayes._topologies.kernel import TreeKernel, TreeState
 from phylojax.bayes._topologies.result import TreePosterior
@@ -60,7 +48,6 @@ def mcmc(
     checkpoint_every: float = 10,
     overwrite: bool = False,
     progress: bool | None = None,
-    _notes: Mapping[str, Any] | None = None,
 ) -> TreePosterior:
     """Sample a numpyro model that calls `sample_topology`, with `TreeKernel`.
 
@@ -89,42 +76,22 @@ def mcmc(
         overwrite: Start anew even if the checkpoint exists.
         progress: Show a bar. By default, only on a terminal or in a notebook.
     """
-    draws, max_draws = whole_number(draws, "draws", 4), whole_number(max_draws, "max_draws", 4)
-    targets = {"target_error": target_error, "target_ess": target_ess}
-    error, ess = (x if x is None else float(positive(x, name)) for name, x in targets.items())
-    pause = float(checked(checkpoint_every, "checkpoint_every", CONSTRAINTS["nonnegative"]))
-    earlier = earlier_run(resume, checkpoint, overwrite, "mcmc")
+    aim = runs.checked_aim(draws, max_draws, target_ess, target_error)
+    settings = runs.checked_settings(chains, warmup, seed, target_accept, chain_method)
+    saver = runs.Checkpoint(checkpoint, checkpoint_every)
+    earlier = runs.earlier_run(resume, checkpoint, overwrite, "mcmc")
     options: Any = {"coupled": coupled, "heating": heating, "stones": stones, "moves": moves}
-    options |= {"algorithm": algorithm, "target_accept": target_accept}
-    kernel = TreeKernel(model, lengths=lengths, **options)
-    settings = {name: np.asarray(x).item() for name, x in options.items()} | {
-        "chains": whole_number(chains, "chains", least=1),
-        "warmup": whole_number(warmup, "warmup", least=20),
-        "seed": whole_number(seed, "The seed", 0, 2**31 - 1),
-        "chain_method": chosen_method(chain_method, earlier, is_spread=False),
-    }
+    options |= {"algorithm": algorithm}
+    kernel = TreeKernel(model, target_accept=target_accept, lengths=lengths, **options)
+    settings |= {name: np.asarray(x).item() for name, x in options.items()}
+    settings["chain_method"] = runs.chosen_method(chain_method, earlier, is_spread=False)
     if earlier is not None:
-        check_settings(earlier, settings)
+        runs.check_same(earlier, settings)
     kernel._bind(warmup, arguments, {})
-    states = _first_states(kernel, init, chains, seed)
-    run = _Run(kernel, settings, states, dict(_notes or {}), checkpoint, pause)
+    run = _Run(kernel, settings, _first_states(kernel, init, chains, seed), runs.notes_of(model))
     if earlier is not None:
         run.restore(earlier)
-
-    goal = max(draws, earlier._run["goal"] if earlier else 0)
-    with bars.counter(progress, "Sampling") as bar:
-        while True:
-            found = run.to(goal, bar)
-            factor = shortfall(found, ess) if ess else 1
-            if error and (reached := run.record.error()) > error:
-                bar.set_postfix_str(f"split error {reached:.3f}")
-                factor = max(factor, float(np.clip((reached / error) ** 2, 1.2, 2)))
-            if factor == 1 or goal >= max_draws:
-                break
-            goal = min(math.ceil(factor * goal), max_draws)
-    if problems := found.problems or ["The targets were not reached by max_draws."] * (factor > 1):
-        warn(" ".join(problems), RuntimeWarning)
-    return TreePosterior(found)
+    return TreePosterior(runs.carry_out(run, aim, earlier, saver, progress))
 
 
 def _first_states(kernel: TreeKernel, init: Any, chains: int, seed: int) -> TreeState:
@@ -145,22 +112,18 @@ def _by_path(state: TreeState) -> dict[str, np.ndarray]:
     return {jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(state)}
 
 
-@dataclasses.dataclass
 class _Run:
-    kernel: TreeKernel
-    settings: dict[str, Any]
-    state: TreeState
-    notes: dict[str, Any]
-    checkpoint: str | os.PathLike[str] | None
-    pause: float
+    is_spread = False
 
-    def __post_init__(self) -> None:
-        joint = self.kernel._joint
+    def __init__(
+        self, kernel: TreeKernel, settings: dict[str, Any], state: TreeState, notes: dict[str, Any]
+    ) -> None:
+        self.kernel, self.settings, self.state, self.notes = kernel, settings, state, notes
+        joint = kernel._joint
         self.pieces: list[Any] = []  # draws and statistics
         self.length = 1  # of the next stretch
         self.record = SplitRecord(len(joint.names), joint.is_dated)
-        self.advance = Runner(self._stretch, self.settings["chain_method"], own=1, shared=1)
-        self.due = time.monotonic() + self.pause
+        self.runner = Runner(self._stretch, settings["chain_method"], own=1, shared=1)
         self._density = jax.jit(joint.log_densities, compiler_options=compiling.options(0))
 
     @property
@@ -199,38 +162,30 @@ class _Run:
             if not self.done or np.allclose(found, stored, 1e4 * np.finfo(found.dtype).eps, 1e-6):
                 self.pieces = [(earlier.draws, earlier.statistics)] * bool(earlier.draws)
                 return
-        raise InputError(f"The earlier run has other data, or another model or prior. {OR_ELSE}")
+        raise InputError(runs.OTHER_PROBLEM)
 
-    def to(self, goal: int, bar: Any) -> Posterior:
-        """Until each chain has kept so many draws."""
+    def begin(self) -> None:
+        """The chains are in place from the start."""
+
+    def advance(self, goal: int, tick: runs.Tick) -> Iterator[None]:
         warmup = self.settings["warmup"]
-        bar.total = warmup + goal
-        try:
-            while (done := self.done) < warmup + goal:
-                count = min(self.length, (warmup if done < warmup else warmup + goal) - done)
-                started = time.monotonic()
-                state, rows = self.advance(self.state, count)
-                if not np.isfinite(state.log_prior + state.log_likelihoods[:, 0]).all():
-                    raise InputError(
-                        "The model's density is zero or undefined where sampling starts. Check "
-                        "that the data are possible under it, or give other values as init."
-                    )
-                rows = jax.tree.map(lambda x, end=count: x[:, :end].copy(), rows)
-                self.state, self.pieces = state, self.pieces + [rows] * (done >= warmup)
-                now = time.monotonic()
-                self.length = int(
-                    np.clip(_STRETCH_SECONDS * count / (now - started), 1, _LONGEST_STRETCH)
-                )
-                bar.update(self.done - bar.n)
-                if self.checkpoint is not None and now >= self.due:
-                    self._saved(goal)
-                    self.due = now + max(self.pause, 5 * (time.monotonic() - now))
-        except KeyboardInterrupt:
-            self._saved(goal)
-            raise
-        return self._saved(goal)
+        while (done := self.done) < warmup + goal:
+            count = min(self.length, (warmup if done < warmup else warmup + goal) - done)
+            started = time.monotonic()
+            state, rows = self.runner(self.state, count)
+            if not np.isfinite(state.log_prior + state.log_likelihoods[:, 0]).all():
+                raise InputError(NO_DENSITY)
+            rows = jax.tree.map(lambda x, end=count: x[:, :end].copy(), rows)
+            self.state, self.pieces = state, self.pieces + [rows] * (done >= warmup)
+            pace = count / (time.monotonic() - started)
+            self.length = int(np.clip(_STRETCH_SECONDS * pace, 1, _LONGEST_STRETCH))
+            tick(self.done)
+            yield
 
-    def _saved(self, goal: int) -> Posterior:
+    def split_error(self) -> float:
+        return self.record.error()
+
+    def so_far(self, goal: int) -> Posterior:
         joint, draws, statistics = self.kernel._joint, dict[str, Any](), dict[str, Any]()
         if self.pieces:
             draws, statistics = jax.tree.map(joined, *self.pieces)
@@ -246,7 +201,5 @@ class _Run:
             if draws
             else None,
         }
-        found = Posterior("mcmc", draws, statistics, run, _by_path(self.state), self.notes)
-        if self.checkpoint is not None:
-            found.save(Path(self.checkpoint), overwrite=True)
-        return found
+        arrays = _by_path(self.state)
+        return Posterior("mcmc", draws, statistics, run, arrays, self.notes, joint.model)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,11 +11,10 @@ import numpy as np
 from phylojax import _text as text
 from phylojax._errors import InputError, expect
 from phylojax._io.trees import write_trees
-from phylojax._tables import Tabular
 from phylojax._trees import newick, splits
 from phylojax._trees.plain import Notes
 from phylojax._trees.tree import Tree
-from phylojax.bayes._posterior import Posterior, estimate
+from phylojax.bayes._posterior import AbstractResult, Posterior, estimate
 from phylojax.bayes._topologies.agreement import SplitRecord
 
 
@@ -33,7 +31,7 @@ class MarginalLikelihood(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class TreePosterior(Tabular):
+class TreePosterior(AbstractResult):
     """The result of `sample` or `mcmc`. As a table, it has the splits and their frequencies.
 
     Attributes:
@@ -54,8 +52,7 @@ class TreePosterior(Tabular):
     @property
     def _shapes(self) -> list[np.ndarray]:
         """The parents, and the lengths or heights."""
-        if not self.posterior.n_draws:
-            raise InputError("This run stopped in its warm-up, and has no draws. Resume it.")
+        self.posterior._check_draws()
         return [self.posterior.draws[name] for name in self._run["by_node"][:2]]
 
     def trees(self) -> Iterator[Tree]:
@@ -71,6 +68,10 @@ class TreePosterior(Tabular):
     def _tally(self) -> splits.Tally:
         return splits.Tally(self.trees(), None)
 
+    @functools.cached_property
+    def _record(self) -> SplitRecord:
+        return SplitRecord(len(self._run["names"]), self._run["is_dated"]).update(self._shapes[0])
+
     @property
     def split_frequencies(self) -> dict[frozenset[str], float]:
         """As from `phylojax.split_frequencies`."""
@@ -84,11 +85,7 @@ class TreePosterior(Tabular):
     @property
     def split_error(self) -> float:
         """The greatest Monte Carlo standard error of any split's frequency."""
-        return (
-            SplitRecord(len(self._run["names"]), self._run["is_dated"])
-            .update(self._shapes[0])
-            .error()
-        )
+        return self._record.error()
 
     def consensus(self, *, above: float = 0.5) -> Tree:
         """As from `phylojax.consensus`."""
@@ -112,8 +109,7 @@ class TreePosterior(Tabular):
         return MarginalLikelihood(float((tops + np.log(means)).sum()), error)
 
     def _columns(self) -> dict[str, Any]:
-        names, parents = self._run["names"], self._shapes[0]
-        record = SplitRecord(len(names), self._run["is_dated"]).update(parents)
+        names, record = self._run["names"], self._record
         shares, sets = record.frequencies(), list(record.numbers)
         order = np.argsort(-shares.mean(axis=0), kind="stable")
         tips = [",".join(map(newick.quoted, sorted(splits.members(sets[k], names)))) for k in order]
@@ -127,15 +123,6 @@ class TreePosterior(Tabular):
     def write_trees(self, destination: text.Destination, *, overwrite: bool = False) -> None:
         """Write all the trees as NEXUS, for FigTree, TreeAnnotator or DensiTree."""
         write_trees(self.trees(), destination, format="nexus", overwrite=overwrite)
-
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write all of it to one file, which also serves as a checkpoint."""
-        self.posterior.save(path, overwrite=overwrite)
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "TreePosterior":
-        """Read a saved result, or a checkpoint."""
-        return cls(Posterior.load(path))
 
     def _lines(self) -> list[str]:
         statistics = self.posterior.statistics
@@ -159,6 +146,3 @@ class TreePosterior(Tabular):
 
     def __repr__(self) -> str:
         return f"TreePosterior({len(self._run['names'])} tips, {self.posterior._size})"
-
-    def _repr_pretty_(self, printer: Any, _: bool) -> None:
-        printer.text(str(self))

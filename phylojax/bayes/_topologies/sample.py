@@ -1,6 +1,5 @@
 """From an alignment to the posterior of its unrooted tree."""
 
-import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,12 +12,13 @@ from phylojax._analysis.searching.problem import Problem, pose, resolved
 from phylojax._analysis.searching.search import checked_seed
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, as_parts
-from phylojax._errors import InputError, expect, suggestion, warn, whole_number
+from phylojax._errors import InputError, expect, warn, whole_number
 from phylojax._models.constraints import CONSTRAINTS
 from phylojax._models.lowering import is_reversible
 from phylojax._models.spelling.choice import ModelChoice
 from phylojax._trees.tree import Tree
-from phylojax.bayes._dating import inputs
+from phylojax.bayes import _runs as runs
+from phylojax.bayes import _sequences as sequences
 from phylojax.bayes._lengths import CompoundDirichlet
 from phylojax.bayes._phylo import Phylo, as_observed
 from phylojax.bayes._priors import (
@@ -35,7 +35,7 @@ from phylojax.bayes._topologies.result import TreePosterior
 from phylojax.bayes._topologies.site import sample_topology
 
 _RUNS = {"chains": 2, "warmup": 150, "max_draws": 50_000}
-_DRAWS, _DRAWS_ON_STONES = 1000, 750
+_DRAWS_ON_STONES = 750
 _TARGETS = {"target_error": 0.015, "target_ess": 400}
 
 
@@ -66,10 +66,12 @@ def sample(
         options: Those of `mcmc`. There are two runs of four coupled chains, and unless `draws` is
             given, they go on to a split error of 0.015.
     """
-    options, parts = _options(options), as_parts(alignment, partitions)
+    usual = {"coupled": 4} if options.get("stones") is None else {"draws": _DRAWS_ON_STONES}
+    options = runs.handed_on(mcmc, _RUNS | usual | options, _TARGETS)
+    parts = as_parts(alignment, partitions)
     if start is not None:
         expect(start, Tree, "search or read_tree")
-    whole = inputs.sequence_model(model, parts, shared, medians=False)
+    whole = sequences.sequence_model(model, parts, shared)
     problem = pose(parts, start and resolved(start, rooted=False), whole, engine=engine)
     if len(problem.names) < 3:
         raise InputError("Two sequences have one tree, with one branch. Estimate that with fit.")
@@ -92,24 +94,11 @@ def sample(
                 "sequences", Phylo(problem.likelihood.with_tree(tree), own, lengths), obs=data
             )
 
-    if start is None and "init" not in options:
+    if start is None and "init" not in options and options.get("resume") is None:
         count = whole_number(options["chains"], "chains", least=1)
         options["init"] = list(_starts(problem, count, checked_seed(options.get("seed", 0))))
-    return mcmc(joint, **options, _notes={"labels": inputs.labels(whole, parts, None, first)})
-
-
-def _options(given: dict[str, Any]) -> dict[str, Any]:
-    parameters = inspect.signature(mcmc).parameters.values()
-    known = [x.name for x in parameters if x.kind == x.KEYWORD_ONLY and x.name[0] != "_"]
-    for name in set(given) - (set(known) - {"lengths"}):
-        raise InputError(f"There is no option {name!r}. {suggestion(name, known)}")
-    given = _RUNS | given
-    if given.get("stones") is not None:
-        return {"draws": _DRAWS_ON_STONES} | given
-    if "draws" not in given:
-        most = whole_number(given["max_draws"], "max_draws", least=4)
-        given = {"draws": min(_DRAWS, most)} | _TARGETS | given
-    return {"coupled": 4} | given
+    notes = {"labels": sequences.labels(whole, parts.alignments[0])}
+    return mcmc(runs.Noted(joint, notes), **options)
 
 
 def _starts(problem: Problem, count: int, seed: int) -> Iterator[dict[str, Any]]:

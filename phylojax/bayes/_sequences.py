@@ -1,0 +1,64 @@
+"""The model of the sequences in `sample` and `date`, and the labels of its parameters."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+
+from phylojax._data.alignment import Alignment
+from phylojax._data.parts import Parts
+from phylojax._errors import InputError, warn
+from phylojax._models.gamma import Gamma
+from phylojax._models.model import Model
+from phylojax._models.partitioned import Partitioned
+from phylojax._models.spelling.choice import choose
+from phylojax.bayes._priors import free_parameters
+
+_DNA_MODEL = "HKY+FO+G4"
+
+
+def sequence_model(
+    given: Any, parts: Parts, shared: Iterable[str], medians: bool = False
+) -> Model | Partitioned:
+    if shared and not parts.names:
+        raise InputError("shared ties parts together, so it needs partitions.")
+    if isinstance(given, str) and given.lower() == "auto":
+        raise InputError(
+            "Choose the model first, with choose_model or `phylojax fit --model auto`."
+        )
+    if given is None:
+        plain = [
+            name
+            for name, data, own in zip(
+                parts.names or [""], parts.alignments, parts.models, strict=True
+            )
+            if data.alphabet.name == "dna" and (own or "DNA").upper() == "DNA"
+        ]
+        given = (dict.fromkeys(plain, _DNA_MODEL) if parts.names else _DNA_MODEL) if plain else None
+    model = choose(given, parts, proportional=len(parts.names) > 1, shared=shared)
+    return _with_medians(model) if medians else model
+
+
+def _with_medians(model: Any) -> Any:
+    model = jax.tree.map(lambda leaf: leaf, model)  # new modules, which are ours to change
+    nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Gamma))
+    if not (gammas := [node for node in nodes if isinstance(node, Gamma)]):
+        warn("The model has no +G, so gamma medians have no effect.")
+    for gamma in gammas:
+        vars(gamma)["median"] = True
+    return model
+
+
+def labels(model: Model | Partitioned, data: Alignment) -> dict[str, list[str]]:
+    """For some sites, what their first axis runs over: parts or states."""
+    parts = model.names if isinstance(model, Partitioned) else ()
+    found = {"part_rates": list(parts)}
+    for entry in free_parameters(model):
+        names = entry.parts
+        if isinstance(entry.owner, Partitioned):
+            names = parts
+        elif entry.name == "frequencies" and isinstance(model, Model) and not entry.stacked:
+            names = data.alphabet.states
+        if names and entry.key == entry.name:
+            found[entry.key] = list(names)
+    return found
