@@ -1,10 +1,12 @@
 import io
+import itertools
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
 import phylojax as pj
@@ -36,12 +38,12 @@ def test_branches_are_as_long_as_their_lengths_and_carry_their_values(layout):
     assert lines.get_array().tolist() == [0, 1, 2, 3, 4]
     assert_allclose(wedges.get_offsets()[0], lines.get_segments()[4][-1])
     assert len(wedges.get_paths()) == 5
-    assert [text.get_text() for text in ax.texts] == ["0.97", *TREE.names]
+    assert [text.get_text() for text in ax.texts] == [*TREE.names, "0.97"]
 
 
 def test_a_trees_own_support_and_marks_show_and_it_needs_no_lengths():
     ax = drawn(pj.plot.tree, pj.parse_newick("((a,b)88/100 #1,c);"))
-    assert ax.texts[0].get_text() == "88/100"
+    assert ax.texts[-1].get_text() == "88/100"
     assert len(np.unique(ax.collections[0].get_colors(), axis=0)) == 2
 
 
@@ -50,6 +52,53 @@ def test_sites_above_a_threshold_are_numbered_from_one():
     assert [text.get_text() for text in ax.texts] == ["2", "4"]
     stacked = drawn(pj.plot.sites, [[0.2, 0.8], [0.6, 0.4]], states=["slow", "fast"])
     assert_allclose(stacked.patches[1].get_data().baseline, [0.2, 0.6])
+
+
+def overlapping(texts):
+    boxes = [Text.get_window_extent(text).padded(-1) for text in texts]  # without their pointers
+    return any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
+def test_support_may_be_by_branch_and_of_several_kinds():
+    values = np.array([np.nan] * 4 + [87.54])
+    ax = drawn(pj.plot.tree, TREE, support=[values, values.round()], names=False)
+    assert [text.get_text() for text in ax.texts] == ["87.5/88"]
+
+
+@pytest.mark.parametrize("layout", ["rectangular", "unrooted"])
+def test_support_on_short_branches_does_not_overlap(primates, layout):
+    ax = drawn(pj.plot.tree, primates[1], layout=layout, support=["99.9/100"] * 10, names=False)
+    assert len(ax.texts) == 10
+    assert not overlapping(ax.texts)
+
+
+def test_the_names_of_identical_tips_are_spread_around_an_unrooted_tree():
+    names = [f"t{k}" for k in range(40)]
+    tree = pj.parse_newick(f"(({':0,'.join(names[2:])}:0):1,t0:1,t1:1);")
+    ax = drawn(pj.plot.tree, tree)
+    assert [text.get_text() for text in ax.texts] == list(tree.names)
+    at = ax.transData.transform([text.xy for text in ax.texts]) * 72 / ax.figure.dpi
+    assert min(np.hypot(*(a - b)) for a, b in itertools.combinations(at, 2)) > 8
+
+
+def test_names_stay_within_the_given_axes_or_are_left_out():
+    ax = drawn(pj.plot.tree, TREE, layout="rectangular")
+    assert max(text.get_window_extent().x1 for text in ax.texts) <= ax.bbox.x1
+    star = pj.Tree([f"t{k}" for k in range(150)], [150] * 150)
+    assert not drawn(pj.plot.tree, star, layout="rectangular").texts
+
+
+def test_a_long_alignment_keeps_its_peaks_and_their_numbers_stay_apart():
+    values = np.full(100_001, 0.1)
+    values[[0, 50_000, 50_001, 100_000]] = 1
+    ax = drawn(pj.plot.sites, values, threshold=0.95)
+    tops, edges, _ = ax.patches[0].get_data()
+    assert len(tops) <= 500
+    assert (edges[-1], (tops == 1).sum()) == (100_001.5, 3)
+    assert [text.get_text() for text in ax.texts] == ["1", "50001", "50002", "100001"]
+    assert not overlapping(ax.texts)
+    stacked = drawn(pj.plot.sites, np.tile(np.eye(2), (2000, 1)))
+    assert_allclose(stacked.patches[0].get_data().values, 0.5)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phylojax._errors import InputError
+from phylojax._tables import optional
+from phylojax.plot._labels import LINE, size_of, width_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -14,10 +16,7 @@ if TYPE_CHECKING:
 def axes_for(ax: "Axes | None", width: float, height: float) -> "Axes":
     if ax is not None:
         return ax
-    try:
-        from matplotlib import pyplot
-    except ImportError:
-        raise ImportError("Plots need matplotlib: pip install matplotlib") from None
+    pyplot = optional("matplotlib.pyplot", "matplotlib")
     return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
 
 
@@ -35,12 +34,13 @@ def add_legend(ax: "Axes", labels: Sequence[Any], colors: np.ndarray) -> None:
     if len(labels) != len(colors):
         raise InputError(f"There are {len(colors)} states, but {len(labels)} names for them.")
     handles = [Patch(color=color) for color in colors]
+    column = 4 * LINE + max(width_of(str(label), 9) for label in labels)
     legend = ax.legend(
         handles,
         list(map(str, labels)),
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        ncols=min(len(labels), 7),
+        ncols=int(np.clip(size_of(ax)[0] // column, 1, len(labels))),
         frameon=False,
         fontsize="small",
     )

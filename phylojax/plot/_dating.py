@@ -6,8 +6,10 @@ import numpy as np
 
 from phylojax._errors import InputError
 from phylojax._trees import layout as layouts
+from phylojax.plot import _names as naming
 from phylojax.plot import _tree as trees
 from phylojax.plot._axes import add_legend, axes_for, palette
+from phylojax.plot._labels import size_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,15 +17,22 @@ if TYPE_CHECKING:
     from phylojax.bayes._dating.result import Dating
 
 
-def time_tree(dating: "Dating", *, names: bool | None = None, ax: "Axes | None" = None) -> "Axes":
+def time_tree(
+    dating: "Dating",
+    *,
+    names: bool | None = None,
+    unit: str | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Draw the tree against dates, with 95% intervals. A trait or the rates colour the branches.
 
     Args:
         dating: The result of `bayes.date`.
         names: Show those of the tips. By default they show if there is room.
+        unit: That of time, for the labels. By default, years if the tips have dates.
         ax: Where to draw. By default, in a new figure that suits the tree's size.
     """
-    _check(dating)
+    unit = _unit_of(dating, unit)
     tree, dates, trait = dating.tree, dating.dates, dating.trait
     names, ax = trees.canvas(tree, "rectangular", names, ax)
     points, lines, angles = layouts.rectangular(np.asarray(tree.parents), np.asarray(tree.lengths))
@@ -36,42 +45,67 @@ def time_tree(dating: "Dating", *, names: bool | None = None, ax: "Axes | None" 
         add_legend(ax, list(trait), palette(len(trait)))
     elif "branch_rates" in dating.posterior.draws:
         colors = dating._by_node["branch_rates"].mean
-    width = float(np.clip(300 / len(tree.names), 0.5, 4))
+    width = float(np.clip(300 / len(tree.names), 0.8, 4))
     ax.hlines(points[:, 1], dates.low, dates.high, color="0.6", alpha=0.45, linewidth=width)
-    trees.draw_branches(ax, drawing, colors, "viridis", "substitutions per site and unit of time")
-    ax.set(xlabel="date", yticks=[], ylim=(len(tree.names), -1))
+    label = f"Rate (substitutions per site per {unit.removesuffix('s')})"
+    trees.draw_branches(ax, drawing, colors, "viridis", label)
+    trees.set_rows(ax, len(tree.names))
     ax.set_xlim(right=dating.present + 0.005 * (dating.present - dates.low[-1]))
-    ax.ticklabel_format(axis="x", useOffset=False)
-    ax.spines[["left", "right", "top"]].set_visible(False)
+    _date_axis(ax, unit)
     if names:
-        trees.draw_names(ax, drawing, tree.names)
+        naming.in_rows(ax, drawing, tree.names)
     return ax
 
 
-def history(dating: "Dating", *, ax: "Axes | None" = None) -> "Axes":
+def history(dating: "Dating", *, unit: str | None = None, ax: "Axes | None" = None) -> "Axes":
     """Draw the population size or the reproduction number through time, with its 95% interval.
 
     Args:
         dating: The result of `bayes.date`.
+        unit: That of time, for the labels. By default, years if the tips have dates.
         ax: Where to draw. By default, in a new figure.
     """
-    _check(dating)
+    unit = _unit_of(dating, unit)
     if (found := dating.history) is None:
         raise InputError("A Yule prior has no population size or reproduction number to draw.")
     ax = axes_for(ax, 8, 4)
     ax.fill_between(found.dates, found.low, found.high, alpha=0.25, linewidth=0)
     ax.plot(found.dates, found.median)
     if found.name == "population_size":
-        ax.set(yscale="log", ylabel="effective population size x generation time")
+        _log_axis(ax)
+        label = f"Effective population size\n\N{MULTIPLICATION SIGN} generation time ({unit})"
+        ax.set_ylabel(label, parse_math=False)
     else:
         ax.axhline(1, color="0.4", linestyle=":")
-        ax.set(ylabel="reproduction number", ylim=(0, None))
-    ax.set(xlabel="date", xlim=(found.dates.min(), found.dates.max()))
-    ax.ticklabel_format(axis="x", useOffset=False)
+        ax.set(ylabel="Reproduction number", ylim=(0, None))
+    ax.set_xlim(found.dates.min(), found.dates.max())
+    _date_axis(ax, unit)
     ax.spines[["right", "top"]].set_visible(False)
     return ax
 
 
-def _check(dating: object) -> None:
+def _unit_of(dating: "Dating", given: str | None) -> str:
+    """Tips without dates lie at 0, and only the calibrations know their unit."""
     if not hasattr(type(dating), "root_date"):
         raise InputError(f"Expected the result of bayes.date, but got {dating!r:.60}.")
+    return given or ("years" if dating.present else "time units")
+
+
+def _date_axis(ax: "Axes", unit: str) -> None:
+    ax.set_xlabel(f"Date ({unit})", parse_math=False)
+    ax.ticklabel_format(axis="x", useOffset=False)
+    ax.locator_params(axis="x", nbins=int(np.clip(size_of(ax)[0] / 60, 3, 8)))
+
+
+def _log_axis(ax: "Axes") -> None:
+    """With plain numbers, of which a narrow range gets more."""
+    from matplotlib import ticker
+
+    ax.set_yscale("log")
+    low, high = ax.get_ylim()
+    if high < 300 * low:
+        ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_minor_formatter(ticker.NullFormatter())
+    if high < 5 * low:
+        ax.yaxis.set_major_locator(ticker.AutoLocator())

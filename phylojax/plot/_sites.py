@@ -1,18 +1,19 @@
 """Values along an alignment."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import ArrayLike
 
 from phylojax._errors import InputError
+from phylojax.plot import _labels as labels
 from phylojax.plot._axes import add_legend, axes_for, palette
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_NUMBERED = 20
+_MOST_BARS, _WINDOWS = 2000, 500  # more sites than the first are drawn in about so many windows
 
 
 def sites(
@@ -25,10 +26,13 @@ def sites(
 ) -> "Axes":
     """Draw a bar for each site. Sites are numbered from 1.
 
+    Beyond 2,000 sites, a bar stands for a window of them: its extremes, or mean probabilities.
+
     Args:
         values: One for each site, or a row of probabilities, which are stacked.
         label: What the values are.
-        threshold: A line is drawn here, and the sites above it are picked out.
+        threshold: A line is drawn here, and the sites above it are picked out, with their
+            numbers if there is room.
         states: The name of each column of probabilities, for a legend.
         ax: Where to draw. By default, in a new figure.
     """
@@ -37,27 +41,47 @@ def sites(
         raise InputError(f"Expected a number or a row for each site, not {values!r:.40}.")
     table = np.where(np.isfinite(table), table, 0).reshape(len(table), -1)
     ax = axes_for(ax, 9, 3)
-    tops, edges, colors = (
-        table.cumsum(axis=1),
-        np.arange(len(table) + 1) + 0.5,
-        palette(table.shape[1]),
-    )
-    for top, own, color in zip(tops.T, table.T, colors, strict=True):
-        ax.stairs(top, edges, baseline=top - own, fill=True, color=color, linewidth=0)
+    window = -(-len(table) // _WINDOWS) if len(table) > _MOST_BARS else 1
+    edges, colors = np.append(np.arange(0, len(table), window), len(table)), palette(table.shape[1])
+    for (foot, top), color in zip(_bars(table, edges), colors, strict=True):
+        # A lone peak needs an outline, or it can fall between two pixels.
+        outline = {"edgecolor": color, "linewidth": 0.3 * (len(colors) == 1)}
+        ax.stairs(top, edges + 0.5, baseline=foot, fill=True, facecolor=color, **outline)
     if states is not None:
         add_legend(ax, states, colors)
     if threshold is not None:
-        above = np.flatnonzero(tops[:, -1] > threshold)
-        ax.axhline(threshold, color="0.4", linewidth=0.8, linestyle="--")
-        ax.plot(above + 1, tops[above, -1], "o", color="C3", markersize=3)
-        for site in above if len(above) <= _MOST_NUMBERED else ():
-            place = site + 1, tops[site, -1]
-            ax.annotate(
-                str(site + 1), place, (0, 4), textcoords="offset points", ha="center", size=7
-            )
-        ax.margins(y=0.1)
-    ax.set(xlabel="Site", xlim=(edges[0], edges[-1]))
-    ax.set_ylabel(label, parse_math=False)
-    ax.locator_params(axis="x", integer=True)
+        _pick_out(ax, table.sum(axis=1), threshold)
+    summary = f" (a bar is the {'extreme' if len(colors) == 1 else 'mean'} of {window:,})" * (
+        window > 1
+    )
+    ax.set(xlabel=f"Site{summary}", xlim=(0.5, len(table) + 0.5))
+    ax.set_ylabel(label, parse_math=False, wrap=True)
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def _bars(table: np.ndarray, edges: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each column, the foot and the top in each window."""
+    if table.shape[1] == 1:
+        low, high = (x.reduceat(table[:, 0], edges[:-1]) for x in (np.minimum, np.maximum))
+        return [(np.minimum(low, 0), np.maximum(high, 0))]
+    means = np.add.reduceat(table, edges[:-1]) / np.diff(edges)[:, None]
+    tops = means.cumsum(axis=1)
+    return list(zip((tops - means).T, tops.T, strict=True))
+
+
+def _pick_out(ax: "Axes", values: np.ndarray, threshold: float) -> None:
+    """The numbers stand in a row along the top, each with a line to its site."""
+    above = np.flatnonzero(values > threshold) + 1
+    ax.axhline(threshold, color="0.4", linewidth=0.8, linestyle="--")
+    ax.plot(above, values[above - 1], "o", color="C3", markersize=3, clip_on=False)
+    gap = labels.width_of(f"{len(values)} ", labels.SMALL) / labels.size_of(ax)[0]
+    if not 0 < len(above) * gap <= 1:
+        return
+    ax.margins(y=0.17)
+    places = labels.spread((above - 0.5) / len(values), gap, 0, 1)
+    style: Any = {"size": labels.SMALL, "ha": "center", "va": "top", "arrowprops": labels.POINTER}
+    for site, place in zip(above, places, strict=True):
+        point = site, values[site - 1]
+        ax.annotate(str(site), point, (place, 1), textcoords="axes fraction", **style)

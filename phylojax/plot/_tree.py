@@ -10,14 +10,16 @@ from phylojax._errors import InputError, expect
 from phylojax._trees import layout as layouts
 from phylojax._trees.layout import Layout
 from phylojax._trees.tree import Tree
+from phylojax.plot import _labels as labels
+from phylojax.plot import _names as naming
 from phylojax.plot._axes import add_legend, axes_for, palette
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_NAMED = {"rectangular": 200, "unrooted": 80}
-_FONT = 8  # points
-_ROW = 0.17  # inches
+_MOST_NAMED = {"rectangular": 200, "unrooted": 80}  # in a new figure
+_FEW = 16  # tips: so many have room in any layout and any axes
+_ROW, _WIDE_ROW, _LARGEST = 0.18, 0.25, 600  # inches
 
 
 def tree(
@@ -38,12 +40,14 @@ def tree(
 
     Args:
         tree: One without lengths is drawn with equal ones.
-        layout: `"rectangular"` or `"unrooted"`. By default, the first if the tree is rooted.
+        layout: `"rectangular"` or `"unrooted"`. By default, the first if the tree is rooted, or
+            has 17 to 200 tips and support, which needs the room.
         colors: For each branch, a number or a matplotlib colour. By default, those of its marks.
         color_label: What the numbers are, for the colour bar.
         cmap: The name of their colour map.
-        support: A number or text for each inner node; or True for the tree's own labels, which by
-            default show whenever the names do.
+        support: A number or text for each branch, like `Support.values`, or for each inner node.
+            A list of several such is shown as `87.5/92`. True shows the tree's own labels, as is
+            the default whenever the names show.
         pies: A row of probabilities for each inner node, or for every node.
         states: The name of each column of `pies`, for a legend.
         names: Show those of the tips. By default they show if there is room.
@@ -51,30 +55,31 @@ def tree(
         ax: Where to draw. By default, in a new figure that suits the tree's size.
     """
     expect(tree, Tree, "read_tree or parse_newick")
-    layout = layout or ("rectangular" if tree.rooted else "unrooted")
+    tips, lengths = len(tree.names), np.asarray(tree.lengths)
+    own = support is None or support is True
+    texts = list(tree.labels[tips:]) if own else _as_text(support, tips, len(lengths))
+    is_crowded = any(texts) and _FEW < tips <= _MOST_NAMED["rectangular"]
+    layout = layout or ("rectangular" if tree.rooted or is_crowded else "unrooted")
     if layout not in _MOST_NAMED:
         raise InputError(f"The layout must be 'rectangular' or 'unrooted', not {layout!r}.")
-    tips, lengths = len(tree.names), np.asarray(tree.lengths)
-    names, ax = canvas(tree, layout, names, ax, _ROW if pies is None else 1.5 * _ROW)
+    row = _WIDE_ROW if pies is not None or any(texts) else _ROW
+    names, ax = canvas(tree, layout, names, ax, row)
     place = layouts.rectangular if layout == "rectangular" else layouts.unrooted
     drawing = place(np.asarray(tree.parents), layouts.drawn_lengths(lengths))
 
     if colors is None:
         colors = [f"C{mark + 2}" if mark else "0.15" for mark in tree.marks]
     draw_branches(ax, drawing, colors, cmap, color_label)
-    support = names if support is None else support
-    if support is not False:
-        _support(
-            ax, drawing, tree.labels[tips:] if support is True else support, tips, pies is not None
-        )
-    if pies is not None:
-        _pies(ax, drawing, np.asarray(pies), tips, states)
+    radius = 0.0 if pies is None else _pies(ax, drawing, np.asarray(pies), tips, states)
     scale = unit if np.isfinite(lengths).any() else None
-    (_distance_axis if layout == "rectangular" else _scale_bar)(ax, drawing, scale)
-    if names:
-        draw_names(ax, drawing, tree.names)
-    if names and layout == "unrooted":
-        _make_room(ax, drawing, tree.names)
+    if layout == "rectangular":
+        _distance_axis(ax, tree, scale)
+        named = naming.in_rows(ax, drawing, tree.names) if names else None
+    else:
+        _scale_bar(ax, drawing, scale)
+        named = naming.around(ax, drawing, tree.names) if names else None
+    if any(texts) and (names or support is not None):
+        _support(ax, drawing, texts, named, tree.names, radius)
     return ax
 
 
@@ -82,9 +87,20 @@ def canvas(
     tree: Tree, layout: str, names: bool | None, ax: "Axes | None", row: float = _ROW
 ) -> tuple[bool, "Axes"]:
     """Whether names are shown, and where to draw."""
-    names = len(tree.names) <= _MOST_NAMED[layout] if names is None else names
-    height = max(2.5, 1.2 + len(tree.names) * row) if names else 9
-    return names, axes_for(ax, 8, min(height, 600) if layout == "rectangular" else 8)
+    tips, rectangular = len(tree.names), layout == "rectangular"
+    if rectangular:
+        needed = tips * labels.LINE * 0.8
+    else:  # the width of a ring of names
+        needed = 1.1 * (tips * labels.LINE / np.pi + 2 * naming.reaches(tree.names).max())
+    if names is None and ax is None:
+        names = tips <= _MOST_NAMED[layout]
+    elif names is None and ax is not None:
+        width, height = labels.size_of(ax)
+        names = tips <= _FEW or needed <= (height if rectangular else min(width, height))
+    if rectangular:
+        return bool(names), axes_for(ax, 8, min(2 + tips * row, _LARGEST) if names else 9)
+    side = float(np.clip(1.3 * needed / 72, 8, _LARGEST / 6)) if names else 8
+    return bool(names), axes_for(ax, side, side)
 
 
 def draw_branches(ax: "Axes", drawing: Layout, colors: Any, cmap: str, label: str) -> None:
@@ -99,65 +115,57 @@ def draw_branches(ax: "Axes", drawing: Layout, colors: Any, cmap: str, label: st
         lines.set(array=np.asarray(colors, float), cmap=cmap)
         bar = ax.figure.colorbar(lines, ax=ax, location="bottom", shrink=0.5, aspect=30, pad=0.02)
         bar.set_label(label, parse_math=False)
+        bar.ax.locator_params(axis="x", nbins=5)
     else:
         lines.set_color(colors)
     ax.add_collection(lines)
     ax.autoscale_view()
 
 
-def _text(ax: "Axes", text: str, point: Any, offset: Any, **style: Any) -> Any:
-    """A name is never read as mathematics."""
-    return ax.annotate(text, point, offset, textcoords="offset points", parse_math=False, **style)
-
-
-def draw_names(ax: "Axes", drawing: Layout, names: Sequence[str]) -> None:
-    for name, point, angle in zip(names, drawing.points, drawing.angles, strict=False):
-        leftward, offset = np.cos(angle) < 0, (7 * np.cos(angle), 7 * np.sin(angle))
-        turn = {"rotation": np.degrees(angle) + 180 * leftward, "rotation_mode": "anchor"}
-        _text(
-            ax,
-            name,
-            point,
-            offset,
-            size=_FONT,
-            ha="right" if leftward else "left",
-            va="center",
-            **turn,
+def _as_text(support: Any, tips: int, branches: int) -> list[str]:
+    """For each inner node."""
+    if support is False:
+        return []
+    inner, table = branches + 1 - tips, np.atleast_2d(np.asarray(support, object))
+    if table.ndim != 2 or table.shape[1] not in (inner, branches):
+        raise InputError(
+            f"support must have a value for each of the {branches} branches, like `Support.values`,"
+            f" or for each of the {inner} inner nodes."
         )
 
+    def shown(value: Any) -> str:
+        if value is None or value != value:
+            return ""
+        return f"{value:.3g}" if isinstance(value, float) else str(value)
 
-def _make_room(ax: "Axes", drawing: Layout, names: Sequence[str]) -> None:
-    """Names are sized in points, so the room that they need depends on the scale that they set."""
-    tips, angles = drawing.points[: len(names)], drawing.angles[: len(names)]
-    side = min(ax.bbox.size) * 72 / ax.figure.dpi
-    shares = np.array([min(0.35, (7 + 0.62 * _FONT * len(name)) / side) for name in names])
-    reach, ends = shares[:, None] * np.stack([np.cos(angles), np.sin(angles)], axis=1), tips
-    for _ in range(10):
-        ends = tips + reach * np.ptp(ends, axis=0).max()
-    ax.update_datalim(ends)
-    ax.autoscale_view()
+    rows = [list(map(shown, row)) for row in table.T[tips * (table.shape[1] == branches) :]]
+    return ["/".join(row) if any(row) else "" for row in rows] + [""] * (inner - len(rows))
 
 
-def _support(ax: "Axes", drawing: Layout, values: Any, tips: int, beside_pies: bool) -> None:
-    inner = drawing.points[tips:]
-    if np.shape(values) != (len(inner),):
-        raise InputError(f"support must have a value for each of the {len(inner)} inner nodes.")
-    for value, point in zip(np.asarray(values).tolist(), inner, strict=True):
-        text = (
-            ""
-            if value is None or value != value
-            else f"{value:.3g}"
-            if isinstance(value, float)
-            else str(value)
-        )
-        if text:
-            offset = -7 if beside_pies else -2, 2
-            _text(ax, text, point, offset, size=_FONT - 1, ha="right", va="bottom", color="0.35")
+def _support(
+    ax: "Axes",
+    drawing: Layout,
+    texts: list[str],
+    named: Layout | None,
+    names: Sequence[str],
+    radius: float,
+) -> None:
+    """By each node, whose pie has this radius; or without a root, by the middle of its branch."""
+    ax.figure.figure.draw_without_rendering()  # which settles the layout
+    lines, places = labels.on_page(ax, drawing.lines), drawing.points[len(names) :]
+    ink = [labels.dots_along(lines[:, :-1].reshape(-1, 2), lines[:, 1:].reshape(-1, 2))]
+    ink += [naming.ink_of(ax, named, names)] if named else []
+    nodes, turns = labels.on_page(ax, places), np.linspace(0, 2 * np.pi, 20)
+    ink += [nodes + radius * np.array([[np.cos(x), np.sin(x)]]) for x in turns if radius]
+    if drawing.angles.any():
+        places, radius = np.vstack([drawing.lines[len(names) :].mean(axis=1), places[-1:]]), 0
+    labels.write_clear_of(ax, texts, places, np.vstack(ink), 2 + radius)
 
 
 def _pies(
     ax: "Axes", drawing: Layout, shares: np.ndarray, tips: int, states: Sequence[str] | None
-) -> None:
+) -> float:
+    """It gives their radius, in points."""
     from matplotlib.collections import PathCollection
     from matplotlib.path import Path
     from matplotlib.transforms import IdentityTransform
@@ -171,9 +179,10 @@ def _pies(
     ends = 360 * shares.cumsum(axis=1) / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
     starts, colors = np.pad(ends[:, :-1], ((0, 0), (1, 0))), palette(shares.shape[1])
     rows, columns = np.nonzero(ends - starts > 0.5)  # in degrees
+    area = float(np.clip(1500 / tips, 5, 36))
     wedges = PathCollection(
         [Path.wedge(a, b) for a, b in zip(starts[rows, columns], ends[rows, columns], strict=True)],
-        sizes=[float(np.clip(1500 / tips, 3, 36))],
+        sizes=[area],
         offsets=drawing.points[-len(shares) :][rows],
         offset_transform=ax.transData,
         transform=IdentityTransform(),
@@ -185,18 +194,22 @@ def _pies(
     ax.add_collection(wedges, autolim=False)
     if states is not None:
         add_legend(ax, states, colors)
+    return area**0.5
 
 
-def _distance_axis(ax: "Axes", drawing: Layout, unit: str | None) -> None:
-    ax.set(
-        yticks=[],
-        ylim=(drawing.points[:, 1].max() * 1.005 + 0.7, -0.005 * len(drawing.points) - 0.7),
-    )
+def set_rows(ax: "Axes", tips: int) -> None:
+    """The first tip is at the top, and the only axis is below."""
+    margin = 0.7 + 0.01 * tips
+    ax.set(yticks=[], ylim=(tips - 1 + margin, -margin))
     ax.spines[["left", "top", "right"]].set_visible(False)
+
+
+def _distance_axis(ax: "Axes", tree: Tree, unit: str | None) -> None:
+    set_rows(ax, len(tree.names))
     if unit is None:
         ax.set_axis_off()
     else:
-        ax.set_xlabel(f"Distance from the root ({unit})", parse_math=False)
+        ax.set_xlabel(f"Distance{' from the root' * tree.rooted} ({unit})", parse_math=False)
 
 
 def _scale_bar(ax: "Axes", drawing: Layout, unit: str | None) -> None:
@@ -206,5 +219,7 @@ def _scale_bar(ax: "Axes", drawing: Layout, unit: str | None) -> None:
     ax.set_axis_off()
     if unit is not None and (span := np.ptp(drawing.points, axis=0).max()) > 0:
         size = 10 ** np.floor(np.log10(span / 3))
-        bar = AnchoredSizeBar(ax.transData, size, f"{size:g} {unit}", "lower left", frameon=False)
+        label = f"{size:g}{'.0' * int(size == 1)} {unit}"
+        bar = AnchoredSizeBar(ax.transData, size, label, "lower left", sep=5, frameon=False)
+        bar.txt_label.get_children()[0].set(parse_math=False, size="small")
         ax.add_artist(bar)
