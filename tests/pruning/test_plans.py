@@ -71,6 +71,7 @@ def test_what_cannot_fit_is_refused_before_it_runs(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.quick("native")
 def test_a_class_without_weight_has_its_derivative_far_from_the_middle(engine, dtype):
     count, rng = 600, np.random.default_rng(0)
     text = "(" * (count - 1) + "t0:.3" + "".join(f",t{k}:.3):.3" for k in range(1, count))
