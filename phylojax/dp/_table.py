@@ -82,7 +82,7 @@ class Table(eqx.Module):
         `keep` gives one array. `combine` works elementwise, and `initial` changes nothing in it.
         """
         problems = as_problems(axes, len(self._offsets[0]), batch)
-        program = eqx.Partial(_reduce, keep or _whole, combine, initial)
+        program = eqx.Partial(reduced, keep or _whole, combine, initial)
         found = batches.in_order(list(run(self, problems, program)))
         return found if batch else found[0]
 
@@ -201,7 +201,7 @@ def _last(keep: Keep, batch: Batch, _: PyTree) -> PyTree:
     return wavefronts.run(batch, visit, jax.vmap(lambda x: keep(batch.outside(x)))(corner))
 
 
-def _reduce(keep: Keep, combine: Any, initial: Any, batch: Batch, like: PyTree) -> Array:
+def reduced(keep: Keep, combine: Any, initial: Any, batch: Batch, like: PyTree) -> Array:
     def visit(found: Array, front: Front) -> Array:
         return wavefronts.where(
             front.inside, combine(found, _each(keep, batch)(front.values)), found

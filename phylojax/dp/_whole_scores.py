@@ -10,10 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Integer
 
+from phylojax.dp import _batches as batches
+from phylojax.dp import _packed_rows as packed
+from phylojax.dp import _table as tables
+from phylojax.dp._axes import as_problems
 from phylojax.dp._paths import READS, may_end
 from phylojax.dp._scoring import Scoring, look_up
-from phylojax.dp._table import Table
-from phylojax.dp._wavefronts import Cell
+from phylojax.dp._wavefronts import Batch, Cell
 
 _SAMPLE = 128
 
@@ -28,15 +31,24 @@ class _Value(NamedTuple):
 class _Gotoh(eqx.Module):
     """A gap may open after any state, which is right if that costs no less than to extend one."""
 
+    mode: str
+    packs: bool  # whether the letters of one axis come as packed rows
     scores: Array  # a matrix, or just the scores of a mismatch and of a match
     gap_open: Array
     gap_extend: Array
-    mode: str
+    least: Array  # of the scores
+
+    def pair(self, a: Any, b: Any) -> Array:
+        if isinstance(a, tuple) or isinstance(b, tuple):
+            raised = packed.entry(a, b) if isinstance(a, tuple) else packed.entry(b, a)
+            return raised.astype(self.least.dtype) + self.least
+        if self.scores.ndim == 2:
+            return look_up(self.scores, a, b)
+        return jnp.where(a == b, self.scores[1], self.scores[0])
 
     def cell(self, at: Cell, above: _Value, left: _Value, diagonal: _Value) -> _Value:
-        (a, b), (i, j, rows, columns) = at.items, map(jnp.int32, (*at.index, *at.sizes))
-        is_matrix = self.scores.ndim == 2
-        pair = look_up(self.scores, a, b) if is_matrix else jnp.where(a == b, *self.scores[::-1])
+        i, j, rows, columns = map(jnp.int32, (*at.index, *at.sizes))
+        pair = self.pair(*at.items)
         insertion = jnp.maximum(above.best - self.gap_open, above.insertion - self.gap_extend)
         deletion = jnp.maximum(left.best - self.gap_open, left.deletion - self.gap_extend)
         best = jnp.maximum(diagonal.best + pair, jnp.maximum(insertion, deletion))
@@ -55,6 +67,13 @@ class _Gotoh(eqx.Module):
         return _Value(
             best, best - self.gap_open, best - self.gap_open, None if self.mode == "local" else best
         )
+
+    def best(self, batch: Batch, like: _Value) -> Array:
+        if self.packs:
+            items, (still,) = list(batch.items), batch.sweep.others
+            items[still] = packed.rows_of(self.scores.T if still else self.scores, items[still])
+            batch = batch._replace(items=items)
+        return tables.reduced(_end, jnp.maximum, jnp.iinfo(self.least.dtype).min, batch, like)
 
 
 def _end(value: _Value) -> Array:
@@ -78,13 +97,14 @@ def best_scores(
         if not is_match.all() and not is_match[np.concatenate(queries)].all():
             queries = [np.where(is_match[x], x, np.int8(-1)) for x in queries]
     sizes = np.array([[len(x) for x in queries], [len(x) for x in targets]])
+    packs = scores.ndim == 2 and packed.can_pack(matrix)
 
     def run(dtype: Any, pairs: np.ndarray) -> Any:
-        numbers: Any = [np.array(x, dtype) for x in (scores, *gaps)]
-        recursion = _Gotoh(numbers[0], numbers[1], numbers[2], mode)
-        table = Table(recursion.cell, READS, recursion.outside)
-        axes = ([axis[k] for k in pairs.tolist()] for axis in (queries, targets))
-        return table.reduce(*axes, initial=np.iinfo(dtype).min, keep=_end, batch=True)
+        numbers: Any = [np.array(x, dtype) for x in (scores, *gaps, mismatch)]
+        recursion = _Gotoh(mode, packs, *numbers)
+        table = tables.Table(recursion.cell, READS, recursion.outside)
+        axes = [[axis[k] for k in pairs.tolist()] for axis in (queries, targets)]
+        return batches.in_order(list(tables.run(table, as_problems(axes, 2, True), recursion.best)))
 
     step = max(np.abs(matrix).max(), gaps.sum())
     reach = step * (3 + (sizes.min(axis=0) if mode == "local" else sizes.sum(axis=0)))

@@ -127,6 +127,17 @@ def test_any_matrix_serves_and_a_gap_may_cost_less_to_open_than_to_extend():
     assert pam.matrix[pam.letters.index("W"), pam.letters.index("W")] == 17
 
 
+@pytest.mark.parametrize("spread", [15, 16])
+def test_a_matrix_of_whole_numbers_need_not_be_symmetric(spread):
+    matrix = np.random.default_rng(1).integers(-6, 9, (5, 5))
+    matrix[0, 1], matrix[4, 4] = -7, spread - 7
+    scoring = pj.dp.Scoring(matrix, "ACGTN", gap_open=6, gap_extend=2)
+    short, long = (pairs("dna", 20, longest)[0] for longest in (10, 30))
+    for both in (short, long), (long, short):
+        expected = by_biopython(scoring, "global", *both)
+        assert pj.dp.alignment_scores(*both, scoring).tolist() == expected
+
+
 def test_scores_too_high_for_narrow_integers_are_right():
     queries, targets = pairs("dna")
     scoring = pj.dp.Scoring.dna(12, -15, gap_open=20, gap_extend=3)  # some overflow a byte
