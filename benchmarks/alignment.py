@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 import parasail
 from Bio import Align
 from Bio.Align import substitution_matrices
+from common import heading, keep_to_cores, show
 from measure import peak_megabytes
 
 import phylojax as pj
@@ -19,10 +19,6 @@ PAIRS, BIOPYTHON_PAIRS, ROUNDS = 10_000, 500, 3
 M_MMAP_THRESHOLD = -3
 MODES = "sw_striped_8", "sw_striped_16", "sw_striped_sat", "sw_scan_16"
 HEADINGS = "pairs", "phylojax", "first call", "parasail", "its mode", "ratio", "Biopython", "ratio"
-
-
-def show(*cells: str) -> None:
-    print("| " + " | ".join(f"{cell:>17}" for cell in cells) + " |", flush=True)
 
 
 def make_pairs(letters: str, are_related: bool) -> tuple[list[str], list[str]]:
@@ -81,9 +77,9 @@ def compare(
 
 
 def main() -> None:
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
+    keep_to_cores()
     print(f"Billions of cell updates a second, on {PAIRS} pairs of 150-300 by 100-1,000 letters")
-    show(*HEADINGS)
+    heading(*HEADINGS)
     dna = pj.dp.Scoring.dna(), parasail.matrix_create("ACGT", 2, -3)
     compare("random DNA", *dna, make_pairs("ACGT", False))
     compare("related DNA", *dna, make_pairs("ACGT", True))

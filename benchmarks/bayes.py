@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -14,11 +13,11 @@ import jax
 import numpy as np
 import numpyro
 import peers
+from common import heading, keep_to_cores, show
 from fits import timed
 from measure import fastest_times
 from numpyro.distributions import LogNormal
 from numpyro.infer.util import initialize_model
-from speed import show
 from workloads import load, real_paths
 
 import phylojax as pj
@@ -37,12 +36,6 @@ def data_of(name: str) -> tuple[pj.Alignment, pj.Tree, dict]:
     if in_time.exists():
         return pj.read_alignment(alignment), pj.read_tree(in_time), dates
     return pj.read_alignment(alignment), pj.bayes.root_to_tip(pj.read_tree(tree), dates).tree, dates
-
-
-def heading(*cells: str) -> None:
-    print()
-    show(*cells)
-    show(*["---"] * len(cells))
 
 
 def ours(name: str, *options: str) -> tuple[float, dict[str, Any]]:
@@ -158,7 +151,7 @@ def main() -> None:
         parser.error(f"there is no part {min(unknown)!r}")
     if {"sampling", "large"} & set(options.parts) and not beast.is_installed():
         parser.error("BEAST is missing: apt-get install beast-mcmc")
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    keep_to_cores()
     for name in options.parts:
         parts[name](options)
 

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from speed import show
+from common import heading, keep_to_cores, show
 from workloads import real_paths
 
 import phylojax as pj
@@ -40,10 +40,12 @@ method = {method}
 
 def timed(command: Sequence[str], folder: Path, repeats: int) -> tuple[float, str]:
     """The least wall time of a whole process, and what it printed."""
-    times = []
+    times, variables = [], os.environ | {"PHYLOJAX_CACHE": ""}  # each run pays for compiling
     for _ in range(repeats):
         started = time.perf_counter()
-        run = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+        run = subprocess.run(
+            command, cwd=folder, env=variables, capture_output=True, text=True, check=True
+        )
         times.append(time.perf_counter() - started)
     return min(times), run.stdout
 
@@ -98,10 +100,8 @@ def main() -> None:
     options = parser.parse_args()
     if not shutil.which("iqtree2") or not shutil.which("codeml"):
         parser.error("the peers are missing: apt-get install iqtree paml")
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    headings = "problem", "peer", "peer s", "phylojax s", "ratio", "lnL above peer"
-    show(*headings)
-    show(*["---"] * len(headings))
+    keep_to_cores()
+    heading("problem", "peer", "peer s", "phylojax s", "ratio", "lnL above peer")
     for name in options.problems:
         with tempfile.TemporaryDirectory() as temporary, warnings.catch_warnings(action="ignore"):
             folder = Path(temporary)

@@ -1,11 +1,11 @@
 """Time the forward algorithm on a batch of sequences beside hmmlearn's, on one core."""
 
-import os
 from collections.abc import Callable
 
 import hmmlearn
 import jax
 import numpy as np
+from common import heading, keep_to_cores, show
 from hmmlearn.hmm import CategoricalHMM
 from measure import fastest_times
 
@@ -13,10 +13,6 @@ import phylojax as pj
 
 SEQUENCES, SHORTEST, LONGEST, LETTERS = 1000, 100, 500, "ACGT"
 HEADINGS = "states", "hmmlearn", "its ms", "strings ms", "arrays ms", "strings", "arrays"
-
-
-def show(*cells: str) -> None:
-    print("| " + " | ".join(f"{cell:>10}" for cell in cells) + " |", flush=True)
 
 
 def compare(states: int, arrays: list[np.ndarray], random: np.random.Generator) -> None:
@@ -54,16 +50,15 @@ def compare(states: int, arrays: list[np.ndarray], random: np.random.Generator) 
 
 
 def main() -> None:
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
+    keep_to_cores()
     random = np.random.default_rng(0)
     sizes = random.integers(SHORTEST, LONGEST + 1, SEQUENCES)
     arrays = [random.integers(len(LETTERS), size=size) for size in sizes]
     print(
         f"JAX {jax.__version__}, hmmlearn {hmmlearn.__version__}, 1 core; {SEQUENCES} sequences "
-        f"of {SHORTEST} to {LONGEST} letters\n"
+        f"of {SHORTEST} to {LONGEST} letters"
     )
-    show(*HEADINGS)
-    show(*["---"] * len(HEADINGS))
+    heading(*HEADINGS)
     for states in (2, 4, 8, 16):
         compare(states, arrays, random)
 

@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from common import keep_to_cores
 from jax.flatten_util import ravel_pytree
 from measure import fastest_times
 from problems import GAMMA_SHAPE, Problem, simulate
@@ -35,10 +36,6 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Future:
     future = pool.submit(function, *arguments)
     pool.shutdown(wait=False)
     return future
-
-
-def pin(first: int, count: int) -> None:
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[first : first + count])
 
 
 def inputs(problem: Problem) -> tuple[pj.Alignment, pj.Tree, pj.Model]:
@@ -65,7 +62,7 @@ def calls(
 
 
 def on_cores(name: str, cores: int) -> dict[str, float]:
-    pin(0, cores)
+    keep_to_cores(cores)
     alignment, tree, model = inputs(PROBLEMS[name]())
     found = {}
     for dtype in "float64", "float32":
@@ -86,7 +83,7 @@ def cores_and_precision() -> None:
 
 
 def in_process(rank: int, count: int, port: int) -> tuple[float, float, float]:
-    pin(rank, 1)
+    keep_to_cores(first=rank)
     if count > 1:
         jax.distributed.initialize(f"127.0.0.1:{port}", count, rank)
     alignment, tree, model = inputs(PROBLEMS["128x100000"]())
@@ -156,7 +153,7 @@ def memory() -> None:
 
 def share_of_peak(name: str) -> tuple[float, float, float]:
     """GFLOP/s of the rows' products alone, and of a large matrix product."""
-    pin(0, 1)
+    keep_to_cores()
     problem = PROBLEMS[name]()
     alignment, tree, model = inputs(problem)
     likelihood, states = pj.Likelihood(alignment, tree), len(problem.frequencies)
@@ -204,7 +201,7 @@ _compiled: dict[str, Callable[[], Any]] = {}  # of a worker, from one of its tas
 
 def compile_in_worker(problem: Problem, chains: int, engine: str, cores: int, core: int) -> None:
     if cores:
-        pin(core if cores == 1 else 0, cores)
+        keep_to_cores(cores, first=core if cores == 1 else 0)
         jax.config.update("jax_platforms", "cpu")
     alignment, tree, model = inputs(problem)
     arguments = jax.device_put((model, tree.lengths))

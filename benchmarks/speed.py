@@ -3,12 +3,12 @@
 import argparse
 import ctypes
 import multiprocessing
-import os
 import statistics
 from concurrent.futures import ProcessPoolExecutor
 
 import jax
 import peers
+from common import heading, keep_to_cores, show
 from measure import Row, measure
 from workloads import GROUPS
 
@@ -19,10 +19,6 @@ def run(group: str, name: str, engine: str, cores: int) -> Row:
     make = GROUPS[group][name]
     assert make is not None
     return measure(make(), engine, cores)
-
-
-def show(*cells: str) -> None:
-    print(f"| {cells[0]:26} | " + " | ".join(f"{cell:>9}" for cell in cells[1:]) + " |", flush=True)
 
 
 def plot(ratios: dict[str, tuple[float, float]], path: str) -> None:
@@ -60,14 +56,13 @@ def main() -> None:
         ctypes.CDLL("libhmsbeagle.so.1"), ctypes.CDLL("libpll.so.0")
     except OSError:
         parser.error("the peers are missing: apt-get install libhmsbeagle1v5 libpll0")
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.cores])
+    keep_to_cores(options.cores)
 
     print(
         f"JAX {jax.__version__}, engine {options.engine}, {options.cores} core(s); "
-        f"{peers.versions()}\n"
+        f"{peers.versions()}"
     )
-    show(*HEADINGS)
-    show(*["---"] * len(HEADINGS))
+    heading(*HEADINGS)
     absent, found = [], {}
     # A new process for each problem, so that none finds code compiled or memory ready.
     with ProcessPoolExecutor(

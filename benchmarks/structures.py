@@ -2,7 +2,6 @@
 
 import argparse
 import multiprocessing
-import os
 import resource
 import time
 from collections.abc import Callable
@@ -11,9 +10,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from common import heading, keep_to_cores, show
 from measure import fastest_times
 from problems import simulate
-from speed import show
 from workloads import real_paths
 
 import phylojax as pj
@@ -84,10 +83,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", default="auto")
     engine = parser.parse_args().engine
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    headings = "problem", "+gradient ms", "compile s", "process MB"
-    show(*headings)
-    show(*["---"] * len(headings))
+    keep_to_cores()
+    heading("problem", "+gradient ms", "compile s", "process MB")
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
         for problem in (genes, many, profiles):

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from common import heading, keep_to_cores, show
 from fits import save, timed
-from speed import show
 from workloads import real_paths
 
 import phylojax as pj
@@ -110,7 +110,7 @@ def main() -> None:
     options = parser.parse_args()
     if not shutil.which("iqtree2") or not shutil.which("mb"):
         parser.error("the peers are missing: apt-get install iqtree mrbayes")
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    keep_to_cores()
     os.environ["PHYLOJAX_CACHE"] = ""  # so that every run pays for compiling
     if options.section == "search":
         section, problems = search, ["kobert59", "kobert354", "dengue352"]
@@ -118,8 +118,7 @@ def main() -> None:
     else:
         section, problems = sample, list(MODELS)
         headings = ["problem", "program", "largest error, by seed", "mean root of summed squares"]
-    show(*headings)
-    show(*["---"] * len(headings))
+    heading(*headings)
     for name in options.problems or problems:
         with tempfile.TemporaryDirectory() as temporary:
             lay_out(name, Path(temporary))
