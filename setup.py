@@ -36,6 +36,10 @@ def cuda_kernels() -> list[Extension]:
 
 
 class BuildKernels(build_ext):
+    def build_extensions(self) -> None:
+        self.parallel = os.cpu_count()  # as an option of setup, it would miss editable builds
+        super().build_extensions()
+
     def build_extension(self, extension: Extension) -> None:
         if not str(extension.sources[0]).endswith(".cu"):
             return super().build_extension(extension)
@@ -61,8 +65,5 @@ setup(
         )
         for target, flags in TARGETS.items()
     ],
-    options={
-        "bdist_wheel": {"py_limited_api": "cp311"},
-        "build_ext": {"parallel": os.cpu_count()},
-    },
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )
