@@ -43,15 +43,11 @@ if _typing.TYPE_CHECKING:
     from phylojax._data.partitions import Part, codon_positions
     from phylojax._errors import InputError, InputWarning
     from phylojax._io.alignments import read_alignment, read_alignments, write_alignment
-    from phylojax._io.dates import dates_from_names
-    from phylojax._io.files import (
-        example_path,
-        read_dates,
-        read_partitions,
-        read_traits,
-        write_partitions,
-    )
+    from phylojax._io.dates import dates_from_names, read_dates
+    from phylojax._io.example_files import example_path
+    from phylojax._io.partitions import read_partitions, write_partitions
     from phylojax._io.sequences import read_sequences
+    from phylojax._io.traits import read_traits
     from phylojax._io.trees import iter_trees, read_tree, read_trees, write_tree, write_trees
     from phylojax._likelihood.incremental import Incremental
     from phylojax._likelihood.likelihood import Likelihood, log_likelihood

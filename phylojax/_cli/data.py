@@ -8,8 +8,8 @@ from phylojax._data import alphabets
 from phylojax._data.alignment import Alignment
 from phylojax._data.partitions import Part, codon_positions
 from phylojax._errors import InputError
-from phylojax._io import files
 from phylojax._io.alignments import read_alignment
+from phylojax._io.partitions import read_partitions
 from phylojax._io.trees import read_tree
 from phylojax._models.spelling.families import alphabet_of
 from phylojax._trees.comparison import common_taxa
@@ -34,7 +34,7 @@ def read(options: argparse.Namespace) -> tuple[Alignment, Tree | None, dict[str,
             )
     columns = alignment.n_sites * alignment.alphabet._width
     if options.partitions is not None:
-        parts = files.read_partitions(options.partitions, columns)
+        parts = read_partitions(options.partitions, columns)
         for name, part in parts.items():
             if part.alphabet == "codon" and options.genetic_code is not None:
                 parts[name] = dataclasses.replace(

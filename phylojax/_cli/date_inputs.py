@@ -8,8 +8,8 @@ import phylojax
 from phylojax import _taxa as taxa
 from phylojax._cli.data import listed
 from phylojax._errors import InputError
-from phylojax._io import files
-from phylojax._io.dates import dates_from_names
+from phylojax._io.dates import dates_from_names, read_dates
+from phylojax._io.traits import read_traits
 from phylojax._trees.tree import Tree
 
 
@@ -44,7 +44,7 @@ def _dates(options: argparse.Namespace, tips: Sequence[str]) -> Any:
         return dates_from_names(tips, options.date_pattern)
     if options.dates is None:
         return None
-    dates = files.read_dates(options.dates, options.date_column)
+    dates = read_dates(options.dates, options.date_column)
     if not (options.ignore_extra_dates or options.prune):
         return dates
     if not (meant := taxa.meanings(dates, tips)):
@@ -57,7 +57,7 @@ def _trait(options: argparse.Namespace) -> Any:
         return None
     if (table := options.traits or options.dates) is None:
         raise InputError("--trait names a column of the table that --traits or --dates gives.")
-    return files.read_traits(table, options.trait)
+    return read_traits(table, options.trait)
 
 
 def priors(options: argparse.Namespace) -> dict[str, str]:

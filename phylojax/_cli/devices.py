@@ -12,7 +12,7 @@ import jax
 from phylojax._analysis.timing import Timing, rank_engines
 from phylojax._cli import data
 from phylojax._errors import InputError
-from phylojax._io.files import example_path
+from phylojax._io.example_files import example_path
 from phylojax._likelihood.needs import instructions
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from phylojax import _text as text
 from phylojax._data.dates import Date, interpret, looks_like_date
 from phylojax._errors import InputError, TaxonError, check_names, listing, suggestion, warn
 from phylojax._io import table
@@ -22,8 +23,19 @@ _YEAR = r"\d{4}(?:\.\d+)?"
 _LAST_NUMBER = re.compile(rf"(?:^|[|_/@ -])({_YEAR})$|[|_@ ](-?\d+(?:\.\d+)?|\?|NA)$", re.ASCII)
 
 
-def parse(text: str, column: str | None) -> dict[str, Date]:
-    rows, name_at, date_at = _columns(text, column)
+def read_dates(source: text.Source, column: str | None = None) -> dict[str, Date]:
+    """Read a table of sampling dates: for each name a year, `(earliest, latest)`, or None.
+
+    Args:
+        source: A path or an open file.
+        column: The heading of the dates, if there are several or it does not say "date".
+    """
+    with text.opened(source) as content, text.without_collection():
+        return _parse(content.whole(), column)
+
+
+def _parse(content: str, column: str | None) -> dict[str, Date]:
+    rows, name_at, date_at = _columns(content, column)
     if not rows:
         raise InputError("It has a header, but no dates.")
     if unnamed := [row.line for row in rows if not row.cells[name_at]]:
@@ -82,9 +94,9 @@ def _joined_days(header: table.Row, rows: list[table.Row]) -> list[table.Row]:
     ]
 
 
-def _columns(text: str, column: str | None) -> tuple[list[table.Row], int, int]:
+def _columns(content: str, column: str | None) -> tuple[list[table.Row], int, int]:
     """The rows after any header, and the places of the name and the date in them."""
-    header, *rows = _after_titles(table.ragged(text))
+    header, *rows = _after_titles(table.ragged(content))
     if len(header.cells) < 2:
         raise InputError("It needs a column of names and a column of dates.")
     headings = _headings(header)

@@ -1,0 +1,50 @@
+"""Reading and writing partitions."""
+
+import dataclasses
+
+from phylojax import _text as text
+from phylojax._data.partitions import Part, Partitions, checked, warn_of_unassigned
+from phylojax._errors import InputError, whole_number
+from phylojax._io import formats, nexus, nexus_sets, raxml
+from phylojax._models.spelling.families import alphabet_of
+
+
+def read_partitions(source: text.Source, n_sites: int) -> dict[str, Part]:
+    """Read the parts of a RAxML or NEXUS partition file, by name.
+
+    Args:
+        source: A path or an open file.
+        n_sites: The length of the alignment. For codons, give the number of nucleotides.
+    """
+    n_sites = whole_number(n_sites, "n_sites", least=1)
+    with text.opened(source) as content:
+        whole = content.whole()
+        parts = (nexus_sets if nexus.is_nexus(whole) else raxml).parse(whole, n_sites)
+        if not parts:
+            raise InputError("It defines no parts.")
+        checked(parts, n_sites)
+        for name, part in parts.items():
+            if part.model and not part.alphabet:
+                parts[name] = dataclasses.replace(part, alphabet=alphabet_of(part.model))
+    warn_of_unassigned(parts, n_sites)
+    return parts
+
+
+def write_partitions(
+    partitions: Partitions,
+    destination: text.Destination,
+    *,
+    format: str | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write parts, with their models or kinds of data.
+
+    Args:
+        partitions: As from `read_partitions` or `concatenate`.
+        destination: A path or an open file.
+        format: `"raxml"` or `"nexus"`. By default it is NEXUS for `.nex`, `.nexus` and `.nxs`.
+        overwrite: Replace the file if it exists.
+    """
+    form = formats.to_write(format, destination, {"raxml": "", "nexus": ".nex .nexus .nxs"})
+    parts = checked(partitions, None)
+    text.write((raxml if form == "raxml" else nexus_sets).write(parts), destination, overwrite)
