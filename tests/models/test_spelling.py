@@ -24,6 +24,8 @@ OBSERVED, EQUAL = [0.4, 0.3, 0.2, 0.1], [0.25] * 4
         ("GTR+FO", pj.GTR, [1] * 6 + OBSERVED, "exchangeabilities frequencies"),
         ("GTR{2,3,4,5,6}", pj.GTR, [2, 3, 4, 5, 6, 1, *OBSERVED], ""),
         ("GTR{2/3/4/5/6/7}+FU{1/1/1/1}", pj.GTR, [2, 3, 4, 5, 6, 7, 1, 1, 1, 1], ""),
+        ("GTRGAMMA{2,3,4,5,6}", pj.GTR, [2, 3, 4, 5, 6, 1, *OBSERVED, 1], "shape"),
+        ("DNAX{2,3,4,5,6}", pj.GTR, [2, 3, 4, 5, 6, 1, *OBSERVED], "frequencies"),
     ],
 )
 def test_a_spelling_gives_its_values_and_what_is_free(text, family, values, free):
@@ -31,6 +33,12 @@ def test_a_spelling_gives_its_values_and_what_is_free(text, family, values, free
     assert type(model.substitution) is family
     assert_allclose(np.hstack([[], *jax.tree.leaves(model)]), values)
     assert sorted(pj.unconstrain(model)[0]) == free.split()
+
+
+def test_known_constant_sites_count_in_the_frequencies_of_a_mixture():
+    mixture = pj.parse_model("MIX{F81,HKY}+ASC_STAM{0,1,2,7}", ALIGNMENT).substitution
+    for component in mixture.models:
+        assert_allclose(component.frequencies, [0.2, 0.2, 0.2, 0.4])
 
 
 def test_gamma_has_four_categories_unless_told():

@@ -77,12 +77,13 @@ def canonical(family: Term) -> list[Term]:
     if name == "MKV":
         return [Term("MK", family.braces), Term("ASC")]
     if name[:-1] in (*protein.NAMES, "DNA") and name[-1] in "FX":  # RAxML's WAGF and DNAX
-        return [Term(name[:-1].replace("DNA", "GTR")), Term("F" if name[-1] == "F" else "FO")]
+        base = name[:-1].replace("DNA", "GTR")
+        return [Term(base, family.braces), Term("F" if name[-1] == "F" else "FO")]
     if name.startswith("ASC_"):
         return [*canonical(Term(name.removeprefix("ASC_"), family.braces)), Term("ASC")]
     if old := re.fullmatch(r"(GTR|PROT)GAMMA(I?)(\w*)", name):  # RAxML's GTRGAMMAI, PROTGAMMALGF
         base = old[3] if old[1] == "PROT" else f"DNA{old[3] or 'F'}"
-        return [*canonical(Term(base)), Term("G4"), *[Term("I")] * len(old[2])]
+        return [*canonical(Term(base, family.braces)), Term("G4"), *[Term("I")] * len(old[2])]
     if multi := re.fullmatch(r"MULTI\d+_(MK|GTR)", name):
         return [Term(multi[1], family.braces)]
     return [Term(_CANONICAL.get(name, family.written), family.braces)]

@@ -31,8 +31,10 @@ _SUGGESTED = "F FO FQ F1X4 F3X4 I G G4 G4a R4 B ASC ASC_FELS ASC_STAM"
 def parse_model(text: str, alignment: Alignment | None = None) -> Model:
     """The model that IQ-TREE spells so, such as `"GTR+F+G4"` or `"HKY{2.5}+FO+I"`.
 
-    Values in braces are fixed, as are observed frequencies. The alignment supplies those
-    frequencies and the number of states; it can be left out when neither is needed.
+    Args:
+        text: The spelling. Values in braces are fixed, as are observed frequencies.
+        alignment: It supplies those frequencies and the number of states, and can be left out when
+            neither is needed.
     """
     if not isinstance(text, str):
         raise InputError(f"A model's spelling is text, such as 'GTR+G4', not {text!r:.60}.")
@@ -89,7 +91,9 @@ def _substitution(family: Term, frequencies: substitutions.Frequencies) -> Abstr
         member, options = read(spelling)
         if set(options) - {"frequencies"}:
             raise InputError("Put +I, +G, +R and +ASC after a mixture, not inside it.")
-        own = substitutions.Frequencies(options.get("frequencies"), frequencies.alignment, None)
+        own = substitutions.Frequencies(
+            options.get("frequencies"), frequencies.alignment, frequencies.counts
+        )
         models.append(_substitution(member, own))
         numbers.append(Term(spelling, ",".join(given)).values())
     if {len(given) for given in numbers} not in ({0}, {1}, {2}):
