@@ -16,12 +16,23 @@ M = TypeVar("M", bound=AbstractParameterised)
 
 
 def fix(model: M, *names: str) -> M:
-    """A copy of the model in which these parameters are held; all, if none is named."""
+    """A copy of the model in which these parameters are held; all, if none is named.
+
+    Args:
+        model: A model, or a piece of one.
+        *names: Each is a field such as `"kappa"`, a path such as `"rates.shape"`, or a key of a
+            fit's `parameters`. In a `Partitioned` model, `"COI.kappa"` is that of one part.
+    """
     return _mark(model, names, fixed=True)
 
 
 def free(model: M, *names: str) -> M:
-    """A copy of the model in which these parameters are estimated; all, if none is named."""
+    """A copy of the model in which these parameters are estimated; all, if none is named.
+
+    Args:
+        model: A model, or a piece of one.
+        *names: As for `fix`.
+    """
     return _mark(model, names, fixed=False)
 
 
@@ -55,7 +66,7 @@ def _mark_part(model: Partitioned, part: str, name: str, fixed: bool) -> Partiti
     for entry in chosen:
         if entry.position not in shared:
             entry.mark(fixed)
-    marked = Partitioned(models, model._rates, model.shared)
+    marked = Partitioned(models, model._rates, shared=model.shared)
     vars(marked)["_fixed"] = model._fixed
     return marked
 
@@ -65,6 +76,10 @@ def unconstrain(model: M) -> tuple[dict[str, Array], Callable[[Mapping[str, Arra
 
     Only what the data can identify is given: four frequencies become three log-ratios, and six
     exchangeabilities five.
+
+    Returns:
+        free: An array for each free parameter, by name.
+        rebuild: The function from such a dict to a model. It can be jitted and differentiated.
     """
     entries = [entry for entry in parameters_of(model) if not entry.fixed]
     images = {entry.key: entry.constraint.to_free(jnp.asarray(entry.value)) for entry in entries}

@@ -36,6 +36,7 @@ class Partitioned(AbstractParameterised):
         self,
         models: Mapping[str, Model | AbstractProcess],
         rates: Mapping[str, ArrayLike] | ArrayLike | Sequence[ArrayLike] | None = None,
+        *,
         shared: Iterable[str] = (),
     ) -> None:
         if not isinstance(models, Mapping) or {type(name) for name in models} - {np.str_} != {str}:

@@ -77,6 +77,7 @@ class Mixture(AbstractProcess):
         shared: The parameters that the models of a list have in common.
         shared_scale: Keep the relative speeds that the rate matrices have, as codeml does. By
             default each has mean rate 1 before `rates` apply, as in IQ-TREE.
+        **varying: With one model, the parameters that differ among the components.
     """
 
     _models: Members
@@ -141,6 +142,7 @@ class ByBranch(AbstractProcess):
     Args:
         models: A list of substitution models, or one.
         shared: The parameters that the models of a list have in common.
+        **varying: With one model, the parameters that differ among the classes of branches.
     """
 
     _models: Members
@@ -165,13 +167,15 @@ class ByBranch(AbstractProcess):
 class BySite(AbstractProcess):
     """A substitution model for each site: `BySite(Empirical("LG"), frequencies=profiles)`.
 
-    It takes one model, and by name the parameters that vary, each with a first axis of sites. Its
-    `Likelihood` must be prepared with `per_site=True`.
+    It takes one model, and by name the parameters that vary, each with a first axis of sites. Or it
+    takes a list. Its `Likelihood` must be prepared with `per_site=True`.
 
     Args:
-        model: What the sites have in common.
+        models: One substitution model, or a list with one for each site.
         rates: The relative rate of each site. By default they are equal, and are not parameters.
+        shared: The parameters that the models of a list have in common.
         shared_scale: As for `Mixture`.
+        **varying: With one model, the parameters that differ among the sites.
     """
 
     _models: Members
@@ -180,16 +184,17 @@ class BySite(AbstractProcess):
 
     def __init__(
         self,
-        model: Models,
+        models: Models,
         *,
         rates: Values | None = None,
+        shared: Iterable[str] = (),
         shared_scale: bool = False,
         **varying: Values,
     ) -> None:
-        if isinstance(model, AbstractProcess) and not varying and shape_of(rates):
-            self._models = members.repeat(model, shape_of(rates)[0])
+        if isinstance(models, AbstractProcess) and not (varying or shared) and shape_of(rates):
+            self._models = members.repeat(models, shape_of(rates)[0])
         else:
-            self._models = _members("BySite", model, (), varying)
+            self._models = _members("BySite", models, shared, varying)
         _check_count(rates, len(self._models), "BySite's rates")
         vars(self).update(rates=rates, shared_scale=shared_scale)
 

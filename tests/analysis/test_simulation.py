@@ -95,7 +95,9 @@ FAMILIES = {
     ),
     "parts": (
         pj.Partitioned(
-            {"a": pj.K80(3.0), "b": pj.HKY(3.0, UNEQUAL), "c": pj.Mk(2)}, [0.5, 1.5, 1], ["kappa"]
+            {"a": pj.K80(3.0), "b": pj.HKY(3.0, UNEQUAL), "c": pj.Mk(2)},
+            [0.5, 1.5, 1],
+            shared=["kappa"],
         ),
         1500,
     ),

@@ -109,6 +109,13 @@ def test_each_site_follows_its_own_model(engine, streamed, monkeypatch):
     assert_allclose(likelihood(pj.K80(), TREE.lengths), ordinary, rtol=1e-12)
 
 
+def test_listed_models_of_sites_can_share_a_parameter():
+    listed = pj.BySite([pj.HKY(3.0 + k, own) for k, own in enumerate(PROFILES)], shared=["kappa"])
+    assert pj.unconstrain(listed)[0]["kappa"].shape == ()
+    expected = [plain.mixture(TIPS[:, [k]], TREE, [(hky(3, x), x)]) for k, x in enumerate(PROFILES)]
+    assert_allclose(pj.log_likelihood(ALIGNMENT, TREE, listed), np.sum(expected), rtol=1e-10)
+
+
 def test_a_network_that_predicts_profiles_is_trained_through_the_likelihood():
     likelihood = pj.Likelihood(ALIGNMENT, TREE, per_site=True)
 

@@ -66,4 +66,5 @@ def choose(
     ):
         with located(f"Part {name!r}"):
             models[name] = parse_model(model, data) if isinstance(model, str) else as_model(model)
-    return as_whole(Partitioned(models, np.ones(len(models)) if proportional else None, shared))
+    rates = np.ones(len(models)) if proportional else None
+    return as_whole(Partitioned(models, rates, shared=shared))
