@@ -9,7 +9,7 @@ import numpy as np
 
 from phylojax import _text as text
 from phylojax._errors import InputError, located
-from phylojax._models import storage
+from phylojax._models import inventory, storage
 from phylojax._models.lowering import lower_parts
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
@@ -78,7 +78,7 @@ def decode(stored: dict[str, Any]) -> dict[str, Any]:
     tree, model = decode_tree(stored["tree"]), storage.decode(stored["model"])
     if not isinstance(model, Model | Partitioned):
         raise TypeError
-    storage.check(model)
+    inventory.check(model)
     names = model.names if isinstance(model, Partitioned) else ()
     eqx.filter_eval_shape(lower_parts, model, names, np.ones(len(names) or 1))
     lengths, errors = stored["lengths_by_part"], stored["standard_errors"]

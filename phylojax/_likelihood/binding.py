@@ -61,7 +61,7 @@ def bind(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> li
             labels = jnp.zeros_like(plan.steps.labels)
             plan = dataclasses.replace(plan, steps=plan.steps._replace(labels=labels))
         at = np.array(group.parts)
-        parameters = parameters_for(lowered, lengths if lengths.ndim == 1 else lengths[at])
+        parameters = _parameters(lowered, lengths if lengths.ndim == 1 else lengths[at])
         parameters = Parameters(*(x.astype(group.weights.dtype) for x in parameters))
         own = [ascertainments[part] for part in group.parts]
         bound.append(
@@ -70,7 +70,7 @@ def bind(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> li
     return bound
 
 
-def parameters_for(lowered: Lowered, lengths: Lengths) -> Parameters:
+def _parameters(lowered: Lowered, lengths: Lengths) -> Parameters:
     parts, _, _, states = lowered.root.shape
     rule = "b,pk->pbk" if lengths.ndim == 1 else "pb,pk->pbk"
     times = jnp.einsum(rule, lengths, lowered.rates.reshape(parts, -1), precision="highest")
@@ -81,7 +81,7 @@ def parameters_for(lowered: Lowered, lengths: Lengths) -> Parameters:
 def transition_matrices(
     lowered: Lowered, lengths: Lengths, marks: Integer[Array, " branch"]
 ) -> Float[Array, "part branch class state state"]:
-    return engines.matrices(parameters_for(lowered, lengths), marks)
+    return engines.matrices(_parameters(lowered, lengths), marks)
 
 
 def spoiler(bound: Sequence[Bound]) -> Float[Array, ""]:

@@ -102,11 +102,16 @@ class Incremental(eqx.Module):
 
     @property
     def log_likelihood(self) -> Float[Array, ""]:
-        """That of the latest tree."""
+        """The log-likelihood of the latest tree."""
         return self._now.log_likelihood
 
     def update(self, tree: Tree, lengths: AnyLengths | None = None) -> "Incremental":
-        """On a tree with the same tips in the same order. It is fast if few nodes differ."""
+        """Score another tree. That is fast if few nodes differ.
+
+        Args:
+            tree: A binary tree with the same tips in the same order, and as many branches.
+            lengths: In place of the tree's own.
+        """
         expect(tree, Tree, "read_tree or parse_newick")
         names, (branches, columns) = self._likelihood._names, self._now.lengths.shape
         if (tree.names, np.shape(tree.parents)) != (names, (branches,)):
@@ -134,9 +139,8 @@ def _guarded(parents: Array, lengths: Lengths, tips: int) -> tuple[Array, Length
     """What is no binary tree is scored as one that is, with lengths that spoil the result."""
     valid = levels.is_tree(parents, tips) & binary.is_binary(parents, tips)
     valid &= (lengths >= 0).all()
-    return jnp.where(valid, parents, levels.ladder(tips, len(parents))), chosen(
-        valid, lengths, jnp.nan
-    )
+    parents = jnp.where(valid, parents, levels.ladder(tips, len(parents)))
+    return parents, jnp.where(valid, lengths, jnp.nan)
 
 
 @eqx.filter_jit

@@ -75,7 +75,7 @@ class Likelihood:
 
     @property
     def dtype(self) -> np.dtype:
-        """That in which it prunes."""
+        """The floating-point type in which it prunes."""
         return np.dtype(np.float32 if self._prepared.setup.single else np.float64)
 
     def __call__(self, model: AnyModel, lengths: AnyLengths) -> Float[Array, ""]:
@@ -87,7 +87,10 @@ class Likelihood:
         return self._score(model, lengths, by_site=False)
 
     def sites(self, model: AnyModel, lengths: AnyLengths) -> Float[Array, " site"]:
-        """The log-likelihood of each site of the alignment."""
+        """The log-likelihood of each site of the alignment, or 0 for a site in no part.
+
+        It takes the same arguments as a call, and is differentiable too.
+        """
         return self._score(model, lengths, by_site=True)
 
     def with_tree(self, tree: Tree) -> "Likelihood":
@@ -175,12 +178,21 @@ def log_likelihood(
     engine: str = "auto",
     dtype: DTypeLike | None = None,
 ) -> Float[Array, ""]:
-    """Score a tree once, at its own branch lengths. To score it many times, make a `Likelihood`."""
+    """Score a tree once, at its own branch lengths. To score it many times, make a `Likelihood`.
+
+    Args:
+        alignment: Its taxa are matched to the tree's tips by name. A dict of alignments, of any
+            alphabets, is data in parts.
+        tree: It must have branch lengths.
+        model: A model or its spelling, or a dict of those by part. Nothing in it is fitted.
+        partitions: The parts of the alignment, as from `read_partitions`.
+        engine: As for `Likelihood`.
+        dtype: As for `Likelihood`.
+    """
     parts = as_parts(alignment, partitions)
     model = choose(model, parts)
-    value = of_parts(parts, tree, choose_setup(engine, dtype), is_per_site(model))(
-        model, tree.lengths
-    )
+    likelihood = of_parts(parts, tree, choose_setup(engine, dtype), is_per_site(model))
+    value = likelihood(model, tree.lengths)
     warn_if_root_matters(tree, model)
     return value
 
@@ -232,11 +244,11 @@ def checked_lengths(
     separate = parts and shape_of(lengths)[:-1] == (len(parts),)
     lengths = as_lengths(lengths, branches, rows=(len(parts),) if separate else ())
     for row in () if is_traced(lengths) else np.atleast_2d(np.asarray(lengths)):
-        check_lengths(row, tips)
+        _check_values(row, tips)
     return lengths
 
 
-def check_lengths(lengths: Float[np.ndarray, " branch"], names: tuple[str, ...]) -> None:
+def _check_values(lengths: Float[np.ndarray, " branch"], names: tuple[str, ...]) -> None:
     if np.isnan(lengths).all():
         raise InputError(
             "The tree has no branch lengths. Give it some with with_lengths, or fit them."

@@ -37,7 +37,12 @@ class Memory(NamedTuple):
 
 
 def estimate_memory(likelihood: Likelihood, model: AnyModel) -> Memory:
-    """The memory that scoring this model takes, without scoring it."""
+    """The memory that scoring this model takes, without scoring it.
+
+    Args:
+        likelihood: The prepared data.
+        model: Only the shapes of its parameters matter, and not their values.
+    """
     expect(likelihood, Likelihood, "Likelihood(alignment, tree)")
     prepared, whole = likelihood._prepared, as_whole(model)
     lengths = np.ones(prepared.parents.shape)

@@ -20,9 +20,7 @@ from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax._pruning.contract import Patterns
 from phylojax._pruning.plan import Setup, make_plan
-from phylojax._pruning.programs import (
-    Sheet,
-)
+from phylojax._pruning.programs import Sheet
 from phylojax._trees.tree import Tree
 
 
@@ -64,7 +62,10 @@ def check_movable(model: Model | Partitioned) -> None:
 def bound_for_programs(prepared: Prepared, model: Model | Partitioned) -> list[Bound]:
     check_movable(model)
     if prepared.setup.mesh is not None or prepared.setup.single:
-        raise InputError("To change its tree step by step, prepare it without a mesh or a dtype.")
+        raise InputError(
+            "To change its tree step by step, a likelihood needs 64-bit floats on one device. "
+            "Prepare it without a mesh or a dtype, and leave JAX_ENABLE_X64 unset."
+        )
     return bind(prepared, model, jnp.ones(1))
 
 

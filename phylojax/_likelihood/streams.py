@@ -76,7 +76,7 @@ class Chunk(NamedTuple):
         """The most probable history, by node of the tree, and the log of its joint probability."""
         plan = self.bound.plan
         parameters = jax.tree.map(lambda x: x[self.part, None], self.bound.parameters)
-        patterns = select(plan.patterns, self.part, self.patterns)
+        patterns = select(plan.patterns, self.patterns)
         states, logs = joint.best_states(patterns, plan.steps, parameters)
         return states[jnp.append(self._steps(), len(states) - 1)].T, logs
 

@@ -172,7 +172,12 @@ def _scheme(alignment: Alignment, scheme: str, known: tuple[str, ...]) -> tuple[
 def nucleotide_frequencies(
     alignment: Alignment, scheme: str = "F3x4"
 ) -> Float[np.ndarray, "*position 4"]:
-    """Those in the complete sense codons, for `MG94`: by position (F3x4), or overall (F1x4)."""
+    """The observed frequencies of A, C, G and T in the complete sense codons, for `MG94`.
+
+    Args:
+        alignment: One with the alphabet `"codon"`.
+        scheme: `"F3x4"` for a row for each position in a codon, or `"F1x4"` for their mean.
+    """
     scheme, code = _scheme(alignment, scheme, SCHEMES[:2])
     has = _changes(code).bases[:, :, None] == np.arange(4)
     by_position = np.tensordot(alignment.observed_frequencies(), has, 1)
@@ -180,7 +185,13 @@ def nucleotide_frequencies(
 
 
 def codon_frequencies(alignment: Alignment, scheme: str = "F3x4") -> Float[np.ndarray, " codon"]:
-    """Those for `GY94`: as observed (F61), or from `nucleotide_frequencies` (F3x4 and F1x4)."""
+    """The frequencies of the sense codons in dictionary order, for `GY94`.
+
+    Args:
+        alignment: One with the alphabet `"codon"`.
+        scheme: `"F61"` for those observed. `"F3x4"` or `"F1x4"` for products of the
+            `nucleotide_frequencies`, divided by their sum.
+    """
     scheme, code = _scheme(alignment, scheme, SCHEMES)
     if scheme == "F61":
         return alignment.observed_frequencies()

@@ -34,7 +34,11 @@ class JC(AbstractReversible):
 
 
 class K80(AbstractReversible):
-    """Kimura (1980): transitions are `kappa` times as fast as transversions."""
+    """Kimura (1980): two rates, and equal frequencies.
+
+    Args:
+        kappa: How much faster transitions are than transversions.
+    """
 
     kappa: Float[Array, ""] = parameter("nonnegative", default=2.0, shape=())
 
@@ -47,7 +51,11 @@ class K80(AbstractReversible):
 
 
 class F81(AbstractReversible):
-    """Felsenstein (1981): equal exchangeabilities, and any frequencies."""
+    """Felsenstein (1981): equal exchangeabilities, and any frequencies.
+
+    Args:
+        frequencies: Of A, C, G and T. They are divided by their sum. By default they are equal.
+    """
 
     frequencies: Float[Array, "4"] = parameter("simplex", default=_EQUAL, shape=(4,))
 
@@ -56,7 +64,12 @@ class F81(AbstractReversible):
 
 
 class HKY(AbstractReversible):
-    """Hasegawa, Kishino and Yano (1985): `kappa` as in K80, and any frequencies."""
+    """Hasegawa, Kishino and Yano (1985): two rates, and any frequencies.
+
+    Args:
+        kappa: How much faster transitions are than transversions.
+        frequencies: Of A, C, G and T. They are divided by their sum. By default they are equal.
+    """
 
     kappa: Float[Array, ""] = parameter("nonnegative", default=2.0, shape=())
     frequencies: Float[Array, "4"] = parameter("simplex", default=_EQUAL, shape=(4,))
@@ -66,7 +79,13 @@ class HKY(AbstractReversible):
 
 
 class TN93(AbstractReversible):
-    """Tamura and Nei (1993): HKY with one kappa between A and G, and another between C and T."""
+    """Tamura and Nei (1993): HKY with one kappa between A and G, and another between C and T.
+
+    Args:
+        purine_kappa: How much faster changes between A and G are than transversions.
+        pyrimidine_kappa: The same for changes between C and T.
+        frequencies: Of A, C, G and T. They are divided by their sum. By default they are equal.
+    """
 
     purine_kappa: Float[Array, ""] = parameter("nonnegative", default=2.0, shape=())
     pyrimidine_kappa: Float[Array, ""] = parameter("nonnegative", default=2.0, shape=())

@@ -61,7 +61,13 @@ def _joined(*pieces: Array | float | Sequence[Array | float]) -> Array:
 
 
 class M1a(AbstractOmegaClasses):
-    """Nearly neutral: a class with `omega0` below 1, and a class with omega 1."""
+    """Nearly neutral: a class with `omega0` below 1, and a class with omega 1.
+
+    Args:
+        codons: A `GY94` or `MG94`, for what the classes share. Its own omega is dropped.
+        weights: The proportions of conserved and neutral sites.
+        omega0: That of the conserved sites, from 0 to below 1.
+    """
 
     weights: Float[Array, "2"] = _weights(0.6, 0.4)
     omega0: Float[Array, ""] = parameter("proportion", default=0.2, shape=())
@@ -76,7 +82,14 @@ class M1a(AbstractOmegaClasses):
 
 
 class M2a(AbstractOmegaClasses):
-    """Positive selection: the classes of M1a, and one with `omega2` of at least 1."""
+    """Positive selection: the classes of M1a, and one with `omega2` of at least 1.
+
+    Args:
+        codons: A `GY94` or `MG94`, for what the classes share. Its own omega is dropped.
+        weights: The proportions of conserved, neutral and selected sites.
+        omega0: That of the conserved sites, from 0 to below 1.
+        omega2: That of the selected sites.
+    """
 
     weights: Float[Array, "3"] = _weights(0.6, 0.3, 0.1)
     omega0: Float[Array, ""] = parameter("proportion", default=0.2, shape=())
@@ -92,7 +105,14 @@ class M2a(AbstractOmegaClasses):
 
 
 class M7(AbstractOmegaClasses):
-    """Omega follows a beta(`p`, `q`), as the medians of equally likely categories."""
+    """Omega follows a beta(`p`, `q`), as the medians of equally likely categories.
+
+    Args:
+        codons: A `GY94` or `MG94`, for what the classes share. Its own omega is dropped.
+        p: The first shape of the beta distribution.
+        q: Its second shape.
+        categories: Into how many it is cut.
+    """
 
     p: Float[Array, ""] = parameter("positive", default=0.5, shape=())
     q: Float[Array, ""] = parameter("positive", default=1.0, shape=())
@@ -111,7 +131,16 @@ class M7(AbstractOmegaClasses):
 
 
 class M8(AbstractOmegaClasses):
-    """The beta of M7, with the first weight, and a class with `omega` of at least 1."""
+    """Positive selection: the beta of M7, and a class with `omega` of at least 1.
+
+    Args:
+        codons: A `GY94` or `MG94`, for what the classes share. Its own omega is dropped.
+        weights: The proportions of sites in the beta distribution and in the selected class.
+        p: The first shape of the beta distribution.
+        q: Its second shape.
+        omega: That of the selected sites.
+        categories: Into how many the beta distribution is cut.
+    """
 
     weights: Float[Array, "2"] = _weights(0.9, 0.1)
     p: Float[Array, ""] = parameter("positive", default=0.5, shape=())
@@ -135,8 +164,12 @@ class M8(AbstractOmegaClasses):
 class BranchSite(AbstractOmegaClasses):
     """Branch-site model A: M1a, but that some sites have `omega2` on the branches marked 1.
 
-    The weights are those of conserved, neutral and selected sites. The selected ones are split in
-    the proportion of the first two, which gives codeml's classes 0, 1, 2a and 2b.
+    Args:
+        codons: A `GY94` or `MG94`, for what the classes share. Its own omega is dropped.
+        weights: The proportions of conserved, neutral and selected sites. The selected ones are
+            split in the proportion of the first two, which gives codeml's classes 0, 1, 2a and 2b.
+        omega0: That of the conserved sites, from 0 to below 1.
+        omega2: That of the selected sites on the marked branches: at least 1.
     """
 
     weights: Float[Array, "3"] = _weights(0.6, 0.3, 0.1)

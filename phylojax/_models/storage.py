@@ -10,9 +10,8 @@ import jax
 import numpy as np
 
 from phylojax._errors import InputError
-from phylojax._models.inventory import parameters_of
 from phylojax._models.members import Members, Stack
-from phylojax._models.parameters import AbstractParameterised, check_value, title_of
+from phylojax._models.parameters import AbstractParameterised
 
 _COLLECTIONS = {"tuple": tuple, "list": list, "frozenset": frozenset}
 
@@ -127,9 +126,3 @@ def _made(kind: type, /, **fields: Any) -> Any:
     made: Any = object.__new__(kind)
     vars(made).update(fields)
     return made
-
-
-def check(model: AbstractParameterised) -> None:
-    for entry in parameters_of(model):
-        if entry.within_owner == entry.field.name.lstrip("_"):
-            check_value(entry.value, entry.field, title_of(entry.owner, entry.field), entry.stacked)

@@ -1,4 +1,4 @@
-"""The arrays that both engines take and give.
+"""The arrays that all engines take and give.
 
 An engine offers three operations: the log-likelihood of each pattern; those with the gradient of
 their weighted sum; and the inside and outside vectors of some patterns at every node.

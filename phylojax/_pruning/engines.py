@@ -124,7 +124,7 @@ def _evaluate_blocks(
     def of_block(block: Integer[Array, "3"]) -> Any:
         part, first, size = block
         chosen = first + jnp.minimum(offsets, size - 1)
-        own = plan.on_other(select(patterns, jnp.zeros_like(part), chosen))
+        own = plan.on_other(select(patterns, chosen))
         at, along = jax.tree.map(lambda leaf: leaf[part, None], (parameters, directions))
         shares = None if weights is None else jnp.where(offsets < size, weights[chosen], 0)
         return _evaluate_one(own, at, shares, along)
@@ -181,7 +181,7 @@ def vectors(
 
     They are large, so callers take a block of patterns at a time. They are not differentiable.
     """
-    patterns = select(plan.patterns, jnp.zeros_like(part), chosen)
+    patterns = select(plan.patterns, chosen)
     parameters = jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf)[part, None], parameters)
     weights: Float[Array, " chosen"] = jnp.ones(len(chosen), parameters.root.dtype)
     if plan.setup.engine != "native":

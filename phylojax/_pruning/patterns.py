@@ -104,11 +104,9 @@ def block_of(patterns: Patterns) -> Integer[Array, " pattern"]:
     return jnp.cumsum(starts, dtype=np.int32)
 
 
-def select(
-    patterns: Patterns, part: Integer[Array, ""], chosen: Integer[Array, " chosen"]
-) -> Patterns:
-    """Some patterns of one part, as a single block."""
-    block = jnp.asarray([[part, 0, len(chosen)]], np.int32)
+def select(patterns: Patterns, chosen: Integer[Array, " chosen"]) -> Patterns:
+    """Some patterns of one part, as a single block of part 0."""
+    block = jnp.asarray([[0, 0, len(chosen)]], np.int32)
     symbols, constant = patterns.symbols[:, chosen], patterns.constant[chosen]
     return Patterns(symbols, patterns.table, constant, block, len(chosen))
 

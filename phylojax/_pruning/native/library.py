@@ -43,16 +43,12 @@ def load() -> Status:
         except OSError:  # the compiler was too old for it
             break
     try:
-        jax.local_devices(
-            backend="cpu"
-        )  # start the backend, so that a refusal comes now and not later
+        jax.local_devices(backend="cpu")  # starts it, so that a refusal comes now and not later
         for name in CALL_NAME, PROGRAM_CALL_NAME, PLAN_CALL_NAME:
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[name]), platform="cpu")
     except RuntimeError as error:
         return Status(None, f"this JAX refused it: {error}")
     find_rows = library.phylojax_find_rows
-    find_rows.argtypes, find_rows.restype = (
-        [ctypes.c_int64] * 2 + [ctypes.c_void_p] * 4,
-        ctypes.c_int64,
-    )
+    find_rows.argtypes = [ctypes.c_int64] * 2 + [ctypes.c_void_p] * 4
+    find_rows.restype = ctypes.c_int64
     return Status(target, find_rows=find_rows)

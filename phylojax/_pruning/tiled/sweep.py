@@ -26,7 +26,6 @@ from phylojax._pruning.tiled.arithmetic import (
     total,
 )
 
-Buffer = Float[Array, "row class state"]
 Tiles = Float[Array, "tile row class state"]
 
 
