@@ -14,7 +14,7 @@ from phylojax._data.decoding import decode
 from phylojax._data.genetic_codes import STOP, translation
 from phylojax._data.kinds import Kinds
 from phylojax._data.partitions import Part, Partitions, checked
-from phylojax._errors import InputError, check_names, is_traced, located, warn
+from phylojax._errors import InputError, check_names, expect, is_traced, located, warn
 from phylojax._tables import Tabular
 from phylojax._taxa import positions_of, renamed
 
@@ -28,6 +28,10 @@ class Alignment(eqx.Module, Tabular):
         alphabet: `"dna"`, `"protein"`, `"codon"`, `"binary"`, `"morphology"` or an `Alphabet`.
             All but codons are detected if it is left out. `"mixed"` leaves it to the partitions.
         genetic_code: The number of an NCBI table, for codons. The default is the standard code.
+
+    Attributes:
+        names: Those of the taxa, in order.
+        alphabet: The one that was given or detected, as an `Alphabet`.
     """
 
     names: tuple[str, ...] = eqx.field(static=True)
@@ -98,9 +102,13 @@ class Alignment(eqx.Module, Tabular):
         """The length of `shape`. numpyro asks an observation for both."""
         return self._codes.ndim
 
+    def _matrix(self) -> Integer[np.ndarray, "taxon site"]:
+        check_single(self)
+        return np.asarray(self._codes)
+
     def to_dict(self) -> dict[str, str]:
         """The sequences as they were given, in upper case. Tabs part the labels of a trait."""
-        codes, own = np.asarray(self._codes), self.alphabet._symbols
+        codes, own = self._matrix(), self.alphabet._symbols
         if self.alphabet._labelled or len(set(map(len, own))) > 1:
             between, symbols = "\t" * self.alphabet._labelled, np.array(own, object)
             rows = [between.join(symbols[row]) for row in codes]
@@ -128,7 +136,7 @@ class Alignment(eqx.Module, Tabular):
             taxa: Their names.
             sites: Positions from 0, a slice, or a truth value for each site. A codon is one site.
         """
-        names, codes, own = self.names, np.asarray(self._codes), self._kinds
+        names, codes, own = self.names, self._matrix(), self._kinds
         if taxa is not None:
             rows = positions_of(taxa, names, "alignment")
             names, codes = tuple(names[row] for row in rows), codes[rows]
@@ -139,12 +147,16 @@ class Alignment(eqx.Module, Tabular):
         return from_codes(names, self.alphabet, codes, own)
 
     def rename(self, names: Mapping[str, str]) -> "Alignment":
-        """With a new name for each taxon that the dict has."""
+        """With a new name for each taxon that the dict of old names and new ones has."""
         new = renamed(self.names, names, "alignment")
         return from_codes(new, self.alphabet, self._codes, self._kinds)
 
     def translate(self, genetic_code: int | None = None) -> "Alignment":
-        """The amino acids of DNA or codons: `*` for a stop, `-` for `---`, and `X` if in doubt."""
+        """The amino acids of DNA or codons: `*` for a stop, `-` for `---`, and `X` if in doubt.
+
+        Args:
+            genetic_code: The number of an NCBI table. By default that of the codons, or else 1.
+        """
         if self.alphabet.name not in ("dna", "codon"):
             raise InputError(f"Only DNA and codons can be translated, not {self.alphabet.name}.")
         genetic_code = (self.alphabet.genetic_code or 1) if genetic_code is None else genetic_code
@@ -152,7 +164,12 @@ class Alignment(eqx.Module, Tabular):
         return from_codes(self.names, alphabets.PROTEIN, editing.amino_acids(genetic_code)[codons])
 
     def split(self, partitions: Partitions) -> dict[str, "Alignment"]:
-        """An alignment for each part."""
+        """An alignment for each part, by name.
+
+        Args:
+            partitions: For each name a `Part` or a list of sites, as from `read_partitions`.
+        """
+        check_single(self)
         pieces, decoded = {}, []
         for name, part in checked(partitions, self.n_sites * self.alphabet._width).items():
             with located(f"Part {name!r}"):
@@ -176,9 +193,7 @@ class Alignment(eqx.Module, Tabular):
         """As if the alignment also had so many constant sites of each state."""
         allowed = self.alphabet._allowed
         counts = np.pad(constant_sites, (0, len(allowed) - len(constant_sites))) * len(self.names)
-        counts = sum(
-            (np.bincount(row, minlength=len(allowed)) for row in np.asarray(self._codes)), counts
-        )
+        counts = sum((np.bincount(row, minlength=len(allowed)) for row in self._matrix()), counts)
         if self.alphabet.genetic_code is not None:
             counts = counts * (allowed.sum(axis=1) == 1)
         frequencies = np.full(allowed.shape[1], 1 / allowed.shape[1])
@@ -201,6 +216,13 @@ class Alignment(eqx.Module, Tabular):
         )
 
 
+def check_single(alignment: Alignment) -> None:
+    """It is one alignment, and not the many that vmap gives."""
+    expect(alignment, Alignment, "read_alignment")
+    if alignment.ndim != 2:
+        raise InputError("This is a stack of alignments. Take one with jax.tree.map.")
+
+
 def from_codes(
     names: Sequence[str], alphabet: Alphabet, codes: Any, own_kinds: Kinds = ()
 ) -> Alignment:
@@ -213,7 +235,7 @@ def from_codes(
 def on_taxa(alignment: Alignment, names: Sequence[str], rows: Sequence[int]) -> Alignment:
     """With these rows under these names. Where the row is -1, the data are missing."""
     missing = alignment.alphabet._symbols.index("?" * alignment.alphabet._width)
-    codes = np.asarray(alignment._codes)[list(rows)]
+    codes = alignment._matrix()[list(rows)]
     codes[np.less(rows, 0)] = missing
     return from_codes(names, alignment.alphabet, codes, alignment._kinds)
 

@@ -26,6 +26,11 @@ class Alphabet:
         ambiguous: Further symbols, each with the states that it allows. `-` and `?`, repeated to
             the length of a symbol, always allow every state.
         name: What messages call it.
+
+    Attributes:
+        states: In the order of a model's frequencies and of the rows of its rate matrix.
+        name: Such as `"dna"`.
+        genetic_code: For codons, the number of their NCBI table; otherwise None.
     """
 
     states: tuple[str, ...]

@@ -15,7 +15,12 @@ from phylojax._taxa import meanings, union
 def concatenate(genes: Mapping[str, Alignment]) -> tuple[Alignment, dict[str, Part]]:
     """The genes side by side, and a part for each. A taxon that a gene lacks has `?` there.
 
-    If their alphabets differ, that of the whole is `"mixed"`, and each part has its own.
+    Args:
+        genes: An alignment for each name. If their alphabets differ, that of the whole is
+            `"mixed"`, and each part has its own.
+
+    Returns:
+        The whole alignment, and its parts by name.
     """
     if not isinstance(genes, Mapping) or {type(name) for name in genes} != {str}:
         raise InputError(f"Expected a dict of gene names and alignments, not {genes!r:.60}.")

@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from phylojax._errors import InputError, TaxonError
 
 Date = float | tuple[float, float] | None  # a time, the earliest and latest, or unknown
@@ -121,6 +123,8 @@ def _after(day: datetime.date, days: float) -> float:
 
 def span(date: Any) -> tuple[float, float]:
     """The earliest and latest time, of a date in any of the forms that Python programs hold."""
+    if isinstance(date, np.datetime64):  # as a float, it would count nanoseconds
+        return span(None if np.isnat(date) else str(date))
     if isinstance(date, str):
         return span(interpret({date: date})[date])
     if isinstance(date, datetime.date) and date == date:  # pandas has a date that is not one

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Integer
 
-from phylojax._data.alphabets import Alphabet
-from phylojax._errors import InputError, warn
+from phylojax._data.alphabets import NAMES, Alphabet
+from phylojax._errors import InputError, one_of, warn
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -32,12 +32,19 @@ class Part:
                 f"A part needs a list of one or more positions, from 0, not {self.sites!r:.60}."
             )
         object.__setattr__(self, "sites", np.unique(sites).astype(int))
+        if self.alphabet is not None and not isinstance(self.alphabet, Alphabet):
+            one_of(name := str(self.alphabet).lower(), NAMES, "alphabet")
+            object.__setattr__(self, "alphabet", name)
 
     def __repr__(self) -> str:
         return f"Part({len(self.sites)} sites, model={self.model!r})"
 
 
 Partitions = Mapping[str, Part | Sequence[int] | np.ndarray]
+
+
+def _as_part(given: Any) -> Part:
+    return given if isinstance(given, Part) else Part(given)
 
 
 def checked(partitions: Any, columns: int | None) -> dict[str, Part]:
@@ -47,7 +54,7 @@ def checked(partitions: Any, columns: int | None) -> dict[str, Part]:
             f"Partitions are a dict of names and parts, not {partitions!r:.60}. To read a file, "
             "use read_partitions."
         )
-    parts = {name: x if isinstance(x, Part) else Part(x) for name, x in partitions.items()}
+    parts = {name: _as_part(x) for name, x in partitions.items()}
     columns = columns or max(int(part.sites[-1]) + 1 for part in parts.values())
     owners = np.full(columns, -1)
     for number, (name, part) in enumerate(parts.items()):
@@ -104,9 +111,7 @@ def codon_positions(sites: int | Partitions, positions: str = "1,2,3") -> dict[s
     if isinstance(sites, int | np.integer):
         genes = {"": Part(np.arange(sites))}
     elif isinstance(sites, Mapping):
-        genes = {
-            f"{k}_": x if isinstance(x, Part) else Part(np.asarray(x)) for k, x in sites.items()
-        }
+        genes = {f"{name}_": _as_part(x) for name, x in sites.items()}
     else:
         raise InputError(f"Expected a number of nucleotides, or parts, not {sites!r:.60}.")
     parts = {}

@@ -9,10 +9,10 @@ from jaxtyping import Integer
 
 from phylojax._data import kinds
 from phylojax._data import partitions as partitioning
-from phylojax._data.alignment import Alignment
+from phylojax._data.alignment import Alignment, check_single
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.partitions import Part, Partitions
-from phylojax._errors import InputError, expect, is_traced
+from phylojax._errors import InputError, is_traced
 
 Data = Alignment | Mapping[str, Alignment]
 
@@ -55,9 +55,7 @@ def as_parts(data: Any, partitions: Partitions | None) -> Parts:
     by_name = isinstance(data, Mapping) and bool(data)
     alignments = list(data.values()) if by_name else [data]
     for alignment in alignments:
-        expect(alignment, Alignment, "read_alignment")
-        if alignment._codes.ndim != 2:
-            raise InputError("This is a stack of alignments. Take one with jax.tree.map.")
+        check_single(alignment)
     if partitions is None and not by_name and data._kinds:
         partitions = kinds.as_parts(data._kinds)
     if partitions is None:

@@ -19,8 +19,8 @@ def encode(
     known = [] if states is None else [_label(state) for state in states]
     cells = {name: _labels(value) for name, value in traits.items()}
     seen = set().union(*cells.values())
-    if states is None and "NA" in seen:
-        warn("'NA' was read as an unknown trait. If it is a state, list the states.")
+    if states is None and (doubtful := sorted(seen & {"NA", "None"})):
+        warn(f"{doubtful[0]!r} was read as an unknown trait. If it is a state, list the states.")
     unknown = _UNKNOWN - set(known)
     known = known or sorted(
         seen - unknown, key=lambda x: (int(x), x) if x.isdecimal() else (np.inf, x)
@@ -46,7 +46,9 @@ def encode(
 
 
 def _labels(value: Any) -> set[str]:
-    return set(map(_label, value if isinstance(value, set | frozenset | list | tuple) else [value]))
+    """Empty for None, which is unknown even where "None" is a state."""
+    given = value if isinstance(value, set | frozenset | list | tuple) else [value]
+    return set() if any(x is None for x in given) else set(map(_label, given))
 
 
 def _label(value: Any) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from phylojax import _text as text
-from phylojax._data.alignment import Alignment
+from phylojax._data.alignment import Alignment, check_single
 from phylojax._data.alphabets import Alphabet
-from phylojax._errors import InputError, TaxonError, expect, located
+from phylojax._errors import InputError, TaxonError, located
 from phylojax._io import clustal, fasta, formats, nexus_matrix, phylip, stockholm
 from phylojax._io.records import Matrix
 
@@ -23,9 +23,13 @@ _ENDINGS = {
 def read_alignment(
     source: text.Source, alphabet: str | Alphabet | None = None, *, genetic_code: int | None = None
 ) -> Alignment:
-    """Read FASTA, PHYLIP, NEXUS, Clustal or Stockholm, gzipped or not, from a path or an open file.
+    """Read FASTA, PHYLIP, NEXUS, Clustal or Stockholm, gzipped or not.
 
-    `Alignment` explains the options.
+    Args:
+        source: A path or an open file. The format is told from its content.
+        alphabet: As for `Alignment`. By default it is the one that the file declares, or else is
+            detected.
+        genetic_code: The number of an NCBI table, for codons.
     """
     first, *others = _matrices(source)
     if others:
@@ -39,7 +43,10 @@ def read_alignment(
 def read_alignments(
     source: text.Source, alphabet: str | Alphabet | None = None, *, genetic_code: int | None = None
 ) -> list[Alignment]:
-    """Read all the alignments of a PHYLIP, NEXUS or Stockholm file, in order."""
+    """Read all the alignments of a PHYLIP, NEXUS or Stockholm file, in order.
+
+    The arguments are as for `read_alignment`.
+    """
     return [_alignment(matrix, source, alphabet, genetic_code) for matrix in _matrices(source)]
 
 
@@ -103,12 +110,10 @@ def write_alignment(
         interleave: Write PHYLIP, PAML's format or NEXUS in blocks of 60 columns.
         overwrite: Replace the file if it exists.
     """
-    expect(alignment, Alignment, "read_alignment")
+    check_single(alignment)
     form = formats.to_write(format, destination, _ENDINGS)
     if alignment.alphabet._labelled:
         raise InputError("These formats cannot hold the labels of a trait. Use write_csv.")
-    if alignment.ndim != 2:
-        raise InputError("This is a stack of alignments. Take one with jax.tree.map.")
     if interleave and form in ("fasta", "stockholm"):
         raise InputError(f"The format {form!r} is not written interleaved.")
     with located(text.name_of(destination)):

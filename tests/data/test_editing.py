@@ -1,5 +1,7 @@
 import itertools
 
+import jax
+import numpy as np
 import pytest
 from Bio.Seq import Seq
 
@@ -66,3 +68,30 @@ def test_genes_of_different_kinds_have_the_likelihood_of_their_dict(tmp_path):
             pj.read_partitions(tmp_path / name, 13),
         )
         assert pj.log_likelihood(data, tree, models, partitions=own) == expected
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda stack: stack.select(["b"]),
+        lambda stack: stack.split({"first": [0, 1]}),
+        lambda stack: pj.concatenate({"gene": stack}),
+        pj.Alignment.to_dict,
+        pj.Alignment.observed_frequencies,
+    ],
+)
+def test_a_stack_is_not_taken_for_one_alignment(step):
+    stack = jax.tree.map(lambda codes: np.stack([codes] * 3), ALIGNMENT)
+    with pytest.raises(pj.InputError, match="stack of alignments"):
+        step(stack)
+
+
+def test_the_alphabet_of_a_part_is_named_as_that_of_an_alignment_is():
+    gene = ALIGNMENT.select(["a x", "b"])
+    assert gene.split({"all": pj.Part(range(6), alphabet="Codon")})["all"].n_sites == 2
+    with pytest.raises(pj.InputError, match="Did you mean 'codon'"):
+        pj.Part(range(6), alphabet="codons")
+
+
+def test_codon_positions_take_any_sites_that_a_part_does():
+    assert pj.codon_positions({"gene": set(range(3, 9))})["gene_pos2"].sites.tolist() == [4, 7]

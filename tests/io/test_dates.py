@@ -1,8 +1,10 @@
 import io
 
+import numpy as np
 import pytest
 
 import phylojax as pj
+from phylojax._data.dates import span
 
 
 def read(text, *column):
@@ -119,3 +121,9 @@ def test_a_first_name_without_a_date_is_no_title():
 def test_a_name_that_may_have_lost_its_number_is_suspicious():
     with pytest.warns(pj.InputWarning, match="part of its name"):
         assert read("isolate 1 2011.2\nsample 2 2012.1") == {"isolate": 1, "sample": 2}
+
+
+@pytest.mark.parametrize("unit", ["D", "s", "ns"])
+def test_numpys_dates_are_calendar_days(unit):
+    assert span(np.datetime64("2011-03-25", unit)) == (2011 + 83.5 / 365,) * 2
+    assert span(np.datetime64("NaT", unit)) == (-np.inf, np.inf)

@@ -39,6 +39,14 @@ def test_na_is_unknown_with_a_warning_unless_it_is_listed():
     assert pj.Alignment.from_traits(places, ["NA", "EU", "AS"]).to_dict()["a"] == "NA"
 
 
+def test_the_label_none_is_told_from_an_unknown_trait():
+    care = {"a": "None", "b": "Male", "c": "Both", "d": None}
+    with pytest.warns(pj.InputWarning, match="'None' was read as an unknown"):
+        assert pj.Alignment.from_traits(care).alphabet.states == ("Both", "Male")
+    listed = pj.Alignment.from_traits(care, ["None", "Male", "Both"])
+    assert listed.to_dict() == care | {"d": "?"}
+
+
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
