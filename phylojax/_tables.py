@@ -57,7 +57,12 @@ class Tabular:
         return optional("pandas", "pandas").DataFrame(columns).set_index(next(iter(columns)))
 
     def write_csv(self, destination: text.Destination, *, overwrite: bool = False) -> None:
-        """Write the table of `to_pandas`, without pandas. A name that ends in `.tsv` gets tabs."""
+        """Write the table of `to_pandas`, without pandas.
+
+        Args:
+            destination: A path or an open file. A name that ends in `.tsv` gets tabs.
+            overwrite: Replace the file if it exists.
+        """
         columns, content = self._columns(), io.StringIO()
         writer = csv.writer(
             content,

@@ -35,6 +35,12 @@ def meanings(names: Collection[str], tips: Sequence[str]) -> dict[str, str]:
     return exact | {name: loose.pop(text) for name, text in spelled.items() if text in loose}
 
 
+def unshared(names: Collection[str], tips: Sequence[str]) -> list[str]:
+    """The taxa that only one of the two has."""
+    meant = meanings(names, tips)
+    return sorted({*names} - {*meant} | {*tips} - {*meant.values()})
+
+
 def union(lists: Iterable[Sequence[str]]) -> list[str]:
     """Each taxon once, as it is first spelled."""
     names: list[str] = []

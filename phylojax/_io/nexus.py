@@ -14,6 +14,7 @@ _SPECIAL = re.compile(rf"""\[|(?=['"]){OPENING}(?:{QUOTED})""")
 NAME = re.compile(rf"{QUOTED}|\S+")
 _SETTING = re.compile(rf"""([^\s=]++)(?:\s*+=\s*+({QUOTED}|\w*+\s*+\([^)]*+\)|\S+))?""")
 _PLAIN = re.compile(r"[\w.]+")
+_LAST_END = re.compile(r"(?i)\n\s*+end(?:block)?\s*+\Z")
 
 
 class Command(NamedTuple):
@@ -53,6 +54,12 @@ def is_nexus(text: str) -> bool:
     return bool(
         re.search(r"(?im)(?:^|\])[ \t]*+(#nexus|begin\s++\w++\s*+;|charset\s[^,=\n]*+=)", text)
     )
+
+
+def without_end(text: str) -> str:
+    """A command that lacks its semicolon has taken in the `end` of its block."""
+    tail = _LAST_END.search(text, max(0, len(text) - 200))
+    return text[: tail.start()] if tail else text
 
 
 def quoted(name: str) -> str:

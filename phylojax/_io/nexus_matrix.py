@@ -14,7 +14,6 @@ from phylojax._text.scanner import unquoted
 
 _FIRST_STAND_IN, _MOST_CELLS = 0xF0000, 0xFFFD  # a private plane of Unicode
 _STAND_IN = re.compile("[\U000f0000-\U000ffffd]")
-_LAST_END = re.compile(r"(?i)\n[ \t]*end(?:block)?\s*\Z")
 
 
 def parse(pieces: Iterable[str]) -> list[Matrix]:
@@ -54,9 +53,8 @@ class _Reader:
         self.form, self.taxa, self.count, self.columns = form, taxa, count, columns
         self.length = count if form.has("transpose") else columns * form.width
         self.cells: dict[str, str] = {}
-        self.lines, number, text = [], command.line, command.rest
-        tail = _LAST_END.search(text, max(0, len(text) - 200))  # if the semicolon is missing
-        for line in (text[: tail.start()] if tail else text).split("\n"):
+        self.lines, number = [], command.line
+        for line in nexus.without_end(command.rest).split("\n"):
             if line.strip():
                 self.lines.append((number, line))
             number += 1 + (line.count("\v") if "\v" in line else 0)

@@ -17,7 +17,6 @@ from phylojax._trees.tree import Tree
 _HEAD = re.compile(rf"\s*+(?:(?P<sign>[=\[*(])|(?P<title>{QUOTED}|[^\s=\[(]+))")
 _ENTRY = re.compile(rf"\s*+({QUOTED}|[^\s,]++)\s*+({QUOTED}|[^,]++)\s*+(?:,|\Z)")
 _ANNOTATED = re.compile(rf"({QUOTED}|[^\s\[\]]++)(\[&[^\[\]]*+\])?")
-_LAST_END = re.compile(r"(?i)\n\s*+end(?:block)?\s*+\Z")
 _VALUES = re.compile(r"\[&[^\[\]=]*=[^\[\]]*\]")
 
 
@@ -69,9 +68,8 @@ def _tree(command: nexus.Command) -> tuple[str, Written]:
     if not match or match["sign"] != "=":
         raise InputError(f"Line {command.line}: Expected 'tree name = (...);'.")
     start, last = match.end(), text.rfind("\n", 0, match.end())
-    tail = _LAST_END.search(text, max(start, len(text) - 200))  # if the semicolon is missing
     return " ".join(words), Written(
-        text[start : tail.start() if tail else None],
+        nexus.without_end(text[start:]),
         command.line + text.count("\n", 0, start),
         start - last if last >= 0 else command.column + start,
         tuple(comments),

@@ -28,12 +28,11 @@ def robinson_foulds(
     """
     expect(first, Tree, "read_tree")
     expect(second, Tree, "read_tree")
-    meant = taxa.meanings(second.names, first.names)
-    lone = sorted({*second.names} - {*meant} | {*first.names} - {*meant.values()})
-    if lone:
+    if lone := taxa.unshared(second.names, first.names):
         raise InputError(
             f"Only one of the trees has {listing(lone)}. To compare the rest, use common_taxa."
         )
+    meant = taxa.meanings(second.names, first.names)
     # A set of tips is known by the XOR of their keys. Two agree by chance once in 2**128.
     source = random.Random(0)
     keys = {name: source.getrandbits(128) for name in first.names}
@@ -56,7 +55,12 @@ def _splits(tree: Tree, tips: list[int], rooted: bool) -> set[int]:
 def common_taxa(data: Data, tree: Tree) -> tuple[Data, Tree]:
     """An alignment and a tree, each cut down to the taxa that both have, in its own order.
 
-    In place of the alignment there may be a dict of them, or another tree.
+    Args:
+        data: An alignment, a dict of them, or another tree.
+        tree: With a dict, it keeps the taxa that any of the alignments has.
+
+    Returns:
+        What is left of the data, and of the tree.
     """
     expect(tree, Tree, "read_tree")
     pieces = data if isinstance(data, Mapping) else {"": data}

@@ -75,8 +75,7 @@ class Tally:
     def sets_of(self, tree: Tree) -> list[int]:
         places: Any = range(len(self.names))
         if tree.names != self.names:
-            meant = taxa.meanings(tree.names, self.names)
-            if lone := sorted({*tree.names} - {*meant} | {*self.names} - {*meant.values()}):
+            if lone := taxa.unshared(tree.names, self.names):
                 raise InputError(
                     f"The trees must have the same taxa, but some lack {listing(lone)}."
                 )

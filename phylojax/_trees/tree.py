@@ -19,7 +19,7 @@ from phylojax._errors import (
     whole_number,
 )
 from phylojax._tables import Tabular
-from phylojax._taxa import positions_of, renamed
+from phylojax._taxa import renamed
 from phylojax._trees import annotations, bridges, clades, editing, levels, newick, newick_files, svg
 from phylojax._trees.plain import Note, Notes, Plain
 
@@ -36,6 +36,12 @@ class Tree(eqx.Module, Tabular):
         parents: The parent of each node but the root.
         lengths: The length of the branch above each node but the root; NaN where it is unknown.
         rooted: Whether the root is meant. By default it is if it has two children.
+
+    Attributes:
+        names: Those of the tips, as a tuple.
+        parents: A NumPy array, one shorter than the number of nodes.
+        lengths: A JAX array of the same shape.
+        rooted: True or False.
     """
 
     names: tuple[str, ...] = eqx.field(static=True)
@@ -103,7 +109,7 @@ class Tree(eqx.Module, Tabular):
 
     @property
     def support(self) -> Float[np.ndarray, " branch"]:
-        """That of each inner branch, from its label or its comments. Elsewhere it is NaN."""
+        """The support of each inner branch, from its label or its comments; elsewhere NaN."""
         values = np.full(len(self.parents) + 1, np.nan)
         for node, note in self._notes.nodes:
             values[node] = annotations.support(note) if node >= len(self.names) else np.nan
@@ -119,7 +125,12 @@ class Tree(eqx.Module, Tabular):
         return values
 
     def with_annotations(self, columns: Mapping[str, Any]) -> "Tree":
-        """With these values too: for each key, one for each node or each branch. None is none."""
+        """The same tree with more annotations, which replace any that have their keys.
+
+        Args:
+            columns: For each key, a value for each node or each branch: a number, a text or a
+                list. Where it is None, the node is left without that key.
+        """
         count, notes = len(self.parents), dict(self._notes.nodes)
         if not isinstance(columns, Mapping) or any(
             np.shape(np.asarray(x, object))[:1] not in [(count,), (count + 1,)]
@@ -148,14 +159,20 @@ class Tree(eqx.Module, Tabular):
         return clades.read_marks(self._notes, self.parents)
 
     def with_marks(self, marks: ArrayLike | Sequence[int]) -> "Tree":
-        """The same tree with other marks."""
+        """The same tree with other marks: a whole number from 0 for each branch."""
         marks = np.asarray(marks)
         if marks.shape != (len(self.parents),) or marks.dtype.kind not in "biu" or marks.min() < 0:
             raise InputError(f"Marks are {len(self.parents)} whole numbers from 0: one a branch.")
         return self._with(_notes=clades.write_marks(self._notes, marks.astype(int)))
 
     def mark(self, taxa: str | Iterable[str], mark: int = 1, *, clade: bool = False) -> "Tree":
-        """A copy with the branch to these tips' common ancestor marked, or their whole clade."""
+        """The same tree with a mark on the branch above the common ancestor of some tips.
+
+        Args:
+            taxa: Their names.
+            mark: The class that the branch is put in.
+            clade: Mark all the branches below it too.
+        """
         tips = clades.tips_named(taxa, self.names)
         stem, inside = clades.branches_of(
             np.asarray(self.parents), tips, len(self.names), self.rooted
@@ -165,11 +182,11 @@ class Tree(eqx.Module, Tabular):
 
     def select(self, taxa: Iterable[str]) -> "Tree":
         """The tree of these tips alone. The distances between them stay as they are."""
-        tips = sorted(set(positions_of(taxa, self.names, "tree")))
+        tips = sorted(clades.tips_named(taxa, self.names))
         return from_plain(editing.select(self._plain(), tips))
 
     def rename(self, names: Mapping[str, str]) -> "Tree":
-        """With a new name for each tip that the dict has."""
+        """With a new name for each tip that the dict of old names and new ones has."""
         return self._with(names=renamed(self.names, names, "tree"))
 
     def root_at_outgroup(self, taxa: str | Iterable[str]) -> "Tree":
@@ -229,7 +246,7 @@ class Tree(eqx.Module, Tabular):
 
 
 def parse_newick(text: str) -> Tree:
-    """The one tree in some Newick text."""
+    """The one tree in some Newick text, such as `"((a:0.1,b:0.2):0.05,c:0.3);"`."""
     if not isinstance(text, str):
         raise InputError(
             f"Newick must be text, not {type(text).__name__}. For files, use read_tree."
