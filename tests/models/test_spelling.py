@@ -63,6 +63,7 @@ def test_gtr_takes_its_states_from_the_alignment_or_its_values():
         ("HKY{x}", "must hold numbers"),
         ("HKY{1,2}", "takes 1 value, not 2"),
         ("JC{1}", "takes 0 values"),
+        ("MK+FQ{1,2,3,4}", "FQ takes 0 values"),
         ("GTR{1,2,3}", "takes 5 values"),
         ("HKY+F{0.5,0.5}", "takes 4 values"),
         ("JC+I{1.5}", "below 1"),

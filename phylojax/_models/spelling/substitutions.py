@@ -35,7 +35,13 @@ class Frequencies:
         if self.option is None:
             return default
         name = {"FC": "F", "F61": "F", "FE": "FQ"}.get(self.option.name, self.option.name)
+        if name == "FQ":
+            self._given(0)
         return "FU" if self.option.braces is not None and name in ("F", "FO") else name
+
+    def _given(self, count: int) -> Any:
+        """The option's values, which are refused unless there are so many or none."""
+        return self.option and self.option._replace(written=f"+{self.option.written}").values(count)
 
     def data(self) -> Alignment:
         if self.alignment is None:
@@ -48,10 +54,8 @@ class Frequencies:
     def values(self, kind: str, states: int) -> Any:
         if kind in ("F1X4", "F3X4"):
             raise InputError(f"+{kind} is for the codon models, such as GY and MG.")
-        if self.option is not None:
-            given = self.option._replace(written=f"+{self.option.written}")
-            if values := given.values(states if kind == "FU" else 0):
-                return values
+        if values := self._given(states if kind == "FU" else 0):
+            return values
         if kind == "FQ" or (kind == "FO" and self.alignment is None):
             return np.full(states, 1 / states)
         observed = self.data()._frequencies(
