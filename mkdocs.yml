@@ -34,6 +34,7 @@ plugins:
           paths: [.]
           options:
             docstring_style: google
+            extensions: [docs/_mkdocs/fields.py]
             docstring_section_style: list
             filters: ["!^_", "^__call__$", "!^(pytree_|tree_(un)?flatten$)"]
             heading_level: 3
