@@ -6,6 +6,7 @@ from phylojax.bayes._clocks import autocorrelated_clock, local_clock, lognormal_
 from phylojax.bayes._coalescent import ConstantCoalescent, ExponentialCoalescent, Skygrid
 from phylojax.bayes._dating.date import date
 from phylojax.bayes._dating.result import Dating, History
+from phylojax.bayes._genealogy import Genealogy, simulate_coalescent
 from phylojax.bayes._lengths import CompoundDirichlet
 from phylojax.bayes._nuts import nuts
 from phylojax.bayes._phylo import Alignments, Phylo
@@ -29,6 +30,7 @@ __all__ = [
     "Dating",
     "Estimate",
     "ExponentialCoalescent",
+    "Genealogy",
     "History",
     "MarginalLikelihood",
     "Phylo",
@@ -51,6 +53,7 @@ __all__ = [
     "sample",
     "sample_model",
     "sample_topology",
+    "simulate_coalescent",
     "strict_clock",
     "svi",
 ]
