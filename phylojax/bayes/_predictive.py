@@ -25,7 +25,7 @@ def predict(
 
     numbers = np.arange(count)
     some = {name: x[numbers * len(x) // count] for name, x in samples.items()}
-    each = together.jit(lambda x: jax.lax.map(one, x), compiler_options=compiling.options(0))
+    each = together.jit(lambda x: jax.lax.map(one, x), compiler_options=compiling.options(2))
     if not (stacks := jax.device_get(each((some, numbers)))):
         raise InputError("The model has no site with obs, so there are no data to draw anew.")
     return {name: _unstacked(x, count) if _is_alignment(x) else x for name, x in stacks.items()}
