@@ -52,6 +52,7 @@ def test_sites_above_a_threshold_are_numbered_from_one():
     assert [text.get_text() for text in ax.texts] == ["2", "4"]
     stacked = drawn(pj.plot.sites, [[0.2, 0.8], [0.6, 0.4]], states=["slow", "fast"])
     assert_allclose(stacked.patches[1].get_data().baseline, [0.2, 0.6])
+    assert stacked.get_ylim()[0] == 0
 
 
 def overlapping(texts):
@@ -70,6 +71,17 @@ def test_support_on_short_branches_does_not_overlap(primates, layout):
     ax = drawn(pj.plot.tree, primates[1], layout=layout, support=["99.9/100"] * 10, names=False)
     assert len(ax.texts) == 10
     assert not overlapping(ax.texts)
+
+
+@pytest.mark.parametrize("layout", ["rectangular", "unrooted"])
+def test_crowded_support_is_thinned_from_the_smallest_clades_and_a_note_says_so(layout):
+    tips = 1024  # a balanced tree, in which each label is the size of its clade
+    tree = pj.Tree([f"t{k}" for k in range(tips)], tips + np.arange(2 * tips - 2) // 2)
+    sizes = [2**k for k in range(1, 10) for _ in range(tips // 2**k)]
+    note, *shown = drawn(pj.plot.tree, tree, layout=layout, support=[*sizes, None]).texts
+    assert note.get_text() == f"There is room for the support of {len(shown)} of 1,022 branches"
+    assert [text.get_text() for text in shown[:3]] == ["512", "512", "256"]
+    assert not overlapping([note, *shown])
 
 
 def test_the_names_of_identical_tips_are_spread_around_an_unrooted_tree():

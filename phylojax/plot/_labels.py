@@ -1,7 +1,7 @@
 """Text that stays clear of other text. Sizes are in points, of which an inch has 72."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -16,6 +16,8 @@ POINTER: dict[str, Any] = {"arrowstyle": "-", "color": "0.6", "linewidth": 0.5, 
 _SIDES = np.array([(-1, 1), (-1, -1), (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (1, -1)])
 _DISTANCES = np.array([0, 7, 14, 22])
 _GRAIN = 2  # between the dots that stand for a line
+_MOST_COVERED = 10  # of those dots, by one label: about two lines that cross it
+_OVERHANG = 40  # of a label, to either side of the axes
 
 Points = Float[np.ndarray, "point 2"]
 
@@ -25,7 +27,7 @@ def width_of(text: str, size: float) -> float:
 
 
 def size_of(ax: "Axes") -> Float[np.ndarray, " 2"]:
-    return ax.bbox.size * 72 / ax.figure.dpi
+    return np.array([ax.bbox.width, ax.bbox.height]) * 72 / ax.figure.dpi
 
 
 def on_page(ax: "Axes", data: np.ndarray) -> np.ndarray:
@@ -51,26 +53,45 @@ def dots_along(starts: Points, ends: Points) -> Points:
     return np.repeat(starts, counts, axis=0) + shares * np.repeat(ends - starts, counts, axis=0)
 
 
-def write_clear_of(
-    ax: "Axes", texts: Sequence[str], places: Points, ink: Points, margin: float
-) -> None:
-    """Each text goes by its place, where it covers least of the ink and of the texts before it.
+class Spot(NamedTuple):
+    offset: Float[np.ndarray, " 2"]
+    is_far: bool  # so that it needs a pointer
 
-    The places are in the data's units, and the ink is on the page.
+
+def find_spots(
+    ax: "Axes", texts: Sequence[str], places: Points, lines: Points, solid: Points, margin: float
+) -> list[Spot | None]:
+    """For each text in turn, the spot by its place that covers least of the lines.
+
+    It covers nothing solid and no earlier text, and is None if there is no room. The places are in
+    the data's units, and the dots of what is drawn are on the page.
     """
+    corner = np.array([[ax.bbox.x0, ax.bbox.y0]]) * 72 / ax.figure.dpi - [[_OVERHANG, 0]]
+    shape = size_of(ax).astype(int) + np.array([2 * _OVERHANG, 0])
+    ink, blocked = np.zeros(shape, np.uint8), _MOST_COVERED + 1  # a cell for each square point
+    for dots, weight in (lines, 1), (solid, blocked):
+        cells = np.floor(dots - corner).astype(int)
+        ink[tuple(cells[((cells >= 0) & (cells < shape[None])).all(axis=1)].T)] = weight
+
     sides, distances = np.tile(_SIDES, (len(_DISTANCES), 1)), np.repeat(_DISTANCES, len(_SIDES))
     gaps = sides * (np.array([[margin, 1.5]]) + distances[:, None])
     gaps[:, 1] += (sides[:, 0] == 0) * sides[:, 1] * margin
-    for text, place, at in zip(texts, places, on_page(ax, places), strict=True):
-        if not text:
-            continue
+    spots: list[Spot | None] = []
+    for text, at in zip(texts, on_page(ax, places) - corner, strict=True):
         half = np.array([[width_of(text, SMALL) / 2 + 0.5, SMALL / 2]])
         offsets = gaps + sides * half
-        near = ink[abs(ink[:, 1] - at[1]) < abs(offsets[:, 1]).max() + SMALL] - at[None]
-        covered = (abs(near[None] - offsets[:, None]) < half[None]).all(axis=2).sum(axis=1)
-        best = np.argmin(covered + distances / 8)
-        pointer = POINTER | {"shrinkB": margin - 2} if distances[best] else None
-        style = {"size": SMALL, "color": "0.3", "ha": "center", "va": "center_baseline"}
-        write(ax, text, place, offsets[best], arrowprops=pointer, **style)
-        rows = (at + offsets[best])[None] + half * np.array([[0, -1], [0, 0], [0, 1]])
-        ink = np.vstack([ink, dots_along(rows - half * [[1, 0]], rows + half * [[1, 0]])])
+        lows, highs = ((at[None] + offsets + x).round().astype(int) for x in (-half, half))
+        boxes = [tuple(map(slice, low, high)) for low, high in zip(lows, highs, strict=True)]
+        covered = np.array([ink[box].sum() for box in boxes])
+        fits = (covered < blocked) & ((lows >= 0) & (highs <= shape[None])).all(axis=1)
+        best = np.argmin(np.where(fits, covered + distances / 8, np.inf))
+        spots.append(Spot(offsets[best], distances[best] > 0) if fits[best] else None)
+        if fits[best]:
+            ink[boxes[best]] = blocked
+    return spots
+
+
+def write_at(ax: "Axes", text: str, place: Any, spot: Spot, margin: float) -> None:
+    pointer = POINTER | {"shrinkB": margin - 2} if spot.is_far else None
+    style = {"size": SMALL, "color": "0.3", "ha": "center", "va": "center_baseline"}
+    write(ax, text, place, spot.offset, arrowprops=pointer, **style)

@@ -55,6 +55,8 @@ def sites(
         window > 1
     )
     ax.set(xlabel=f"Site{summary}", xlim=(0.5, len(table) + 0.5))
+    if table.min() >= 0:
+        ax.set_ylim(bottom=0)
     ax.set_ylabel(label, parse_math=False, wrap=True)
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.spines[["top", "right"]].set_visible(False)

@@ -8,6 +8,7 @@ from jaxtyping import ArrayLike
 
 from phylojax._errors import InputError, expect
 from phylojax._trees import layout as layouts
+from phylojax._trees import levels
 from phylojax._trees.layout import Layout
 from phylojax._trees.tree import Tree
 from phylojax.plot import _labels as labels
@@ -16,8 +17,10 @@ from phylojax.plot._axes import add_legend, axes_for, palette
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.text import Text
 
 _MOST_NAMED = {"rectangular": 200, "unrooted": 80}  # in a new figure
+_MOST_SUPPORTED = 40  # branches, where the tips have no names and so no rows of their own
 _FEW = 16  # tips: so many have room in any layout and any axes
 _ROW, _WIDE_ROW, _LARGEST = 0.18, 0.25, 600  # inches
 
@@ -47,7 +50,7 @@ def tree(
         cmap: The name of their colour map.
         support: A number or text for each branch, like `Support.values`, or for each inner node.
             A list of several such is shown as `87.5/92`. True shows the tree's own labels, as is
-            the default whenever the names show.
+            the default whenever the names show. What finds no room is left out, with a note.
         pies: A row of probabilities for each inner node, or for every node.
         states: The name of each column of `pies`, for a legend.
         names: Show those of the tips. By default they show if there is room.
@@ -79,7 +82,7 @@ def tree(
         _scale_bar(ax, drawing, scale)
         named = naming.around(ax, drawing, tree.names) if names else None
     if any(texts) and (names or support is not None):
-        _support(ax, drawing, texts, named, tree.names, radius)
+        _support(ax, tree, drawing, texts, named, radius)
     return ax
 
 
@@ -143,23 +146,56 @@ def _as_text(support: Any, tips: int, branches: int) -> list[str]:
 
 
 def _support(
-    ax: "Axes",
-    drawing: Layout,
-    texts: list[str],
-    named: Layout | None,
-    names: Sequence[str],
-    radius: float,
+    ax: "Axes", tree: Tree, drawing: Layout, texts: list[str], named: Layout | None, radius: float
 ) -> None:
-    """By each node, whose pie has this radius; or without a root, by the middle of its branch."""
-    ax.figure.figure.draw_without_rendering()  # which settles the layout
-    lines, places = labels.on_page(ax, drawing.lines), drawing.points[len(names) :]
-    ink = [labels.dots_along(lines[:, :-1].reshape(-1, 2), lines[:, 1:].reshape(-1, 2))]
-    ink += [naming.ink_of(ax, named, names)] if named else []
-    nodes, turns = labels.on_page(ax, places), np.linspace(0, 2 * np.pi, 20)
-    ink += [nodes + radius * np.array([[np.cos(x), np.sin(x)]]) for x in turns if radius]
-    if drawing.angles.any():
-        places, radius = np.vstack([drawing.lines[len(names) :].mean(axis=1), places[-1:]]), 0
-    labels.write_clear_of(ax, texts, places, np.vstack(ink), 2 + radius)
+    """By each node, whose pie has this radius; or without a root, by the middle of its branch.
+
+    The largest clades go first. If some find no room, a note says how many are shown.
+    """
+    tips, is_unrooted = len(tree.names), drawing.angles.any()
+    places = nodes = drawing.points[tips:]
+    if is_unrooted:
+        places = np.vstack([drawing.lines[tips:].mean(axis=1), nodes[-1:]])
+    margin = 2 if is_unrooted else 2 + radius
+    sizes = _clade_sizes(tree)[tips:]
+    sizes = np.minimum(sizes, tips - sizes) if is_unrooted else sizes
+    wanted = [k for k in np.argsort(-sizes, kind="stable") if texts[k]]
+    tried = wanted if named else wanted[:_MOST_SUPPORTED]
+
+    def spots() -> list[labels.Spot | None]:
+        ax.figure.figure.draw_without_rendering()  # which settles the layout
+        corners, centres = labels.on_page(ax, drawing.lines), labels.on_page(ax, nodes)
+        lines = labels.dots_along(corners[:, :-1].reshape(-1, 2), corners[:, 1:].reshape(-1, 2))
+        rim = np.linspace(0, 2 * np.pi, 20) if radius else ()
+        solid = [centres[:0], *(centres + radius * np.array([[np.cos(x), np.sin(x)]]) for x in rim)]
+        solid += [naming.ink_of(ax, named, tree.names)] if named else []
+        own = [texts[k] for k in tried]
+        return labels.find_spots(ax, own, places[tried], lines, np.vstack(solid), margin)
+
+    found = spots()
+    if sum(map(bool, found)) < len(wanted):
+        note = _note(ax)
+        found = spots()  # again, since the note takes room
+        count = f"{sum(map(bool, found)):,} of {len(wanted):,}"
+        note.set_text(f"There is room for the support of {count} branches")
+    for k, spot in zip(tried, found, strict=True):
+        if spot:
+            labels.write_at(ax, texts[k], places[k], spot, margin)
+
+
+def _clade_sizes(tree: Tree) -> np.ndarray:
+    parents = np.asarray(tree.parents)
+    sizes = (np.arange(len(parents) + 1) < len(tree.names)).astype(int)
+    for node in reversed(levels.downward(levels.children_in_order(parents), len(parents))[1:]):
+        sizes[parents[node]] += sizes[node]
+    return sizes
+
+
+def _note(ax: "Axes") -> "Text":
+    """A line below the axes and their label, which has its room but not yet its words."""
+    above = ax.xaxis.label if ax.axison else ax
+    style: Any = {"size": "small", "color": "0.3", "ha": "center", "va": "top"}
+    return ax.annotate("Support", (0.5, 0), (0, -3), above, "offset points", **style)
 
 
 def _pies(
