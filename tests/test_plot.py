@@ -50,6 +50,7 @@ def test_a_trees_own_support_and_marks_show_and_it_needs_no_lengths():
 def test_sites_above_a_threshold_are_numbered_from_one():
     ax = drawn(pj.plot.sites, [0.1, 0.99, 0.5, 0.96], threshold=0.95, label="P")
     assert [text.get_text() for text in ax.texts] == ["2", "4"]
+    assert ax.get_yticks().max() == pytest.approx(1)
     stacked = drawn(pj.plot.sites, [[0.2, 0.8], [0.6, 0.4]], states=["slow", "fast"])
     assert_allclose(stacked.patches[1].get_data().baseline, [0.2, 0.6])
     assert stacked.get_ylim()[0] == 0

@@ -82,6 +82,8 @@ def _pick_out(ax: "Axes", values: np.ndarray, threshold: float) -> None:
     if not 0 < len(above) * gap <= 1:
         return
     ax.margins(y=0.17)
+    if values.min() >= 0 and max(values.max(), threshold) <= 1 + 1e-9:  # probabilities
+        ax.set_yticks([y for y in ax.get_yticks() if 0 <= y <= min(1 + 1e-9, ax.get_ylim()[1])])
     places = labels.spread((above - 0.5) / len(values), gap, 0, 1)
     style: Any = {"size": labels.SMALL, "ha": "center", "va": "top", "arrowprops": labels.POINTER}
     for site, place in zip(above, places, strict=True):

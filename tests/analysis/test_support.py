@@ -40,6 +40,13 @@ def test_sh_alrt_is_iqtrees(short, engine, capsys):
     assert_allclose(found.values, tree.support, atol=4.5)  # three standard errors, at the most
 
 
+def test_the_branch_opposite_a_lone_outgroup_has_no_support(short):
+    tree = pj.parse_newick(KNOWN["primates"]["sh_alrt"]).root_at_outgroup("Lemur_catta")
+    found = pj.sh_alrt(short, tree, "HKY+F+G4")
+    lacking = [k for k in range(12, 22) if np.isnan(found.values[k])]
+    assert [(len(tree.clade(k)), found.tree.labels[k]) for k in lacking] == [(11, "")]
+
+
 def test_sh_alrt_lies_with_iqtrees_and_phymls_which_differ_on_weak_branches(large_data):
     alignment, columns = pj.read_alignment(large_data / "data/ds1/alignment.fasta"), []
     trees = [pj.parse_newick(KNOWN["ds1"][name]) for name in ("iqtree", "phyml")]

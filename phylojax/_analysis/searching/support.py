@@ -35,7 +35,7 @@ class Support(Tabular):
 
     Attributes:
         tree: The given tree, with the values as the labels of its inner nodes.
-        values: For each branch, in per cent. At a tip it is NaN.
+        values: For each branch, in per cent. It is NaN if the branch parts one tip from the rest.
         trees: That of each bootstrap replicate. After `sh_alrt`, none.
     """
 
@@ -49,7 +49,7 @@ class Support(Tabular):
         return {"node": inner, "length": lengths[inner], "support": self.values[inner]}
 
     def __repr__(self) -> str:
-        inner = self.values[len(self.tree.names) :]
+        inner = self.values[~np.isnan(self.values)]
         span = f", from {inner.min():.3g} to {inner.max():.3g}%" if len(inner) else ""
         return f"Support({len(inner)} inner branches{span})"
 
@@ -116,8 +116,8 @@ def bootstrap(
         finally:
             file.save(encode)
     tally = splits.Tally(trees[:count], fitted.tree.rooted and tree.rooted)
-    values = [100 * tally.counts[tips] / count for tips in tally.sets_of(tree)]
-    return _support(tree, values, tuple(trees[:count]))
+    sets = tally.sets_of(tree)
+    return _support(tree, sets, [100 * tally.counts[x] / count for x in sets], tuple(trees[:count]))
 
 
 def _replicate(problem: Problem, fitted: FitResult, effort: float, seed: list[int]) -> Tree:
@@ -180,7 +180,8 @@ def sh_alrt(
         inner = list(zip(own[tips:], climber.edges[tips:], strict=True))
         for split, edge in bars.tracker(progress, "SH-aLRT")(inner):
             found[split] = _alrt(climber, edge, weights)
-    return _support(tree, [found.get(split, 100.0) for split in tally.sets_of(tree)])
+    sets = tally.sets_of(tree)
+    return _support(tree, sets, [found.get(split, 100.0) for split in sets])
 
 
 def _alrt(climber: Climber, edge: int, weights: Float[np.ndarray, "replicate pattern"]) -> float:
@@ -206,6 +207,10 @@ def _unrooted(tree: Tree) -> Tree:
     return resolved(tree, rooted=False)
 
 
-def _support(tree: Tree, values: list[float], trees: tuple[Tree, ...] = ()) -> Support:
-    own = np.where(np.arange(len(values)) < len(tree.names), math.nan, values)
-    return Support(splits.labelled(tree, (f"{x:.3g}" for x in own)), own, trees)
+def _support(
+    tree: Tree, sets: list[int], values: list[float], trees: tuple[Tree, ...] = ()
+) -> Support:
+    of_tips = set(sets[: len(tree.names)])
+    own = np.where([split in of_tips for split in sets], math.nan, values)
+    labels = ("" if math.isnan(x) else f"{x:.3g}" for x in own)
+    return Support(splits.labelled(tree, labels), own, trees)
