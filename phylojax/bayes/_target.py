@@ -136,7 +136,7 @@ def free_start(site: dict[str, Any], init: Mapping[str, Any]) -> Array:
             raise InputError(f"The start of {name!r} must have shape {shape}.") from None
     if (centre := _centre(prior)) is None:
         return jnp.zeros(transform.inverse_shape(shape))
-    free = jnp.asarray(transform.inv(jnp.broadcast_to(centre, shape)))
+    free = jnp.asarray(transform.inv(jnp.broadcast_to(jnp.asarray(centre, float), shape)))
     return jnp.where(jnp.isfinite(free), free, 0)
 
 

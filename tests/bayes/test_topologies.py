@@ -98,6 +98,17 @@ def test_lengths_with_a_row_for_each_part_keep_their_bounded_prior():
     assert list(found) == ["nine"]
 
 
+def test_a_prior_of_whole_numbers_has_draws_between_them():
+    def model():
+        tree = bayes.sample_topology(UNROOTED)
+        numpyro.sample("lengths", bayes.CompoundDirichlet(tree))
+        numpyro.sample("x", numpyro.distributions.Normal(0, 1))
+
+    run = MCMC(bayes.TreeKernel(model), num_warmup=100, num_samples=2000, progress_bar=False)
+    run.run(jax.random.key(0))
+    assert stats.kstest(run.get_samples()["x"][::10], "norm").pvalue > 1e-3
+
+
 def test_without_data_all_105_unrooted_trees_are_equally_common():
     def model():
         tree = bayes.sample_topology(UNROOTED)
@@ -268,3 +279,14 @@ def test_mistakes_in_a_model_are_named(quartet):
         bayes.sample(data.select(["a", "b"]))
     with pytest.raises(pj.InputError, match="Did you mean 'coupled'"):
         bayes.sample(data, couples=3)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The chains have not converged")
+def test_a_sample_of_the_prior_predicts_from_the_prior():
+    same = pj.Alignment(dict.fromkeys("abcd", "A" * 400))
+    options = {"draws": 20, "warmup": 20, "chains": 1, "coupled": 1}
+    priors = {"lengths": "Uniform(5, 6)"}  # so long that the sequences are unrelated
+    found = bayes.sample(same, "JC", priors=priors, prior_only=True, **options)
+    rows = found.predict(1)["sequences"][0].to_dict()
+    assert np.mean(np.equal(list(rows["a"]), list(rows["b"]))) == pytest.approx(0.25, abs=0.08)
