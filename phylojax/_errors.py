@@ -46,8 +46,13 @@ def whole_number(value: Any, name: str, least: int, most: int | None = None) -> 
 
 
 def expect(value: Any, kind: type, source: str) -> None:
-    if not isinstance(value, kind):
-        raise InputError(f"Expected {kind.__name__}, as from {source}, but got {value!r:.60}.")
+    if isinstance(value, kind):
+        return
+    if isinstance(getattr(value, field := kind.__name__.lower(), None), kind):
+        raise InputError(
+            f"Expected {kind.__name__}, not {type(value).__name__}. Give its .{field}."
+        )
+    raise InputError(f"Expected {kind.__name__}, as from {source}, but got {value!r:.60}.")
 
 
 @contextmanager

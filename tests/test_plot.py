@@ -47,6 +47,18 @@ def test_a_trees_own_support_and_marks_show_and_it_needs_no_lengths():
     assert len(np.unique(ax.collections[0].get_colors(), axis=0)) == 2
 
 
+def test_support_follows_its_splits_to_another_rooting():
+    tree = pj.parse_newick("((a:1,b:1)91:1,c:1,(d:1,(e:1,f:1)73:1)82:1);")
+    other = tree.root_at_outgroup("f").ladderize()
+    given = drawn(pj.plot.tree, other, support=pj.Support(tree, np.asarray(tree.support)))
+    own = drawn(pj.plot.tree, other)
+    found, expected = ({x.get_text(): x.get_position() for x in ax.texts} for ax in (given, own))
+    assert found == expected
+    assert {"91", "82", "73"} <= set(found)
+    with pytest.raises(pj.InputError, match=r"not Support\. Give its \.tree"):
+        pj.plot.tree(pj.Support(tree, np.asarray(tree.support)))
+
+
 def test_sites_above_a_threshold_are_numbered_from_one():
     ax = drawn(pj.plot.sites, [0.1, 0.99, 0.5, 0.96], threshold=0.95, label="P")
     assert [text.get_text() for text in ax.texts] == ["2", "4"]

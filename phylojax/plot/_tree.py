@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import ArrayLike
 
+from phylojax._analysis.searching.support import Support
 from phylojax._errors import InputError, expect
 from phylojax._trees import layout as layouts
-from phylojax._trees import levels
+from phylojax._trees import levels, splits
 from phylojax._trees.layout import Layout
 from phylojax._trees.tree import Tree
 from phylojax.plot import _labels as labels
@@ -32,7 +33,7 @@ def tree(
     colors: ArrayLike | Sequence[Any] | None = None,
     color_label: str = "",
     cmap: str = "viridis",
-    support: bool | ArrayLike | Sequence[Any] | None = None,
+    support: bool | Support | ArrayLike | Sequence[Any] | None = None,
     pies: ArrayLike | None = None,
     states: Sequence[str] | None = None,
     names: bool | None = None,
@@ -41,6 +42,8 @@ def tree(
 ) -> "Axes":
     """Draw a tree.
 
+    Arrays follow this tree's node numbers, which rooting and ladderizing change.
+
     Args:
         tree: One without lengths is drawn with equal ones.
         layout: `"rectangular"` or `"unrooted"`. By default, the first if the tree is rooted, or
@@ -48,9 +51,10 @@ def tree(
         colors: For each branch, a number or a matplotlib colour. By default, those of its marks.
         color_label: What the numbers are, for the colour bar.
         cmap: The name of their colour map.
-        support: A number or text for each branch, like `Support.values`, or for each inner node.
-            A list of several such is shown as `87.5/92`. True shows the tree's own labels, as is
-            the default whenever the names show. What finds no room is left out, with a note.
+        support: A `Support`, which is matched to this tree's splits; or a number or text for each
+            branch, or for each inner node. A list of several such is shown as `87.5/92`. True
+            shows the tree's own labels, as is the default whenever the names show. What finds no
+            room is left out, with a note.
         pies: A row of probabilities for each inner node, or for every node.
         states: The name of each column of `pies`, for a legend.
         names: Show those of the tips. By default they show if there is room.
@@ -60,7 +64,9 @@ def tree(
     expect(tree, Tree, "read_tree or parse_newick")
     tips, lengths = len(tree.names), np.asarray(tree.lengths)
     own = support is None or support is True
-    texts = list(tree.labels[tips:]) if own else _as_text(support, tips, len(lengths))
+    texts = (
+        list(tree.labels[tips:]) if own else _as_text(_matched(support, tree), tips, len(lengths))
+    )
     is_crowded = any(texts) and _FEW < tips <= _MOST_NAMED["rectangular"]
     layout = layout or ("rectangular" if tree.rooted or is_crowded else "unrooted")
     if layout not in _MOST_NAMED:
@@ -123,6 +129,20 @@ def draw_branches(ax: "Axes", drawing: Layout, colors: Any, cmap: str, label: st
         lines.set_color(colors)
     ax.add_collection(lines)
     ax.autoscale_view()
+
+
+def _matched(support: Any, tree: Tree) -> Any:
+    """With each `Support` as its values for the branches of this tree."""
+    if isinstance(support, list | tuple):
+        return [_matched(own, tree) for own in support]
+    if not isinstance(support, Support):
+        return support
+    found = np.full(len(tree.parents), np.nan)
+    for rooted in False, tree.rooted and support.tree.rooted:  # a root parts one split in two
+        tally = splits.Tally([tree], rooted)
+        known = dict(zip(tally.sets_of(support.tree), support.values, strict=True))
+        found = np.array(list(map(known.get, tally.sets_of(tree), found)))
+    return found
 
 
 def _as_text(support: Any, tips: int, branches: int) -> list[str]:
