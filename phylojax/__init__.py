@@ -8,11 +8,12 @@ import os as _os
 import sys as _sys
 import typing as _typing
 
-if "JAX_ENABLE_X64" not in _os.environ:
-    if "jax" in _sys.modules:
-        _sys.modules["jax"].config.update("jax_enable_x64", True)
-    else:  # JAX reads it when it is imported, which `phylojax --help` need not wait for
-        _os.environ["JAX_ENABLE_X64"] = "1"
+# JAX reads the variable when it is imported, which `phylojax --help` need not wait for.
+_lent = {"JAX_ENABLE_X64": "1"} if "JAX_ENABLE_X64" not in _os.environ else {}
+if _lent and "jax" in _sys.modules:
+    _sys.modules["jax"].config.update("jax_enable_x64", True)
+    _lent.clear()
+_os.environ.update(_lent)
 
 # The one list of where each name is. `__getattr__` follows it when a name is first used.
 if _typing.TYPE_CHECKING:
@@ -193,6 +194,9 @@ if not _typing.TYPE_CHECKING:  # or type checkers would take any name for one of
     def __getattr__(name: str) -> _typing.Any:
         if name not in __all__:
             raise AttributeError(f"module 'phylojax' has no attribute {name!r}")
+        _importlib.import_module("jax")
+        while _lent:  # or other programs that this one starts would inherit it
+            _os.environ.pop(_lent.popitem()[0], None)
         if (home := _homes()[name]) == __name__:
             return _importlib.import_module(f"{__name__}.{name}")
         return globals().setdefault(name, getattr(_importlib.import_module(home), name))

@@ -2,6 +2,7 @@ import ast
 import dataclasses
 import inspect
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -44,7 +45,7 @@ def signature(name, function):
         for p in full.parameters.values()
         if p.name[0] != "_" and p.name != "self"
     ]
-    return name + str(inspect.Signature(bare))
+    return name + re.sub(r"<jnp\.ufunc '(\w+)'>", r"jnp.\1", str(inspect.Signature(bare)))
 
 
 def interface():
@@ -56,6 +57,8 @@ def interface():
 
 
 def is_ours(kind, member):
+    if member.startswith(("pytree_", "tree_flatten", "tree_unflatten")):  # JAX's and numpyro's
+        return False
     owners = [x for x in kind.__mro__ if member in vars(x)]
     return not owners or owners[0].__module__.startswith("phylojax")
 
@@ -163,3 +166,8 @@ def test_help_lists_the_choices_that_there_are():
 def test_importing_turns_on_64_bits_unless_told_not_to(imports, variables, expected):
     program = f"import {imports}; print(jax.config.jax_enable_x64)"
     assert in_a_new_process(program, **variables).strip() == expected
+
+
+def test_other_programs_do_not_inherit_the_64_bits():
+    program = "import os, phylojax as pj; print(pj.K80().kappa.dtype, os.getenv('JAX_ENABLE_X64'))"
+    assert in_a_new_process(program).split() == ["float64", "None"]
