@@ -29,9 +29,9 @@ class AncestralStates(eqx.Module, Tabular):
     states: Integer[Array, "inner site"]
     probabilities: Float[Array, "inner site state"]
     joint_probabilities: Float[Array, " site"] | None
-    _parts: Integer[Array, " site"]
-    _alphabets: tuple[Alphabet, ...] = eqx.field(static=True)
-    _tips: int = eqx.field(static=True)
+    _parts: Integer[Array, " site"] = eqx.field(repr=False)
+    _alphabets: tuple[Alphabet, ...] = eqx.field(static=True, repr=False)
+    _tips: int = eqx.field(static=True, repr=False)
 
     def _symbols(self) -> np.ndarray:
         states, parts = np.asarray(self.states), np.asarray(self._parts)

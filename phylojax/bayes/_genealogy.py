@@ -35,7 +35,7 @@ def simulate_coalescent(
         dates: The exact date of each tip, by name.
         population_sizes: The effective size times the generation time. With `changes`, one for each
             epoch, the latest first.
-        changes: The heights between the epochs, as for `Skygrid` without easing.
+        changes: Where the epochs meet, in time before the latest tip, as for `Skygrid`.
         seed: The same seed gives the same tree.
     """
     if not hasattr(dates, "items") or len(dates) < 2:
@@ -47,6 +47,8 @@ def simulate_coalescent(
             f"A simulation needs exact dates, but these tips lack one: {listing(vague)}."
         )
     ends = np.append(np.asarray(epochs(changes, 0).changes), np.inf)
+    if np.size(population_sizes) > len(ends) == 1:
+        raise InputError("Several population_sizes need changes: the heights between their epochs.")
     sizes = np.asarray(positive(population_sizes, "population_sizes", len(ends)))
     rng, heights = np.random.default_rng(checked_seed(seed)), list(last.max() - last)
 

@@ -179,8 +179,8 @@ class Posterior(Tabular):
         count, seed = whole_number(replicates, "replicates", least=1), checked_seed(seed)
         if self._model is None:
             raise InputError(
-                "A saved run does not hold its model. Repeat the call that made it, with this run "
-                "as resume; or after SVI, without."
+                "A saved run does not hold its model. Repeat the call that made it, with its "
+                "checkpoint or else this run as resume; after SVI, with neither."
             )
         return predictive.predict(self._model, self.samples, count, seed)
 
@@ -251,16 +251,16 @@ class Posterior(Tabular):
             return arviz.from_dict(**data, **axes)
         return arviz.from_dict(data, **axes)
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    def save(self, destination: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write all of it, with the sampler's state, to one file."""
         header = {"method": self.method, "run": self._run, "notes": self._notes}
         groups = {"draws": self.draws, "statistics": self.statistics, "sampler": self._arrays}
-        storage.write(header, groups, path, overwrite)
+        storage.write(header, groups, destination, overwrite)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Posterior":
+    def load(cls, source: str | os.PathLike[str]) -> "Posterior":
         """Read a saved result, or a checkpoint."""
-        header, groups = storage.read(path)
+        header, groups = storage.read(source)
         arrays = groups["draws"], groups["statistics"]
         return cls(header["method"], *arrays, header["run"], groups["sampler"], header["notes"])
 
@@ -311,14 +311,18 @@ class AbstractResult(Tabular):
         """That of the `posterior`, whose `problems` say why not."""
         return self.posterior.converged
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    def predict(self, replicates: int = 100, *, seed: int = 0) -> dict[str, Any]:
+        """Draw the data anew, as `Posterior.predict` does."""
+        return self.posterior.predict(replicates, seed=seed)
+
+    def save(self, destination: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write all of it to one file, which also serves as a checkpoint."""
-        self.posterior.save(path, overwrite=overwrite)
+        self.posterior.save(destination, overwrite=overwrite)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, source: str | os.PathLike[str]) -> Self:
         """Read a saved result, or a checkpoint."""
-        return cls(Posterior.load(path))
+        return cls(Posterior.load(source))
 
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
         printer.text(str(self))

@@ -134,12 +134,16 @@ def options_of(sampler: Callable[..., Any]) -> list[str]:
 
 
 def handed_on(
-    sampler: Callable[..., Any], given: dict[str, Any], targets: Mapping[str, float]
+    caller: Callable[..., Any],
+    sampler: Callable[..., Any],
+    given: dict[str, Any],
+    targets: Mapping[str, float],
 ) -> dict[str, Any]:
     """With the `targets` unless `draws` is given, and any earlier run as `resume`."""
     method, known = sampler.__name__, options_of(sampler)
     for name in set(given) - set(known):
-        raise InputError(f"{method.upper()} has no option {name!r}. {suggestion(name, known)}")
+        advice = suggestion(name, [*options_of(caller), *known])
+        raise InputError(f"{method.upper()} has no option {name!r}. {advice}")
     if targets and "draws" not in given:
         most = whole_number(given["max_draws"], "max_draws", least=4)
         given = {"draws": min(_DRAWS, most), **targets, **given}

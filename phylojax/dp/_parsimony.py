@@ -33,8 +33,8 @@ class Parsimony(eqx.Module, Tabular):
     score: Float[Array, ""]
     site_scores: Float[Array, " site"]
     states: Integer[Array, "inner site"]
-    _alphabet: Alphabet = eqx.field(static=True)
-    _tips: int = eqx.field(static=True)
+    _alphabet: Alphabet = eqx.field(static=True, repr=False)
+    _tips: int = eqx.field(static=True, repr=False)
 
     def _symbols(self) -> np.ndarray:
         symbols = np.array([*self._alphabet.states, "?" * self._alphabet._width], object)

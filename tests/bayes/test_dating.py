@@ -118,6 +118,7 @@ def test_undated_tips_take_a_calibration_or_a_rate(primates):
 def test_the_prior_alone_has_the_priors_moments():
     priors = {"clock_rate": "Gamma(4, 2000)", "population_size": 3.0}
     found = bayes.date(ALIGNMENT, TREE, model="K80", priors=priors, prior_only=True, **SHORT)
+    assert found.predict(1)["sequences"][0].n_sites == ALIGNMENT.n_sites
     assert_mean(found.clock_rate, 0.002)
     assert_mean(found.posterior["root_height"], 2 * 3 * (1 - 1 / 14))
     assert not found.posterior.statistics["log_likelihood"].any()
@@ -157,6 +158,7 @@ def test_an_outbreak_of_identical_sequences_and_polytomies_is_dated():
         ({"priors": {"growth_rate": 1}}, "no such free parameter"),
         ({"priors": {"clock_rate": "Normal(1, 1)"}}, "clock_rate.*above 0"),
         ({"chain": 2}, "Did you mean 'chains'"),
+        ({"clok": "strict"}, "Did you mean 'clock'"),
         ({"method": "svi", "warmup": 100}, "SVI has no option"),
         ({"trait": pj.Alignment.from_traits({"x": 1, "y": 2})}, "names no tip"),
     ],

@@ -45,6 +45,7 @@ def test_the_lengths_span_the_dates_and_a_seed_repeats():
         (({"a": 2000}, 1.0), "two or more tips"),
         (({"a": 2000, "b": (2001, 2002), "c": None}, 1.0), "exact dates.*'b'.*'c'"),
         (({"a": 0, "b": 0}, 0.0), "population_sizes must be"),
+        (({"a": 0, "b": 0}, [1, 2]), "need changes"),
         (({"a": 0, "b": 0}, [1, 2, 3], [1]), "or 2 of them"),
         (({"a": 0, "b": 0}, [1, 2, 3], [2, 1]), "must increase"),
     ],

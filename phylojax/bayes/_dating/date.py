@@ -180,7 +180,7 @@ def date(
     if traits and not prior_only:
         states = traits[0].alphabet.states
         notes["trait"] = {"states": states, "probabilities": _trait_chances(joint, posterior)}
-    observed = dataclasses.replace(joint, as_factors=False)
+    observed = dataclasses.replace(joint, as_factors=False, prior_only=False)
     posterior = dataclasses.replace(posterior, _notes=notes, _model=observed)
     if notes["trait"] and options.get("checkpoint") is not None:
         posterior.save(options["checkpoint"], overwrite=True)
@@ -195,7 +195,7 @@ def _options(method: str, given: dict[str, Any]) -> dict[str, Any]:
                 "True (--sample-topology in a shell)."
             )
     usual = {} if method == "svi" else {"max_draws": _MOST_DRAWS}
-    return runs.handed_on(METHODS[method], usual | given, _TARGETS.get(method, {}))
+    return runs.handed_on(date, METHODS[method], usual | given, _TARGETS.get(method, {}))
 
 
 def _priors(given: Priors | None, names: list[str]) -> Priors:

@@ -1,5 +1,7 @@
 """From an alignment to the posterior of its unrooted tree."""
 
+import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -67,7 +69,7 @@ def sample(
             given, they go on to a split error of 0.015.
     """
     usual = {"coupled": 4} if options.get("stones") is None else {"draws": _DRAWS_ON_STONES}
-    options = runs.handed_on(mcmc, _RUNS | usual | options, _TARGETS)
+    options = runs.handed_on(sample, mcmc, _RUNS | usual | options, _TARGETS)
     parts = as_parts(alignment, partitions)
     if start is not None:
         expect(start, Tree, "search or read_tree")
@@ -83,13 +85,13 @@ def sample(
     if not is_reversible(whole):
         warn("The model is not reversible. The root is sampled too, but only among the nodes.")
 
-    def joint() -> None:
+    def joint(has_data: bool = not prior_only) -> None:
         tree = sample_topology(first)
         lengths = draw("lengths", of_lengths, first.parents.shape, CONSTRAINTS["positive"])
         numpyro.deterministic("tree_length", lengths.sum())
         own = sample_model(whole, priors)
         report_rates(own, problem.likelihood)
-        if not prior_only:
+        if has_data:
             numpyro.sample(
                 "sequences", Phylo(problem.likelihood.with_tree(tree), own, lengths), obs=data
             )
@@ -98,7 +100,8 @@ def sample(
         count = whole_number(options["chains"], "chains", least=1)
         options["init"] = list(_starts(problem, count, checked_seed(options.get("seed", 0))))
     notes = {"labels": sequences.labels(whole, parts.alignments[0])}
-    return mcmc(runs.Noted(joint, notes), **options)
+    found = mcmc(runs.Noted(joint, notes), **options).posterior
+    return TreePosterior(dataclasses.replace(found, _model=functools.partial(joint, True)))
 
 
 def _starts(problem: Problem, count: int, seed: int) -> Iterator[dict[str, Any]]:
