@@ -46,8 +46,9 @@ class Layout:
         self.heights, self.tile_rows = heights, 8 if most_rows < 50 * len(heights) else 16
         self.batch_tiles = 256 // self.tile_rows
         if hardware.platform() != "cpu":  # an accelerator wants a whole level at once
-            self.batch_tiles = int(np.clip(bucket(most_rows // heights[-1] // 32 + 1, 1), 16, 4096))
             self.tile_rows = 32
+            per_level = most_rows // int(heights[-1]) // self.tile_rows + 1
+            self.batch_tiles = min(max(bucket(per_level, 1), 16), 4096)
 
     def tiles(self, rows: Rows, parts: np.ndarray, constants: np.ndarray) -> TiledPlan:
         """`parts` has that of each block in which the rows were found."""
