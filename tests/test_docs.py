@@ -18,7 +18,6 @@ from phylojax._cli.main import main, parser
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(DOCS.rglob("*.md"))]
-SLOW = {"sampling.md"}  # it compiles two samplers of topologies
 FLAG = r"(?<![\w-])--[a-z][a-z-]*"
 
 
@@ -36,10 +35,7 @@ def commands(page):
 
 
 def pages_with(content):
-    return [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW))
-        for page in filter(content, PAGES)
-    ]
+    return [pytest.param(page, id=page.name) for page in filter(content, PAGES)]
 
 
 def flags():
@@ -48,6 +44,7 @@ def flags():
     return {flag for action in actions for flag in action.option_strings if flag[1] == "-"}
 
 
+@pytest.mark.quick("README|getting-started")
 @pytest.mark.parametrize("page", pages_with(lambda page: snippets(page, "python")))
 def test_the_snippets_run_and_print_what_their_comments_say(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -61,7 +58,7 @@ def test_the_snippets_run_and_print_what_their_comments_say(page, tmp_path, monk
     assert [text for text in promised if text.removesuffix("...") not in printed] == []
 
 
-@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", pages_with(commands))
 def test_the_commands_parse_and_those_on_the_primates_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("primates.fasta", "primates.nwk"):
@@ -73,6 +70,7 @@ def test_the_commands_parse_and_those_on_the_primates_run(page, tmp_path, monkey
             assert not options.output or pj.read_tree(options.output).names
 
 
+@pytest.mark.quick("gradients")
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_the_examples_run(script, capsys):
     with jax.numpy_rank_promotion("allow"):

@@ -108,6 +108,7 @@ def test_branch_derivatives_are_the_gradient_and_the_hessians_diagonal(engine):
     assert_allclose(separate.second.sum(axis=0), second, rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_with_partitions_each_site_has_its_parts_results():
     tree = random_tree(RNG, 5)
     data = {

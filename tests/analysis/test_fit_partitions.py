@@ -7,6 +7,7 @@ import phylojax as pj
 PARTS = {"first": range(300), "second": range(300, 660), "third": range(660, 898)}
 
 
+@pytest.mark.slow
 def test_with_separate_lengths_a_fit_is_that_of_each_part_alone(primates):
     alignment, tree = primates
     result = pj.fit(

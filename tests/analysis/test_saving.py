@@ -108,6 +108,7 @@ def test_a_newer_or_a_foreign_file_is_explained(old, new, message):
         load(SAMPLE.read_text().replace(old, new))
 
 
+@pytest.mark.slow
 def test_a_damaged_file_gives_a_fit_that_works_or_an_input_error():
     rng, text, refused = np.random.default_rng(0), SAMPLE.read_text(), 0
     for _ in range(300):

@@ -51,6 +51,7 @@ def test_the_densities_at_a_fixed_point(flu):
     np.testing.assert_allclose(found, wanted, rtol=0, atol=point["tolerance"])
 
 
+@pytest.mark.slow
 def test_a_strict_clock(flu):
     found = bayes.date(*flu[0], priors=PRIORS, gamma_medians=True)
     assert found.posterior.converged

@@ -17,6 +17,7 @@ def largest_difference(name, alignment, **options):
     return max(abs(ours.get(x, 0) - theirs.get(x, 0)) for x in ours | theirs)
 
 
+@pytest.mark.slow
 def test_the_split_frequencies_of_primates(primates):
     assert largest_difference("primates", primates[0], draws=300, coupled=1) < 0.03
 

@@ -28,6 +28,7 @@ def unrooted(tree):
     return pj.parse_newick(text[:start] + text[start + 1 : end] + text[end + 1 :])
 
 
+@pytest.mark.slow
 def test_a_bare_topology_with_an_uncertain_date_and_a_trait_is_dated(tmp_path):
     clade = {name for name in TREE.names if TREE.common_ancestor(["t0", name]) < 2 * 14 - 6}
     hosts = {name: "bat" if name in clade else "pig" for name in TREE.names} | {"other": "bat"}

@@ -24,6 +24,7 @@ from support.outbreaks import assert_mean, coalesce
 LADDER = pj.parse_newick("((((a,b),c),d),e);")
 
 
+@pytest.mark.slow
 def test_the_priors_alone_have_their_known_moments():
     level, lineages = bayes.TimeTree(LADDER), np.arange(5, 1, -1)
 

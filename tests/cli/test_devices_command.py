@@ -49,6 +49,7 @@ def test_beside_an_accelerator_a_long_command_uses_the_winner(monkeypatch, capsy
     assert json.loads(capsys.readouterr().out)["engine"] == "jax"
 
 
+@pytest.mark.slow
 def test_a_second_run_finds_its_compiled_code(tmp_path):
     environment = os.environ | {"PHYLOJAX_CACHE": str(tmp_path), "JAX_LOG_COMPILES": "1"}
     command = [sys.executable, "-m", "phylojax", "fit", ALIGNMENT, "--tree", TREE, "-q"]

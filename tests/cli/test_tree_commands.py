@@ -48,6 +48,7 @@ def test_compare_prints_a_row_for_each_tree(capsys, tmp_path):
     assert best["au"] > 0.95 > 0.05 > other["au"]
 
 
+@pytest.mark.slow
 def test_sample_writes_what_tracer_and_figtree_open(capsys, tmp_path):
     options = [
         "--model",
