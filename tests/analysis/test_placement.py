@@ -187,6 +187,7 @@ def test_the_command_prints_jplace_or_a_table(
         *(pytest.param(x, marks=pytest.mark.slow) for x in ("irreversible", "codon", "protein")),
     ],
 )
+@pytest.mark.slow
 def test_other_models_and_alphabets_equal_their_grafts(kind, reference, queries, lysozyme):
     (alignment, tree), query, partitions, model = reference, queries["read"], None, "HKY+G4"
     if kind == "partitions":

@@ -24,7 +24,7 @@ def assert_is_consistent(result, data, **options):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.quick("0")
+@pytest.mark.slow
 def test_it_finds_the_best_of_all_105_trees(seed):
     data, trees = noisy(seed), unrooted_trees(NAMES)
     assert len(trees) == 105
@@ -35,6 +35,7 @@ def test_it_finds_the_best_of_all_105_trees(seed):
         )
 
 
+@pytest.mark.slow
 def test_a_model_that_is_not_reversible_gets_the_best_root_too():
     model = pj.parse_model("UNREST{9,1,1,1,9,1,1,1,9,9,1}")
     truth = pj.parse_newick("((a:0.2,b:0.3):0.2,(c:0.1,d:0.3):0.1);")
@@ -60,6 +61,7 @@ def test_mixed_parts_with_a_correction_and_a_missing_taxon(link):
     assert_is_consistent(found, data)
 
 
+@pytest.mark.slow
 def test_codons_and_a_profile_for_each_site(lysozyme):
     alignment, tree, _ = lysozyme
     found = pj.search(alignment, "M0", effort=0)

@@ -86,6 +86,7 @@ def test_a_null_model_has_no_selected_sites(lysozyme, fitted):
     assert not pj.site_selection(*arguments(lysozyme, fitted("M8a"))).probabilities.any()
 
 
+@pytest.mark.slow
 def test_a_fit_looks_beyond_the_null_for_a_few_strongly_selected_sites(large_data):
     alignment = pj.read_alignment(large_data / "data/hiv_env/alignment.fasta", "codon")
     tree = pj.read_tree(large_data / "data/hiv_env/tree.nwk").mark("U68506")

@@ -105,7 +105,7 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-@pytest.mark.quick("tied|gy94|parts|trait")
+@pytest.mark.slow
 def test_a_fit_recovers_the_parameters_of_a_simulation(name):
     """From a start a long way off, it ends in the confidence region, and near each value."""
     truth, sites = FAMILIES[name]

@@ -82,6 +82,7 @@ def test_copies_of_a_tree_do_not_reject_each_other_and_a_random_one_is_rejected(
         pj.compare_trees(alignment, [tree, tree.select(set(tree.names) - {"Gorilla"})], "JC")
 
 
+@pytest.mark.slow
 def test_branches_among_identical_sequences_get_no_support(short):
     rows = {name: short.to_dict()[name] for name in ("Pan", "Pongo", "Lemur_catta")}
     data = pj.Alignment(rows | dict.fromkeys("abc", rows["Pan"]))

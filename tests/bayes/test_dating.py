@@ -116,6 +116,7 @@ def test_undated_tips_take_a_calibration_or_a_rate(primates):
     assert depths[0] == pytest.approx(depths[1], rel=0.05)
 
 
+@pytest.mark.slow
 def test_the_prior_alone_has_the_priors_moments():
     priors = {"clock_rate": "Gamma(4, 2000)", "population_size": 3.0}
     found = bayes.date(ALIGNMENT, TREE, model="K80", priors=priors, prior_only=True, **SHORT)

@@ -100,6 +100,7 @@ def sample_run(**options):
     return bayes.date(data, start, dates, "K80", sample_topology=True, **given, **options)
 
 
+@pytest.mark.slow
 def test_a_file_of_format_1_opens_whole_and_can_be_extended():
     """Never replace this file. A change to the format or the sampler's state must migrate it."""
     stored = bayes.Dating.load(SAMPLES / "topologies-1.npz")

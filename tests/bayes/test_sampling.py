@@ -159,6 +159,7 @@ def test_a_model_too_large_for_its_hessian_is_sampled_too(monkeypatch):
     np.testing.assert_allclose(found["x"].sd, scales, rtol=0.15)
 
 
+@pytest.mark.slow
 def test_chains_run_across_devices():
     program = """
 import jax, numpyro, phylojax as pj

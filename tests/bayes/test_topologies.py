@@ -109,6 +109,7 @@ def test_a_prior_of_whole_numbers_has_draws_between_them():
     assert stats.kstest(run.get_samples()["x"][::10], "norm").pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_without_data_all_105_unrooted_trees_are_equally_common():
     def model():
         tree = bayes.sample_topology(UNROOTED)

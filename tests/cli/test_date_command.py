@@ -76,6 +76,7 @@ def test_after_a_kill_a_run_resumes_to_the_same_draws(command, tmp_path, capsys)
     assert (tmp_path / "cut.log").read_text() == (tmp_path / "whole.log").read_text()
 
 
+@pytest.mark.slow
 def test_a_fixed_rate_dates_undated_tips_and_a_short_run_says_so(command, capsys):
     assert main([*command, "--clock-rate", "0.004", "--draws", "20", "--json", "-q"]) == 0
     printed = capsys.readouterr()

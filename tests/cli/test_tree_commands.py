@@ -34,6 +34,7 @@ def test_search_adds_both_supports_and_writes_its_files(capsys, tmp_path):
     assert printed(capsys, "search", ALIGNMENT, *options, *files, "--resume") == found
 
 
+@pytest.mark.slow
 def test_fit_without_a_tree_searches_for_one(capsys):
     found = printed(capsys, "fit", ALIGNMENT, "--model", "K80+G4", "--standard-errors")
     assert pj.robinson_foulds(pj.parse_newick(found["tree"]), pj.read_tree(TREE)) == 0

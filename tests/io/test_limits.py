@@ -86,6 +86,7 @@ def test_values_nested_beyond_the_limit_stay_text():
 
 @pytest.mark.filterwarnings("ignore::phylojax.InputWarning")
 @pytest.mark.parametrize("filler", [*"([{' \n>1,;=:", "''", "[]", "a ", "a\n", "1 1\n", "x=", "e1"])
+@pytest.mark.slow
 def test_long_runs_of_one_sign_do_not_hang_a_reader(filler):
     matrix = "#NEXUS begin data; dimensions ntax=2 nchar=4;"
     starts = ["", ">a\n", "2 4\n", "CLUSTAL\n", "# STOCKHOLM\n", f"{matrix} matrix a "]

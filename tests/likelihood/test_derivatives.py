@@ -86,6 +86,7 @@ def test_forward_mode_gives_the_directional_derivative(likelihood):
     assert_allclose(slope, plain.slope(PROBLEM.expected, X, U), rtol=1e-8)
 
 
+@pytest.mark.quick("native")
 def test_sites_have_forward_and_reverse_derivatives(likelihood):
     def sites(x):
         return PROBLEM.sites(x, likelihood)
@@ -97,7 +98,7 @@ def test_sites_have_forward_and_reverse_derivatives(likelihood):
     assert_allclose(jax.jit(jax.jacrev(sites))(X) @ U, expected, rtol=1e-7, atol=1e-9)
 
 
-@pytest.mark.quick("native")
+@pytest.mark.slow
 def test_a_nonlinear_function_of_sites_has_second_derivatives_in_both_modes(likelihood):
     slopes = jax.jit(jax.grad(lambda x: (PROBLEM.sites(x, likelihood) ** 2).sum()))
     expected = plain.slope(slopes, X, U)

@@ -21,6 +21,7 @@ def ladder(tips, length):
     return f"{'(' * (tips - 1)}t0:{length}{inner};"
 
 
+@pytest.mark.quick("native")
 def test_a_ladder_of_20000_tips_is_read_scored_differentiated_and_written(engine, tmp_path):
     (tmp_path / "in.nwk").write_text(ladder(20_000, 0.1))
     tree = pj.read_tree(tmp_path / "in.nwk")
@@ -42,6 +43,7 @@ def test_a_ladder_of_20000_tips_is_read_scored_differentiated_and_written(engine
     assert (tmp_path / "out.nwk").read_text() == ladder(20_000, 0.1).removesuffix(":0.1;") + ";\n"
 
 
+@pytest.mark.quick("native")
 def test_categories_keep_their_own_scales(engine):
     # In the varied half the slow category underflows, and in the conserved half the fast one does.
     half = ladder(5000, 0.5).removesuffix(";")
@@ -146,6 +148,7 @@ def test_an_impossible_site_is_minus_infinity_and_spoils_no_other(engine):
     assert_allclose([value, *gradient], [expected[0], *expected[1]], rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_with_64_bit_floats_off_the_jax_engine_runs_in_single_precision():
     program = """
 import phylojax as pj

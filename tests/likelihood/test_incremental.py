@@ -44,7 +44,7 @@ def assert_follows(likelihood, model, tree, count, lengths=None):
 
 
 @pytest.mark.parametrize("is_rooted", [False, True])
-@pytest.mark.quick(".*False")
+@pytest.mark.quick("native-False")
 def test_it_equals_a_full_recomputation_after_thousands_of_moves(engine, is_rooted):
     problem = random_problem(0, tips=20, sites=60)
     tree = problem.tree if is_rooted else problem.tree.unroot()
@@ -55,7 +55,7 @@ def test_it_equals_a_full_recomputation_after_thousands_of_moves(engine, is_root
     ("tips", "sites", "states", "categories"),
     [(6, 30, 2, 1), (6, 2500, 4, 5), (6, 30, 7, 3), (6, 30, 20, 2), (5, 12, 61, 1), (700, 8, 4, 4)],
 )
-@pytest.mark.quick("native-6-30")
+@pytest.mark.slow
 def test_any_number_of_states_classes_blocks_and_tips(engine, tips, sites, states, categories):
     problem = random_problem(1, tips, sites, states, categories)
     assert_follows(problem.likelihood(engine), problem.arguments(problem.x)[0], problem.tree, 8)

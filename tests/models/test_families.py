@@ -165,7 +165,7 @@ DIFFERENTIATED = {
 
 
 @pytest.mark.parametrize("name", DIFFERENTIATED)
-@pytest.mark.quick("native")
+@pytest.mark.quick("native-(?!m8|branch-site)")
 def test_gradients_are_exact_under_jit_and_vmap(engine, name):
     rng, (states, model) = np.random.default_rng(1), DIFFERENTIATED[name]
     tree = random_tree(rng, 4).mark("t1")

@@ -49,6 +49,7 @@ def widest():
 
 
 @pytest.mark.parametrize("target", library.TARGETS[:-1])
+@pytest.mark.slow
 def test_every_instruction_set_gives_the_same_numbers(widest, target):
     if library.TARGETS.index(target) >= library.TARGETS.index(widest[0]):
         pytest.skip(f"the other tests run the {widest[0]} kernel, the widest on this processor")
