@@ -132,6 +132,18 @@ def in_a_new_process(program, **variables):
     return subprocess.check_output(command, env=environment | variables, text=True)
 
 
+def test_a_numpyro_that_another_library_loads_lazily_is_whole():
+    program = (
+        "from importlib import util; spec = util.find_spec('numpyro'); "
+        "spec.loader = util.LazyLoader(spec.loader); "
+        "numpyro = sys.modules['numpyro'] = util.module_from_spec(spec); "
+        "spec.loader.exec_module(numpyro); "
+        "import phylojax as pj; pj.bayes; "
+        "print(numpyro.handlers.trace(numpyro.factor).get_trace('x', 2.0)['x']['fn'].log_factor)"
+    )
+    assert float(in_a_new_process(program)) == 2
+
+
 def test_heavy_libraries_load_on_use():
     names = "[getattr(pj, x) for x in pj.__all__ if x != 'bayes']"
     loaded = in_a_new_process(f"import phylojax as pj; {names}; print(*sys.modules)").split()

@@ -1,5 +1,8 @@
 """Bayesian phylogenetics in numpyro."""
 
+# ArviZ 1 leaves a lazy numpyro. If a submodule is imported first, it runs twice and loses its own.
+from numpyro import distributions as _distributions  # noqa: F401
+
 from phylojax.bayes._birth_death import BirthDeath, Yule
 from phylojax.bayes._calibrations import Calibration
 from phylojax.bayes._clocks import autocorrelated_clock, local_clock, lognormal_clock, strict_clock
