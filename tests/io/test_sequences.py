@@ -49,8 +49,8 @@ def test_sequences_are_those_that_biopython_reads(form, width):
         READS.replace("\n", " \n\n").encode(),
         ("\n\n" + READS).encode("utf-16"),
         ("\ufeff" + READS.replace("@b", "\ufeff@b")).encode(),
-        gzip.compress(READS.encode()),
-        gzip.compress(b"; notes\n>a first\nAC GT\n\n>b\ngg\nn"),
+        gzip.compress(READS.encode(), mtime=0),
+        gzip.compress(b"; notes\n>a first\nAC GT\n\n>b\ngg\nn", mtime=0),
     ],
 )
 def test_the_content_tells_the_format(content, tmp_path):
