@@ -16,6 +16,7 @@ from problems import GAMMA_SHAPE, Problem
 from workloads import ALPHABETS
 
 import phylojax as pj
+from phylojax import Likelihood  # now, so that loading it is not timed
 
 ROUNDS, ROUND_SECONDS = 10, 0.05
 
@@ -58,10 +59,10 @@ def measure(problem: Problem, engine: str, cores: int) -> Row:
     alignment = pj.Alignment(problem.sequences(), ALPHABETS[len(problem.frequencies)])
     tree = pj.parse_newick(problem.newick())
     started = time.perf_counter()
-    likelihood = pj.Likelihood(alignment, tree, engine=engine)
+    likelihood = Likelihood(alignment, tree, engine=engine)
     prepare = time.perf_counter() - started
 
-    def score(parameters: list[jax.Array], likelihood: pj.Likelihood) -> jax.Array:
+    def score(parameters: list[jax.Array], likelihood: Likelihood) -> jax.Array:
         lengths, exchangeabilities, frequencies, shape = parameters
         rates = pj.Gamma(shape, len(problem.rates)) if len(problem.rates) > 1 else None
         return likelihood(pj.Model(pj.GTR(exchangeabilities, frequencies), rates), lengths)
