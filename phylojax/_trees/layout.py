@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Integer
 
-from phylojax._trees import levels
+from phylojax._trees import clades, levels
 
 
 class Layout(NamedTuple):
@@ -19,9 +19,8 @@ def _spans(
 ) -> tuple[list[int], list[list[int]], np.ndarray]:
     """The nodes downward, their children, and the first and last row of the tips below each."""
     children = levels.children_in_order(parents)
-    order, sizes = levels.downward(children, len(parents)), np.ones(len(children))
-    for node in reversed(order):
-        sizes[node] = sizes[children[node]].sum() or 1
+    order = levels.downward(children, len(parents))
+    sizes = clades.counts_below(parents, (node for node in order if not children[node]))
     firsts = np.zeros(len(children))
     for node in order:
         firsts[children[node]] = (

@@ -8,8 +8,8 @@ from jaxtyping import ArrayLike
 
 from phylojax._analysis.searching.support import Support
 from phylojax._errors import InputError, expect
+from phylojax._trees import clades, splits
 from phylojax._trees import layout as layouts
-from phylojax._trees import levels, splits
 from phylojax._trees.layout import Layout
 from phylojax._trees.tree import Tree
 from phylojax.plot import _labels as labels
@@ -177,7 +177,7 @@ def _support(
     if is_unrooted:
         places = np.vstack([drawing.lines[tips:].mean(axis=1), nodes[-1:]])
     margin = 2 if is_unrooted else 2 + radius
-    sizes = _clade_sizes(tree)[tips:]
+    sizes = clades.counts_below(np.asarray(tree.parents), range(tips))[tips:]
     sizes = np.minimum(sizes, tips - sizes) if is_unrooted else sizes
     wanted = [k for k in np.argsort(-sizes, kind="stable") if texts[k]]
     tried = wanted if named else wanted[:_MOST_SUPPORTED]
@@ -201,14 +201,6 @@ def _support(
     for k, spot in zip(tried, found, strict=True):
         if spot:
             labels.write_at(ax, texts[k], places[k], spot, margin)
-
-
-def _clade_sizes(tree: Tree) -> np.ndarray:
-    parents = np.asarray(tree.parents)
-    sizes = (np.arange(len(parents) + 1) < len(tree.names)).astype(int)
-    for node in reversed(levels.downward(levels.children_in_order(parents), len(parents))[1:]):
-        sizes[parents[node]] += sizes[node]
-    return sizes
 
 
 def _note(ax: "Axes") -> "Text":
