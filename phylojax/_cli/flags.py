@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from phylojax import __doc__ as about
 from phylojax import __version__
+from phylojax._cli import date_flags
 
 Parser = argparse.ArgumentParser
 
@@ -79,24 +80,6 @@ def _chains(parser: Parser, endings: tuple[str, ...]) -> None:
     _printing(add)
 
 
-def _times(parser: Parser) -> None:
-    add = parser.add_argument
-    add("--tree", metavar="FILE", help="Newick or NEXUS, rooted or not; by default, it is sampled")
-    add("--dates", metavar="FILE", help="a table of names and sampling dates")
-    add("--date-column", metavar="NAME", help="its column of dates, if that is not plain")
-    add("--ignore-extra-dates", action="store_true", help="skip its rows that name no tip")
-    add("--dates-from-names", action="store_true", help="take the date in each tip's name")
-    add("--date-pattern", metavar="REGEX", help="or that which its one group finds in the name")
-    many: dict[str, Any] = {"metavar": "CLADE=VALUE", "action": "append", "default": []}
-    add("--clade-age", **many, help="such as 'Homo,Pan=6:8', 'root=:90' or 'a,b=Normal(7,1)'")
-    add("--clade-date", **many, help="the same, on the scale of the dates")
-    add(
-        "--local-clade", metavar="TAXA", action="append", help="give the clade of a,b a local clock"
-    )
-    add("--traits", metavar="FILE", help="a table with a discrete trait, such as location")
-    add("--trait", metavar="COLUMN", help="its column there, or in the table of dates")
-
-
 def _fit(parser: Parser) -> None:
     _data(parser)
     add = parser.add_argument
@@ -161,27 +144,10 @@ def _sample(parser: Parser) -> None:
 
 def _date(parser: Parser) -> None:
     _data(parser)
-    _times(parser)
+    date_flags.add_times(parser)
     add = parser.add_argument_group("the model").add_argument
     _model(add, "as for fit; for DNA the default is HKY+FO+G4")
-    add("--gamma-medians", action="store_true", help="discretise the gamma as BEAST does")
-    add("--clock", metavar="NAME", help="strict (the default), lognormal, autocorrelated or local")
-    add(
-        "--tree-prior",
-        metavar="NAME",
-        help="constant (the default), exponential, skygrid, yule, birth-death, birth-death-skyline",
-    )
-    add("--epochs", metavar="N", type=int, help="how many a skygrid or a skyline has")
-    add("--cutoff", metavar="AGE", type=float, help="where their oldest begins")
-    add("--easing", metavar="SHARE", type=float, help="of an epoch, over which rates change")
-    add("--prior", metavar="NAME=PRIOR", action="append", help="such as 'kappa=LogNormal(1,1.25)'")
-    add("--clock-rate", metavar="RATE", help="hold it at this value; or its prior")
-    add("--trait-model", metavar="TEXT", help="MK (the default), SYM or UNREST")
-    add("--prior-only", action="store_true", help="leave the data out of the posterior")
-    add("--reroot", action="store_true", default=None, help="find the root of a rooted tree too")
-    add("--polytomies", metavar="RULE", help="resolve (the default) or keep")
-    add("--sample-topology", action="store_true", default=None, help="take --tree only as a start")
-    add("--method", metavar="NAME", help="on a fixed topology: nuts (the default) or svi")
+    date_flags.add_model(add)
     _chains(parser, DATE_ENDINGS)
 
 
