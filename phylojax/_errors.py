@@ -12,6 +12,20 @@ from typing import Any
 
 import jax
 
+# The least and the most of each count that sizes a run, by the name of its argument or flag.
+LIMITS = {
+    "alrt": (1, 100_000),
+    "bootstrap": (1, 100_000),
+    "chains": (1, 1_000),
+    "coupled": (1, 100),
+    "draws": (4, 10_000_000),
+    "max_draws": (4, 10_000_000),
+    "moves": (0, 1_000_000),
+    "replicates": (100, 1_000_000),
+    "stones": (1, 1_000),
+    "warmup": (20, 1_000_000),
+}
+
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the cause, and what to change."""
@@ -43,6 +57,10 @@ def whole_number(value: Any, name: str, least: int, most: int | None = None) -> 
         span = f"from {least}" + (f" to {most}" if most else "")
         raise InputError(f"{name} must be a whole number {span}, not {value!r:.60}.")
     return int(value)
+
+
+def within_limits(value: Any, name: str) -> int:
+    return whole_number(value, name, *LIMITS[name])
 
 
 def expect(value: Any, kind: type, source: str) -> None:

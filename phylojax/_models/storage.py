@@ -1,7 +1,10 @@
-"""Models as JSON. Loading one imports nothing, and finds its classes among those that exist."""
+"""Models as JSON. Loading finds classes among ours and those that exist, and imports no other."""
 
 import dataclasses
+import functools
+import importlib
 import math
+import pkgutil
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +12,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from phylojax import _models
 from phylojax._errors import InputError
 from phylojax._models.members import Members, Stack
 from phylojax._models.parameters import AbstractParameterised
@@ -73,8 +77,16 @@ def _subclasses(kind: type) -> Iterator[type]:
         yield from _subclasses(own)
 
 
+@functools.cache
+def _import_shipped_models() -> None:
+    """The package imports each only when it is first used."""
+    for module in pkgutil.walk_packages(_models.__path__, f"{_models.__name__}."):
+        importlib.import_module(module.name)
+
+
 def _class_named(name: str) -> type:
     """The latest, as a notebook may define one many times; or one of that name from elsewhere."""
+    _import_shipped_models()
     short = name.rpartition(".")[2]
     found = [x for x in _subclasses(eqx.Module) if x.__name__ == short]
     moved = [x for x in found if not _name(x).startswith("phylojax.")]

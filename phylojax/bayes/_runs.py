@@ -16,14 +16,17 @@ from phylojax import _text as text
 from phylojax._analysis import progress as bars
 from phylojax._analysis import together
 from phylojax._analysis.searching.search import checked_seed
-from phylojax._errors import InputError, expect, one_of, suggestion, warn, whole_number
+from phylojax._errors import LIMITS, InputError, expect, one_of, suggestion, warn, within_limits
 from phylojax._models.constraints import CONSTRAINTS
 from phylojax.bayes._arguments import acceptance, checked, positive
 from phylojax.bayes._chains import METHODS
 from phylojax.bayes._posterior import MOST_R_HAT, Posterior
 
-_OR_ELSE = "Go on with what it was run with, or start a new run."
-OTHER_PROBLEM = f"The earlier run has other data, or another model or prior. {_OR_ELSE}"
+OR_ELSE = (
+    "So it cannot be continued. Go on with the options and the version of phylojax that it was run "
+    "with, or start a new run. Its draws can still be read, with `load`."
+)
+OTHER_PROBLEM = f"The earlier run has other data, or another model or prior. {OR_ELSE}"
 _DRAWS = 1000
 
 Tick = Callable[[int], None]  # takes how many draws each chain has made, with the warm-up's
@@ -74,8 +77,8 @@ class Aim(NamedTuple):
 
 def checked_aim(draws: Any, max_draws: Any, target_ess: Any, target_error: Any = None) -> Aim:
     return Aim(
-        whole_number(draws, "draws", least=4),
-        whole_number(max_draws, "max_draws", least=4),
+        within_limits(draws, "draws"),
+        within_limits(max_draws, "max_draws"),
         None if target_ess is None else float(positive(target_ess, "target_ess")),
         None if target_error is None else float(positive(target_error, "target_error")),
     )
@@ -87,8 +90,8 @@ def checked_settings(
     """What the draws depend on, and so must stay the same when a run is resumed."""
     one_of(chain_method or METHODS[0], METHODS, "chain method")
     return {
-        "chains": whole_number(chains, "chains", least=1),
-        "warmup": whole_number(warmup, "warmup", least=20),
+        "chains": within_limits(chains, "chains"),
+        "warmup": within_limits(warmup, "warmup"),
         "seed": checked_seed(seed),
         "target_accept": acceptance(target_accept),
     }
@@ -115,16 +118,14 @@ def earlier_run(resume: Any, checkpoint: Any, overwrite: bool, method: str) -> P
         if resume.method == "svi":
             raise InputError("Only a run of NUTS can be resumed, or one over topologies.")
         if resume.method != method:
-            raise InputError(f"Only one of this run and the earlier samples topologies. {_OR_ELSE}")
+            raise InputError(f"Only one of this run and the earlier samples topologies. {OR_ELSE}")
     return resume
 
 
 def check_same(earlier: Posterior, settings: Mapping[str, Any]) -> None:
     for name, value in settings.items():
-        if earlier._run[name] != value:
-            raise InputError(
-                f"The earlier run has {name} {earlier._run[name]}, not {value}. {_OR_ELSE}"
-            )
+        if (stored := earlier._run.get(name)) != value:
+            raise InputError(f"The earlier run has {name} {stored}, not {value}. {OR_ELSE}")
 
 
 def options_of(sampler: Callable[..., Any]) -> list[str]:
@@ -144,8 +145,11 @@ def handed_on(
     for name in set(given) - set(known):
         advice = suggestion(name, [*options_of(caller), *known])
         raise InputError(f"{method.upper()} has no option {name!r}. {advice}")
+    for name in LIMITS:  # the sampler checks them too, but only after the search for its start
+        if given.get(name) is not None:
+            within_limits(given[name], name)
     if targets and "draws" not in given:
-        most = whole_number(given["max_draws"], "max_draws", least=4)
+        most = within_limits(given["max_draws"], "max_draws")
         given = {"draws": min(_DRAWS, most), **targets, **given}
     earlier = earlier_run(
         given.get("resume"), given.get("checkpoint"), given.get("overwrite", False), method

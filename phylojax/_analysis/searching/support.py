@@ -18,7 +18,7 @@ from phylojax._analysis.searching.problem import FINE, ROUGH, Problem, pose, res
 from phylojax._analysis.searching.search import checked_effort, checked_seed
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, as_parts
-from phylojax._errors import expect, whole_number
+from phylojax._errors import LIMITS, expect, whole_number
 from phylojax._likelihood import sheets
 from phylojax._models.spelling.choice import ModelChoice
 from phylojax._tables import Tabular
@@ -89,8 +89,8 @@ def bootstrap(
         overwrite: Start anew even if the checkpoint exists.
         progress: Show a bar.
     """
-    count, effort = whole_number(replicates, "replicates", least=1), checked_effort(effort)
-    seed = checked_seed(seed)
+    count = whole_number(replicates, "replicates", *LIMITS["bootstrap"])
+    effort, seed = checked_effort(effort), checked_seed(seed)
     problem = pose(
         as_parts(alignment, partitions),
         _unrooted(tree),
@@ -160,7 +160,7 @@ def sh_alrt(
         engine: As for `Likelihood`.
         progress: Show a bar.
     """
-    count = whole_number(replicates, "replicates", least=1)
+    count = whole_number(replicates, "replicates", *LIMITS["alrt"])
     rng = np.random.default_rng(checked_seed(seed))
     problem = pose(
         as_parts(alignment, partitions),

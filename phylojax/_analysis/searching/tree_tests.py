@@ -14,7 +14,7 @@ from phylojax._analysis.searching.problem import FINE, Problem, pose
 from phylojax._analysis.searching.search import checked_seed
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, as_parts
-from phylojax._errors import InputError, expect, located, whole_number
+from phylojax._errors import InputError, expect, located, within_limits
 from phylojax._html import html_table
 from phylojax._likelihood.variants import briefly_on
 from phylojax._models.spelling.choice import ModelChoice
@@ -95,7 +95,7 @@ def compare_trees(
         progress: Show a bar.
     """
     named = _named(trees)
-    count = whole_number(replicates, "replicates", least=100)
+    count = within_limits(replicates, "replicates")
     rng = np.random.default_rng(checked_seed(seed))
     parts, first = as_parts(alignment, partitions), next(iter(named.values()))
     problem = pose(
