@@ -4,45 +4,106 @@ import calendar
 import datetime
 import math
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from phylojax._data.unknown import means_unknown
 from phylojax._errors import InputError, TaxonError
 
 Date = float | tuple[float, float] | None  # a time, the earliest and latest, or unknown
 
-_UNKNOWN = {"", "?", "na", "n/a", "xxxx-xx-xx", "xxxx"}
-_DECIMAL = r"[+-]?(?:\d++[.,]?\d*+|[.,]\d+)(?:e[+-]?\d+)?"
-_NUMBER = re.compile(_DECIMAL, re.ASCII)
-_RANGE = re.compile(r"\[([^:\[\]]+):([^\[\]]+)\]")
-_CLOCK = re.compile(
-    r"[t ]\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[ap]m|z|utc|[+-]\d\d(?::?\d\d)?)?$", re.ASCII
-)
-_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?|xx?|[a-z]{3,9})(?:\2(\d\d?|xx?))?", re.ASCII)
-_DECADE = re.compile(r"(\d{1,3})(x{1,3})(?:-xx){0,2}", re.ASCII)
-_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})", re.ASCII)
-_NAMED_MONTH = re.compile(r"(?:(\d\d?)[- /])?([a-z]{3,9})[- /](\d{4})", re.ASCII)
 _MONTHS = "january february march april may june july august september october november december"
+MONTH_NAME = "|".join(f"{name}|{name[:3]}" for name in _MONTHS.split()) + "|sept"
 
+_NO_DATE = re.compile(r"xxxx(?:-xx){0,2}|0000-00-00|none|nat|nd")
+_CLOCK = re.compile(
+    r"(?<=\d)(?:[t ]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?|t\d\d) ?(?:[ap]m|z|utc|[+-]\d\d(?::?\d\d)?)?"
+    r"(?=$|/)",
+    re.ASCII,
+)
 
-def interpret(texts: Mapping[str, str]) -> dict[str, Date]:
-    """They are read together, since some forms depend on what the others are."""
-    plain = {name: _plain(text) for name, text in texts.items()}
-    day_first = _day_first(plain)
-    has_calendar = any(
-        text not in _UNKNOWN and not _NUMBER.fullmatch(text) and not _RANGE.fullmatch(text)
-        for text in plain.values()
+_NUMBER = re.compile(r"[+-]?(?:\d++[.,]?\d*+|[.,]\d+)(?:e[+-]?\d+)?", re.ASCII)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([,. '])\d{3}(?:\1\d{3})*+(?:(?!\1)[.,]\d+)?", re.ASCII)
+
+_MONTH = rf"(?P<month>{MONTH_NAME})\.?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})", re.ASCII)
+_DECADE = re.compile(r"(\d{3}x|\d\dxx|\dxxx)(?:-xx){0,2}", re.ASCII)
+_CALENDAR_FORMS = [
+    re.compile(form, re.ASCII)
+    for form in (
+        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?|xx?)\2(?P<day>\d\d?|xx?)",
+        r"(?P<year>\d{4})[-/](?P<month>\d\d?|xx?)",
+        r"(?P<month>\d\d?(?=[-/])|0[1-9])[-/.](?P<year>\d{4})",
+        r"(?P<year>19\d\d|20\d\d)(?P<month>0[1-9]|1[012])(?P<day>[0-3]\d)",
+        rf"(?P<year>\d{{4}})[-/. ]?{_MONTH}(?:[-/ ]?{_DAY})?",
+        rf"(?:{_DAY}\.?[-/ ]?)?{_MONTH},?[-/ ]?(?P<year>\d{{4}})",
+        rf"{_MONTH}[-/ ]{_DAY},?[-/ ](?P<year>\d{{4}})",
     )
+]
+_MONTH_OR_DECIMAL = re.compile(r"\d{4}\.(?:0?[1-9]|1[012])|(?:[1-9]|1[012])\.\d{4}", re.ASCII)
+
+# Each form of a range has its two ends as groups. An end that is empty or unknown is open.
+_BOUNDS = [
+    re.compile(form)
+    for form in (
+        r"\[([^:\[\]]*):([^:\[\]]*)\]",  # TreeTime
+        r"(?=.*\d{4})([^:\[\]]*):([^:\[\]]*)",  # IQ-TREE
+        r"b\(([^,]+),([^,]+)\)",  # LSD2: between, lower bound and upper bound
+        r"l\((.+)()\)",
+        r"u\(()(.+)\)",
+    )
+]
+_PERIODS = [  # in these, a year stands for all of it
+    re.compile(form)
+    for form in (
+        r"(?=[^/]*\d{4})([^/]+)/(?=.*\d{4})([^/]+)",  # INSDC
+        r"(\d{4})-(\d{4})",
+        r"(.+?)(?: to | - )(.+)",
+    )
+]
+_AGE_RANGE = re.compile(r"(?!\d{4}-\d\d?$)([\d.,]+)-([\d.,]+)")  # unlike 2011-03
+_LONGEST = 100  # characters
+
+
+class _Conventions(NamedTuple):
+    """What the dates of one table or tree show of how they are written."""
+
+    day_first: bool
+    has_calendar: bool
+    has_dotted_days: bool
+    decimal_marks: set[str]
+
+
+class _AmbiguousError(ValueError):
+    """Its text completes the sentence "The date is ..., which"."""
+
+
+def interpret(texts: Mapping[str, str], ages: bool = False) -> dict[str, Date]:
+    """Read dates together, since some forms depend on what the others are.
+
+    Args:
+        texts: The date of each taxon, as it is written.
+        ages: They are times before the present, and each date is minus the age.
+    """
+    plain = {name: _plain(text) for name, text in texts.items()}
+    conventions = _conventions(plain.values(), ages)
     dates = {}
     for name, text in plain.items():
         try:
-            dates[name] = _date(text, day_first, has_calendar)
-        except (ValueError, OverflowError):
+            dates[name] = _from_age(text, conventions) if ages else _date(text, conventions)
+        except (ValueError, OverflowError) as error:
+            fault = (
+                "is no age. Write 12000 or [11500:12500], or ? if it is unknown"
+                if ages
+                else "is no date. Write 2011-03-25, 2011-03, 2011.23 or [2011.2:2011.7], or ? if "
+                "it is unknown"
+            )
             raise TaxonError(
-                f"The date of {name!r} is {texts[name]!r:.60}, which is no date. Write 2011-03-25, "
-                "2011-03, 2011.23 or [2011.2:2011.7], or ? if it is unknown.",
+                f"The {'age' if ages else 'date'} of {name!r} is {texts[name]!r:.60}, which "
+                f"{error if isinstance(error, _AmbiguousError) else fault}.",
                 name,
             ) from None
     return dates
@@ -50,16 +111,49 @@ def interpret(texts: Mapping[str, str]) -> dict[str, Date]:
 
 def looks_like_date(text: str) -> bool:
     """Whether it is meant as one, even if there is no such day."""
-    forms = _NUMBER, _RANGE, _YEAR_FIRST, _DECADE, _YEAR_LAST, _NAMED_MONTH
-    return _plain(text) in _UNKNOWN or any(form.fullmatch(_plain(text)) for form in forms)
+    text = _plain(text)
+    return all(_is_unknown(x) or _is_number(x) or _is_calendar(x) for x in _ends(text) or [text])
 
 
 def _plain(text: str) -> str:
-    return _CLOCK.sub("", text.strip().lower().replace("\N{MINUS SIGN}", "-"))
+    text = " ".join(text.lower().split())
+    return _CLOCK.sub("", re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", text))
 
 
-def _day_first(texts: Mapping[str, str]) -> bool:
-    found = [match for text in texts.values() if (match := _YEAR_LAST.fullmatch(text))]
+def _is_unknown(text: str) -> bool:
+    return means_unknown(text) or bool(_NO_DATE.fullmatch(text))
+
+
+def _is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text) or _THOUSANDS.fullmatch(text))
+
+
+def _is_calendar(text: str) -> bool:
+    return any(form.fullmatch(text) for form in (*_CALENDAR_FORMS, _YEAR_LAST, _DECADE))
+
+
+def _ends(text: str, forms: Iterable[re.Pattern[str]] = (*_BOUNDS, *_PERIODS)) -> list[str]:
+    """The two ends of a range, or nothing if it is none."""
+    if len(text) > _LONGEST or _is_unknown(text):
+        return []
+    match = next(filter(None, (form.fullmatch(text) for form in forms)), None)
+    return [end.strip() for end in match.groups()] if match else []
+
+
+def _conventions(texts: Iterable[str], ages: bool) -> _Conventions:
+    texts = list(texts)
+    singles = [x for text in texts for x in _ends(text) or [text]]
+    days = [] if ages else [text for text in singles if _is_calendar(text)]
+    return _Conventions(
+        day_first=_day_first(days),
+        has_calendar=bool(days) or any(_ends(text, _PERIODS) for text in texts),
+        has_dotted_days=any("." in text for text in days),
+        decimal_marks={_decimal_mark(text) for text in singles if _is_number(text)} - {""},
+    )
+
+
+def _day_first(texts: Iterable[str]) -> bool:
+    found = [match for text in texts if (match := _YEAR_LAST.fullmatch(text))]
     day_first = [x[0] for x in found if int(x[1]) > 12 >= int(x[3])]
     month_first = [x[0] for x in found if int(x[3]) > 12 >= int(x[1])]
     if day_first and month_first:
@@ -75,36 +169,77 @@ def _day_first(texts: Mapping[str, str]) -> bool:
     return bool(day_first)
 
 
-def _date(text: str, day_first: bool, has_calendar: bool) -> Date:
-    if text in _UNKNOWN:
+def _decimal_mark(number: str) -> str:
+    """The decimal mark that a number proves. `12,000` and `12.000` prove none."""
+    marks = re.findall("[.,]", number)
+    if not (grouped := _THOUSANDS.fullmatch(number)) or grouped[1] not in marks:
+        return "".join(marks)
+    return {",": ".", ".": ","}[grouped[1]] if len(marks) > 1 else ""
+
+
+def _number(text: str, decimal_marks: set[str]) -> float:
+    if not _is_number(text):
+        raise ValueError
+    if grouped := _THOUSANDS.fullmatch(text):
+        marks = {_decimal_mark(text)} - {""} or decimal_marks
+        if grouped[1] == "," and len(marks) != 1:
+            raise _AmbiguousError(
+                "is ambiguous: the comma may separate thousands or decimals. Write "
+                f"{text.replace(',', '')} or {text.replace(',', '.')}"
+            )
+        if grouped[1] not in (marks or {"."}):
+            text = text.replace(grouped[1], "")
+    if not math.isfinite(number := float(text.replace(",", "."))):
+        raise ValueError
+    return number
+
+
+def _from_age(text: str, conventions: _Conventions) -> Date:
+    if _is_unknown(text):
         return None
-    if has_calendar and re.fullmatch(r"\d{4}", text, re.ASCII):
+    if not (ends := _ends(text, (*_BOUNDS, *_PERIODS, _AGE_RANGE))):
+        return 0.0 - _number(text, conventions.decimal_marks)
+    latest, earliest = (
+        open_end if _is_unknown(end) else 0.0 - _number(end, conventions.decimal_marks)
+        for end, open_end in zip(ends, (math.inf, -math.inf), strict=True)
+    )
+    return min(earliest, latest), max(earliest, latest)  # the older end is often written first
+
+
+def _date(text: str, conventions: _Conventions) -> Date:
+    if not (ends := _ends(text)):
+        return _single_date(text, conventions)
+    if text.startswith("["):
+        conventions = conventions._replace(has_calendar=False)
+    first, last = (span(_single_date(end, conventions)) for end in ends)
+    if first[0] > last[1]:
+        raise ValueError
+    return first[0], last[1]
+
+
+def _single_date(text: str, conventions: _Conventions) -> Date:
+    if _is_unknown(text):
+        return None
+    if conventions.has_calendar and re.fullmatch(r"\d{4}", text, re.ASCII):
         return _on_calendar(text, None, None)
-    if _NUMBER.fullmatch(text):
-        if not math.isfinite(number := float(text.replace(",", "."))):
-            raise ValueError
-        return number
-    if match := _RANGE.fullmatch(text):
-        first, last = (_date(end.strip(), day_first, False) for end in match.groups())
-        if first is None or last is None or span(first)[0] > span(last)[1]:
-            raise ValueError
-        return span(first)[0], span(last)[1]
-    if match := _YEAR_FIRST.fullmatch(text):
-        return _on_calendar(match[1], match[3], match[4])
-    if (match := _DECADE.fullmatch(text)) and len(match[1] + match[2]) == len("2011"):
-        years = 10.0 ** len(match[2])
-        return int(match[1]) * years, (int(match[1]) + 1) * years
+    if conventions.has_dotted_days and _MONTH_OR_DECIMAL.fullmatch(text):
+        raise _AmbiguousError(
+            "is ambiguous: beside calendar dates with dots, it may be a month or a decimal year. "
+            "Write days as 2011-03-25, and months as 2011-03"
+        )
+    if match := next(filter(None, (form.fullmatch(text) for form in _CALENDAR_FORMS)), None):
+        return _on_calendar(match["year"], match["month"], match.groupdict().get("day"))
     if match := _YEAR_LAST.fullmatch(text):
-        day, month = (match[1], match[3]) if day_first else (match[3], match[1])
+        day, month = (match[1], match[3]) if conventions.day_first else (match[3], match[1])
         return _on_calendar(match[4], month, day)
-    if match := _NAMED_MONTH.fullmatch(text):
-        return _on_calendar(match[3], match[2], match[1])
-    raise ValueError
+    if match := _DECADE.fullmatch(text):
+        return float(match[1].replace("x", "0")), float(match[1].replace("x", "9")) + 1
+    return _number(text, conventions.decimal_marks)
 
 
 def _on_calendar(year: str, month: str | None, day: str | None) -> Date:
     """A day is its midpoint. A month or a year is its whole span."""
-    month, day = (None if part in ("x", "xx") else part for part in (month, day))
+    month, day = (None if part in ("x", "xx", "00") else part for part in (month, day))
     if month is None:
         if day is not None:
             raise ValueError

@@ -4,13 +4,17 @@ import csv
 import io
 import itertools
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from phylojax._errors import InputError
 from phylojax._tables import as_written
+from phylojax._taxa import meanings
 
+# Of several such columns, the first kind is the likeliest to hold the names of the tips.
+_NAME_HEADINGS = "name", "taxon", "taxa", "strain", "tip", "sample", "accession", "id"
 _DECIMAL_YEAR = re.compile(r"(?<= )\d{4},(?!(?:19|20)\d\d$)\d+$")
-_QUOTED = re.compile(r'"[^"]*"')
+_QUOTED = re.compile(r'"[^"]*"|\([^()]*\)')  # or in brackets, as LSD2's b(2009,2012)
 _TIME_OF_DAY = re.compile(r"(?<=\d) \d\d?:\d\d(?::\d\d)?(?!\S)")
 
 
@@ -41,7 +45,7 @@ def ragged(text: str) -> list[Row]:
         text = "\n" + rest
     lines = [line.strip(" ") for line in text.split("\n")]
     if (separator := _separator(lines)) == " ":
-        lines = [_TIME_OF_DAY.sub("", line) for line in lines]
+        lines = [_TIME_OF_DAY.sub("", line).replace("\t", " ") for line in lines]
     reader = csv.reader(
         io.StringIO("\n".join(lines)), delimiter=separator, skipinitialspace=True, strict=True
     )
@@ -64,3 +68,26 @@ def squared(rows: list[Row], width: int = 0) -> list[Row]:
         if any(row.cells[width:]):
             raise InputError(f"Line {row.line} has more cells than the header, which has {width}.")
     return [Row(line, (cells + [""] * width)[:width]) for line, cells in rows]
+
+
+def plain_heading(cell: str) -> str:
+    """In lower case, without spaces or punctuation."""
+    return re.sub(r"[\W_]", "", cell.lower())
+
+
+def name_columns(header: Row) -> list[int]:
+    """The columns that are headed as names of taxa, the likeliest first."""
+    headings = [plain_heading(cell) for cell in header.cells]
+    return [
+        column
+        for kind in _NAME_HEADINGS
+        for column, heading in enumerate(headings)
+        if heading in (kind, kind + "id", kind + "name")
+    ]
+
+
+def matching_column(rows: list[Row], columns: list[int], taxa: Sequence[str] | None) -> int:
+    """Of these columns, the first that names as many of the taxa as any does."""
+    if taxa is None:
+        return columns[0]
+    return max(columns, key=lambda k: len(meanings({row.cells[k] for row in rows}, taxa)))

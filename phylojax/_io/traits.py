@@ -9,28 +9,64 @@ from phylojax._io import table
 
 
 def read_traits(
-    source: text.Source, column: str | None = None, *, states: Sequence[str] | None = None
+    source: text.Source,
+    column: str | None = None,
+    *,
+    states: Sequence[str] | None = None,
+    taxa: Sequence[str] | None = None,
 ) -> Alignment:
-    """Read a discrete trait from a CSV or TSV table with a header, and taxa in its first column.
+    """Read a discrete trait from a CSV or TSV table with a header.
 
     Args:
         source: A path or an open file.
         column: The trait's heading. It can be left out if there is one trait.
-        states: As for `Alignment.from_traits`. A cell such as `forest|sea` allows either.
+        states: All the labels, in order. By default, those that occur, sorted. A cell such as
+            `forest|sea` allows either.
+        taxa: The names of the tips, such as `tree.names`. The names are then read from the column
+            that has most of them. By default, from the first that does not just number the rows.
     """
     with text.opened(source) as content, text.without_collection():
-        (_, (_, *headings)), *rows = table.parse(content.whole())
-        if not headings or not rows:
+        header, *rows = table.parse(content.whole())
+        if len(header.cells) < 2 or not rows:
             raise InputError("It needs a header, a column of taxa and a column for a trait.")
-        if column is None and len(headings) > 1:
-            raise InputError(f"It has several traits. Give one as the column: {listing(headings)}.")
-        if column not in headings:
-            column = next((x for x in headings if x.lower() == str(column).lower()), column)
-        if column is not None and headings.count(column) != 1:
-            raise InputError(f"No one column is headed {column!r}. {suggestion(column, headings)}")
-        position = 1 + headings.index(column or headings[0])
-        if any(row.cells[position] == headings[position - 1] for row in rows):
-            raise InputError(f"It needs a header, but {headings[position - 1]!r} is a state too.")
-        check_names([row.cells[0] for row in rows])
-        cells = {row.cells[0]: row.cells[position].split("|") for row in rows}
+        name_at = _name_column(header, rows, taxa)
+        trait_at = _trait_column(header, rows, name_at, column)
+        if any(row.cells[trait_at] == header.cells[trait_at] for row in rows):
+            raise InputError(f"It needs a header, but {header.cells[trait_at]!r} is a state too.")
+        check_names([row.cells[name_at] for row in rows])
+        cells = {row.cells[name_at]: row.cells[trait_at].split("|") for row in rows}
         return Alignment.from_traits(cells, states)
+
+
+def _numbers_rows(rows: list[table.Row]) -> bool:
+    """Whether the first column counts up from 0 or 1, as pandas, R and databases write it."""
+    first = [row.cells[0] for row in rows]
+    return any(first == [str(k + start) for k in range(len(rows))] for start in (0, 1))
+
+
+def _name_column(header: table.Row, rows: list[table.Row], taxa: Sequence[str] | None) -> int:
+    headed = table.name_columns(header)
+    likeliest = headed if _numbers_rows(rows) else [0, *headed]
+    if not likeliest and not header.cells[0] and len(header.cells) > 2:
+        likeliest = [1]
+    return table.matching_column(rows, [*likeliest, *range(len(header.cells))], taxa)
+
+
+def _trait_column(
+    header: table.Row, rows: list[table.Row], name_at: int, column: str | None
+) -> int:
+    headings = {k: heading for k, heading in enumerate(header.cells) if k != name_at}
+    if column is None:
+        not_traits = table.name_columns(header) + ([0] if _numbers_rows(rows) else [])
+        found = [k for k in headings if k not in not_traits] or list(headings)
+        if len(found) > 1:
+            traits = listing([headings[k] for k in found])
+            raise InputError(f"It has several traits. Give one as the column: {traits}.")
+        return found[0]
+    found = [k for k, heading in headings.items() if heading == column]
+    found = found or [k for k, x in headings.items() if x.lower() == str(column).lower()]
+    if len(found) != 1:
+        raise InputError(
+            f"No one column is headed {column!r}. {suggestion(column, headings.values())}"
+        )
+    return found[0]

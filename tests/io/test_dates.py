@@ -68,10 +68,12 @@ def test_faults_are_named(text, words):
         read(text)
 
 
-@pytest.mark.parametrize("day", [40627, 20110325])
-def test_a_day_that_became_a_number_brings_a_warning(day):
-    with pytest.warns(pj.InputWarning, match=f"{day} were read as plain numbers"):
-        assert read(f"a,{day}\n") == {"a": day}
+@pytest.mark.parametrize("day", [40627, 40627.25, 201103, 25032011])
+def test_a_day_that_became_a_number_is_refused(day):
+    with pytest.raises(pj.InputError, match=f"'a' is {day}, which is no year"):
+        read(f"a,{day}\nb,2011-03-26\n")
+    assert read(f"name,time\na,{day}\n") == {"a": day}
+    assert read(f"a,{day}\nb,0\n") == {"a": day, "b": 0}
 
 
 def test_a_name_may_repeat_with_the_same_date():
@@ -86,9 +88,8 @@ def test_dates_come_from_names():
         "x|25-Jan-2020",
     ]
     assert set(pj.dates_from_names(days).values()) == {2020 + 24.5 / 366}
-    with pytest.warns(pj.InputWarning, match="'old_-250' was read as -250"):
-        found = pj.dates_from_names(["A/Oita/3/1983", "x_12_2001.5", "old_-250", "y|?"])
-    assert list(found.values()) == [1983, 2001.5, -250, None]
+    found = pj.dates_from_names(["A/Oita/3/1983", "x_12_2001.5", "y|?"])
+    assert list(found.values()) == [1983, 2001.5, None]
     assert pj.dates_from_names(["EM096|SLE|2014-01-01"]) == {
         "EM096|SLE|2014-01-01": 2014 + 0.5 / 365
     }
@@ -118,9 +119,12 @@ def test_a_first_name_without_a_date_is_no_title():
     assert read("a\t\nb\t2012") == {"a": None, "b": 2012}
 
 
-def test_a_name_that_may_have_lost_its_number_is_suspicious():
-    with pytest.warns(pj.InputWarning, match="part of its name"):
-        assert read("isolate 1 2011.2\nsample 2 2012.1") == {"isolate": 1, "sample": 2}
+@pytest.mark.parametrize(
+    "text", ["isolate 1 2011.2\nsample 2 2012.1", "a 2011 3 25", "a 25 Mar 2011", "a,-12,000"]
+)
+def test_a_name_or_date_that_its_separator_may_have_split_is_refused(text):
+    with pytest.raises(pj.InputError, match="only a part of its name or date"):
+        read(text)
 
 
 @pytest.mark.parametrize("unit", ["D", "s", "ns"])
