@@ -21,7 +21,7 @@ from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.inventory import parameters_of
 from phylojax._models.lowering import follows_marks, is_reversible
 from phylojax._models.model import is_scale
-from phylojax._models.observed import count_observed
+from phylojax._models.observed import count_observed, count_sites
 from phylojax._models.partitioned import Partitioned
 from phylojax._trees import clades
 from phylojax._trees.tree import Tree
@@ -90,7 +90,7 @@ def estimate(
         converged=outcome.converged,
         message=outcome.message,
         n_parameters=len(outcome.point.x) - redundant + count_observed(model, parts),
-        n_sites=sum(sizes),
+        n_sites=count_sites(model, parts),
         iterations=outcome.iterations,
         engine=likelihood.engine,
         standard_errors=errors,

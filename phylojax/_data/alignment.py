@@ -252,7 +252,11 @@ def piece_of(whole: Alignment, part: Part) -> Alignment:
     piece = from_codes(whole.names, whole.alphabet, codes[:, sites])
     # Nucleotides pass for amino acids, and codons for nucleotides, until a part says otherwise.
     kind, wanted = whole.alphabet.name, getattr(part.alphabet, "name", part.alphabet)
-    if kind == "mixed" or wanted in {"dna": ["codon"], "protein": ["dna", "codon"]}.get(kind, []):
+    is_narrower = wanted in {"dna": ["codon"], "protein": ["dna", "codon"]}.get(kind, [])
+    # Numbered states go up to the last in the whole alignment, until a part says how many it has.
+    counts_states = wanted == "binary" or isinstance(part.alphabet, Alphabet)
+    is_recounted = counts_states and {kind, wanted} <= {"binary", "morphology"}
+    if kind == "mixed" or is_narrower or (is_recounted and part.alphabet != whole.alphabet):
         alphabet = part.alphabet or kinds.of_sites(whole._kinds, sites)
         return from_codes(whole.names, *decode(piece.to_dict(), alphabet, None))
     return piece

@@ -55,6 +55,12 @@ class Alphabet:
                 "'-' and '?' mean missing data, so they cannot be states. "
                 "To model gaps, write them as another symbol."
             )
+        for symbol, allowed in (ambiguous or {}).items():
+            if hasattr(allowed, "items"):
+                raise InputError(
+                    f"The ambiguous symbol {symbol!r} has weights, which are not supported: a "
+                    "symbol allows a state or it does not. List the states that it allows."
+                )
         others = missing | {
             str(symbol).upper(): states if allowed is states else _upper(allowed)
             for symbol, allowed in (ambiguous or {}).items()
@@ -120,6 +126,11 @@ PROTEIN = Alphabet(
 MIXED = Alphabet(DISCRETE_STATES + "*", name="mixed")
 
 
+def numbered(states: int) -> Alphabet:
+    """The alphabet of morphological characters with this many states."""
+    return Alphabet(DISCRETE_STATES[:states], name="morphology")
+
+
 def labelled(states: Sequence[str], ambiguous: Sequence[tuple[str, tuple[str, ...]]]) -> Alphabet:
     alphabet = Alphabet("01", name="trait")
     vars(alphabet).update(states=tuple(states), _ambiguous=tuple(ambiguous), _labelled=True)
@@ -164,8 +175,7 @@ def choose(
         case "binary" | "discrete":
             return Alphabet("01", name="binary")
         case "morphology":
-            last = max(1, *map(DISCRETE_STATES.find, counts))
-            return Alphabet(DISCRETE_STATES[: last + 1], name="morphology")
+            return numbered(1 + max(1, *map(DISCRETE_STATES.find, counts)))
     raise InputError(f"There is no alphabet {alphabet!r}. {suggestion(alphabet, NAMES)}")
 
 

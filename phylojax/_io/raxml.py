@@ -25,6 +25,7 @@ def parse(text: str, columns: int) -> dict[str, Part]:
             if name in parts:
                 raise InputError(f"There are two parts named {name!r}.")
             sites = re.split(r"\s#", sites)[0].rstrip().removesuffix(";")
+            sites = "1-." if sites.strip().lower() == "all" else sites
             parts[name] = Part(ranges.parse(sites, name, columns), "".join(model) or None)
     return parts
 

@@ -146,9 +146,14 @@ def _fixation(wanted: Float[Array, " codon"], neutral: Float[Array, " codon"]) -
 def scheme_of(frequencies: Float[np.ndarray, " codon"], genetic_code: int) -> str:
     """The simplest scheme that can give these frequencies, as a spelling has it."""
     has = _changes(genetic_code).bases[:, :, None] == np.arange(4)
-    for scheme, design in (("F1X4", has.sum(axis=1)), ("F3X4", has.reshape(-1, 12))):
-        logs = np.log(np.maximum(frequencies, 1e-30))
-        if np.allclose(design @ np.linalg.lstsq(design.astype(float), logs)[0], logs):
+    seen = frequencies > 0
+    logs = np.log(frequencies[seen])
+    for scheme, counts in (("F1X4", has.sum(axis=1)), ("F3X4", has.reshape(-1, 12))):
+        # Such a product is zero just where one of its nucleotides is never seen.
+        has_unseen_base = counts[:, ~counts[seen].any(axis=0)].any(axis=1)
+        design = counts[seen].astype(float)
+        is_product = np.allclose(design @ np.linalg.lstsq(design, logs)[0], logs)
+        if is_product and np.array_equal(has_unseen_base, ~seen):
             return scheme
     return "F"
 

@@ -10,14 +10,13 @@ from jaxtyping import Array, Float
 
 from phylojax._errors import whole_number
 from phylojax._models.parameters import parameter
-from phylojax._models.rates import AbstractRates
+from phylojax._models.rates import MOST_CATEGORIES, AbstractRates
 
 # Gamma quantiles cost as much as a small likelihood, and JAX cannot differentiate them twice. So
 # log(rate), which is smooth in log(shape), is tabulated as polynomials.
 _LEAST, _MOST = 0.01, 1e8
 _PIECES, _DEGREE = 96, 9
 _WIDTH = np.log(_MOST / _LEAST) / _PIECES
-_MOST_CATEGORIES = 512  # beyond this, the slowest rate at the least shape underflows
 
 
 class Gamma(AbstractRates):
@@ -34,7 +33,7 @@ class Gamma(AbstractRates):
     median: bool = eqx.field(static=True, default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        self.categories = whole_number(self.categories, "Gamma's categories", 1, _MOST_CATEGORIES)
+        self.categories = whole_number(self.categories, "Gamma's categories", 1, MOST_CATEGORIES)
 
     @property
     def category_weights(self) -> Float[Array, " category"]:

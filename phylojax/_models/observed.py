@@ -1,4 +1,4 @@
-"""Frequencies that were counted from the data: fixed in a fit, but estimates all the same."""
+"""What information criteria count in the data: sites, and the frequencies that were observed."""
 
 import numpy as np
 
@@ -10,12 +10,26 @@ from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 
 
+def count_sites(model: Model | Partitioned, parts: Parts) -> int:
+    """The sample size: the sites in the likelihood, with known numbers of constant sites."""
+    count = 0.0
+    for member, alignment in zip(_by_part(model, parts), parts.alignments, strict=True):
+        count += alignment.n_sites
+        if not isinstance(member.ascertainment, str | None):
+            count += np.sum(member.ascertainment)
+    return round(count)
+
+
+def _by_part(model: Model | Partitioned, parts: Parts) -> list[Model]:
+    if isinstance(model, Model):
+        return [model] * len(parts.alignments)
+    return list(map(model.models.__getitem__, parts.names))
+
+
 def count_observed(model: Model | Partitioned, parts: Parts) -> int:
     """How many degrees of freedom the model's fixed frequencies take from the data."""
-    members = [model] if isinstance(model, Model) else list(map(model.models.get, parts.names))
     count, pooled = 0, set[int]()
-    for member, alignment in zip(members, parts.alignments, strict=True):
-        assert member is not None
+    for member, alignment in zip(_by_part(model, parts), parts.alignments, strict=True):
         own = _degrees(member, alignment)
         count += sum(own)
         if not own and parts.source is not None and parts.source.alphabet == alignment.alphabet:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from phylojax._errors import InputError, whole_number
 from phylojax._models.beta import beta_medians
 from phylojax._models.parameters import parameter
+from phylojax._models.rates import MOST_CATEGORIES
 from phylojax._models.substitution import AbstractProcess, AbstractSubstitution, Process, shares
 
 
@@ -119,7 +120,7 @@ class M7(AbstractOmegaClasses):
     categories: int = eqx.field(static=True, default=10, kw_only=True)
 
     def __post_init__(self) -> None:
-        self.categories = whole_number(self.categories, "M7's categories", least=1)
+        self.categories = whole_number(self.categories, "M7's categories", 1, MOST_CATEGORIES)
 
     @property
     def class_weights(self) -> Float[Array, " class"]:
@@ -149,7 +150,7 @@ class M8(AbstractOmegaClasses):
     categories: int = eqx.field(static=True, default=10, kw_only=True)
 
     def __post_init__(self) -> None:
-        self.categories = whole_number(self.categories, "M8's categories", least=1)
+        self.categories = whole_number(self.categories, "M8's categories", 1, MOST_CATEGORIES)
 
     @property
     def class_weights(self) -> Float[Array, " class"]:

@@ -9,6 +9,8 @@ from phylojax._errors import InputError
 from phylojax._models.parameters import AbstractParameterised, parameter, shape_of
 from phylojax._models.substitution import shares
 
+MOST_CATEGORIES = 512  # beyond this, the slowest gamma rate at the least shape underflows
+
 
 class AbstractRates(AbstractParameterised):
     """A discrete distribution of rates. Subclass it to write your own.

@@ -4,6 +4,7 @@ import re
 
 from phylojax._data import alphabets
 from phylojax._data.alphabets import Alphabet
+from phylojax._errors import whole_number
 from phylojax._models import protein
 from phylojax._models.spelling.terms import Term
 
@@ -24,7 +25,8 @@ TIES = {
 NUCLEOTIDE = {name.upper(): (ties, not k) for ties, x in TIES.items() for k, name in enumerate(x)}
 SITE_MODELS = ["M1a", "M2a", "M7", "M8", "M8a", "BranchSite", "BranchSiteNull"]
 CODON = ["GY", "MG", "MGK", "M0", "Branch", *SITE_MODELS]
-ANY_STATES = ["GTR", "SYM", "UNREST", "MK", "ORDERED"]
+ANY_STATES = ["GTR", "SYM", "UNREST", "GTRX", "MK", "ORDERED"]
+EQUAL_IN_RAXML = "TIM1", "TIM2", "TIM3"  # their frequencies, which in IQ-TREE are observed
 KNOWN = [
     *(name for names in TIES.values() for name in names),
     *protein.NAMES.values(),
@@ -52,7 +54,6 @@ _ALIASES = {
     "TVME": "TVMEF",
     "GTR": "REV",
     "GTR2": "BIN",
-    "GTR20": "PROTGTR",
     "UNREST": "ARD",
     "MK": "ER",
     "GY": "GY94",
@@ -80,28 +81,38 @@ def canonical(family: Term) -> list[Term]:
         base = name[:-1].replace("DNA", "GTR")
         return [Term(base, family.braces), Term("F" if name[-1] == "F" else "FO")]
     if name.startswith("ASC_"):
-        return [*canonical(Term(name.removeprefix("ASC_"), family.braces)), Term("ASC")]
+        base = name.removeprefix("ASC_")
+        base = {"DNA": "GTR", "MULTI": "MK"}.get(base, base)
+        return [*canonical(Term(base, family.braces)), Term("ASC")]
     if old := re.fullmatch(r"(GTR|PROT)GAMMA(I?)(\w*)", name):  # RAxML's GTRGAMMAI, PROTGAMMALGF
         base = old[3] if old[1] == "PROT" else f"DNA{old[3] or 'F'}"
         return [*canonical(Term(base, family.braces)), Term("G4"), *[Term("I")] * len(old[2])]
-    if multi := re.fullmatch(r"MULTI\d+_(MK|GTR)", name):
-        return [Term(multi[1], family.braces)]
+    if multi := re.fullmatch(r"MULTI(\d{1,9})_(MK|JC|GTR)", name):
+        most = len(alphabets.DISCRETE_STATES)
+        states = whole_number(int(multi[1]), "The number of states", 2, most)
+        if multi[2] == "GTR":
+            return [Term("GTR", family.braces, states), Term("FO")]
+        return [Term("MK", family.braces, states)]
+    if name == "PROTGTR":
+        return [Term("GTR20", family.braces), Term("FO")]
+    if name in EQUAL_IN_RAXML and family.lists_all_rates(4):
+        return [Term(_CANONICAL[f"{name}EF"], family.braces)]
     return [Term(_CANONICAL.get(name, family.written), family.braces)]
 
 
 def is_codon(name: str) -> bool:
-    return re.sub(r"(?<=^BRANCH)\d+$", "", name) in map(str.upper, CODON)
+    return re.sub(r"(?<=^BRANCH)\d{1,99}$", "", name) in map(str.upper, CODON)
 
 
 def is_known(text: str) -> bool:
     """Whether a spelling starts with the name of a model."""
-    name = _family_of(text)
+    name = _family_of(text).name
     known = name in map(str.upper, KNOWN) or is_codon(name) or protein.is_path(text.split("+")[0])
     return known or bool(re.fullmatch("[0-9]{6}", name))
 
 
-def _family_of(text: str) -> str:
-    return canonical(Term(re.split(r"[+{]", text)[0].strip()))[0].name
+def _family_of(text: str) -> Term:
+    return canonical(Term(re.split(r"[+{]", text)[0].strip()))[0]
 
 
 def advice_on(name: str) -> str | None:
@@ -116,12 +127,15 @@ def is_data_type(text: str) -> bool:
 
 def alphabet_of(text: str) -> str | Alphabet | None:
     """The kind of data that a data type or a spelling in a partition file implies, if any."""
-    name = _family_of(text)
+    family = _family_of(text)
+    name = family.name
+    if family.states is not None:
+        return alphabets.numbered(family.states)
     if code := re.fullmatch(r"CODON(\d{1,2})", name):
         return alphabets.codons(int(code[1]))
     if name in _DATA_TYPES:
         return _DATA_TYPES[name]
-    if name in NUCLEOTIDE and name not in ANY_STATES:
+    if (name in NUCLEOTIDE and name not in ANY_STATES) or re.fullmatch("[0-9]{6}", name):
         return "dna"
     if name in (*protein.NAMES, "POISSON", "GTR20"):
         return "protein"

@@ -6,15 +6,17 @@ import numpy as np
 
 from phylojax._models import codon, protein
 from phylojax._models.gamma import Gamma
+from phylojax._models.gtr import GTR
 from phylojax._models.mk import Mk
-from phylojax._models.model import LEWIS, Model
-from phylojax._models.nucleotide import TiedGTR
-from phylojax._models.omega import AbstractOmegaClasses
+from phylojax._models.model import LEWIS, Ascertainment, Model
+from phylojax._models.nucleotide import F81, HKY, TN93, TiedGTR
+from phylojax._models.omega import M8, AbstractOmegaClasses, BranchSite
 from phylojax._models.rates import FreeRates
 from phylojax._models.spelling.families import TIES
 from phylojax._models.structures import ByBranch, BySite, Mixture
 
-_MOST_LISTED = 4
+_MOST_LISTED = 12
+_WITH_EQUAL_FREQUENCIES: dict[type, str] = {F81: "JC", HKY: "K80", TN93: "TNe", GTR: "SYM"}
 
 
 def name_of(model: Model) -> str:
@@ -25,8 +27,7 @@ def name_of(model: Model) -> str:
     if model.invariant is not None:
         terms.append("I")
     if model.ascertainment is not None:
-        counts = "_STAM" if isinstance(model.ascertainment, tuple) else "_FELS"
-        terms.append("ASC" + counts * (model.ascertainment != LEWIS))
+        terms.append(_ascertainment(model.ascertainment))
     match model.rates:
         case Gamma(categories=categories, median=median):
             terms.append(f"G{categories}" + "a" * median)
@@ -37,32 +38,85 @@ def name_of(model: Model) -> str:
     return "+".join(terms)
 
 
+def _ascertainment(kind: Ascertainment) -> str:
+    if kind == LEWIS:
+        return "ASC"
+    if isinstance(kind, tuple):
+        return f"ASC_STAM{{{','.join(f'{count:.15g}' for count in kind)}}}"
+    return f"ASC_FELS{{{kind:.15g}}}"
+
+
 def _substitution(model: Any) -> list[str]:
-    name = type(model).__name__
+    """The family's name, and its frequency option if it needs one."""
+    name, options = type(model).__name__, _frequency_option(model)
     match model:
         case Mixture() | ByBranch() | BySite():
-            count = len(model._models)
-            firsts = model._models.models(range(min(count, _MOST_LISTED)))
-            listed = ["+".join(_substitution(member)) for member in firsts]
-            inside = ",".join(listed + [f"and {count - len(listed)} more"] * (count > len(listed)))
-            if len(set(listed)) == 1 and not isinstance(model, Mixture):
-                inside = listed[0]
-            return [f"{'MIX' if isinstance(model, Mixture) else name}{{{inside}}}"]
+            return _structure(model)
         case AbstractOmegaClasses():
             base, *options = _substitution(model.codons)
+            if isinstance(model, M8) and _is_fixed_at_one(model, "omega"):
+                name = "M8a"
+            elif isinstance(model, BranchSite) and _is_fixed_at_one(model, "omega2"):
+                name = "BranchSiteNull"
             return [name if base == "GY94" else f"{name}({base})", *options]
+        case codon.MG94() if _is_fixed_at_one(model, "kappa"):
+            name = "MG"
         case Mk():
-            return ["ORDERED" if model.ordered else "MK"]
+            return ["ORDERED" if model.ordered else "Poisson" if model.states == 20 else "MK"]
+        case GTR() if equal_rates := _equal_rates_family(model):
+            return [equal_rates, *options]
+        case GTR() if options != ["FQ"] and len(model.frequencies) in (2, 20):
+            name = f"GTR{len(model.frequencies)}"
+        case TiedGTR() if model.ties in TIES:
+            equal, unequal = TIES[model.ties]
+            return [equal] if options == ["FQ"] else [unequal, *options]
         case TiedGTR():
-            name = TIES.get(model.ties, [model.ties])[-1]
+            name = model.ties
         case protein.Empirical():
             name, own = model.name, protein.NAMES.get(model.name.upper())
             if own and np.allclose(model.frequencies, protein.published(own)[1], atol=0):
-                return [name, *["FO"] * ("frequencies" not in model._fixed)]
+                return [name, *options] if options == ["FO"] else [name]
+    if options == ["FQ"] and type(model) in _WITH_EQUAL_FREQUENCIES:
+        return [_WITH_EQUAL_FREQUENCIES[type(model)]]
+    return [name, *options]
+
+
+def _structure(model: Mixture | ByBranch | BySite) -> list[str]:
+    count = len(model._models)
+    firsts = model._models.models(range(min(count, _MOST_LISTED)))
+    names = [_substitution(member) for member in firsts]
+    varying = [set(stack.varying) for _, stack in model._models.layout]
+    if isinstance(model, ByBranch) and names[0][0] == "GY94" and varying == [{".omega"}]:
+        return ["Branch" if count == 2 else f"Branch{count}", *names[0][1:]]
+    listed = ["+".join(terms) for terms in names]
+    if not isinstance(model, Mixture) and len(set(listed)) == 1:
+        listed = listed[:1]
+    elif count > _MOST_LISTED:
+        listed = [*listed[:4], f"and {count - 4} more"]
+    return [
+        f"{'MIX' if isinstance(model, Mixture) else type(model).__name__}{{{','.join(listed)}}}"
+    ]
+
+
+def _is_fixed_at_one(model: Any, field: str) -> bool:
+    return field in model._fixed and bool(np.all(np.asarray(getattr(model, field)) == 1))
+
+
+def _equal_rates_family(model: GTR) -> str | None:
+    """MK and ORDERED with unequal frequencies are a GTR whose exchangeabilities are fixed."""
+    if "exchangeabilities" not in model._fixed:
+        return None
+    rows, columns = np.triu_indices(len(model.frequencies), 1)
+    if _is_fixed_at_one(model, "exchangeabilities"):
+        return "Poisson" if len(model.frequencies) == 20 else "MK"
+    return "ORDERED" if np.array_equal(model.exchangeabilities, columns == rows + 1) else None
+
+
+def _frequency_option(model: Any) -> list[str]:
     for field in ("frequencies", "root_frequencies", "codon_frequencies", "nucleotide_frequencies"):
         if field in model.__dataclass_fields__ and getattr(model, field) is not None:
-            return [name, _frequencies(model, field)]
-    return [name]
+            return [_frequencies(model, field)]
+    return []
 
 
 def _frequencies(model: Any, field: str) -> str:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from phylojax._data.alignment import Alignment
-from phylojax._errors import InputError, located, suggestion
+from phylojax._errors import InputError, located, suggestion, whole_number
 from phylojax._models.gamma import Gamma
 from phylojax._models.marks import fix
 from phylojax._models.model import LEWIS, Ascertainment, Model
-from phylojax._models.rates import AbstractRates, FreeRates
+from phylojax._models.rates import MOST_CATEGORIES, AbstractRates, FreeRates
 from phylojax._models.spelling import families, substitutions
 from phylojax._models.spelling.terms import Term, split_outside_braces, terms_of
 from phylojax._models.structures import Mixture
@@ -20,8 +20,8 @@ from phylojax._models.substitution import AbstractProcess
 _OPTIONS = {
     "frequencies": re.compile(r"F[OQUCE]?|F61|F[13]X4"),
     "invariant": re.compile(r"I[OU]?"),
-    "scale": re.compile(r"BU?"),
-    "rates": re.compile(r"G[0-9]{0,4}[AM]?|R[0-9]{0,3}"),
+    "scale": re.compile(r"B[OU]?"),
+    "rates": re.compile(r"G[0-9]{0,99}[AM]?|R[0-9]{0,99}"),
     "ascertainment": re.compile(r"ASC(_LEWIS|_FELS|_STAM)?"),
 }
 _STARTS = {"invariant": 0.1, "scale": 1.0}
@@ -74,7 +74,7 @@ def _by_kind(terms: Iterable[Term]) -> dict[str, Term]:
             known = [f"+{name}" for name in _SUGGESTED.split()]
             advice = families.advice_on(term.name) or suggestion(f"+{term.name}", known)
             raise InputError(f"There is no option +{term.name}. {advice}")
-        if kind in options:
+        if options.get(kind, term) != term:  # IQ-TREE 2.2 prints +I twice before +R
             raise InputError(f"It has both +{options[kind].name} and +{term.name}. Keep one.")
         options[kind] = term
     return options
@@ -83,17 +83,16 @@ def _by_kind(terms: Iterable[Term]) -> dict[str, Term]:
 def _substitution(family: Term, frequencies: substitutions.Frequencies) -> AbstractProcess:
     if family.name != "MIX":
         return substitutions.build(family, frequencies)
-    if not family.braces or frequencies.option:
-        raise InputError("A mixture looks like 'MIX{JC,HKY+FO}+G4', with frequencies inside.")
+    if not family.braces:
+        raise InputError("A mixture looks like 'MIX{JC,HKY+FO}+G4'.")
     models, numbers = [], []
     for component in split_outside_braces(family.braces, ","):
         spelling, *given = split_outside_braces(component, ":")
         member, options = read(spelling)
         if set(options) - {"frequencies"}:
             raise InputError("Put +I, +G, +R and +ASC after a mixture, not inside it.")
-        own = substitutions.Frequencies(
-            options.get("frequencies"), frequencies.alignment, frequencies.counts
-        )
+        option = options.get("frequencies", frequencies.option)
+        own = substitutions.Frequencies(option, frequencies.alignment, frequencies.counts)
         models.append(_substitution(member, own))
         numbers.append(Term(spelling, ",".join(given)).values())
     if {len(given) for given in numbers} not in ({0}, {1}, {2}):
@@ -108,13 +107,14 @@ def _substitution(family: Term, frequencies: substitutions.Frequencies) -> Abstr
 
 def _rates(term: Term) -> AbstractRates:
     categories = int(term.name[1:].rstrip("AM") or 4)
+    whole_number(categories, "The number of rate categories", 1, MOST_CATEGORIES)
     term = term._replace(written=f"+{term.written}")
     if term.name[1] == "G":
         shape: Any = term.values(1)[0] if term.braces is not None else 1.0
         gamma = Gamma(shape, categories, median=term.name.endswith("A"))
         return gamma if term.braces is None else fix(gamma)
     if term.braces is None:
-        return FreeRates(np.ones(categories) / max(categories, 1))
+        return FreeRates(np.ones(categories) / categories)
     values = np.array(term.values(2 * categories))
     if "}" in term.braces:  # RAxML-NG's {rates}{weights}
         return fix(FreeRates(values[categories:], values[:categories]))

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from phylojax._data.alignment import Alignment
-from phylojax._errors import InputError, suggestion
+from phylojax._errors import InputError, suggestion, whole_number
 from phylojax._models import codon, omega, protein
 from phylojax._models.gtr import GTR
 from phylojax._models.marks import fix
 from phylojax._models.mk import Mk
-from phylojax._models.nucleotide import F81, HKY, JC, K80, TN93, TiedGTR
+from phylojax._models.nucleotide import F81, HKY, JC, K80, TN93, TiedGTR, positions_of
 from phylojax._models.spelling import families
 from phylojax._models.spelling.terms import Term
 from phylojax._models.structures import ByBranch
@@ -22,6 +22,7 @@ from phylojax._models.unrestricted import UNREST
 
 _STATES = {"GTR2": 2, "JC2": 2, "GTR20": 20, "POISSON": 20}
 _LEAST_START = 0.01  # of an estimated frequency, as a share of the mean
+_MOST_BRANCH_CLASSES = 1000
 
 
 class Frequencies:
@@ -112,7 +113,8 @@ def _ratios(family: Term, count: int) -> list[float] | None:
 def _general(family: Term, frequencies: Frequencies) -> AbstractProcess:
     name, given = family.name, len(family.values())
     by_values = math.isqrt((1 if name == "UNREST" else 2) * (given + 1)) + 1 if given else None
-    states = _states(family, _STATES.get(name), frequencies.alignment) or by_values
+    named_states = family.states or _STATES.get(name)
+    states = _states(family, named_states, frequencies.alignment) or by_values
     if name in ("MK", "ORDERED", "JC2", "POISSON"):
         family.values(0)
         if states is None:
@@ -129,18 +131,35 @@ def _general(family: Term, frequencies: Frequencies) -> AbstractProcess:
         root = frequencies.option and frequencies.values(kind, states)
         model = UNREST(rates or np.ones(states * (states - 1)), root)
         return _held(model, kind, *held, field="root_frequencies")
-    rates, kind = (
-        _ratios(family, math.comb(states, 2)),
-        frequencies.kind("FQ" if name == "SYM" else "F"),
-    )
+    rates = _ratios(family, math.comb(states, 2))
+    kind = frequencies.kind(_default_frequencies(name, frequencies.alignment))
     held = ["exchangeabilities"] * (rates is not None)
     return _held(GTR(rates, frequencies.values(kind, states)), kind, *held)
+
+
+def _default_frequencies(name: str, alignment: Alignment | None) -> str:
+    """The frequency option that IQ-TREE gives a general reversible model that names none."""
+    is_morphology = alignment is not None and alignment.alphabet.name == "morphology"
+    if name in ("SYM", "GTRX") or (name == "GTR" and is_morphology):
+        return "FQ"
+    return "FO" if name == "GTR2" else "F"
+
+
+def _in_iqtree_order(family: Term, ties: str) -> Term:
+    """RAxML-NG lists tied rates as they first appear. IQ-TREE gives their ratios to that of GT."""
+    order = list(dict.fromkeys(positions_of(ties).tolist()))
+    if not family.lists_all_rates(len(order)):
+        return family
+    *others, last = np.array(family.values())[np.argsort(order)].tolist()
+    if not last > 0:
+        raise InputError(f"The rates of {family.written} are relative to GT's, which is {last}.")
+    return family._replace(braces=",".join(repr(rate / last) for rate in others))
 
 
 def _nucleotides(family: Term, frequencies: Frequencies) -> AbstractProcess:
     _states(family, 4, frequencies.alignment)
     ties, equal = families.NUCLEOTIDE.get(family.name, (family.name, False))
-    kind = frequencies.kind("FQ" if equal else "F")
+    family, kind = _in_iqtree_order(family, ties), frequencies.kind("FQ" if equal else "F")
     values = frequencies.values(kind, 4)
     kappas = {"000000": [], "010010": ["kappa"], "010020": ["purine_kappa", "pyrimidine_kappa"]}
     if ties not in kappas:
@@ -175,7 +194,9 @@ def _codons(family: Term, frequencies: Frequencies) -> AbstractProcess:
         return fix(make_null(model, **{field: 1.0}), field)
     if sites := [known for known in families.SITE_MODELS if known.upper() == name]:
         return getattr(omega, sites[0])(model)
-    return ByBranch(model, omega=np.full(int(name.removeprefix("BRANCH") or 2), model.omega))
+    classes = int(name.removeprefix("BRANCH") or 2)
+    whole_number(classes, "The number of branch classes", 1, _MOST_BRANCH_CLASSES)
+    return ByBranch(model, omega=np.full(classes, model.omega))
 
 
 def _goldman_yang(kind: str, frequencies: Frequencies, code: int, given: dict[str, Any]) -> Any:

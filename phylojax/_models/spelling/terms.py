@@ -12,10 +12,15 @@ _SIGN = re.compile(r"""(?<![\w'])(?:'(?:[^']|'')*'|"[^"]*")|.""", re.DOTALL)
 class Term(NamedTuple):
     written: str
     braces: str | None = None
+    states: int | None = None  # if the name fixes their number, as MULTI5_MK does
 
     @property
     def name(self) -> str:
         return self.written.upper()
+
+    def lists_all_rates(self, count: int) -> bool:
+        """Whether it has RAxML-NG's form: every one of the distinct rates, with slashes between."""
+        return "/" in (self.braces or "") and len(self.values()) == count
 
     def values(self, *counts: int) -> list[float]:
         """The numbers in its braces, of which there must be one of these counts."""
