@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from phylojax._errors import InputError, is_traced
 from phylojax.bayes._arguments import SHARE, checked, positive
-from phylojax.bayes._epochs import EASING, epochs
+from phylojax.bayes._epochs import EASING, Warp, epochs
 from phylojax.bayes._timetree import TimeTree
 from phylojax.bayes._tree_prior import AbstractTreePrior
 
@@ -52,8 +52,8 @@ class BirthDeath(AbstractTreePrior):
             above 0, the tips at height 0 were sampled so.
         origin: The height at which the process began with one lineage, which left some sample.
             Without it the process begins at the root, and both sides left samples.
-        easing: The share of an epoch over which the rates at the nodes themselves move linearly to
-            their next values. At 0 they jump, as in BEAST, and NUTS cannot sample the heights.
+        easing: The share of an epoch over which the sampler smooths each jump of the birth rate. It
+            affects the speed of sampling, and not the density.
     """
 
     pytree_data_fields = (
@@ -96,16 +96,18 @@ class BirthDeath(AbstractTreePrior):
         tips, splits = len(self.timetree.tree.names), self._splits()
         top = heights[-1] if self.origin is None else self.origin
         log_flow, seen = self._flow(jnp.append(heights, top))
-        births = self._epochs.eased(self.reproduction_number * self.removal_rate, heights)[0]
-        sampling = self._epochs.eased(self.sampling_proportion * self.removal_rate, heights[:tips])[
-            0
-        ]
+        epoch = self._epochs.at(heights)
+        births = (self.reproduction_number * self.removal_rate)[epoch]
+        sampling = (self.sampling_proportion * self.removal_rate)[epoch[:tips]]
         at_present = (heights[:tips] == 0) & (self.present_sampling > 0)
         total = jnp.log(jnp.where(at_present, self.present_sampling, sampling)).sum()
         total += (splits * log_flow[:-1] + jnp.maximum(splits, 0) * jnp.log(births)).sum()
         if self.origin is None:
             return total + log_flow[-1] - jnp.log(births[-1]) - 2 * jnp.log(seen[-1])
         return jnp.where(top >= heights[-1], total + log_flow[-1] - jnp.log(seen[-1]), -jnp.inf)
+
+    def _warp(self) -> Warp | None:
+        return self._epochs.warp(self.reproduction_number * self.removal_rate)
 
     def _flow(self, times: Array) -> tuple[Array, Array]:
         """The log-chance that a lineage runs unseen to 0, and the chance that it has a sample."""

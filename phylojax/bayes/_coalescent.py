@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from phylojax._models.constraints import CONSTRAINTS
 from phylojax.bayes._arguments import checked, positive
-from phylojax.bayes._epochs import EASING, Times, epochs
+from phylojax.bayes._epochs import EASING, Times, Warp, epochs
 from phylojax.bayes._timetree import TimeTree
 from phylojax.bayes._tree_prior import AbstractTreePrior
 
@@ -85,8 +85,8 @@ class Skygrid(_AbstractCoalescent):
         timetree: The tree whose heights it is for.
         population_sizes: One for each epoch, the latest first.
         changes: The heights between the epochs, so one fewer.
-        easing: The share of an epoch over which 1 / size moves linearly to its next value. At 0 it
-            jumps, as in BEAST, and NUTS cannot sample the heights.
+        easing: The share of an epoch over which the sampler smooths each jump of the size. It
+            affects the speed of sampling, and not the density.
     """
 
     pytree_data_fields = ("population_sizes", "_epochs")
@@ -105,5 +105,8 @@ class Skygrid(_AbstractCoalescent):
         super().__init__(timetree)
 
     def _history(self, heights: Times) -> tuple[Times, Times]:
-        rates, exposures = self._epochs.eased(1 / self.population_sizes, heights)
-        return -jnp.log(rates), exposures
+        sizes, epoch = self.population_sizes, self._epochs.at(heights)
+        return jnp.log(sizes)[epoch], self._epochs.integral(1 / sizes, heights)
+
+    def _warp(self) -> Warp | None:
+        return self._epochs.warp(1 / self.population_sizes)

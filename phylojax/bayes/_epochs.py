@@ -1,7 +1,8 @@
-"""Rates that change from one epoch to the next.
+"""Rates that jump from one epoch to the next, and a warp of time that hides the jumps from NUTS.
 
-If a rate jumps, so does the density whenever a node crosses the change. Gradients cannot see a
-jump, and NUTS stalls. So a rate eases from one value to the next, over part of an epoch.
+A node's density has its epoch's rate as a factor, so it jumps whenever the node crosses a change.
+Gradients cannot see a jump, and NUTS stalls. So NUTS moves the nodes in warped time, whose slope
+jumps the other way. With that Jacobian the density is continuous, and the posterior is still exact.
 """
 
 import numbers
@@ -16,11 +17,12 @@ from phylojax.bayes._arguments import positive
 
 EASING = 0.3
 Times = Float[Array, " time"]
+Rates = Float[Array, " epoch"]
 
 
 class Epochs(NamedTuple):
     changes: Float[Array, " change"]  # the heights between the epochs
-    ramps: Float[Array, " change"]  # the time that each change takes; it is centred on its height
+    reaches: Float[Array, " change"]  # how far time is warped on either side of each
 
     @property
     def starts(self) -> Float[Array, " epoch"]:
@@ -29,23 +31,51 @@ class Epochs(NamedTuple):
     def at(self, heights: Times) -> Integer[Array, " time"]:
         return jnp.searchsorted(self.changes, heights, method="compare_all")
 
-    def eased(self, rates: Float[Array, " epoch"], heights: Times) -> tuple[Times, Times]:
-        """The rate at each height, and its integral from 0. Easing alters both only on ramps."""
-        if not len(self.changes):
-            return jnp.broadcast_to(rates, heights.shape), rates[0] * heights
+    def integral(self, rates: Rates, heights: Times) -> Times:
+        """That of the rate, from 0 to each height."""
+        totals = jnp.append(np.zeros(1), jnp.cumsum(jnp.diff(self.starts) * rates[:-1]))
+        start, total, rate = jnp.stack([self.starts, totals, rates], axis=1)[self.at(heights)].T
+        return total + rate * (heights - start)
+
+    def warp(self, rates: Rates) -> "Warp | None":
+        """For a density that has one of these rates as a factor for each inner node."""
+        return Warp(*self, jnp.diff(jnp.log(rates)) / 2) if len(self.changes) else None
+
+
+class Warp(NamedTuple):
+    """From warped times to heights. They are equal at each change, and beyond its reach.
+
+    Between those it is a monotone rational quadratic (Gregory and Delbourgo 1982).
+    """
+
+    changes: Float[Array, " change"]
+    reaches: Float[Array, " change"]
+    log_slopes: Float[Array, " change"]  # just below each change; just above, they are negated
+
+    def _near(self, times: Times) -> tuple[Array, ...]:
+        """Whether a change is in reach; its height, signed reach and slope; and the share used."""
         middles = (self.changes[1:] + self.changes[:-1]) / 2
-        nearest = jnp.searchsorted(middles, heights, method="compare_all")
-        totals = jnp.cumsum(jnp.diff(self.starts) * rates[:-1])
-        table = jnp.stack([self.changes, self.ramps, totals, rates[:-1], rates[1:]], axis=1)
-        change, ramp, total, before, after = table[nearest].T
-        past = heights - change
-        inside = abs(past) < ramp / 2
-        share = jnp.where(inside, past / jnp.where(inside, ramp, 1) + 0.5, past > 0)
-        gained = jnp.where(inside, ramp * share**2 / 2, jnp.where(past > 0, past, 0))
-        return (
-            before * (1 - share) + after * share,
-            total + before * past + (after - before) * gained,
-        )
+        nearest = jnp.searchsorted(middles, times, method="compare_all")
+        change, reach, log_slope = jnp.stack(self, axis=1)[nearest].T
+        side, is_near = jnp.where(times > change, 1, -1), abs(times - change) < reach
+        share = jnp.where(is_near, abs(times - change), 0) / jnp.where(is_near, reach, 1)
+        return is_near, change, side * reach, jnp.exp(-side * log_slope), share
+
+    def heights(self, times: Times) -> Times:
+        is_near, change, reach, slope, x = self._near(times)
+        bend = (slope - 1) * x * (1 - x)
+        return jnp.where(is_near, change + reach * (x + bend) / (1 + bend), times)
+
+    def slopes(self, times: Times) -> Times:
+        is_near, _, _, slope, x = self._near(times)
+        bend = (slope - 1) * x * (1 - x)
+        return jnp.where(is_near, (1 + (slope - 1) * (1 - x) ** 2) / (1 + bend) ** 2, 1)
+
+    def times(self, heights: Times) -> Times:
+        is_near, change, reach, slope, y = self._near(heights)
+        square = (slope - 1) * (y - 1)
+        x = 2 * y / (1 - square + jnp.sqrt((1 - square) ** 2 + 4 * square * y))
+        return jnp.where(is_near, change + reach * x, heights)
 
 
 def epochs(changes: Any, easing: float) -> Epochs:
@@ -57,4 +87,4 @@ def epochs(changes: Any, easing: float) -> Epochs:
         raise InputError(f"easing must be a number from 0 to 1, not {easing!r:.60}.")
     heights = positive(changes, "changes", len(changes))
     widths = jnp.diff(jnp.append(np.zeros(1), heights))
-    return Epochs(heights, easing * jnp.minimum(widths, jnp.append(widths[1:], widths[-1:])))
+    return Epochs(heights, easing / 2 * jnp.minimum(widths, jnp.append(widths[1:], widths[-1:])))

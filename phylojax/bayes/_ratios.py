@@ -2,9 +2,10 @@
 
 A node lies at some ratio of the way from the least height that the nodes below allow to the height
 of its parent, or to its own greatest if that is less. Tips with uncertain dates and calibrated
-nodes follow the same rule.
+nodes follow the same rule. Under a prior with epochs, inner nodes follow it in warped time.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -15,6 +16,8 @@ from numpyro.distributions.transforms import Transform, biject_to
 
 from phylojax._errors import expect
 from phylojax._trees import binary, fold
+from phylojax.bayes._bounds import Bounds
+from phylojax.bayes._epochs import Warp
 from phylojax.bayes._timetree import TimeTree
 
 Heights = Float[Array, "*batch node"]
@@ -49,6 +52,20 @@ class OnTree(constraints.Constraint):
         return f"the heights of {self.timetree}"
 
 
+class OnEpochs(OnTree, constraints.greater_than):
+    """The same heights, to be sampled in warped time.
+
+    The warp depends on other sites. numpyro expects that only of a support with a `lower_bound`.
+    """
+
+    def __init__(self, timetree: TimeTree, warp: Warp) -> None:
+        self.timetree, self.warp, self.lower_bound = timetree, warp, timetree._bounds.low
+
+    def tree_flatten(self) -> Any:
+        names = "timetree", "warp", "lower_bound"
+        return (self.timetree, self.warp, self.lower_bound), (names, {})
+
+
 class RatioTransform(Transform):
     """From one real number for each free node of a time tree to the heights of all its nodes.
 
@@ -72,9 +89,14 @@ class RatioTransform(Transform):
         return jnp.vectorize(self._forward, signature="(f)->(n)")(x)
 
     def _forward(self, x: Float[Array, " free"]) -> Float[Array, " node"]:
-        timetree, (low, high) = self.timetree, self.timetree._bounds
-        logits = jnp.asarray(timetree._even).at[timetree._free].add(x, unique_indices=True)
-        gaps = jax.nn.sigmoid(-logits)
+        even, free = self.timetree._even, self.timetree._free
+        return self._placed(jnp.asarray(even).at[free].add(x, unique_indices=True))
+
+    def _placed(self, logits: Float[Array, " node"]) -> Float[Array, " node"]:
+        return self._within(logits, self.timetree._bounds)
+
+    def _within(self, logits: Float[Array, " node"], bounds: Bounds) -> Float[Array, " node"]:
+        timetree, (low, high), gaps = self.timetree, bounds, jax.nn.sigmoid(-logits)
         cap = jnp.where(timetree._is_capped, high[-1], low[-1])
         root = jnp.where(
             timetree._is_capped,
@@ -89,19 +111,22 @@ class RatioTransform(Transform):
         _, heights, most = binary.from_root(timetree.tree.parents, steps, _compose, (0, root, root))
         return jnp.where(low < high, jnp.minimum(heights, most), low)
 
-    def _rooms(self, heights: Float[Array, " node"]) -> tuple[Array, Array]:
-        """For each free node, the room below it and the room above it."""
-        timetree, (low, high) = self.timetree, self.timetree._bounds
+    def _rooms(self, heights: Float[Array, " node"]) -> tuple[Array, Array, Any]:
+        """For each node, the room below it and above it, and the height of a unit of that room."""
+        return *self._rooms_within(heights, self.timetree._bounds), 1
+
+    def _rooms_within(self, heights: Float[Array, " node"], bounds: Bounds) -> tuple[Array, Array]:
+        timetree, (low, high) = self.timetree, bounds
         tops = jnp.minimum(heights[timetree.tree.parents], high[:-1])
         above = jnp.append(
             tops - heights[:-1], jnp.where(timetree._is_capped, high[-1] - heights[-1], 1)
         )
-        return (heights - low)[timetree._free], above[timetree._free]
+        return heights - low, above
 
     def _inverse(self, y: Any) -> Free:
         def logits(heights: Float[Array, " node"]) -> Float[Array, " free"]:
-            below, above = self._rooms(heights)
-            return jnp.log(below / above) - self.timetree._even[self.timetree._free]
+            (below, above, _), free = self._rooms(heights), self.timetree._free
+            return jnp.log(below[free] / above[free]) - self.timetree._even[free]
 
         return jnp.vectorize(logits, signature="(n)->(f)")(self.timetree._heights(y))
 
@@ -109,11 +134,10 @@ class RatioTransform(Transform):
         """The Jacobian is triangular, since a height depends only on those above it."""
 
         def logs(free: Float[Array, " free"], heights: Float[Array, " node"]) -> Array:
-            timetree = self.timetree
-            below = (heights - timetree._bounds.low)[timetree._free]
+            timetree, (below, _, unit) = self.timetree, self._rooms(heights)
             gaps = jax.nn.log_sigmoid(-(free + timetree._even[timetree._free]))
             return (
-                jnp.log(below).sum()
+                jnp.log((below * unit)[timetree._free]).sum()
                 + gaps[:-1].sum()
                 + jnp.where(timetree._is_capped, gaps[-1:], 0).sum()
             )
@@ -133,6 +157,38 @@ class RatioTransform(Transform):
         return (self.timetree,), (("timetree",), {})
 
 
+class _WarpedTransform(RatioTransform):
+    """Tips are placed in plain time, since their density has no jump for a warp to cancel."""
+
+    def __init__(self, timetree: TimeTree, warp: Warp) -> None:
+        self.timetree, self.warp = timetree, warp
+
+    @property
+    def _warped_bounds(self) -> Bounds:
+        return jax.tree.map(self.warp.times, self.timetree._bounds)
+
+    @property
+    def _is_tip(self) -> Bool[Array, " node"]:
+        return jnp.arange(len(self.timetree.start)) < len(self.timetree.tree.names)
+
+    def _placed(self, logits: Float[Array, " node"]) -> Float[Array, " node"]:
+        (low, high), tips = self.timetree._bounds, len(self.timetree.tree.names)
+        inner = jnp.where(
+            low < high, self.warp.heights(self._within(logits, self._warped_bounds)), low
+        )
+        own = jax.nn.sigmoid(-logits[:tips]), low[:tips], high[:tips]
+        return jnp.append(_place(inner[self.timetree.tree.parents[:tips]], own), inner[tips:])
+
+    def _rooms(self, heights: Float[Array, " node"]) -> tuple[Array, Array, Any]:
+        times = self.warp.times(heights)
+        warped = *self._rooms_within(times, self._warped_bounds), self.warp.slopes(times)
+        pick = functools.partial(jnp.where, self._is_tip)
+        return jax.tree.map(pick, super()._rooms(heights), warped)
+
+    def tree_flatten(self) -> Any:
+        return (self.timetree, self.warp), (("timetree", "warp"), {})
+
+
 def _place(parent: Array, node: tuple[Any, Any, Any]) -> Array:
     """Measured from the top, so that rounding cannot lift a node above its parent."""
     gap, low, high = node
@@ -146,3 +202,4 @@ def _compose(upper: tuple[Array, ...], lower: tuple[Array, ...]) -> tuple[Array,
 
 
 biject_to.register(OnTree, lambda constraint: RatioTransform(constraint.timetree))
+biject_to.register(OnEpochs, lambda x: _WarpedTransform(x.timetree, x.warp))

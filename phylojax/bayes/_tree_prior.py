@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 from numpyro.distributions import Distribution, constraints
 
 from phylojax._errors import expect
-from phylojax.bayes._ratios import OnTree
+from phylojax.bayes._epochs import Warp
+from phylojax.bayes._ratios import OnEpochs, OnTree
 from phylojax.bayes._timetree import TimeTree
 
 
@@ -25,7 +26,12 @@ class AbstractTreePrior(Distribution):
     @constraints.dependent_property(is_discrete=False, event_dim=1)
     def support(self) -> OnTree:
         """The heights that the time tree allows."""
-        return OnTree(self.timetree)
+        warp = self._warp()
+        return OnTree(self.timetree) if warp is None else OnEpochs(self.timetree, warp)
+
+    def _warp(self) -> Warp | None:
+        """What makes the density continuous, if it jumps between epochs."""
+        return None
 
     @property
     def _start(self) -> Any:

@@ -25,7 +25,7 @@ def test_the_coalescents_and_yule_equal_beast():
     assert bayes.Yule(LEVEL, 0.7).log_prob(LEVEL_HEIGHTS) == pytest.approx(-11.2966997758)
     # BEAST's value includes the random field, here with precision 2.
     field = stats.norm.logpdf(np.diff(LOG_SIZES), scale=2**-0.5).sum()
-    skygrid = bayes.Skygrid(DATED, np.exp(LOG_SIZES), CHANGES, easing=0)
+    skygrid = bayes.Skygrid(DATED, np.exp(LOG_SIZES), CHANGES)
     assert skygrid.log_prob(HEIGHTS) + field == pytest.approx(-14.4899286925)
 
 
@@ -39,14 +39,6 @@ def by_quadrature(size, parents, heights):
     waited = sum(integrate.quad(lambda t: pairs(t) / size(t), *piece)[0] for piece in pieces)
     merges = np.maximum(np.bincount(parents) - 1, 0)
     return -waited - merges @ np.log([size(t) for t in heights])
-
-
-def test_an_eased_skygrid_is_the_coalescent_of_its_ramps():
-    knots = np.add.outer(CHANGES, [-0.3, 0.3]).ravel()
-    rates = np.repeat(np.exp(-LOG_SIZES), 2)[1:-1]
-    wanted = by_quadrature(lambda t: 1 / np.interp(t, knots, rates), TREE.parents, HEIGHTS)
-    skygrid = bayes.Skygrid(DATED, np.exp(LOG_SIZES), CHANGES, easing=0.5)
-    assert skygrid.log_prob(HEIGHTS) == pytest.approx(wanted, rel=1e-10)
 
 
 @pytest.mark.parametrize("growth", [-0.7, 0.0, 1e-7, 2.0])
@@ -122,7 +114,7 @@ def test_birth_death_equals_beast():
 @pytest.mark.quick(".*None")
 def test_the_skyline_solves_its_differential_equations(numbers, changes, rho, origin):
     timetree, heights = (DATED, HEIGHTS) if np.any(numbers[2]) else (LEVEL, LEVEL_HEIGHTS)
-    options = {"changes": changes, "present_sampling": rho, "origin": origin, "easing": 0}
+    options = {"changes": changes, "present_sampling": rho, "origin": origin}
 
     def density(number):
         return bayes.BirthDeath(timetree, number, *numbers[1:], **options).log_prob(heights)
