@@ -5,12 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
+
+_LARGEST_CONSTANT = 2**16  # elements
 
 
 def _is_spread(array: Any) -> bool:
     return isinstance(array, jax.Array) and len(array.sharding.device_set) > 1
+
+
+def _is_data(array: Any) -> bool:
+    return _is_spread(array) or array.size > _LARGEST_CONSTANT
 
 
 def closes_over_mesh(function: Callable[..., Any], *arguments: Any) -> bool:
@@ -20,27 +27,27 @@ def closes_over_mesh(function: Callable[..., Any], *arguments: Any) -> bool:
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit`, for a function that may close over arrays of which other processes hold a part.
+    """`jax.jit`, for a function that closes over data. They become arguments.
 
-    JAX cannot compile those in, so they become arguments.
+    XLA would take minutes and gigabytes to fold a large array in as a constant, and it cannot
+    compile in one of which other processes hold a part.
     """
-    if jax.process_count() == 1:
-        return jax.jit(function, **options)
 
     @functools.cache
     def prepared(structure: Any, *kinds: Any) -> Callable[..., Any]:
         shapes = (jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in kinds)
         traced, results = jax.make_jaxpr(function, return_shape=True)(*structure.unflatten(shapes))
 
-        def run(spread: list[Any], *leaves: Any) -> Any:
+        def run(data: list[Any], *leaves: Any) -> Any:
             constants = [
-                own if x is None else x for x, own in zip(spread, traced.consts, strict=True)
+                own if x is None else x for x, own in zip(data, traced.consts, strict=True)
             ]
             found = jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)
             return jax.tree.unflatten(jax.tree.structure(results), found)
 
-        spread = [x if _is_spread(x) else None for x in traced.consts]
-        return functools.partial(jax.jit(run, **options), spread)
+        with jax.ensure_compile_time_eval():
+            data = [jnp.asarray(x) if _is_data(x) else None for x in traced.consts]
+        return functools.partial(jax.jit(run, **options), data)
 
     def call(*arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)

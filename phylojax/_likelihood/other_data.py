@@ -44,6 +44,11 @@ def are_own(likelihood: Likelihood, data: Any) -> Any:
     return _is_own(likelihood, _as_parts(likelihood, data))
 
 
+def unprepared(likelihood: Likelihood, data: Any) -> Likelihood:
+    """The likelihood of these data, which may be traced, with a row for every site."""
+    return _dense(likelihood, _as_parts(likelihood, data))
+
+
 def _as_parts(likelihood: Likelihood, data: Any) -> Parts:
     outline, prepared = likelihood._outline, likelihood._prepared
     if isinstance(data, Mapping) and prepared.names:

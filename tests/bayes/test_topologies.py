@@ -68,7 +68,7 @@ def test_each_move_alone_keeps_the_prior(is_dated, kind):
         accepts = jnp.log(uniform[3]) < density(new) - density(shape) + hastings
         return jax.tree.map(lambda a, b: jnp.where(accepts, a, b), new, shape), accepts
 
-    before, start = (Shape(*(x[k::2] for x in direct_draws(is_dated))) for k in (0, 1))
+    before, start = (Shape(*(x[k::2] for x in direct_draws(is_dated)[:2])) for k in (0, 1))
     uniforms = np.random.default_rng(1).random((len(start.sizes), 30, 4))
     after, accepts = jax.device_get(
         jax.jit(jax.vmap(functools.partial(jax.lax.scan, step)))(start, uniforms)
@@ -150,7 +150,7 @@ def test_without_data_time_trees_follow_the_coalescent(is_calibrated):
     ours = list(zip(found["parents"][::4], found["heights"][::4], strict=True))
     direct = [
         x
-        for x in zip(*direct_draws(True), strict=True)
+        for x in zip(*direct_draws(True)[:2], strict=True)
         if not is_calibrated or 0.4 < meeting(*x) < 1.5
     ]
     assert_same_shares(*([clades(x, 6) for x, _ in own] for own in (ours, direct)))

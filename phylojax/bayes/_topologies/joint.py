@@ -4,6 +4,7 @@ To HMC it is a density over unconstrained numbers, given the topology. To tree m
 function of the topology and its lengths or heights, given the rest.
 """
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -13,9 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from numpyro import handlers
-from numpyro.distributions import constraints
-from numpyro.distributions.transforms import Transform, biject_to
+from numpyro.distributions import Normal, constraints
+from numpyro.distributions.transforms import AffineTransform, Transform, biject_to
 
+from phylojax._analysis import compiling, together
 from phylojax._errors import InputError, suggestion
 from phylojax._likelihood import other_data
 from phylojax._likelihood.likelihood import Likelihood
@@ -70,9 +72,22 @@ class Joint:
         self.model, self._lengths = model, lengths
         self.phylos: list[str] = []
         with jax.core.eval_context():  # numpyro may be tracing its chains
-            owned = jax.jit(self._inspect)()
-            self.phylos = [name for name in self.phylos if owned[name]]
+            found = together.jit(self._inspect, compiler_options=compiling.options(0))()
+            self._prepared = {name for name in self.phylos if found[name]}
             jax.eval_shape(self._find_dependence)
+
+    def on_any_data(self, model: Callable[[], Any]) -> "Joint":
+        """The same model with traced arguments, which may hold other data at each call."""
+        joint = copy.copy(self)
+        joint.model, joint._prepared = model, set()
+        return joint
+
+    def phylo(self, site: dict[str, Any]) -> Phylo:
+        """The distribution of one of the phylos, with a likelihood of the data that it observes."""
+        own = site["fn"]
+        if site["name"] in self._prepared:
+            return own
+        return Phylo(other_data.unprepared(own.likelihood, site["value"]), own.model, own.lengths)
 
     def trace(self, value_of: Callable[[dict[str, Any]], Any], tree: Any = None) -> Sites:
         def choose(site: dict[str, Any]) -> Any:
@@ -119,6 +134,7 @@ class Joint:
             raise InputError(f"The model must call sample_topology once, not {len(found)} times.")
         self.topology, prior = found[0], latent[found[0]]
         self.names, self.is_dated = prior.tree.names, prior.is_dated
+        self.n_held = 0 if prior.constraint is None else len(prior.constraint.wanted)
         self.sizes = _sizes_site(latent, prior, self._lengths)
         self.order = [x for x in sites if x in latent or sites[x]["type"] == "deterministic"]
         self.by_node = [self.topology, self.sizes]
@@ -145,7 +161,8 @@ class Joint:
             return logs, derived, jax.tree.map(jnp.asarray, scored)
 
         logs, derived, scored = _depends(of_shape, values[self.topology], values[self.sizes])
-        self.moved = [name for name, depends in logs.items() if depends]
+        # The moves keep to the topology's constraint themselves.
+        self.moved = [name for name, depends in logs.items() if depends and name != self.topology]
         self.by_node += [name for name, depends in derived.items() if depends]
         for name, (on_tree, on_model) in scored.items():
             if not on_tree:
@@ -176,7 +193,7 @@ class Joint:
     def log_densities(self, values: Values) -> Float[Array, "2"]:
         """The log prior and the whole log-likelihood."""
         sites = self.at(values)
-        phylos = (sites[name]["fn"] for name in self.phylos)
+        phylos = (self.phylo(sites[name]) for name in self.phylos)
         return (
             self.densities(sites).at[1].add(sum(x.likelihood(x.model, x.lengths) for x in phylos))
         )
@@ -188,6 +205,8 @@ class Joint:
         is_open = type(support) in (type(constraints.positive), type(constraints.nonnegative))
         if site["name"] == self.sizes and not self.is_dated and is_open:
             return _Roots(power * self.n_sites / (math.prod(site["fn"].shape()[:-1])))
+        if isinstance(site["fn"], Normal):  # a growth rate may be in any unit
+            return AffineTransform(site["fn"].loc, site["fn"].scale)
         return biject_to(site["fn"].support)
 
     def unconstrained(self, values: Values, power: Array) -> tuple[Values, Given]:
@@ -197,7 +216,7 @@ class Joint:
             for name, x in values.items()
             if name != self.topology
         }
-        likelihoods = {x: with_repeats(sites[x]["fn"].likelihood) for x in self.phylos}
+        likelihoods = {x: with_repeats(self.phylo(sites[x]).likelihood) for x in self.phylos}
         return free, Given(parents, sites[self.topology]["fn"].on(parents), likelihoods, power)
 
     def constrained(self, free: Values, given: Given) -> tuple[Values, Array]:

@@ -1,5 +1,6 @@
 """A numpyro kernel: a trajectory on the continuous parameters, many tree moves, and swaps."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import ParamInfo
 from numpyro.util import is_prng_key
 
-from phylojax._errors import InputError, one_of, whole_number
+from phylojax._errors import InputError, is_traced, one_of, whole_number
 from phylojax.bayes._arguments import acceptance, positive
 from phylojax.bayes._target import check_program
 from phylojax.bayes._topologies.joint import Joint, Values
@@ -93,9 +94,9 @@ class TreeKernel(MCMCKernel):
         algorithm = self._algorithm or ALGORITHMS[self._joint.is_dated]
         self._begin, self._step = hmc(potential_fn_gen=lambda potential: potential, algo=algorithm)
         self._is_nuts, branches = algorithm == "NUTS", 2 * len(self._joint.names) - 3
-        self._count = (
-            _MOVES_PER_BRANCH[algorithm] * branches if self._moves is None else self._moves
-        )
+        open_branches = max(branches - 2 * self._joint.n_held, 1)
+        usual = _MOVES_PER_BRANCH[algorithm] * open_branches
+        self._count = usual if self._moves is None else self._moves
         self._powers = (1 + (self._heating or _HEATING / branches**0.5)) ** -np.arange(
             self._coupled, dtype=float
         )
@@ -112,16 +113,27 @@ class TreeKernel(MCMCKernel):
 
     def sample(self, state: TreeState, model_args: Any, model_kwargs: Any) -> TreeState:
         """One draw."""
-        return self._next(state) if is_prng_key(state.rng_key) else jax.vmap(self._next)(state)
+        advance = self._given(model_args, model_kwargs)._next
+        return advance(state) if is_prng_key(state.rng_key) else jax.vmap(advance)(state)
+
+    def _given(self, model_args: Any, model_kwargs: Any) -> "TreeKernel":
+        """Under `jit_model_args`, numpyro compiles one program for all data."""
+        if not is_traced((model_args, model_kwargs)):
+            return self
+        kernel = copy.copy(self)
+        model = functools.partial(self._model, *model_args, **(model_kwargs or {}))
+        kernel._joint = self._joint.on_any_data(model)
+        return kernel
 
     def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Values], Values]:
         """It adds the deterministic sites."""
+        joint = self._given(model_args, model_kwargs)._joint
 
         def complete(values: Values) -> Values:
-            if values[self._joint.topology].ndim > 1:
+            if values[joint.topology].ndim > 1:
                 return jax.vmap(complete)(values)
-            sites = self._joint.at(values)
-            return {name: sites[name]["value"] for name in self._joint.order}
+            sites = joint.at(values)
+            return {name: sites[name]["value"] for name in joint.order}
 
         return complete
 

@@ -2,6 +2,7 @@
 
 A proposal takes a few uniform random numbers, and gives the log of its Hastings ratio with any
 Jacobian. Moves across a branch with many changes nearly always fail, so they are seldom proposed.
+The same goes for moves across a branch that a constraint holds, which always fail.
 """
 
 import functools
@@ -11,13 +12,15 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from phylojax._trees import binary
 from phylojax._trees.binary import Parents
+from phylojax.bayes._topologies.constraint import Constraint
 
 _FEW_CHANGES = 6.0  # on a branch: up to about so many, it is often crossed
 _STEP = 0.6  # the chance, roughly, that a regraft goes on over one more branch of length 0
+_HELD = 1e-9  # the ease of a branch that a constraint holds
 
 Uniform = Float[Array, " number"]
 Weights = Float[Array, " branch"]
@@ -26,6 +29,7 @@ Weights = Float[Array, " branch"]
 class Shape(NamedTuple):
     parents: Parents
     sizes: Float[Array, "*part branch"] | Float[Array, " node"]  # the lengths, or the heights
+    held: Bool[Array, " branch"] | None = None  # by the constraint, if there is one
 
     @property
     def random_numbers(self) -> int:
@@ -67,8 +71,18 @@ def _child(parents: Parents, node: Array, is_first: Array, but: Array | int = -1
 class Moves:
     """`changes` is about how many substitutions the data have per unit of length or time."""
 
-    def __init__(self, tips: int, is_dated: bool, changes: Array) -> None:
+    def __init__(
+        self, tips: int, is_dated: bool, changes: Array, constraint: Constraint | None = None
+    ) -> None:
         self.tips, self.is_dated, self.changes = tips, is_dated, changes
+        self.constraint = constraint
+
+    def shape(self, parents: Parents, sizes: Array) -> tuple[Shape, Array]:
+        """With whether it meets the constraint."""
+        if self.constraint is None:
+            return Shape(parents, sizes), jnp.asarray(True)
+        held, is_allowed = self.constraint.held(parents)
+        return Shape(parents, sizes, held), is_allowed
 
     @property
     def proposals(self) -> list[Proposal]:
@@ -83,25 +97,32 @@ class Moves:
 
     def _ease(self, shape: Shape) -> Weights:
         """Of crossing each branch, from 0 to 1."""
-        parents, sizes = shape
+        parents, sizes, held = shape
         spans = sizes[parents] - sizes[:-1] if self.is_dated else jnp.atleast_2d(sizes).mean(axis=0)
-        return 1 / (1 + abs(spans) * self.changes / _FEW_CHANGES)
+        ease = 1 / (1 + abs(spans) * self.changes / _FEW_CHANGES)
+        return ease if held is None else jnp.where(held, _HELD, ease)
 
     def _inner_ease(self, shape: Shape) -> Weights:
         return jnp.where(_nodes(shape.parents) >= self.tips, self._ease(shape) ** 2, 0)
 
+    def _exchanges(self, shape: Shape) -> Weights:
+        """In time, an exchange at the root moves only the root, and so keeps every split."""
+        if self.is_dated and shape.held is not None:
+            shape = shape._replace(held=shape.held & (shape.parents < len(shape.parents)))
+        return self._inner_ease(shape)
+
     def exchange(self, shape: Shape, uniform: Uniform) -> tuple[Shape, Array]:
         """NNI, or in time the narrow exchange: a node's child and its sibling trade places."""
-        parents, sizes = shape
-        weights = self._inner_ease(shape)
+        parents, sizes, _ = shape
+        weights = self._exchanges(shape)
         node = _choose(weights, uniform[0])
         child = _child(parents, node, uniform[1] < 0.5)
         sibling = _child(parents, parents[node], uniform[2] < 0.5, but=node)
-        new = Shape(_with(parents, (child, parents[node]), (sibling, node)), sizes)
+        new, is_allowed = self.shape(_with(parents, (child, parents[node]), (sibling, node)), sizes)
         if not self.is_dated:
-            return new, jnp.zeros((), sizes.dtype)
-        ratio = _chance(self._inner_ease(new), node) / _chance(weights, node)
-        return new, jnp.log(jnp.where(sizes[sibling] < sizes[node], ratio, 0))
+            return new, jnp.log(is_allowed.astype(sizes.dtype))
+        ratio = _chance(self._exchanges(new), node) / _chance(weights, node)
+        return new, jnp.log(jnp.where(is_allowed & (sizes[sibling] < sizes[node]), ratio, 0))
 
     def rehang(self, shape: Shape, uniform: Uniform) -> tuple[Shape, Array]:
         """The same unrooted tree from the next node. What has the root cannot be pruned."""
@@ -109,13 +130,15 @@ class Moves:
         node = _choose((parents == root).astype(uniform.dtype), uniform[0])
         parents = jnp.where(parents == node, root, jnp.where(parents == root, node, parents))
         parents = _with(parents, (node, jnp.asarray(root, np.int32)))
-        return shape._replace(parents=parents), jnp.log((node >= self.tips).astype(uniform.dtype))
+        new = self.shape(parents, shape.sizes)[0]
+        return new, jnp.log((node >= self.tips).astype(uniform.dtype))
 
     def _loose(self, shape: Shape) -> Weights:
         """Of pruning each node: more where its parent has a short inner branch besides its own."""
         parents, ease = shape.parents, self._inner_ease(shape)
         around = jnp.append(ease, 0).at[parents].add(ease)[parents] - ease
-        return jnp.where(parents < len(parents), around + 0.1 * ease.mean(), 0)
+        least = 0.1 * ease.mean() * (shape.held is None or around > _HELD)
+        return jnp.where(parents < len(parents), around + least, 0)
 
     def _targets(self, pruned: Shape, joint: Array, start: Array, allowed: Array) -> Weights:
         """Of each branch of the pruned tree: the product of the ease of those on the way there."""
@@ -129,7 +152,7 @@ class Moves:
 
     def regraft(self, shape: Shape, uniform: Uniform, slides: bool = True) -> tuple[Shape, Array]:
         """SPR. The joint goes anywhere on its new branch; or in time, unless it slides, level."""
-        parents, sizes = shape
+        parents, sizes, held = shape
         loose, nodes = self._loose(shape), _nodes(parents)
         node = _choose(loose, uniform[0])
         joint = jnp.minimum(parents[node], len(parents) - 1)
@@ -142,10 +165,9 @@ class Moves:
         else:
             sizes = _with(sizes, (start, sizes[..., start] + sizes[..., joint]))
             fits = jnp.ones(len(parents), bool)
-        pruned, may_stay = Shape(parents, sizes), self.is_dated and slides
+        pruned, may_stay = Shape(parents, sizes, held), self.is_dated and slides
         onward = self._targets(pruned, joint, start, fits & ((nodes != start) | may_stay))
         target = _choose(onward, uniform[1])
-        back = self._targets(pruned, joint, target, fits & ((nodes != target) | may_stay))
         if not self.is_dated:
             whole, share = sizes[..., target], uniform[2:].reshape(sizes.shape[:-1])
             stretch = (whole / sizes[..., start]).prod()
@@ -156,6 +178,9 @@ class Moves:
             sizes = _with(sizes, (joint, bottoms[target] + uniform[2] * rooms[target]))
         else:
             stretch = jnp.ones((), sizes.dtype)
-        new = Shape(_with(parents, (joint, parents[target]), (target, joint)), sizes)
-        ratio = _chance(self._loose(new), node) / _chance(loose, node)
+        parents = _with(parents, (joint, parents[target]), (target, joint))
+        new, is_allowed = self.shape(parents, sizes)
+        pruned = pruned._replace(held=new.held)
+        back = self._targets(pruned, joint, target, fits & ((nodes != target) | may_stay))
+        ratio = is_allowed * _chance(self._loose(new), node) / _chance(loose, node)
         return new, jnp.log(stretch * ratio * _chance(back, start) / _chance(onward, target))

@@ -55,14 +55,16 @@ def rearrange(
             accepted + is_accepted * is_counted[kind],
         ), None
 
-    sites, shape = joint.at(values), Shape(values[joint.topology], values[joint.sizes])
-    scorers = [_scorer(sites[name]["fn"]) for name in joint.phylos]
+    sites = joint.at(values)
+    constraint = sites[joint.topology]["fn"].constraint
+    moves = Moves(len(joint.names), joint.is_dated, changes * power, constraint)
+    shape = moves.shape(values[joint.topology], values[joint.sizes])[0]
+    scorers = [_scorer(joint.phylo(sites[name])) for name in joint.phylos]
     each = zip(scorers, _lengths(joint, sites), strict=True)
     stores, last = point(shape, sites, [x.start(shape.parents, own) for x, own in each])
     constant = joint.densities(sites) - joint.densities(sites, only_moved=True)
     rate = jnp.zeros(())
     if count and len(joint.names) + joint.is_dated > 3:
-        moves = Moves(len(joint.names), joint.is_dated, changes * power)
         kinds = np.resize(np.array(moves.cycle, np.int32), count)
         is_counted = jnp.array([move != moves.rehang for move in moves.proposals])
         uniforms = jax.random.uniform(key, (count, shape.random_numbers + 1))

@@ -16,19 +16,25 @@ from phylojax._trees.binary import Parents
 from phylojax._trees.tree import Tree
 from phylojax.bayes._bounds import Bounds
 from phylojax.bayes._timetree import TimeTree
+from phylojax.bayes._topologies.constraint import Groups, constraint_on, sets_of
 
 AnyTree = TypeVar("AnyTree", Tree, TimeTree)
 
 
-def sample_topology(start: AnyTree, *, name: str = "parents") -> AnyTree:
+def sample_topology(
+    start: AnyTree, *, name: str = "parents", clades: Groups = (), splits: Groups = ()
+) -> AnyTree:
     """A tree like `start`, whose `parents` are a numpyro site for `TreeKernel` or `mcmc` to sample.
 
     Args:
         start: A binary tree, where sampling starts. If it is an unrooted `Tree`, all topologies
             are equally likely. Of a `TimeTree`, the prior of the heights is also the topology's.
-        name: That of the site.
+        name: The name of the site.
+        clades: Groups of tips that stay monophyletic. The start must have them.
+        splits: Groups of tips that one branch always parts from the rest. Unlike a clade, such a
+            group may have the root inside it. The start must have them.
     """
-    prior = Topology(start)
+    prior = Topology(start, clades, splits)
     parents = numpyro.sample(name, prior)
     return prior.on(parents) if prior.placed is None else prior.placed
 
@@ -42,10 +48,10 @@ class _Parents(constraints.ParameterFreeConstraint):
 
 class Topology(Distribution):
     support = _Parents()
-    pytree_data_fields = ("start",)
+    pytree_data_fields = ("start", "constraint")
     placed: Any = None  # a sampler that has the tree already may leave it here
 
-    def __init__(self, start: Tree | TimeTree) -> None:
+    def __init__(self, start: Tree | TimeTree, clades: Groups, splits: Groups) -> None:
         self.start = start
         if not isinstance(start, TimeTree):
             expect(start, Tree, "search or read_tree, or a TimeTree")
@@ -59,11 +65,8 @@ class Topology(Distribution):
         binary.check(self.tree.parents, len(self.tree.names))
         if self.is_dated and len(self.tree.parents) % 2:
             raise InputError("To sample a time tree's topology, let its polytomies be resolved.")
-        if isinstance(start, TimeTree) and (start._ends[:, 0] == start._ends[:, 1]).any():
-            raise InputError(
-                "A node of one exact age would stop the topology from moving freely. Give the "
-                "calibration a range or a distribution."
-            )
+        clades = [*_exact_clades(start), *sets_of(clades, self.tree)]
+        self.constraint = constraint_on(self.tree, clades, sets_of(splits, self.tree))
         super().__init__((), self.tree.parents.shape, validate_args=False)
 
     @property
@@ -76,7 +79,11 @@ class Topology(Distribution):
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Float[Array, "*batch"]:
         count = 0 if self.is_dated else len(self.tree.parents)
-        return jnp.full(jnp.shape(value)[:-1], -sum(map(math.log, range(1, count - 1, 2))), float)
+        logs = jnp.full(jnp.shape(value)[:-1], -sum(map(math.log, range(1, count - 1, 2))), float)
+        if (constraint := self.constraint) is None:
+            return logs
+        is_met = jnp.vectorize(lambda x: constraint.held(x)[1], signature="(n)->()")(value)
+        return jnp.where(is_met, logs, -jnp.inf)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
         raise NotImplementedError(
@@ -87,6 +94,14 @@ class Topology(Distribution):
     def on(self, parents: Any) -> Any:
         tree = self.tree.with_marks(self.tree.marks)._with(parents=jnp.asarray(parents, np.int32))
         return _in_time(self.start, tree) if isinstance(self.start, TimeTree) else tree
+
+
+def _exact_clades(start: Tree | TimeTree) -> list[int]:
+    """A node of one exact age cannot trade places with another, so it keeps its clade."""
+    if not isinstance(start, TimeTree):
+        return []
+    nodes = start._calibrated[start._ends[:, 0] == start._ends[:, 1]]
+    return sets_of([start.tree.clade(int(node)) for node in nodes], start.tree)
 
 
 def _in_time(start: TimeTree, tree: Tree) -> TimeTree:
