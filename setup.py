@@ -1,6 +1,7 @@
 """Builds the native engine. Everything else about the package is in pyproject.toml."""
 
 import importlib.util
+import itertools
 import os
 import platform
 import subprocess
@@ -11,6 +12,7 @@ from setuptools.command.build_ext import build_ext
 
 SOURCES, CUDA = Path("phylojax/_pruning/native"), Path("phylojax/_pruning/cuda")
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=fast", "-fno-wrapv"]
+OLDEST_GPU = 70  # compute capability 7.0, the first with __grid_constant__
 AVX2 = ["-mavx2", "-mfma"]
 TARGETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
@@ -35,6 +37,18 @@ def cuda_kernels() -> list[Extension]:
     return [Extension(name, [str(CUDA / "device.cu")], depends=headers, py_limited_api=True)]
 
 
+def gpu_targets() -> list[str]:
+    """Code for each generation of GPU that both nvcc and the kernel support, and PTX for later."""
+    if chosen := os.environ.get("PHYLOJAX_CUDA_ARCH"):
+        return [f"-arch={chosen}"]
+    listed = subprocess.check_output(["nvcc", "--list-gpu-arch"], text=True).split()
+    known = sorted(int(name.removeprefix("compute_")) for name in listed)
+    usable = (number for number in known if number >= OLDEST_GPU)
+    firsts = [next(generation) for _, generation in itertools.groupby(usable, lambda x: x // 10)]
+    targets = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in firsts]
+    return [*targets, f"-gencode=arch=compute_{firsts[-1]},code=compute_{firsts[-1]}"]
+
+
 class BuildKernels(build_ext):
     def build_extensions(self) -> None:
         self.parallel = os.cpu_count()  # as an option of setup, it would miss editable builds
@@ -46,8 +60,7 @@ class BuildKernels(build_ext):
         path = Path(self.get_ext_fullpath(extension.name))
         path.parent.mkdir(parents=True, exist_ok=True)
         flags = ["-std=c++17", "-O3", "-shared", "-Xcompiler=-fPIC", "-isystem", xla_headers()]
-        target = f"-arch={os.environ.get('PHYLOJAX_CUDA_ARCH', 'all-major')}"
-        subprocess.run(["nvcc", *flags, target, *extension.sources, "-o", path], check=True)
+        subprocess.run(["nvcc", *flags, *gpu_targets(), *extension.sources, "-o", path], check=True)
 
 
 setup(
