@@ -1,7 +1,8 @@
 """The file of a fit: one JSON object."""
 
+import contextlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -52,9 +53,16 @@ def write(stored: dict[str, Any], destination: text.Destination, overwrite: bool
 
 def read(source: text.Source, decode: Callable[[dict[str, Any]], T], kind: str) -> T:
     content = text.read(source)
+    with explaining_damage(source, kind):
+        return decode(json.loads(content))
+
+
+@contextlib.contextmanager
+def explaining_damage(source: text.Source, kind: str) -> Iterator[None]:
+    """For code that decodes what a file held, and fails in any way if that is not as it was."""
     with located(text.name_of(source)):
         try:
-            return decode(json.loads(content))
+            yield
         except InputError:
             raise
         except _DAMAGE:

@@ -6,7 +6,7 @@ import json
 import numpy as np
 
 from phylojax._analysis.searching.tree_tests import compare_trees
-from phylojax._cli import data, devices
+from phylojax._cli import data, devices, outputs
 from phylojax._io.trees import read_trees
 
 
@@ -27,4 +27,4 @@ def run(options: argparse.Namespace) -> None:
     )
     columns = {name: np.asarray(x).tolist() for name, x in result._columns().items()}
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    print(json.dumps({"trees": rows}) if options.json else result)
+    outputs.show(json.dumps({"trees": rows}) if options.json else result)

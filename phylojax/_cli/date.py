@@ -1,13 +1,16 @@
 """`phylojax date`."""
 
 import argparse
+import functools
+import importlib.util
 import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import phylojax
 from phylojax import _text as text
-from phylojax._cli import data, date_inputs, devices, flags, runs
+from phylojax._cli import data, date_inputs, devices, flags, outputs, runs
 from phylojax._errors import InputError, warn
 
 if TYPE_CHECKING:
@@ -20,24 +23,31 @@ _OF_THE_MODEL = (
 
 
 def run(options: argparse.Namespace) -> None:
-    if options.resume and options.method == "svi":
-        raise InputError("--resume needs the --output of a run of NUTS, and no --overwrite.")
-    options.sample_topology = options.tree is None or options.sample_topology
-    paths = runs.paths(
-        options,
-        flags.DATE_ENDINGS[: None if options.sample_topology else -1],
-        options.dates,
-        options.traits,
-    )
+    with outputs.named_by_prefix(options, flags.DATE_ENDINGS) as files:
+        result = _dated(options, files.paths.get(".npz"))
+        try:
+            files.write(_writers(result) if files.paths else {})
+        finally:  # neither a failed write nor a closed pipe may lose the result
+            runs.report(options, result, result.tree, _as_json)
+
+
+def _dated(options: argparse.Namespace, saved: Path | None) -> "Dating":
     alignment, tree, partitions = data.read(options)
-    shared = data.listed(options.shared or "")
-    if tree is None or options.sample_topology:
-        devices.use_fastest_for_moves(options)
-    else:
+    shared, is_svi = data.listed(options.shared or ""), options.method == "svi"
+    if is_svi:  # it has no state to go on from, so it is run again
+        outputs.check_same_run(options, alignment, tree)
+        if saved and saved.exists() and phylojax.bayes.Posterior.load(saved).method != "svi":
+            raise InputError(f"{saved} holds chains, which --method svi cannot continue.")
+    if tree is not None and (is_svi or options.sample_topology is False):
         devices.use_fastest(options, alignment, tree, partitions)
+    else:
+        devices.use_fastest_for_moves(options)
     if tree is None:  # here and not in `date`, since --local-clade marks the tree
         from phylojax.bayes._dating.survey import first_tree
 
+        if is_svi or options.sample_topology is False:
+            raise InputError("SVI and a fixed topology need a tree. Give it with --tree.")
+        options.sample_topology = True
         date_inputs.read_times(options, alignment.names)  # their errors need not wait
         tree = first_tree(
             alignment,
@@ -47,43 +57,38 @@ def run(options: argparse.Namespace) -> None:
             options.engine or "auto",
             not options.quiet,
         )
-    given = runs.given(options, paths if options.method != "svi" else [], _OF_THE_MODEL)
+    given = runs.given(options, None if is_svi else saved, _OF_THE_MODEL)
     given |= date_inputs.read(options, tree)
-    result = phylojax.bayes.date(
+    if is_svi:
+        given.pop("checkpoint_every", None)
+    return phylojax.bayes.date(
         alignment, model=options.model, partitions=partitions, shared=shared, **given
     )
-    try:
-        if paths:
-            for path in paths[3:] if options.overwrite else ():  # they show another run
-                path.unlink(missing_ok=True)
-            _write(result, *paths)
-    finally:  # neither a failed write nor a closed pipe may lose the result
-        runs.report(options, result, result.tree, _as_json)
 
 
-def _write(result: "Dating", saved: Path, log: Path, nexus: Path, *others: Path) -> None:
-    if result.posterior.method == "svi":
-        result.save(saved, overwrite=True)
-    result.write_log(log, overwrite=True)
-    result.write_nexus(nexus, overwrite=True)
+def _writers(result: "Dating") -> dict[str, outputs.Writer]:
+    writers: dict[str, outputs.Writer] = {".log": result.write_log, ".nexus": result.write_nexus}
+    if result.posterior.method == "svi":  # chains have saved themselves
+        writers = {".npz": result.save, **writers}
     if result.topologies:
-        result.topologies.write_trees(others[-1], overwrite=True)
-    try:
-        import matplotlib
-        from matplotlib import pyplot
-    except ImportError:
-        warn(
-            f"No plots were drawn, as matplotlib is missing. phylojax.plot can draw {saved} later."
-        )
-        return
-    matplotlib.use("pdf")
-    plots = [phylojax.plot.time_tree, phylojax.plot.history][: 1 + (result.history is not None)]
-    for plot, path in zip(plots, others, strict=False):
-        content = io.BytesIO()
-        plot(result)
-        pyplot.savefig(content, format="pdf")
-        pyplot.close()
-        text.write_bytes(content.getvalue(), path, overwrite=True)
+        writers[".trees"] = result.topologies.write_trees
+    if importlib.util.find_spec("matplotlib") is None:
+        warn("No plots were drawn, as matplotlib is missing. phylojax.plot can draw them later.")
+        return writers
+    writers[".tree.pdf"] = functools.partial(_write_plot, phylojax.plot.time_tree, result)
+    if result.history is not None:
+        writers[".history.pdf"] = functools.partial(_write_plot, phylojax.plot.history, result)
+    return writers
+
+
+def _write_plot(plot: Callable[..., Any], result: "Dating", path: Path, overwrite: bool) -> None:
+    from matplotlib import pyplot
+
+    pyplot.switch_backend("pdf")
+    plot(result)
+    pyplot.savefig(content := io.BytesIO(), format="pdf")
+    pyplot.close()
+    text.write_bytes(content.getvalue(), path, overwrite)
 
 
 def _as_json(result: "Dating") -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from phylojax._analysis.timing import Timing, rank_engines
-from phylojax._cli import data
+from phylojax._cli import data, outputs
 from phylojax._errors import InputError
 from phylojax._io.example_files import example_path
 from phylojax._likelihood.needs import instructions
@@ -27,13 +27,15 @@ def run(options: argparse.Namespace) -> None:
         alignment, tree, _model(options), partitions=partitions, dtype=options.dtype
     )
     if options.json:
-        print(json.dumps({"instructions": instructions(), "ranking": list(map(_as_json, ranking))}))
+        outputs.show(
+            json.dumps({"instructions": instructions(), "ranking": list(map(_as_json, ranking))})
+        )
         return
-    print(f"{alignment!r}\nVector instructions: {instructions()}\n")
-    print(f"{'engine':8}{'device':28}{'gradient':>12}{'memory':>14}{'of':>14}")
+    outputs.show(f"{alignment!r}\nVector instructions: {instructions()}\n")
+    outputs.show(f"{'engine':8}{'device':28}{'gradient':>12}{'memory':>14}{'of':>14}")
     for engine, device, seconds, memory in ranking:
         sizes = (f"{size / 2**20:10,.0f} MiB" for size in (memory.gradient, memory.available))
-        print(f"{engine:8}{device.device_kind:28}{seconds * 1e3:9.3f} ms{''.join(sizes)}")
+        outputs.show(f"{engine:8}{device.device_kind:28}{seconds * 1e3:9.3f} ms{''.join(sizes)}")
 
 
 def use_fastest(options: argparse.Namespace, alignment: Any, tree: Any, partitions: Any) -> None:

@@ -1,18 +1,18 @@
 """`phylojax fit`."""
 
 import argparse
+import functools
 import json
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from phylojax import _text as text
+from phylojax._analysis import checkpoints
 from phylojax._analysis.fit import fit
 from phylojax._analysis.result import FitResult
 from phylojax._analysis.searching.search import INTERRUPTED, search
-from phylojax._cli import data, devices
+from phylojax._cli import data, devices, outputs
 from phylojax._errors import InputError, warn
 from phylojax._io.trees import write_trees
 from phylojax._models.lowering import follows_marks
@@ -31,8 +31,13 @@ def model_options(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(options: argparse.Namespace) -> None:
-    check_outputs(options, "save", "output")
+    with outputs.named_by_flags(options) as files:
+        report(options, files, _fitted(options, files))
+
+
+def _fitted(options: argparse.Namespace, files: outputs.Outputs) -> FitResult:
     alignment, tree, partitions = data.read(options)
+    outputs.check_same_run(options, alignment, tree)
     common: Any = model_options(options) | {"partitions": partitions, "progress": not options.quiet}
     if tree is None:
         if options.foreground or options.fix_lengths:
@@ -40,48 +45,48 @@ def run(options: argparse.Namespace) -> None:
         devices.use_fastest_for_moves(options)
         found = search(alignment, options.model, engine=options.engine, **common)
         if found.message == INTERRUPTED or not (options.standard_errors or options.dtype):
-            return report(options, found)
+            return found
+        files.write(writers(found), stage=1)
         tree, options.model, common["shared"] = found.tree, found.model, ()
     for taxa in options.foreground or ():
         tree = tree.mark(taxa if taxa in tree.names else data.listed(taxa))
     devices.use_fastest(options, alignment, tree, partitions)
-    result = fit(
-        alignment,
-        tree,
-        options.model,
-        fix_lengths=options.fix_lengths,
-        standard_errors=options.standard_errors,
-        engine=options.engine,
-        dtype=options.dtype,
-        **common,
-    )
+    common |= {"fix_lengths": options.fix_lengths, "engine": options.engine, "dtype": options.dtype}
+
+    def fitted(standard_errors: bool) -> FitResult:
+        with checkpoints.task("fit"):  # a second call takes up the first one's optimum
+            return fit(alignment, tree, options.model, standard_errors=standard_errors, **common)
+
+    if options.standard_errors and "checkpoint" in files.paths:
+        files.write(writers(fitted(standard_errors=False)), stage=2)
+    result = fitted(options.standard_errors)
     if options.foreground and not follows_marks(result.model):
         warn("This model is the same on all branches, so --foreground has no effect.")
-    report(options, result)
+    return result
 
 
-def check_outputs(options: argparse.Namespace, *names: str) -> None:
-    """Before the work, not after."""
-    seen: dict[Path, str] = {}
-    for name in (name for name in names if getattr(options, name) is not None):
-        path = text.check_destination(getattr(options, name), options.overwrite)
-        if (other := seen.setdefault(path.resolve(), name)) != name:
-            raise InputError(f"--{other} and --{name} name the same file.".replace("_", "-"))
+def writers(result: FitResult) -> dict[str, outputs.Writer]:
+    return {"save": result.save, "output": functools.partial(write_trees, _trees(result))}
 
 
-def report(options: argparse.Namespace, result: FitResult, **more: Any) -> None:
+def report(
+    options: argparse.Namespace, files: outputs.Outputs, result: FitResult, **more_json: Any
+) -> None:
+    """Write and print the last result of a run."""
+    is_interrupted = result.message == INTERRUPTED
     try:
-        if options.save is not None:
-            result.save(options.save, overwrite=options.overwrite)
-        if options.output is not None:
-            write_trees(_trees(result), options.output, overwrite=options.overwrite)
+        files.write(writers(result), stage=0 if is_interrupted else math.inf)
     finally:  # neither a failed write nor a closed pipe may lose the result
-        if options.json:
-            print(json.dumps(_as_json(result) | more, allow_nan=False))
-        else:
-            print(result, "", *(tree.newick() for tree in _trees(result)), sep="\n")
-    if result.message == INTERRUPTED:
+        show(options, result, **more_json)
+    if is_interrupted:
         raise KeyboardInterrupt
+
+
+def show(options: argparse.Namespace, result: FitResult, **more_json: Any) -> None:
+    if options.json:
+        outputs.show(json.dumps(_as_json(result) | more_json, allow_nan=False))
+    else:
+        outputs.show(result, "", *(tree.newick() for tree in _trees(result)))
 
 
 def _trees(result: FitResult) -> list[Tree]:

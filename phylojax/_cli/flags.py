@@ -48,11 +48,17 @@ def _printing(add: Callable[..., Any], what: str = "one JSON object, and not the
     add("--quiet", "-q", action="store_true", help="show no progress")
 
 
+def _restarting(add: Callable[..., Any]) -> None:
+    add("--overwrite", action="store_true", help="start anew, and replace files that exist")
+    add("--resume", action="store_true", help="go on from the run's checkpoint, or extend that run")
+    add("--checkpoint-every", metavar="SECONDS", type=float, help="by default 10")
+
+
 def _fitted_output(parser: Parser) -> None:
     add = parser.add_argument
     add("--output", "-o", metavar="FILE", help="write the fitted tree too; as NEXUS for .nex")
     add("--save", metavar="FILE", help="write the whole result, for FitResult.load")
-    add("--overwrite", action="store_true", help="replace files that exist")
+    _restarting(add)
     _printing(add)
 
 
@@ -74,9 +80,7 @@ def _chains(parser: Parser, endings: tuple[str, ...]) -> None:
     add("--target-error", metavar="X", type=float, help="go on to this error of split frequencies")
     add = parser.add_argument_group("the output").add_argument
     add("--output", "-o", metavar="PREFIX", help=f"write PREFIX{', '.join(endings)}")
-    add("--resume", action="store_true", help="go on from PREFIX.npz, or extend that run")
-    add("--overwrite", action="store_true", help="start anew, and replace those files")
-    add("--checkpoint-every", metavar="SECONDS", type=float, help="by default 10")
+    _restarting(add)
     _printing(add)
 
 
@@ -107,8 +111,7 @@ def _search(parser: Parser) -> None:
     add("--alrt", metavar="N", type=int, help="add SH-aLRT support, from so many replicates")
     add("--bootstrap", metavar="N", type=int, help="add bootstrap support, from so many")
     add("--bootstrap-trees", metavar="FILE", help="write the tree of each replicate")
-    add("--checkpoint", metavar="FILE", help="keep the run so far there")
-    add("--resume", action="store_true", help="go on from it, and replace that run's outputs")
+    add("--checkpoint", metavar="FILE", help="keep the run so far there, not beside the output")
     add("--engine", metavar="NAME", default="auto", help="auto, native or jax")
     _fitted_output(parser)
 
@@ -168,7 +171,7 @@ def _place(parser: Parser) -> None:
     add("--engine", metavar="NAME", default="auto", help="auto, native or jax")
     add("--output", "-o", metavar="FILE", help="write the placements, as jplace")
     add("--output-alignment", metavar="FILE", help="write the queries in the reference's columns")
-    add("--overwrite", action="store_true", help="replace files that exist")
+    _restarting(add)
     _printing(add, "the jplace document, and not the table")
 
 

@@ -1,55 +1,84 @@
-"""Reads the command line, and turns errors and warnings into plain messages."""
+"""Reads the command line, and turns errors, warnings and signals into plain messages."""
 
+import argparse
 import contextlib
 import gc
 import importlib
 import io
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any
 
+from phylojax._cli import signals
 from phylojax._cli.flags import parser
-
-
-def keep_compiled_code() -> None:
-    """Between runs, unless JAX has been told where already, or PHYLOJAX_CACHE is empty."""
-    import jax
-
-    with contextlib.suppress(OSError, RuntimeError):  # there may be no home, or no right to write
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        folder = os.environ.get("PHYLOJAX_CACHE", str(home / "phylojax"))
-        if folder and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-            Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
-            if os.access(folder, os.W_OK):
-                jax.config.update("jax_compilation_cache_dir", folder)
-                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
-    from phylojax._errors import InputError  # it imports JAX, which --help does not wait for
+    log: Any = _Log(sys.stderr)
+    with signals.handled(), warnings.catch_warnings(), contextlib.redirect_stderr(log):
+        advice = ""
+        try:
+            status = _run(options)
+            if not signals.received():
+                return status
+        except KeyboardInterrupt as interrupt:
+            advice = f" {interrupt}".rstrip()
+        except Exception:
+            if not signals.received():  # compiled libraries turn an interrupt into other errors
+                raise
+        cause = signals.received() or signal.SIGINT
+        print(f"phylojax: interrupted by {cause.name}.{advice}", file=sys.stderr)
+        if arguments is None:  # Python's own exit aborts if XLA still compiles or runs on a thread
+            os._exit(128 + cause)
+        return 128 + cause
 
-    command = importlib.import_module(f"phylojax._cli.{options.command}")
-    keep_compiled_code()
+
+def _run(options: argparse.Namespace) -> int:
+    with signals.deferred():  # these import JAX, which --help does not wait for
+        from phylojax._analysis.searching.search import INTERRUPTED
+        from phylojax._cli import cache
+        from phylojax._errors import LIMITS, InputError, whole_number
+
+        command = importlib.import_module(f"phylojax._cli.{options.command}")
+
+    def show_warning(message: Any, *_: Any, **__: Any) -> None:
+        if str(message) != INTERRUPTED and not cache.mends(message):
+            print(f"phylojax: warning: {message}", file=sys.stderr)
+
+    warnings.showwarning = show_warning
+    cache.keep_compiled_code()
     gc.freeze()  # or searching JAX's modules for garbage takes a tenth of a short run
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as in the files that it writes
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: print(
-            f"phylojax: warning: {message}", file=sys.stderr
-        )
-        try:
-            command.run(options)
-            sys.stdout.flush()
-        except InputError as error:
-            print(f"phylojax: error: {error}", file=sys.stderr)
-            return 2
-        except KeyboardInterrupt:
-            print("phylojax: interrupted", file=sys.stderr)
-            return 130
-        except BrokenPipeError:  # as from `| head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 141
+    try:
+        for name, limits in LIMITS.items():
+            if (count := getattr(options, name, None)) is not None:
+                whole_number(count, f"--{name.replace('_', '-')}", *limits)
+        command.run(options)
+    except InputError as error:
+        print(f"phylojax: error: {error}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:  # as from `| head`
+        return 141
     return 0
+
+
+class _Log:
+    """Standard error. A run goes on though its log fills the disk, or its terminal has gone."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream or io.StringIO()
+
+    def write(self, text: str) -> None:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

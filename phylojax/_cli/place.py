@@ -1,12 +1,13 @@
 """`phylojax place`."""
 
 import argparse
+import functools
 import json
 
 from phylojax._analysis.placing.place import place
 from phylojax._analysis.placing.result import Placements
 from phylojax._analysis.searching.search import INTERRUPTED, search
-from phylojax._cli import data, devices, fit
+from phylojax._cli import data, devices, outputs
 from phylojax._errors import InputError
 from phylojax._io.alignments import write_alignment
 from phylojax._io.sequences import read_sequences
@@ -14,8 +15,23 @@ from phylojax._tables import aligned
 
 
 def run(options: argparse.Namespace) -> None:
-    fit.check_outputs(options, "output", "output_alignment")
+    with outputs.named_by_flags(options) as files:
+        result = _placed(options)
+        writers: dict[str, outputs.Writer] = {"output": result.write_jplace}
+        if result.queries is not None:
+            writers["output_alignment"] = functools.partial(write_alignment, result.queries)
+        try:
+            files.write(writers)
+        finally:  # a failed write must not lose the result
+            jplace = options.json and json.dumps(result.to_jplace(), allow_nan=False)
+            outputs.show(jplace or _table(result))
+        if result.queries is None and options.output_alignment is not None:
+            raise InputError("No query was placed, so there is no alignment to write.")
+
+
+def _placed(options: argparse.Namespace) -> Placements:
     alignment, tree, partitions = data.read(options)
+    outputs.check_same_run(options, alignment, tree)
     queries, model, shared = (
         read_sequences(options.queries),
         options.model,
@@ -30,7 +46,7 @@ def run(options: argparse.Namespace) -> None:
         if found.message == INTERRUPTED:
             raise KeyboardInterrupt
         tree, model, shared = found.tree, found.model, []
-    result = place(
+    return place(
         alignment,
         tree,
         queries,
@@ -42,15 +58,6 @@ def run(options: argparse.Namespace) -> None:
         max_placements=options.max_placements,
         **common,
     )
-    try:
-        if options.output is not None:
-            result.write_jplace(options.output, overwrite=options.overwrite)
-        if options.output_alignment is not None:
-            if result.queries is None:
-                raise InputError("No query was placed, so there is no alignment to write.")
-            write_alignment(result.queries, options.output_alignment, overwrite=options.overwrite)
-    finally:  # a failed write must not lose the result
-        print(json.dumps(result.to_jplace(), allow_nan=False) if options.json else _table(result))
 
 
 def _table(result: Placements) -> str:

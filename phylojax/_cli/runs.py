@@ -4,14 +4,13 @@ import argparse
 import json
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phylojax import _text as text
-from phylojax._errors import InputError, warn
+from phylojax._cli import outputs
 from phylojax._trees.tree import Tree
 
 if TYPE_CHECKING:
@@ -23,47 +22,20 @@ _OPTIONS = (
 )
 
 
-def given(options: argparse.Namespace, paths: Sequence[Path], others: str) -> dict[str, Any]:
+def given(options: argparse.Namespace, checkpoint: Path | None, others: str) -> dict[str, Any]:
     """As arguments of the function that runs the chains."""
     found = {name: getattr(options, name) for name in f"{_OPTIONS} {others}".split()}
-    found = {name: value for name, value in found.items() if value is not None}
-    if paths:
-        found |= {"checkpoint": paths[0], "overwrite": not options.resume}
-    return found | {"progress": not options.quiet}
-
-
-def paths(options: argparse.Namespace, endings: Sequence[str], *inputs: str | None) -> list[Path]:
-    """They are checked before the work, not after. The first is the checkpoint."""
-    if options.resume and (options.output is None or options.overwrite):
-        raise InputError("--resume needs the --output of a run, and no --overwrite.")
-    if options.output is None:
-        return []
-    if not options.output or options.output.endswith("/"):
-        raise InputError("--output is the start of the files' names, such as results/flu.")
-    own = [text.check_destination(options.output + ending, True) for ending in endings]
-    found = [path for path in own if path.exists()]
-    inputs += options.alignment, options.tree, options.partitions
-    for path in {Path(x).resolve() for x in inputs if x} & {x.resolve() for x in found}:
-        raise InputError(
-            f"{path.name} is an input, and would be replaced. Choose another --output."
-        )
-    if found and not options.overwrite and not (options.resume and own[0] in found):
-        raise InputError(
-            f"{found[0]}: The file exists. Choose another --output, replace the files with "
-            f"--overwrite{', or go on with --resume' * (own[0] in found)}."
-        )
-    if options.resume and not found:
-        warn(f"There is no {own[0]} to go on from, so the run starts anew.")
-    return own
+    found |= {"checkpoint": checkpoint, "progress": not options.quiet}
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def report(
     options: argparse.Namespace, result: Any, tree: Tree, as_json: Callable[[Any], Any]
 ) -> None:
     if options.json:
-        print(json.dumps(_plain(as_json(result)), allow_nan=False))
+        outputs.show(json.dumps(_plain(as_json(result)), allow_nan=False))
     else:
-        print(f"{result}\n\n{tree.newick()}")
+        outputs.show(result, "", tree.newick())
     if options.output is None and not options.quiet:
         print("phylojax: --output PREFIX saves the log, the trees and more.", file=sys.stderr)
 

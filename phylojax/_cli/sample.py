@@ -1,11 +1,12 @@
 """`phylojax sample`."""
 
 import argparse
+import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import phylojax
-from phylojax._cli import data, date_inputs, devices, flags, runs
+from phylojax._cli import data, date_inputs, devices, flags, outputs, runs
 from phylojax._io.trees import write_tree
 
 if TYPE_CHECKING:
@@ -13,33 +14,35 @@ if TYPE_CHECKING:
 
 
 def run(options: argparse.Namespace) -> None:
-    paths = runs.paths(options, flags.SAMPLE_ENDINGS)
-    alignment, tree, partitions = data.read(options)
-    devices.use_fastest_for_moves(options)
-    result = phylojax.bayes.sample(
-        alignment,
-        options.model,
-        start=tree,
-        partitions=partitions,
-        shared=data.listed(options.shared or ""),
-        priors=date_inputs.priors(options),
-        **runs.given(options, paths, "prior_only stones"),
-    )
-    try:
-        if paths:
-            _write(result, *paths[1:])
-    finally:  # neither a failed write nor a closed pipe may lose the result
-        runs.report(options, result, result.consensus(), _as_json)
+    with outputs.named_by_prefix(options, flags.SAMPLE_ENDINGS) as files:
+        alignment, tree, partitions = data.read(options)
+        devices.use_fastest_for_moves(options)
+        result = phylojax.bayes.sample(
+            alignment,
+            options.model,
+            start=tree,
+            partitions=partitions,
+            shared=data.listed(options.shared or ""),
+            priors=date_inputs.priors(options),
+            **runs.given(options, files.paths.get(".npz"), "prior_only stones"),
+        )
+        try:
+            files.write(_writers(result))
+        finally:  # neither a failed write nor a closed pipe may lose the result
+            runs.report(options, result, result.consensus(), _as_json)
 
 
-def _write(
-    result: "TreePosterior", log: Path, trees: Path, consensus: Path, mcc: Path, splits: Path
-) -> None:
-    result.write_log(log, overwrite=True)
-    result.write_trees(trees, overwrite=True)
-    write_tree(result.consensus(), consensus, overwrite=True)
-    write_tree(result.maximum_clade_credibility(), mcc, overwrite=True)
-    result.write_csv(splits, overwrite=True)
+def _writers(result: "TreePosterior") -> dict[str, outputs.Writer]:
+    def write_mcc(path: Path, overwrite: bool) -> None:
+        write_tree(result.maximum_clade_credibility(), path, overwrite=overwrite)
+
+    return {
+        ".log": result.write_log,
+        ".trees": result.write_trees,
+        ".consensus.nexus": functools.partial(write_tree, result.consensus()),
+        ".mcc.nexus": write_mcc,
+        ".splits.tsv": result.write_csv,
+    }
 
 
 def _as_json(result: "TreePosterior") -> dict[str, Any]:

@@ -9,7 +9,15 @@ from phylojax._text.reading import (
     read_bytes,
     without_collection,
 )
-from phylojax._text.writing import Destination, check_destination, suffix_of, write, write_bytes
+from phylojax._text.writing import (
+    Destination,
+    check_destination,
+    remove_temporaries,
+    suffix_of,
+    temporary_beside,
+    write,
+    write_bytes,
+)
 
 __all__ = [
     "Destination",
@@ -20,7 +28,9 @@ __all__ = [
     "opened",
     "read",
     "read_bytes",
+    "remove_temporaries",
     "suffix_of",
+    "temporary_beside",
     "without_collection",
     "write",
     "write_bytes",

@@ -134,9 +134,9 @@ def read(source: Source) -> str:
         return text.whole()
 
 
-def read_bytes(path: str | os.PathLike[str]) -> bytes:
-    with _explained(path):
-        return as_path(path).read_bytes()
+def read_bytes(path: str | os.PathLike[str], most: int = -1) -> bytes:
+    with _explained(path), as_path(path).open("rb") as stream:
+        return stream.read(most)
 
 
 @contextlib.contextmanager

@@ -1,8 +1,10 @@
 """Writing files whole, or not at all."""
 
+import contextlib
 import io
 import os
 import shutil
+import tempfile
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator
@@ -25,11 +27,10 @@ def suffix_of(destination: Destination) -> str:
 
 
 def check_destination(destination: str | os.PathLike[str], overwrite: bool) -> Path:
+    """That a file can be written there. It is cheap, so call it before the work."""
     path = as_path(destination)
-    try:
+    with _explained(path):
         is_folder, has_folder, exists = path.is_dir(), path.parent.is_dir(), path.exists()
-    except OSError as error:
-        raise InputError(f"{path!s:.200}: Cannot write it: {error.strerror}.") from None
     if is_folder:
         raise InputError(f"{path}: This is a folder. Give the name of a file.")
     if not has_folder:
@@ -39,7 +40,38 @@ def check_destination(destination: str | os.PathLike[str], overwrite: bool) -> P
             f"{path}: The file exists. Choose another, or replace it with overwrite=True "
             "(--overwrite in a shell)."
         )
+    if path.is_file() or not exists:
+        with _explained(path):  # only a trial tells: permissions are not all that can forbid it
+            tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
     return path
+
+
+def temporary_beside(path: Path) -> Path:
+    """A new hidden name, in the folder of the file that the path leads to."""
+    target = Path(os.path.realpath(path))
+    return target.with_name(f"{_prefix_of_temporaries(target)}{uuid.uuid4().hex}.tmp")
+
+
+def remove_temporaries(path: Path) -> None:
+    """Those that a process left beside this file when it was killed."""
+    target = Path(os.path.realpath(path))
+    for leftover in target.parent.glob(f"{_prefix_of_temporaries(target)}*.tmp"):
+        with contextlib.suppress(OSError):
+            leftover.unlink()
+
+
+def _prefix_of_temporaries(target: Path) -> str:
+    return f".phylojax-{zlib.crc32(os.fsencode(target.name)):08x}-"
+
+
+@contextlib.contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path!s:.300}: Cannot write it: {error.strerror or error}.") from None
 
 
 def write(text: str | Iterable[str], destination: Destination, overwrite: bool) -> None:
@@ -85,23 +117,19 @@ def _write_blocks(
 ) -> None:
     """Whenever the process or the machine stops, the file is whole: the old one, or the new."""
     path = check_destination(destination, overwrite)
-    temporary = path.resolve().with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
+    with _explained(path):
         if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
             with path.open("wb") as stream:
                 stream.writelines(blocks)
             return
-        with temporary.open("wb") as stream:
-            stream.writelines(blocks)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if check_destination(path, overwrite).exists():  # it may have come meanwhile
-            shutil.copymode(path, temporary)
-        temporary.replace(path.resolve())
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"{path}: Cannot write it: {error.strerror or error}.") from None
-    finally:
-        if temporary.exists():
-            temporary.unlink()
+        temporary = temporary_beside(path)
+        try:
+            with temporary.open("wb") as stream:
+                stream.writelines(blocks)
+                stream.flush()
+                os.fsync(stream.fileno())
+            if check_destination(path, overwrite).exists():  # it may have come meanwhile
+                shutil.copymode(path, temporary)
+            temporary.replace(os.path.realpath(path))
+        finally:
+            temporary.unlink(missing_ok=True)

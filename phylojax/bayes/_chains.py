@@ -148,8 +148,11 @@ class Runner:
 
         found = [] if self._is_compiled else [of_chain(0)]  # or every thread would compile it
         self._is_compiled = True
-        with ThreadPoolExecutor(max(len(devices), hardware.cores())) as pool:
+        pool = ThreadPoolExecutor(max(len(devices), hardware.cores()))
+        try:
             found += pool.map(of_chain, range(len(found), count))
+        finally:  # after Ctrl-C, the checkpoint must not wait for a slow draw
+            pool.shutdown(wait=False, cancel_futures=True)
         return jax.tree.map(lambda *x: np.stack(x), *found)
 
 

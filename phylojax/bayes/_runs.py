@@ -4,7 +4,6 @@ import dataclasses
 import inspect
 import math
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -13,11 +12,12 @@ import numpy as np
 
 from phylojax import _hardware as hardware
 from phylojax import _text as text
+from phylojax._analysis import checkpoints, together
 from phylojax._analysis import progress as bars
-from phylojax._analysis import together
 from phylojax._analysis.searching.search import checked_seed
 from phylojax._errors import LIMITS, InputError, expect, one_of, suggestion, warn, within_limits
 from phylojax._models.constraints import CONSTRAINTS
+from phylojax.bayes import _storage as storage
 from phylojax.bayes._arguments import acceptance, checked, positive
 from phylojax.bayes._chains import METHODS
 from phylojax.bayes._posterior import MOST_R_HAT, Posterior
@@ -106,18 +106,23 @@ def chosen_method(given: str | None, earlier: Posterior | None, is_spread: bool)
     return method
 
 
-def earlier_run(resume: Any, checkpoint: Any, overwrite: bool, method: str) -> Posterior | None:
-    exists = checkpoint is not None and text.check_destination(checkpoint, True).exists()
-    if exists and not overwrite:
+def earlier_run(
+    resume: Any, checkpoint: Any, overwrite: bool, method: str | None
+) -> Posterior | None:
+    """Without a `method`, it may be of either sampler."""
+    path = None if checkpoint is None else text.check_destination(checkpoint, True)
+    if path and overwrite:
+        checkpoints.check_replaceable(path, storage.is_archive)
+    elif path and path.exists():
         if resume is not None:
             raise InputError(f"{checkpoint} holds a run already. Resume that one, or the other.")
         resume = Posterior.load(checkpoint)
     if resume is not None:
         resume = getattr(resume, "posterior", resume)
-        expect(resume, Posterior, method)
+        expect(resume, Posterior, method or "date")
         if resume.method == "svi":
             raise InputError("Only a run of NUTS can be resumed, or one over topologies.")
-        if resume.method != method:
+        if method not in (None, resume.method):
             raise InputError(f"Only one of this run and the earlier samples topologies. {OR_ELSE}")
     return resume
 
@@ -161,15 +166,14 @@ def handed_on(
 class Checkpoint:
     def __init__(self, path: str | os.PathLike[str] | None, every: Any) -> None:
         self._path = path
-        self._pause = float(checked(every, "checkpoint_every", CONSTRAINTS["nonnegative"]))
-        self._due = time.monotonic() + self._pause
+        interval = float(checked(every, "checkpoint_every", CONSTRAINTS["nonnegative"]))
+        self._schedule = checkpoints.Schedule(interval)
 
     def save(self, run: Run, goal: int) -> Posterior:
-        """A run that takes long to save is saved less often."""
-        started, found = time.monotonic(), run.so_far(goal)
-        if self._path is not None and (jax.process_index() == 0 or not run.is_spread):
-            found.save(self._path, overwrite=True)
-        self._due = started + max(self._pause, 5 * (time.monotonic() - started))
+        with self._schedule.saving():
+            found = run.so_far(goal)
+            if self._path is not None and (jax.process_index() == 0 or not run.is_spread):
+                found.save(self._path, overwrite=True)
         return found
 
     def keep_up(self, run: Run, goal: int, tick: Tick) -> Posterior:
@@ -177,13 +181,13 @@ class Checkpoint:
         is_kept = self._path is not None
         try:
             for _ in run.advance(goal, tick):
-                if is_kept and together.agreed(time.monotonic() >= self._due, run.is_spread):
+                if is_kept and together.agreed(self._schedule.is_due, run.is_spread):
                     self.save(run, goal)
+            return self.save(run, goal)
         except KeyboardInterrupt:
             if is_kept:
                 self.save(run, goal)
             raise
-        return self.save(run, goal)
 
 
 def carry_out(
@@ -196,6 +200,7 @@ def carry_out(
             bar.total, bar.desc = warmup + goal, "Sampling"
             bar.update(done - bar.n)
 
+        checkpoints.save()  # what found the chains' start
         run.begin()
         while True:
             found, faults = checkpoint.keep_up(run, goal, tick), []

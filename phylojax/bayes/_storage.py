@@ -5,6 +5,7 @@ import json
 import os
 import zipfile
 import zlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,11 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Groups]:
             raise
         except _DAMAGE:
             raise InputError("This is no run saved by phylojax, or it is damaged.") from None
+
+
+def is_archive(path: Path) -> bool:
+    """Even one that was cut short."""
+    return text.read_bytes(path, most=2) == b"PK"
 
 
 def tree_to_json(tree: Tree) -> dict[str, Any]:

@@ -1,12 +1,15 @@
 """Rounds of rearrangements up to a local optimum, and the shakes that leave it."""
 
+import copy
+import functools
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from phylojax._analysis import checkpoints
 from phylojax._analysis.compiling import quick_jit
 from phylojax._analysis.result import FitResult
 from phylojax._analysis.searching import moves
@@ -19,6 +22,7 @@ from phylojax._trees.tree import Tree
 LEAST_GAIN = 0.01
 _PROMISING = 2.0  # an interchange that loses less with one branch fitted is tried with all five
 _SHAKEN = 24  # edges
+_REGRAFTS_AT_ONCE = 32  # subtrees, between two records of a climb
 _HALF_FLOOR = 0.15  # changes in all sites: on less, one conflict would hide a good regraft
 
 
@@ -34,6 +38,22 @@ class Position(NamedTuple):
         parents, edges = web.hung(len(names) * rooted, rooted)
         return Tree(names, parents, self.lengths[edges].mean(axis=1), rooted=rooted)
 
+    def encode(self) -> list[Any]:
+        return [self.log_likelihood, self.nodes, self.lengths.tolist()]
+
+    @classmethod
+    def decode(cls, stored: list[Any]) -> "Position":
+        value, nodes, lengths = stored
+        return cls(float(value), list(map(tuple, nodes)), np.array(lengths, float))
+
+
+class _Agenda(NamedTuple):
+    """What is left of a climb: interchanges until none gains, then regrafts, and so on."""
+
+    edges: Sequence[int] = ()  # where to try interchanges next
+    subtrees: Sequence[int] = ()  # the arrows of those still to regraft
+    touched: Set[int] = frozenset()  # the edges seen by these interchanges, or changed by regrafts
+
 
 class Climber:
     """It holds a tree under the model of a fit."""
@@ -44,7 +64,8 @@ class Climber:
         columns, engine = len(fitted.trees or [0]), problem.likelihood.engine
         self.bench = Workbench(engine, self._sheets_of(fitted), web, columns)
         self.bench.least_half = _HALF_FLOOR / fitted.n_sites
-        self._highest: tuple[Any, ...] = (fitted.log_likelihood,)
+        self._highest_value = fitted.log_likelihood
+        self._highest: Callable[[], Position] | None = None
         self._take_tree(fitted)
 
     def _sheets_of(self, fitted: FitResult) -> list[sheets.Sheet]:
@@ -69,17 +90,22 @@ class Climber:
 
     @property
     def position(self) -> Position:
-        web = self.bench.web
-        return Position(self.value, web.nodes(), self.bench.lengths[: web.edges].copy())
+        return self._snapshot()()
+
+    def _snapshot(self) -> Callable[[], Position]:
+        """The position now, to be had later. Most are never asked for, and nodes take time."""
+        web, value = copy.copy(self.bench.web), self.value
+        web.sources, lengths = web.sources.copy(), self.bench.lengths[: web.edges].copy()
+        return lambda: Position(value, web.nodes(), lengths)
 
     @property
     def highest(self) -> Position | None:
         """The best that any move has led to. It is whole even if a climb was interrupted."""
-        if len(self._highest) == 1:
-            return None
-        web = webs.Web(self.bench.web.leaves)
-        value, web.sources, lengths = self._highest
-        return Position(value, web.nodes(), lengths[: web.edges])
+        return self._highest() if self._highest else None
+
+    def _note_if_highest(self) -> None:
+        if self.value > self._highest_value:
+            self._highest_value, self._highest = self.value, self._snapshot()
 
     def go_to(self, position: Position) -> None:
         self.bench.become(position.nodes, position.lengths)
@@ -95,18 +121,39 @@ class Climber:
 
         No regraft is looked for where all splits are `known` to be good.
         """
-        web = self.bench.web
-        edges = web.in_order() if edges is None else edges
-        while edges:
-            seen = set[int]()
-            while edges:
-                self.value = moves.smooth(self.bench, edges)
-                seen.update(edges)
-                edges = self._near(self._interchange(edges), 1)
-            if regrafts:
-                new = (edge for edge, split in enumerate(web.splits()) if split not in known)
-                seen.intersection_update(web.around(new, 1))
-                edges = self._near(self._regraft(self._near(seen, 0)), 1)
+        first = _Agenda(self.bench.web.in_order() if edges is None else edges)
+        with checkpoints.task("climb", self.value) as task:
+            agenda = task.restore(self._resume) or first
+            while agenda.edges or agenda.subtrees:
+                if agenda.edges:
+                    agenda = self._round_of_interchanges(agenda, regrafts, known)
+                else:
+                    agenda = self._some_regrafts(agenda)
+                task.record(functools.partial(_encode_climb, self._snapshot(), agenda))
+
+    def _resume(self, stored: dict[str, Any]) -> _Agenda:
+        self.go_to(Position.decode(stored["position"]))
+        self._note_if_highest()
+        return _Agenda(stored["edges"], stored["subtrees"], set(stored["touched"]))
+
+    def _round_of_interchanges(self, agenda: _Agenda, regrafts: bool, known: Set[int]) -> _Agenda:
+        self.value = moves.smooth(self.bench, agenda.edges)
+        seen, web = {*agenda.touched, *agenda.edges}, self.bench.web
+        edges = self._near(self._interchange(agenda.edges), 1)
+        if edges or not regrafts:
+            return _Agenda(edges, touched=seen)
+        new = (edge for edge, split in enumerate(web.splits()) if split not in known)
+        edges = self._near(seen.intersection(web.around(new, 1)), 0)
+        return _Agenda(subtrees=[arrow for edge in edges for arrow in (2 * edge, 2 * edge + 1)])
+
+    def _some_regrafts(self, agenda: _Agenda) -> _Agenda:
+        changed = set(agenda.touched)
+        for subtree in agenda.subtrees[:_REGRAFTS_AT_ONCE]:
+            if self.bench.web.sources[subtree ^ 1]:
+                self._consider(moves.best_regraft(self.bench, subtree, self.value), changed)
+        if others := agenda.subtrees[_REGRAFTS_AT_ONCE:]:
+            return _Agenda(subtrees=others, touched=changed)
+        return _Agenda(self._near(changed, 1))
 
     def _near(self, edges: set[int], steps: int) -> list[int]:
         """In an order in which few messages are spoiled between one and the next."""
@@ -118,8 +165,7 @@ class Climber:
             moves.apply(self.bench, move)
             self.value = move.log_likelihood
             changed.update(move.lengths)
-            if self.value > self._highest[0]:
-                self._highest = self.value, self.bench.web.sources.copy(), self.bench.lengths.copy()
+            self._note_if_highest()
 
     def _interchange(self, edges: Sequence[int]) -> set[int]:
         bench, changed = self.bench, set[int]()
@@ -132,13 +178,6 @@ class Climber:
                 self._consider(moves.interchanges(bench, [choice], rounds=1)[0], changed)
         return changed
 
-    def _regraft(self, edges: Sequence[int]) -> set[int]:
-        changed = set[int]()
-        for subtree in (arrow for edge in edges for arrow in (2 * edge, 2 * edge + 1)):
-            if self.bench.web.sources[subtree ^ 1]:
-                self._consider(moves.best_regraft(self.bench, subtree, self.value), changed)
-        return changed
-
     def shake(self, rng: np.random.Generator) -> None:
         """Makes random interchanges in a region of the tree, and climbs again."""
         web = self.bench.web
@@ -148,6 +187,10 @@ class Climber:
         for edge in rng.choice(inner, math.ceil(len(inner) * rng.uniform(0.3, 1.5))).tolist():
             self.bench.link(web.interchanged(edge, int(rng.integers(2))))
         self.climb(self._near(set(region), 0), known=known)
+
+
+def _encode_climb(position: Callable[[], Position], agenda: _Agenda) -> dict[str, Any]:
+    return agenda._asdict() | {"touched": sorted(agenda.touched), "position": position().encode()}
 
 
 def _lengths_of(fitted: FitResult) -> np.ndarray:

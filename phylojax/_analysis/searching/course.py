@@ -25,15 +25,12 @@ class State(NamedTuple):
     failures: int = 0  # shakes since the last success
 
     def encode(self) -> dict[str, Any]:
-        position = self.position and self.position._replace(lengths=self.position.lengths.tolist())
+        position = self.position and self.position.encode()
         return self._asdict() | {"best": saved.encode(vars(self.best)), "position": position}
 
     @classmethod
     def decode(cls, stored: dict[str, Any]) -> "State":
-        position = None
-        if stored["position"] is not None:
-            value, nodes, lengths = stored["position"]
-            position = Position(float(value), list(map(tuple, nodes)), np.array(lengths, float))
+        position = stored["position"] and Position.decode(stored["position"])
         best = FitResult(**saved.decode(stored["best"]))
         return cls(best, position, int(stored["steps"]), int(stored["failures"]))
 
@@ -47,6 +44,12 @@ def begin(problem: Problem, tree: Tree) -> State:
             resolved(tree if tree.rooted else fitted.tree, True), fitted.model, ROUGH
         )
     return State(fitted)
+
+
+def barely_fitted(problem: Problem) -> FitResult:
+    """The first tree, for a search that was stopped before it had fitted that."""
+    tree = resolved(problem.first, rooted=not is_reversible(problem.model))
+    return problem.fit(tree, problem.model, ROUGH, max_iterations=0)
 
 
 def has_choice(tree: Tree) -> bool:

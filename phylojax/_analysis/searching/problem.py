@@ -50,9 +50,11 @@ class Problem:
     def columns(self) -> list[sheets.Columns]:
         return sheets.columns_of(self.likelihood._prepared)
 
-    def fit(self, tree: Tree, model: Whole, tolerance: float, near: bool = True) -> FitResult:
+    def fit(
+        self, tree: Tree, model: Whole, tolerance: float, near: bool = True, **more: Any
+    ) -> FitResult:
         is_free = np.ones(len(tree.parents), bool)
-        settings = Settings(is_free, self.separate, tolerance=tolerance, near=near)
+        settings = Settings(is_free, self.separate, tolerance=tolerance, near=near, **more)
         return estimate(self.parts, briefly_on(self.likelihood, tree), tree, model, settings)
 
     @functools.cached_property

@@ -6,18 +6,19 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from phylojax._analysis import checkpoints
 from phylojax._analysis import progress as bars
 from phylojax._analysis.result import FitResult
 from phylojax._analysis.searching import course
-from phylojax._analysis.searching.checkpoints import Checkpoint, Path
-from phylojax._analysis.searching.problem import pose
+from phylojax._analysis.searching.problem import Problem, pose
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, as_parts
 from phylojax._errors import InputError, warn, whole_number
 from phylojax._models.spelling.choice import ModelChoice
-from phylojax._trees.tree import Tree
+from phylojax._trees.tree import Tree, parse_newick
 
 INTERRUPTED = "The search was interrupted. This is the best tree so far."
+_MOST_EFFORT = 1e9
 
 
 def search(
@@ -32,7 +33,7 @@ def search(
     effort: float = 1.0,
     seed: int = 0,
     engine: str = "auto",
-    checkpoint: Path | None = None,
+    checkpoint: checkpoints.FileName | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
 ) -> FitResult:
@@ -59,43 +60,69 @@ def search(
     if isinstance(model, Tree):
         raise InputError("search takes a model second. Give a tree to begin from as `start`.")
     effort, seed = checked_effort(effort), checked_seed(seed)
-    problem = pose(
-        as_parts(alignment, partitions),
-        start,
-        model,
-        branch_lengths=branch_lengths,
-        shared=shared,
-        criterion=criterion,
-        engine=engine,
-        progress=progress,
-    )
-    shape = start and [start.names, np.asarray(start.parents).tolist()]
-    file = Checkpoint(checkpoint, overwrite, problem, "search", shape, seed, effort)
-    with bars.counter(progress, "Searching") as bar:
-        state = file.load(course.State.decode) or course.begin(problem, problem.first)
-        run = course.Course(problem, state, effort, [seed])
-        try:
+    with checkpoints.opened(checkpoint, overwrite):
+        problem = pose(
+            as_parts(alignment, partitions),
+            start,
+            model,
+            branch_lengths=branch_lengths,
+            shared=shared,
+            criterion=criterion,
+            engine=engine,
+            progress=progress,
+        )
+        result = _best_fit(problem, start, effort, seed, progress)
+    if not result.converged:
+        warn(result.message, RuntimeWarning)
+    return _numbered_as_written(result)
+
+
+def _best_fit(
+    problem: Problem, start: Tree | None, effort: float, seed: int, progress: bool | None
+) -> FitResult:
+    shape, run = start and [start.names, np.asarray(start.parents).tolist()], None
+    try:
+        with checkpoints.task("search") as task, bars.counter(progress, "Searching") as bar:
+            task.check(lambda: problem.fingerprint("search", shape, seed, effort))
+            if (state := task.restore(course.State.decode)) is None:
+                state = course.begin(problem, problem.first)
+                task.record(state.encode)
+            run = course.Course(problem, state, effort, [seed])
             for state in run.run():
-                file.save(state.encode, if_due=True)
+                task.record(state.encode)
                 left = max(run.starts - state.steps, 0) + run.patience - state.failures
                 bar.total = state.steps + left
                 bar.set_postfix_str(
                     f"log-likelihood {state.best.log_likelihood:.3f}", refresh=False
                 )
                 bar.update(state.steps - bar.n)
-            result = run.finish()
-        except KeyboardInterrupt:
-            result = dataclasses.replace(run.so_far(), converged=False, message=INTERRUPTED)
-        finally:
-            file.save(run.state.encode)
-    if not result.converged:
-        warn(result.message, RuntimeWarning)
-    return result
+            return run.finish()
+    except KeyboardInterrupt:
+        checkpoints.save()  # first, since a cluster may not wait for the fit that follows
+        best = run.so_far() if run else course.barely_fitted(problem)
+        return dataclasses.replace(best, converged=False, message=INTERRUPTED)
+
+
+def _numbered_as_written(result: FitResult) -> FitResult:
+    """With the nodes in the order in which its Newick text is read, so that `lengths` fit both."""
+    tree = result.tree
+    tips = [str(tip) for tip in range(len(tree.names))]
+    numbers_as_lengths = Tree(tips, tree.parents, np.arange(len(tree.parents), dtype=float))
+    read = parse_newick(numbers_as_lengths.newick())
+    order, names = np.asarray(read.lengths).astype(int), [tree.names[int(x)] for x in read.names]
+
+    def renumbered(own: Tree) -> Tree:
+        return Tree(names, read.parents, np.asarray(own.lengths)[order], rooted=own.rooted)
+
+    trees = result.trees and {part: renumbered(own) for part, own in result.trees.items()}
+    return dataclasses.replace(result, tree=renumbered(tree), trees=trees)
 
 
 def checked_effort(effort: float) -> float:
-    if not isinstance(effort, numbers.Real) or not 0 <= float(effort) < np.inf:
-        raise InputError(f"The effort must be a number from 0, not {effort!r:.60}.")
+    if not isinstance(effort, numbers.Real) or not 0 <= float(effort) <= _MOST_EFFORT:
+        raise InputError(
+            f"The effort must be a number from 0 to {_MOST_EFFORT:g}, not {effort!r:.60}."
+        )
     return float(effort)
 
 

@@ -1,6 +1,7 @@
 """How far the data support each branch of a tree."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -8,11 +9,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from phylojax._analysis import checkpoints, saved
 from phylojax._analysis import progress as bars
-from phylojax._analysis import saved
 from phylojax._analysis.result import FitResult
 from phylojax._analysis.searching import course, moves, resampling
-from phylojax._analysis.searching.checkpoints import Checkpoint, Path
 from phylojax._analysis.searching.climber import Climber
 from phylojax._analysis.searching.problem import FINE, ROUGH, Problem, pose, resolved
 from phylojax._analysis.searching.search import checked_effort, checked_seed
@@ -66,7 +66,7 @@ def bootstrap(
     effort: float = 0.0,
     seed: int = 0,
     engine: str = "auto",
-    checkpoint: Path | None = None,
+    checkpoint: checkpoints.FileName | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
 ) -> Support:
@@ -78,7 +78,7 @@ def bootstrap(
         alignment: The data.
         tree: The tree whose branches are counted.
         model: As for `fit`, such as that of the search.
-        replicates: How many. A larger number extends a checkpoint.
+        replicates: How many, up to 100,000. A larger number extends a checkpoint.
         partitions: As for `search`, like the rest.
         branch_lengths: Across parts.
         shared: The parameters that have one value in all parts.
@@ -91,33 +91,39 @@ def bootstrap(
     """
     count = whole_number(replicates, "replicates", *LIMITS["bootstrap"])
     effort, seed = checked_effort(effort), checked_seed(seed)
-    problem = pose(
-        as_parts(alignment, partitions),
-        _unrooted(tree),
-        model,
-        branch_lengths=branch_lengths,
-        shared=shared,
-        engine=engine,
-        progress=progress,
-    )
-    file = Checkpoint(checkpoint, overwrite, problem, "bootstrap", problem.names, seed, effort)
-    trees = file.load(lambda stored: list(map(saved.decode_tree, stored["trees"]))) or []
-
-    def encode() -> dict[str, Any]:
-        return {"trees": list(map(saved.encode_tree, trees))}
-
-    with bars.counter(progress, "Bootstrap", count) as bar:
-        fitted = course.begin(problem, tree).best
-        try:
-            while len(trees) < count:
-                trees.append(_replicate(problem, fitted, effort, [seed, len(trees)]))
-                file.save(encode, if_due=True)
-                bar.update(len(trees) - bar.n)
-        finally:
-            file.save(encode)
-    tally = splits.Tally(trees[:count], fitted.tree.rooted and tree.rooted)
+    with checkpoints.opened(checkpoint, overwrite):
+        problem = pose(
+            as_parts(alignment, partitions),
+            _unrooted(tree),
+            model,
+            branch_lengths=branch_lengths,
+            shared=shared,
+            engine=engine,
+            progress=progress,
+        )
+        with bars.counter(progress, "Bootstrap", count) as bar:
+            fitted = course.begin(problem, tree).best
+            trees = _replicates(problem, fitted, count, effort, seed, bar)
+    tally = splits.Tally(trees, fitted.tree.rooted and tree.rooted)
     sets = tally.sets_of(tree)
-    return _support(tree, sets, [100 * tally.counts[x] / count for x in sets], tuple(trees[:count]))
+    return _support(tree, sets, [100 * tally.counts[x] / count for x in sets], tuple(trees))
+
+
+def _replicates(
+    problem: Problem, fitted: FitResult, count: int, effort: float, seed: int, bar: Any
+) -> list[Tree]:
+    def encode(finished: int) -> dict[str, Any]:
+        return {"trees": list(map(saved.encode_tree, trees[:finished]))}
+
+    with checkpoints.task("bootstrap") as task:
+        trees = task.restore(lambda stored: list(map(saved.decode_tree, stored["trees"]))) or []
+        names = trees[0].names if trees else problem.names  # their order is of no account
+        task.check(lambda: problem.fingerprint("bootstrap", names, seed, effort))
+        while len(trees) < count:
+            trees.append(_replicate(problem, fitted, effort, [seed, len(trees)]))
+            task.record(functools.partial(encode, len(trees)))
+            bar.update(len(trees) - bar.n)
+    return trees[:count]
 
 
 def _replicate(problem: Problem, fitted: FitResult, effort: float, seed: list[int]) -> Tree:
@@ -152,7 +158,7 @@ def sh_alrt(
         alignment: The data.
         tree: The tree whose branches are tested.
         model: As for `fit`, such as that of the search.
-        replicates: How often the sites are drawn again, within each part.
+        replicates: How often the sites are drawn again, within each part. At most 100,000.
         partitions: As for `search`, like the rest.
         branch_lengths: Across parts.
         shared: The parameters that have one value in all parts.
@@ -161,7 +167,7 @@ def sh_alrt(
         progress: Show a bar.
     """
     count = whole_number(replicates, "replicates", *LIMITS["alrt"])
-    rng = np.random.default_rng(checked_seed(seed))
+    seed = checked_seed(seed)
     problem = pose(
         as_parts(alignment, partitions),
         _unrooted(tree),
@@ -175,13 +181,24 @@ def sh_alrt(
     fitted, found = problem.fit(fitted.tree, fitted.model, FINE), dict[int, float]()
     tally, tips = splits.Tally([fitted.tree], fitted.tree.rooted and tree.rooted), len(tree.names)
     if course.has_choice(fitted.tree):
-        climber, weights = Climber(problem, fitted), resampling.draw_weights(problem, rng, count)
-        own = tally.sets_of(fitted.tree)
-        inner = list(zip(own[tips:], climber.edges[tips:], strict=True))
-        for split, edge in bars.tracker(progress, "SH-aLRT")(inner):
-            found[split] = _alrt(climber, edge, weights)
+        values = _inner_alrts(problem, fitted, count, seed, progress)
+        found = dict(zip(tally.sets_of(fitted.tree)[tips:], values, strict=True))
     sets = tally.sets_of(tree)
     return _support(tree, sets, [found.get(split, 100.0) for split in sets])
+
+
+def _inner_alrts(
+    problem: Problem, fitted: FitResult, count: int, seed: int, progress: bool | None
+) -> list[float]:
+    climber = Climber(problem, fitted)
+    weights = resampling.draw_weights(problem, np.random.default_rng(seed), count)
+    with checkpoints.task(f"SH-aLRT of {count} from seed {seed}", fitted.log_likelihood) as task:
+        values = task.restore(lambda stored: list(map(float, stored))) or []
+        edges = climber.edges[len(problem.names) + len(values) :]
+        for edge in bars.tracker(progress, "SH-aLRT")(edges):
+            values.append(_alrt(climber, edge, weights))
+            task.record(values.copy)
+    return values
 
 
 def _alrt(climber: Climber, edge: int, weights: Float[np.ndarray, "replicate pattern"]) -> float:

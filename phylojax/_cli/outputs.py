@@ -1,0 +1,259 @@
+"""What a command writes. Its files are checked before the work, and each is written once known."""
+
+import argparse
+import contextlib
+import hashlib
+import itertools
+import json
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from phylojax import _text as text
+from phylojax._analysis import checkpoints
+from phylojax._cli import signals
+from phylojax._data.alignment import Alignment
+from phylojax._errors import InputError, warn
+from phylojax._trees.tree import Tree
+
+Writer = Callable[..., None]  # it takes a path and `overwrite`
+
+_FILE_FLAGS = "output", "save", "bootstrap_trees", "output_alignment"
+_NO_INPUTS = "command", "checkpoint", *_FILE_FLAGS
+_NO_EFFECT = *_NO_INPUTS, "resume", "overwrite", "quiet", "json", "checkpoint_every", "engine"
+
+
+class Outputs:
+    """The files of a run, by the name of their flag or by their ending.
+
+    Args:
+        options: The command line.
+        paths: All of them. There is a `"checkpoint"` unless all are pipes or devices.
+        records: Those that `--resume` goes on from.
+        cleared: Those that `--overwrite` clears at the start, so that none of the run before can
+            be resumed in place of this one. The others stay until the first product is written.
+    """
+
+    def __init__(
+        self,
+        options: argparse.Namespace,
+        paths: dict[str, Path],
+        records: Sequence[str],
+        cleared: Sequence[str],
+    ) -> None:
+        self.paths, self._options = paths, options
+        self._records = [paths[name] for name in records]
+        self._cleared = [paths[name] for name in cleared if options.overwrite]
+        self._aside: dict[Path, Path] = {}
+        self._written: set[str] = set()
+        self._is_resumed = options.resume and any(path.exists() for path in self._records)
+        self._may_replace = options.overwrite or self._is_resumed
+        self._checkpoint: checkpoints.Checkpoint | None = None
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator["Outputs"]:
+        """Checks the files, and keeps the checkpoint of the run inside."""
+        self._check()
+        if "checkpoint" not in self.paths:
+            yield self
+            return
+        for path in self.paths.values():
+            text.remove_temporaries(path)
+        with self._setting_aside_the_run_before(), self._keeping_a_checkpoint():
+            yield self
+
+    def _check(self) -> None:
+        options = self._options
+        if options.resume and (options.overwrite or not self._records):
+            raise InputError("--resume needs the --output of a run, and no --overwrite.")
+        for path in self.paths.values():
+            text.check_destination(path, overwrite=True)
+        for source, path in itertools.product(_inputs(options), self.paths.values()):
+            if _is_same_file(source, path):
+                raise InputError(
+                    f"{source} is an input, and no output may replace it. {path} exists and is "
+                    "that file, so choose another name."
+                )
+        for first, second in itertools.combinations(self.paths.values(), 2):
+            if _is_same_file(first, second):
+                raise InputError(f"The outputs {first} and {second} name the same file.")
+        if not self._may_replace:
+            self._check_that_none_exists()
+        if options.resume and not self._is_resumed:
+            warn(f"There is no {self._records[0]} to go on from, so the run starts anew.")
+
+    def _check_that_none_exists(self) -> None:
+        """A checkpoint that the user did not name is no obstacle."""
+        is_named = getattr(self._options, "checkpoint", None) is not None
+        for name, path in self.paths.items():
+            if path.exists() and (is_named or not name.endswith("checkpoint")):
+                advice = "Choose another name, or replace it with --overwrite."
+                if any(record.exists() for record in self._records):
+                    advice = "Go on with --resume, or start anew with --overwrite."
+                raise InputError(f"{path}: The file exists. {advice}")
+
+    @contextlib.contextmanager
+    def _setting_aside_the_run_before(self) -> Iterator[None]:
+        """Its files come back if this run is refused, as for a slip in the model."""
+        targets = [path.resolve() for path in self._cleared if not _is_stream(path)]
+        for target in filter(Path.exists, targets):
+            self._aside[target] = target.rename(text.temporary_beside(target))
+        try:
+            yield
+        except InputError:
+            if not self._has_results():
+                for target in targets:
+                    target.unlink(missing_ok=True)
+                while self._aside:
+                    target, hidden = self._aside.popitem()
+                    hidden.rename(target)
+            raise
+        finally:
+            self._discard_the_run_before()
+
+    def _has_results(self) -> bool:
+        return bool(self._written) or (".npz" in self.paths and self.paths[".npz"].exists())
+
+    def _discard_the_run_before(self) -> None:
+        while self._aside:
+            self._aside.popitem()[1].unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def _keeping_a_checkpoint(self) -> Iterator[None]:
+        """A run that was stopped goes on even without --resume, as when a cluster requeues it."""
+        path, interval = self.paths["checkpoint"], _interval(self._options)
+        checkpoint = checkpoints.Checkpoint(path, overwrite=False, interval=interval)
+        was_stopped = path.exists() and not checkpoint.has_ended
+        if checkpoint.has_ended and not self._options.resume:
+            checkpoint = checkpoints.Checkpoint(path, overwrite=True, interval=interval)
+        self._checkpoint, checkpoint.has_ended = checkpoint, False
+        if self._options.overwrite and any(x.is_file() for x in self.paths.values()):
+            checkpoint.save()  # it lets --resume replace them, however early this run is stopped
+        with checkpoint.opened():
+            try:
+                yield
+            except KeyboardInterrupt:
+                raise KeyboardInterrupt("To go on, repeat the command with --resume.") from None
+            except InputError:
+                if path.exists() or checkpoint.has_changed:
+                    checkpoint.has_ended, checkpoint.has_changed = not was_stopped, True
+                raise
+            checkpoint.has_ended = checkpoint.has_changed = True
+
+    def write(self, writers: Mapping[str, Writer], stage: float = math.inf) -> None:
+        """Write those of these products that were asked for. A signal waits until that is done.
+
+        A product that will be written again has a `stage`, which rises as it improves. A resumed
+        run passes through the stages again, and must not put an earlier in place of a later one.
+        """
+        wanted = {name: write for name, write in writers.items() if name in self.paths}
+        if stage < math.inf:
+            wanted = {name: x for name, x in wanted.items() if not _is_stream(self.paths[name])}
+        with signals.deferred(), checkpoints.task("products") as task:
+            reached = task.restore(float)
+            if reached is not None and stage < reached:
+                return
+            if self._checkpoint and not self._checkpoint.path.exists():
+                with contextlib.suppress(InputError):  # the products matter more
+                    self._checkpoint.save()
+            self._write_each(wanted)
+            if reached is None and self._may_replace:
+                self._remove_all_but(wanted)
+            task.record(lambda: str(stage))
+            checkpoints.save()
+
+    def _remove_all_but(self, wanted: Mapping[str, Writer]) -> None:
+        """The products of the run before would seem to belong with those of this one."""
+        self._discard_the_run_before()
+        for name, path in self.paths.items():
+            if name not in wanted and path not in self._records and path.is_file():
+                path.resolve().unlink()
+
+    def _write_each(self, writers: Mapping[str, Writer]) -> None:
+        """One that fails does not cost the others."""
+        errors = []
+        for name, write in writers.items():
+            try:
+                write(self.paths[name], overwrite=self._may_replace or name in self._written)
+                self._written.add(name)
+            except InputError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+
+def named_by_flags(options: argparse.Namespace) -> contextlib.AbstractContextManager[Outputs]:
+    """Unless `--checkpoint` names it, the checkpoint is beside the first of them."""
+    given = {name: getattr(options, name, None) for name in ("checkpoint", *_FILE_FLAGS)}
+    paths = {name: text.check_destination(x, True) for name, x in given.items() if x is not None}
+    files = [x.resolve() if x.is_symlink() else x for x in paths.values() if not _is_stream(x)]
+    if files:
+        paths.setdefault("checkpoint", Path(f"{files[0]}.checkpoint"))
+    if files and options.command == "search":
+        paths["bootstrap_checkpoint"] = Path(f"{paths['checkpoint']}.bootstrap")
+    records = [name for name in paths if name.endswith("checkpoint")]
+    return Outputs(options, paths, records, cleared=records).opened()
+
+
+def named_by_prefix(
+    options: argparse.Namespace, endings: Sequence[str]
+) -> contextlib.AbstractContextManager[Outputs]:
+    """The chains are kept in the `.npz`, and the search for their start in the checkpoint."""
+    if options.output is None:
+        return Outputs(options, {}, records=(), cleared=()).opened()
+    if not options.output or options.output.endswith("/"):
+        raise InputError("--output is the start of the files' names, such as results/flu.")
+    paths = {ending: Path(options.output + ending) for ending in endings}
+    paths["checkpoint"] = Path(f"{options.output}.checkpoint")
+    return Outputs(options, paths, ["checkpoint", ".npz"], cleared=list(paths)).opened()
+
+
+def check_same_run(options: argparse.Namespace, alignment: Alignment, tree: Tree | None) -> None:
+    """For a command that has no search or sampler of its own to refuse another run's checkpoint."""
+
+    def fingerprint() -> str:
+        flags = {name: x for name, x in vars(options).items() if name not in _NO_EFFECT}
+        flags |= {"alignment": alignment.to_dict(), "tree": tree and tree.newick()}
+        return hashlib.sha256(json.dumps(flags, sort_keys=True).encode()).hexdigest()
+
+    with checkpoints.task("command") as task:
+        task.check(fingerprint)
+
+
+def show(*lines: Any) -> None:
+    """Print a result on standard output."""
+    try:
+        print(*lines, sep="\n", flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit tries again
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise InputError(f"Cannot write to standard output: {error.strerror}.") from None
+
+
+def _inputs(options: argparse.Namespace) -> list[Path]:
+    """Whatever on the command line is the name of a file, by any flag."""
+    values = [value for name, value in vars(options).items() if name not in _NO_INPUTS]
+    words = [x for value in values for x in (value if isinstance(value, list) else [value])]
+    return [Path(word) for word in words if isinstance(word, str) and os.path.isfile(word)]
+
+
+def _is_stream(path: Path) -> bool:
+    return path.exists() and not path.is_file()
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    """By any symbolic or hard link, and even if it does not exist yet."""
+    if first.exists() and second.exists():
+        return first.is_file() and first.samefile(second)
+    return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _interval(options: argparse.Namespace) -> float:
+    seconds = options.checkpoint_every
+    if seconds is not None and not 0 <= seconds < math.inf:
+        raise InputError(f"--checkpoint-every must be a number of seconds from 0, not {seconds}.")
+    return checkpoints.INTERVAL if seconds is None else seconds
