@@ -13,9 +13,12 @@ def add_times(parser: argparse.ArgumentParser) -> None:
     add("--ignore-extra-dates", action="store_true", help="skip its rows that name no tip")
     add("--dates-from-names", action="store_true", help="take the date in each tip's name")
     add("--date-pattern", metavar="REGEX", help="or that which its one group finds in the name")
+    add("--ages", action="store_true", help="the dates are times before the present")
+    add("--trust-dates", action="store_true", help="go on even if they seem to run backwards")
     many: dict[str, Any] = {"metavar": "CLADE=VALUE", "action": "append", "default": []}
     add("--clade-age", **many, help="such as 'Homo,Pan=6:8', 'root=:90' or 'a,b=Normal(7,1)'")
     add("--clade-date", **many, help="the same, on the scale of the dates")
+    add("--monophyletic", metavar="TAXA", action="append", help="keep a,b,... as a clade")
     add(
         "--local-clade", metavar="TAXA", action="append", help="give the clade of a,b a local clock"
     )
@@ -33,12 +36,24 @@ def add_model(add: Callable[..., Any]) -> None:
     )
     add("--epochs", metavar="N", type=int, help="how many a skygrid or a skyline has")
     add("--cutoff", metavar="AGE", type=float, help="where their oldest begins")
-    add("--easing", metavar="SHARE", type=float, help="of an epoch, over which rates change")
+    add(
+        "--easing",
+        metavar="SHARE",
+        type=float,
+        help="of an epoch; affects only the speed of sampling",
+    )
     add("--prior", metavar="NAME=PRIOR", action="append", help="such as 'kappa=LogNormal(1,1.25)'")
     add("--clock-rate", metavar="RATE", help="hold it at this value; or its prior")
     add("--trait-model", metavar="TEXT", help="MK (the default), SYM or UNREST")
     add("--prior-only", action="store_true", help="leave the data out of the posterior")
-    add("--reroot", action="store_true", default=None, help="find the root of a rooted tree too")
-    add("--polytomies", metavar="RULE", help="resolve (the default) or keep")
+    add("--reroot", action="store_true", default=None, help="infer the root of a rooted tree too")
+    add("--polytomies", metavar="RULE", help="resolve (the default), or keep on a fixed topology")
     add("--sample-topology", action="store_true", default=None, help="take --tree only as a start")
-    add("--method", metavar="NAME", help="on a fixed topology: nuts (the default) or svi")
+    add(
+        "--fix-topology",
+        dest="sample_topology",
+        action="store_false",
+        default=None,
+        help="keep every branch of --tree; by default, those without support are sampled",
+    )
+    add("--method", metavar="NAME", help="nuts (the default), or svi on a fixed topology")

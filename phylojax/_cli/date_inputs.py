@@ -15,7 +15,7 @@ from phylojax._trees.tree import Tree
 
 def read(options: argparse.Namespace, tree: Tree) -> dict[str, Any]:
     """As arguments of `bayes.date`."""
-    found = read_times(options, tree.names)
+    found = read_times(options, tree.names, tree.labels)
     for clade in options.local_clade or ():
         names = clade if clade in tree.names else listed(clade)
         tree = tree.mark(names, int(tree.marks.max()) + 1, clade=True)
@@ -26,9 +26,15 @@ def read(options: argparse.Namespace, tree: Tree) -> dict[str, Any]:
     return found | {"tree": tree}
 
 
-def read_times(options: argparse.Namespace, tips: Sequence[str]) -> dict[str, Any]:
+def read_times(
+    options: argparse.Namespace, tips: Sequence[str], labels: Sequence[str] = ()
+) -> dict[str, Any]:
     """All that does not need the tree."""
-    found = {"dates": _dates(options, tips), "trait": _trait(options), "priors": priors(options)}
+    found = {"dates": _dates(options, tips, labels), "trait": _trait(options, tips)}
+    found |= {"priors": priors(options), "trust_dates": options.trust_dates}
+    found["monophyletic"] = [listed(clade) for clade in options.monophyletic or ()]
+    for clade in found["monophyletic"]:
+        taxa.positions_of(clade, tips, "tree")
     found["calibrations"] = [
         phylojax.bayes.Calibration(listed(clade), **{kind: _value(value)})
         for kind in ("age", "date")
@@ -37,27 +43,32 @@ def read_times(options: argparse.Namespace, tips: Sequence[str]) -> dict[str, An
     return found
 
 
-def _dates(options: argparse.Namespace, tips: Sequence[str]) -> Any:
+def _dates(options: argparse.Namespace, tips: Sequence[str], labels: Sequence[str]) -> Any:
+    from phylojax.bayes._dating.inputs import clade_of
+
+    ages = options.ages or None
     if options.dates_from_names or options.date_pattern is not None:
         if options.dates is not None:
             raise InputError("Take the dates from --dates or from the names, but not from both.")
-        return dates_from_names(tips, options.date_pattern)
+        return dates_from_names(tips, options.date_pattern, ages=ages)
     if options.dates is None:
+        if ages:
+            raise InputError("--ages needs --dates or --dates-from-names.")
         return None
-    dates = read_dates(options.dates, options.date_column)
+    dates = read_dates(options.dates, options.date_column, ages=ages, taxa=tips)
     if not (options.ignore_extra_dates or options.prune):
         return dates
     if not (meant := taxa.meanings(dates, tips)):
         raise InputError(f"The dates name no tip. Tips have names such as {tips[0]!r}.")
-    return {name: dates[name] for name in meant}
+    return {x: date for x, date in dates.items() if x in meant or clade_of(x, tips, labels)}
 
 
-def _trait(options: argparse.Namespace) -> Any:
+def _trait(options: argparse.Namespace, tips: Sequence[str]) -> Any:
     if options.traits is None and options.trait is None:
         return None
     if (table := options.traits or options.dates) is None:
         raise InputError("--trait names a column of the table that --traits or --dates gives.")
-    return read_traits(table, options.trait)
+    return read_traits(table, options.trait, taxa=tips)
 
 
 def priors(options: argparse.Namespace) -> dict[str, str]:

@@ -17,6 +17,8 @@ from phylojax.bayes._priors import as_prior, ends_of
 # Two distributions contradict each other if even the extremes of so many draws do not meet.
 _DRAWS = 10_000
 
+Ends = tuple[float, float]
+
 
 class Calibration:
     """The age or the date of a node. Each is a number, `(low, high)` or a distribution.
@@ -37,7 +39,7 @@ class Calibration:
             raise InputError("A calibration needs either an age or a date.")
         self._is_date, given = age is None, date if age is None else age
         with located(self._title):
-            self._prior, self._ends, self._likely = _interpret(given)
+            self._prior, self._ends, self._likely, self._typical = _interpret(given)
             if np.isinf(self._likely).all():
                 raise InputError("It needs a low end, a high end, or both.")
             if not self._is_date and self._ends[1] < 0:
@@ -52,17 +54,18 @@ class Calibration:
         return f"Calibration({self.clade}, {'date' if self._is_date else 'age'}={value})"
 
 
-def _interpret(given: Any) -> tuple[Distribution | None, tuple[float, float], tuple[float, float]]:
-    """The density if it is not flat, the hard ends, and the ends that are at all likely."""
+def _interpret(given: Any) -> tuple[Distribution | None, Ends, Ends, Ends]:
+    """The density if it is not flat; and the hard ends, those at all likely, and typical ones."""
     if isinstance(given, Distribution) or (isinstance(given, str) and "(" in given):
         prior = as_prior(given)
         if not isinstance(prior, Distribution) or prior.shape() or not (ends := ends_of(prior)):
             raise InputError("Its distribution must be of one number, with fixed arguments.")
         with jax.ensure_compile_time_eval():
             draws = np.asarray(prior.sample(jax.random.key(0), (_DRAWS,)))
-        return prior, ends, (float(draws.min()), float(draws.max()))
+        least, low, high, most = np.percentile(draws, [0, 25, 75, 100]).tolist()
+        return prior, ends, (least, most), (low, high)
     try:
-        return None, span(given), span(given)
+        return None, span(given), span(given), span(given)
     except (TypeError, ValueError):
         raise InputError(
             f"It must be a number, a low and a high end in that order, or a distribution, not "
@@ -80,6 +83,7 @@ class Placed(NamedTuple):
     sign: float
     ends: list[float]  # as heights
     likely: list[float]
+    typical: list[float]
 
 
 def place(calibration: Calibration, tree: Tree, present: float) -> Placed:
@@ -88,11 +92,11 @@ def place(calibration: Calibration, tree: Tree, present: float) -> Placed:
         if node < len(tree.names):
             raise InputError("It names one tip. Name two or more, or give that tip a date.")
     shift, sign = (present, -1.0) if calibration._is_date else (0.0, 1.0)
-    ends, likely = (
+    ranges = (
         sorted(sign * (x - shift) for x in pair)
-        for pair in (calibration._ends, calibration._likely)
+        for pair in (calibration._ends, calibration._likely, calibration._typical)
     )
-    return Placed(node, calibration._title, calibration._prior, shift, sign, ends, likely)
+    return Placed(node, calibration._title, calibration._prior, shift, sign, *ranges)
 
 
 def tips_of(calibration: Calibration, tree: Tree) -> list[int]:

@@ -26,7 +26,8 @@ def spans_of(dates: Dates | None, tips: Sequence[str]) -> Spans:
         raise InputError(
             f"{len(strays)} of the {len(dates)} dates name no tip of the tree: {listing(strays)}. "
             f"Tips have names such as {tips[0]!r}. Correct or remove them; in a shell, "
-            "--ignore-extra-dates skips them."
+            "--ignore-extra-dates skips them. If another column of the table has the tips' names, "
+            "give read_dates taxa=tree.names."
         )
     found = {meant[name]: _span(name, date) for name, date in dates.items()}
     spans = np.array([found.get(tip, span(None)) for tip in tips])

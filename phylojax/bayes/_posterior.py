@@ -176,7 +176,7 @@ class Posterior(Tabular):
             replicate. Those of `date` and `sample` are `"sequences"` and `"trait"`. Alignments have
             no gaps, and data in parts come as a dict by part.
         """
-        count, seed = whole_number(replicates, "replicates", least=1), checked_seed(seed)
+        count, seed = whole_number(replicates, "replicates", 1, 100_000), checked_seed(seed)
         if self._model is None:
             raise InputError(
                 "A saved run does not hold its model. Repeat the call that made it, with its "

@@ -95,7 +95,7 @@ def date_randomisation(
         tree,
         _spread_dates(tree, dates),
         not tree.rooted if reroot is None else reroot,
-        whole_number(shuffles, "shuffles", least=1),
+        whole_number(shuffles, "shuffles", least=1, most=1_000_000),
         checked_seed(seed),
     )
 

@@ -15,7 +15,7 @@ from numpyro.infer import SVI, Trace_ELBO
 from phylojax._analysis import compiling, together
 from phylojax._analysis import progress as bars
 from phylojax._analysis.searching.search import checked_seed
-from phylojax._errors import InputError, warn, whole_number
+from phylojax._errors import InputError, warn, whole_number, within_limits
 from phylojax.bayes import _metric as metrics
 from phylojax.bayes import _start as start
 from phylojax.bayes._chains import rounded
@@ -50,7 +50,7 @@ def svi(
         init: For any sites, the values from which to look for the mode.
         progress: Show a bar. By default, only on a terminal or in a notebook.
     """
-    draws, seed = whole_number(draws, "draws", 4), checked_seed(seed)
+    draws, seed = within_limits(draws, "draws"), checked_seed(seed)
     rounds = whole_number(max_steps, "max_steps", least=_ROUND) // _ROUND
     target, rng = Target(model, arguments, init), np.random.default_rng(seed)
     fit = together.jit(lambda *x: _fit(target, *x), compiler_options=compiling.options(2))

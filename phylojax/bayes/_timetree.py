@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Integer
 from phylojax._errors import InputError, expect, is_traced, one_of
 from phylojax._trees import editing, fold, levels
 from phylojax._trees.tree import Tree, from_plain
+from phylojax.bayes._arguments import positive
 from phylojax.bayes._bounds import Bounds, bounds_of
 from phylojax.bayes._calibrations import Calibration, Placed, place, tips_of
 from phylojax.bayes._dates import Dates, Spans, middles, spans_of
@@ -29,6 +30,7 @@ class TimeTree(eqx.Module):
         dates: For each tip a year, `(earliest, latest)` or None. Without any, all are at 0.
         calibrations: What is known of inner nodes.
         polytomies: `"resolve"` makes each a ladder, and `"keep"` leaves it one node.
+        clock_rate: A rough rate, if one is known. It turns the lengths into times for the start.
 
     Attributes:
         tree: The topology that heights and durations refer to. Make the `Likelihood` from it.
@@ -57,6 +59,7 @@ class TimeTree(eqx.Module):
         calibrations: Iterable[Calibration] = (),
         *,
         polytomies: str = "resolve",
+        clock_rate: float | None = None,
     ) -> None:
         expect(tree, Tree, "read_tree or parse_newick")
         if is_traced(tree):
@@ -68,13 +71,14 @@ class TimeTree(eqx.Module):
             )
         one_of(polytomies, POLYTOMIES, "rule for polytomies")
         spans = spans_of(dates, tree.names)
+        rate = None if clock_rate is None else float(positive(clock_rate, "clock_rate"))
         self.present = float(spans[np.isfinite(spans)].max())
         tips = np.maximum(self.present - spans[:, ::-1], 0)
         calibrations, given = as_list(calibrations), tree
         placed = [place(calibration, tree, self.present) for calibration in calibrations]
         likely = bounds_of(tree, tips, placed, likely=True)
         if polytomies == "resolve":
-            wishes = _guess(tree, spans, likely, placed)[1]
+            wishes = _guess(tree, spans, likely, placed, rate)[1]
             plain, renumbered = editing.resolve(tree._plain(), wishes)
             tree = from_plain(plain)
             placed = [x._replace(node=renumbered[x.node]) for x in placed]
@@ -94,7 +98,7 @@ class TimeTree(eqx.Module):
             if x.prior is not None
         )
         storeys = _storeys(tree)
-        self.start = _feasible(tree, _guess(tree, spans, likely, placed)[0], likely, storeys)
+        self.start = _feasible(tree, _guess(tree, spans, likely, placed, rate)[0], likely, storeys)
         self._even = np.log(np.maximum(storeys, 1))
         self._even[-1] = 0 if self._is_capped else np.log(self._bounds.low[-1] / 4 or 1)
 
@@ -146,7 +150,7 @@ def _storeys(tree: Tree) -> Integer[np.ndarray, " node"]:
 
 
 def _guess(
-    tree: Tree, spans: Spans, bounds: Bounds, calibrations: list[Placed]
+    tree: Tree, spans: Spans, bounds: Bounds, calibrations: list[Placed], known: float | None
 ) -> tuple[Float[np.ndarray, " node"], Float[np.ndarray, " branch"]]:
     """The height of each node and of the top of each branch, on a strict clock from the tips."""
     lengths, tips = np.maximum(np.asarray(tree.lengths), 0), len(tree.names)
@@ -161,10 +165,10 @@ def _guess(
 
     rates = [regress(tree, spans, reroot=False).rate] if has_lengths and can_regress(spans) else []
     for calibration in calibrations:
-        ends = [end for end in calibration.likely if 0 < end < np.inf]
+        ends = [end for end in calibration.typical if 0 < end < np.inf]
         if ends and (time := np.mean(ends) - ages[calibration.node]) > 0:
             rates.append(depths[calibration.node] / time)
-    rates = [rate for rate in rates if rate > 0]
+    rates = [known] if known and has_lengths else [rate for rate in rates if rate > 0]
     rate = np.median(rates) if rates else depths[-1] / (2 * bounds.low[-1] or depths[-1])
     heights = ages + depths / rate
     return heights, heights[:-1] + lengths / rate

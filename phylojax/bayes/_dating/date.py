@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 from numpyro import handlers
+from numpyro.distributions import Distribution
 
 from phylojax import _taxa as taxa
 from phylojax._analysis.ancestors import node_probabilities
@@ -16,8 +17,9 @@ from phylojax._analysis.fit import fit
 from phylojax._data.alignment import Alignment
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, as_parts
-from phylojax._errors import InputError, expect, located, one_of, whole_number
+from phylojax._errors import InputError, expect, located, one_of, warn, within_limits
 from phylojax._likelihood.likelihood import Likelihood, choose_setup, is_per_site, of_parts
+from phylojax._models.lowering import follows_marks
 from phylojax._models.spelling.choice import ModelChoice
 from phylojax._trees.tree import Tree
 from phylojax.bayes import _runs as runs
@@ -25,8 +27,14 @@ from phylojax.bayes import _storage as storage
 from phylojax.bayes._arguments import positive
 from phylojax.bayes._calibrations import Calibration, check_labels
 from phylojax.bayes._dates import Dates, have_spread, spans_of
-from phylojax.bayes._dating import inputs, summary, survey
-from phylojax.bayes._dating.model import CLOCKS, TREE_PRIORS, DatingModel, parameter_names
+from phylojax.bayes._dating import clades, inputs, summary, survey
+from phylojax.bayes._dating.model import (
+    CLOCKS,
+    TREE_PRIORS,
+    DatingModel,
+    default_priors,
+    parameter_names,
+)
 from phylojax.bayes._dating.result import Dating
 from phylojax.bayes._epochs import EASING
 from phylojax.bayes._nuts import nuts
@@ -36,13 +44,14 @@ from phylojax.bayes._priors import Priors, as_prior, check_names
 from phylojax.bayes._sequences import sequence_model
 from phylojax.bayes._svi import svi
 from phylojax.bayes._timetree import POLYTOMIES, TimeTree, as_list
+from phylojax.bayes._topologies.constraint import Groups, sets_of
 from phylojax.bayes._topologies.mcmc import mcmc
 
 METHODS: dict[str, Callable[..., Any]] = {"nuts": nuts, "svi": svi, "mcmc": mcmc}
 _EPOCHS = {"skygrid": 10, "birth-death-skyline": 5}
 _MOST_DRAWS = 8000
 _TARGETS = {"nuts": {"target_ess": 400.0}, "mcmc": {"target_ess": 400.0, "target_error": 0.03}}
-_TRAIT_DRAWS = 500
+_TRAIT_DRAWS, _PRIOR_DRAWS = 500, 1001
 
 
 def date(
@@ -60,6 +69,7 @@ def date(
     cutoff: float | None = None,
     easing: float = EASING,
     calibrations: Iterable[Calibration] = (),
+    monophyletic: Groups = (),
     priors: Priors | None = None,
     trait: Alignment | None = None,
     trait_model: ModelChoice = "MK",
@@ -67,6 +77,7 @@ def date(
     reroot: bool | None = None,
     polytomies: str = "resolve",
     sample_topology: bool | None = None,
+    trust_dates: bool = False,
     method: str = "nuts",
     engine: str = "auto",
     mesh: Mesh | None = None,
@@ -76,7 +87,8 @@ def date(
 
     Args:
         alignment: The data. A dict of alignments is data in parts.
-        tree: The topology, rooted or not. It need not have lengths. Without one, it is sampled.
+        tree: A tree, rooted or not, with or without lengths. Its branches that the data support are
+            kept, and the rest are sampled. Without a tree, the whole topology is sampled.
         dates: As from `read_dates`. Without any, all tips lie at time 0.
         model: As for `fit`. For DNA the default is `HKY+FO+G4`.
         partitions: The parts of the alignment. Each has a model and a relative rate.
@@ -87,16 +99,18 @@ def date(
             `"birth-death"` or `"birth-death-skyline"`.
         epochs: How many a skygrid or a skyline has.
         cutoff: The height at which their oldest begins.
-        easing: The share of an epoch over which their rates change, as for `Skygrid`.
+        easing: The share of an epoch over which the sampler smooths each jump of their rates.
         calibrations: What is known of inner nodes.
+        monophyletic: Groups of tips, each of which is a clade in every draw.
         priors: For any parameter, a distribution or a value to hold it at, as for `clock_rate`.
         trait: A discrete trait of the tips, as from `read_traits`, to infer with the rest.
         trait_model: Its model, such as `"MK"`, `"SYM"` or `"UNREST"`.
         prior_only: Leave the sequences and the trait out of the posterior.
-        reroot: Root the tree by root-to-tip regression. By default, if it is unrooted.
-        polytomies: As for `TimeTree`.
-        sample_topology: Whether the tree is only a start. By default, if none is given.
-        method: `"nuts"` or `"svi"`.
+        reroot: Infer the root, and ignore the tree's own. By default, if the tree is unrooted.
+        polytomies: With `"keep"`, the topology is fixed and each polytomy stays one node.
+        sample_topology: `True` takes the tree only as a start, and `False` fixes its topology.
+        trust_dates: Go on even if the dates seem to run backwards.
+        method: `"nuts"`, or `"svi"` for a quick approximation on a fixed topology.
         engine: As for `Likelihood`.
         mesh: Likewise.
         options: Those of `nuts`, `svi`, or with a sampled topology `mcmc`. Unless `draws` is given,
@@ -106,21 +120,28 @@ def date(
     one_of(tree_prior, TREE_PRIORS, "tree prior")
     one_of(polytomies, POLYTOMIES, "rule for polytomies")
     one_of(method, ("nuts", "svi"), "method")
+    epochs = None if epochs is None else within_limits(epochs, "epochs")
     if tree is None and sample_topology is not None and not sample_topology:
         raise InputError("To hold the topology, give a tree, such as that of search.")
-    if tree is None or sample_topology:
-        if method != "nuts" or mesh is not None or polytomies != "resolve":
-            raise InputError("To sample the topology, leave out SVI, a mesh and kept polytomies.")
-        method = "mcmc"
-    options = _options(method, options)
-    parts, calibrations = as_parts(alignment, partitions), as_list(calibrations)
+    is_start = tree is None or bool(sample_topology)
+    parts = as_parts(alignment, partitions)
+    whole = sequence_model(model, parts, shared, gamma_medians)
+    obstacle = _obstacle_to_moves(method, mesh, polytomies, whole)
+    if is_start and obstacle:
+        raise InputError(f"To sample the topology, leave out {obstacle}.")
+    is_fixed = sample_topology is not None and not sample_topology
+    method = method if is_fixed or obstacle else "mcmc"
+    earlier, settings = _earlier_and_settings(method, options)
     if tree is None:
         tree = survey.first_tree(
             alignment, model, partitions, shared, engine, options.get("progress")
         )
     expect(tree, Tree, "read_tree or parse_newick")
     taxa.match(tree.names, parts.alignments[0].names, partly=len(parts.alignments) > 1)
-    whole = sequence_model(model, parts, shared, gamma_medians)
+    dates, of_clades = inputs.of_tips_and_clades(dates, tree)
+    calibrations = [*as_list(calibrations), *of_clades]
+    named = sets_of(monophyletic, tree)
+    clades.check_compatible(named, tree)
     traits = None if trait is None else inputs.trait_and_model(trait, trait_model, tree)
     priors = _priors(priors, parameter_names(clock, tree_prior, whole, traits and traits[1]))
     spans = spans_of(dates, tree.names)
@@ -130,36 +151,60 @@ def date(
         spans[:, 0] = np.maximum(spans[:, 0], spans[np.isfinite(spans)].min())
     dates = dict(zip(tree.names, map(tuple, spans), strict=True))
     reroot = not tree.rooted if reroot is None else bool(reroot)
-    if not reroot:
-        TimeTree(tree, dates, calibrations, polytomies="keep")  # its errors need not wait
+    if not reroot:  # its errors need not wait
+        TimeTree(clades.with_clades(tree, named), dates, calibrations, polytomies="keep")
 
+    setup = choose_setup(engine, mesh=mesh)
+    likelihood_on = functools.partial(of_parts, parts, setup=setup, per_site=is_per_site(whole))
     fit_to = functools.partial(
         fit, alignment, model=whole, partitions=partitions, engine=engine, mesh=mesh
     )
-    notes = survey.survey(fit_to, tree, spans, reroot, options.get("resume"))
+    tests_branches = not (is_start or is_fixed or polytomies == "keep")
+    notes = survey.survey(
+        fit_to, likelihood_on if tests_branches else None, tree, spans, reroot, earlier
+    )
+    if not trust_dates:
+        survey.check_direction(notes)
     survey.warn_of(notes["regression"], not (calibrations or "clock_rate" in priors or prior_only))
     fitted = storage.tree_from_json(notes["fitted"])
     check_labels(calibrations, tree, fitted)
     inputs.check_marks(fitted, clock, whole, reroot)
-    timetree = TimeTree(fitted, dates, calibrations, polytomies=polytomies)
+    start = clades.with_clades(fitted, named)
+    if method != "mcmc" and start is not fitted:
+        raise InputError("The topology is fixed, and lacks a clade that should be monophyletic.")
+    kept = clades.kept(fitted, [], named, is_root_known=True) if is_start else None
+    if tests_branches:
+        named += clades.named_clades(start, calibrations)
+        kept = clades.kept(fitted, notes["supported"], named, is_root_known=not reroot)
+        if obstacle and kept.open_branches(start):
+            warn(
+                f"With {obstacle}, the topology is fixed, though the data do not support "
+                f"{kept.open_branches(start)} of its branches. Dates and sizes may be biased.",
+                RuntimeWarning,
+            )
+        if obstacle:
+            kept = None
+        elif not (reroot or kept.open_branches(start) or _options_of_moves(options)):
+            method, kept, settings = "nuts", None, _earlier_and_settings("nuts", options)[1]
+
+    known_rate = _typical(priors["clock_rate"]) if "clock_rate" in priors else None
+    timetree = TimeTree(start, dates, calibrations, polytomies=polytomies, clock_rate=known_rate)
     depth = notes.setdefault("depth", float(timetree.start[-1]))
+    rate = notes.setdefault("rate", _first_rate(timetree, parts.n_sites))
     joint = DatingModel(
         timetree=timetree,
         clock=clock,
         tree_prior=tree_prior,
         changes=_changes(tree_prior, epochs, cutoff, timetree, depth),
         easing=easing,
-        depth=depth,
+        defaults=default_priors(depth, rate),
         priors=priors,
         logged=_logged(timetree, calibrations),
-        sequences=(
-            of_parts(parts, timetree.tree, choose_setup(engine, mesh=mesh), is_per_site(whole)),
-            whole,
-        ),
+        sequences=(likelihood_on(timetree.tree), whole),
         trait=traits and (Likelihood(traits[0], timetree.tree, engine=engine), traits[1]),
         prior_only=bool(prior_only),
         data={"sequences": as_observed(parts), "trait": traits and traits[0]},
-        samples_topology=method == "mcmc",
+        kept=kept,
         as_factors=method != "mcmc",
     )
     notes |= {  # all that the result needs besides its draws, so that a checkpoint opens alone
@@ -169,13 +214,13 @@ def date(
         "tree_prior": tree_prior,
         "changes": joint.changes.tolist(),
         "rerooted": reroot,
+        "open": kept.open_branches(start) if kept and tests_branches else None,
         "earliest": float(spans[np.isfinite(spans)].min()),
         "prior_only": joint.prior_only,
         "labels": inputs.labels(whole, parts, traits, fitted),
         "trait": None,
     }
-    options["init"] = _init(joint) | dict(options.get("init") or {})
-    found = METHODS[method](runs.Noted(joint, notes), **options)
+    found = METHODS[method](runs.Noted(joint, notes), **settings)
     posterior = getattr(found, "posterior", found)
     if traits and not prior_only:
         states = traits[0].alphabet.states
@@ -187,15 +232,33 @@ def date(
     return Dating(posterior)
 
 
-def _options(method: str, given: dict[str, Any]) -> dict[str, Any]:
-    for name in set(given) & set(runs.options_of(mcmc)) - set(runs.options_of(nuts)):
-        if method != "mcmc":
-            raise InputError(
-                f"The option {name!r} is for a sampled topology. Give no tree, or sample_topology="
-                "True (--sample-topology in a shell)."
-            )
-    usual = {} if method == "svi" else {"max_draws": _MOST_DRAWS}
-    return runs.handed_on(date, METHODS[method], usual | given, _TARGETS.get(method, {}))
+def _obstacle_to_moves(method: str, mesh: Mesh | None, polytomies: str, model: Any) -> str | None:
+    obstacles = {
+        "SVI": method == "svi",
+        "a mesh": mesh is not None,
+        "kept polytomies": polytomies == "keep",
+        "a model that differs among branches or sites": follows_marks(model) or is_per_site(model),
+        "32-bit floats": jax.dtypes.canonicalize_dtype(float) != np.float64,
+    }
+    return next((name for name, applies in obstacles.items() if applies), None)
+
+
+def _options_of_moves(given: dict[str, Any]) -> set[str]:
+    return set(given) & set(runs.options_of(mcmc)) - set(runs.options_of(nuts))
+
+
+def _earlier_and_settings(method: str, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Any run to go on from, which may be of either sampler, and the arguments of this one."""
+    for name in _options_of_moves(given) if method != "mcmc" else ():
+        raise InputError(f"The option {name!r} is for a sampled topology, but this one is fixed.")
+    if method == "svi":
+        return None, runs.handed_on(date, svi, given, {})
+    fresh = {"max_draws": _MOST_DRAWS} | given | {"resume": None, "overwrite": True}
+    settings = runs.handed_on(date, METHODS[method], fresh, _TARGETS[method])
+    earlier = runs.earlier_run(
+        given.get("resume"), given.get("checkpoint"), given.get("overwrite", False), None
+    )
+    return earlier, settings | {"resume": earlier}
 
 
 def _priors(given: Priors | None, names: list[str]) -> Priors:
@@ -211,7 +274,7 @@ def _changes(kind: str, epochs: Any, cutoff: Any, timetree: TimeTree, depth: flo
         if epochs is not None or cutoff is not None:
             raise InputError(f"epochs and cutoff are for the tree priors {' and '.join(_EPOCHS)}.")
         return np.zeros(0)
-    count = _EPOCHS[kind] if epochs is None else whole_number(epochs, "epochs", least=2)
+    count = _EPOCHS[kind] if epochs is None else epochs
     if cutoff is None and kind != "skygrid" and timetree._has_past_tips:
         cutoff = 1.05 * timetree._bounds.high[: len(timetree.tree.names)].max()
     return np.linspace(0, float(positive(depth if cutoff is None else cutoff, "cutoff")), count)[1:]
@@ -229,15 +292,17 @@ def _logged(timetree: TimeTree, calibrations: list[Calibration]) -> dict[str, tu
     return logged
 
 
-def _init(joint: DatingModel) -> dict[str, float]:
-    """The default priors are too wide for their centres to serve."""
-    timetree, init = joint.timetree, {}
+def _typical(prior: Any) -> float | None:
+    """The held value or the prior's median, if it is a possible rate."""
+    if isinstance(prior, Distribution):
+        prior = prior.sample(jax.random.key(0), (_PRIOR_DRAWS,))
+    return median if 0 < (median := float(np.median(prior))) < np.inf else None
+
+
+def _first_rate(timetree: TimeTree, sites: int) -> float:
+    """That of the starting tree, which counts as having at least one substitution."""
     time = np.asarray(timetree.durations(timetree.start)).sum()
-    guesses = {"clock_rate": np.sum(timetree.tree.lengths) / time, "population_size": joint.depth}
-    for name in set(guesses) & {*CLOCKS[joint.clock], *TREE_PRIORS[joint.tree_prior]}:
-        if name not in joint.priors and guesses[name] > 0:
-            init[name] = float(guesses[name])
-    return init
+    return float(max(np.sum(timetree.tree.lengths), 1 / sites) / time)
 
 
 def _trait_chances(joint: DatingModel, posterior: Posterior) -> list[list[float]]:
@@ -251,7 +316,7 @@ def _trait_chances(joint: DatingModel, posterior: Posterior) -> list[list[float]
         tree = tree._with(parents=draw.get("parents", tree.parents))
         durations = heights[tree.parents] - heights[:-1]
         arguments = handlers.substitute(joint.trait_arguments, draw)(durations)
-        own = likelihood.with_tree(tree) if joint.samples_topology else likelihood
+        own = likelihood if joint.kept is None else likelihood.with_tree(tree)
         return node_probabilities(own, *arguments)[nodes, 0]
 
     nodes = np.concatenate(summary.of(posterior, joint.timetree.tree).nodes)

@@ -1,5 +1,7 @@
 """What a user gives to a dating run besides the sequences: a trait, and the checks of the rest."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -17,6 +19,8 @@ from phylojax.bayes import _sequences as sequences
 from phylojax.bayes._calibrations import Calibration
 from phylojax.bayes._dating.model import TRAIT
 
+_ANCESTOR = re.compile(r"(?:mrca|ancestor)\((.+)\)", re.IGNORECASE)
+
 
 def trait_and_model(trait: Alignment, given: Any, tree: Tree) -> tuple[Alignment, Model]:
     """A table may hold other taxa too, and lack some tips, whose states are then unknown."""
@@ -26,7 +30,10 @@ def trait_and_model(trait: Alignment, given: Any, tree: Tree) -> tuple[Alignment
     meant = taxa.meanings(trait.names, tree.names)
     rows = {meant[name]: row for row, name in enumerate(trait.names) if name in meant}
     if not rows:
-        raise InputError(f"The trait names no tip of the tree: {listing(trait.names)}.")
+        raise InputError(
+            f"The trait names no tip of the tree: {listing(trait.names)}. If another column of the "
+            "table has the tips' names, give read_traits taxa=tree.names."
+        )
     if lacking := [tip for tip in tree.names if tip not in rows]:
         warn(f"These tips have no trait, so theirs counts as unknown: {listing(lacking)}.")
     trait = on_taxa(trait, tree.names, [rows.get(tip, -1) for tip in tree.names])
@@ -35,6 +42,26 @@ def trait_and_model(trait: Alignment, given: Any, tree: Tree) -> tuple[Alignment
     expect(model, Model, "parse_model")
     vars(model)["scale"] = None  # trait_rate takes its place
     return trait, model
+
+
+def of_tips_and_clades(dates: Any, tree: Tree) -> tuple[Any, list[Calibration]]:
+    """LSD2's tables date inner nodes too, in rows for `mrca(a,b)` or for a node's label."""
+    if not hasattr(dates, "items"):
+        return dates, []
+    known = tree.names, tree.labels
+    found = {name: clade for name in dict(dates.items()) if (clade := clade_of(name, *known))}
+    of_tips = {name: date for name, date in dates.items() if name not in found}
+    of_clades = [Calibration(found[x], date=dates[x]) for x in found if dates[x] is not None]
+    return (None if found and not of_tips else of_tips), of_clades
+
+
+def clade_of(name: Any, tips: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """What a row of dates names, if that is an inner node."""
+    if not isinstance(name, str) or not name or name in tips:
+        return []
+    if match := _ANCESTOR.fullmatch(name):
+        return [tip.strip() for tip in match[1].split(",")]
+    return [name] if name in labels and not re.fullmatch(r"[\d./]+", name) else []
 
 
 def check_time_scale(dates: Any, calibrations: list[Calibration]) -> None:

@@ -10,6 +10,7 @@ import numpyro
 from jaxtyping import Array
 from numpyro.distributions import Distribution, Exponential, LogNormal, Normal, Uniform
 
+from phylojax._errors import InputError
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.constraints import CONSTRAINTS
 from phylojax._models.model import Model
@@ -18,6 +19,7 @@ from phylojax.bayes import _clocks as clocks
 from phylojax.bayes._arguments import SHARE
 from phylojax.bayes._birth_death import BirthDeath, Yule
 from phylojax.bayes._coalescent import ConstantCoalescent, ExponentialCoalescent, Skygrid
+from phylojax.bayes._dating.clades import Kept
 from phylojax.bayes._phylo import Phylo
 from phylojax.bayes._priors import Priors, draw, prior_names, report_rates, sample_model
 from phylojax.bayes._timetree import TimeTree
@@ -29,7 +31,7 @@ CLOCKS = {
     "autocorrelated": ("clock_rate", "clock_spread"),
     "local": ("clock_rate", "clock_factors"),
 }
-_BIRTH_DEATH = "reproduction_number", "removal_rate", "sampling_proportion"
+_BIRTH_DEATH = "reproduction_number", "removal_rate", "sampling_proportion", "present_sampling"
 TREE_PRIORS = {
     "constant": ("population_size",),
     "exponential": ("population_size", "growth_rate"),
@@ -44,25 +46,27 @@ _RANGES = {
     "growth_rate": CONSTRAINTS["real"],
     "clock_spread": CONSTRAINTS["nonnegative"],
     "population_step": CONSTRAINTS["nonnegative"],
+    "present_sampling": SHARE,
     "sampling_proportion": SHARE._replace(
         description="above 0 and at most 1", holds=lambda x: (x > 0) & (x <= 1)
     ),
 }
 
 
-def default_priors(depth: float) -> dict[str, Distribution]:
-    """`depth` is a first guess at the root's height, and gives rates their unit."""
+def default_priors(depth: float, rate: float) -> dict[str, Distribution]:
+    """First guesses at the root's height and the clock rate give them the data's unit of time."""
     return {
-        "clock_rate": LogNormal(-7.0, 4.0),
+        "clock_rate": LogNormal(np.log(rate), 4.0),
         "clock_spread": Exponential(3.0),
         "clock_factors": LogNormal(0.0, 1.0),
-        "population_size": LogNormal(2.0, 4.0),
+        "population_size": LogNormal(np.log(depth), 4.0),
         "growth_rate": Normal(0.0, 10 / depth),
         "population_step": Exponential(2.0),
         "birth_rate": LogNormal(np.log(3 / depth), 2.0),
         "reproduction_number": LogNormal(0.0, 1.0),
         "removal_rate": LogNormal(np.log(10 / depth), 1.5),
         "sampling_proportion": Uniform(0.0, 1.0),
+        "present_sampling": Uniform(0.0, 1.0),
         "trait_rate": LogNormal(np.log(1 / depth), 2.0),
     }
 
@@ -80,19 +84,21 @@ class DatingModel:
     tree_prior: str
     changes: np.ndarray
     easing: float
-    depth: float
+    defaults: dict[str, Distribution]
     priors: Priors
     logged: dict[str, tuple[int, bool]]  # places among tips and calibrations; if true, as a date
     sequences: tuple[Likelihood, Model | Partitioned]
     trait: tuple[Likelihood, Model] | None
     prior_only: bool
     data: dict[str, Any]  # by site
-    samples_topology: bool
+    kept: Kept | None  # none if the topology is fixed
     as_factors: bool  # the data cannot then be drawn, and no trace compares them with the prepared
 
     def __call__(self) -> None:
         rate = self._draw("clock_rate")
-        timetree = sample_topology(self.timetree) if self.samples_topology else self.timetree
+        timetree = self.timetree
+        if self.kept is not None:
+            timetree = sample_topology(timetree, clades=self.kept.clades, splits=self.kept.splits)
         heights = jnp.asarray(numpyro.sample("heights", self._tree_prior(timetree)))
         lengths, durations = self._lengths(timetree, heights, rate), timetree.durations(heights)
         numpyro.deterministic("root_date", self.timetree.present - heights[-1])
@@ -116,7 +122,7 @@ class DatingModel:
     ) -> None:
         if self.prior_only:
             return
-        if self.samples_topology:
+        if self.kept is not None:
             likelihood = likelihood.with_tree(timetree.tree)
         if self.as_factors:
             numpyro.factor(name, likelihood(*arguments))
@@ -133,7 +139,7 @@ class DatingModel:
         return sample_model(model, {x: self.priors[prefix + x] for x in given}, prefix=prefix)
 
     def _draw(self, name: str, *shape: int) -> Array:
-        prior = self.priors.get(name, default_priors(self.depth)[name])
+        prior = self.priors.get(name, self.defaults[name])
         constraint = _RANGES.get(name, CONSTRAINTS["positive"])
         value = draw(name, prior, shape, constraint, hold_at_start=name in _SPREADS)
         return value if isinstance(prior, Distribution) else numpyro.deterministic(name, value)
@@ -169,7 +175,22 @@ class DatingModel:
         numbers = self._draw("reproduction_number", *[len(changes) + 1] * bool(len(changes)))
         rates, share = (numbers, self._draw("removal_rate")), self._draw("sampling_proportion")
         if not timetree._has_past_tips:
+            if "present_sampling" in self.priors:
+                raise InputError(
+                    "All tips are of one time, so the share of living lineages in the tree is "
+                    "sampling_proportion. Give that the prior of present_sampling."
+                )
             return make(*rates, present_sampling=share)
+        living: Any = 0.0
+        if "present_sampling" in self.priors or _has_living_tips(timetree):
+            living = self._draw("present_sampling")
         # Without this, the lack of samples before sampling began would count as evidence.
         sampled = np.append(0, changes) <= timetree._bounds.high[: len(timetree.tree.names)].max()
-        return make(*rates, share * sampled)
+        return make(*rates, share * sampled, present_sampling=living)
+
+
+def _has_living_tips(timetree: TimeTree) -> bool:
+    """Whether several tips lie at the present, and not merely because the dates are rounded."""
+    low, high = (ends[: len(timetree.tree.names)] for ends in timetree._bounds)
+    ties = np.unique(low[(low == high) & (low > 0)], return_counts=True)[1].max(initial=1)
+    return bool((high == 0).sum() > (1 if timetree.present == 0 else 2 * ties))

@@ -178,6 +178,16 @@ class Dating(AbstractResult):
         tree = Tree(tree.names, tree.parents, tree.lengths, rooted=True).with_annotations(columns)
         write_tree(tree, destination, format="nexus", overwrite=overwrite)
 
+    def _what_was_sampled(self) -> str:
+        if (count := self._notes.get("open")) is None:
+            return "The topology and its root were sampled."
+        root = "The root was sampled" if self._notes["rerooted"] else "The root was given"
+        inner = max(len(self._notes["tree"]["names"]) - 3, 0)
+        return (
+            f"{root}. Of {inner} inner branches, {inner - count} were kept, and {count} that the "
+            "data do not support were sampled."
+        )
+
     def __str__(self) -> str:
         notes, draws = self._notes, self.posterior.draws
         if not draws:
@@ -187,7 +197,7 @@ class Dating(AbstractResult):
         if notes["earliest"] or self.present:
             lines.append(f"The tips' dates run from {notes['earliest']:.7g} to {self.present:.7g}.")
         if topologies := self.topologies:
-            lines += ["The topology and its root were sampled.", *topologies._lines()]
+            lines += [self._what_was_sampled(), *topologies._lines()]
         elif notes["rerooted"]:
             lines.append("The root was placed by root-to-tip regression.")
         added = len(notes["tree"]["parents"]) - len(notes["fitted"]["parents"])

@@ -1,5 +1,6 @@
 """A first look at the data, by maximum likelihood: the root, the clock, and what is amiss."""
 
+import functools
 import hashlib
 import json
 import warnings
@@ -12,15 +13,19 @@ from phylojax._analysis.result import FitResult
 from phylojax._analysis.searching.search import INTERRUPTED, search
 from phylojax._data.parts import Data, as_parts
 from phylojax._errors import InputError, listing, warn
+from phylojax._likelihood.likelihood import Likelihood
 from phylojax._trees.tree import Tree
 from phylojax.bayes import _regression as regression
 from phylojax.bayes import _storage as storage
 from phylojax.bayes._dates import Spans, middles
+from phylojax.bayes._dating import clades
 from phylojax.bayes._posterior import Posterior
+from phylojax.bayes._runs import OR_ELSE
 from phylojax.bayes._sequences import sequence_model
 
 _SHUFFLES = 199
-_LEVEL = 0.05
+_LEVEL, _CLEAR = 0.05, 0.02
+_BETTER = 0.75  # of the squared error
 
 
 def first_tree(
@@ -41,23 +46,34 @@ def first_tree(
 
 def survey(
     fit_to: Callable[..., FitResult],
+    likelihood_on: Callable[[Tree], Likelihood] | None,
     tree: Tree,
     spans: Spans,
     reroot: bool,
     earlier: Posterior | None,
 ) -> dict[str, Any]:
-    """As notes for the run. One that is resumed keeps its own, which rounding could change."""
+    """As notes for the run. One that is resumed keeps its own, which rounding could change.
+
+    Given `likelihood_on`, it also tests which branches the data support.
+    """
     shape = [tree.names, np.asarray(tree.parents).tolist(), tree.marks.tolist(), reroot]
     given = hashlib.sha256(json.dumps(shape).encode()).hexdigest()
     if earlier is not None:
         if earlier._notes.get("given") != given:
-            raise InputError("The earlier run has another tree. Go on with that, or start anew.")
+            raise InputError(f"The earlier run has another tree. {OR_ELSE}")
+        if likelihood_on is not None and "supported" not in earlier._notes:
+            raise InputError(f"The earlier run did not sample unsupported branches. {OR_ELSE}")
         return dict(earlier._notes)
     # The tree's own lengths may be absent, or be times. A rough fit is enough.
     with warnings.catch_warnings(action="ignore"):
-        fitted = fit_to(tree, tolerance=0.05, max_iterations=300, progress=False).tree
-    fitted, line = _rooted(fitted, spans, reroot)
-    return {"given": given, "fitted": storage.tree_to_json(fitted), "regression": line}
+        fit = fit_to(tree, tolerance=0.05, max_iterations=300, progress=False)
+    fitted, line = _rooted(fit.tree, spans, reroot)
+    notes: dict[str, Any] = {"given": given, "fitted": storage.tree_to_json(fitted)}
+    notes |= {"regression": line, "backwards": _runs_backwards(fit.tree, spans, reroot)}
+    if likelihood_on is not None:
+        score = functools.partial(likelihood_on(fitted), fit.model)
+        notes["supported"] = clades.supported_branches(fitted, score)
+    return notes
 
 
 def _rooted(tree: Tree, spans: Spans, reroot: bool) -> tuple[Tree, dict[str, Any] | None]:
@@ -68,15 +84,42 @@ def _rooted(tree: Tree, spans: Spans, reroot: bool) -> tuple[Tree, dict[str, Any
         dates, known = np.zeros(len(dates)), np.ones(len(dates), bool)
         place = regression.best_rooted if reroot else regression.balanced
         return place(tree, dates, known), None
-    tree = tree if reroot else regression.balanced(tree, dates, known)
+    tree, signal = _signal(tree, spans, reroot)
     line = regression.regress(tree, spans, reroot)
     return line.tree, {
         "rate": line.rate,
         "root_date": line.root_date,
         "r_squared": line.r_squared,
-        "p_value": regression.randomise(tree, spans, reroot, _SHUFFLES, seed=0).p_value,
+        "p_value": signal.p_value,
         "outliers": list(line.outliers),
     }
+
+
+def _signal(tree: Tree, spans: Spans, reroot: bool) -> tuple[Tree, regression.TemporalSignal]:
+    dates = middles(spans)
+    tree = tree if reroot else regression.balanced(tree, dates, np.isfinite(dates))
+    return tree, regression.randomise(tree, spans, reroot, _SHUFFLES, seed=0)
+
+
+def _runs_backwards(tree: Tree, spans: Spans, reroot: bool) -> bool:
+    """Whether the dates, read as ages, show a clear clock, and fit it much better than as given.
+
+    The slope alone would not tell, since some root of most trees gives a rising line.
+    """
+    if not regression.can_regress(spans):
+        return False
+    given, turned = (_signal(tree, x, reroot)[1] for x in (spans, -spans[:, ::-1]))
+    errors = [1 - max(x.correlation, 0) ** 2 for x in (given, turned)]
+    return turned.p_value <= _CLEAR and errors[1] < _BETTER * errors[0]
+
+
+def check_direction(notes: dict[str, Any]) -> None:
+    if notes.get("backwards"):
+        raise InputError(
+            "The later a tip's date, the nearer it is to the root, so the dates seem to run "
+            "backwards. If they are ages before the present, give --ages (in Python, ages=True to "
+            "the reader, or negative dates). If they are right, give --trust-dates (trust_dates=True)."
+        )
 
 
 def warn_of(line: dict[str, Any] | None, rests_on_dates: bool) -> None:

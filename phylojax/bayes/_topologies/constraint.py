@@ -62,7 +62,7 @@ def constraint_on(start: Tree, rooted: list[int], unrooted: list[int]) -> Constr
             raise InputError(f"The starting tree has no clade of {listing(tips)}.")
     weights = np.random.default_rng(0).integers(2**64, size=count, dtype=np.uint64)
     sets = [(tips, number) for number, sides in enumerate(groups) for tips in sides]
-    sums = np.array([weights[_mask(tips, count)].sum() for tips, _ in sets])
+    sums = np.array([weights[as_mask(tips, count)].sum() for tips, _ in sets])
     order = sums.argsort()
     return Constraint(
         np.pad(weights, (0, len(start.parents) + 1 - count)),
@@ -72,6 +72,6 @@ def constraint_on(start: Tree, rooted: list[int], unrooted: list[int]) -> Constr
     )
 
 
-def _mask(tips: int, count: int) -> Bool[np.ndarray, " tip"]:
+def as_mask(tips: int, count: int) -> Bool[np.ndarray, " tip"]:
     packed = np.frombuffer(tips.to_bytes(count // 8 + 1, "little"), np.uint8)
     return np.unpackbits(packed, count=count, bitorder="little").astype(bool)

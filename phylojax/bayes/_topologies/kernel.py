@@ -15,7 +15,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import ParamInfo
 from numpyro.util import is_prng_key
 
-from phylojax._errors import InputError, is_traced, one_of, whole_number
+from phylojax._errors import InputError, is_traced, one_of, within_limits
 from phylojax.bayes._arguments import acceptance, positive
 from phylojax.bayes._target import check_program
 from phylojax.bayes._topologies.joint import Joint, Values
@@ -78,14 +78,14 @@ class TreeKernel(MCMCKernel):
         lengths: str = "lengths",
     ) -> None:
         check_program(model)
-        self._coupled = whole_number(coupled, "coupled", least=1)
+        self._coupled = within_limits(coupled, "coupled")
         self._heating = None if heating is None else float(positive(heating, "heating"))
-        self._stones = None if stones is None else whole_number(stones, "stones", least=1)
+        self._stones = None if stones is None else within_limits(stones, "stones")
         if stones and (coupled > 1 or heating):
             raise InputError("Stepping stones are coupled chains already. Give stones or coupled.")
         one_of(algorithm or ALGORITHMS[0], ALGORITHMS, "algorithm")
         self._target_accept = acceptance(target_accept)
-        self._moves = None if moves is None else whole_number(moves, "moves", least=0)
+        self._moves = None if moves is None else within_limits(moves, "moves")
         self._model, self._algorithm, self._lengths = model, algorithm, lengths
 
     def _bind(self, num_warmup: int, model_args: Any, model_kwargs: Any) -> None:
