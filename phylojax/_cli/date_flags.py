@@ -40,7 +40,7 @@ def add_model(add: Callable[..., Any]) -> None:
         "--easing",
         metavar="SHARE",
         type=float,
-        help="of an epoch; affects only the speed of sampling",
+        help="of an epoch; it affects only the speed",
     )
     add("--prior", metavar="NAME=PRIOR", action="append", help="such as 'kappa=LogNormal(1,1.25)'")
     add("--clock-rate", metavar="RATE", help="hold it at this value; or its prior")

@@ -190,5 +190,9 @@ def _feasible(
         if node < tips:
             least = most = even
         room = top - low[node]
-        heights[node] = low[node] + np.clip(heights[node] - low[node], least * room, most * room)
+        # Or a long ladder would shrink to nothing, by the same factor at each node.
+        floor = np.clip(
+            _MARGIN**2 * open_top * storeys[node] / storeys[-1], least * room, even * room
+        )
+        heights[node] = low[node] + np.clip(heights[node] - low[node], floor, most * room)
     return heights

@@ -31,6 +31,16 @@ def genealogy(rng, ages, size):
     return pj.Tree(names, parents, heights[parents] - heights[:-1]), heights
 
 
+def collapsed(tree, shortest=1e-5):
+    """With polytomies in place of the inner branches that are shorter."""
+    count, lengths, parents = len(tree.parents), np.asarray(tree.lengths), tree.parents.copy()
+    stays = np.append((np.arange(count) < len(tree.names)) | (lengths >= shortest), True)
+    while not stays[parents].all():
+        parents = np.where(stays[parents], parents, np.append(parents, count)[parents])
+    numbers, kept = np.cumsum(stays) - 1, stays[:-1]
+    return pj.Tree(tree.names, numbers[parents[kept]], lengths[kept], rooted=tree.rooted)
+
+
 class Outbreak(NamedTuple):
     alignment: pj.Alignment
     tree: pj.Tree  # in years

@@ -50,6 +50,7 @@ from phylojax.bayes._topologies.mcmc import mcmc
 METHODS: dict[str, Callable[..., Any]] = {"nuts": nuts, "svi": svi, "mcmc": mcmc}
 _EPOCHS = {"skygrid": 10, "birth-death-skyline": 5}
 _MOST_DRAWS = 8000
+_MOVES_PER_OPEN_BRANCH = 4
 _TARGETS = {"nuts": {"target_ess": 400.0}, "mcmc": {"target_ess": 400.0, "target_error": 0.03}}
 _TRAIT_DRAWS, _PRIOR_DRAWS = 500, 1001
 
@@ -186,6 +187,8 @@ def date(
             kept = None
         elif not (reroot or kept.open_branches(start) or _options_of_moves(options)):
             method, kept, settings = "nuts", None, _earlier_and_settings("nuts", options)[1]
+        else:
+            settings.setdefault("moves", _MOVES_PER_OPEN_BRANCH * (kept.open_branches(start) + 2))
 
     known_rate = _typical(priors["clock_rate"]) if "clock_rate" in priors else None
     timetree = TimeTree(start, dates, calibrations, polytomies=polytomies, clock_rate=known_rate)

@@ -117,8 +117,8 @@ def check_direction(notes: dict[str, Any]) -> None:
     if notes.get("backwards"):
         raise InputError(
             "The later a tip's date, the nearer it is to the root, so the dates seem to run "
-            "backwards. If they are ages before the present, give --ages (in Python, ages=True to "
-            "the reader, or negative dates). If they are right, give --trust-dates (trust_dates=True)."
+            "backwards. If they are ages before the present, give --ages, or in Python read them "
+            "with ages=True. If they are right as they are, give --trust-dates (trust_dates=True)."
         )
 
 

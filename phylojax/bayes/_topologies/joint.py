@@ -134,7 +134,6 @@ class Joint:
             raise InputError(f"The model must call sample_topology once, not {len(found)} times.")
         self.topology, prior = found[0], latent[found[0]]
         self.names, self.is_dated = prior.tree.names, prior.is_dated
-        self.n_held = 0 if prior.constraint is None else len(prior.constraint.wanted)
         self.sizes = _sizes_site(latent, prior, self._lengths)
         self.order = [x for x in sites if x in latent or sites[x]["type"] == "deterministic"]
         self.by_node = [self.topology, self.sizes]

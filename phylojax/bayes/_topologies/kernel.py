@@ -94,8 +94,7 @@ class TreeKernel(MCMCKernel):
         algorithm = self._algorithm or ALGORITHMS[self._joint.is_dated]
         self._begin, self._step = hmc(potential_fn_gen=lambda potential: potential, algo=algorithm)
         self._is_nuts, branches = algorithm == "NUTS", 2 * len(self._joint.names) - 3
-        open_branches = max(branches - 2 * self._joint.n_held, 1)
-        usual = _MOVES_PER_BRANCH[algorithm] * open_branches
+        usual = _MOVES_PER_BRANCH[algorithm] * branches
         self._count = usual if self._moves is None else self._moves
         self._powers = (1 + (self._heating or _HEATING / branches**0.5)) ** -np.arange(
             self._coupled, dtype=float

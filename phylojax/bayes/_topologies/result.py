@@ -121,8 +121,14 @@ class TreePosterior(AbstractResult):
         self.posterior.write_log(destination, overwrite=overwrite)
 
     def write_trees(self, destination: text.Destination, *, overwrite: bool = False) -> None:
-        """Write all the trees as NEXUS, for FigTree, TreeAnnotator or DensiTree."""
-        write_trees(self.trees(), destination, format="nexus", overwrite=overwrite)
+        """Write all the trees as NEXUS, for FigTree, TreeAnnotator or DensiTree.
+
+        Those programs count clades. So unrooted trees are all written from the first tip's parent,
+        unless the model is not reversible, and the root matters.
+        """
+        is_rooted = self._run["is_dated"] or self.posterior._notes.get("root_matters")
+        trees = self.trees() if is_rooted else map(_from_first_tip, self.trees())
+        write_trees(trees, destination, format="nexus", overwrite=overwrite)
 
     def _lines(self) -> list[str]:
         statistics = self.posterior.statistics
@@ -146,3 +152,16 @@ class TreePosterior(AbstractResult):
 
     def __repr__(self) -> str:
         return f"TreePosterior({len(self._run['names'])} tips, {self.posterior._size})"
+
+
+def _from_first_tip(tree: Tree) -> Tree:
+    """The same unrooted tree. The first tip's parent trades numbers with the last node."""
+    parents, lengths = np.append(tree.parents, 0), np.append(np.asarray(tree.lengths), 0)
+    root, path = len(tree.parents), [int(parents[0])]
+    while path[-1] != root:
+        path.append(int(parents[path[-1]]))
+    parents[path[1:]], lengths[path[1:]] = path[:-1], lengths[path[:-1]]
+    numbers = np.arange(root + 1)
+    numbers[[path[0], root]] = root, path[0]
+    turned = Tree(tree.names, numbers[parents[numbers[:-1]]], lengths[numbers[:-1]], rooted=False)
+    return turned._with(_notes=tree._notes)

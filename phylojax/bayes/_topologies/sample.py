@@ -99,7 +99,10 @@ def sample(
     if start is None and "init" not in options and options.get("resume") is None:
         count = whole_number(options["chains"], "chains", least=1)
         options["init"] = list(_starts(problem, count, checked_seed(options.get("seed", 0))))
-    notes = {"labels": sequences.labels(whole, parts.alignments[0])}
+    notes = {
+        "labels": sequences.labels(whole, parts.alignments[0]),
+        "root_matters": not is_reversible(whole),
+    }
     found = mcmc(runs.Noted(joint, notes), **options).posterior
     return TreePosterior(dataclasses.replace(found, _model=functools.partial(joint, True)))
 
