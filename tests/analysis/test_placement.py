@@ -92,6 +92,25 @@ def test_sequences_go_back_to_their_branches(placed):
     assert placed.best["Pan"].weight_ratio > 0.9
 
 
+@pytest.mark.slow
+def test_the_branch_at_a_root_counts_once(reference, queries, placed):
+    rooted = reference[1].root_at_outgroup("Homo_sapiens")
+    result = pj.place(reference[0], rooted, {"Pan": queries["Pan"]}, MODEL, fix_lengths=True)
+    found, unrooted = ([x.weight_ratio for x in own.placements["Pan"]] for own in (result, placed))
+    assert found == pytest.approx(unrooted, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_reference_of_variable_sites_takes_a_correction(reference, primates):
+    columns = zip(*reference[0].to_dict().values(), strict=True)
+    varies = [len(set(column) - {"-"}) > 1 for column in columns]
+    query = primates[0].select(["Pan"], varies).to_dict()
+    result = pj.place(
+        reference[0].select(sites=varies), reference[1], query, "HKY+ASC", aligned=True
+    )
+    assert result.tree.clade(result.best["Pan"].branch) == ("Homo_sapiens",)
+
+
 def test_reads_are_aligned_on_either_strand(placed, queries):
     rows, read = placed.queries.to_dict(), queries["read"]
     assert rows["read"] == rows["other strand"] == "-" * 300 + read + "-" * 478

@@ -19,8 +19,7 @@ from phylojax._data.parts import Parts, as_parts
 from phylojax._errors import InputError, check_names, expect, warn, whole_number
 from phylojax._likelihood.likelihood import choose_setup, is_per_site
 from phylojax._likelihood.prepared import prepare
-from phylojax._models.lowering import follows_marks
-from phylojax._models.partitioned import Partitioned
+from phylojax._models.lowering import follows_marks, is_reversible
 from phylojax._models.spelling.choice import ModelChoice
 from phylojax._trees.tree import Tree
 
@@ -123,13 +122,9 @@ def _checked(queries: Any) -> Mapping[str, str]:
 
 def _reference(parts: Parts, fitted: FitResult, engine: str) -> Reference:
     model = fitted.model
-    members = model.models.values() if isinstance(model, Partitioned) else [model]
-    if (
-        is_per_site(model)
-        or follows_marks(model)
-        or any(x.ascertainment is not None for x in members)
-    ):
-        raise InputError("Placement takes no model with +ASC, and none by site or by branch.")
+    # A correction for ascertainment is of the reference's columns, so it is alike for all places.
+    if is_per_site(model) or follows_marks(model):
+        raise InputError("Placement takes no model by site or by branch.")
     prepared = prepare(parts, fitted.tree, choose_setup(engine, None), per_site=False)
     return Reference(prepared, model, fitted.tree.lengths, np.zeros(()))
 
@@ -165,15 +160,23 @@ def _places(
         for key, row in dict(zip(rows, codes, strict=True)).items()
         if is_known[row].any()
     }
-    found, keys = {}, list(distinct)
+    found, keys, halves = {}, list(distinct), _halves_of_root_branch(fitted)
     with bars.counter(progress, "Placing", len(keys)) as bar:
         for start in range(0, len(keys), placer.width):
             batch = keys[start : start + placer.width]
             values, is_done = placer([distinct[key] for key in batch])
             for k, key in enumerate(batch):
+                if halves:  # they count once, as the better of the two
+                    values[0, k, halves[values[0, k, halves].argmin()]] = -np.inf
                 found[key] = _ranked(values[:, k], is_done[k], fitted.log_likelihood)[:most]
             bar.update(len(batch))
     return (list(found.get(key, ())) for key in rows)
+
+
+def _halves_of_root_branch(fitted: FitResult) -> list[int]:
+    """A reversible model sees no root, and so the two branches at a root are one to it."""
+    at_root = np.flatnonzero(fitted.tree.parents == len(fitted.tree.parents)).tolist()
+    return at_root if len(at_root) == 2 and is_reversible(fitted.model) else []
 
 
 def _ranked(values: np.ndarray, is_done: np.ndarray, base: float) -> list[Placement]:
