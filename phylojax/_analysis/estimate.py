@@ -5,29 +5,27 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Bool
+from jaxtyping import ArrayLike, Bool, Float
 
-from phylojax import _taxa as taxa
+from phylojax._analysis import identifiability, uncertainty, undetermined
 from phylojax._analysis import progress as bars
-from phylojax._analysis import uncertainty
+from phylojax._analysis.identifiability import Identifiability
 from phylojax._analysis.maximise import Outcome, maximise
 from phylojax._analysis.objective import Objective, Point, Ties, Whole
 from phylojax._analysis.result import FitResult
 from phylojax._analysis.starts import restarts, starts
-from phylojax._data.alignment import Alignment
 from phylojax._data.parts import Parts
 from phylojax._errors import InputError
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.inventory import parameters_of
-from phylojax._models.lowering import follows_marks, is_reversible
 from phylojax._models.model import is_scale
 from phylojax._models.observed import count_observed, count_sites
 from phylojax._models.partitioned import Partitioned
-from phylojax._trees import clades
 from phylojax._trees.tree import Tree
 
 M = TypeVar("M", bound=Whole)
 FixedLengths = bool | ArrayLike | Sequence[bool]
+_FINE_ENOUGH = 1e-3  # a fit of wider tolerance stops before it shows which values run to a bound
 
 
 class Settings(NamedTuple):
@@ -63,27 +61,35 @@ def estimate(
     is_free = np.broadcast_to(settings.is_free, shape)
     objective = Objective(likelihood, model, lengths, is_free, ties)
     outcome = _highest_peak(objective, settings)
-    model, lengths = objective.unpack(outcome.point.x)
+    peak, sets = outcome.point, (-1, len(tree.parents))
+    model, _ = objective.unpack(peak.x)
 
-    summed = np.broadcast_to(_confounded(tree, model, settings.is_free), shape)
+    has_data, is_free = identifiability.taxa_with_data(tree, parts), is_free.reshape(sets)
+    identified = identifiability.identify(tree, model, has_data, is_free, np.zeros_like(is_free))
+    redundant = sum(own.n_redundant for own in identified)
+    peak = _without_trace_of_start(objective, peak, identified)
+    model, lengths = objective.unpack(peak.x)
+
+    is_saturated = undetermined.saturated_branches(objective, peak).reshape(sets)
+    if is_saturated.any():
+        identified = identifiability.identify(tree, model, has_data, is_free, is_saturated)
+    reasons = undetermined.of_branches(
+        tree, parts.names if settings.separate else (), identified, is_saturated
+    )
+    if outcome.converged and settings.tolerance <= _FINE_ENOUGH:
+        reasons = undetermined.of_parameters(objective, peak, model) | reasons
     errors = None
     if settings.standard_errors:
         track = bars.tracker(settings.progress, "Standard errors")
-        errors = uncertainty.standard_errors(objective, outcome.point.x, summed, track)
-    redundant = int(summed.sum()) // 2
-    if (
-        settings.separate
-        and settings.is_free.all()
-        and not tree.marks.any()
-        and is_reversible(model)
-    ):
-        redundant = is_free.size - sum(_splits(tree, x) for x in parts.alignments)
+        errors = uncertainty.standard_errors(objective, peak.x, identified, track)
+        errors = uncertainty.without(errors, reasons, is_saturated)
     sizes, trees = [alignment.n_sites for alignment in parts.alignments], None
     if settings.separate:
         trees = dict(zip(parts.names, map(tree.with_lengths, lengths), strict=True))
-        lengths = np.where(settings.is_free, np.average(lengths, axis=0, weights=sizes), lengths[0])
+        mean = _mean_lengths(lengths, sizes, identified, is_saturated)
+        lengths = np.where(settings.is_free, mean, lengths[0])
     return FitResult(
-        log_likelihood=outcome.point.value,
+        log_likelihood=peak.value,
         model=model,
         tree=tree.with_lengths(lengths),
         trees=trees,
@@ -94,6 +100,7 @@ def estimate(
         iterations=outcome.iterations,
         engine=likelihood.engine,
         standard_errors=errors,
+        undetermined=reasons,
     )
 
 
@@ -127,18 +134,33 @@ def _highest_peak(objective: Objective, settings: Settings) -> Outcome:
     return max(outcomes, key=height)
 
 
-def _splits(tree: Tree, alignment: Alignment) -> int:
-    """How many branches the unrooted tree has on just the taxa that have data."""
-    tells = (~alignment.alphabet._allowed).any(axis=1)
-    has_data = np.asarray(np.take(tells, alignment._codes).any(axis=1))
-    rows = np.array(taxa.match(tree.names, alignment.names, partly=True))
-    return clades.count_splits(np.asarray(tree.parents), (rows >= 0) & has_data[rows])
+def _without_trace_of_start(
+    objective: Objective, peak: Point, identified: list[Identifiability]
+) -> Point:
+    """Branches without data get length 0, and those of which only a sum is known equal shares."""
+    lengths = np.zeros(objective.shape)
+    lengths.flat[objective.free] = peak.x[: objective.branches]
+    for row, own in zip(np.atleast_2d(lengths), identified, strict=True):
+        row[own.without_data] = 0
+        for path in own.sums:
+            row[path] = row[path].mean()
+    x = np.concatenate([lengths.flat[objective.free], peak.x[objective.branches :]])
+    if np.array_equal(x, peak.x):
+        return peak
+    # A correction for ascertainment can depend on branches that the data do not.
+    point = objective(x)
+    return point if point.value >= peak.value - 10 * objective.rounding * abs(peak.value) else peak
 
 
-def _confounded(tree: Tree, model: Whole, is_free: np.ndarray) -> Bool[np.ndarray, " branch"]:
-    """The two branches at a root, if the model sees only their sum."""
-    at_root = np.asarray(tree.parents) == len(tree.parents)
-    alike = not follows_marks(model) or np.ptp(tree.marks[at_root]) == 0
-    return at_root & (
-        at_root.sum() == 2 and alike and is_free[at_root].all() and is_reversible(model)
-    )
+def _mean_lengths(
+    lengths: Float[np.ndarray, "part branch"],
+    sizes: list[int],
+    identified: list[Identifiability],
+    is_saturated: Bool[np.ndarray, "part branch"],
+) -> Float[np.ndarray, " branch"]:
+    """By site, over the parts that say anything of a branch."""
+    counts = ~is_saturated
+    for row, own in zip(counts, identified, strict=True):
+        row[own.without_data] = False
+    counts = np.where(counts.any(axis=0), counts, is_saturated | ~is_saturated.any(axis=0))
+    return np.average(lengths, axis=0, weights=counts * np.array(sizes)[:, None])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from phylojax import _text as text
-from phylojax._analysis import saved
+from phylojax._analysis import saved, undetermined
 from phylojax._html import html_table
 from phylojax._models.inventory import by_name, parameters_of
 from phylojax._models.model import Model
@@ -28,7 +28,8 @@ class FitResult(Tabular):
     Attributes:
         log_likelihood: That of `model` on `tree`.
         model: The fitted model. What was fixed is still marked so.
-        tree: The tree with its fitted branch lengths. If they are separate, their mean by site.
+        tree: The tree with its fitted branch lengths. If they are separate, their mean by site
+            over the parts that have data on each branch.
         trees: If the parts have separate branch lengths, the tree of each. Otherwise None.
         converged: Whether the convergence test was passed.
         message: Why the fit stopped.
@@ -38,6 +39,8 @@ class FitResult(Tabular):
         iterations: How many steps the optimiser took.
         engine: The engine that ran.
         standard_errors: If asked for, by the name of each free parameter, and `"lengths"`.
+        undetermined: The values that are no estimates, each with the reason, as in
+            `{"omega2": "at the upper bound", "branch to Pan": "no data"}`.
     """
 
     log_likelihood: float
@@ -51,6 +54,7 @@ class FitResult(Tabular):
     iterations: int
     engine: str
     standard_errors: dict[str, np.ndarray] | None = None
+    undetermined: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def parameters(self) -> dict[str, np.ndarray]:
@@ -93,14 +97,29 @@ class FitResult(Tabular):
         """Read what `save` wrote. A class of your own that the model has must be defined by now."""
         return cls(**saved.read(source, saved.decode, "fit saved by phylojax"))
 
+    def _trees_to_show(self) -> list[Tree]:
+        """The tree; or with separate lengths that of each part, on the taxa that it has."""
+        shown, branches = [], undetermined.branch_names(self.tree)
+        for part, tree in (self.trees or {}).items():
+            reasons = [self.undetermined.get(undetermined.in_part(part, x)) for x in branches]
+            kept = [
+                x
+                for x, reason in zip(tree.names, reasons, strict=False)
+                if reason != undetermined.NO_DATA
+            ]
+            shown.append(tree.select(kept) if 2 <= len(kept) < len(tree.names) else tree)
+        return shown or [self.tree]
+
     def _columns(self) -> dict[str, Any]:
         errors, fixed, rows = self.standard_errors or {}, set(self.fixed), []
         for name, values in self.parameters.items():
             own = np.asarray(errors.get(name, np.full(values.shape, np.nan)))
-            for index in np.ndindex(values.shape):
-                label = f"{name}[{','.join(map(str, index))}]" if index else name
-                rows.append((label, float(values[index]), float(own[index]), name in fixed))
-        headings = "parameter", "value", "standard_error", "fixed"
+            for index, label in undetermined.elements(name, values.shape):
+                reason = self.undetermined.get(label, "")
+                rows.append((label, float(values[index]), float(own[index]), name in fixed, reason))
+        headings = ["parameter", "value", "standard_error", "fixed"]
+        if any(reason for *_, reason in rows):
+            headings.append("undetermined")
         return {heading: [row[k] for row in rows] for k, heading in enumerate(headings)}
 
     def _title(self) -> str:
@@ -124,6 +143,7 @@ class FitResult(Tabular):
             rows += shown.items()
         return [
             *rows,
+            *_undetermined_rows(self.undetermined),
             ("parameters", str(self.n_parameters)),
             ("AIC, AICc, BIC", f"{self.aic:.2f}, {self.aicc:.2f}, {self.bic:.2f}"),
             ("iterations", f"{self.iterations}, on the {self.engine} engine"),
@@ -161,6 +181,16 @@ def _part_rows(
     )
 
 
+def _undetermined_rows(reasons: dict[str, str]) -> list[tuple[str, str]]:
+    names: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        names.setdefault(reason, []).append(name.replace(" ", _GLUE))
+    return [
+        ("undetermined", f"{_shortened(own[:_MOST_SHOWN], len(own))} ({reason})")
+        for reason, own in names.items()
+    ]
+
+
 def _held(values: np.ndarray) -> str:
     shown = _numbers(values, None) if values.size <= _MOST_SHOWN else f"{values.size} values"
     return f"{shown} (fixed)"
@@ -173,4 +203,8 @@ def _numbers(values: np.ndarray, errors: np.ndarray | None) -> str:
             f"{value}{_GLUE}+/-{_GLUE}{error:.2g}" if np.isfinite(error) else value
             for value, error in zip(shown, errors.ravel(), strict=False)
         ]
-    return ", ".join(shown) + (f" and {values.size - len(shown)} more" * (values.size > len(shown)))
+    return _shortened(shown, values.size)
+
+
+def _shortened(shown: list[str], count: int) -> str:
+    return ", ".join(shown) + (f" and {count - len(shown)} more" if count > len(shown) else "")

@@ -43,6 +43,7 @@ def encode(fields: dict[str, Any]) -> dict[str, Any]:
         "tree": encode_tree(fields["tree"]),
         "lengths_by_part": trees and {k: storage.numbers(x.lengths) for k, x in trees.items()},
         "standard_errors": errors and {k: storage.numbers(x) for k, x in errors.items()},
+        **({"undetermined": fields["undetermined"]} if fields["undetermined"] else {}),
     }
 
 
@@ -95,6 +96,7 @@ def decode(stored: dict[str, Any]) -> dict[str, Any]:
         "tree": tree,
         "trees": lengths and {k: tree.with_lengths(np.array(x, float)) for k, x in lengths.items()},
         "standard_errors": errors and {k: np.array(x, float) for k, x in errors.items()},
+        "undetermined": {name: str(x) for name, x in stored.get("undetermined", {}).items()},
     }
 
 

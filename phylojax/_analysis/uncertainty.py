@@ -1,6 +1,6 @@
 """Standard errors from the observed information."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import equinox as eqx
 import jax
@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
+from phylojax._analysis.identifiability import Identifiability
 from phylojax._analysis.objective import Objective, Vector, Whole, at_mean_one, with_coordinates
+from phylojax._analysis.undetermined import elements
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.inventory import by_name, parameters_of
 
@@ -19,12 +21,12 @@ _FLAT = 1e-3
 def standard_errors(
     objective: Objective,
     x: Vector,
-    summed: Bool[np.ndarray, "*part branch"],
+    identified: Sequence[Identifiability],
     track: Callable[[list[int]], Iterable[int]],
 ) -> dict[str, np.ndarray]:
     """By parameter name and `"lengths"`. They are NaN for what is fixed, on a boundary or flat.
 
-    The branches that are marked as `summed` each get the error of their sum.
+    Branches of which only a sum is known each get the error of that sum.
     """
     branches = objective.branches
     units = np.concatenate([x[:branches], np.ones(len(x) - branches)])  # lengths count as logs
@@ -47,9 +49,27 @@ def standard_errors(
     if branches:
         along_axes = np.zeros((*objective.shape, len(x)))
         along_axes.reshape(-1, len(x))[objective.free] = x[:branches, None] * axes[:branches]
-        sums = (along_axes * summed[..., None]).sum(axis=-2, keepdims=True)
-        found["lengths"] = errors(np.where(summed[..., None], sums, along_axes))
+        for rows, own in zip(
+            along_axes.reshape(len(identified), -1, len(x)), identified, strict=True
+        ):
+            for path in own.sums:
+                rows[path] = rows[path].sum(axis=0)
+        found["lengths"] = errors(along_axes)
     return found
+
+
+def without(
+    errors: dict[str, np.ndarray],
+    undetermined: Collection[str],
+    is_saturated: Bool[np.ndarray, "set branch"],
+) -> dict[str, np.ndarray]:
+    """With NaN for the parameters of these names, and for saturated branches."""
+    kept = {}
+    for name, values in errors.items():
+        is_lost = [label in undetermined for _, label in elements(name, values.shape)]
+        mask = is_saturated if name == "lengths" else np.array(is_lost)
+        kept[name] = np.where(mask.reshape(values.shape), np.nan, values)
+    return kept
 
 
 @eqx.filter_jit

@@ -58,13 +58,6 @@ def branches_of(
     )
 
 
-def count_splits(parents: Integer[np.ndarray, " branch"], kept: Bool[np.ndarray, " tip"]) -> int:
-    """The branches of the unrooted tree that is left of these tips: one fewer than its nodes."""
-    below = counts_below(parents, np.flatnonzero(kept).tolist())
-    ways = np.bincount(parents, below[:-1] > 0, len(below)) + (below < below[-1])
-    return max(0, int(kept.sum() + (ways > 2).sum()) - 1)
-
-
 def read_marks(notes: Notes, parents: np.ndarray) -> Integer[np.ndarray, " branch"]:
     """`#1` marks a branch, and `$1` a clade. As in PAML, the nearest mark counts, and `#` first."""
     written = {node: note.mark for node, note in notes.nodes if note.mark}
