@@ -1,4 +1,7 @@
-"""Trees with another root, fewer tips or another order. Notes stay with their branches."""
+"""Trees with another root, fewer tips or another order.
+
+The names of inner nodes stay with their nodes, and all other notes with their branches.
+"""
 
 import dataclasses
 import math
@@ -9,15 +12,29 @@ from jaxtyping import Float
 
 from phylojax._errors import InputError, listing
 from phylojax._trees import annotations, clades, levels
+from phylojax._trees.newick import NUMBER
 from phylojax._trees.plain import Note, Plain
 
 # For each node but the root: its parent, its branch's length, and what is written on that branch.
 Branches = dict[int, tuple[int, float, Note]]
 
 
+def _name_and_support(label: str) -> tuple[str, str]:
+    """The two pieces of an inner node's label, as in `Apes`, `87.5/100` or `Node5/100`."""
+    fields, count = label.split("/"), label.count("/") + 1
+    while count and (
+        not fields[count - 1] or NUMBER.fullmatch(fields[count - 1].removesuffix("%"))
+    ):
+        count -= 1
+    return "/".join(fields[:count]), "/".join(fields[count:])
+
+
 def _branches(tree: Plain) -> tuple[Branches, Note]:
-    """With them comes the root's note."""
-    notes = dict(clades.write_marks(tree.notes, clades.read_marks(tree.notes, tree.parents)).nodes)
+    """With them comes the root's note. The notes lack the nodes' names, which `_assemble` adds."""
+    marked = clades.write_marks(tree.notes, clades.read_marks(tree.notes, tree.parents))
+    notes = {
+        node: note._replace(label=_name_and_support(note.label)[1]) for node, note in marked.nodes
+    }
     pairs, blank = zip(tree.parents.tolist(), tree.lengths.tolist(), strict=True), Note()
     branches = {node: (*pair, notes.get(node, blank)) for node, pair in enumerate(pairs)}
     return branches, notes.get(len(tree.parents), blank)
@@ -37,7 +54,13 @@ def _assemble(
     new = {node: k for k, node in enumerate(old)}
     parents, lengths, notes = zip(*(branches[node] for node in old[:-1]), strict=True)
     written = [_at_tip(own) if any(own) else own for own in notes[: len(tips)]]
-    nodes = tuple((k, x) for k, x in enumerate((*written, *notes[len(tips) :], note)) if any(x))
+    written += [*notes[len(tips) :], note]
+    for node, own in tree.notes.nodes:
+        if node in new and (name := _name_and_support(own.label)[0]):
+            support = written[new[node]].label
+            label = f"{name}/{support}" if support else name
+            written[new[node]] = written[new[node]]._replace(label=label)
+    nodes = tuple((k, x) for k, x in enumerate(written) if any(x))
     return Plain(
         [tree.names[tip] for tip in tips],
         np.array([new[parent] for parent in parents]),

@@ -118,3 +118,32 @@ def test_support_in_annotations_stays_with_its_split():
     assert tree.root_at_outgroup(["c", "d"]).newick() == tree.newick()
     for edited in tree.unroot(), tree.root_at_outgroup("a"):
         assert np.nanmax(edited.support) == 0.6
+
+
+def neighbourhoods(tree):
+    """For each named node, the sets of tips that its branches lead to."""
+    found = {}
+    for node in range(len(tree.names), len(tree.parents) + 1):
+        sides = {frozenset(tree.clade(child)) for child in np.flatnonzero(tree.parents == node)}
+        sides.add(frozenset(tree.names) - frozenset(tree.clade(node)))
+        if (name := tree.labels[node].partition("/")[0]).isalpha():
+            found[name] = sides - {frozenset()}
+    return found
+
+
+@pytest.mark.parametrize("outgroup", ["a", "c", "e", ["a", "b"]])
+def test_names_stay_with_their_nodes(outgroup):
+    tree = pj.parse_newick("((a:1,b:1)AB:1,c:1,(d:1,e:1)DE:1)MID;")
+    rooted = tree.root_at_outgroup(outgroup)
+    for edited in rooted, rooted.unroot(), rooted.ladderize(), rooted.root_at_midpoint():
+        assert neighbourhoods(edited) == neighbourhoods(tree)
+
+
+def test_a_label_of_a_name_and_a_support_is_split_between_node_and_branch():
+    tree = pj.parse_newick("((a,b)Node2/80/90,c,(d,e)Node3/60/70)Node1;").root_at_outgroup("a")
+    assert tree.newick() == "(a,(b,(c,(d,e)Node3/60/70)Node1/80/90)Node2);"
+
+
+def test_a_node_that_is_removed_takes_its_name_along():
+    tree = pj.parse_newick("((((a,b),c)ABC,d)ABCD,e)root;")
+    assert tree.select(["a", "b", "d"]).newick() == "((a,b),d)ABCD;"
