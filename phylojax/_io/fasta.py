@@ -1,5 +1,6 @@
 """FASTA."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from phylojax._errors import InputError
@@ -7,6 +8,8 @@ from phylojax._io import records
 from phylojax._io.records import Matrix, Record
 
 _BLANKS = " \t\ufeff"  # the mark is left by joining files
+# HyPhy writes a tree after the last sequence. A line of states may start with (01) or (0,1) too.
+_TREE = re.compile(r"\n[ \t]*+\((?![^,():\n]*+\)|\w(?:, ?\w)*+\)(?!;))")
 
 
 def parse(pieces: Iterable[str]) -> list[Matrix]:
@@ -32,8 +35,20 @@ def with_headers(pieces: Iterable[str]) -> Iterator[Record]:
         if not (header := entry[1:start].strip()):
             raise InputError(f"The header on line {line} has no name.")
         sequence, count = _sequence(entry, start)
+        if "(" in sequence and (tree := _TREE.search(entry)):
+            sequence, _ = _sequence(entry[: tree.start() + 1], start)
         yield Record(line, header, sequence)
         line += 1 + count
+
+
+def tree_text(pieces: Iterable[str]) -> str:
+    """What follows the sequences, on the lines that it has in the file; or `""`."""
+    lines, last = 0, ""
+    for entry in _entries(pieces):
+        lines, last = lines + last.count("\n"), entry
+    if not (tree := _TREE.search(last)):
+        return ""
+    return "\n" * (lines + last.count("\n", 0, tree.start())) + last[tree.start() :]
 
 
 def _sequence(entry: str, start: int) -> tuple[str, int]:

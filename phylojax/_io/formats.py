@@ -93,7 +93,7 @@ def refuse_tree(head: str) -> None:
 def of_trees(head: str) -> str:
     _refuse_unsupported(head, "Newick or NEXUS")
     if head.startswith(">"):
-        raise InputError("This is an alignment in FASTA, where a tree is needed.")
+        return "fasta"
     if _is_fastq(head):
         raise InputError("These are reads in FASTQ, where a tree is needed.")
     return "nexus" if nexus.is_nexus(head) and not _NEWICK.match(head) else "newick"

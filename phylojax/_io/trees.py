@@ -2,11 +2,12 @@
 
 import itertools
 import numbers
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 
 from phylojax import _text as text
 from phylojax._errors import InputError, expect, whole_number
-from phylojax._io import formats, nexus_trees, records
+from phylojax._io import fasta, formats, nexus, nexus_trees, records
 from phylojax._trees import newick_files
 from phylojax._trees.newick import Written
 from phylojax._trees.tree import NO_TREE, Tree, only, parse_all
@@ -15,12 +16,48 @@ _ENDINGS = {"newick": "", "nexus": ".nex .nexus .nxs .t"}
 
 
 def _split(content: text.Text) -> Iterator[Written]:
-    is_nexus = formats.of_trees(content.head()) == "nexus"
-    return (nexus_trees if is_nexus else newick_files).split(content)
+    match formats.of_trees(content.head()):
+        case "nexus":
+            return nexus_trees.split(content)
+        case "fasta":
+            if not (written := fasta.tree_text(content)):
+                raise InputError("This is an alignment in FASTA, where a tree is needed.")
+            return newick_files.split([written])
+    return newick_files.split(content)
+
+
+def tree_beside_alignment(source: text.Source, taxa: Sequence[str]) -> Tree | None:
+    """The tree of a FASTA or NEXUS file that holds an alignment and one tree, as HyPhy's do.
+
+    HyPhy may write a name in the tree in upper case, with `_` for each sign. Tips get it as it is
+    among `taxa`, the names of the alignment.
+    """
+    with text.opened(source) as content:
+        match formats.of_alignment(content.head()):
+            case "fasta":
+                trees = list(newick_files.split([fasta.tree_text(content)]))
+            case "nexus" if any(command.word == "tree" for command in nexus.commands(content)):
+                trees = list(itertools.islice(nexus_trees.split(content), 2))
+            case _:
+                trees = []
+        if len(trees) != 1:
+            return None
+        tree = next(parse_all(trees))
+    by_spelling = {_as_hyphy_spells(name): name for name in taxa}
+    if len(by_spelling) < len(taxa):
+        return tree
+    return tree.rename({tip: by_spelling.get(_as_hyphy_spells(tip), tip) for tip in tree.names})
+
+
+def _as_hyphy_spells(name: str) -> str:
+    return re.sub(r"\W", "_", name).upper()
 
 
 def read_tree(source: text.Source) -> Tree:
-    """Read the one tree of a Newick or NEXUS file, gzipped or not, from a path or an open file."""
+    """Read the one tree of a Newick or NEXUS file, gzipped or not, from a path or an open file.
+
+    A FASTA file may end in a tree too, as HyPhy writes it.
+    """
     with text.opened(source) as content:
         return only(_split(content))
 

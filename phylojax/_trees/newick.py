@@ -20,11 +20,13 @@ _TOKEN = re.compile(
 _COMMENT = r"((?:\[[^\[\]]*+\])?)"
 # Most nodes are this simple, and take one match in place of several tokens.
 _SIMPLE_NODE = re.compile(
-    rf"""\s*+(\(*+)([^\s(),:;\[\]'"#$]*+|'[^'#$]++'){_COMMENT}"""
+    rf"""\s*+(\(*+)([^\s(),:;\[\]'"#${{]*+|'[^'#${{]++'){_COMMENT}"""
     rf"(?::{_COMMENT} ?({NUMBER.pattern}){_COMMENT})?([,)])"
 )
 _MARK = r"[#$] ?[0-9]{1,9}(?:\.[0-9]+)?"
 _LAST_MARK, _SPACED_MARK = re.compile(rf"{_MARK}$"), re.compile(rf"(?<!\S){_MARK}$|^{_MARK}(?=\s)")
+_BRANCH_SET = re.compile(r"\{[^\W\d][^{}]*+\}$")  # as HyPhy labels a branch: {Foreground}
+_BACKGROUND = "{background}", "{reference}", "{bg}", "{ref}", "{r}"
 _NEEDS_QUOTES = re.compile(rf"""[\s(),:;\[\]'"{{}}=\\]|^[#$]|{_MARK}$""")
 _ROOTING = {"[&R]": True, "[&U]": False}
 
@@ -90,6 +92,11 @@ class _Reader:
         opens, label, comments, colon, length, mark = 0, None, ["", ""], False, None, ""
         while (token := self.token())[0] not in (",", ")", ";", ""):
             kind, text = token
+            is_bare = kind == "word" or (kind == "quoted" and is_inner and text.startswith("{"))
+            if is_bare and (found := _BRANCH_SET.search(text)):
+                text, mark = text[: found.start()].rstrip(), found[0]
+                if not text:
+                    continue
             if kind == "word" or (kind == "quoted" and is_inner and re.fullmatch(_MARK, text)):
                 found = (_LAST_MARK if colon or self.has_marks else _SPACED_MARK).search(text)
                 if found := found or _SPACED_MARK.search(text):
@@ -189,6 +196,8 @@ def parse(written: Written) -> Plain:
     if _has_decimal_commas(names, lengths, inner):
         reader.start = start
         reader.fail("the branch lengths have decimal commas. Write them with points")
+    if "{" in written.text:
+        notes = _with_sets_numbered(notes)
     order = np.argsort(inner, kind="stable")
     numbers = np.empty_like(order)
     numbers[order] = np.arange(len(order))
@@ -197,6 +206,22 @@ def parse(written: Written) -> Plain:
     preamble = "".join(x for x in comments if x.upper() not in _ROOTING)
     above = numbers[np.array(parents)[order[:-1]]]
     return Plain(names, above, lengths[order[:-1]], rooted, Notes(preamble, tuple(noted)))
+
+
+def _with_sets_numbered(notes: dict[int, Note]) -> dict[int, Note]:
+    """HyPhy's sets become marks: 0 for the background, and from 1 in alphabetical order."""
+    marks = {note.mark for note in notes.values() if note.mark}
+    if not (sets := {mark for mark in marks if mark.startswith("{")}):
+        return notes
+    if sets != marks:
+        raise InputError(
+            f"The tree has both HyPhy's labels, as {min(sets)!r:.60}, and PAML's marks, as "
+            f"{min(marks - sets)!r}. Use one kind."
+        )
+    foreground = sorted({mark.lower() for mark in sets}.difference(_BACKGROUND))
+    numbers = {mark: f"#{k}" for k, mark in enumerate(foreground, 1)}
+    notes = {k: x._replace(mark=numbers.get(x.mark.lower(), "")) for k, x in notes.items()}
+    return {node: note for node, note in notes.items() if any(note)}
 
 
 def _has_decimal_commas(names: list[str], lengths: np.ndarray, inner: np.ndarray) -> bool:
