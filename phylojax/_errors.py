@@ -2,6 +2,7 @@
 
 import difflib
 import numbers
+import os
 import sys
 import warnings
 from collections import Counter
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax._src.xla_bridge import backends_are_initialized
 
 # The least and the most of each count that sizes a run, by the name of its argument or flag.
 LIMITS = {
@@ -86,6 +88,34 @@ def located(place: str) -> Iterator[None]:
 def is_traced(value: Any) -> bool:
     """Whether JAX is tracing any part of `value`, so that its numbers cannot be checked."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+_is_forked = False
+
+
+def check_not_forked() -> None:
+    """A forked child has none of JAX's threads, and would wait for them for ever."""
+    if _is_forked:
+        raise RuntimeError(
+            "This process was forked after JAX had started, so it cannot compute. Start workers "
+            "with spawn: multiprocessing.get_context('spawn')."
+        )
+
+
+def _after_fork() -> None:
+    """The child may still read and write files. It is refused only where it would hang."""
+
+    def refuse_to_compile(event: str, *_: Any, **__: Any) -> None:
+        if "backend_compile" in event:
+            check_not_forked()
+
+    global _is_forked
+    if _is_forked := backends_are_initialized():
+        jax.monitoring.register_scalar_listener(refuse_to_compile)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def listing(items: Sequence[Any], most: int = 5) -> str:

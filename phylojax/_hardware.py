@@ -8,8 +8,11 @@ from typing import Any
 
 import jax
 
+from phylojax._errors import check_not_forked
+
 
 def device() -> Any:
+    check_not_forked()
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
