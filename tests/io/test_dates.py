@@ -28,6 +28,29 @@ def read(text, *column):
         ("[2010-01:2010-12]", (2010, 2011)),
         ("2011", 2011),
         ("-3e4", -30000),
+        ("-12 000", -12000),
+        ("-1,200,000", -1200000),
+        ("20110301", 2011 + 59.5 / 365),
+        ("March 1st, 2011", 2011 + 59.5 / 365),
+        ("01Mar2011", 2011 + 59.5 / 365),
+        ("12/2011", (2011 + 334 / 365, 2012)),
+        # INSDC
+        ("2011-03-01T14Z", 2011 + 59.5 / 365),
+        ("2010/2011", (2010, 2012)),
+        ("2010-12/2011-01", (2010 + 334 / 365, 2011 + 31 / 365)),
+        ("Dec-2010/Jan-2011", (2010 + 334 / 365, 2011 + 31 / 365)),
+        ("01-Jan-2010/01-Mar-2011", (2010 + 0.5 / 365, 2011 + 59.5 / 365)),
+        ("2010-01-01T11:43Z/2011-03-01T17:43Z", (2010 + 0.5 / 365, 2011 + 59.5 / 365)),
+        ("not collected", None),
+        ("missing: control sample", None),
+        ("Restricted access", None),
+        # LSD2 and IQ-TREE
+        ("b(2009,2012)", (2009, 2012)),
+        ("l(2011-03-01)", (2011 + 59.5 / 365, np.inf)),
+        ("u(2011.5)", (-np.inf, 2011.5)),
+        ("2010-01:2010-12", (2010, 2011)),
+        ("NA:2011.5", (-np.inf, 2011.5)),
+        ("2009-2011", (2009, 2012)),
         ("?", None),
         ("", None),
     ],
@@ -57,6 +80,12 @@ def test_columns_are_found_by_their_headings():
         ("a,25/03/2011\nb,03/25/2011\n", "25/03/2011.*03/25/2011"),
         ("a,03/04/2011\n", "03/04/2011"),
         ("a,2010\nb,2011\na,2012\n", "'a' has two dates"),
+        ("name\tdate\na\t-12,000\nb\t-3,500\nc\t0", "Line 2.*'-12,000'.*ambiguous"),
+        ("a,2011.03.25\nb,2011.11\n", "'2011.11'.*ambiguous"),
+        ("a,25.03.2011\nb,11.2011\n", "'11.2011'.*ambiguous"),
+        ("name,age\na,2011-03-25\n", "no age"),
+        ("name,age\na,-12000\nb,0\n", "negative"),
+        ("3\na 2011\nb 2012\n", "promises 3 dates, but 2"),
         ("name,date\n", "no dates"),
         ("name,date\na,2010\n,2011\n", "Line 3 has no name"),
         ("a\nb\n", "column of dates"),
@@ -131,3 +160,74 @@ def test_a_name_or_date_that_its_separator_may_have_split_is_refused(text):
 def test_numpys_dates_are_calendar_days(unit):
     assert span(np.datetime64("2011-03-25", unit)) == (2011 + 83.5 / 365,) * 2
     assert span(np.datetime64("NaT", unit)) == (-np.inf, np.inf)
+
+
+@pytest.mark.parametrize(("other", "date"), [("-0,5", -12), ("-3,500.5", -12000), ("-0.5", -12000)])
+def test_other_numbers_show_what_a_comma_means(other, date):
+    assert read(f"name\tdate\na\t-12,000\nb\t{other}")["a"] == date
+
+
+@pytest.mark.parametrize(
+    "heading",
+    ["age", "BP", "years before present", "Age (ka)", "height", "Ma", "date_calBP", "yearsAgo"],
+)
+@pytest.mark.parametrize("separator", ["\t", "  "])
+def test_ages_run_backwards(heading, separator):
+    rows = "a 0\nb 34000\nc 1500-2600\nd [9:8]\ne ?".replace(" ", separator)
+    expected = {"a": 0, "b": -34000, "c": (-2600, -1500), "d": (-9, -8), "e": None}
+    assert read(f"taxon\t{heading}\n{rows}") == expected
+
+
+def test_the_caller_can_say_whether_numbers_are_ages():
+    assert pj.read_dates(io.StringIO("a,40627\nb,1500"), ages=True) == {"a": -40627, "b": -1500}
+    assert pj.read_dates(io.StringIO("name,age\na,5"), ages=False) == {"a": 5}
+    found = pj.dates_from_names(["bison_12000", "x|500BP", "y_0"], ages=True)
+    assert list(found.values()) == [-12000, -500, 0]
+
+
+@pytest.mark.parametrize("dated", ["date", "year"])
+def test_the_age_of_a_patient_is_no_date(dated):
+    assert read(f"name,age,length (bp),{dated}\na,35,900,2011") == {"a": 2011}
+
+
+def test_the_column_that_has_the_tips_gives_the_names():
+    text = "accession,strain,date\na,X/1,2011\nb b,X/2,2012"
+    assert pj.read_dates(io.StringIO(text), taxa=["a", "b_b"]) == {"a": 2011, "b b": 2012}
+    assert list(pj.read_dates(io.StringIO(text), taxa=["X/2"])) == ["X/1", "X/2"]
+
+
+@pytest.mark.parametrize("count", ["4\t\n", "4  # of dates\n"])
+def test_a_file_of_lsd2(count):
+    rows = "a\t2011\nb b(2009, 2012)\t# a range\nc l(2010)\nmrca(a,b,c) u(1980)\n"
+    bounds = {"b": (2009, 2012), "c": (2010, np.inf), "mrca(a,b,c)": (-np.inf, 1980)}
+    assert read(count + rows) == {"a": 2011} | bounds
+
+
+@pytest.mark.parametrize(
+    ("name", "date"),
+    [
+        *[(x, (2011 + 59 / 365, 2011 + 90 / 365)) for x in ["x|Mar-2011", "x_March_2011"]],
+        *[(x, (2011 + 59 / 365, 2011 + 90 / 365)) for x in ["x/Mar2011", "x_2011_mar|y"]],
+        *[(x, 2011 + 83.5 / 365) for x in ["x_25_Mar_2011", "x|25Mar2011", "x_2011-Mar-25"]],
+        *[(x, 2011 + 83.5 / 365) for x in ["x_Mar_25_2011", "x_2011.03.25", "x_20110325"]],
+        *[(x, 2011 + 83.5 / 365) for x in ["x|2011/03/25", "x_25_03_2011"]],
+        ("x|2010-12/2011-01", (2010 + 334 / 365, 2011 + 31 / 365)),
+        ("Weimar_2011", 2011),
+    ],
+)
+def test_the_forms_of_a_date_in_a_name(name, date):
+    assert pj.dates_from_names([name])[name] == pytest.approx(date, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("names", "words"),
+    [
+        (["Cape_May_2011", "Boston_2012"], "ambiguous whether 'May_2011'"),
+        (["x|2020-01-25|2020-03-01"], "several dates"),
+        (["a_2011", "sample_12"], "'sample_12' ends in 12"),
+        (["bison_12000"], "ages=True"),
+    ],
+)
+def test_doubtful_names_are_refused(names, words):
+    with pytest.raises(pj.InputError, match=words):
+        pj.dates_from_names(names)

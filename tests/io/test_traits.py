@@ -1,5 +1,6 @@
 import io
 
+import numpy as np
 import pytest
 
 import phylojax as pj
@@ -32,19 +33,72 @@ def test_a_trait_scores_as_the_same_characters_do():
     assert pj.log_likelihood(trait, tree, model) == pj.log_likelihood(coded, tree, model)
 
 
-def test_na_is_unknown_with_a_warning_unless_it_is_listed():
+def test_na_is_refused_where_it_may_be_a_continent_unless_it_is_listed():
     places = {"a": "NA", "b": "EU", "c": "AS", "d": float("nan")}
-    with pytest.warns(pj.InputWarning, match="list the states"):
-        assert pj.Alignment.from_traits(places).alphabet.states == ("AS", "EU")
+    with pytest.raises(pj.InputError, match="'NA' is ambiguous"):
+        pj.Alignment.from_traits(places)
     assert pj.Alignment.from_traits(places, ["NA", "EU", "AS"]).to_dict()["a"] == "NA"
+    assert pj.Alignment.from_traits(places, ["EU", "AS"]).to_dict()["a"] == "?"
 
 
 def test_the_label_none_is_told_from_an_unknown_trait():
     care = {"a": "None", "b": "Male", "c": "Both", "d": None}
-    with pytest.warns(pj.InputWarning, match="'None' was read as an unknown"):
-        assert pj.Alignment.from_traits(care).alphabet.states == ("Both", "Male")
+    with pytest.raises(pj.InputError, match="'None' is ambiguous"):
+        pj.Alignment.from_traits(care)
     listed = pj.Alignment.from_traits(care, ["None", "Male", "Both"])
     assert listed.to_dict() == care | {"d": "?"}
+
+
+@pytest.mark.parametrize(
+    "word", ["NA", "n/a", "#N/A", "NULL", "Unknown", "not collected", "missing: lab stock", "--"]
+)
+def test_words_for_unknown_are_no_states(word):
+    found = pj.read_traits(io.StringIO(f"taxon,country\na,Peru\nb,{word}\nc,Chile\n"))
+    assert (found.alphabet.states, found.to_dict()["b"]) == (("Chile", "Peru"), "?")
+
+
+def test_words_that_differ_only_in_case_are_one_state():
+    text = "taxon,country\na,Peru\nb,peru\nc,unknown\nd,N/A\ne,Chile\n"
+    expected = {"a": "Peru", "b": "Peru", "c": "?", "d": "?", "e": "Chile"}
+    assert pj.read_traits(io.StringIO(text)).to_dict() == expected
+    assert pj.read_traits(io.StringIO(text), states=["Peru", "Chile"]).to_dict() == expected
+
+
+@pytest.mark.parametrize("labels", [["A", "a"], ["AaBb", "aabb"]])
+def test_alleles_that_differ_only_in_case_must_be_listed(labels):
+    alleles = dict(zip("xy", labels, strict=True))
+    with pytest.raises(pj.InputError, match="differ only in case"):
+        pj.Alignment.from_traits(alleles)
+    assert pj.Alignment.from_traits(alleles, labels).to_dict() == alleles
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"UK": 0.99, "US": 0.01},
+        [0.99, 0.01],
+        np.array([0.99, 0.01]),
+        [("UK", 0.99), ("US", 0.01)],
+        ["UK:0.99", "US:0.01"],
+    ],
+)
+def test_probabilities_are_refused(value):
+    with pytest.raises(pj.InputError, match="'a' has probabilities"):
+        pj.Alignment.from_traits({"a": value, "b": "UK", "c": "US"})
+
+
+@pytest.mark.parametrize(
+    ("text", "taxa"),
+    [
+        ("id,taxon,region\n1,a,Asia\n2,b,Europe", None),
+        (",species,region\n0,a,Asia\n1,b,Europe", None),
+        ("accession,strain,region\na,X/1,Asia\nb,X/2,Europe", None),
+        ("accession,strain,region\nX1,a,Asia\nX2,b,Europe", ["a", "b"]),
+        ("region,species\nAsia,a\nEurope,b", ["a", "b"]),
+    ],
+)
+def test_the_column_of_the_tips_is_found(text, taxa):
+    assert pj.read_traits(io.StringIO(text), taxa=taxa).to_dict() == {"a": "Asia", "b": "Europe"}
 
 
 @pytest.mark.parametrize(
