@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from phylojax._analysis.result import FitResult
-from phylojax._errors import InputError, expect, warn, whole_number
+from phylojax._errors import InputError, expect, whole_number
 
 _ROUNDING = 0.01  # in log units: by this much, two fits of one optimum can differ
 
@@ -48,9 +48,10 @@ def likelihood_ratio_test(
     df = whole_number(alternative.n_parameters - null.n_parameters if df is None else df, "df", 1)
     gain = alternative.log_likelihood - null.log_likelihood
     if gain < -_ROUNDING:
-        warn(
+        raise InputError(
             f"The alternative is less likely than the null, by {-gain:.3g} log units. Either the "
-            "models are not nested, or its fit missed the highest peak."
+            "models are not nested, or its fit missed the highest peak. Fit it again from the "
+            "null's tree and estimates."
         )
     statistic = max(0.0, 2 * gain)
     tails = [special.chdtrc(k, statistic) if k else statistic == 0 for k in (df, df - boundary)]

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
-from phylojax._errors import InputError, warn
+from phylojax._errors import InputError
 from phylojax._io import records
 from phylojax._io.records import Matrix, Record
 
@@ -23,7 +23,10 @@ def parse(text: str) -> list[Matrix]:
             if found[-1][-2:-1] and found[-1][-2].line == number - 1:
                 records.check_distinct(found[-1][-2:])
     if found[-1]:
-        warn("This Stockholm file does not end in '//', so it may have been cut short.")
+        raise InputError(
+            "This Stockholm file does not end in '//', so it may have been cut short. If it is "
+            "whole, add that line."
+        )
     return [Matrix(list(map(_with_gaps, records.joined(pieces)))) for pieces in found if pieces]
 
 

@@ -73,8 +73,8 @@ def test_likelihood_ratio_tests(fitted):
     assert_allclose(halved, stats.chi2.sf(statistic, 1) / 2, atol=1e-3)
     with pytest.raises(pj.InputError, match="fewer first"):
         pj.likelihood_ratio_test(*nested[::-1])
-    with pytest.warns(pj.InputWarning, match="not nested"):
-        assert pj.likelihood_ratio_test(*nested[::-1], df=1).p_value == 1
+    with pytest.raises(pj.InputError, match="not nested"):
+        pj.likelihood_ratio_test(*nested[::-1], df=1)
 
 
 def test_selection_needs_a_site_model(lysozyme, fitted):

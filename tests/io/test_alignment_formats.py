@@ -115,9 +115,9 @@ def test_what_paml_passes_over_is_left_out_with_a_warning():
         assert read(f"2 12\n{PLAIN}// end of file").names == ("Alca", "Uria")
 
 
-def test_stockholm_without_its_last_line_is_suspicious():
-    with pytest.warns(pj.InputWarning, match="cut short"):
-        assert read(f"# STOCKHOLM 1.0\n{FIRST}").n_sites == 6
+def test_stockholm_without_its_last_line_is_refused():
+    with pytest.raises(pj.InputError, match="cut short"):
+        read(f"# STOCKHOLM 1.0\n{FIRST}")
 
 
 @pytest.mark.parametrize(
