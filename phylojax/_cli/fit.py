@@ -18,7 +18,6 @@ from phylojax._io.trees import write_trees
 from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
 from phylojax._models.spelling.naming import name_of
-from phylojax._trees.tree import Tree
 
 
 def model_options(options: argparse.Namespace) -> dict[str, Any]:
@@ -66,7 +65,7 @@ def _fitted(options: argparse.Namespace, files: outputs.Outputs) -> FitResult:
 
 
 def writers(result: FitResult) -> dict[str, outputs.Writer]:
-    return {"save": result.save, "output": functools.partial(write_trees, _trees(result))}
+    return {"save": result.save, "output": functools.partial(write_trees, result._trees_to_show())}
 
 
 def report(
@@ -86,12 +85,7 @@ def show(options: argparse.Namespace, result: FitResult, **more_json: Any) -> No
     if options.json:
         outputs.show(json.dumps(_as_json(result) | more_json, allow_nan=False))
     else:
-        outputs.show(result, "", *(tree.newick() for tree in _trees(result)))
-
-
-def _trees(result: FitResult) -> list[Tree]:
-    """The tree, or with separate lengths that of each part in turn."""
-    return list(result.trees.values()) if result.trees else [result.tree]
+        outputs.show(result, "", *(tree.newick() for tree in result._trees_to_show()))
 
 
 def _as_json(result: FitResult) -> dict[str, Any]:
@@ -100,16 +94,18 @@ def _as_json(result: FitResult) -> dict[str, Any]:
             name: np.where(np.isfinite(x), x, np.array(None)).tolist() for name, x in arrays.items()
         }
 
+    newicks = [tree.newick() for tree in result._trees_to_show()]
     errors, model = result.standard_errors, result.model
     return {
         "log_likelihood": result.log_likelihood,
         "tree": result.tree.newick(),
-        "trees": result.trees and {name: tree.newick() for name, tree in result.trees.items()},
+        "trees": result.trees and dict(zip(result.trees, newicks, strict=True)),
         "model": name_of(model)
         if isinstance(model, Model)
         else {name: name_of(member) for name, member in model.models.items()},
         "parameters": plain(result.parameters),
         "fixed": result.fixed,
+        "undetermined": result.undetermined,
         "standard_errors": None if errors is None else plain(errors),
         "n_parameters": result.n_parameters,
         "aic": result.aic,

@@ -90,7 +90,7 @@ def _fit(parser: Parser) -> None:
     add(
         "--tree",
         metavar="FILE",
-        help="Newick or NEXUS, with or without lengths; by default, searched for",
+        help="Newick or NEXUS, with or without lengths; by default the alignment's own, or a search",
     )
     add("--foreground", metavar="TAXA", action="append", help="mark the branch to a,b,... as #1")
     _model_to_fit(parser)
@@ -160,7 +160,7 @@ def _place(parser: Parser) -> None:
     add(
         "--tree",
         metavar="FILE",
-        help="the reference's, in Newick or NEXUS; by default, searched for",
+        help="the reference's, in Newick or NEXUS; by default the alignment's own, or a search",
     )
     add("--queries", metavar="FILE", required=True, help="FASTA or FASTQ, of either strand")
     _model(add, "as for fit")
