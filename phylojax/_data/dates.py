@@ -2,6 +2,7 @@
 
 import calendar
 import datetime
+import functools
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -75,6 +76,7 @@ class _Conventions(NamedTuple):
     has_calendar: bool
     has_dotted_days: bool
     decimal_marks: set[str]
+    has_whole_numbers: bool  # below 1000
 
 
 class _AmbiguousError(ValueError):
@@ -88,12 +90,13 @@ def interpret(texts: Mapping[str, str], ages: bool = False) -> dict[str, Date]:
         texts: The date of each taxon, as it is written.
         ages: They are times before the present, and each date is minus the age.
     """
-    plain = {name: _plain(text) for name, text in texts.items()}
+    plain = {text: _plain(text) for text in dict.fromkeys(texts.values())}
     conventions = _conventions(plain.values(), ages)
+    read = functools.cache(lambda text: (_from_age if ages else _date)(plain[text], conventions))
     dates = {}
-    for name, text in plain.items():
+    for name, text in texts.items():
         try:
-            dates[name] = _from_age(text, conventions) if ages else _date(text, conventions)
+            dates[name] = read(text)
         except (ValueError, OverflowError) as error:
             fault = (
                 "is no age. Write 12000 or [11500:12500], or ? if it is unknown"
@@ -102,7 +105,7 @@ def interpret(texts: Mapping[str, str], ages: bool = False) -> dict[str, Date]:
                 "it is unknown"
             )
             raise TaxonError(
-                f"The {'age' if ages else 'date'} of {name!r} is {texts[name]!r:.60}, which "
+                f"The {'age' if ages else 'date'} of {name!r} is {text!r:.60}, which "
                 f"{error if isinstance(error, _AmbiguousError) else fault}.",
                 name,
             ) from None
@@ -149,6 +152,7 @@ def _conventions(texts: Iterable[str], ages: bool) -> _Conventions:
         has_calendar=bool(days) or any(_ends(text, _PERIODS) for text in texts),
         has_dotted_days=any("." in text for text in days),
         decimal_marks={_decimal_mark(text) for text in singles if _is_number(text)} - {""},
+        has_whole_numbers=any(re.fullmatch(r"-?\d{1,3}", text) for text in singles),
     )
 
 
@@ -177,15 +181,17 @@ def _decimal_mark(number: str) -> str:
     return {",": ".", ".": ","}[grouped[1]] if len(marks) > 1 else ""
 
 
-def _number(text: str, decimal_marks: set[str]) -> float:
+def _number(text: str, conventions: _Conventions) -> float:
     if not _is_number(text):
         raise ValueError
     if grouped := _THOUSANDS.fullmatch(text):
-        marks = {_decimal_mark(text)} - {""} or decimal_marks
-        if grouped[1] == "," and len(marks) != 1:
+        marks = {_decimal_mark(text)} - {""} or conventions.decimal_marks
+        # Whoever pads the decimals of 1.500 would pad those of 800 too.
+        is_padded_alone = text.endswith("0") and conventions.has_whole_numbers
+        if len(marks) != 1 and (grouped[1] == "," or (grouped[1] == "." and is_padded_alone)):
             raise _AmbiguousError(
-                "is ambiguous: the comma may separate thousands or decimals. Write "
-                f"{text.replace(',', '')} or {text.replace(',', '.')}"
+                f"is ambiguous: its {grouped[1]!r} may separate thousands or decimals. Write "
+                f"{text.replace(grouped[1], '')} or {float(text.replace(',', '.'))}"
             )
         if grouped[1] not in (marks or {"."}):
             text = text.replace(grouped[1], "")
@@ -198,9 +204,9 @@ def _from_age(text: str, conventions: _Conventions) -> Date:
     if _is_unknown(text):
         return None
     if not (ends := _ends(text, (*_BOUNDS, *_PERIODS, _AGE_RANGE))):
-        return 0.0 - _number(text, conventions.decimal_marks)
+        return 0.0 - _number(text, conventions)
     latest, earliest = (
-        open_end if _is_unknown(end) else 0.0 - _number(end, conventions.decimal_marks)
+        open_end if _is_unknown(end) else 0.0 - _number(end, conventions)
         for end, open_end in zip(ends, (math.inf, -math.inf), strict=True)
     )
     return min(earliest, latest), max(earliest, latest)  # the older end is often written first
@@ -234,7 +240,7 @@ def _single_date(text: str, conventions: _Conventions) -> Date:
         return _on_calendar(match[4], month, day)
     if match := _DECADE.fullmatch(text):
         return float(match[1].replace("x", "0")), float(match[1].replace("x", "9")) + 1
-    return _number(text, conventions.decimal_marks)
+    return _number(text, conventions)
 
 
 def _on_calendar(year: str, month: str | None, day: str | None) -> Date:

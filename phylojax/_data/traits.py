@@ -1,6 +1,7 @@
 """Discrete traits, whose states are labels such as "forest"."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -26,10 +27,10 @@ def encode(
     known = _states_among(counts) if states is None else [_label(state) for state in states]
     if len(known) < 2 or len(set(known)) < len(known):
         raise InputError(f"A trait needs two or more distinct states, but has {known}.")
-    spellings = {state.casefold(): state for state in known}
+    spellings = {_plain(state): state for state in known}
     if len(spellings) < len(known):  # case tells the states apart
         spellings = {}
-    meanings = {x: spellings.get(x.casefold(), x) for x in counts} | {x: x for x in known}
+    meanings = {x: spellings.get(_plain(x), x) for x in counts} | {x: x for x in known}
     allowed = [
         _allowed(name, {meanings[label] for label in cell}, known) for name, cell in cells.items()
     ]
@@ -41,7 +42,7 @@ def encode(
 
 
 def _states_among(counts: Counter[str]) -> list[str]:
-    """The labels that are states, sorted. Of those that differ only in case, the commonest."""
+    """The labels that are states, sorted. Of those that differ only in spelling, the commonest."""
     is_doubtful = {
         "None": True,
         "NA": not _CONTINENTS.isdisjoint(counts),
@@ -53,19 +54,24 @@ def _states_among(counts: Counter[str]) -> list[str]:
                 f"{label!r} is ambiguous: it may be a state, or mean that the trait is unknown. "
                 "Write ? for what is unknown and another label for the state, or list the states."
             )
-    by_case: dict[str, list[str]] = {}
+    by_spelling: dict[str, list[str]] = {}
     for label, _ in counts.most_common():
         if not means_unknown(label):
-            by_case.setdefault(label.casefold(), []).append(label)
-    for first, *others in by_case.values():
+            by_spelling.setdefault(_plain(label), []).append(label)
+    for first, *others in by_spelling.values():
         is_word = len(first) > 2 and not any(map(_MIXED_CASE.search, [first, *others]))
         if others and not is_word:
             raise InputError(
-                f"The labels {listing([first, *others])} differ only in case. If they are one "
-                "state, spell them alike. Otherwise rename them, or list the states."
+                f"The labels {listing([first, *others])} differ only in case or punctuation. If "
+                "they are one state, spell them alike. Otherwise rename them, or list the states."
             )
-    states = [spellings[0] for spellings in by_case.values()]
+    states = [spellings[0] for spellings in by_spelling.values()]
     return sorted(states, key=lambda x: (int(x), x) if x.isdecimal() else (np.inf, x))
+
+
+def _plain(label: str) -> str:
+    """The same for `New York`, `new_york` and `New York.`."""
+    return unicodedata.normalize("NFKC", label).casefold().replace("_", " ").removesuffix(".")
 
 
 def _allowed(name: str, labels: set[str], states: list[str]) -> tuple[str, ...]:

@@ -35,7 +35,7 @@ def find(
     headings = _headings(header)
     if {"year", "month"} <= set(headings) and not any("date" in x for x in headings):
         header, *rows = _with_whole_dates(header, rows)
-    date_at = _date_column(header, ages) if column is None else _named_column(header, column)
+    date_at = _date_column(header, rows, ages) if column is None else _named_column(header, column)
     if date_at is None:
         return DateColumns(_without_header([header, *rows], taxa), "")
     columns = [k for k in (*table.name_columns(header), *range(len(header.cells))) if k != date_at]
@@ -107,7 +107,7 @@ def _named_column(header: Row, column: str) -> int:
     return headings.index(wanted)
 
 
-def _date_column(header: Row, ages: bool | None) -> int | None:
+def _date_column(header: Row, rows: list[Row], ages: bool | None) -> int | None:
     """None if this is no header. Dates come before ages, which may be those of patients."""
     if any(map(_is_given_date, header.cells[1:3])) and not _is_header(header):
         return None
@@ -121,13 +121,20 @@ def _date_column(header: Row, ages: bool | None) -> int | None:
         [
             k
             for k, heading in headings.items()
-            if re.fullmatch("(collection|sampling)?year", heading)
+            if re.fullmatch("(collection|sampling)?years?", heading)
         ],
         [k for k, heading in headings.items() if heading == "time"],
         aged,
         any_date,
     ]
     dated = next(filter(None, choices), [])
+    if ages is None and dated != aged:  # no patient is so old, and a date may be of a dig
+        ancient = [k for k in aged if any(re.match(r"\d{4}", row.cells[k]) for row in rows)]
+        dated = sorted({*dated, *ancient})
+    if not dated and table.name_columns(header):
+        raise InputError(
+            f"No column is headed 'date' or 'age'. Name one of {listing(header.cells)}."
+        )
     if len(dated) > 1:
         names = listing([header.cells[k] for k in dated])
         raise InputError(f"Several columns hold dates: {names}. Name one as the column.")

@@ -29,7 +29,7 @@ def read_traits(
         header, *rows = table.parse(content.whole())
         if len(header.cells) < 2 or not rows:
             raise InputError("It needs a header, a column of taxa and a column for a trait.")
-        name_at = _name_column(header, rows, taxa)
+        name_at = _name_column(header, rows, column, taxa)
         trait_at = _trait_column(header, rows, name_at, column)
         if any(row.cells[trait_at] == header.cells[trait_at] for row in rows):
             raise InputError(f"It needs a header, but {header.cells[trait_at]!r} is a state too.")
@@ -40,16 +40,23 @@ def read_traits(
 
 def _numbers_rows(rows: list[table.Row]) -> bool:
     """Whether the first column counts up from 0 or 1, as pandas, R and databases write it."""
-    first = [row.cells[0] for row in rows]
+    first = [row.cells[0].removesuffix(".0") for row in rows]
     return any(first == [str(k + start) for k in range(len(rows))] for start in (0, 1))
 
 
-def _name_column(header: table.Row, rows: list[table.Row], taxa: Sequence[str] | None) -> int:
+def _name_column(
+    header: table.Row, rows: list[table.Row], trait: str | None, taxa: Sequence[str] | None
+) -> int:
     headed = table.name_columns(header)
-    likeliest = headed if _numbers_rows(rows) else [0, *headed]
-    if not likeliest and not header.cells[0] and len(header.cells) > 2:
-        likeliest = [1]
-    return table.matching_column(rows, [*likeliest, *range(len(header.cells))], taxa)
+    if not _numbers_rows(rows):
+        likeliest = [0, *headed]
+    elif not header.cells[0] and len(header.cells) > 2:
+        likeliest = [*headed, 1]
+    else:
+        likeliest = headed
+    columns = [*likeliest, *range(len(header.cells))]
+    others = [k for k in columns if header.cells[k].lower() != str(trait).lower()]
+    return table.matching_column(rows, others or columns, taxa)
 
 
 def _trait_column(

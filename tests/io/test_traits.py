@@ -57,6 +57,12 @@ def test_words_for_unknown_are_no_states(word):
     assert (found.alphabet.states, found.to_dict()["b"]) == (("Chile", "Peru"), "?")
 
 
+def test_a_trait_may_come_before_the_names():
+    text = "place,taxon\nNew York,a\nnew_york,b\nNew York.,c\nLima,d"
+    found = pj.read_traits(io.StringIO(text), "place").to_dict()
+    assert found == dict.fromkeys("abc", "New York") | {"d": "Lima"}
+
+
 def test_words_that_differ_only_in_case_are_one_state():
     text = "taxon,country\na,Peru\nb,peru\nc,unknown\nd,N/A\ne,Chile\n"
     expected = {"a": "Peru", "b": "Peru", "c": "?", "d": "?", "e": "Chile"}
