@@ -104,6 +104,19 @@ def estimate(
     )
 
 
+def hold_lengths_for_trait(settings: Settings, parts: Parts, tree: Tree) -> Settings:
+    """One trait cannot tell the branch lengths, so with it the tree's are held."""
+    if (
+        parts.n_sites > 1
+        or not parts.alignments[0].alphabet._labelled
+        or not settings.is_free.all()
+    ):
+        return settings
+    if np.isnan(tree.lengths).any():
+        raise InputError("One trait cannot tell the branch lengths. Give a tree that has them.")
+    return settings._replace(is_free=~settings.is_free)
+
+
 def hold_redundant_scales(model: M, settings: Settings) -> M:
     """Free lengths, or the rates of parts, can do all that a model's `scale` can.
 

@@ -14,6 +14,7 @@ from phylojax._analysis.estimate import (
     Settings,
     estimate,
     free_branches,
+    hold_lengths_for_trait,
     hold_redundant_scales,
 )
 from phylojax._analysis.result import FitResult
@@ -66,7 +67,8 @@ def fit(
         branch_lengths: Across parts: `"proportional"` (the default), `"shared"` or `"separate"`.
         shared: The parameters that have one value in all parts.
         criterion: For the model `"auto"`.
-        fix_lengths: Hold the tree's lengths as they are: all, or those where a mask is true.
+        fix_lengths: Hold the tree's lengths as they are: all, or those where a mask is true. For
+            a single trait they are always held.
         standard_errors: Compute them too, from the exact Hessian.
         tolerance: Stop when less than this much log-likelihood is left to gain.
         max_iterations: Give up after this many steps, with a warning.
@@ -88,10 +90,9 @@ def fit(
         max_iterations=whole_number(max_iterations, "max_iterations", least=0),
         progress=progress,
     )
+    settings = hold_lengths_for_trait(settings, parts, tree)
     setup = choose_setup(engine, dtype, mesh)
     whole = model_to_fit(model, parts, tree, link, shared, criterion, setup, settings)
-    if parts.n_sites == 1 and parts.alignments[0].alphabet._labelled and settings.is_free.all():
-        warn("One trait cannot tell the branch lengths. Hold the tree's, with fix_lengths=True.")
     result = estimate(
         parts, of_parts(parts, tree, setup, is_per_site(whole)), tree, whole, settings
     )

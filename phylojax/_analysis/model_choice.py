@@ -14,6 +14,7 @@ from phylojax._analysis.estimate import (
     Settings,
     estimate,
     free_branches,
+    hold_lengths_for_trait,
     hold_redundant_scales,
 )
 from phylojax._analysis.result import FitResult
@@ -154,7 +155,8 @@ def rank(
         raise InputError("There are no candidates. Give a list of spellings.")
 
     if alignment.n_sites == 1 and criterion == "BIC" and len(models) > 1:
-        warn("With one site, BIC has no penalty for parameters. Choose by AIC.")
+        raise InputError("With one site, BIC has no penalty for parameters. Choose by AIC.")
+    settings = hold_lengths_for_trait(settings, parts, tree)
 
     def attempt(name: str) -> None:
         model = models[name] if name in models else parse_model(name, alignment)

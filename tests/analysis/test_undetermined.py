@@ -123,3 +123,15 @@ def test_what_is_identified_is_what_the_distances_between_tips_tell(seed):
     assert found.without_data.tolist() == branches[~design.any(axis=0)].tolist()
     unknown = np.concatenate([found.without_data, found.entangled, *found.sums])
     assert sorted(unknown) == branches[~is_known].tolist()
+
+
+@pytest.mark.slow
+def test_one_trait_is_fitted_on_the_lengths_of_the_tree():
+    trait = pj.Alignment.from_traits(dict(zip("abcdefgh", "xxxxyyxy", strict=True)))
+    result = pj.fit(trait, TREE)
+    assert np.array_equal(result.lengths, TREE.lengths)
+    assert (list(result.parameters), result.n_parameters) == (["scale"], 1)
+    with pytest.raises(pj.InputError, match="cannot tell the branch lengths"):
+        pj.fit(trait, pj.Tree(TREE.names, TREE.parents))
+    with pytest.raises(pj.InputError, match="Choose by AIC"):
+        pj.choose_model(trait, TREE, ["MK", "UNREST"])
