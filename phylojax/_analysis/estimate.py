@@ -73,11 +73,12 @@ def estimate(
     is_saturated = undetermined.saturated_branches(objective, peak).reshape(sets)
     if is_saturated.any():
         identified = identifiability.identify(tree, model, has_data, is_free, is_saturated)
-    reasons = undetermined.of_branches(
-        tree, parts.names if settings.separate else (), identified, is_saturated
-    )
+    reasons = {}
     if outcome.converged and settings.tolerance <= _FINE_ENOUGH:
-        reasons = undetermined.of_parameters(objective, peak, model) | reasons
+        reasons = undetermined.of_parameters(objective, peak, model)
+    reasons |= undetermined.of_part_rates(model, parts.names, has_data)
+    owners = parts.names if settings.separate else ()
+    reasons |= undetermined.of_branches(tree, owners, identified, is_saturated)
     errors = None
     if settings.standard_errors:
         track = bars.tracker(settings.progress, "Standard errors")

@@ -9,6 +9,7 @@ from phylojax._analysis.curvature import Curvature
 from phylojax._analysis.identifiability import Identifiability
 from phylojax._analysis.objective import Objective, Point, Vector, Whole
 from phylojax._models.inventory import by_name, parameters_of
+from phylojax._models.partitioned import Partitioned
 from phylojax._trees import levels
 from phylojax._trees.tree import Tree
 
@@ -75,6 +76,16 @@ def branch_names(tree: Tree) -> list[str]:
     inner = range(len(tree.names), len(parents))
     nodes = [*tree.names, *(f"mrca({','.join(sorted(tips[node])[:2])})" for node in inner)]
     return [f"branch to {node}" for node in nodes]
+
+
+def of_part_rates(
+    model: Whole, parts: Sequence[str], has_data: Bool[np.ndarray, "part tip"]
+) -> dict[str, str]:
+    """The rate of an empty part only rescales the tree, so its own curvature does not show it."""
+    if not isinstance(model, Partitioned) or model._rates is None or "rates" in model._fixed:
+        return {}
+    empty = [part for part, own in zip(parts, has_data, strict=True) if own.sum() < 2]
+    return {f"rates[{model.names.index(part)}]": NO_DATA for part in empty}
 
 
 def of_parameters(objective: Objective, peak: Point, model: Whole) -> dict[str, str]:

@@ -135,3 +135,12 @@ def test_one_trait_is_fitted_on_the_lengths_of_the_tree():
         pj.fit(trait, pj.Tree(TREE.names, TREE.parents))
     with pytest.raises(pj.InputError, match="Choose by AIC"):
         pj.choose_model(trait, TREE, ["MK", "UNREST"])
+
+
+@pytest.mark.slow
+def test_the_parameters_of_an_empty_part_are_named():
+    genes = {"full": with_h("A" * 300), "empty": pj.Alignment(dict.fromkeys("ab", "--"), "dna")}
+    result = pj.fit(genes, TREE, "K80")
+    assert result.undetermined["rates[1]"] == "no data"
+    assert result.undetermined["empty.kappa"] == "next to no effect on the likelihood"
+    assert {"rates", "empty.kappa"} <= set(result.parameters)
