@@ -6,9 +6,11 @@ calls in the same order, and each task takes up its record, so one that had fini
 """
 
 import contextlib
+import hashlib
+import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
@@ -82,6 +84,15 @@ class Task:
             self._file.has_changed = True
             if self._file.schedule.is_due:
                 self._file.save()
+
+    def map(self, function: Callable[[T], Any], items: Iterable[T]) -> Iterator[Any]:
+        """Each result is recorded, so it must be fit for JSON, and its tuples may become lists."""
+        results: list[Any] = self.restore(list) or []
+        for number, item in enumerate(items):
+            if number == len(results):
+                results.append(function(item))
+                self.record(results.copy)
+            yield results[number]
 
     def subtask(self, name: str, log_likelihood: float | None) -> "Task":
         if log_likelihood is not None:
@@ -167,6 +178,11 @@ def save() -> None:
     """The checkpoint that is open, if any, whether or not it is due."""
     if (current := _current.get()) and current._file and current._file.has_changed:
         current._file.save()
+
+
+def digest(*values: Any) -> str:
+    """A fingerprint of values that JSON can hold."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 def check_replaceable(path: Path, is_checkpoint: Callable[[Path], bool]) -> None:

@@ -90,7 +90,7 @@ def _fit(parser: Parser) -> None:
     add(
         "--tree",
         metavar="FILE",
-        help="Newick or NEXUS, with or without lengths; by default the alignment's own, or a search",
+        help="Newick or NEXUS, lengths optional; by default the alignment's own, or a search",
     )
     add("--foreground", metavar="TAXA", action="append", help="mark the branch to a,b,... as #1")
     _model_to_fit(parser)

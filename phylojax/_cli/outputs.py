@@ -2,9 +2,7 @@
 
 import argparse
 import contextlib
-import hashlib
 import itertools
-import json
 import math
 import os
 import sys
@@ -216,8 +214,8 @@ def check_same_run(options: argparse.Namespace, alignment: Alignment, tree: Tree
 
     def fingerprint() -> str:
         flags = {name: x for name, x in vars(options).items() if name not in _NO_EFFECT}
-        flags |= {"alignment": alignment.to_dict(), "tree": tree and tree.newick()}
-        return hashlib.sha256(json.dumps(flags, sort_keys=True).encode()).hexdigest()
+        contents = {"alignment": alignment.to_dict(), "tree": tree and tree.newick()}
+        return checkpoints.digest(flags | contents)
 
     with checkpoints.task("command") as task:
         task.check(fingerprint)

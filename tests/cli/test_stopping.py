@@ -57,6 +57,7 @@ MOMENTS = {
     "compiling": lambda: Path("log").stat().st_size,  # a bar or a remark comes just before
     "fitting": recorded(" fit of "),
     "climbing": recorded(" climb "),
+    "placing": recorded(" placing "),
     "first-tree": Path("out.nwk").exists,
     "bootstrap": recorded('"trees"', "out*.bootstrap"),
     "compiling-chains": logged("Compiling"),
@@ -68,7 +69,7 @@ MATRIX = {
     "fit": "compiling fitting first-tree",
     "fit-without-a-tree": "compiling climbing first-tree",
     "search": "compiling fitting climbing first-tree bootstrap",
-    "place": "compiling climbing writing",
+    "place": "compiling climbing placing writing",
     "sample": "climbing compiling-chains warm-up sampling writing",
     "date": "fitting compiling-chains warm-up sampling writing",
     "date-without-a-tree": "climbing compiling-chains sampling writing",
@@ -76,6 +77,7 @@ MATRIX = {
     "compare": "compiling",
     "devices": "compiling",
 }
+IN_CI = ("search", "climbing", signal.SIGTERM), ("search", "bootstrap", signal.SIGKILL)
 
 
 @pytest.fixture(scope="module")
@@ -134,8 +136,6 @@ def stop(command, moment, number):
 
 
 def cases():
-    yield pytest.param("search", "climbing", signal.SIGTERM, marks=pytest.mark.slow)
-    yield pytest.param("search", "bootstrap", signal.SIGKILL, marks=pytest.mark.slow)
     for name in "search", "sample", "date":
         for number in signal.SIGINT, signal.SIGHUP:
             moment = "bootstrap" if name == "search" else "compiling-chains"
@@ -143,7 +143,8 @@ def cases():
     for name, moments in MATRIX.items():
         for moment in moments.split():
             for number in signal.SIGTERM, signal.SIGKILL:
-                yield pytest.param(name, moment, number, marks=pytest.mark.verify)
+                marks = pytest.mark.slow if (name, moment, number) in IN_CI else pytest.mark.verify
+                yield pytest.param(name, moment, number, marks=marks)
 
 
 @pytest.mark.parametrize(
@@ -156,7 +157,7 @@ def test_a_killed_command_loses_nothing_and_resumes(
     command, has_output = COMMANDS[name], " -o " in COMMANDS[name]
     status, before = stop(command + " --checkpoint-every 0" * has_output, moment, number)
 
-    log, may_have_ended = Path("log").read_text(), moment in ("writing", "first-tree")
+    log, may_have_ended = Path("log").read_text(), moment in ("placing", "writing", "first-tree")
     if number == signal.SIGKILL or status != 128 + number:
         assert status in ((0, -number) if may_have_ended else (-signal.SIGKILL,)), log
     else:

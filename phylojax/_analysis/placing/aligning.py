@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from phylojax._analysis import checkpoints
 from phylojax._data import alphabets
 from phylojax._data.alignment import Alignment
 from phylojax._data.strands import reverse_complement
@@ -59,10 +60,14 @@ def aligned(queries: list[str], reference: Alignment, report: Callable[[int], ob
     )
     report(len(rows) - len(usable))
     cells = np.cumsum([len(queries[k]) * reference.n_sites for k in usable])
-    for group in np.split(usable, np.flatnonzero(np.diff(cells // _CELLS_AT_ONCE)) + 1):
-        for k, row in zip(group, _rows(profile, [queries[k].upper() for k in group]), strict=True):
-            rows[k] = row
-        report(len(group))
+    groups = np.split(usable, np.flatnonzero(np.diff(cells // _CELLS_AT_ONCE)) + 1)
+    with checkpoints.task("aligning") as task:
+        task.check(lambda: checkpoints.digest(queries, reference.to_dict()))
+        found = task.map(lambda group: _rows(profile, [queries[k].upper() for k in group]), groups)
+        for group, own in zip(groups, found, strict=True):
+            for k, row in zip(group, own, strict=True):
+                rows[k] = Row(*row)
+            report(len(group))
     return rows
 
 

@@ -1,10 +1,12 @@
 """From unaligned sequences to their places on a tree."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from phylojax._analysis import checkpoints
 from phylojax._analysis import progress as bars
 from phylojax._analysis.estimate import FixedLengths
 from phylojax._analysis.fit import fit
@@ -160,17 +162,27 @@ def _places(
         for key, row in dict(zip(rows, codes, strict=True)).items()
         if is_known[row].any()
     }
-    found, keys, halves = {}, list(distinct), _halves_of_root_branch(fitted)
-    with bars.counter(progress, "Placing", len(keys)) as bar:
-        for start in range(0, len(keys), placer.width):
-            batch = keys[start : start + placer.width]
-            values, is_done = placer([distinct[key] for key in batch])
-            for k, key in enumerate(batch):
-                if halves:  # they count once, as the better of the two
-                    values[0, k, halves[values[0, k, halves].argmin()]] = -np.inf
-                found[key] = _ranked(values[:, k], is_done[k], fitted.log_likelihood)[:most]
+    found: dict[bytes, list[Any]] = {}
+    keys, halves = list(distinct), _halves_of_root_branch(fitted)
+
+    def placed(batch: list[bytes]) -> list[list[Placement]]:
+        values, is_done = placer([distinct[key] for key in batch])
+        if halves:  # they count once, as the better of the two
+            for k in range(len(batch)):
+                values[0, k, halves[values[0, k, halves].argmin()]] = -np.inf
+        base = fitted.log_likelihood
+        return [_ranked(values[:, k], is_done[k], base)[:most] for k in range(len(batch))]
+
+    batches = [keys[start : start + placer.width] for start in range(0, len(keys), placer.width)]
+    with (
+        checkpoints.task(f"placing {placer.width} at once", fitted.log_likelihood) as task,
+        bars.counter(progress, "Placing", len(keys)) as bar,
+    ):
+        task.check(lambda: hashlib.sha256(b"".join(keys)).hexdigest())
+        for batch, places in zip(batches, task.map(placed, batches), strict=True):
+            found |= dict(zip(batch, places, strict=True))
             bar.update(len(batch))
-    return (list(found.get(key, ())) for key in rows)
+    return ([Placement(*place) for place in found.get(key, ())] for key in rows)
 
 
 def _halves_of_root_branch(fitted: FitResult) -> list[int]:

@@ -193,12 +193,8 @@ def _inner_alrts(
     climber = Climber(problem, fitted)
     weights = resampling.draw_weights(problem, np.random.default_rng(seed), count)
     with checkpoints.task(f"SH-aLRT of {count} from seed {seed}", fitted.log_likelihood) as task:
-        values = task.restore(lambda stored: list(map(float, stored))) or []
-        edges = climber.edges[len(problem.names) + len(values) :]
-        for edge in bars.tracker(progress, "SH-aLRT")(edges):
-            values.append(_alrt(climber, edge, weights))
-            task.record(values.copy)
-    return values
+        edges = bars.tracker(progress, "SH-aLRT")(climber.edges[len(problem.names) :])
+        return list(task.map(lambda edge: _alrt(climber, edge, weights), edges))
 
 
 def _alrt(climber: Climber, edge: int, weights: Float[np.ndarray, "replicate pattern"]) -> float:
