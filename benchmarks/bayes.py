@@ -41,7 +41,7 @@ def data_of(name: str) -> tuple[pj.Alignment, pj.Tree, dict]:
 def ours(name: str, *options: str) -> tuple[float, dict[str, Any]]:
     alignment = paths_of(name)[0]
     command = [sys.executable, "-m", "phylojax", "date", alignment.name, "--tree", "timetree.nwk"]
-    command += ["--dates", "dates.tsv", "--gamma-medians", "--json", *options]
+    command += ["--dates", "dates.tsv", "--fix-topology", "--gamma-medians", "--json", *options]
     command += [f"--prior={parameter}={prior}" for parameter, prior in beast.PRIORS.items()]
     seconds, printed = timed(command, alignment.parent, repeats=1)
     return seconds, json.loads(printed)

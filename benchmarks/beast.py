@@ -1,4 +1,4 @@
-"""Runs BEAST 1.10 with BEAGLE on a fixed topology. `PRIORS` gives phylojax its priors."""
+"""Runs BEAST 1.10 with BEAGLE. `PRIORS` gives phylojax its priors."""
 
 import shutil
 import subprocess
@@ -118,7 +118,7 @@ def _clock(kind: str, rate: float) -> _Piece:
     )
 
 
-def _population(kind: str) -> _Piece:
+def _population(kind: str, cutoff: float, log_precision: float) -> _Piece:
     tree = _tag("populationTree", _TREE)
     if kind == "constant":
         size = _tag("constantSize", _new("populationSize", "population_size", 5), units="years")
@@ -132,12 +132,12 @@ def _population(kind: str) -> _Piece:
         _new("populationSizes", "log_sizes", 1.5, dimension=EPOCHS, lower="-Infinity"),
         _new("precisionParameter", "precision", 5),
         _new("numGridPoints", "points", EPOCHS - 1),
-        _new("cutOff", "cutoff", CUTOFF),
+        _new("cutOff", "cutoff", cutoff),
     )
     walk = _tag("randomWalkOperator", _use("log_sizes"), windowSize=1, weight=10)
     return _Piece(
         _tag("gmrfSkyGridLikelihood", *grid, tree, id="skygrid"),
-        _use("skygrid", "gmrfSkyGridLikelihood") + _lognormal("precision", 2, 1),
+        _use("skygrid", "gmrfSkyGridLikelihood") + _lognormal("precision", log_precision, 1),
         walk + _scale("precision", 2),
         ["log_sizes", "precision"],
     )
@@ -178,9 +178,15 @@ def analysis(
     clock: str = "strict",
     tree_prior: str = "constant",
     rate: float = 0.005,
+    cutoff: float = CUTOFF,
+    log_precision: float = 2,
+    sample_topology: bool = False,
 ) -> str:
-    """HKY+FO+G4. The operators and weights are BEAUti's, less those that change the topology."""
-    pieces = _sites(), _clock(clock, rate), _population(tree_prior)
+    """HKY+FO+G4. The operators and weights are BEAUti's.
+
+    `log_precision` is the mean of the normal prior on the log of a skygrid's precision.
+    """
+    pieces = _sites(), _clock(clock, rate), _population(tree_prior, cutoff, log_precision)
     parts = _use("patterns", "patterns"), _use("sites", "siteModel")
     likelihood = _tag(
         "treeDataLikelihood",
@@ -190,7 +196,11 @@ def analysis(
         id="data",
         useAmbiguities="false",
     )
-    moves = _scale("root_height", 3), _tag("uniformOperator", _use("inner_heights"), weight=30)
+    moves = [_scale("root_height", 3), _tag("uniformOperator", _use("inner_heights"), weight=30)]
+    if sample_topology:
+        moves.append(_tag("subtreeSlide", _TREE, size=1, gaussian="true", weight=30))
+        weights = {"narrowExchange": 30, "wideExchange": 3, "wilsonBalding": 3}
+        moves += [_tag(name, _TREE, weight=weight) for name, weight in weights.items()]
     data = _use("data", "treeDataLikelihood")
     columns = [_use(name) for x in pieces for name in x.logged]
     columns += _use("root_height"), _use("inner_heights")

@@ -1,15 +1,16 @@
-"""Influenza, beside long runs of BEAST 1.10.4."""
+"""Beside long runs of BEAST 1.10.4."""
 
-import functools
 import json
+import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import pytest
 from numpyro.distributions import Exponential, LogNormal
+from scipy import stats
 
 import phylojax as pj
 from phylojax import bayes
@@ -53,7 +54,7 @@ def test_the_densities_at_a_fixed_point(flu):
 
 @pytest.mark.slow
 def test_a_strict_clock(flu):
-    found = bayes.date(*flu[0], priors=PRIORS, gamma_medians=True)
+    found = bayes.date(*flu[0], priors=PRIORS, gamma_medians=True, sample_topology=False)
     assert found.posterior.converged
     summary = found.posterior.summary()
     for name, expected in flu[1]["posterior"].items():
@@ -65,7 +66,7 @@ def test_a_strict_clock(flu):
 
 @pytest.mark.slow
 def test_gamma_means_by_svi(flu):
-    found = bayes.date(*flu[0], priors=PRIORS, method="svi").posterior
+    found = bayes.date(*flu[0], priors=PRIORS, method="svi", sample_topology=False).posterior
     assert found.converged
     for name, expected in flu[1]["checks"][1]["posterior"].items():
         own = found[name.removeprefix("gamma_")]
@@ -77,22 +78,58 @@ def test_gamma_means_by_svi(flu):
 def test_a_skygrid(flu):
     priors = PRIORS | {"population_size": LogNormal(2, 100), "population_step": LogNormal(-1, 0.5)}
     options = {"tree_prior": "skygrid", "epochs": 10, "cutoff": 18, "gamma_medians": True}
-    found = bayes.date(*flu[0], priors=priors, easing=0.05, **options).posterior
+    found = bayes.date(*flu[0], priors=priors, sample_topology=False, **options).posterior
     assert found.converged
-    timetree, samples = bayes.TimeTree(*flu[0][1:]), found.samples
-
-    def log_weight(sizes, heights):
-        prior = functools.partial(bayes.Skygrid, timetree, sizes, np.linspace(2, 18, 9))
-        return prior(easing=0).log_prob(heights) - prior(easing=0.05).log_prob(heights)
-
-    # Weighted, the draws are of BEAST's model, whose sizes jump. Easing itself must move little.
-    weights = np.exp(jax.jit(jax.vmap(log_weight))(samples["population_sizes"], samples["heights"]))
     logs = np.log(found.draws["population_sizes"])
     draws = found.draws | {f"log_size_{k}": logs[..., k] for k in range(10)}
     for name, expected in OWN_RUNS["skygrid"].items():
-        own = estimate(draws[name], is_chain=True)
-        assert own.mean == pytest.approx(expected["mean"], abs=0.2 * expected["sd"])
-        assert_same(own._replace(mean=np.average(draws[name].ravel(), weights=weights)), expected)
+        assert_same(estimate(draws[name], is_chain=True), expected)
+
+
+@pytest.mark.verify
+def test_the_default_skygrid_converges(flu):
+    found = bayes.date(*flu[0], tree_prior="skygrid")
+    print(found)
+    assert found.converged
+    assert found.posterior.min_ess >= 400
+
+
+@pytest.mark.verify
+@pytest.mark.filterwarnings("ignore::phylojax.InputWarning")
+def test_the_default_skygrid_through_a_bottleneck():
+    """BEAST samples the whole topology. Its draws are weighted from its priors to our defaults."""
+    beast = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "benchmarks/beast.py"))
+    if not beast.is_installed():
+        pytest.skip("it needs Debian's beast-mcmc")
+    dates = {f"t{k}": 2020 - age for k, age in enumerate(np.linspace(0, 9, 50))}
+    truth = bayes.simulate_coalescent(dates, [20, 0.2, 20], [3.0, 5.0], seed=1).tree
+    data = pj.simulate(truth, "HKY{4}+FQ", 1500, seed=0, lengths=0.002 * truth.lengths).alignment
+    ours = bayes.date(data, truth, dates, tree_prior="skygrid", gamma_medians=True)
+    print(ours)
+    assert ours.converged
+    notes = ours.posterior._notes
+    options = {"cutoff": notes["changes"][-1], "log_precision": -1, "sample_topology": True}
+    xml = beast.analysis(data, truth, dates, 4_000_000, tree_prior="skygrid", rate=0.002, **options)
+    peer = {name: x[len(x) // 10 :] for name, x in beast.run(xml).columns.items()}
+    sizes = np.stack([peer[f"log_sizes{k + 1}"] for k in range(10)], axis=1)
+    rate, precision = np.log(peer["clock_rate"]), np.log(peer["precision"])
+    step = np.exp(-precision / 2)
+    logs = stats.norm.logpdf(sizes.mean(axis=1), np.log(notes["depth"]), 4)
+    logs += stats.norm.logpdf(rate, np.log(notes["rate"]), 4) - stats.norm.logpdf(rate, -6, 2)
+    logs += np.log(step) - 2 * step - stats.norm.logpdf(precision, -1, 1)
+    weights = np.exp(logs) / np.exp(logs).mean()
+
+    draws = ours.posterior.draws
+    pairs = [(draws[name], peer[name]) for name in ("clock_rate", "root_height", "tree_length")]
+    pairs += [(np.log(draws["population_sizes"][..., k]), sizes[:, k]) for k in range(10)]
+    assert np.ptp(sizes.mean(axis=0)) > np.log(20)
+    for own, other in pairs:
+        mean = np.average(other, weights=weights)
+        error = estimate((weights * (other - mean))[None], is_chain=True)
+        sd = np.average((other - mean) ** 2, weights=weights) ** 0.5
+        found, expected = estimate(own, is_chain=True), {"mean": mean, "sd": sd}
+        print(f"{found.mean:.4g} +/- {found.sd:.2g}, BEAST {mean:.4g} +/- {sd:.2g}")
+        assert_same(found, expected | {"mcse": error.sd / np.sqrt(error.ess)})
 
 
 @pytest.mark.slow

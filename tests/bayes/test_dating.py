@@ -8,10 +8,10 @@ import pytest
 import phylojax as pj
 from phylojax import bayes
 
-from support.outbreaks import assert_mean, outbreak
+from support.outbreaks import assert_mean, collapsed, outbreak
 
 ALIGNMENT, TREE, DATES, HEIGHTS = outbreak()
-SHORT = {"chains": 2, "draws": 400, "warmup": 120}
+SHORT = {"chains": 2, "draws": 400, "warmup": 120, "sample_topology": False}
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not converged")
 
 
@@ -39,6 +39,7 @@ def test_a_bare_topology_with_an_uncertain_date_and_a_trait_is_dated(tmp_path):
             DATES | {"t4": (2010, 2019), "t7": None},
             "K80",
             tree_prior="exponential",
+            sample_topology=False,
             trait=pj.Alignment.from_traits({k: x for k, x in hosts.items() if k != "t0"}),
         )
     assert found.posterior.converged
@@ -110,7 +111,8 @@ def test_undated_tips_take_a_calibration_or_a_rate(primates):
     assert 6 < ages.min() < 6.1
     assert 7.9 < ages.max() < 8
     options = {"tree_prior": "birth-death", "priors": {"clock_rate": 0.001}, "method": "svi"}
-    by_rate = bayes.date(alignment, tree, model="K80", **options)
+    with pytest.warns(RuntimeWarning, match="With SVI, the topology is fixed"):
+        by_rate = bayes.date(alignment, tree, model="K80", **options)
     assert by_rate.clock_rate[:4] == (0.001, 0, 0.001, 0.001)
     depths = [x.clock_rate.mean * -x.root_date.mean for x in (by_fossil, by_rate)]
     assert depths[0] == pytest.approx(depths[1], rel=0.05)
@@ -128,17 +130,11 @@ def test_the_prior_alone_has_the_priors_moments():
 
 @pytest.mark.filterwarnings("ignore::phylojax.InputWarning")
 @pytest.mark.slow
-def test_an_outbreak_of_identical_sequences_and_polytomies_is_dated():
+def test_on_a_fixed_topology_polytomies_become_ladders():
     data = outbreak(seed=1, tips=30, sites=1000, rate=0.0003)
-    fitted = pj.fit(data.alignment, data.tree, "K80").tree
-    text = fitted.with_lengths(np.where(fitted.lengths < 1e-5, 0, fitted.lengths)).newick()
-    while end := re.search(r"\):0\.0(?=[,)])", text):
-        depths = np.cumsum([(x == ")") - (x == "(") for x in text[end.start() :: -1]])
-        start = end.start() - np.argmax(depths == 0)
-        text = text[:start] + text[start + 1 : end.start()] + text[end.end() :]
-    tree = pj.parse_newick("[&R]" + text)
+    tree = collapsed(pj.fit(data.alignment, data.tree, "K80").tree)
     assert len(tree.parents) < 45
-    found = bayes.date(data.alignment, tree, data.dates, "K80")
+    found = bayes.date(data.alignment, tree, data.dates, "K80", sample_topology=False)
     assert found.posterior.converged
     assert_near(found.clock_rate, 0.0003)
     assert (found.tree.lengths > 0).sum() == 58
@@ -157,6 +153,12 @@ def test_an_outbreak_of_identical_sequences_and_polytomies_is_dated():
         ({"clock": "local"}, "marked branches"),
         ({"tree_prior": "yule"}, "tips of one time"),
         ({"epochs": 4}, "skygrid"),
+        ({"epochs": 100_000, "tree_prior": "skygrid"}, "from 2 to 1,?000"),
+        ({"monophyletic": ["t0", "t1"]}, "a list with the tips of each clade"),
+        ({"monophyletic": [["t0", "t1"], ["t1", "t2"]]}, "No tree has both"),
+        ({"monophyletic": [["t0", "t13"]], "sample_topology": False}, "lacks a clade"),
+        ({"moves": 10, "sample_topology": False}, "this one is fixed"),
+        ({"dates": {name: 2020 - x for name, x in DATES.items()}}, "run backwards.*--ages"),
         ({"priors": {"growth_rate": 1}}, "no such free parameter"),
         ({"priors": {"clock_rate": "Normal(1, 1)"}}, "clock_rate.*above 0"),
         ({"chain": 2}, "Did you mean 'chains'"),

@@ -89,14 +89,19 @@ def test_date_without_a_tree_finds_the_tree_the_rate_and_the_root(tmp_path, monk
     assert dating.dates.mean[node] == pytest.approx(2020 - np.mean(ages))
 
 
-def sample_run(**options):
+def sample_run(priors=(), **options):
     dates = {"a": 2000, "b": 2003, "c": 2005, "d": 2009}
     rows = ["ACGTACGTAC", "ACGTACGTAA", "ACGAACGTAA", "ACGAACCTAT"]
     data, start = (
         pj.Alignment(dict(zip(dates, rows, strict=True))),
         pj.parse_newick("(a,(b,(c,d)));"),
     )
-    given = {"priors": {"clock_rate": 0.03}, "chains": 2, "warmup": 20, "coupled": 2}
+    given = {
+        "priors": {"clock_rate": 0.03, **dict(priors)},
+        "chains": 2,
+        "warmup": 20,
+        "coupled": 2,
+    }
     return bayes.date(data, start, dates, "K80", sample_topology=True, **given, **options)
 
 
@@ -105,9 +110,12 @@ def test_a_file_of_format_1_opens_whole_and_can_be_extended():
     """Never replace this file. A change to the format or the sampler's state must migrate it."""
     stored = bayes.Dating.load(SAMPLES / "topologies-1.npz")
     assert len(list(stored.topologies.trees())) == 20
-    longer = sample_run(draws=14, resume=stored).posterior
+    its_default = {"population_size": "LogNormal(2, 4)"}
+    longer = sample_run(its_default, draws=14, resume=stored).posterior
     for name, draws in stored.posterior.draws.items():
         np.testing.assert_array_equal(longer.draws[name][:, :10], draws)
     assert longer.predict(2)["sequences"][1].n_sites == 10
+    with pytest.raises(pj.InputError, match="cannot be continued"):
+        sample_run(draws=14, resume=stored)
     with pytest.raises(pj.InputError, match="leave out SVI"):
         sample_run(method="svi")

@@ -20,7 +20,7 @@ from phylojax.bayes._topologies.moves import Moves, Shape
 from support import plain
 from support.outbreaks import coalesce
 from support.problems import reroot
-from support.topologies import clades, unrooted_trees
+from support.topologies import assert_same_shares, clades, unrooted_trees
 
 NAMES = list("abcdef")
 UNROOTED = pj.Tree(NAMES, [6, 6, 7, 8, 9, 9, 7, 8, 9])
@@ -38,17 +38,6 @@ def direct_draws(is_dated, count=40_000):
     trees = [reroot(x, node) for x in unrooted_trees(NAMES) for node in range(6, 10)]
     shapes = np.array([[*x.parents[np.argsort(x.names)], *x.parents[6:]] for x in trees])
     return Shape(shapes[rng.integers(420, size=count)], rng.exponential(0.1, (count, 9)))
-
-
-def assert_same_shares(first, second):
-    """Of two independent samples of categories."""
-    counts = Counter(first), Counter(second)
-    common = [x for x, count in (counts[0] + counts[1]).items() if count >= 20]
-    table = [
-        [own[x] for x in common] + [own.total() - sum(own[x] for x in common) + 1] for own in counts
-    ]
-    assert len(common) > 10
-    assert stats.chi2_contingency(table).pvalue > 1e-4
 
 
 @pytest.mark.parametrize("kind", range(3))
@@ -217,6 +206,28 @@ def test_a_users_own_prior_on_topologies_and_likelihood_without_phylo(quartet):
 
 
 @pytest.mark.slow
+def test_one_compiled_run_follows_the_data_that_it_is_given(quartet):
+    (first, logs), start = quartet, pj.parse_newick("(a,b,(c,d));")
+    second = first.rename({"b": "c", "c": "b"}).select(first.names)
+    likelihood = pj.Likelihood(first, start)
+
+    def model(data):
+        tree = bayes.sample_topology(start)
+        lengths = numpyro.sample("lengths", EXPONENTIAL.expand([5]).to_event())
+        phylo = bayes.Phylo(likelihood.with_tree(tree), pj.Model(pj.JC()), lengths)
+        numpyro.sample("y", phylo, obs=data)
+
+    options = {"num_warmup": 100, "num_samples": 3000, "progress_bar": False}
+    run = MCMC(bayes.TreeKernel(model), jit_model_args=True, **options)
+    expected = np.exp(logs[frozenset("cd")] - special.logsumexp(list(logs.values())))
+    assert expected > 0.5
+    for data, pair in (first, {2, 3}), (second, {1, 3}):
+        run.run(jax.random.key(0), data)
+        found = [pair in clades(x, 4, rooted=False) for x in run.get_samples()["parents"].tolist()]
+        assert np.mean(found) == pytest.approx(expected, abs=0.04)
+
+
+@pytest.mark.slow
 def test_a_run_resumes_exactly_and_refuses_other_data(primates, tmp_path):
     parts = pj.codon_positions(897) | {"last": pj.Part([897])}
     run = functools.partial(
@@ -237,6 +248,11 @@ def test_a_run_resumes_exactly_and_refuses_other_data(primates, tmp_path):
     )
     expected = float(pj.log_likelihood(primates[0], last, model, partitions=parts))
     assert whole.posterior.statistics["log_likelihood"][-1, -1] == pytest.approx(expected)
+    whole.write_trees(tmp_path / "run.trees")  # TreeAnnotator counts their clades
+    written = pj.read_trees(tmp_path / "run.trees")
+    assert pj.split_frequencies(written, rooted=True) == whole.split_frequencies
+    found = float(pj.log_likelihood(primates[0], written[-1], model, partitions=parts))
+    assert found == pytest.approx(expected)
     with pytest.raises(pj.InputError, match="only its draws"):
         whole.posterior["lengths"]
     with pytest.raises(pj.InputError, match="another model or prior"):
@@ -248,8 +264,6 @@ def test_a_run_resumes_exactly_and_refuses_other_data(primates, tmp_path):
 def test_mistakes_in_a_model_are_named(quartet):
     data, start = quartet[0], pj.parse_newick("(a,b,(c,d));")
     likelihood, five = pj.Likelihood(data, start), EXPONENTIAL.expand([5]).to_event()
-
-    pinned = bayes.TimeTree(ROOTED, calibrations=[bayes.Calibration(["a", "b"], age=1)])
 
     def forgets_the_tree():
         bayes.sample_topology(start)
@@ -268,7 +282,6 @@ def test_mistakes_in_a_model_are_named(quartet):
         (lambda: numpyro.sample("lengths", five), "sample_topology once"),
         (lambda: bayes.sample_topology(start), "5 branch lengths at the site 'lengths'"),
         (lambda: bayes.sample_topology(ROOTED), "make a TimeTree"),
-        (lambda: bayes.sample_topology(pinned), "one exact age"),
         (forgets_the_tree, "not on the sampled tree"),
         (forgets_the_time_tree, "TimeTree that sample_topology returns"),
     ]:

@@ -25,7 +25,7 @@ def command(tmp_path, monkeypatch):
     (tmp_path / "d.csv").write_text("\n".join(["name,date,place", *rows]))
     (tmp_path / "more.csv").write_text("\n".join(["name,date,place", *rows, "ghost,2001,north"]))
     (tmp_path / "d.log").write_text("\n".join(rows))
-    return ["date", "a.fasta", "--tree", "t.nwk", "--model", "K80"]
+    return ["date", "a.fasta", "--tree", "t.nwk", "--model", "K80", "--fix-topology"]
 
 
 def test_the_json_the_log_and_the_tree_agree(command, tmp_path, capsys):
@@ -98,6 +98,9 @@ def test_a_fixed_rate_dates_undated_tips_and_a_short_run_says_so(command, capsys
         ("--clade-age t0,t1=Normal(5)x", "no prior"),
         ("--dates d.csv --prior kappa=LogNormal(1,", "no prior"),
         ("--clock-rate 1 --prior clock_rate=2", "two priors"),
+        ("--ages --clock-rate 1", "--ages needs"),
+        ("--dates d.csv --monophyletic t0,t99", "'t99'"),
+        ("--dates d.csv --ages", "--trust-dates"),
         ("--clock-rate 0", "above 0"),
         ("--dates d.csv --trait host", "No one column"),
         ("--dates d.log -o d --overwrite", "d.log is an input"),

@@ -1,8 +1,10 @@
 """Topologies by brute force. It shares no code with the rearrangements of phylojax."""
 
 import itertools
+from collections import Counter
 
 import numpy as np
+from scipy import stats
 
 import phylojax as pj
 
@@ -35,6 +37,17 @@ def clades(parents, tips, rooted=True):
             node = parents[node]
     sides = (x if rooted or 0 not in x else set(range(tips)) - x for x in below[tips:-1])
     return frozenset(map(frozenset, sides))
+
+
+def assert_same_shares(first, second):
+    """Of two independent samples of categories."""
+    counts = Counter(first), Counter(second)
+    common = [x for x, count in (counts[0] + counts[1]).items() if count >= 20]
+    table = [
+        [own[x] for x in common] + [own.total() - sum(own[x] for x in common) + 1] for own in counts
+    ]
+    assert len(common) > 10
+    assert stats.chi2_contingency(table).pvalue > 1e-4
 
 
 def regrafted(rng, parents, lengths):

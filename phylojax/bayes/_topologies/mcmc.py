@@ -137,6 +137,7 @@ class _Run:
             "log_likelihood": state.log_likelihoods[0],
             "acceptance_rate": own.accept_prob,
             "diverging": own.diverging,
+            "energy": own.energy,
             "n_steps": own.num_steps,
             "tree_acceptance_rate": state.tree_acceptance_rate,
             "coupled_log_likelihoods": state.log_likelihoods,
@@ -160,7 +161,9 @@ class _Run:
             found = self._density(jax.tree.map(lambda x: x[0], self.state.z))
             stored = self.state.log_prior[0], self.state.log_likelihoods[0, 0]
             if not self.done or np.allclose(found, stored, 1e4 * np.finfo(found.dtype).eps, 1e-6):
-                self.pieces = [(earlier.draws, earlier.statistics)] * bool(earlier.draws)
+                if earlier.draws:  # a stored run may lack the energies
+                    unknown = {"energy": np.nan * earlier.statistics["log_prior"]}
+                    self.pieces = [(earlier.draws, unknown | earlier.statistics)]
                 return
         raise InputError(runs.OTHER_PROBLEM)
 
