@@ -3,7 +3,7 @@
 Recursions run by pointer doubling, in as many steps as the number of tips has bits.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -51,12 +51,18 @@ def _take(values: Any, index: Array) -> Any:
     )
 
 
-def _ancestors(parents: Parents) -> Iterator[Int32[Array, " node"]]:
-    """Those 1, 2, 4 and more steps above each node. One more node stands for all above the root."""
-    above = jnp.append(parents, np.full(2, len(parents) + 1, np.int32))
-    for _ in range((len(parents) // 2 + 1).bit_length()):
-        yield above
-        above = _take(above, above)
+def _doubling(parents: Parents, step: Callable[[Any, Array], Any], values: Any) -> Any:
+    """`step` with the ancestors 1, 2, 4 and more above each node. One more node is above the root.
+
+    It must stay a loop: XLA would fuse unrolled steps into code that doubles with each.
+    """
+
+    def double(_: Any, state: tuple[Any, Array]) -> tuple[Any, Array]:
+        values, above = state
+        return step(values, above), _take(above, above)
+
+    first = values, jnp.append(parents, np.full(2, len(parents) + 1, np.int32))
+    return jax.lax.fori_loop(0, (len(parents) // 2 + 1).bit_length(), double, first)[0]
 
 
 def _padded(values: Any, last: Any) -> Any:
@@ -65,27 +71,23 @@ def _padded(values: Any, last: Any) -> Any:
 
 def from_tips(parents: Parents, values: Array, combine: str) -> Array:
     """For each node, the "add", "min" or "max" of the values of its whole clade."""
-    values = _padded(values, 0)
-    for above in _ancestors(parents):
+
+    def step(values: Array, above: Array) -> Array:
         at = getattr(values.at[above], combine)
-        values = at(values, mode="promise_in_bounds", wrap_negative_indices=False)
-    return values[:-1]
+        return at(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+    return _doubling(parents, step, _padded(values, 0))[:-1]
 
 
 def from_root(parents: Any, values: Any, combine: Callable[[Any, Any], Any], unit: Any) -> Any:
     """For each node, the values on the way to it, by an associative `combine(upper, lower)`."""
-    values = _padded(values, unit)
-    for above in _ancestors(parents):
-        values = combine(_take(values, above), values)
+    values = _doubling(parents, lambda x, above: combine(_take(x, above), x), _padded(values, unit))
     return jax.tree.map(lambda x: x[:-1], values)
 
 
 def lineage(parents: Parents, node: Array) -> Bool[Array, " node"]:
     """The ancestors of a node."""
-    found = parents[node, None]
-    for above in _ancestors(parents):
-        found = jnp.concatenate([found, _take(above, found)])
-    return jnp.zeros(len(parents) + 2, bool).at[found].set(True)[:-1]
+    return from_tips(parents, np.arange(len(parents) + 1) == parents[node], "max")
 
 
 def upward_from(
