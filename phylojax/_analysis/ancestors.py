@@ -82,7 +82,7 @@ def node_probabilities(
 
     def of_chunk(chunk: streams.Chunk) -> Float[Array, "pattern tip state"]:
         logs, _, exponents, outside = chunk.vectors()
-        above = outside[:tips] * jnp.exp2(-exponents[:tips, ..., None])
+        above = outside[:tips] * jnp.exp2(-exponents[:tips])
         allowed = bound.plan.patterns.table[bound.plan.patterns.symbols[:, chunk.patterns].T]
         varying = jnp.einsum("tpki,tkij->ptj", above, matrices, precision="highest") * allowed
         return varying + chunk.invariant(logs)[:, None]

@@ -1,11 +1,11 @@
 """For every branch at once: derivatives by its length, and the substitutions along it."""
 
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import expm
 from jaxtyping import Array, Float
 
 from phylojax._likelihood import ascertainment, streams
@@ -17,7 +17,7 @@ from phylojax._models.model import Model
 from phylojax._models.partitioned import AnyModel, Partitioned
 from phylojax._models.substitution import with_diagonal
 
-_MOST_SQUARINGS = 60
+_TERMS = 16  # of a series for the exponential, enough below half a jump
 
 
 class BranchDerivatives(NamedTuple):
@@ -121,10 +121,25 @@ def _changes(
     """A rate times the log-likelihood's derivative by it, with the diagonal held, is a count."""
 
     def of_class(exponent: Array, by_matrix: Array) -> Array:
-        pull_back = jax.vjp(lambda x: expm(x, max_squarings=_MOST_SQUARINGS), exponent)[1]
-        return jnp.maximum(exponent, 0) * jnp.maximum(pull_back(by_matrix)[0], 0)
+        return jnp.maximum(exponent, 0) * jax.jvp(_exponential, (exponent.T,), (by_matrix,))[1]
 
     generators, times = _generators(bound, part), bound.parameters.times[part]
     exponents = generators[:, :, None] * times.reshape(*generators.shape[:2], -1, 1, 1)
     flat = (x.reshape(-1, *ends.shape[-2:]) for x in (exponents, ends))
     return jax.lax.map(lambda x: of_class(*x), tuple(flat)).reshape(ends.shape).sum(axis=1)
+
+
+def _exponential(exponent: Float[Array, "state state"]) -> Float[Array, "state state"]:
+    """That of any matrix near a generator, with no negative term, so that tiny entries are right.
+
+    It is halved as if each step of the longest path between two states were one more jump.
+    """
+    identity, jumps = jnp.eye(len(exponent)), jax.lax.stop_gradient(-exponent.diagonal().min())
+    squarings = jnp.frexp(jumps + len(exponent))[1] + 1
+    halved = jnp.ldexp(1.0, -squarings) * (exponent + jumps * identity)
+    dot = functools.partial(jnp.matmul, precision="highest")
+    series = jax.lax.fori_loop(
+        0, _TERMS, lambda m, x: identity + dot(halved, x) / (_TERMS - m), identity
+    )
+    start = series * jnp.exp(-jnp.ldexp(jumps, -squarings))
+    return jax.lax.fori_loop(0, squarings, lambda _, x: dot(x, x), start)

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int32
 from phylojax._errors import InputError, expect, is_traced
 from phylojax._likelihood.binding import Bound, Lengths, spoiler
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of, checked_lengths
-from phylojax._likelihood.sheets import bound_for_programs, sheets_of, total
+from phylojax._likelihood.sheets import bound_for_programs, sheets_of, total, without_underflow
 from phylojax._models.partitioned import AnyModel
 from phylojax._pruning.following import Stores, empty_stores, follow
 from phylojax._pruning.programs import SCORE, SEND, Program, Room
@@ -63,7 +63,8 @@ class Scorer:
         table = jnp.concatenate([jnp.concatenate(sends, axis=1), jnp.array([last])])
         program = Program(table[order].astype(np.int32), is_stale.sum(dtype=np.int32), lengths)
         stores, found = follow(room, self.sheets, stores, program, fits=False)
-        value = total(self.groups, found.log_likelihoods) * self.spoiler
+        logs = without_underflow(self.sheets, found, parents, self.groups[0].plan.setup)
+        value = total(self.groups, logs) * self.spoiler
         return stores, Version(parents, lengths, sides, value)
 
 

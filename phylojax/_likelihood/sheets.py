@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Integer
 
 from phylojax._data.parts import Parts
 from phylojax._errors import InputError
@@ -18,9 +18,12 @@ from phylojax._likelihood.prepared import Prepared, prepare
 from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
+from phylojax._pruning import derivatives
 from phylojax._pruning.contract import Patterns
 from phylojax._pruning.plan import Setup, make_plan
-from phylojax._pruning.programs import Sheet
+from phylojax._pruning.programs import Results, Sheet
+from phylojax._pruning.tiled.arithmetic import largest_in_batch
+from phylojax._pruning.underflow import SAFE_LOG_LIKELIHOOD
 from phylojax._trees.tree import Tree
 
 
@@ -80,6 +83,27 @@ def sheets_of(groups: Sequence[Bound], separate: bool) -> list[Sheet]:
         columns = np.broadcast_to(columns, len(bound.parameters.root))
         sheets.append(Sheet(patterns, bound.weights, jnp.asarray(columns), bound.parameters))
     return sheets
+
+
+def without_underflow(
+    sheets: Sequence[Sheet], found: Results, parents: Integer[Array, " branch"], setup: Setup
+) -> list[Float[Array, " pattern"]]:
+    """Each sheet's log-likelihoods, after a program that scored this tree with a length a branch.
+
+    Where underflow may have harmed them, the whole tree is pruned anew.
+    """
+
+    def anew(sheet: Sheet) -> Float[Array, " pattern"]:
+        times = sheet.parameters.times * found.lengths.T[sheet.columns, :, None]
+        plan = make_plan(sheet.patterns, parents, setup, dense=True)
+        return derivatives.pattern_log_likelihoods(plan, sheet.parameters._replace(times=times))
+
+    is_unlikely = jnp.concatenate(found.log_likelihoods) < SAFE_LOG_LIKELIHOOD
+    return jax.lax.cond(
+        largest_in_batch(found.has_underflowed & is_unlikely.any()),
+        lambda: list(map(anew, jax.lax.stop_gradient(sheets))),
+        lambda: list(found.log_likelihoods),
+    )
 
 
 def total(groups: Sequence[Bound], logs: Sequence[Float[Array, " pattern"]]) -> Float[Array, ""]:

@@ -14,8 +14,10 @@ from phylojax._likelihood.prepared import Prepared
 from phylojax._pruning import engines, joint, meshes
 from phylojax._pruning.contract import Vectors
 from phylojax._pruning.patterns import block_of, select
+from phylojax._pruning.tiled.arithmetic import exponent_of, power_of_two
 
 _CELLS_AT_ONCE = 2**22
+_HEADROOM = 40  # bits below the largest float, which are left for sums
 
 Side = Float[Array, "branch pattern class state"]
 
@@ -50,12 +52,15 @@ class Chunk(NamedTuple):
         logs, inside, exponents, outside = self._vectors()
         patterns, children = self.bound.plan.patterns, self.bound.plan.steps.children[:-1]
         tips = patterns.table[patterns.symbols[:, self.patterns]][:, :, None]
-        below = jnp.concatenate(
-            [jnp.broadcast_to(tips, inside[: len(tips)].shape), inside[children].prod(axis=1)]
-        )
-        scales = jnp.pad(exponents[children].sum(axis=1), ((len(tips), 0), (0, 0), (0, 0)))
-        factors = jnp.exp2(scales - exponents)[..., None]
-        above = jnp.where((factors == 0) | (outside == 0), 0, outside * factors)
+        tips = jnp.broadcast_to(tips, inside[: len(tips)].shape)
+        shifts = exponent_of(inside)
+        below = jnp.concatenate([tips, _shifted(inside, -shifts)[children].prod(axis=1)])
+        powers = jnp.concatenate([jnp.zeros_like(tips), (exponents + shifts)[children].sum(axis=1)])
+        top = jnp.where(below > 0, powers, powers.min(axis=-1, keepdims=True))
+        # On a branch of length zero no state meets another, so each may have a scale of its own.
+        room = jnp.finfo(outside.dtype).maxexp - _HEADROOM - exponent_of(outside)
+        scales = jnp.minimum(top.max(axis=-1, keepdims=True), exponents + room)
+        above, below = _shifted(outside, scales - exponents), _shifted(below, powers - scales)
         return logs, above[self._steps()], below[self._steps()]
 
     def ends(self) -> Float[Array, "branch class state state"]:
@@ -79,6 +84,14 @@ class Chunk(NamedTuple):
         patterns = select(plan.patterns, self.patterns)
         states, logs = joint.best_states(patterns, plan.steps, parameters)
         return states[jnp.append(self._steps(), len(states) - 1)].T, logs
+
+
+def _shifted(x: Array, power: Array) -> Array:
+    """`x * 2**power`, kept finite."""
+    limit = jnp.finfo(x.dtype).maxexp - _HEADROOM
+    power = jnp.clip(power, -2 * limit, 2 * limit).astype(np.int32)
+    first, second = (power_of_two(half, x.dtype) for half in (power // 2, power - power // 2))
+    return jnp.minimum(x * first * second, 2.0 ** (limit + 1))
 
 
 @jax.custom_jvp

@@ -80,11 +80,12 @@ class Vectors(NamedTuple):
     `inside * 2**exponents` is the probability of the data below, given the state there.
     `outside * likelihood / 2**exponents` is the joint probability of that state, the class and all
     other data. So `inside * outside` is the posterior probability of class and state.
+    The states of a vector share an exponent, but for any whose outside entry would then overflow.
     """
 
     log_likelihoods: Float[Array, " pattern"]
     inside: Float[Array, "node pattern class state"]
-    exponents: Float[Array, "node pattern class"]
+    exponents: Float[Array, "node pattern class state"]
     outside: Float[Array, "node pattern class state"]
 
 

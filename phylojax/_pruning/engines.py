@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Integer
 
 from phylojax import _hardware as hardware
 from phylojax._errors import InputError, one_of, warn
-from phylojax._pruning import memory, meshes, spreading
+from phylojax._pruning import memory, meshes, spreading, underflow
 from phylojax._pruning.contract import Parameters, Vectors
 from phylojax._pruning.cuda import library as cuda_library
 from phylojax._pruning.cuda import sweep as cuda
@@ -105,10 +105,8 @@ def _evaluate_one(
 ) -> Any:
     def own(at: Parameters) -> Any:
         walk = cuda.Walk if plan.setup.engine == "cuda" and not directions else tiled.Walk
-        found = Evaluation(plan, walk(plan), at)
-        if weights is None:
-            return found.log_likelihoods
-        return found.log_likelihoods, found.gradient(weights)
+        logs, gradient, _ = underflow.results(Evaluation(plan, walk(plan), at), weights)
+        return logs if weights is None else (logs, gradient)
 
     function: Callable[[Parameters], Any] = own
     for direction in directions:
@@ -185,10 +183,10 @@ def vectors(
     parameters = jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf)[part, None], parameters)
     weights: Float[Array, " chosen"] = jnp.ones(len(chosen), parameters.root.dtype)
     if plan.setup.engine != "native":
-        walk = tiled.Walk(own := Plan(Setup("jax"), patterns, plan.steps))
-        found = Evaluation(own, walk, parameters)
-        found.gradient(weights)
-        return Vectors(found.log_likelihoods, *walk.by_node())
+        own = Plan(Setup("jax"), patterns, plan.steps)
+        found = Evaluation(own, tiled.Walk(own), parameters)
+        logs, _, by_node = underflow.results(found, weights, by_node=True)
+        return Vectors(logs, *by_node or ())
     rows, labels = native_plan.dense(patterns), plan.steps.labels
     operands = native.Problem(patterns, as_route(plan.steps), rows, labels), parameters, weights
     return jax.tree.map(

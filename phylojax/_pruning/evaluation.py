@@ -1,5 +1,6 @@
 """What the JAX and CUDA engines share: all that comes before and after the walk over the tree."""
 
+import copy
 from typing import Protocol
 
 import jax
@@ -39,6 +40,7 @@ class Evaluation:
 
     def __init__(self, plan: Plan, walk: Walk, parameters: Parameters) -> None:
         self.plan, self.walk, self.table = plan, walk, plan.patterns.table
+        self.parameters = parameters
         self.dtype = np.float32 if plan.setup.single else parameters.root.dtype
         self.constants = (
             plan.tiles.constants
@@ -54,13 +56,22 @@ class Evaluation:
         root = root[:, None, :, :, None]
         self.identity = np.eye(root.shape[-2], dtype=root.dtype)[None, None, None]
         extra = root * self.identity, jnp.ones_like(root) * self.identity
-        matrices = jnp.concatenate([*extra, self._flipped(self.exponential.matrices)], axis=1)
-        terms, exponents = walk.up(self.table.astype(self.dtype), matrices.astype(self.dtype))
-        is_trace = take(is_empty, self.constants // len(self.table)) if len(root) > 1 else is_empty
-        terms = _without(is_trace, terms)
-        invariant = take(dot(parameters.invariant, self.table.T).ravel(), self.constants)
-        self.mixture = Mixture(terms, exponents, invariant)
+        self.matrices = jnp.concatenate([*extra, self._flipped(self.exponential.matrices)], axis=1)
+        self.invariant = take(dot(parameters.invariant, self.table.T).ravel(), self.constants)
+        self.mixture = self._up(walk, self.matrices, self.invariant)
         self.log_likelihoods = self.mixture.log_likelihoods
+
+    def _up(self, walk: Walk, matrices: Matrices, invariant: Float[Array, " pattern"]) -> Mixture:
+        terms, exponents = walk.up(self.table.astype(self.dtype), matrices.astype(self.dtype))
+        is_trace = self.is_empty
+        if len(is_trace) > 1:
+            is_trace = take(is_trace, self.constants // len(self.table))
+        return Mixture(_without(is_trace, terms), exponents, invariant)
+
+    def upper_bounds(self, floor: float) -> Float[Array, " pattern"]:
+        """The log-likelihoods, had every probability of change been larger by `floor`."""
+        matrices, invariant = jax.lax.stop_gradient((self.matrices, self.invariant))
+        return self._up(copy.copy(self.walk), matrices + floor, invariant).log_likelihoods
 
     def _flipped(self, matrices: Array) -> Array:
         if self.plan.route is None:

@@ -12,7 +12,7 @@ from phylojax._pruning.plan import Plan
 
 # With more transition probabilities than this in all parts, the JAX engine takes blocks in turn.
 _MATRIX_CELLS_AT_ONCE = 2**23
-_POWERS = 20  # of each rate matrix
+_POWERS = 24  # of each rate matrix
 
 
 def takes_blocks_in_turn(parameters: Parameters) -> bool:

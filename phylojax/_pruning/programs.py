@@ -17,7 +17,7 @@ import dataclasses
 from typing import NamedTuple
 
 import jax
-from jaxtyping import Array, Float, Int32
+from jaxtyping import Array, Bool, Float, Int32
 
 from phylojax._pruning.contract import Parameters, Patterns
 
@@ -76,3 +76,4 @@ class Results(NamedTuple):
     lengths: Float[Array, "length column"]
     scores: Float[Array, " instruction"]
     log_likelihoods: list[Float[Array, " pattern"]]  # by sheet, if the program ends with a SCORE
+    has_underflowed: Bool[Array, ""]  # or may have, on the way to a SCORE; see underflow.py

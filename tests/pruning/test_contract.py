@@ -97,5 +97,5 @@ def test_inside_times_outside_is_the_posterior_found_by_enumeration(engine, stat
             expected = joint[parents[branch] - 6] / np.exp(logs)[:, None, None]
             assert_allclose(found.inside[node] * found.outside[node], expected, rtol=1e-10)
     # With its exponents, the inside vector of a tip is a plain transition probability.
-    below = found.inside[0, :, 0] * 2 ** found.exponents[0, :, :1]
+    below = found.inside[0, :, 0] * 2 ** found.exponents[0, :, 0]
     assert_allclose(below, tips[0] @ setting.matrices(setting.parameters, part, 0)[0].T, rtol=1e-12)

@@ -5,7 +5,7 @@
 #include <initializer_list>
 #include <string>
 
-#include "sweep.h"
+#include "task.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace phylojax {
@@ -54,10 +54,9 @@ class Call {
     weights = data<double>(argument(kWeights), ffi::F64, {batch, n.patterns}, "weights");
     gradient = read_parameters<double>([&](int k) { return result(1 + k); });
     if (count == kGradient) return;
-    const Shape rows{batch, n.nodes(), n.patterns, n.classes};
     const Shape cells{batch, n.nodes(), n.patterns, n.classes, n.states};
     vectors = {data<double>(result(5), ffi::F64, cells, "inside vectors"),
-               data<double>(result(6), ffi::F64, rows, "exponents"),
+               data<double>(result(6), ffi::F64, cells, "exponents"),
                data<double>(result(7), ffi::F64, cells, "outside vectors")};
   }
 

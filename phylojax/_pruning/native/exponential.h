@@ -10,14 +10,15 @@
 
 namespace phylojax {
 
-constexpr int kMostTerms = 19;
+constexpr int kMostTerms = 23;
 
 // kTerms[k] is the last power that the series needs when fewer than 2^-k jumps are expected. An
-// entry three jumps from the diagonal, as between codons, is then right to 1e-15 relative.
+// entry three jumps from the diagonal is then right to 1e-15 relative. Beyond four states that is
+// where the series starts from, and it grows until it has converged in every entry.
 constexpr auto kTerms = [] {
-  std::array<int, 64> terms{};
+  std::array<int8_t, 64> terms{};
   double jumps = 1;
-  for (int& last : terms) {
+  for (int8_t& last : terms) {
     last = 4;
     for (double omitted = jumps * jumps / 20; omitted > 1e-15; omitted *= jumps / (last + 1))
       ++last;
@@ -26,6 +27,9 @@ constexpr auto kTerms = [] {
   return terms;
 }();
 static_assert(kTerms[0] <= kMostTerms);
+
+constexpr double kNegligible = 4e-12;
+constexpr int kPlainSquarings = 10;  // before constants are taken out of a gradient's rows
 
 constexpr auto kReciprocals = [] {
   std::array<double, kMostTerms + 1> reciprocals{};
@@ -65,8 +69,15 @@ class Exponential {
   }
 
   void matrix(Cell time, Cell* out) {
-    const Series series = plan(time);
-    combine(series, out);
+    Series series = plan(time);
+    for (combine(series, out); !has_converged(series, out); combine(series, out)) {
+      if (series.last < kMostTerms) {
+        ++terms_[series.size];
+      } else {
+        longest_path_ = squares_.states - 1;
+      }
+      series = plan(time);
+    }
     for (int i = 0; i < series.squarings; ++i) square(out);
   }
 
@@ -118,7 +129,7 @@ class Exponential {
   // P(time * shrink) is the sum of Poisson(m; jumps) * power(m), for m up to `last`.
   struct Series {
     Cell jumps;
-    int last, squarings;
+    int size, last, squarings;  // fewer than 2^-size jumps are expected
     double shrink;
   };
 
@@ -134,15 +145,36 @@ class Exponential {
     jumps = (jumps >= 0) & (jumps < 0x1p1000) ? jumps : splat<Cell>(kNaN);
     double most = 0x1p-60;
     for (int i = 0; i < Squares::kClasses; ++i) most = larger<double>(lane(jumps, i), most);
-    const int above = static_cast<int>(Rescaling<double>(most).exponent) + 1;  // most < 2^above
+    const int above = static_cast<int>(Rescaling<double>(most + longest_path_).exponent) + 1;
     series.squarings = std::max(above, 0);
-    series.last = kTerms[std::max(-above, 0)];
+    series.size = std::max(-above, 0);
+    series.last = terms_[series.size];
     series.shrink = reinterpret<double>(int64_t{1023 - series.squarings} << 52);
     series.jumps = jumps * series.shrink;
     for (; known_ < series.last; ++known_) {
       squares_.template multiply<false>(power(known_), power(1), power(known_ + 1));
     }
     return series;
+  }
+
+  // Whether some term is negligible in every entry, and with it all that follow: the first that
+  // was left out if its power is at hand, or else the last. That then holds for fewer jumps too.
+  bool has_converged(const Series& series, Cell* sum) {
+    if constexpr (std::is_same_v<Squares, SmallSquares>) {
+      return true;
+    } else {
+      if (longest_path_ || series.jumps <= checked_[series.size]) return true;
+      const int term = std::min(series.last + 1, known_);
+      double weight = 1 / kNegligible;
+      for (int m = 1; m <= term; ++m) weight *= series.jumps * kReciprocals[m];
+      Unit excess{};
+      const Unit *entries = units(power(term)), *sums = units(sum);
+      for (int64_t k = 0; k < size() / kUnitCells; ++k)
+        excess = larger(weight * entries[k] - sums[k], excess);
+      if (greatest_of_lanes(excess) > 0) return false;
+      checked_[series.size] = series.jumps;
+      return true;
+    }
   }
 
   PHYLOJAX_INLINE static void weigh(const Series& series, Cell* weights) {
@@ -232,7 +264,7 @@ class Exponential {
       squares_.template multiply<true>(gradient, transposed, next);
       for (int64_t row = 0; row < squares_.states; ++row) {
         for (int64_t j = 0; j < squares_.states; ++j)
-          gradient[at(row, j)] = next[at(row, j)] - next[at(j, j)];
+          gradient[at(row, j)] = next[at(row, j)] - (i < kPlainSquarings ? Cell{} : next[at(j, j)]);
       }
     }
   }
@@ -240,7 +272,10 @@ class Exponential {
   const Squares& squares_;
   Cell *powers_, *sums_, *work_;
   Cell speed_;
-  int known_ = 1, summed_ = 0;  // how many powers and sums have been set
+  std::array<int8_t, 64> terms_ = kTerms;
+  std::array<double, 64> checked_{};  // the most jumps for which those have converged
+  double longest_path_ = 0;           // between two states, if the series cannot span it
+  int known_ = 1, summed_ = 0;        // how many powers and sums have been set
 };
 
 }  // namespace phylojax

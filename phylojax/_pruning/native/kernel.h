@@ -8,6 +8,7 @@
 #include "parallel.h"
 #include "planning.h"
 #include "program_call.h"
+#include "underflow.h"
 
 namespace phylojax {
 
@@ -50,7 +51,7 @@ class Gradients {
 
  private:
   using P = Parameters<double>;
-  static constexpr double* P::*kArrays[] = {&P::rates, &P::times, &P::root, &P::invariant};
+  static constexpr double* P::* kArrays[] = {&P::rates, &P::times, &P::root, &P::invariant};
 
   struct Own {
     Parameters<double> target;
@@ -100,12 +101,12 @@ inline void run(ffi::ThreadPool& pool, const Call& call, bool single) {
     }
     Vectors vectors;
     if (call.vectors.inside) {
-      const int64_t skipped = item * n.nodes() * n.patterns * n.classes;
-      vectors = {call.vectors.inside + skipped * n.states, call.vectors.exponents + skipped,
-                 call.vectors.outside + skipped * n.states};
+      const int64_t skipped = item * n.nodes() * n.patterns * n.classes * n.states;
+      vectors = {call.vectors.inside + skipped, call.vectors.exponents + skipped,
+                 call.vectors.outside + skipped};
       task.vectors = &vectors;
     }
-    single ? sweep<float>(task) : sweep<double>(task);
+    single ? run_task<float>(task) : run_task<double>(task);
   });
   if (gradients) gradients->sum();
 }

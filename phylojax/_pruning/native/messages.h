@@ -86,6 +86,7 @@ class Messages final : public AnyMessages {
   }
 
   void send(const Instruction& at, double length) override {
+    take_underflow_flag();
     set_times(length);
     each_pass([&] {
       const Message a = message(at.a), b = message(at.b);
@@ -96,10 +97,12 @@ class Messages final : public AnyMessages {
   }
 
   double score(const Instruction& at) override {
+    take_underflow_flag();
     each_pass([&] {
       const Message a = message(at.a), b = message(at.b), both = scoring(kFirst);
       join(a, b, nullptr, both);
       meet(both, message(at.c));
+      has_underflowed |= scoring(kSecond).tag->has_underflowed;
     });
     return total();
   }
@@ -150,7 +153,8 @@ class Messages final : public AnyMessages {
   struct Tag {
     Level level;
     bool has_prior;
-    uint32_t tip;  // of a light message, which has a row for each symbol
+    bool has_underflowed;  // in this message, or in any that went into it
+    uint32_t tip;          // of a light message, which has a row for each symbol
   };
 
   struct Message {
@@ -200,7 +204,7 @@ class Messages final : public AnyMessages {
     if (slot >= group_.room.light) return pass_->dense.at(slot - group_.room.light);
     if (slot >= first_kept()) return pass_->light.at(slot - first_kept(), true);
     Tag* tag = passing_ + turn_++ % std::size(passing_);
-    *tag = {{}, slot > n_.tips, static_cast<uint32_t>(slot)};
+    *tag = {{}, slot > n_.tips, false, static_cast<uint32_t>(slot)};
     if (slot < n_.tips) return {tag, pass_->table, nullptr, n_.symbols, true};
     return {tag, tag->has_prior ? pass_->prior : pass_->ones, nullptr, 1, true};
   }
@@ -264,8 +268,11 @@ class Messages final : public AnyMessages {
     const Step<double> step{a.rows(), b.rows(), out.rows(), pairs_};
     out.scale().join(a.scale(), b.scale(), pairs_, out.count);
     out.tag->has_prior = has_prior(a, b);
-    return matrix ? layout_.template join<true>(step, matrix)
-                  : layout_.template join<false>(step, nullptr);
+    const double least = matrix ? layout_.template join<true>(step, matrix)
+                                : layout_.template join<false>(step, nullptr);
+    out.tag->has_underflowed =
+        take_underflow_flag() || a.tag->has_underflowed || b.tag->has_underflowed;
+    return least;
   }
 
   void join(Message a, Message b, const double* matrix, Message out, bool is_light = false) {

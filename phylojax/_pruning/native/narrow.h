@@ -228,7 +228,7 @@ class Narrow {
       return swap_lanes(x[v ^ distance / kWidth], distance % kWidth);
     }
     PHYLOJAX_INLINE Line swapped(int k) const {
-      return each([&](int v) { return swapped(k, v); });
+      return each([&](int v) PHYLOJAX_LAMBDA { return swapped(k, v); });
     }
     PHYLOJAX_INLINE Matrix swaps() const {
       return {swapped(0), swapped(1), swapped(2), swapped(3)};

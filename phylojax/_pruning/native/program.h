@@ -25,7 +25,8 @@ struct Curve {
 };
 
 struct AnyMessages {
-  int64_t column = 0;  // among the lengths
+  int64_t column = 0;            // among the lengths
+  bool has_underflowed = false;  // on the way to any score
 
   virtual ~AnyMessages() = default;
   virtual void send(const Instruction& at, double length) = 0;

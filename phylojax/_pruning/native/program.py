@@ -35,12 +35,13 @@ def follow(
     def call(stores: list[Array], others: list[list[Array]]) -> list[Array]:
         (instructions, count, lengths), batch = others[0], stores[0].shape[:-1]
         arguments, aliases = [instructions, count, lengths], {}
-        shapes = [lengths.shape[-2:], instructions.shape[-2:-1]]
+        shapes = [lengths.shape[-2:], instructions.shape[-2:-1], ()]
         for store, own, sheet in zip(stores, others[1:], sheets, strict=True):
             aliases[len(arguments)] = len(shapes)
             arguments += [store, *own]
             shapes += [store.shape[-1:], sheet.weights.shape]
         results = [jax.ShapeDtypeStruct((*batch, *shape), np.float64) for shape in shapes]
+        results[2] = jax.ShapeDtypeStruct(batch, bool)
         kernel = jax.ffi.ffi_call(library.PROGRAM_CALL_NAME, results, input_output_aliases=aliases)
         return list(
             kernel(*arguments, light=np.int64(room.first_dense), slots=np.int64(room.slots))
@@ -59,5 +60,5 @@ def follow(
         [data.symbols, data.table, data.constant, data.blocks, weights, columns, *parameters]
         for data, weights, columns, parameters in sheets
     ]
-    lengths, scores, *by_sheet = call(list(stores), [list(program), *others])
-    return by_sheet[::2], Results(lengths, scores, by_sheet[1::2])
+    lengths, scores, has_underflowed, *by_sheet = call(list(stores), [list(program), *others])
+    return by_sheet[::2], Results(lengths, scores, by_sheet[1::2], has_underflowed)

@@ -14,8 +14,8 @@ namespace ffi = xla::ffi;
 class ProgramCall {
  public:
   ProgramCall(const ffi::RemainingArgs& arguments, const ffi::RemainingRets& results, Room room)
-      : room_(room), groups_(results.size() / 2 - 1) {
-    require(results.size() >= 4 && arguments.size() == kCommon + kOfGroup * groups_,
+      : room_(room), groups_((results.size() - kResults) / 2) {
+    require(results.size() >= kResults + 2 && arguments.size() == kCommon + kOfGroup * groups_,
             "wrong number of arguments");
     for (size_t k = 0; k < arguments.size(); ++k) in_.push_back(*arguments.get<ffi::AnyBuffer>(k));
     for (size_t k = 0; k < results.size(); ++k) out_.push_back(**results.get<ffi::AnyBuffer>(k));
@@ -56,6 +56,8 @@ class ProgramCall {
     for (size_t g = 0; g < groups_; ++g)
       read_group(g, item, tips, columns, groups[g], blocks, scratch);
     follow(blocks, program, count, fitted, columns, scores);
+    *data<bool>(out_[kHasUnderflowed], ffi::PRED, item, {}) =
+        std::any_of(blocks.begin(), blocks.end(), [](auto& x) { return x->has_underflowed; });
   }
 
  private:
@@ -74,7 +76,8 @@ class ProgramCall {
     kInvariant,
     kOfGroup
   };
-  enum { kFitted, kScores };  // and then each group's store and log-likelihoods
+  // Each group's store and log-likelihoods follow these.
+  enum : size_t { kFitted, kScores, kHasUnderflowed, kResults };
 
   int64_t length(const ffi::AnyBuffer& buffer, size_t axis) const {
     require(axes_ + axis < buffer.dimensions().size(), "an array has too few axes");
@@ -99,7 +102,7 @@ class ProgramCall {
 
   void read_group(size_t g, int64_t item, int64_t tips, int64_t columns, Group& group,
                   Blocks& blocks, Scratch& scratch) const {
-    const ffi::AnyBuffer *own = &in_[kCommon + g * kOfGroup], *results = &out_[2 + 2 * g];
+    const ffi::AnyBuffer *own = &in_[kCommon + g * kOfGroup], *results = &out_[kResults + 2 * g];
     Sizes& n = group.n;
     n.tips = tips, n.branches = 2, n.labels = 1;
     n.blocks = length(own[kBlocks], 0), n.patterns = length(own[kWeights], 0);

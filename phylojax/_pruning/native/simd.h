@@ -1,6 +1,7 @@
 // Vector types of the target that is being compiled, and the few operations beyond arithmetic.
 #pragma once
 
+#include <cfenv>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -233,6 +234,13 @@ PHYLOJAX_INLINE Vector scaled_log(Vector x, Vector exponent) {
   const Vector series = even + odd * square;
   Vector result = (exponent + as_doubles(scale.exponent)) * 0.6931471805599453 + s * series;
   return x == 0 ? splat<Vector>(-kInfinity) : result;
+}
+
+// Whether any operation of this thread has underflowed since the last call.
+inline bool take_underflow_flag() {
+  if (!std::fetestexcept(FE_UNDERFLOW)) return false;
+  std::feclearexcept(FE_UNDERFLOW);
+  return true;
 }
 
 // While it lives, subnormal numbers count as zero, as they do in XLA. They are slow on x86.

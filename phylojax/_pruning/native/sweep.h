@@ -4,29 +4,11 @@
 #include "mixture.h"
 #include "narrow.h"
 #include "scaling.h"
+#include "task.h"
 #include "transitions.h"
 #include "wide.h"
 
 namespace phylojax {
-
-// Copies of every node's rows, for a plan that has one row for each pattern.
-struct Vectors {
-  double* inside;     // [node, pattern, class, state]
-  double* exponents;  // [node, pattern, class]
-  double* outside;    // [node, pattern, class, state]
-};
-
-struct Task {
-  const Sizes& n;
-  const Plan& plan;
-  const Slots& slots;
-  int64_t block;
-  Parameters<const double> parameters;  // of the block's part
-  double* log_likelihoods;              // [pattern]
-  const double* weights;                // [pattern]; null, with `gradient`, for the value alone
-  const Parameters<double>* gradient;   // added to
-  const Vectors* vectors;               // null unless wanted
-};
 
 template <class Layout>
 class Sweep {
@@ -34,7 +16,7 @@ class Sweep {
   static constexpr int kClasses = Layout::kClasses;
 
  public:
-  explicit Sweep(const Task& task)
+  Sweep(const Task& task, Scratch& scratch)
       : task_(task),
         n_(task.n),
         plan_(task.plan),
@@ -44,6 +26,7 @@ class Sweep {
         slot_rows_(check_block(plan_, n_, task.block) / 32 * 32 + 39),
         passes_((n_.classes + kClasses - 1) / kClasses),
         has_prior_(plan_.branches[n_.tips - 1] == kPrior),
+        scratch_(scratch),
         layout_(n_, plan_.table, scratch_),
         transitions_(layout_, n_, plan_, task.parameters, task.gradient, scratch_),
         scaling_(layout_, n_, task.slots, slot_rows_, task.gradient ? passes_ : 0, scratch_),
@@ -63,15 +46,23 @@ class Sweep {
     scaling_.keep(passes_ * kept_rows_, scratch_);
   }
 
-  void run() {
+  // Sets the block's log-likelihoods, and tells whether anything underflowed. With a `floor`, which
+  // is added to the entries of each node that comes near to that, they are upper bounds.
+  bool up(double* log_likelihoods, Real floor = 0) {
+    take_underflow_flag();
     for (int64_t pass = 0; pass < passes_; ++pass) {
       select(pass);
-      walk_up([&](int64_t node) { forward(node); });
+      walk_up([&](int64_t node) { forward(node, floor); });
       weigh_root();
     }
-    mixture_.log_likelihoods(task_.parameters.invariant, task_.log_likelihoods + block_.first);
-    if (!task_.gradient) return;
-    mixture_.reverse(task_.weights + block_.first, task_.gradient->invariant);
+    const bool has_underflowed = take_underflow_flag();
+    mixture_.log_likelihoods(task_.parameters.invariant, log_likelihoods);
+    return has_underflowed;
+  }
+
+  // Adds the gradient, for these weights of the block's patterns.
+  void down(const double* weights) {
+    mixture_.reverse(weights, task_.gradient->invariant);
     for (int64_t pass = passes_ - 1; pass >= 0; --pass) {
       select(pass);
       layout_.reverse_weigh(rows(n_.root()), root_, mixture_.slopes(first_class_),
@@ -147,7 +138,7 @@ class Sweep {
     return {rows(left), rows(right), rows(node), pairs(node)};
   }
 
-  void forward(int64_t node) {
+  void forward(int64_t node, Real floor) {
     const int64_t branch = plan_.branches[node], count = spans_[node].count;
     const Real* matrix = transitions_.make(branch);
     Real least = 0;
@@ -167,13 +158,17 @@ class Sweep {
       least = layout_.tip(pairs(node), rows(node), matrix);
       scaling_.of(node).level = {};
     }
-    if (scaling_.of(node).is_due(least)) scaling_.rescale(node, rows(node), kept_row(node));
+    if (scaling_.of(node).is_due(least)) {
+      Real* values = rows(node).values;
+      for (int64_t k = 0; floor > 0 && k < layout_.used(count); ++k) values[k] += floor;
+      scaling_.rescale(node, rows(node), kept_row(node));
+    }
     if (task_.vectors) {
       copy_out(node, rows(node).values, task_.vectors->inside);
-      for (int c = 0; c < classes_; ++c) {
-        scaling_.of(node).copy(c, count, task_.vectors->exponents + first_of(node, 0, c),
-                               n_.classes);
-      }
+      each_entry([&](int c, int64_t s, int64_t) {
+        double* first = task_.vectors->exponents + task_.vector_at(node, 0, first_class_ + c) + s;
+        scaling_.of(node).copy(c, count, first, n_.classes * n_.states);
+      });
     }
   }
 
@@ -224,14 +219,11 @@ class Sweep {
     }
   }
 
-  int64_t first_of(int64_t node, int64_t row, int c) const {
-    return (node * n_.patterns + block_.first + row) * n_.classes + first_class_ + c;
-  }
-
   void copy_out(int64_t node, const Real* own, double* out) const {
     for (int64_t i = 0; i < block_.count; ++i) {
       each_entry([&](int c, int64_t s, int64_t) {
-        out[first_of(node, i, c) * n_.states + s] = own[layout_.at(block_.count, i, c, s)];
+        out[task_.vector_at(node, i, first_class_ + c) + s] =
+            own[layout_.at(block_.count, i, c, s)];
       });
     }
   }
@@ -243,7 +235,7 @@ class Sweep {
   const Span* spans_;
   const int64_t slot_rows_, passes_;
   const bool has_prior_;
-  Scratch scratch_;
+  Scratch& scratch_;
   Layout layout_;
   Transitions<Layout> transitions_;
   Scaling<Layout> scaling_;
@@ -271,13 +263,6 @@ auto with_layout(int64_t states, F visit) {
   if (is_like(20)) return visit(Type<Wide<Real, 20>>{});
   if (is_like(61)) return visit(Type<Wide<Real, 61>>{});
   return visit(Type<Wide<Real, kAnyStates>>{});
-}
-
-template <class Real>
-void sweep(const Task& task) {
-  [[maybe_unused]] FlushSubnormals flush;
-  with_layout<Real>(task.n.states,
-                    [&](auto layout) { Sweep<typename decltype(layout)::type>(task).run(); });
 }
 
 }  // namespace phylojax

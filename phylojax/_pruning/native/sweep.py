@@ -54,7 +54,7 @@ def vectors(
     problem: Problem, parameters: Parameters, weights: Float[Array, "batch pattern"]
 ) -> Vectors:
     classes, states = parameters.root.shape[-2:]
-    rows = (len(weights), problem.route.branches.shape[-1], weights.shape[1], classes)
-    shapes = [*(x.shape for x in parameters), (*rows, states), rows, (*rows, states)]
+    rows = (len(weights), problem.route.branches.shape[-1], weights.shape[1], classes, states)
+    shapes = [*(x.shape for x in parameters), rows, rows, rows]
     logs, *results = _call(problem, parameters, [weights], shapes, single=False)
     return Vectors(logs, *(by_node[:, :-1] for by_node in results[len(parameters) :]))

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -65,6 +66,26 @@ def power_of_two(exponent: Int32[Array, " *shape"], dtype: np.dtype) -> Float[Ar
     info = jnp.finfo(dtype)
     biased = jnp.maximum(exponent + (info.maxexp - 1), 0).astype(f"int{info.bits}")
     return jax.lax.bitcast_convert_type(biased << info.nmant, dtype)
+
+
+def integer_powers(x: Float[Array, " *shape"], count: int) -> Float[Array, "*shape power"]:
+    """They are products of repeated squares, which is one kernel, and smooth at zero."""
+    m = np.arange(count).reshape((1,) * x.ndim + (-1,))
+    square, powers = x[..., None], jnp.ones((*x.shape, count), x.dtype)
+    for bit in range((count - 1).bit_length()):
+        powers, square = jnp.where(m >> bit & 1 == 1, powers * square, powers), square * square
+    return powers
+
+
+@jax.custom_batching.custom_vmap
+def largest_in_batch(x: Array) -> Array:
+    """The same for all members of a vmap, so that a loop or a branch on it stays one."""
+    return x
+
+
+@largest_in_batch.def_vmap
+def _of_batch(_: int, __: Any, members: Array) -> tuple[Array, bool]:
+    return largest_in_batch(members.max()), False
 
 
 def take(array: Array, index: Array) -> Array:

@@ -7,6 +7,10 @@ With `speed` the largest rate of leaving a state, R = I + Q / speed is a stochas
 The powers of R serve all branches. A long branch is halved until the sum is short, and its matrix
 squared back. No term is negative, so the smallest probabilities keep their relative accuracy.
 Nothing is assumed of Q: it may be irreversible, or have tied eigenvalues or zero frequencies.
+
+A short sum misses the changes that take many jumps, as between distant ordered states. If its last
+term is not negligible in every entry, each branch is halved as if it had one more jump for each
+step of the longest possible path.
 """
 
 import math
@@ -19,8 +23,10 @@ from jaxtyping import Array, Float, Int32
 
 from phylojax import _hardware as hardware
 from phylojax._pruning.tiled.arithmetic import (
+    FEW_STATES,
     dot,
     exponent_of,
+    integer_powers,
     largest,
     power_of_two,
     product,
@@ -28,6 +34,9 @@ from phylojax._pruning.tiled.arithmetic import (
 )
 
 _TERMS = 16  # enough below half a jump; see kTerms in native/exponential.h
+_NEGLIGIBLE = 1e-10  # the last term's share of an entry; those left out have far less
+_PLAIN_SQUARINGS = 10  # see `unsquare`
+_RECIPROCALS = np.array([1 / math.factorial(m) for m in range(_TERMS)])
 
 Rates = Float[Array, "part component label state state"]
 Powers = Float[Array, "part component label term state state"]
@@ -41,21 +50,21 @@ class Exponential:
     def __init__(self, rates: Rates, times: Times, labels: Int32[Array, " branch"]) -> None:
         parts, components, label_count, states, _ = rates.shape
         self.identity = np.eye(states, dtype=bool)[None, None, None]
-        rates = jnp.where(self.identity, 0, rates)
-        leaving = total(rates)[..., None]
-        speed = jax.lax.stop_gradient(largest(leaving[..., 0])[..., None, None])
-        self.speed = jnp.where(speed > 0, speed, 1)
-        self.jump = jnp.where(self.identity, self.speed - leaving, rates) / self.speed
+        self.speed, self.jump = uniformised(rates)
         self.powers, self._by_jump = (_in_a_loop if _is_looped() else _by_doubling)(self.jump)
 
-        speeds = self.speed[..., 0, 0] if label_count == 1 else self.speed[:, :, labels, 0, 0]
+        def by_branch(x: Array) -> Array:
+            return (x if label_count == 1 else x[:, :, labels])[..., None]
+
+        speeds = by_branch(self.speed[..., 0, 0])
         times = times.reshape(parts, len(labels), components, -1).swapaxes(1, 2)
-        jumps = times * speeds[..., None]
+        jumps = times * speeds
         jumps *= jnp.where((jumps >= 0) & (jumps < jnp.finfo(jumps.dtype).max / 2**24), 1, np.nan)
-        self.squarings = jnp.where(jumps >= 0.5, exponent_of(jumps) + 2, 0)
+        span = jumps + by_branch(_longest_path(self.powers)) if states > FEW_STATES else jumps
+        self.squarings = jnp.where(span >= 0.5, exponent_of(span) + 2, 0)
         self.most = self.squarings.max()
         shrink = power_of_two(-self.squarings, jumps.dtype)
-        self.jumps_per_time = speeds[..., None] * shrink
+        self.jumps_per_time = speeds * shrink
         self.weights = _poisson(jumps * shrink)[..., None, :]
         if label_count > 1:
             chosen = labels[:, None] == np.arange(label_count)[None, :]
@@ -84,7 +93,10 @@ class Exponential:
             matrices, gradient = state
             new = product(matrices.mT, gradient) + product(gradient, matrices.mT)
             # P's rows sum to one, so a constant in a row of its gradient is inert, but doubles.
-            return self._square(count, matrices), self._when(count, new - new[..., :1], gradient)
+            # Taking one out costs accuracy where P's diagonal is tiny, so it waits until it must.
+            diagonal = total(jnp.where(self.identity[None] & (count >= _PLAIN_SQUARINGS), new, 0))
+            new -= diagonal[..., None]
+            return self._square(count, matrices), self._when(count, new, gradient)
 
         parts, components, branches, *rest = self.halved.shape
         gradient = gradient.reshape(parts, branches, components, *rest).swapaxes(1, 2)
@@ -95,6 +107,25 @@ class Exponential:
         by_jump = self._by_jump(by_powers)
         diagonal = total(jnp.where(self.identity, by_jump, 0))[..., None]
         return (by_jump - diagonal) / self.speed, _by_class(by_times)
+
+
+def uniformised(rates: Float[Array, "*batch state state"]) -> tuple[Array, Array]:
+    """The speed, with two axes of length 1, and the stochastic matrix R."""
+    identity = np.eye(rates.shape[-1], dtype=bool)[(None,) * (rates.ndim - 2)]
+    rates = jnp.where(identity, 0, rates)
+    leaving = total(rates)[..., None]
+    speed = jax.lax.stop_gradient(largest(leaving[..., 0])[..., None, None])
+    speed = jnp.where(speed > 0, speed, 1)
+    return speed, jnp.where(identity, speed - leaving, rates) / speed
+
+
+def _longest_path(powers: Powers) -> Int32[Array, "part component label"]:
+    """Between two states; or 0 if the sum converges at half a jump, and so at any less."""
+    weights = _RECIPROCALS / 2.0 ** np.arange(_TERMS)
+    weights[-1] /= -_NEGLIGIBLE
+    weights = weights.astype(powers.dtype)[None, None, None, :, None, None]
+    margins = (jax.lax.stop_gradient(powers) * weights).sum(axis=3)
+    return (margins < 0).any(axis=(-2, -1)) * np.int32(powers.shape[-1] - 1)
 
 
 def _is_looped() -> bool:
@@ -139,10 +170,5 @@ def _by_class(array: Array) -> Array:
 
 
 def _poisson(mean: Float[Array, " *shape"]) -> Float[Array, "*shape term"]:
-    """Powers are products of repeated squares, which is one kernel, and smooth at zero."""
-    m = np.arange(_TERMS).reshape((1,) * mean.ndim + (-1,))
-    square = mean[..., None]
-    terms = jnp.exp(-square) * (1 / np.vectorize(math.factorial)(m)).astype(mean.dtype)
-    for bit in range((_TERMS - 1).bit_length()):
-        terms, square = jnp.where(m >> bit & 1 == 1, terms * square, terms), square * square
-    return terms
+    reciprocals = _RECIPROCALS.astype(mean.dtype)[(None,) * mean.ndim]
+    return jnp.exp(-mean)[..., None] * reciprocals * integer_powers(mean, _TERMS)

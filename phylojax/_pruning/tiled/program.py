@@ -9,13 +9,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
 from phylojax._pruning.patterns import block_of
-from phylojax._pruning.programs import LONGEST, SEND, SHORTEST, Program, Results, Room, Sheet
-from phylojax._pruning.tiled.arithmetic import dot, power_of_two, shift_of, total
+from phylojax._pruning.programs import LONGEST, SCORE, SEND, SHORTEST, Program, Results, Room, Sheet
+from phylojax._pruning.tiled.arithmetic import dot, largest_in_batch, power_of_two, shift_of, total
 from phylojax._pruning.tiled.exponential import Exponential
 from phylojax._pruning.tiled.mixture import Mixture
 from phylojax._pruning.tiled.sweep import times
 
 _STEPS, _ENOUGH = 10, 1e-3  # of a fit: the most, and the least gain that is worth another
+_TINY = 2.0**-300  # the product of three larger numbers cannot underflow
 
 Lengths = Float[Array, " column"]
 Curve = Float[Array, "3 column"]  # the log-likelihood, and its first and second derivative
@@ -27,12 +28,18 @@ class Message(NamedTuple):
     rows: Float[Array, "block row class state"]
     exponents: Int32[Array, "block row class"]
     has_prior: Bool[Array, ""]
+    has_underflowed: Bool[Array, ""]  # or may have, here or in any message that went into it
 
 
 def _joined(a: Message, b: Message) -> Message:
     shift = shift_of(rows := a.rows * b.rows)
     rows *= power_of_two(-shift, rows.dtype)[..., None]
-    return Message(rows, a.exponents + b.exponents + shift, a.has_prior | b.has_prior)
+    flags = a.has_prior | b.has_prior, a.has_underflowed | b.has_underflowed
+    return Message(rows, a.exponents + b.exponents + shift, *flags)
+
+
+def _has_tiny(x: Array) -> Bool[Array, ""]:
+    return ((x > 0) & (x < _TINY)).any()
 
 
 def _select(condition: Array, a: Any, b: Any) -> Any:
@@ -58,10 +65,12 @@ class _Tiles:
 
     def send(self, a: Message, b: Message, lengths: Lengths) -> Message:
         both, matrices = _joined(a, b), self.matrices(lengths)
-        return both._replace(rows=times(_select(both.has_prior, matrices.mT, matrices), both.rows))
+        rows = times(_select(both.has_prior, matrices.mT, matrices), both.rows)
+        has_underflowed = both.has_underflowed | _has_tiny(matrices) | _has_tiny(rows)
+        return both._replace(rows=rows, has_underflowed=has_underflowed)
 
     def mixture(self, a: Message, b: Message) -> Mixture:
-        rows, exponents, has_prior = _joined(a, b)
+        rows, exponents, has_prior, _ = _joined(a, b)
         terms = total(rows * jnp.where(has_prior, 1, self.root))
         flat = (jax.lax.collapse(x, 0, 2) for x in (terms, exponents, self.invariant))
         return Mixture(*flat)
@@ -125,18 +134,7 @@ def empty_store(room: Room, sheet: Sheet) -> Message:
     tips = patterns.table[patterns.symbols[:, tiles.chosen]][:, :, :, None]
     rows = jnp.ones((room.slots + 1, *shape), tips.dtype).at[: room.tips].set(tips)
     has_prior = jnp.arange(len(rows)) == room.prior
-    return Message(rows, jnp.zeros(rows.shape[:-1], np.int32), has_prior)
-
-
-@jax.custom_batching.custom_vmap
-def _longest(count: Array) -> Array:
-    """A loop that ran longer for some members of a vmap would copy their stores at each step."""
-    return count
-
-
-@_longest.def_vmap
-def _of_batch(_: int, __: Any, counts: Array) -> tuple[Array, bool]:
-    return _longest(counts.max()), False
+    return Message(rows, jnp.zeros(rows.shape[:-1], np.int32), has_prior, jnp.zeros_like(has_prior))
 
 
 def follow(
@@ -161,7 +159,7 @@ def follow(
         return [own[0] for own in given], *_fit(tiles, sides, lengths), logs
 
     def step(k: Array, state: tuple[list[Message], Results]) -> tuple[list[Message], Results]:
-        stores, (lengths, scores, logs) = state
+        stores, (lengths, scores, logs, has_underflowed) = state
         operation, out, *sources, row = program.instructions[k]
         operation = jnp.where(k < program.count, operation, SEND)
         out = jnp.where((k < program.count) & (operation == SEND), out, room.slots)
@@ -170,19 +168,23 @@ def follow(
         sent, own, value, logs = jax.lax.switch(
             operation, [send, score, fit][: 2 + fits], given, own, logs
         )
+        flags = jnp.array([x.has_underflowed for own in given for x in own[:3]])
+        has_underflowed |= (operation == SCORE) & flags.any()
         if fits:
             lengths = lengths.at[row].set(jnp.where(row < 0, lengths[row], own))
         stores = jax.tree.map(
             lambda x, y: jax.lax.dynamic_update_index_in_dim(x, y, out, 0), stores, sent
         )
-        return stores, Results(lengths, scores.at[k].set(value), logs)
+        return stores, Results(lengths, scores.at[k].set(value), logs, has_underflowed)
 
     stores = [
         store._replace(rows=store.rows.at[room.prior].set(x.root))
         for x, store in zip(tiles, stores, strict=True)
     ]
     scores = jnp.zeros(len(program.instructions), program.lengths.dtype)
-    start = Results(program.lengths, scores, [jnp.zeros_like(x.weights) for x in tiles])
-    stores, found = jax.lax.fori_loop(0, _longest(program.count), step, (stores, start))
+    blank = [jnp.zeros_like(x.weights) for x in tiles]
+    start = Results(program.lengths, scores, blank, jnp.zeros((), bool))
+    # A loop that ran longer for some members of a vmap would copy their stores at each step.
+    stores, found = jax.lax.fori_loop(0, largest_in_batch(program.count), step, (stores, start))
     logs = [own[x.places] for x, own in zip(tiles, found.log_likelihoods, strict=True)]
     return list(stores), found._replace(log_likelihoods=logs)

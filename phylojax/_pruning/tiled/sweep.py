@@ -96,7 +96,8 @@ class Walk:
 
     def by_node(self) -> list[Array]:
         """After both ways through a dense plan of one block: its rows, exponents and adjoints."""
-        buffers = self.rows, self.exponents.astype(self.rows.dtype), self.adjoints
+        exponents = jnp.broadcast_to(self.exponents[..., None], self.rows.shape)
+        buffers = self.rows, exponents.astype(self.rows.dtype), self.adjoints
         return [x[self.offset :].reshape(-1, self.batch_rows, *x.shape[1:])[:-1] for x in buffers]
 
     def _batch(self, batch: Array) -> tuple[Array, Array]:

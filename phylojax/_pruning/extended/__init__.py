@@ -1,0 +1,1 @@
+"""Pruning in numbers of extended range, for the few patterns that underflow has harmed."""
