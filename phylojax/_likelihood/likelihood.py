@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float
 from phylojax import _taxa as taxa
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, Outline, Parts, as_parts
-from phylojax._errors import InputError, expect, is_traced, warn
+from phylojax._errors import InputError, check_not_forked, expect, is_traced, warn
 from phylojax._likelihood import ascertainment, streams
 from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler
 from phylojax._likelihood.prepared import Prepared, on_tree, prepare
@@ -104,6 +104,7 @@ class Likelihood:
 
     def _checked(self, model: Any, lengths: Any) -> tuple[Prepared, Model | Partitioned, Lengths]:
         """The arguments of `bind`, after the checks that need to see their values."""
+        check_not_forked()
         model, prepared = as_whole(model), self._prepared
         inventory.check(model)
         if prepared.sites.ndim != 1:

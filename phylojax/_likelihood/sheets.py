@@ -19,9 +19,10 @@ from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax._pruning import derivatives
-from phylojax._pruning.contract import Patterns
-from phylojax._pruning.plan import Setup, make_plan
+from phylojax._pruning.contract import Patterns, Steps
+from phylojax._pruning.plan import Plan, Setup, make_plan
 from phylojax._pruning.programs import Results, Sheet
+from phylojax._pruning.steps import trace_steps
 from phylojax._pruning.tiled.arithmetic import largest_in_batch
 from phylojax._pruning.underflow import SAFE_LOG_LIKELIHOOD
 from phylojax._trees.tree import Tree
@@ -93,15 +94,19 @@ def without_underflow(
     Where underflow may have harmed them, the whole tree is pruned anew.
     """
 
-    def anew(sheet: Sheet) -> Float[Array, " pattern"]:
-        times = sheet.parameters.times * found.lengths.T[sheet.columns, :, None]
-        plan = make_plan(sheet.patterns, parents, setup, dense=True)
-        return derivatives.pattern_log_likelihoods(plan, sheet.parameters._replace(times=times))
+    def anew() -> list[Float[Array, " pattern"]]:
+        tips, labels = len(sheets[0].patterns.symbols), np.zeros(len(parents), np.int32)
+        steps, logs = Steps(*trace_steps(parents, tips), labels), []
+        for patterns, _, columns, parameters in jax.lax.stop_gradient(sheets):
+            times = parameters.times * found.lengths.T[columns, :, None]
+            plan, own = Plan(setup, patterns, steps), parameters._replace(times=times)
+            logs.append(derivatives.pattern_log_likelihoods(plan, own))
+        return logs
 
     is_unlikely = jnp.concatenate(found.log_likelihoods) < SAFE_LOG_LIKELIHOOD
     return jax.lax.cond(
         largest_in_batch(found.has_underflowed & is_unlikely.any()),
-        lambda: list(map(anew, jax.lax.stop_gradient(sheets))),
+        anew,
         lambda: list(found.log_likelihoods),
     )
 

@@ -68,7 +68,8 @@ struct Gpu {
     const int64_t spread = std::max(needed, std::min<int64_t>(tasks, processors));
     const auto grid = static_cast<unsigned>(std::min<int64_t>(spread, each * processors));
     void* arguments[] = {&problem};
-    check(cudaLaunchCooperativeKernel(kernel, grid, Own::kBlockThreads, arguments, bytes, stream));
+    const auto* entry = reinterpret_cast<const void*>(kernel);  // CUDA 12 takes no other type
+    check(cudaLaunchCooperativeKernel(entry, grid, Own::kBlockThreads, arguments, bytes, stream));
   }
 };
 
