@@ -57,7 +57,7 @@ if _typing.TYPE_CHECKING:
     from phylojax._models.gamma import Gamma
     from phylojax._models.gtr import GTR
     from phylojax._models.marks import fix, free, unconstrain
-    from phylojax._models.mk import Mk
+    from phylojax._models.mk import Mk, MkByCharacter
     from phylojax._models.model import Model
     from phylojax._models.nucleotide import F81, HKY, JC, K80, TN93, TiedGTR
     from phylojax._models.omega import M7, M8, BranchSite, M1a, M2a
@@ -108,6 +108,7 @@ __all__ = [
     "Memory",
     "Mixture",
     "Mk",
+    "MkByCharacter",
     "Model",
     "Part",
     "Partitioned",

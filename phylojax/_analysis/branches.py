@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from phylojax._likelihood import ascertainment, streams
@@ -44,9 +45,17 @@ def _derivatives(
     prepared: Prepared, model: Model | Partitioned, lengths: Lengths
 ) -> BranchDerivatives:
     groups = bind(prepared, model, lengths)
-    found = members.in_order([(bound.parts, _of_parts(bound)) for bound in groups])
+    found = members.in_order([_summed_by_part(bound, _of_parts(bound)) for bound in groups])
     found = found.swapaxes(0, 1) if lengths.ndim > 1 else found.sum(axis=0)
     return BranchDerivatives(*(found * spoiler(groups)))
+
+
+def _summed_by_part(bound: Bound, values: Array) -> tuple[list[int], Array]:
+    """The parts, and for each the sum of the values over its types of characters."""
+    parts, rows = np.unique(bound.parts, return_inverse=True)
+    if len(parts) < len(rows):
+        values = jax.ops.segment_sum(values, rows, len(parts))
+    return parts.tolist(), values
 
 
 def _of_parts(bound: Bound) -> Float[Array, "part 2 branch"]:
@@ -98,7 +107,7 @@ def substitution_counts(likelihood: Likelihood, model: AnyModel, lengths: AnyLen
     found = {
         part: counts
         for group, by_part in zip(prepared.groups, _counts(prepared, model, lengths), strict=True)
-        for part, counts in zip(group.parts, by_part, strict=True)
+        for part, counts in zip(dict.fromkeys(group.parts), by_part, strict=True)
     }
     return {name: found[part] for part, name in enumerate(prepared.names)} or found[0]
 
@@ -112,7 +121,7 @@ def _counts(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) ->
         return jax.lax.map(lambda x: _changes(bound, *x), (jnp.arange(len(ends)), ends))
 
     groups = bind(prepared, model, lengths)
-    return [of_group(bound) * spoiler(groups) for bound in groups]
+    return [_summed_by_part(bound, of_group(bound))[1] * spoiler(groups) for bound in groups]
 
 
 def _changes(

@@ -26,13 +26,14 @@ from phylojax._html import html_table
 from phylojax._likelihood.likelihood import Setup, choose_setup, of_parts
 from phylojax._models import protein
 from phylojax._models.observed import count_observed
-from phylojax._models.spelling import families
+from phylojax._models.spelling import defaults, families
 from phylojax._models.spelling.parse import parse_model
 from phylojax._tables import Tabular, aligned
 from phylojax._trees.tree import Tree
 
 CRITERIA = "AIC", "AICc", "BIC"
 _RATES = "+G4", "+I+G4", "+I", ""
+_RATES_OF_VARIABLE_SITES = "+G4", ""
 _MOST_CATEGORIES = 10
 _TOLERANCE = 0.005
 _MOST_SHOWN = 10
@@ -112,15 +113,18 @@ def choose_model(
         progress: Show a bar. By default, only on a terminal or in a notebook.
     """
     expect(alignment, Alignment, "read_alignment")
+    parts = as_parts(alignment, None)
+    if parts.names:
+        raise InputError("These data are of several kinds. Give fit the model 'auto'.")
     if tree is None:
         if fix_lengths is not False:
             raise InputError("fix_lengths holds the lengths of a tree, so give one.")
-        tree = bionj_tree(as_parts(alignment, None))
+        tree = bionj_tree(parts)
     expect(tree, Tree, "read_tree or parse_newick")
     settings = Settings(free_branches(fix_lengths, len(tree.parents)), progress=progress)
-    return rank(
-        alignment, tree, candidates, checked_criterion(criterion), choose_setup(engine), settings
-    )
+    criterion, setup = checked_criterion(criterion), choose_setup(engine)
+    (correction,) = defaults.corrections(parts)
+    return rank(parts.alignments[0], tree, candidates, criterion, setup, settings, correction)
 
 
 def checked_criterion(criterion: str) -> str:
@@ -137,14 +141,19 @@ def rank(
     criterion: str,
     setup: Setup,
     settings: Settings,
+    correction: str,
 ) -> Ranking:
+    """`correction` is the option that the usual candidates get, if no site is constant."""
     parts, fits = as_parts(alignment, None), dict[str, FitResult]()
     likelihood = of_parts(parts, tree, setup, per_site=False)
-    usual = [
-        base + rates
-        for rates in (_RATES if alignment.n_sites > 1 else [""])
-        for base in _usual(alignment)
-    ]
+    bases = _usual(alignment)
+    rate_options: Sequence[str] = _RATES if alignment.n_sites > 1 else [""]
+    if defaults.is_morphology(alignment):
+        bases, rate_options = ["MKv"], _RATES_OF_VARIABLE_SITES
+    elif correction and candidates is None:
+        defaults.report_correction(correction, "the alignment")
+        bases, rate_options = [base + correction for base in bases], _RATES_OF_VARIABLE_SITES
+    usual = [base + rates for rates in rate_options for base in bases]
     names = (
         [candidates]
         if isinstance(candidates, str)
@@ -153,6 +162,8 @@ def rank(
     models = {name: parse_model(name, alignment) for name in names}
     if not models:
         raise InputError("There are no candidates. Give a list of spellings.")
+    if correction and all(model.ascertainment is None for model in models.values()):
+        defaults.warn_of_no_correction(alignment, correction, "the alignment")
 
     if alignment.n_sites == 1 and criterion == "BIC" and len(models) > 1:
         raise InputError("With one site, BIC has no penalty for parameters. Choose by AIC.")
@@ -176,9 +187,7 @@ def rank(
     for name in bars.tracker(settings.progress, "Choosing a model")(list(models)):
         attempt(name)
     if candidates is None and alignment.n_sites > 1:
-        base = min(
-            _usual(alignment), key=lambda x: min(_score(fits[x + y], criterion) for y in _RATES)
-        )
+        base = min(bases, key=lambda x: min(_score(fits[x + y], criterion) for y in rate_options))
         scores: list[float] = []
         for categories in range(2, _MOST_CATEGORIES + 1):
             attempt(f"{base}+R{categories}")

@@ -60,8 +60,8 @@ def posteriors(prepared: Prepared, model: Model | Partitioned, lengths: Lengths)
 def _of_group(bound: Bound) -> SitePosteriors:
     found = streams.by_pattern(bound, _of_chunk)
     if ascertainment.applies(bound):
-        correction = ascertainment.by_pattern(bound, ascertainment.constant_logs(bound))
-        logs = found.log_likelihoods + correction
+        constants = ascertainment.constant_logs(bound)
+        logs = ascertainment.corrected(bound, found.log_likelihoods, constants)
         return dataclasses.replace(found, log_likelihoods=logs)
     return found
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Integer, PRNGKeyArray
 from phylojax._data import alphabets
 from phylojax._data.alignment import from_codes
 from phylojax._data.alphabets import Alphabet
+from phylojax._data.characters import CharacterType
 from phylojax._errors import InputError, expect, is_traced, whole_number
 from phylojax._likelihood import binding
 from phylojax._likelihood.likelihood import (
@@ -25,7 +26,7 @@ from phylojax._models import inventory
 from phylojax._models.codon import genetic_codes_of
 from phylojax._models.lowering import Lowered, Stack, lower_parts
 from phylojax._models.mk import Mk
-from phylojax._models.model import LEWIS, Model
+from phylojax._models.model import CONDITIONAL, Model
 from phylojax._models.partitioned import AnyModel, Partitioned, as_whole, check_same_parts
 from phylojax._models.spelling.parse import parse_model
 from phylojax._trees import levels
@@ -100,7 +101,10 @@ def simulate_like(
         check_same_parts(whole.names, names, "The models")
     topology = _Topology(likelihood._names, prepared.parents, marks, prepared.marks)
     sizes = likelihood._outline.sizes
-    found = _simulate(whole, topology, lengths, key, names, sizes, prepared.alphabets)
+    types = tuple(
+        x for group in prepared.groups for x in zip(group.parts, group.types, strict=True)
+    )
+    found = _simulate(whole, topology, lengths, key, names, sizes, prepared.alphabets, types)
     return _checked(found, names)
 
 
@@ -140,13 +144,15 @@ def _simulate(
     names: tuple[str, ...],
     sizes: tuple[int, ...],
     wanted: tuple[Any, ...],
+    types: tuple[tuple[int, CharacterType | None], ...] = (),
 ) -> list[Simulation]:
     tips, found = len(tree.names), {}
     for stack in lower_parts(model, names, jnp.asarray(sizes, float)):
         binding.check_marks(stack, tree.n_marks)
         counts = [sizes[part] for part in stack.parts]
-        own = lengths if lengths.ndim == 1 else lengths[np.array(stack.parts)]
-        drawn = _of_stack(stack, tree, own, jax.random.fold_in(key, stack.parts[0]), counts)
+        typed, rows = _by_character_type(stack, counts, types)
+        own = lengths if lengths.ndim == 1 else lengths[np.array(typed.parts)]
+        drawn = _of_stack(typed, tree, own, jax.random.fold_in(key, stack.parts[0]), rows)
         for part, end, count in zip(stack.parts, np.cumsum(counts), counts, strict=True):
             states, rates, components = (x[..., end - count : end] for x in drawn)
             alignment = from_codes(tree.names, _alphabet(stack, wanted[part]), states[:tips])
@@ -160,21 +166,42 @@ class _Sites(NamedTuple):
     components: Integer[Array, " site"]
 
 
+def _by_character_type(
+    stack: Stack, counts: list[int], types: Sequence[tuple[int, CharacterType | None]]
+) -> tuple[Stack, Integer[np.ndarray, " site"]]:
+    """The stack with a row for each type of morphological character, and the row of each site."""
+    rows = np.repeat(np.arange(len(counts)), counts)
+    own = [(part, kind) for part, kind in types if part in stack.parts]
+    if not any(kind for _, kind in own):
+        return stack, rows
+    sites = dict(zip(stack.parts, np.split(np.arange(len(rows)), np.cumsum(counts)), strict=False))
+    for row, (part, kind) in enumerate(own):
+        rows[sites[part] if kind is None else sites[part][kind.sites]] = row
+    parts, kinds = zip(*own, strict=True)
+    lowered = binding.by_character_type(
+        stack.lowered, parts, kinds, dict.fromkeys(parts, stack.model)
+    )
+    return Stack(parts, stack.model, lowered), rows
+
+
 def _of_stack(
-    stack: Stack, tree: _Topology, lengths: binding.Lengths, key: PRNGKeyArray, counts: list[int]
+    stack: Stack,
+    tree: _Topology,
+    lengths: binding.Lengths,
+    key: PRNGKeyArray,
+    rows: Integer[np.ndarray, " site"],
 ) -> _Sites:
-    variable = stack.model.ascertainment == LEWIS
+    variable = stack.model.ascertainment in CONDITIONAL
     if not is_per_site(stack.model):
-        parts = np.repeat(np.arange(len(counts)), counts)
-        return _draw(stack.lowered, tree, lengths, key, parts, variable)
-    if counts != [len(stack.lowered.root)]:
-        raise InputError(f"This BySite model has {len(stack.lowered.root)} sites, not {counts[0]}.")
+        return _draw(stack.lowered, tree, lengths, key, rows, variable)
+    if len(rows) != len(stack.lowered.root):
+        raise InputError(f"This BySite model has {len(stack.lowered.root)} sites, not {len(rows)}.")
 
     def one(site: tuple[Lowered, PRNGKeyArray]) -> _Sites:
         lowered = jax.tree.map(lambda x: x[None], site[0])
         return _draw(lowered, tree, lengths, site[1], np.zeros(1, int), variable)
 
-    drawn = jax.lax.map(one, (stack.lowered, jax.random.split(key, counts[0])))
+    drawn = jax.lax.map(one, (stack.lowered, jax.random.split(key, len(rows))))
     return _Sites(*(x[..., 0].T for x in drawn))
 
 

@@ -53,7 +53,7 @@ def rank_engines(
     """
     parts = as_parts(alignment, partitions)
     expect(tree, Tree, "read_tree or parse_newick")
-    whole, lengths = choose(model, parts), np.asarray(tree.lengths)
+    whole, lengths = choose(model, parts, estimates=False), np.asarray(tree.lengths)
     lengths = np.where(np.isfinite(lengths), np.maximum(lengths, _SHORTEST), _USUAL_LENGTH)
     problem = parts, tree, jax.device_get(whole), lengths, dtype
     (engine, device), *others = [

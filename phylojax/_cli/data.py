@@ -2,16 +2,21 @@
 
 import argparse
 import dataclasses
+import os
 import sys
 
+from phylojax import _text as text
 from phylojax._data import alphabets
 from phylojax._data.alignment import Alignment
+from phylojax._data.alphabets import Alphabet
 from phylojax._data.partitions import Part, codon_positions
 from phylojax._errors import InputError
 from phylojax._io.alignments import read_alignment
+from phylojax._io.nexus import is_nexus
 from phylojax._io.partitions import read_partitions
 from phylojax._io.trees import read_tree
-from phylojax._models.spelling.families import alphabet_of
+from phylojax._models.spelling.families import alphabet_of, is_data_type
+from phylojax._taxa import meanings
 from phylojax._trees.comparison import common_taxa
 from phylojax._trees.tree import Tree
 
@@ -21,6 +26,8 @@ def read(options: argparse.Namespace) -> tuple[Alignment, Tree | None, dict[str,
         raise InputError("Give an alignment for the tree.")
     alignment, parts = _alignment(options), None
     tree = None if options.tree is None else read_tree(options.tree)
+    if tree is not None:
+        tree = _without_deleted(tree, alignment)
     if options.prune:
         if tree is None:
             raise InputError("--prune needs a tree.")
@@ -33,8 +40,15 @@ def read(options: argparse.Namespace) -> tuple[Alignment, Tree | None, dict[str,
                 file=sys.stderr,
             )
     columns = alignment.n_sites * alignment.alphabet._width
-    if options.partitions is not None:
-        parts = read_partitions(options.partitions, columns)
+    if options.partitions is None and _is_partition_file(options.model):
+        parts = _parts_of_model_file(options, columns)
+    elif options.partitions is not None:
+        parts = read_partitions(
+            options.partitions, columns, charsets=listed(options.charsets or "")
+        )
+    elif options.charsets is not None:
+        parts = read_partitions(options.alignment, columns, charsets=listed(options.charsets))
+    if parts is not None:
         for name, part in parts.items():
             if part.alphabet == "codon" and options.genetic_code is not None:
                 parts[name] = dataclasses.replace(
@@ -45,14 +59,42 @@ def read(options: argparse.Namespace) -> tuple[Alignment, Tree | None, dict[str,
     return alignment, tree, parts
 
 
+def _is_partition_file(model: str | None) -> bool:
+    """RAxML-NG takes one in place of a model, and writes its fitted models so."""
+    if model is None or not os.path.isfile(model):
+        return False
+    content = text.read(model)
+    lines = (line for line in map(str.strip, content.split("\n")) if line and line[0] != "#")
+    return is_nexus(content) or "=" in next(lines, "")  # a PAML matrix starts with numbers
+
+
+def _parts_of_model_file(options: argparse.Namespace, columns: int) -> dict[str, Part] | None:
+    """Reads the file that --model names. One part with all the sites is just a model."""
+    parts = read_partitions(options.model, columns, charsets=listed(options.charsets or ""))
+    first, *others = parts.values()
+    if others or len(first.sites) < columns or first.alphabet not in (None, "dna", "protein"):
+        options.model = None
+        return parts
+    options.model = None if is_data_type(first.model or "DNA") else first.model
+    return None
+
+
+def _without_deleted(tree: Tree, alignment: Alignment) -> Tree:
+    deleted = set(meanings(alignment._assumptions.deleted, tree.names).values())
+    return tree.select([tip for tip in tree.names if tip not in deleted]) if deleted else tree
+
+
 def _alignment(options: argparse.Namespace) -> Alignment:
     alphabet = options.alphabet
-    if alphabet is None and alphabet_of(options.model or "") == "codon":
-        alphabet = "codon"
+    implied = alphabet_of(options.model or "")
+    counts_states = isinstance(implied, Alphabet) and options.partitions is None
+    if alphabet is None and (implied == "codon" or counts_states):
+        alphabet = implied
     try:
         return read_alignment(options.alignment, alphabet, genetic_code=options.genetic_code)
     except InputError as error:
-        if options.partitions is None or alphabet is not None:
+        has_parts = options.partitions is not None or _is_partition_file(options.model)
+        if not has_parts or alphabet is not None:
             raise
         try:  # the parts may be of several kinds
             return read_alignment(options.alignment, "mixed")

@@ -26,6 +26,7 @@ def _data(parser: Parser, is_optional: bool = False) -> None:
     add("--alphabet", metavar="NAME", help=f"{alphabets}; by default, detected")
     add("--genetic-code", metavar="N", type=int, help="an NCBI table, for codons")
     add("--partitions", metavar="FILE", help="a RAxML or NEXUS partition file")
+    add("--charsets", metavar="NAMES", help="which of its sets are the parts, or which partition")
     add("--codon-positions", metavar="GROUPS", help="split the sites, or each part: 1,2,3 or 12,3")
     add("--prune", action="store_true", help="keep the taxa that the tree and the data both have")
 

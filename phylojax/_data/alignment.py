@@ -1,5 +1,6 @@
 """Aligned sequences."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -7,9 +8,10 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Integer
 
-from phylojax._data import alphabets, bridges, display, editing, kinds
+from phylojax._data import alphabets, bridges, display, editing, kinds, reading_frames
 from phylojax._data import traits as labels
 from phylojax._data.alphabets import Alphabet
+from phylojax._data.assumptions import NO_ASSUMPTIONS, Assumptions
 from phylojax._data.decoding import decode
 from phylojax._data.genetic_codes import STOP, translation
 from phylojax._data.kinds import Kinds
@@ -38,6 +40,7 @@ class Alignment(eqx.Module, Tabular):
     alphabet: Alphabet = eqx.field(static=True)
     _codes: Integer[np.ndarray, "taxon site"]  # positions in the alphabet's symbols
     _kinds: Kinds = eqx.field(static=True)  # of a mixed alignment, if they are known
+    _assumptions: Assumptions = eqx.field(static=True, default=NO_ASSUMPTIONS)  # of a NEXUS file
 
     def __init__(
         self,
@@ -47,8 +50,10 @@ class Alignment(eqx.Module, Tabular):
         genetic_code: int | None = None,
     ) -> None:
         self.alphabet, self._codes = decode(sequences, alphabet, genetic_code)
-        self.names, self._kinds = tuple(sequences), ()
+        self.names, self._kinds, self._assumptions = tuple(sequences), (), NO_ASSUMPTIONS
         if self.alphabet.genetic_code is not None:
+            if not isinstance(alphabet, Alphabet):  # or else its frame has been settled already
+                reading_frames.check(sequences.values(), self.alphabet.genetic_code)
             _warn_of_stops([(self, np.arange(self.n_sites), "at site")])
 
     @classmethod
@@ -137,6 +142,7 @@ class Alignment(eqx.Module, Tabular):
             sites: Positions from 0, a slice, or a truth value for each site. A codon is one site.
         """
         names, codes, own = self.names, self._matrix(), self._kinds
+        assumptions = self._assumptions
         if taxa is not None:
             rows = positions_of(taxa, names, "alignment")
             names, codes = tuple(names[row] for row in rows), codes[rows]
@@ -144,12 +150,16 @@ class Alignment(eqx.Module, Tabular):
         if sites is not None:
             columns = editing.site_positions(sites, self.n_sites)
             codes, own = codes[:, columns], kinds.select(own, columns)
-        return from_codes(names, self.alphabet, codes, own)
+            assumptions = assumptions.select(_columns_of(columns, self.alphabet._width))
+        return from_codes(names, self.alphabet, codes, own, assumptions)
 
     def rename(self, names: Mapping[str, str]) -> "Alignment":
         """With a new name for each taxon that the dict of old names and new ones has."""
         new = renamed(self.names, names, "alignment")
-        return from_codes(new, self.alphabet, self._codes, self._kinds)
+        changes = dict(zip(self.names, new, strict=True))
+        deleted = (changes.get(name, name) for name in self._assumptions.deleted)
+        assumptions = self._assumptions.with_deleted(deleted)
+        return from_codes(new, self.alphabet, self._codes, self._kinds, assumptions)
 
     def translate(self, genetic_code: int | None = None) -> "Alignment":
         """The amino acids of DNA or codons: `*` for a stop, `-` for `---`, and `X` if in doubt.
@@ -161,7 +171,9 @@ class Alignment(eqx.Module, Tabular):
             raise InputError(f"Only DNA and codons can be translated, not {self.alphabet.name}.")
         genetic_code = (self.alphabet.genetic_code or 1) if genetic_code is None else genetic_code
         _, codons = decode(self.to_dict(), "codon", genetic_code)
-        return from_codes(self.names, alphabets.PROTEIN, editing.amino_acids(genetic_code)[codons])
+        acids = editing.amino_acids(genetic_code)[codons]
+        assumptions = self._assumptions.select(3 * np.arange(acids.shape[1]))
+        return from_codes(self.names, alphabets.PROTEIN, acids, (), assumptions)
 
     def split(self, partitions: Partitions) -> dict[str, "Alignment"]:
         """An alignment for each part, by name.
@@ -174,6 +186,8 @@ class Alignment(eqx.Module, Tabular):
         for name, part in checked(partitions, self.n_sites * self.alphabet._width).items():
             with located(f"Part {name!r}"):
                 pieces[name] = piece = piece_of(self, part)
+                if (code := piece.alphabet.genetic_code) and piece.alphabet != self.alphabet:
+                    reading_frames.check(piece.to_dict().values(), code)
             if piece.alphabet != self.alphabet:
                 decoded.append(
                     (piece, part.sites[:: piece.alphabet._width], f"in {name!r} at site")
@@ -185,7 +199,7 @@ class Alignment(eqx.Module, Tabular):
         """The observed frequency of each state, as `+F` uses it.
 
         As in IQ-TREE, ambiguous and missing characters are shared among their states in
-        proportion to the estimate, in eight rounds. Of codons, only complete ones count.
+        proportion to the estimate, in eight rounds. Wholly missing codons do not count.
         """
         return self._frequencies(constant_sites=())
 
@@ -195,7 +209,7 @@ class Alignment(eqx.Module, Tabular):
         counts = np.pad(constant_sites, (0, len(allowed) - len(constant_sites))) * len(self.names)
         counts = sum((np.bincount(row, minlength=len(allowed)) for row in self._matrix()), counts)
         if self.alphabet.genetic_code is not None:
-            counts = counts * (allowed.sum(axis=1) == 1)
+            counts = counts * ~allowed.all(axis=1)
         frequencies = np.full(allowed.shape[1], 1 / allowed.shape[1])
         used = np.flatnonzero(counts)
         for _ in range(8 if used.size else 0):
@@ -224,11 +238,16 @@ def check_single(alignment: Alignment) -> None:
 
 
 def from_codes(
-    names: Sequence[str], alphabet: Alphabet, codes: Any, own_kinds: Kinds = ()
+    names: Sequence[str],
+    alphabet: Alphabet,
+    codes: Any,
+    own_kinds: Kinds = (),
+    assumptions: Assumptions = NO_ASSUMPTIONS,
 ) -> Alignment:
     """The codes may be traced."""
     alignment = object.__new__(Alignment)
     vars(alignment).update(names=tuple(names), alphabet=alphabet, _codes=codes, _kinds=own_kinds)
+    vars(alignment).update(_assumptions=assumptions)
     return alignment
 
 
@@ -237,19 +256,51 @@ def on_taxa(alignment: Alignment, names: Sequence[str], rows: Sequence[int]) -> 
     missing = alignment.alphabet._symbols.index("?" * alignment.alphabet._width)
     codes = alignment._matrix()[list(rows)]
     codes[np.less(rows, 0)] = missing
-    return from_codes(names, alignment.alphabet, codes, alignment._kinds)
+    return from_codes(names, alignment.alphabet, codes, alignment._kinds, alignment._assumptions)
+
+
+def with_assumptions(alignment: Alignment, assumptions: Assumptions) -> Alignment:
+    return from_codes(
+        alignment.names, alignment.alphabet, alignment._codes, alignment._kinds, assumptions
+    )
+
+
+def apply_assumptions(alignment: Alignment) -> tuple[Alignment, Integer[np.ndarray, " site"]]:
+    """The alignment without its excluded sites and deleted taxa, and the sites that are left."""
+    assumptions, width = alignment._assumptions, alignment.alphabet._width
+    sites = np.arange(alignment.n_sites)
+    if not assumptions or assumptions.is_applied:
+        return alignment, sites
+    is_excluded = np.isin(_columns_of(sites, width), list(assumptions.excluded)).reshape(-1, width)
+    if (is_excluded.any(axis=1) != is_excluded.all(axis=1)).any():
+        raise InputError(
+            "The NEXUS file excludes a part of a codon. Exclude whole codons, or read it as DNA."
+        )
+    sites = sites[~is_excluded[:, 0]]
+    rows = [row for row, name in enumerate(alignment.names) if name not in assumptions.deleted]
+    applied = dataclasses.replace(assumptions.select(_columns_of(sites, width)), is_applied=True)
+    codes = alignment._codes if is_traced(alignment) else np.asarray(alignment._codes)
+    names = [alignment.names[row] for row in rows]
+    return from_codes(
+        names, alignment.alphabet, codes[np.array(rows, int)][:, sites], (), applied
+    ), sites
+
+
+def _columns_of(sites: Integer[np.ndarray, " site"], width: int) -> Integer[np.ndarray, " column"]:
+    return (sites[:, None] * width + np.arange(width)).ravel()
 
 
 def piece_of(whole: Alignment, part: Part) -> Alignment:
     width = whole.alphabet._width
     sites = part.sites[::width] // width
-    if not np.array_equal((sites[:, None] * width + np.arange(width)).ravel(), part.sites):
+    if not np.array_equal(_columns_of(sites, width), part.sites):
         raise InputError(
             f"It splits a codon. A part of a {whole.alphabet.name} alignment counts nucleotides, "
             "and takes all of each codon; to model codon positions, read the alignment as DNA."
         )
     codes = whole._codes if is_traced(whole) else np.asarray(whole._codes)
-    piece = from_codes(whole.names, whole.alphabet, codes[:, sites])
+    assumptions = whole._assumptions.select(part.sites)
+    piece = from_codes(whole.names, whole.alphabet, codes[:, sites], (), assumptions)
     # Nucleotides pass for amino acids, and codons for nucleotides, until a part says otherwise.
     kind, wanted = whole.alphabet.name, getattr(part.alphabet, "name", part.alphabet)
     is_narrower = wanted in {"dna": ["codon"], "protein": ["dna", "codon"]}.get(kind, [])
@@ -258,7 +309,7 @@ def piece_of(whole: Alignment, part: Part) -> Alignment:
     is_recounted = counts_states and {kind, wanted} <= {"binary", "morphology"}
     if kind == "mixed" or is_narrower or (is_recounted and part.alphabet != whole.alphabet):
         alphabet = part.alphabet or kinds.of_sites(whole._kinds, sites)
-        return from_codes(whole.names, *decode(piece.to_dict(), alphabet, None))
+        return from_codes(whole.names, *decode(piece.to_dict(), alphabet, None), (), assumptions)
     return piece
 
 

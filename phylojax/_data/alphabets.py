@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from phylojax._data.genetic_codes import STOP, translation
-from phylojax._errors import InputError, suggestion, warn
+from phylojax._errors import InputError, suggestion
 
 MISSING = "-?"
 DISCRETE_STATES = string.digits + string.ascii_uppercase
@@ -102,7 +102,7 @@ class Alphabet:
     @functools.cached_property
     def _allowed(self) -> Bool[np.ndarray, "symbol state"]:
         sets = {allowed for _, allowed in self._ambiguous}
-        rows = {allowed: np.isin(self.states, allowed) for allowed in sets}
+        rows = {allowed: [state in allowed for state in self.states] for allowed in sets}
         plain = np.eye(len(self.states), dtype=bool)
         return np.vstack([plain, [rows[allowed] for _, allowed in self._ambiguous]])
 
@@ -139,13 +139,17 @@ def labelled(states: Sequence[str], ambiguous: Sequence[tuple[str, tuple[str, ..
 
 @functools.cache
 def codons(genetic_code: int) -> Alphabet:
-    """Sense codons. A stop, or a codon with any gap or ambiguity, is wholly missing."""
+    """Sense codons. One with ambiguity codes allows the sense codons that it stands for.
+
+    A stop is wholly missing. So is a codon with a gap, whose other bases may be out of frame.
+    """
     sense = tuple(codon for codon, acid in translation(genetic_code).items() if acid != STOP)
-    others = {}
+    others, is_sense = {}, set(sense).__contains__
     for triple in map("".join, itertools.product(DNA._symbols, repeat=3)):
         if triple not in sense:
-            as_dna = triple.replace("U", "T")
-            others[triple] = (as_dna,) if as_dna in sense else sense
+            meant = map("".join, itertools.product(*map(DNA._meanings.__getitem__, triple)))
+            allowed = () if "-" in triple else tuple(filter(is_sense, meant))
+            others[triple] = allowed or sense
     alphabet = Alphabet(sense, others, name="codon")
     vars(alphabet).update(genetic_code=genetic_code)
     return alphabet
@@ -190,7 +194,7 @@ def follows_from_sample(alphabet: str | Alphabet | None, counts: Mapping[str, in
 
 
 def _detect(counts: Mapping[str, int]) -> str:
-    seen = {symbol: count for symbol, count in counts.items() if symbol not in MISSING + "NX"}
+    seen = {symbol: count for symbol, count in counts.items() if symbol not in MISSING + "NX!~"}
 
     def share(symbols: str) -> float:
         return sum(seen.get(symbol, 0) for symbol in symbols) / sum(seen.values()) if seen else 1
@@ -203,8 +207,8 @@ def _detect(counts: Mapping[str, int]) -> str:
     if not set(seen) <= set(DNA._symbols):
         return "protein"
     if share("ACGTU") < 0.5:
-        warn(
-            "These sequences were read as DNA, but most of their symbols are ambiguity codes. "
-            "Give the alphabet, 'dna' or 'protein', to be sure."
+        raise InputError(
+            "These sequences could be protein, or DNA in which most symbols are ambiguity codes. "
+            "Give the alphabet, 'dna' or 'protein'."
         )
     return "dna"

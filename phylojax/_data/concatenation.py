@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from phylojax._data import alphabets, kinds
-from phylojax._data.alignment import Alignment, from_codes, on_taxa
+from phylojax._data.alignment import Alignment, from_codes, on_taxa, with_assumptions
+from phylojax._data.assumptions import NO_ASSUMPTIONS
 from phylojax._data.decoding import decode
 from phylojax._data.partitions import Part
 from phylojax._errors import InputError, expect, located
@@ -40,11 +41,16 @@ def concatenate(genes: Mapping[str, Alignment]) -> tuple[Alignment, dict[str, Pa
         for (label, piece), size, end in zip(pieces.items(), sizes, np.cumsum(sizes), strict=True)
     }
     first, *others = pieces.values()
+    assumptions = NO_ASSUMPTIONS
+    for piece, part in zip(pieces.values(), parts.values(), strict=True):
+        if piece._assumptions:
+            assumptions |= piece._assumptions.select(np.arange(sum(sizes)) - part.sites[0])
     if any(piece.alphabet != first.alphabet for piece in others):
-        return _mixed(pieces, sizes), parts
+        return with_assumptions(_mixed(pieces, sizes), assumptions), parts
     codes = np.hstack([piece._codes for piece in pieces.values()])
     runs = [piece._kinds for piece in pieces.values()]
-    return from_codes(names, first.alphabet, codes, sum(runs, ()) if all(runs) else ()), parts
+    own_kinds = sum(runs, ()) if all(runs) else ()
+    return from_codes(names, first.alphabet, codes, own_kinds, assumptions), parts
 
 
 def _stated(alphabet: alphabets.Alphabet) -> str | alphabets.Alphabet | None:

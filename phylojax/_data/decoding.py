@@ -7,12 +7,14 @@ from typing import NoReturn
 import numpy as np
 from jaxtyping import Integer
 
-from phylojax._data import alphabets, polymorphisms
+from phylojax._data import alphabets, polymorphisms, reading_frames
 from phylojax._data.alphabets import Alphabet
 from phylojax._errors import InputError, TaxonError, check_names
 
 Codes = Integer[np.ndarray, "taxon site"]
 _SAMPLE, _GROUP = 20_000, 2**18  # characters
+# MACSE writes ! for a frameshift, GeneDoc and BioEdit ~ for a gap, and assemblers * for a pad.
+_OTHER_GAPS = "!~*"
 
 
 def decode(
@@ -95,12 +97,18 @@ def _counts(sequences: Mapping[str, str], stride: int) -> Counter[str]:
 def _encode(sequences: Mapping[str, str], alphabet: Alphabet) -> Codes:
     width, length = len(alphabet.states[0]), len(next(iter(sequences.values())))
     if length % width:
+        if alphabet.genetic_code is not None:
+            reading_frames.check(sequences.values(), alphabet.genetic_code)
         raise InputError(
             f"The sequences have length {length}, which is not a multiple of "
             f"{'three' if width == 3 else width}, as the {alphabet.name} alphabet needs."
         )
     symbols = [symbol for symbol in alphabet._symbols if len(symbol) == width]
-    codes = (_singles if width == 1 else _groups)(list(sequences.values()), symbols)
+    look_up = _singles if width == 1 else _groups
+    codes = look_up(list(sequences.values()), symbols)
+    if codes.max() >= len(symbols):
+        gaps = str.maketrans(dict.fromkeys(set(_OTHER_GAPS) - set("".join(symbols)), "-"))
+        codes = look_up([row.translate(gaps) for row in sequences.values()], symbols)
     if codes.max() >= len(symbols):
         _refuse(sequences, alphabet, *divmod(int(codes.argmax()), length // width))
     return codes

@@ -1,6 +1,8 @@
 """Partitions: named sets of an alignment's columns."""
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 from jaxtyping import Integer
 
 from phylojax._data.alphabets import NAMES, Alphabet
+from phylojax._data.assumptions import NO_ASSUMPTIONS, Assumptions
 from phylojax._errors import InputError, one_of, warn
 
 
@@ -38,6 +41,18 @@ class Part:
 
     def __repr__(self) -> str:
         return f"Part({len(self.sites)} sites, model={self.model!r})"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class PartWithAssumptions(Part):
+    """A part from a NEXUS file that also excludes sites, deletes taxa or orders characters."""
+
+    assumptions: Assumptions = NO_ASSUMPTIONS  # about the whole alignment
+
+
+def assumptions_of(parts: Mapping[str, Part]) -> Assumptions:
+    carried = {part.assumptions for part in parts.values() if isinstance(part, PartWithAssumptions)}
+    return functools.reduce(operator.or_, carried, NO_ASSUMPTIONS)
 
 
 Partitions = Mapping[str, Part | Sequence[int] | np.ndarray]
@@ -89,6 +104,7 @@ def check_end(name: str, last: int, columns: int) -> None:
 
 def warn_of_unassigned(parts: Mapping[str, Part], columns: int) -> None:
     left = np.setdiff1d(np.arange(columns), np.concatenate([x.sites for x in parts.values()]))
+    left = np.setdiff1d(left, list(assumptions_of(parts).excluded))
     if left.size:
         warn(
             f"Sites in no part are left out of the likelihood. There are {left.size}, from site "
@@ -102,6 +118,7 @@ def codon_positions(sites: int | Partitions, positions: str = "1,2,3") -> dict[s
     Args:
         sites: The number of nucleotides in an alignment that starts a codon. Or parts, each of
             which is then split likewise, into `gene_pos1` and so on.
+            The last codon may be partial.
         positions: Which go together: `"12,3"` gives `pos12` and `pos3`, and `"12"` just `pos12`.
     """
     groups = str(positions).replace(" ", "").split(",")
@@ -116,12 +133,12 @@ def codon_positions(sites: int | Partitions, positions: str = "1,2,3") -> dict[s
         raise InputError(f"Expected a number of nucleotides, or parts, not {sites!r:.60}.")
     parts = {}
     for prefix, gene in genes.items():
-        if len(gene.sites) % 3:
+        if len(gene.sites) < 3:
             raise InputError(
                 f"The length of {repr(prefix[:-1]) if prefix else 'the alignment'} is "
-                f"{len(gene.sites)}, which is not a multiple of three, so it is not whole codons."
+                f"{len(gene.sites)}, which is less than a codon."
             )
         for group in groups:
-            chosen = gene.sites.reshape(-1, 3)[:, [int(digit) - 1 for digit in group]]
-            parts[f"{prefix}pos{group}"] = dataclasses.replace(gene, sites=chosen.ravel())
+            chosen = np.concatenate([gene.sites[int(digit) - 1 :: 3] for digit in group])
+            parts[f"{prefix}pos{group}"] = dataclasses.replace(gene, sites=chosen)
     return parts

@@ -9,10 +9,10 @@ from jaxtyping import Integer
 
 from phylojax._data import kinds
 from phylojax._data import partitions as partitioning
-from phylojax._data.alignment import Alignment, check_single
+from phylojax._data.alignment import Alignment, apply_assumptions, check_single, with_assumptions
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.partitions import Part, Partitions
-from phylojax._errors import InputError, is_traced
+from phylojax._errors import InputError, is_traced, warn
 
 Data = Alignment | Mapping[str, Alignment]
 
@@ -50,6 +50,33 @@ class Outline:
 
 
 def as_parts(data: Any, partitions: Partitions | None) -> Parts:
+    """The data as an analysis takes them: split, and without what a NEXUS file leaves out."""
+    parts = _split(data, partitions)
+    wholes = parts.alignments if parts.source is None else [parts.source]
+    pending = [x._assumptions for x in wholes if x._assumptions and not x._assumptions.is_applied]
+    for assumptions in pending:
+        if assumptions.problem:
+            raise InputError(f"The NEXUS file's commands cannot be followed. {assumptions.problem}")
+        warn(assumptions.describe())
+    return _with_assumptions_applied(parts) if pending else parts
+
+
+def _with_assumptions_applied(parts: Parts) -> Parts:
+    """A part whose sites are all excluded is dropped."""
+    alignments, sites = zip(*map(apply_assumptions, parts.alignments), strict=True)
+    kept = [part for part, alignment in enumerate(alignments) if alignment._codes.size]
+    if not kept:
+        raise InputError("The NEXUS file excludes all the sites, or deletes all the taxa.")
+    positions = Outline.of(parts).positions
+    return parts._replace(
+        names=parts.names and tuple(parts.names[part] for part in kept),
+        alignments=[alignments[part] for part in kept],
+        models=[parts.models[part] for part in kept],
+        positions=np.concatenate([positions[part][sites[part]] for part in kept]),
+    )
+
+
+def _split(data: Any, partitions: Partitions | None) -> Parts:
     if is_traced(data):
         raise InputError("Prepare the Likelihood outside jit, and pass it in as an argument.")
     by_name = isinstance(data, Mapping) and bool(data)
@@ -70,6 +97,8 @@ def as_parts(data: Any, partitions: Partitions | None) -> Parts:
     parts = partitioning.checked(partitions, data.n_sites * width)
     if not all(isinstance(part, Part) for part in partitions.values()):  # else the reader warned
         partitioning.warn_of_unassigned(parts, data.n_sites * width)
+    if assumptions := partitioning.assumptions_of(parts):
+        data = with_assumptions(data, data._assumptions | assumptions)
     pieces = data.split(parts)
     positions = [
         part.sites[:: pieces[name].alphabet._width] // width for name, part in parts.items()

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from phylojax import _text as text
-from phylojax._data.alignment import Alignment, check_single
+from phylojax._data.alignment import Alignment, check_single, with_assumptions
 from phylojax._data.alphabets import Alphabet
 from phylojax._errors import InputError, TaxonError, located
-from phylojax._io import clustal, fasta, formats, nexus_matrix, phylip, stockholm
+from phylojax._io import clustal, fasta, formats, nexus_assumptions, nexus_matrix, phylip, stockholm
 from phylojax._io.records import Matrix
 
 _ENDINGS = {
@@ -89,7 +89,7 @@ def _alignment(
         raise InputError(f"{text.name_of(source)}{line}: {error}") from None
     if alignment.alphabet.name == "mixed":
         vars(alignment)["_kinds"] = matrix.kinds
-    return alignment
+    return with_assumptions(alignment, matrix.assumptions)
 
 
 def write_alignment(
@@ -126,7 +126,8 @@ def write_alignment(
 def _lines(alignment: Alignment, form: str, interleave: bool) -> Iterable[str]:
     rows = alignment.to_dict()
     if form == "nexus":
-        return nexus_matrix.write(rows, alignment.alphabet, alignment._kinds, interleave)
+        matrix = nexus_matrix.write(rows, alignment.alphabet, alignment._kinds, interleave)
+        return [*matrix, *nexus_assumptions.write(alignment._assumptions, alignment.names)]
     for name, row in rows.items():
         for sign in filter(row.__contains__, "{.;>_~"):
             what = "cells such as {01}" if sign == "{" else f"the symbol {sign!r}"

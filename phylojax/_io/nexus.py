@@ -13,6 +13,12 @@ _WORD = re.compile(r"[^\s\[*;]{0,100}")
 _SPECIAL = re.compile(rf"""\[|(?=['"]){OPENING}(?:{QUOTED})""")
 NAME = re.compile(rf"{QUOTED}|\S+")
 _SETTING = re.compile(rf"""([^\s=]++)(?:\s*+=\s*+({QUOTED}|\w*+\s*+\([^)]*+\)|\S+))?""")
+SET_BLOCKS = "", "sets", "assumptions", "paup", "mrbayes"
+DEFINITION = re.compile(
+    rf"(?P<star>\*)?\s*(?P<name>{QUOTED}|[^\s=(]+)\s*(?P<form>\((?:'[^']*'|[^')])*\))?\s*=(?P<body>.*)",
+    re.DOTALL,
+)
+_BEGIN_AFTER_REMARK = re.compile(r"(?i)(?<!\S)begin(\s++\w++\s*+)\Z")
 _PLAIN = re.compile(r"[\w.]+")
 _LAST_END = re.compile(r"(?i)\n\s*+end(?:block)?\s*+\Z")
 
@@ -82,11 +88,21 @@ def commands(pieces: Iterable[str]) -> Iterator[Command]:
         elif not scanner.match(_SIGNATURE):
             word = match[0].lower() if (match := scanner.match(_WORD)) else ""
             command = Command(scanner.line, scanner.column, block, word, scanner.statement())
-            if word in ("begin", "end", "endblock"):
+            if not block and word != "begin":
+                command = _after_remark(command)
+            if (word := command.word) in ("begin", "end", "endblock"):
                 block = command.rest.strip().lower() if word == "begin" else ""
             elif not scanner.next_character():
                 _ = command.rest  # refuses a comment that has swallowed the rest of the file
             yield command._replace(block=block)
+
+
+def _after_remark(command: Command) -> Command:
+    """Plain text between blocks has no semicolon, and so has taken in the `begin` after it."""
+    if begin := _BEGIN_AFTER_REMARK.search(command.raw, max(0, len(command.raw) - 200)):
+        line = command.line + command.raw.count("\n", 0, begin.start())
+        return command._replace(line=line, word="begin", raw=begin[1])
+    return command
 
 
 def whole_number(command: Command, key: str) -> int | None:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from phylojax._data import alphabets, kinds, polymorphisms
 from phylojax._data.alphabets import Alphabet
+from phylojax._data.assumptions import Assumptions
 from phylojax._data.kinds import Kinds
 from phylojax._errors import InputError, listing
-from phylojax._io import nexus, nexus_format, records
+from phylojax._io import nexus, nexus_assumptions, nexus_format, records
 from phylojax._io.nexus_format import Format
 from phylojax._io.records import Matrix, Record
 from phylojax._text.scanner import unquoted
@@ -19,8 +20,11 @@ _STAND_IN = re.compile("[\U000f0000-\U000ffffd]")
 def parse(pieces: Iterable[str]) -> list[Matrix]:
     found, taxa, form = [], nexus.Taxa(), Format({})
     count = columns = None
+    instructions = []
     for command in nexus.commands(pieces):
         taxa.follow(command)
+        if command.block in nexus.SET_BLOCKS:
+            instructions.append(command)
         if command.block == "unaligned":
             raise InputError("An UNALIGNED block is not supported. Align the sequences first.")
         if command.block not in ("taxa", "data", "characters"):
@@ -41,7 +45,22 @@ def parse(pieces: Iterable[str]) -> list[Matrix]:
         raise InputError(
             "This NEXUS file has no alignment: no DATA or CHARACTERS block has a matrix."
         )
-    return found
+    return [_with_assumptions(matrix, instructions, len(found)) for matrix in found]
+
+
+def _with_assumptions(matrix: Matrix, commands: list[nexus.Command], matrices: int) -> Matrix:
+    if not commands:
+        return matrix
+    names = [record.name for record in matrix.records]
+    columns = len(polymorphisms.CELL.sub("?", matrix.records[0].sequence))
+    is_discrete = matrix.alphabet not in ("dna", "protein")
+    assumptions = nexus_assumptions.parse(commands, columns, names, is_discrete)
+    if assumptions and (matrices > 1 or getattr(matrix.alphabet, "_width", 1) > 1):
+        assumptions = Assumptions(
+            problem="Sites can be excluded or ordered, and taxa deleted, only in a file with one "
+            "matrix whose states are single symbols."
+        )
+    return matrix._replace(assumptions=assumptions)
 
 
 class _Reader:

@@ -1,39 +1,50 @@
 """Partitions in NEXUS: the character sets of a SETS, ASSUMPTIONS, PAUP or MrBayes block."""
 
 import dataclasses
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from phylojax._data import kinds
-from phylojax._data.partitions import Part, data_type
-from phylojax._errors import InputError, located, suggestion
-from phylojax._io import nexus, nexus_format, ranges, records
+from phylojax._data.partitions import Part, PartWithAssumptions, data_type
+from phylojax._errors import InputError, listing, located, suggestion
+from phylojax._io import nexus, nexus_assumptions, nexus_format, nexus_matrix, ranges, records
 from phylojax._models.spelling.families import alphabet_of, is_known
 from phylojax._models.spelling.terms import split_outside_braces
 from phylojax._text.scanner import QUOTED, unquoted
 
-_BLOCKS = "", "sets", "assumptions", "paup", "mrbayes"
-_DEFINITION = re.compile(
-    rf"(?P<star>\*)?\s*(?P<name>{QUOTED}|[^\s=(]+)\s*(?P<form>\((?:'[^']*'|[^')])*\))?\s*=(?P<body>.*)",
-    re.DOTALL,
-)
 _PARTITION = re.compile("par(t(i(t(i(on?)?)?)?)?)?")
 _DATA_TYPE = re.compile(r"\s*(DNA|NT|AA|PROT|CODON\d*|BIN|MORPH)\s*,", re.IGNORECASE)
 
 
-def parse(text: str, columns: int) -> dict[str, Part]:
-    """The scheme that is set, or else starred, or else first; without one, all the charsets."""
+def parse(text: str, columns: int, wanted: Sequence[str] = ()) -> dict[str, Part]:
+    """The parts, which also carry what the file says to exclude, delete and order."""
+    commands = list(nexus.commands([text]))
+    parts = _parts(commands, columns, wanted)
+    assumptions = nexus_assumptions.parse(commands, columns, (), is_discrete=True)
+    if assumptions and any(command.word == "matrix" for command in commands):
+        assumptions = nexus_matrix.parse([text])[0].assumptions  # which knows the taxa
+    if not assumptions:
+        return parts
+    return {
+        name: PartWithAssumptions(part.sites, part.model, part.alphabet, assumptions)
+        for name, part in parts.items()
+    }
+
+
+def _parts(commands: list[nexus.Command], columns: int, wanted: Sequence[str]) -> dict[str, Part]:
+    """The scheme that is wanted, set, starred or first; without one, the charsets."""
     sets = _Sets(columns)
     schemes: dict[str, tuple[int, str]] = {}
     chosen = starred = None
     mixed = {}
-    for command in nexus.commands([text]):
+    for command in commands:
         line, word = command.line, command.word
         if word == "format":
             mixed = kinds.as_parts(nexus_format.Format(command.settings).kinds(columns))
-        if command.block not in _BLOCKS:
+        if command.block not in nexus.SET_BLOCKS:
             continue
         rest = command.rest.strip()
         if word == "set":  # MrBayes takes the start of a word for all of it
@@ -41,7 +52,7 @@ def parse(text: str, columns: int) -> dict[str, Part]:
             chosen = next((x.lower() for key, x in given if _PARTITION.fullmatch(key)), chosen)
         elif word in ("charset", "charpartition", "partition"):
             with located(f"Line {line}"):
-                match = _DEFINITION.fullmatch(rest)
+                match = nexus.DEFINITION.fullmatch(rest)
                 if not match or "vector" in (match["form"] or "").lower():
                     raise InputError(f"Expected '{word} name = ...' with a list of sites.")
                 name = unquoted(match["name"])
@@ -55,8 +66,12 @@ def parse(text: str, columns: int) -> dict[str, Part]:
         chosen = list(schemes)[int(chosen) - 2]  # MrBayes numbers them after its default
     if chosen not in (None, "default", "1", *schemes):
         raise InputError(f"The partition {chosen!r} is set, but never defined.")
+    if len(wanted) == 1 and wanted[0].lower() in schemes:
+        chosen = wanted[0].lower()
+    elif wanted:
+        return sets.chosen(wanted, list(schemes))
     if not schemes:
-        return dict(sets.defined.values()) or mixed
+        return sets.all() or mixed
     line, body = schemes[chosen if chosen in schemes else starred or next(iter(schemes))]
     with located(f"Line {line}"):
         return sets.scheme(body)
@@ -90,6 +105,30 @@ class _Sets:
         known = [known for known, _ in self.defined.values()]
         advice = suggestion(key, known) if known else "Sites look like 1-300\\3."
         raise InputError(f"There is no charset {name!r:.40}. {advice}")
+
+    def all(self) -> dict[str, Part]:
+        parts = dict(self.defined.values())
+        sites = [part.sites for part in parts.values()]
+        if sites and np.bincount(np.concatenate(sites)).max() > 1:
+            first, second = next(
+                (a, b)
+                for a, b in itertools.combinations(parts, 2)
+                if np.intersect1d(parts[a].sites, parts[b].sites).size
+            )
+            raise InputError(
+                f"The charsets {first!r} and {second!r} overlap, so they cannot all be parts. "
+                f"Choose among {listing(list(parts), most=30)}, with `charsets` (--charsets a,b in "
+                "a shell)."
+            )
+        return parts
+
+    def chosen(self, names: Sequence[str], schemes: Sequence[str]) -> dict[str, Part]:
+        known = [*(name for name, _ in self.defined.values()), *schemes]
+        for name in names:
+            if name.lower() not in self.defined:
+                advice = suggestion(name, known) if known else "The file defines none."
+                raise InputError(f"There is no charset {name!r:.40}. {advice}")
+        return dict(self.defined[name.lower()] for name in names)
 
     def scheme(self, body: str) -> dict[str, Part]:
         parts: dict[str, Part] = {}

@@ -1,6 +1,7 @@
 """Reading and writing partitions."""
 
 import dataclasses
+from collections.abc import Iterable
 
 from phylojax import _text as text
 from phylojax._data.partitions import Part, Partitions, checked, warn_of_unassigned
@@ -9,17 +10,22 @@ from phylojax._io import formats, nexus, nexus_sets, raxml
 from phylojax._models.spelling.families import alphabet_of
 
 
-def read_partitions(source: text.Source, n_sites: int) -> dict[str, Part]:
+def read_partitions(
+    source: text.Source, n_sites: int, *, charsets: str | Iterable[str] = ()
+) -> dict[str, Part]:
     """Read the parts of a RAxML or NEXUS partition file, by name.
 
     Args:
         source: A path or an open file.
         n_sites: The length of the alignment. For codons, give the number of nucleotides.
+        charsets: The names of the sets of sites to take as parts, or of one NEXUS partition. By
+            default, the partition that the file chooses, or else all of its sets.
     """
+    wanted = [charsets] if isinstance(charsets, str) else list(map(str, charsets))
     n_sites = whole_number(n_sites, "n_sites", least=1)
     with text.opened(source) as content:
         whole = content.whole()
-        parts = (nexus_sets if nexus.is_nexus(whole) else raxml).parse(whole, n_sites)
+        parts = (nexus_sets if nexus.is_nexus(whole) else raxml).parse(whole, n_sites, wanted)
         if not parts:
             raise InputError("It defines no parts.")
         checked(parts, n_sites)

@@ -1,15 +1,15 @@
 """RAxML's partition files: `MODEL, name = ranges` on each line."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from phylojax._data.partitions import Part, data_type
-from phylojax._errors import InputError, located
+from phylojax._errors import InputError, located, one_of
 from phylojax._io import ranges
 from phylojax._models.spelling.terms import split_outside_braces
 
 
-def parse(text: str, columns: int) -> dict[str, Part]:
+def parse(text: str, columns: int, wanted: Sequence[str] = ()) -> dict[str, Part]:
     parts: dict[str, Part] = {}
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if not line or line.startswith("#"):
@@ -27,7 +27,9 @@ def parse(text: str, columns: int) -> dict[str, Part]:
             sites = re.split(r"\s#", sites)[0].rstrip().removesuffix(";")
             sites = "1-." if sites.strip().lower() == "all" else sites
             parts[name] = Part(ranges.parse(sites, name, columns), "".join(model) or None)
-    return parts
+    for name in wanted:
+        one_of(name, parts, "part")
+    return {name: parts[name] for name in wanted or parts}
 
 
 def write(parts: Mapping[str, Part]) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phylojax._data.alphabets import Alphabet
+from phylojax._data.assumptions import NO_ASSUMPTIONS, Assumptions
 from phylojax._data.kinds import Kinds
 from phylojax._errors import InputError
 
@@ -21,6 +22,7 @@ class Matrix(NamedTuple):
     records: list[Record]
     alphabet: str | Alphabet | None = None  # if the file declares one
     kinds: Kinds = ()
+    assumptions: Assumptions = NO_ASSUMPTIONS
 
 
 def squeezed(text: str) -> str:

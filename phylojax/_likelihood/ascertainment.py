@@ -1,14 +1,16 @@
 """Corrections for data whose constant sites were left out."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from phylojax._errors import InputError, is_traced, listing
-from phylojax._likelihood.binding import Bound
+from phylojax._likelihood.binding import Bound, is_left_out
 from phylojax._likelihood.prepared import Prepared
-from phylojax._models.model import LEWIS, Model
+from phylojax._models.model import CONDITIONAL, LEWIS, VARIABLE, Model
 from phylojax._models.partitioned import Partitioned
 from phylojax._pruning import derivatives, meshes
 from phylojax._pruning.patterns import constant_patterns, is_variable, part_of
@@ -23,6 +25,11 @@ def applies(bound: Bound) -> bool:
 def constants(bound: Bound) -> Bound:
     """The same model, on the constant pattern of each state in each part."""
     patterns = constant_patterns(bound.plan.patterns, len(bound.parts))
+    if len(set(bound.parts)) < len(bound.parts):  # a taxon has data in a part if in any type of it
+        states, is_same = patterns.table.shape[1], np.equal.outer(bound.parts, bound.parts)
+        has_data = ((patterns.symbols[:, ::states] != states)[:, :, None] & is_same[None]).any(1)
+        symbols = jnp.where(jnp.repeat(has_data, states, axis=1), patterns.constant[None], states)
+        patterns = dataclasses.replace(patterns, symbols=symbols)
     plan = bound.plan.on_other(patterns)
     return bound._replace(plan=plan, weights=jnp.ones(len(patterns.constant), bound.weights.dtype))
 
@@ -34,24 +41,34 @@ def constant_logs(bound: Bound) -> Logs:
 
 def _for_each_site(bound: Bound, logs: Logs) -> Float[Array, " part"]:
     """Lewis (2001): the likelihood is conditional on a site being variable."""
-    lewis = np.array([kind == LEWIS for kind in bound.ascertainments])
+    lewis = np.array([kind in CONDITIONAL for kind in bound.ascertainments])
     constant = jnp.where(lewis, jax.nn.logsumexp(logs, axis=1), -1)
     return jnp.where(lewis, -jnp.log(-jnp.expm1(constant)), 0)
 
 
-def by_pattern(bound: Bound, logs: Logs) -> Float[Array, " pattern"]:
-    return _for_each_site(bound, logs)[part_of(bound.plan.patterns)] * _spoiler(bound)
+def corrected(
+    bound: Bound, by_pattern: Float[Array, " pattern"], logs: Logs
+) -> Float[Array, " pattern"]:
+    """The log-likelihoods of the patterns, with their corrections. Those left out have 0."""
+    patterns = bound.plan.patterns
+    by_pattern += _for_each_site(bound, logs)[part_of(patterns)] * _spoiler(bound)
+    if VARIABLE in bound.ascertainments:
+        return jnp.where(is_left_out(patterns, bound.ascertainments), 0, by_pattern)
+    return by_pattern
 
 
 def by_part(bound: Bound, logs: Logs) -> Float[Array, " part"]:
     """The whole correction. Known numbers of constant sites count as data."""
     counts, totals = np.zeros(logs.shape), np.zeros(len(logs))
     for part, kind in enumerate(bound.ascertainments):
-        if kind not in (None, LEWIS):
+        if kind not in (None, *CONDITIONAL) and bound.parts.index(bound.parts[part]) == part:
             (counts if isinstance(kind, tuple) else totals)[part] = kind
     known = (counts * jnp.where(counts > 0, logs, 0)).sum(axis=1)
     known += totals * jax.nn.logsumexp(logs, axis=1)
-    return (bound.sizes * _for_each_site(bound, logs) + known) * _spoiler(bound)
+    sizes = jax.ops.segment_sum(
+        bound.weights.astype(float), part_of(bound.plan.patterns), len(logs)
+    )
+    return (sizes * _for_each_site(bound, logs) + known) * _spoiler(bound)
 
 
 def _spoiler(bound: Bound) -> Float[Array, ""]:
@@ -83,5 +100,5 @@ def check_variable(prepared: Prepared, model: Model | Partitioned) -> None:
         raise InputError(
             f"+ASC assumes that every site varies, but these do not, or may not, given their "
             f"missing data: site {listing((sites + 1).tolist())} (counting from 1). Remove them, "
-            "or drop +ASC."
+            "or write +ASC_VAR to leave them out, or drop +ASC."
         )

@@ -1,24 +1,27 @@
 """A model and lengths, joined to prepared data as the arguments of an engine."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Integer
+from jaxtyping import Array, Bool, Float, Integer
 
 from phylojax._data.alphabets import Alphabet
+from phylojax._data.characters import CharacterType
 from phylojax._data.genetic_codes import translation
 from phylojax._errors import InputError
 from phylojax._likelihood.prepared import Prepared
 from phylojax._models.codon import genetic_codes_of
-from phylojax._models.lowering import Lowered, Stack, join, lower_parts
-from phylojax._models.model import Ascertainment, Model
+from phylojax._models.lowering import Lowered, Stack, join, lower_parts, on_fewer_states
+from phylojax._models.mk import MkByCharacter
+from phylojax._models.model import VARIABLE, Ascertainment, Model
 from phylojax._models.partitioned import Partitioned, check_same_parts
 from phylojax._models.structures import BySite
 from phylojax._pruning import engines
-from phylojax._pruning.contract import Parameters
+from phylojax._pruning.contract import Parameters, Patterns
+from phylojax._pruning.patterns import is_variable, part_of
 from phylojax._pruning.plan import Plan
 
 Lengths = Float[Array, "*part branch"]
@@ -32,7 +35,6 @@ class Bound(NamedTuple):
     weights: Float[Array, " pattern"]
     lowered: Lowered
     parts: tuple[int, ...]
-    sizes: Float[Array, " part"]
     ascertainments: list[Ascertainment]
 
 
@@ -48,12 +50,14 @@ def bind(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> li
         for alphabet, part in {prepared.alphabets[part]: part for part in stack.parts}.items():
             data = f"the part {prepared.names[part]!r}" if prepared.names else "the alignment"
             check_alphabet(stack, alphabet, data)
-    ascertainments = {part: stack.model.ascertainment for stack in stacks for part in stack.parts}
+    models = {part: stack.model for stack in stacks for part in stack.parts}
 
     bound = []
     for group in prepared.groups:
         plan, parts = group.plan, set(group.parts)
         lowered = join([stack for stack in stacks if stack.parts[0] in parts])
+        if any(group.types):
+            lowered = by_character_type(lowered, group.parts, group.types, models)
         if prepared.per_site:
             count = len(group.weights)
             lowered = Lowered(*(jnp.broadcast_to(x, (count, *x.shape[1:])) for x in lowered))
@@ -63,11 +67,38 @@ def bind(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> li
         at = np.array(group.parts)
         parameters = _parameters(lowered, lengths if lengths.ndim == 1 else lengths[at])
         parameters = Parameters(*(x.astype(group.weights.dtype) for x in parameters))
-        own = [ascertainments[part] for part in group.parts]
-        bound.append(
-            Bound(plan, parameters, group.weights, lowered, group.parts, prepared.sizes[at], own)
-        )
+        own, weights = [models[part].ascertainment for part in group.parts], group.weights
+        if VARIABLE in own:
+            weights = jnp.where(is_left_out(plan.patterns, own), 0, weights)
+        bound.append(Bound(plan, parameters, weights, lowered, group.parts, own))
     return bound
+
+
+def is_left_out(
+    patterns: Patterns, ascertainments: Sequence[Ascertainment]
+) -> Bool[Array, " pattern"]:
+    """The patterns that may be constant, in the parts whose models take only variable sites."""
+    is_selective = jnp.asarray([kind == VARIABLE for kind in ascertainments])
+    return is_selective[part_of(patterns)] & ~is_variable(patterns)
+
+
+def by_character_type(
+    lowered: Lowered,
+    parts: Sequence[int],
+    types: Sequence[CharacterType | None],
+    models: Mapping[int, Model],
+) -> Lowered:
+    """A row for each type of character. All models follow its order, and some its states too."""
+    rows = np.unique(parts, return_inverse=True)[1]
+    lowered, most = Lowered(*(x[rows] for x in lowered)), lowered.root.shape[-1]
+    states = [
+        kind.states if kind and isinstance(models[part].substitution, MkByCharacter) else most
+        for part, kind in zip(parts, types, strict=True)
+    ]
+    ordered = [kind is not None and kind.ordered for kind in types]
+    if min(states) == most and not any(ordered):
+        return lowered
+    return on_fewer_states(lowered, states, ordered)
 
 
 def _parameters(lowered: Lowered, lengths: Lengths) -> Parameters:

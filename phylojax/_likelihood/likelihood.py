@@ -191,7 +191,7 @@ def log_likelihood(
         dtype: As for `Likelihood`.
     """
     parts = as_parts(alignment, partitions)
-    model = choose(model, parts)
+    model = choose(model, parts, estimates=False)
     likelihood = of_parts(parts, tree, choose_setup(engine, dtype), is_per_site(model))
     value = likelihood(model, tree.lengths)
     warn_if_root_matters(tree, model)
@@ -225,7 +225,7 @@ def _score(
 def _patterns(bound: Bound) -> Float[Array, " pattern"]:
     logs = derivatives.pattern_log_likelihoods(bound.plan, bound.parameters)
     if ascertainment.applies(bound):
-        logs += ascertainment.by_pattern(bound, ascertainment.constant_logs(bound))
+        logs = ascertainment.corrected(bound, logs, ascertainment.constant_logs(bound))
     return logs
 
 

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from phylojax._data.alignment import Alignment, piece_of
+from phylojax._data.alignment import Alignment, apply_assumptions, piece_of
 from phylojax._data.partitions import Part
 from phylojax._data.parts import Outline, Parts
 from phylojax._errors import InputError, expect, is_traced
 from phylojax._likelihood.likelihood import Likelihood, assemble, of_parts
-from phylojax._likelihood.prepared import Group, codes_of, rows_of
+from phylojax._likelihood.prepared import Group, group_data, rows_of
 from phylojax._models.partitioned import check_same_parts
 from phylojax._pruning import meshes
 from phylojax._pruning.patterns import one_by_one, uncompressed
@@ -63,6 +63,7 @@ def _as_parts(likelihood: Likelihood, data: Any) -> Parts:
             raise InputError(
                 f"These data are {piece.alphabet!r}, but the likelihood is for {alphabet!r}."
             )
+    pieces = [apply_assumptions(piece)[0] for piece in pieces]
     positions, total = np.concatenate(outline.positions), outline.n_sites
     if (sizes := tuple(piece.n_sites for piece in pieces)) != outline.sizes:
         positions, total = np.arange(sum(sizes)), sum(sizes)
@@ -87,10 +88,12 @@ def _cut(likelihood: Likelihood, whole: Alignment) -> list[Alignment]:
 
 def _by_group(likelihood: Likelihood, parts: Parts) -> Iterator[tuple[Group, Any, Any, Any]]:
     """With the codes of each group's parts, their meaning, and the places of their sites."""
-    rows, places = rows_of(parts.alignments, likelihood._names), Outline.of(parts).positions
+    rows = rows_of(parts.alignments, likelihood._names)
     for group in likelihood._prepared.groups:
-        alignments, own = zip(*((parts.alignments[k], rows[k]) for k in group.parts), strict=True)
-        yield group, *codes_of(alignments, own), np.concatenate([places[k] for k in group.parts])
+        if Outline.of(parts).sizes != likelihood._outline.sizes:  # the characters are others
+            members = tuple(dict.fromkeys(group.parts))
+            group = dataclasses.replace(group, parts=members, types=(None,) * len(members))
+        yield group, *group_data(parts, rows, group.parts, group.types)
 
 
 def _is_own(likelihood: Likelihood, parts: Parts) -> Any:
@@ -120,7 +123,8 @@ def _dense(likelihood: Likelihood, parts: Parts) -> Likelihood:
         if prepared.per_site:
             patterns = one_by_one(patterns, np.arange(len(places)))
         plan = group.plan.on_other(patterns)
-        groups.append(Group(plan, jnp.ones(len(places), group.weights.dtype), group.parts))
+        weights = jnp.ones(len(places), group.weights.dtype)
+        groups.append(dataclasses.replace(group, plan=plan, weights=weights))
         sites[places] = first + np.arange(len(places))
         first += len(places)
     sizes = np.array(outline.sizes, float)

@@ -12,7 +12,8 @@ from jaxtyping import Bool, Float, Integer
 from phylojax import _taxa as taxa
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
-from phylojax._data.parts import Parts
+from phylojax._data.characters import CharacterType, character_types
+from phylojax._data.parts import Outline, Parts
 from phylojax._errors import is_traced
 from phylojax._pruning import meshes
 from phylojax._pruning.contract import Stored
@@ -29,11 +30,15 @@ def _static() -> Any:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """The parts that have one number of states. They run in one call of the engine."""
+    """The parts that have one number of states. They run in one call of the engine.
+
+    To the engine, each type of morphological character is a part, so `parts` may have repeats.
+    """
 
     plan: Plan
     weights: Float[Stored, " pattern"]
     parts: tuple[int, ...] = _static()
+    types: tuple[CharacterType | None, ...] = _static()  # None for the whole of a part
 
 
 @jax.tree_util.register_dataclass
@@ -60,25 +65,26 @@ def prepare(
     parts: Parts, tree: Tree, setup: Setup, per_site: bool, dense: bool = False
 ) -> Prepared:
     rows = rows_of(parts.alignments, tree.names)
-    by_states: dict[int, list[int]] = {}
+    by_states: dict[int, list[tuple[int, CharacterType | None]]] = {}
     for part, alignment in enumerate(parts.alignments):
-        by_states.setdefault(len(alignment.alphabet.states), []).append(part)
-    groups, found, first = [], dict[int, np.ndarray](), 0
-    for members in by_states.values():
-        patterns, sites = compress(
-            *codes_of([parts.alignments[k] for k in members], [rows[k] for k in members]),
-            setup.shards,
-        )
+        types: Sequence[CharacterType | None] = () if per_site else character_types(alignment)
+        own = by_states.setdefault(len(alignment.alphabet.states), [])
+        own += [(part, kind) for kind in types or [None]]
+    groups, found, first = [], [], 0
+    for entries in by_states.values():
+        members, types = zip(*entries, strict=True)
+        codes, allowed, places = group_data(parts, rows, members, types)
+        patterns, sites = compress(codes, allowed, setup.shards)
         if per_site:
             patterns, sites = one_by_one(patterns, sites), np.arange(len(sites))
         weights = np.bincount(sites, minlength=len(patterns.constant)).astype(float)
         plan = make_plan(patterns, tree.parents, setup, tree.marks, dense=dense or per_site)
-        groups.append(Group(plan, weights, tuple(members)))
-        ends = np.cumsum([parts.alignments[k].n_sites for k in members])
-        found |= dict(zip(members, np.split(sites + first, ends[:-1]), strict=True))
+        groups.append(Group(plan, weights, tuple(members), tuple(types)))
+        found.append((places, sites + first))
         first += len(weights)
     sites = np.full(parts.n_sites, first, np.int32)
-    sites[parts.positions] = np.concatenate([found[part] for part in sorted(found)])
+    for places, own_patterns in found:
+        sites[places] = own_patterns
     prepared = Prepared(
         groups=tuple(groups),
         sites=sites,
@@ -115,12 +121,33 @@ def on_tree(
 
 
 def rows_of(alignments: Sequence[Alignment], tips: Sequence[str]) -> list[np.ndarray]:
-    """Each alignment's row for each tip, or -1. A tip must be in at least one of them."""
+    """Each alignment's row for each tip, or -1.
+
+    A tip must be in at least one of them, unless their NEXUS file deleted it.
+    """
+    deleted = taxa.meanings({x for data in alignments for x in data._assumptions.deleted}, tips)
     lists = dict.fromkeys(alignment.names for alignment in alignments)
-    found = {names: np.array(taxa.match(tips, names, partly=len(lists) > 1)) for names in lists}
-    for tip in np.flatnonzero(np.max(list(found.values()), axis=0) < 0)[:1]:
-        raise taxa.mismatch([tips[tip]], [])
+    partly = len(lists) > 1 or bool(deleted)
+    found = {names: np.array(taxa.match(tips, names, partly)) for names in lists}
+    for tip in np.flatnonzero(np.max(list(found.values()), axis=0) < 0).tolist():
+        if tips[tip] not in deleted.values():
+            raise taxa.mismatch([tips[tip]], [])
     return [found[alignment.names] for alignment in alignments]
+
+
+def group_data(
+    parts: Parts,
+    rows: Sequence[np.ndarray],
+    members: Sequence[int],
+    types: Sequence[CharacterType | None],
+) -> tuple[list[Integer[Stored, "tip _site"]], Bool[np.ndarray, "code state"], np.ndarray]:
+    """The codes of each of a group's parts, their meaning, and the places of their sites."""
+    codes, allowed = codes_of([parts.alignments[k] for k in members], [rows[k] for k in members])
+    positions = Outline.of(parts).positions
+    chosen = [slice(None) if kind is None else kind.sites for kind in types]
+    places = [positions[part][sites] for part, sites in zip(members, chosen, strict=True)]
+    codes = [own[:, sites] for own, sites in zip(codes, chosen, strict=True)]
+    return codes, allowed, np.concatenate(places)
 
 
 def codes_of(
@@ -141,6 +168,6 @@ def codes_of(
 
 
 def _on_device(prepared: Prepared) -> Prepared:
-    groups = tuple(Group(x.plan.cut_axes(), 0, x.parts) for x in prepared.groups)
+    groups = tuple(Group(x.plan.cut_axes(), 0, x.parts, x.types) for x in prepared.groups)
     axes = dataclasses.replace(jax.tree.map(lambda _: -1, prepared), groups=groups)
     return meshes.place(prepared.setup.mesh, prepared, axes)

@@ -128,7 +128,7 @@ def by_pattern(
     constants, found = iter(logs[len(prepared.groups) :]), []
     for bound, own in zip(bound_for_programs(prepared, model), logs, strict=False):
         if ascertainment.applies(bound):
-            own += ascertainment.by_pattern(bound, next(constants).reshape(len(bound.parts), -1))
+            own = ascertainment.corrected(bound, own, next(constants).reshape(len(bound.parts), -1))
         found.append(own)
     return jnp.concatenate(found)
 

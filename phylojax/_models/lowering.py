@@ -148,6 +148,29 @@ def join(stacks: Sequence[Stack]) -> Lowered:
     return members.in_order([(stack.parts, padded(stack.lowered)) for stack in stacks])
 
 
+def on_fewer_states(lowered: Lowered, states: Sequence[int], ordered: Sequence[bool]) -> Lowered:
+    """Each part on just its first so many states, which if ordered change only into neighbours.
+
+    The classes keep their weights and their mean rates.
+    """
+    each = np.arange(lowered.root.shape[-1])
+    kept = each < np.array(states)[:, None]
+    allowed = ~np.array(ordered)[:, None, None] | (abs(each[:, None] - each) == 1)
+    allowed &= kept[:, :, None] & kept[:, None, :]
+
+    def on_kept(weights: Array) -> Array:
+        inside = weights * np.expand_dims(kept, tuple(range(1, weights.ndim - 1)))
+        total = weights.sum(axis=-1, keepdims=True)
+        return inside * total * reciprocal(inside.sum(axis=-1, keepdims=True))
+
+    def flow(root: Array, matrices: Array) -> Array:
+        return (root.sum(axis=2)[:, :, None, :, None] * matrices).sum(axis=(3, 4), keepdims=True)
+
+    root, matrices = on_kept(lowered.root), lowered.matrices * allowed[:, None, None]
+    matrices *= flow(lowered.root, lowered.matrices) * reciprocal(flow(root, matrices))
+    return lowered._replace(matrices=matrices, root=root, invariant=on_kept(lowered.invariant))
+
+
 def follows_marks(model: Model | Partitioned) -> bool:
     nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, ByBranch | BranchSite))
     return any(isinstance(node, ByBranch | BranchSite) for node in nodes)

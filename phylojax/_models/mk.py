@@ -30,3 +30,27 @@ class Mk(AbstractReversible):
     def rate_matrix(self) -> Float[Array, "state state"]:
         steps = abs(np.subtract.outer(*[np.arange(self.states)] * 2))
         return with_diagonal(jnp.asarray(steps == 1 if self.ordered else steps > 0, float))
+
+
+class MkByCharacter(AbstractReversible):
+    """`Mk` in which each morphological character has its own number of states, as in MrBayes.
+
+    A character has the states up to the highest that any taxon has, and at least two. Each changes
+    at mean rate 1. With `ascertainment="variable"` this is the model `MKv`.
+
+    Args:
+        states: How many the alignment has in all.
+    """
+
+    states: int = eqx.field(static=True, default=2)
+
+    def __post_init__(self) -> None:
+        self.states = whole_number(self.states, "MkByCharacter's states", least=2)
+
+    @property
+    def frequencies(self) -> Float[Array, " state"]:
+        return Mk(self.states).frequencies
+
+    def rate_matrix(self) -> Float[Array, "state state"]:
+        """That of a character with all the states. The likelihood cuts it down for the others."""
+        return Mk(self.states).rate_matrix()

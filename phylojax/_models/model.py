@@ -13,7 +13,8 @@ from phylojax._models.parameters import AbstractParameterised, parameter
 from phylojax._models.rates import AbstractRates
 from phylojax._models.substitution import AbstractProcess, expect_process
 
-LEWIS = "lewis"
+LEWIS, VARIABLE = "lewis", "variable"
+CONDITIONAL = LEWIS, VARIABLE  # the corrections under which each site is conditional on varying
 Ascertainment = str | float | tuple[float, ...] | None
 
 
@@ -27,7 +28,8 @@ class Model(AbstractParameterised):
         rates: `Gamma()`, `FreeRates()`, or None for one rate.
         invariant: The proportion of sites that never change, or None for no such class.
         ascertainment: For data whose constant sites were left out: `"lewis"` if their number is
-            unknown, or else that number, or a list with the number for each state.
+            unknown, or else that number, or a list with the number for each state. `"variable"`
+            is `"lewis"`, but leaves out any sites that may be constant instead of refusing them.
         scale: A factor on all branch lengths, such as a rate per year on a time tree; or None.
     """
 
@@ -45,15 +47,15 @@ class Model(AbstractParameterised):
                 f"A Model's rates must be Gamma(), FreeRates() or None, not {self.rates!r:.60}."
             )
         self.ascertainment = _checked(self.ascertainment)
-        if self.ascertainment == LEWIS and self.invariant is not None:
+        if self.ascertainment in CONDITIONAL and self.invariant is not None:
             raise InputError(
                 "Variable sites cannot tell the proportion of invariant ones. Drop +I or +ASC."
             )
 
 
 def _checked(given: Any) -> Ascertainment:
-    if given is None or (isinstance(given, str) and given.lower() == LEWIS):
-        return given and LEWIS
+    if given is None or (isinstance(given, str) and given.lower() in CONDITIONAL):
+        return given and given.lower()
     counts = np.asarray(None if is_traced(given) else given)
     if (
         counts.dtype.kind not in "iuf"
@@ -61,8 +63,8 @@ def _checked(given: Any) -> Ascertainment:
         or not ((counts >= 0) & (counts < np.inf)).all()
     ):
         raise InputError(
-            "ascertainment must be 'lewis', a known number of constant sites, or a list with "
-            f"one for each state, not {given!r:.60}."
+            "ascertainment must be 'lewis', 'variable', a known number of constant sites, or a "
+            f"list with one for each state, not {given!r:.60}."
         )
     return tuple(counts.tolist()) if counts.ndim else counts.item()
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from phylojax._data.alignment import Alignment
+from phylojax._data.characters import may_be_constant
 from phylojax._data.parts import Parts
 from phylojax._models import codon
 from phylojax._models.inventory import parameters_of
-from phylojax._models.model import Model
+from phylojax._models.model import VARIABLE, Model
 from phylojax._models.partitioned import Partitioned
 
 
@@ -15,7 +16,9 @@ def count_sites(model: Model | Partitioned, parts: Parts) -> int:
     count = 0.0
     for member, alignment in zip(_by_part(model, parts), parts.alignments, strict=True):
         count += alignment.n_sites
-        if not isinstance(member.ascertainment, str | None):
+        if member.ascertainment == VARIABLE:
+            count -= may_be_constant(alignment).sum()
+        elif not isinstance(member.ascertainment, str | None):
             count += np.sum(member.ascertainment)
     return round(count)
 

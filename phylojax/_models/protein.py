@@ -74,7 +74,8 @@ def _read(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
     if len(frequencies) < _STATES:
         raise InputError(
             f"{path}: A PAML matrix starts with {_PAIRS} exchangeabilities and {_STATES} "
-            f"frequencies, but this starts with {len(numbers)} numbers."
+            f"frequencies, but this starts with {len(numbers)} numbers. If it has the models of "
+            "partitions, read it with read_partitions (--partitions in a shell)."
         )
     if not abs(frequencies.sum() - 1) < 0.01 or not all(0 <= x < np.inf for x in numbers):
         raise InputError(

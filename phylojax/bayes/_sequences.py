@@ -26,16 +26,9 @@ def sequence_model(
         raise InputError(
             "Choose the model first, with choose_model or `phylojax fit --model auto`."
         )
-    if given is None:
-        plain = [
-            name
-            for name, data, own in zip(
-                parts.names or [""], parts.alignments, parts.models, strict=True
-            )
-            if data.alphabet.name == "dna" and (own or "DNA").upper() == "DNA"
-        ]
-        given = (dict.fromkeys(plain, _DNA_MODEL) if parts.names else _DNA_MODEL) if plain else None
-    model = choose(given, parts, proportional=len(parts.names) > 1, shared=shared)
+    model = choose(
+        given, parts, proportional=len(parts.names) > 1, shared=shared, dna_model=_DNA_MODEL
+    )
     return _with_medians(model) if medians else model
 
 

@@ -88,7 +88,7 @@ def test_a_partition_file_gives_each_part_its_kind_of_data_and_model(tmp_path, c
         (tmp_path / name).write_text(text)
     given = tmp_path / "a.fa", "--tree", tmp_path / "t.nwk", "--partitions", tmp_path / "p.txt"
     found = fitted(capsys, *given, "--model", "GTR+FQ", "--branch-lengths", "separate")
-    assert found["model"] == {"gene": "GTR+FQ", "protein": "WAG", "shape": "GTR+FQ"}
+    assert found["model"] == {"gene": "SYM", "protein": "WAG", "shape": "GTR2+FO+G4"}
     assert list(found["trees"]) == ["gene", "protein", "shape"]
 
 

@@ -58,10 +58,9 @@ def test_a_site_of_a_codon_alignment_is_a_codon():
     alignment = pj.Alignment({"a": "AUGAAYA--TTT", "b": "ATGAACATGTTT"}, "codon")
     assert (alignment.n_sites, alignment.to_dict()["a"]) == (4, "AUGAAYA--TTT")
     assert alignment.alphabet.states[:3] == ("AAA", "AAC", "AAG")
-    plainer = pj.Alignment({"a": "ATG------TTT", "b": "ATGAACATGTTT"}, "codon")
-    assert pj.log_likelihood(alignment, PAIR, "GTR+FQ") == pj.log_likelihood(
-        plainer, PAIR, "GTR+FQ"
-    )
+    meant = [{"a": f"ATG{codon}---TTT", "b": "ATGAACATGTTT"} for codon in ("AAC", "AAT")]
+    each = [pj.log_likelihood(pj.Alignment(rows, "codon"), PAIR, "GTR+FQ") for rows in meant]
+    assert pj.log_likelihood(alignment, PAIR, "GTR+FQ") == pytest.approx(np.logaddexp(*each))
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_other_forms_of_one_alignment(text):
         (f"3 12\n{PLAIN.replace(B, B + 'TAA')}", "'Uria'.*has 15 sites"),
         (f"3 12\n{PLAIN.replace(B, B[2:])}", "'Uria'.*has 10 sites"),
         (f"3 12\n{FIRST}{UNNAMED.replace('-', '')}", "'Uria'.*has 11 sites"),
-        (f"3 12\n{PLAIN.replace('-', '!')}", "line 3.*'!' in 'Uria'"),
+        (f"3 12\n{PLAIN.replace('-', '%')}", "line 3.*'%' in 'Uria'"),
         (f"3 12\n{PLAIN.replace('Uria', 'Alca')}", "Duplicate taxon name 'Alca'"),
         (f"3 12\n{PLAIN.replace('a AC', 'a A.')}", "first sequence, 'Alca'"),
         (f"3 12\n{PLAIN}3 12\n{PLAIN}", "2 alignments"),

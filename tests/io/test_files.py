@@ -42,7 +42,7 @@ def test_names_are_whole_headers_when_first_words_collide():
     ("content", "message"),
     [
         (b">a\nACGT\n>b\nACGT\n>c\nACG\n", "line 5.*'c' has length 3"),
-        (b">a\nACGT\n>b\nAC!T\n", "line 3.*'!' in 'b' at site 3"),
+        (b">a\nACGT\n>b\nAC%T\n", "line 3.*'%' in 'b' at site 3"),
         (b">a\nAC\n>b\nAC\n>a\nAC\n", "'a', on lines 1 and 5"),
         (b">a\nAC\n>b\n.C\n", "'b'.*dots"),
         (b">\nAC\n", "line 1 has no name"),

@@ -175,7 +175,7 @@ def test_data_trees_likelihoods_and_errors_can_be_pickled(primates, engine):
     tree, model = tree.with_annotations({"x": tree.lengths}), pj.parse_model("HKY{2}+G4", alignment)
     likelihood = pj.Likelihood(alignment, tree, engine=engine)
     with pytest.raises(pj.InputError) as caught:
-        pj.Alignment({"a": "AC", "b": "A!"})
+        pj.Alignment({"a": "AC", "b": "A%"})
     things = alignment, tree, model, likelihood, caught.value
     data, own, same, prepared, error = pickle.loads(pickle.dumps(things))
     assert (data.to_dict(), own.newick()) == (alignment.to_dict(), tree.newick())

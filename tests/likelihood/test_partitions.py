@@ -158,8 +158,8 @@ def test_parts_of_a_codon_alignment_count_nucleotides():
             "site 61, but the alignment has 60",
         ),
         (lambda: pj.Likelihood(DNA, TREE, partitions="genes.nex"), "read_partitions"),
-        (lambda: pj.codon_positions(61), "not a multiple of three"),
-        (lambda: pj.codon_positions({"cox": range(10)}), "'cox' is 10"),
+        (lambda: pj.codon_positions(2), "less than a codon"),
+        (lambda: pj.codon_positions({"cox": range(2)}), "'cox' is 2"),
         (lambda: pj.Likelihood({"a": DATA["spacer"], "b": DATA["spacer"]}, TREE), "'t4'"),
         (
             lambda: pj.Likelihood(DNA, TREE)(pj.Partitioned(MODELS), TREE.lengths),

@@ -1,6 +1,7 @@
 """Values from IQ-TREE and PAML."""
 
 import json
+import re
 import warnings
 
 import numpy as np
@@ -35,6 +36,12 @@ def load(folder, file, name):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Stop codons")
         alignment = pj.read_alignment(folder / case["alignment"], genetic_code=code)
+    if alignment.alphabet.name == "codon":  # IQ-TREE takes an ambiguous codon as wholly missing
+        rows = {
+            name: re.sub("...", lambda x: x[0] if x[0] in alignment.alphabet.states else "---", row)
+            for name, row in alignment.to_dict().items()
+        }
+        alignment = pj.Alignment(rows, alignment.alphabet)
     if "sites" in case:
         rows = alignment.to_dict().items()
         alignment = pj.Alignment({k: "".join(x[i - 1] for i in case["sites"]) for k, x in rows})

@@ -25,13 +25,14 @@ TIES = {
 NUCLEOTIDE = {name.upper(): (ties, not k) for ties, x in TIES.items() for k, name in enumerate(x)}
 SITE_MODELS = ["M1a", "M2a", "M7", "M8", "M8a", "BranchSite", "BranchSiteNull"]
 CODON = ["GY", "MG", "MGK", "M0", "Branch", *SITE_MODELS]
-ANY_STATES = ["GTR", "SYM", "UNREST", "GTRX", "MK", "ORDERED"]
+_FOR_DISCRETE = ["GTRX", "MK", "ORDERED", "MKBYCHARACTER"]
+ANY_STATES = ["GTR", "SYM", "UNREST", *_FOR_DISCRETE]
 EQUAL_IN_RAXML = "TIM1", "TIM2", "TIM3"  # their frequencies, which in IQ-TREE are observed
 KNOWN = [
     *(name for names in TIES.values() for name in names),
     *protein.NAMES.values(),
     *CODON,
-    *ANY_STATES,
+    *["GTR", "SYM", "UNREST", "MK", "ORDERED"],
     *["Poisson", "GTR20", "JC2", "GTR2", "MKv", "GY94", "MG94", "TN93", "MIX"],
 ]
 
@@ -69,14 +70,13 @@ _ADVICE = {
     "M3": "Write it as Mixture(GY94(...), omega=[...], shared_scale=True).",
     "C[1-6]0": "Those profiles do not ship with phylojax. Give them to Mixture as frequencies.",
 }
-_DEFAULTS = {"dna": "GTR+G4", "protein": "LG+G4", "codon": "M0", "binary": "GTR2+G4"}
 
 
 def canonical(family: Term) -> list[Term]:
     """The family under its usual name, and any options that its name implies."""
     name = family.name
     if name == "MKV":
-        return [Term("MK", family.braces), Term("ASC")]
+        return [Term("MkByCharacter", family.braces), Term("ASC_VAR")]
     if name[:-1] in (*protein.NAMES, "DNA") and name[-1] in "FX":  # RAxML's WAGF and DNAX
         base = name[:-1].replace("DNA", "GTR")
         return [Term(base, family.braces), Term("F" if name[-1] == "F" else "FO")]
@@ -107,7 +107,11 @@ def is_codon(name: str) -> bool:
 def is_known(text: str) -> bool:
     """Whether a spelling starts with the name of a model."""
     name = _family_of(text).name
-    known = name in map(str.upper, KNOWN) or is_codon(name) or protein.is_path(text.split("+")[0])
+    known = (
+        name in (*map(str.upper, KNOWN), *ANY_STATES)
+        or is_codon(name)
+        or protein.is_path(text.split("+")[0])
+    )
     return known or bool(re.fullmatch("[0-9]{6}", name))
 
 
@@ -142,5 +146,22 @@ def alphabet_of(text: str) -> str | Alphabet | None:
     return "codon" if is_codon(name) else "binary" if name in ("JC2", "GTR2") else None
 
 
-def default_for(alphabet: Alphabet) -> str:
-    return _DEFAULTS.get(alphabet.name, "MK")
+def kind_of_data(text: str) -> str | None:
+    """What a model string is meant for, where the data are of several kinds."""
+    family = _family_of(text)
+    if family.name == "MIX":
+        return kind_of_data(re.split("[,:}]", text.partition("{")[2])[0])
+    if family.states or family.name in _FOR_DISCRETE:
+        return "discrete"
+    if family.name in ANY_STATES:
+        return "dna"
+    if protein.is_path(text.split("+")[0].split("{")[0]):
+        return "protein"
+    alphabet = alphabet_of(text)
+    return alphabet.name if isinstance(alphabet, Alphabet) else alphabet
+
+
+def kinds_of_alphabet(alphabet: Alphabet) -> set[str]:
+    """The values of `kind_of_data` whose models suit this alphabet."""
+    is_sequence = alphabet.name in ("dna", "protein", "codon")
+    return {alphabet.name} if is_sequence else {alphabet.name, "discrete"}

@@ -7,8 +7,8 @@ import numpy as np
 from phylojax._models import codon, protein
 from phylojax._models.gamma import Gamma
 from phylojax._models.gtr import GTR
-from phylojax._models.mk import Mk
-from phylojax._models.model import LEWIS, Ascertainment, Model
+from phylojax._models.mk import Mk, MkByCharacter
+from phylojax._models.model import LEWIS, VARIABLE, Ascertainment, Model
 from phylojax._models.nucleotide import F81, HKY, TN93, TiedGTR
 from phylojax._models.omega import M8, AbstractOmegaClasses, BranchSite
 from phylojax._models.rates import FreeRates
@@ -21,12 +21,13 @@ _WITH_EQUAL_FREQUENCIES: dict[type, str] = {F81: "JC", HKY: "K80", TN93: "TNe", 
 
 def name_of(model: Model) -> str:
     """The model's spelling without its values. +F stands for any fixed, unequal frequencies."""
-    terms = _substitution(model.substitution)
+    is_mkv = isinstance(model.substitution, MkByCharacter) and model.ascertainment == VARIABLE
+    terms = ["MKv"] if is_mkv else _substitution(model.substitution)
     if model.scale is not None:
         terms.append("B")
     if model.invariant is not None:
         terms.append("I")
-    if model.ascertainment is not None:
+    if model.ascertainment is not None and not is_mkv:
         terms.append(_ascertainment(model.ascertainment))
     match model.rates:
         case Gamma(categories=categories, median=median):
@@ -41,6 +42,8 @@ def name_of(model: Model) -> str:
 def _ascertainment(kind: Ascertainment) -> str:
     if kind == LEWIS:
         return "ASC"
+    if kind == VARIABLE:
+        return "ASC_VAR"
     if isinstance(kind, tuple):
         return f"ASC_STAM{{{','.join(f'{count:.15g}' for count in kind)}}}"
     return f"ASC_FELS{{{kind:.15g}}}"

@@ -10,7 +10,7 @@ from phylojax._data.alignment import Alignment
 from phylojax._errors import InputError, located, suggestion, whole_number
 from phylojax._models.gamma import Gamma
 from phylojax._models.marks import fix
-from phylojax._models.model import LEWIS, Ascertainment, Model
+from phylojax._models.model import LEWIS, VARIABLE, Ascertainment, Model
 from phylojax._models.rates import MOST_CATEGORIES, AbstractRates, FreeRates
 from phylojax._models.spelling import families, substitutions
 from phylojax._models.spelling.terms import Term, split_outside_braces, terms_of
@@ -22,10 +22,10 @@ _OPTIONS = {
     "invariant": re.compile(r"I[OU]?"),
     "scale": re.compile(r"B[OU]?"),
     "rates": re.compile(r"G[0-9]{0,99}[AM]?|R[0-9]{0,99}"),
-    "ascertainment": re.compile(r"ASC(_LEWIS|_FELS|_STAM)?"),
+    "ascertainment": re.compile(r"ASC(_LEWIS|_VAR|_FELS|_STAM)?"),
 }
 _STARTS = {"invariant": 0.1, "scale": 1.0}
-_SUGGESTED = "F FO FQ F1X4 F3X4 I G G4 G4a R4 B ASC ASC_FELS ASC_STAM"
+_SUGGESTED = "F FO FQ F1X4 F3X4 I G G4 G4a R4 B ASC ASC_VAR ASC_FELS ASC_STAM"
 
 
 def parse_model(text: str, alignment: Alignment | None = None) -> Model:
@@ -128,7 +128,7 @@ def _ascertainment(term: Term | None) -> Ascertainment:
         return term.values(1)[0]
     if term.name != "ASC_STAM":
         term.values(0)
-        return LEWIS
+        return VARIABLE if term.name == "ASC_VAR" else LEWIS
     if not term.braces:
         raise InputError("+ASC_STAM needs the number of constant sites of each state, in braces.")
     return tuple(term.values())

@@ -12,7 +12,7 @@ from phylojax._errors import InputError, suggestion, whole_number
 from phylojax._models import codon, omega, protein
 from phylojax._models.gtr import GTR
 from phylojax._models.marks import fix
-from phylojax._models.mk import Mk
+from phylojax._models.mk import Mk, MkByCharacter
 from phylojax._models.nucleotide import F81, HKY, JC, K80, TN93, TiedGTR, positions_of
 from phylojax._models.spelling import families
 from phylojax._models.spelling.terms import Term
@@ -115,10 +115,14 @@ def _general(family: Term, frequencies: Frequencies) -> AbstractProcess:
     by_values = math.isqrt((1 if name == "UNREST" else 2) * (given + 1)) + 1 if given else None
     named_states = family.states or _STATES.get(name)
     states = _states(family, named_states, frequencies.alignment) or by_values
-    if name in ("MK", "ORDERED", "JC2", "POISSON"):
+    if name in ("MK", "ORDERED", "JC2", "POISSON", "MKBYCHARACTER"):
         family.values(0)
         if states is None:
             raise InputError("Give parse_model the alignment, which has the number of states.")
+        if name == "MKBYCHARACTER":
+            if frequencies.kind("FQ") != "FQ":
+                raise InputError("The states of MKv have equal frequencies. For others, use MK.")
+            return MkByCharacter(states)
         model: Any = Mk(states, ordered=name == "ORDERED")
         if (kind := frequencies.kind("FQ")) == "FQ":
             return model

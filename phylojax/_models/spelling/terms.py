@@ -14,6 +14,9 @@ class Term(NamedTuple):
     braces: str | None = None
     states: int | None = None  # if the name fixes their number, as MULTI5_MK does
 
+    def __str__(self) -> str:
+        return self.written if self.braces is None else f"{self.written}{{{self.braces}}}"
+
     @property
     def name(self) -> str:
         return self.written.upper()

@@ -1,0 +1,67 @@
+"""What single columns show: whether they vary, and how many states a character has."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Integer
+
+from phylojax._data.alignment import Alignment
+from phylojax._data.kinds import kind_of
+
+_FIRST_LOOK = 256  # sites
+
+
+class CharacterType(NamedTuple):
+    """The morphological characters of an alignment that are alike. It is hashable."""
+
+    states: int  # up to the highest that any taxon has, as in MrBayes
+    ordered: bool
+    packed_sites: bytes
+
+    @property
+    def sites(self) -> Integer[np.ndarray, " site"]:
+        return np.frombuffer(self.packed_sites, np.int32)
+
+
+def character_types(alignment: Alignment) -> list[CharacterType]:
+    """The types of a morphological alignment. Other data have none."""
+    alphabet = alignment.alphabet
+    has_order = alignment._assumptions.ordered and kind_of(alphabet.name) == "discrete"
+    if not (alphabet.name == "morphology" or has_order) or len(alphabet.states) == 2:
+        return []
+    highest = len(alphabet.states) - alphabet._allowed[:, ::-1].argmax(axis=1)
+    needed = np.where(alphabet._allowed.all(axis=1), 2, highest.clip(2)).astype(np.uint16)
+    states = needed[alignment._matrix()].max(axis=0)
+    ordered = np.isin(np.arange(len(states)), list(alignment._assumptions.ordered)) & (states > 2)
+    types = []
+    for count, order in sorted(set(zip(states.tolist(), ordered.tolist(), strict=True))):
+        sites = np.flatnonzero((states == count) & (ordered == order))
+        types.append(CharacterType(count, order, sites.astype(np.int32).tobytes()))
+    return types
+
+
+def may_be_constant(alignment: Alignment) -> Bool[np.ndarray, " site"]:
+    """Whether some state is allowed by every taxon."""
+    bits = np.packbits(alignment.alphabet._allowed, axis=1)
+    common = np.full((alignment.n_sites, bits.shape[1]), 255, np.uint8)
+    for row in alignment._matrix():
+        common &= bits[row]
+    return np.asarray(common.any(axis=1))
+
+
+def states_shown(alignment: Alignment, sites: slice = slice(None)) -> Integer[np.ndarray, " site"]:
+    """How many states the taxa have or may have at each site, missing data aside."""
+    allowed = alignment.alphabet._allowed
+    bits = np.packbits(allowed & ~allowed.all(axis=1, keepdims=True), axis=1)
+    codes = alignment._matrix()[:, sites]
+    shown = np.zeros((codes.shape[1], bits.shape[1]), np.uint8)
+    for row in codes:
+        shown |= bits[row]
+    return np.unpackbits(shown, axis=1).sum(axis=1)
+
+
+def has_constant_site(alignment: Alignment) -> bool:
+    """Whether all the taxa with data have one and the same state at some site."""
+    if (states_shown(alignment, slice(_FIRST_LOOK)) == 1).any():  # which settles most alignments
+        return True
+    return bool((states_shown(alignment) == 1).any())

@@ -1,0 +1,97 @@
+"""Stop codons: a few are stray, but many mean the wrong reading frame or genetic code."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, UInt8
+
+from phylojax._data.genetic_codes import CODONS, STOP, translation
+from phylojax._errors import InputError
+
+# Shares of all codons. About 4% are stops out of frame, and 2% under the wrong code.
+_SUSPICIOUS, _HOPELESS = 0.004, 0.02
+_MOST_LEFT = 0.2  # the share of the stops that a frame or code which fits may leave
+_MOST_SEQUENCES = 200
+_UNKNOWN = len(CODONS)  # a codon with a gap or an ambiguity
+# The commoner tables first. Those with no stop codon at all would fit anything.
+_CODES = 1, 2, 5, 4, 9, 13, 3, 14, 21, 24, 25, 10, 6, 15, 16, 22, 23, 29, 30, 32, 33
+_COMMON_CODES = 4
+_BASES = np.full(256, 4, np.uint8)
+_BASES[list(b"ACGTUacgtu")] = [0, 1, 2, 3, 3] * 2
+
+Bases = UInt8[np.ndarray, "taxon base"]  # A, C, G and T as 0 to 3, and anything else as 4
+
+
+class _Remedy(NamedTuple):
+    """Another way to read the sequences. The likeliest sorts first."""
+
+    is_far_fetched: bool  # the other strand, or a rare code
+    changes: int  # of frame, of code, or of both
+    stops: int
+    rank: int  # of the code
+    advice: str
+
+
+def check(sequences: Iterable[str], genetic_code: int) -> None:
+    """Refuses sequences that have stop codons all through them, and says what would fit."""
+    rows = list(sequences)
+    rows = rows[:: 1 + len(rows) // _MOST_SEQUENCES]
+    bases = _BASES[np.frombuffer("".join(rows).encode(), np.uint8)].reshape(len(rows), -1)
+    codons = _codons(bases)
+    stops = _inner_stops(codons, genetic_code)
+    count, share = int(stops.sum()), stops.sum() / max(1, (codons != _UNKNOWN).sum())
+    if share < _SUSPICIOUS or stops.any(axis=1).mean() <= 0.5 or stops.any(axis=0).sum() < 2:
+        return
+    remedies = [x for x in _remedies(bases, genetic_code) if x.stops <= _MOST_LEFT * count]
+    if not remedies and share < _HOPELESS:
+        return
+    advice = "No other reading frame or code fits either: look for frameshifts and introns."
+    if remedies:
+        advice = min(remedies).advice
+    raise InputError(
+        f"Under genetic code {genetic_code}, {share:.1%} of the codons are stops inside the "
+        f"sequences. {advice} If the stops are real, as in pseudogenes, replace them with NNN."
+    )
+
+
+def _codons(bases: Bases) -> UInt8[np.ndarray, "taxon codon"]:
+    triples = bases[:, : bases.shape[1] // 3 * 3].reshape(len(bases), bases.shape[1] // 3, 3)
+    numbers = 16 * triples[..., 0] + 4 * triples[..., 1] + triples[..., 2]
+    return np.where((triples == 4).any(axis=2), _UNKNOWN, numbers)
+
+
+def _inner_stops(
+    codons: UInt8[np.ndarray, "taxon codon"], genetic_code: int
+) -> Bool[np.ndarray, "taxon codon"]:
+    """The stops that end neither a sequence nor, with a start codon after them, a gene."""
+    is_stop = np.array([*(acid == STOP for acid in translation(genetic_code).values()), False])
+    following = np.pad(codons, ((0, 0), (0, 1)), constant_values=_UNKNOWN)[:, 1:]
+    goes_on = np.logical_or.accumulate(following[:, ::-1] != _UNKNOWN, axis=1)[:, ::-1]
+    return is_stop[codons] & goes_on & (following != CODONS.index("ATG"))
+
+
+def _remedies(bases: Bases, genetic_code: int) -> Iterator[_Remedy]:
+    """The bases in each reading frame, under each code."""
+    frames = [(_codons(shifted), frame) for shifted, frame in _frames(bases)]
+    for rank, code in enumerate(dict.fromkeys([genetic_code, *_CODES])):
+        other_code = f"genetic code {code} (--genetic-code {code} in a shell)" if rank else ""
+        for number, (codons, frame) in enumerate(frames):
+            changes = [change for change in (other_code, frame) if change]
+            yield _Remedy(
+                is_far_fetched=number > 2 or code not in (genetic_code, *_CODES[:_COMMON_CODES]),
+                changes=len(changes),
+                stops=int(_inner_stops(codons, code).sum()),
+                rank=rank,
+                advice=f"They fit {', with '.join(changes)}.",
+            )
+
+
+def _frames(bases: Bases) -> Iterator[tuple[Bases, str]]:
+    """The six reading frames, from the given one on, each with its description."""
+    yield bases, ""
+    yield bases[:, 1:], "the reading frame that starts at base 2: remove the first column"
+    yield bases[:, 2:], "the reading frame that starts at base 3: remove the first two columns"
+    other_strand = np.where(bases < 4, 3 - bases, 4)[:, ::-1]
+    for start in range(3):
+        yield other_strand[:, start:], f"the reverse complement, from its base {start + 1}"

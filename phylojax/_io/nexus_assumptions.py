@@ -1,0 +1,151 @@
+"""The commands with which NEXUS excludes sites, deletes taxa and orders characters."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from phylojax._data.assumptions import Assumptions
+from phylojax._errors import InputError, located
+from phylojax._io import nexus, ranges
+from phylojax._models.spelling.terms import split_outside_braces
+from phylojax._taxa import positions_of
+from phylojax._text.scanner import unquoted
+
+_ABBREVIATED = "exclude", "include", "delete", "restore", "undelete", "ctype"
+_ANALYSES = "mcmc", "ss", "hsearch", "bandb", "alltrees", "bootstrap", "jackknife"
+_ONLY = re.compile(r"/\s*(only\b)?[a-z\s]*$", re.IGNORECASE)  # PAUP's options
+
+
+def parse(
+    commands: Iterable[nexus.Command], columns: int, taxa: Sequence[str], is_discrete: bool
+) -> Assumptions:
+    """What holds when each block starts its first analysis, or ends.
+
+    Character types count only if some of the data are discrete: for DNA they are parsimony's costs.
+    """
+    state, has_run = _State(columns, taxa, is_discrete), False
+    try:
+        for command in commands:
+            has_run = command.word in _ANALYSES or (has_run and command.word != "begin")
+            if command.block in nexus.SET_BLOCKS and not has_run:
+                with located(f"Line {command.line}"):
+                    state.follow(command)
+        return state.assumptions()
+    except InputError as error:
+        return Assumptions(problem=str(error))
+
+
+class _State:
+    def __init__(self, columns: int, taxa: Sequence[str], is_discrete: bool) -> None:
+        self.taxa, self.is_discrete = taxa, is_discrete
+        self.excluded, self.deleted = np.zeros(columns, bool), np.zeros(len(taxa), bool)
+        self.types, self.default_type = np.full(columns, "", object), "unord"
+        # Sets are read when they are used, so that a faulty one which is not used does no harm.
+        self.definitions: dict[tuple[str, str], str] = {}
+
+    def follow(self, command: nexus.Command) -> None:
+        word = command.word
+        word = next((x for x in _ABBREVIATED if len(word) >= 3 and x.startswith(word)), word)
+        if word in ("charset", "taxset", "exset", "typeset"):
+            self.define(word, command.rest.strip())
+        elif word in ("exclude", "include"):
+            self.mark(self.excluded, "charset", command.rest, word == "exclude")
+        elif word in ("delete", "restore", "undelete"):
+            self.mark(self.deleted, "taxset", command.rest, word == "delete")
+        elif word == "ctype":
+            self.set_types(command.rest)
+        elif word in ("options", "assume"):
+            self.default_type = command.settings.get("deftype", self.default_type).lower()
+            for kind in {"exset", "typeset"} & set(command.settings):
+                self.use(kind, command.settings[kind].lower())
+
+    def define(self, kind: str, text: str) -> None:
+        if (match := nexus.DEFINITION.fullmatch(text)) is None:
+            return
+        name, body = unquoted(match["name"]).lower(), match["body"]
+        if "vector" in (match["form"] or "").lower():
+            body = _as_list(body, kind)
+        self.definitions[kind, name] = body
+        if match["star"] and kind in ("exset", "typeset"):
+            self.use(kind, name)
+
+    def use(self, kind: str, name: str) -> None:
+        if (kind, name) not in self.definitions:
+            raise InputError(f"There is no {kind} {name!r:.40}.")
+        if kind == "typeset":
+            self.set_types(self.definitions[kind, name])
+        else:
+            self.excluded[:] = False
+            self.mark(self.excluded, "charset", self.definitions[kind, name], True)
+
+    def mark(self, marks: np.ndarray, kind: str, text: str, value: bool) -> None:
+        if options := _ONLY.search(text):
+            text = text[: options.start()]
+            if options[1]:
+                marks[:] = not value
+        marks[self.members(kind, text)] = value
+
+    def set_types(self, text: str) -> None:
+        for entry in split_outside_braces(text, ",") if self.is_discrete else ():
+            name, _, listed = entry.partition(":")
+            self.types[self.members("charset", listed)] = name.strip().lower()
+
+    def members(self, kind: str, text: str, within: tuple[str, ...] = ()) -> np.ndarray:
+        """The positions of the sites or taxa that a list has. `within` are the sets being read."""
+        count = len(self.taxa if kind == "taxset" else self.excluded)
+        if not text.strip():
+            return np.zeros(0, int)
+        if not count:
+            raise InputError("Taxa can be deleted only in the file that has the matrix.")
+
+        def named(name: str) -> np.ndarray:
+            key = unquoted(name).lower()
+            if (kind, key) in self.definitions and key not in within:
+                return self.members(kind, self.definitions[kind, key], (*within, key))
+            if key == "all":
+                return np.arange(count)
+            if kind == "taxset":
+                return np.array(positions_of(key, [x.lower() for x in self.taxa], "matrix"))
+            raise InputError(f"There is no charset {name!r:.40}.")
+
+        return ranges.parse(text, within[-1] if within else text.strip()[:30], count, named)
+
+    def assumptions(self) -> Assumptions:
+        types = np.where(self.types == "", self.default_type, self.types)
+        ordered = np.array([self.is_discrete and x.startswith("ord") for x in types], bool)
+        for site, name in enumerate(types if self.is_discrete else ()):
+            if not name.startswith(("ord", "un")) and not self.excluded[site]:
+                raise InputError(
+                    f"Site {site + 1} has the type {name!r:.40}, but characters can only be "
+                    "ordered or unordered."
+                )
+        return Assumptions(
+            frozenset(np.flatnonzero(self.excluded).tolist()),
+            frozenset(np.flatnonzero(ordered).tolist()),
+            frozenset(self.taxa[row] for row in np.flatnonzero(self.deleted).tolist()),
+        )
+
+
+def write(assumptions: Assumptions, taxa: Sequence[str]) -> Iterator[str]:
+    """The blocks that keep the assumptions, for PAUP and Mesquite and then for MrBayes."""
+    excluded, ordered = (
+        " ".join(ranges.write(np.array(sorted(sites), int)))
+        for sites in (assumptions.excluded, assumptions.ordered)
+    )
+    deleted = " ".join(str(row) for row, name in enumerate(taxa, 1) if name in assumptions.deleted)
+    blocks = {
+        "assumptions": {"exset * excluded =": excluded, "typeset * types = ord:": ordered},
+        "mrbayes": {"exclude": excluded, "ctype ordered:": ordered, "delete": deleted},
+    }
+    for block, commands in blocks.items():
+        if lines := [f"{command} {listed};\n" for command, listed in commands.items() if listed]:
+            yield from [f"\nbegin {block};\n", *lines, "end;\n"]
+
+
+def _as_list(vector: str, kind: str) -> str:
+    """A vector has a type, or else a 0 or a 1, for each site or taxon."""
+    if kind == "typeset":
+        return ",".join(f"{name}: {site}" for site, name in enumerate(vector.split(), 1))
+    digits = "".join(vector.split())
+    return " ".join(str(site) for site, digit in enumerate(digits, 1) if digit == "1")
