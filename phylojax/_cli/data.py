@@ -14,9 +14,9 @@ from phylojax._errors import InputError
 from phylojax._io.alignments import read_alignment
 from phylojax._io.nexus import is_nexus
 from phylojax._io.partitions import read_partitions
-from phylojax._io.trees import read_tree
+from phylojax._io.trees import read_tree, tree_beside_alignment
 from phylojax._models.spelling.families import alphabet_of, is_data_type
-from phylojax._taxa import meanings
+from phylojax._taxa import meanings, unshared
 from phylojax._trees.comparison import common_taxa
 from phylojax._trees.tree import Tree
 
@@ -25,7 +25,7 @@ def read(options: argparse.Namespace) -> tuple[Alignment, Tree | None, dict[str,
     if options.alignment is None:
         raise InputError("Give an alignment for the tree.")
     alignment, parts = _alignment(options), None
-    tree = None if options.tree is None else read_tree(options.tree)
+    tree = _tree(options, alignment)
     if tree is not None:
         tree = _without_deleted(tree, alignment)
     if options.prune:
@@ -57,6 +57,21 @@ def read(options: argparse.Namespace) -> tuple[Alignment, Tree | None, dict[str,
     if options.codon_positions is not None:
         parts = codon_positions(parts or columns, options.codon_positions)
     return alignment, tree, parts
+
+
+def _tree(options: argparse.Namespace, alignment: Alignment) -> Tree | None:
+    """The tree of --tree, or else that in the alignment's file, where HyPhy keeps it."""
+    if options.tree is not None:
+        return read_tree(options.tree)
+    can_be_read_again = os.path.isfile(options.alignment)  # unlike a pipe
+    if options.command not in ("fit", "place") or not can_be_read_again:
+        return None
+    tree = tree_beside_alignment(options.alignment, alignment.names)
+    if tree is None or (unshared(tree.names, alignment.names) and not options.prune):
+        return None
+    if not options.quiet:
+        print(f"phylojax: Using the tree in {options.alignment}.", file=sys.stderr)
+    return tree
 
 
 def _is_partition_file(model: str | None) -> bool:

@@ -31,8 +31,8 @@ def test_the_alphabet_is_detected(sequence, name, states):
     assert (alphabet.name, len(alphabet.states)) == (name, states)
 
 
-def test_a_protein_that_could_be_dna_gives_a_warning():
-    with pytest.warns(pj.InputWarning, match="read as DNA"):
+def test_a_protein_that_could_be_dna_needs_its_alphabet():
+    with pytest.raises(pj.InputError, match="could be protein"):
         pj.Alignment({"a": "MKVDHSRW"})
 
 

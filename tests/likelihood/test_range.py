@@ -215,7 +215,9 @@ def test_each_step_between_distant_ordered_states_is_counted():
 
 def test_a_query_is_placed_on_a_ladder_as_on_a_star(zero_ladder):
     alignment, tree = zero_ladder
-    placed = pj.place(alignment, tree, {"query": "GC"}, pj.fix(pj.JC()), fix_lengths=True, aligned=True)
+    placed = pj.place(
+        alignment, tree, {"query": "GC"}, pj.fix(pj.JC()), fix_lengths=True, aligned=True
+    )
     best = placed.best["query"]
     assert_allclose(best.log_likelihood, on_a_star(65, 130)[0] + on_a_star(195, 0)[0], rtol=1e-9)
     assert_allclose(best.weight_ratio, 1 / 388, rtol=0.01)
