@@ -26,10 +26,9 @@ Bases = UInt8[np.ndarray, "taxon base"]  # A, C, G and T as 0 to 3, and anything
 class _Remedy(NamedTuple):
     """Another way to read the sequences. The likeliest sorts first."""
 
-    is_far_fetched: bool  # the other strand, or a rare code
-    changes: int  # of frame, of code, or of both
-    stops: int
+    cost: int  # of the changes: a rare code or the other strand is a less likely mistake
     rank: int  # of the code
+    stops: int
     advice: str
 
 
@@ -78,13 +77,10 @@ def _remedies(bases: Bases, genetic_code: int) -> Iterator[_Remedy]:
         other_code = f"genetic code {code} (--genetic-code {code} in a shell)" if rank else ""
         for number, (codons, frame) in enumerate(frames):
             changes = [change for change in (other_code, frame) if change]
-            yield _Remedy(
-                is_far_fetched=number > 2 or code not in (genetic_code, *_CODES[:_COMMON_CODES]),
-                changes=len(changes),
-                stops=int(_inner_stops(codons, code).sum()),
-                rank=rank,
-                advice=f"They fit {', with '.join(changes)}.",
-            )
+            cost = 0 if number == 0 else 2 if number < 3 else 3
+            cost += 0 if rank == 0 else 2 if code in _CODES[:_COMMON_CODES] else 5
+            stops = int(_inner_stops(codons, code).sum())
+            yield _Remedy(cost, rank, stops, f"They fit {', with '.join(changes)}.")
 
 
 def _frames(bases: Bases) -> Iterator[tuple[Bases, str]]:

@@ -22,7 +22,7 @@ def with_tga_for_tryptophan(row):
     [
         (lambda row: row[1:-2], 1, "They fit the reading frame that starts at base 3"),
         (lambda row: row[2:], 1, "They fit the reading frame that starts at base 2"),
-        (lambda row: reverse_complement(row)[1:], 1, "reverse complement, from its base 1"),
+        (lambda row: reverse_complement(row) * 2, 1, "reverse complement, from its base 1"),
         (with_tga_for_tryptophan, 1, "They fit genetic code 5"),
         (str, 2, "They fit genetic code 1"),
         (lambda row: (row[1:-2] + row[2:-1] + reverse_complement(row)) * 2, 1, "frameshifts"),
