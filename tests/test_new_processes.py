@@ -64,12 +64,14 @@ def test_a_child_forked_after_a_fit_can_read_files_and_is_told_to_spawn():
 import multiprocessing
 path = pj.example_path("primates.fasta")
 data = pj.read_alignment(path), pj.read_tree(path.with_suffix(".nwk"))
-fit = pj.fit(*data, "JC")
+fit, likelihood = pj.fit(*data, "JC"), pj.Likelihood(*data)
 calls = [
     lambda: pj.read_alignment(path).n_sites,
     lambda: pj.fit(*data, "JC"),
+    lambda: likelihood(fit.model, fit.lengths),
     lambda: pj.simulate(fit.tree, fit.model, 10, seed=0),
 ]
+calls[2]()
 def call(k):
     try:
         return calls[k]()
@@ -79,4 +81,4 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     print(*pool.map_async(call, range(len(calls))).get(timeout=120), sep="\\n")
 """
     sites, *errors = printed(program)
-    assert (sites, ["with spawn" in error for error in errors]) == ("898", [True] * 2)
+    assert (sites, ["with spawn" in error for error in errors]) == ("898", [True] * 3)

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from phylojax import _text as text
 from phylojax._analysis import saved
-from phylojax._errors import InputError
+from phylojax._errors import InputError, warn
 
 FORMAT, VERSION = "phylojax search", 2
 INTERVAL = 10.0  # seconds between saves
@@ -115,11 +115,13 @@ class Checkpoint:
 
     def __init__(self, path: FileName, overwrite: bool, interval: float = INTERVAL) -> None:
         self.path, self.schedule = text.check_destination(path, True), Schedule(interval)
-        self.has_changed, self.has_ended, self._root = False, False, Task(self, {})
-        if self.path.exists() and not overwrite:
-            saved.read(self.path, self._load, _KIND)
-        else:
+        self.has_changed = self.has_ended = self._is_saved = False
+        self._root = Task(self, {})
+        self.is_new = overwrite or not self.path.exists()
+        if self.is_new:
             check_replaceable(self.path, _is_checkpoint)
+        else:
+            saved.read(self.path, self._load, _KIND)
 
     def _load(self, stored: dict[str, Any]) -> None:
         saved.check_format(stored, FORMAT, VERSION)
@@ -130,10 +132,20 @@ class Checkpoint:
         self.has_ended, self._root = bool(stored["has_ended"]), Task(self, stored)
 
     def save(self) -> None:
+        """If it cannot, as on a full disk, the run goes on: its result may yet be printed."""
+        stored = {"format": FORMAT, "version": VERSION, "has_ended": self.has_ended}
         with self.schedule.saving():
-            header = {"format": FORMAT, "version": VERSION, "has_ended": self.has_ended}
-            saved.write(header | {"tasks": self._root.encode()["tasks"]}, self.path, overwrite=True)
+            try:
+                saved.write(stored | {"tasks": self._root.encode()["tasks"]}, self.path, True)
+                self.has_changed, self._is_saved = False, True
+            except InputError as error:
+                warn(f"The checkpoint is not up to date. {error}", RuntimeWarning)
+
+    def discard(self) -> None:
+        """What this run has saved, or would save."""
         self.has_changed = False
+        if self._is_saved and self.path.is_file():
+            self.path.resolve().unlink()
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +60,12 @@ class Outputs:
             return
         for path in self.paths.values():
             text.remove_temporaries(path)
-        with self._setting_aside_the_run_before(), self._keeping_a_checkpoint():
+        products = [path for path in self.paths.values() if path not in self._records]
+        with (
+            self._setting_aside_the_run_before(),
+            self._keeping_a_checkpoint(),
+            _refusing_to_read(products),
+        ):
             yield self
 
     def _check(self) -> None:
@@ -69,12 +74,8 @@ class Outputs:
             raise InputError("--resume needs the --output of a run, and no --overwrite.")
         for path in self.paths.values():
             text.check_destination(path, overwrite=True)
-        for source, path in itertools.product(_inputs(options), self.paths.values()):
-            if _is_same_file(source, path):
-                raise InputError(
-                    f"{source} is an input, and no output may replace it. {path} exists and is "
-                    "that file, so choose another name."
-                )
+        for source in _inputs(options):
+            _check_distinct(source, self.paths.values())
         for first, second in itertools.combinations(self.paths.values(), 2):
             if _is_same_file(first, second):
                 raise InputError(f"The outputs {first} and {second} name the same file.")
@@ -124,20 +125,22 @@ class Outputs:
         """A run that was stopped goes on even without --resume, as when a cluster requeues it."""
         path, interval = self.paths["checkpoint"], _interval(self._options)
         checkpoint = checkpoints.Checkpoint(path, overwrite=False, interval=interval)
-        was_stopped = path.exists() and not checkpoint.has_ended
         if checkpoint.has_ended and not self._options.resume:
             checkpoint = checkpoints.Checkpoint(path, overwrite=True, interval=interval)
-        self._checkpoint, checkpoint.has_ended = checkpoint, False
-        if self._options.overwrite and any(x.is_file() for x in self.paths.values()):
-            checkpoint.save()  # it lets --resume replace them, however early this run is stopped
+        self._checkpoint, had_ended, checkpoint.has_ended = checkpoint, checkpoint.has_ended, False
         with checkpoint.opened():
+            with checkpoints.task("command") as task:
+                task.check(lambda: self._options.command)
+            if self._options.overwrite and any(x.is_file() for x in self.paths.values()):
+                checkpoint.save()  # it lets --resume replace them, however early this run stops
             try:
                 yield
             except KeyboardInterrupt:
                 raise KeyboardInterrupt("To go on, repeat the command with --resume.") from None
             except InputError:
-                if path.exists() or checkpoint.has_changed:
-                    checkpoint.has_ended, checkpoint.has_changed = not was_stopped, True
+                checkpoint.has_ended = had_ended
+                if checkpoint.is_new and not self._written:  # it would block the corrected command
+                    checkpoint.discard()
                 raise
             checkpoint.has_ended = checkpoint.has_changed = True
 
@@ -155,8 +158,7 @@ class Outputs:
             if reached is not None and stage < reached:
                 return
             if self._checkpoint and not self._checkpoint.path.exists():
-                with contextlib.suppress(InputError):  # the products matter more
-                    self._checkpoint.save()
+                self._checkpoint.save()  # or the products would block --resume
             self._write_each(wanted)
             if reached is None and self._may_replace:
                 self._remove_all_but(wanted)
@@ -217,7 +219,7 @@ def check_same_run(options: argparse.Namespace, alignment: Alignment, tree: Tree
         contents = {"alignment": alignment.to_dict(), "tree": tree and tree.newick()}
         return checkpoints.digest(flags | contents)
 
-    with checkpoints.task("command") as task:
+    with checkpoints.task("options") as task:
         task.check(fingerprint)
 
 
@@ -237,6 +239,25 @@ def _inputs(options: argparse.Namespace) -> list[Path]:
     values = [value for name, value in vars(options).items() if name not in _NO_INPUTS]
     words = [x for value in values for x in (value if isinstance(value, list) else [value])]
     return [Path(word) for word in words if isinstance(word, str) and os.path.isfile(word)]
+
+
+def _check_distinct(source: Path, outputs: Iterable[Path]) -> None:
+    for path in outputs:
+        if _is_same_file(source, path):
+            raise InputError(
+                f"{source} is an input, and no output may replace it. {path} exists and is that "
+                "file, so choose another name."
+            )
+
+
+@contextlib.contextmanager
+def _refusing_to_read(products: Sequence[Path]) -> Iterator[None]:
+    """Some inputs have no flag of their own, such as a matrix that a model string names."""
+    token = text.check_source.set(lambda source: _check_distinct(source, products))
+    try:
+        yield
+    finally:
+        text.check_source.reset(token)
 
 
 def _is_stream(path: Path) -> bool:

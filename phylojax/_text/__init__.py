@@ -3,6 +3,7 @@
 from phylojax._text.reading import (
     Source,
     Text,
+    check_source,
     name_of,
     opened,
     read,
@@ -24,6 +25,7 @@ __all__ = [
     "Source",
     "Text",
     "check_destination",
+    "check_source",
     "name_of",
     "opened",
     "read",

@@ -8,7 +8,8 @@ import itertools
 import os
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
@@ -35,6 +36,10 @@ _CONTAINERS = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it",
     _GZIP: "gzipped twice. Unpack it",
 }
+
+
+# While a command runs, it sees each path that is opened as text, and may refuse it.
+check_source: ContextVar[Callable[[Path], None]] = ContextVar("check", default=lambda _: None)
 
 
 class MissingFileError(InputError, FileNotFoundError):
@@ -105,6 +110,8 @@ def opened(source: Source) -> Iterator[Text]:
     is_path = isinstance(source, str | os.PathLike)
     if not is_path and (not hasattr(source, "read") or getattr(source, "closed", False)):
         raise InputError(f"Expected a path or an open file, not {source!r:.60}.")
+    if isinstance(source, str | os.PathLike):
+        check_source.get()(as_path(source))
     with _explained(source), contextlib.ExitStack() as stack:
         stream: Any = stack.enter_context(as_path(source).open("rb")) if is_path else source
         blocks = _blocks(stream)

@@ -1,5 +1,6 @@
 """What all commands do with their files. test_stopping.py has the runs that are killed."""
 
+import errno
 import json
 import os
 import shutil
@@ -77,6 +78,14 @@ def test_no_output_replaces_an_input(refusal, command, output, link):
     assert "is an input" in refusal(command.format(given))
 
 
+def test_no_output_replaces_a_matrix_that_the_model_names(capsys):
+    Path("own.dat").write_text("1 " * 190 + "0.05 " * 20)
+    Path("p.fa").write_text(">a\nEFIL\n>b\nEFLL\n>c\nQFLL\n")
+    assert run("fit p.fa --model own.dat+G4 -o own.dat --overwrite") == 2
+    assert "own.dat is an input" in capsys.readouterr().err
+    assert Path("own.dat").read_text().startswith("1 1 ")
+
+
 @pytest.mark.skipif(not Path("/proc/self").exists(), reason="even root cannot write in /proc")
 @pytest.mark.parametrize(
     "command", ["fit", "search", "sample", "date", "place --queries v.fa"], ids=str
@@ -110,7 +119,7 @@ def test_a_count_past_its_limit_or_a_clash_is_refused_at_the_start(refusal, comm
 
 def test_the_tree_is_written_before_its_bootstrap_and_never_loses_support(monkeypatch, capsys):
     def replicate(*_):
-        assert len(pj.read_tree("best.nwk").names) == 12
+        assert len(pj.parse_newick(Path("best.nwk").read_text()).names) == 12
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
@@ -160,6 +169,35 @@ def test_only_the_checkpoint_of_a_stopped_run_stands_in_the_way_of_another(monke
     assert run(f"{FIT} -o out") == 2
     assert "another model" in capsys.readouterr().err
     assert run(f"{FIT} -o out --model K80") == 0
+
+
+def test_resuming_replaces_no_output_of_another_command():
+    assert run(f"{FIT} -o out") == 0
+    before = contents()
+    assert run("search v.fa -q --model JC -o out --resume") == 2
+    assert contents() == before
+
+
+def test_a_run_that_is_refused_late_leaves_no_checkpoint(monkeypatch):
+    def refuse(*_):
+        assert Path("out.checkpoint").exists()
+        raise pj.InputError("It is too late.")
+
+    monkeypatch.setattr(fit, "report", refuse)
+    assert run(f"{FIT} -o out --checkpoint-every 0") == 2
+    assert set(contents()) == {"v.fa", "t.nwk"}
+
+
+def test_a_disk_that_fills_up_still_leaves_the_result_printed(monkeypatch, capsys):
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    assert run(f"{FIT} -o out --checkpoint-every 0 --json") == 2
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["converged"]
+    assert printed.err.endswith("error: out: Cannot write it: No space left on device.\n")
+    assert set(contents()) == {"v.fa", "t.nwk"}
 
 
 @pytest.mark.slow

@@ -150,6 +150,7 @@ def cases():
 @pytest.mark.parametrize(
     ("name", "moment", "number"), list(cases()), ids=lambda x: getattr(x, "name", x)
 )
+@pytest.mark.filterwarnings("ignore:There is no .* to go on from")
 def test_a_killed_command_loses_nothing_and_resumes(
     name, moment, number, inputs, undisturbed, tmp_path, monkeypatch
 ):

@@ -15,6 +15,7 @@ from phylojax._models.lowering import is_reversible
 from phylojax._trees.tree import Tree
 
 _STARTS = 3  # by parsimony, at an effort of 1
+_HASTY = 12  # steps of the fit after an interrupt, for which a cluster allows only seconds
 _SUCCESS = 0.1  # a gain after which the model is fitted again, and patience is renewed
 
 
@@ -120,7 +121,8 @@ class Course:
         """The best tree, even if a step has not ended."""
         best, highest = self.state.best, self.climber and self.climber.highest
         if highest and highest.log_likelihood > best.log_likelihood:
-            return _better(best, self._fitted(highest, best))
+            tree = highest.tree(self.problem.names)
+            return _better(best, self.problem.fit(tree, best.model, ROUGH, max_iterations=_HASTY))
         return best
 
     def finish(self) -> FitResult:
