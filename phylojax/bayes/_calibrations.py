@@ -108,7 +108,7 @@ def tips_of(calibration: Calibration, tree: Tree) -> list[int]:
 
 
 def check_labels(calibrations: list[Calibration], given: Tree, rerooted: Tree) -> None:
-    """A label stays with its branch, so under a new root it may stand for the other side."""
+    """Under a new root, a labelled node may lead to other tips."""
 
     def tips_below(clade: tuple[str, ...], tree: Tree) -> set[int]:
         below = levels.downward(levels.children_of(np.asarray(tree.parents)), node_of(clade, tree))

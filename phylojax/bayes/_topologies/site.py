@@ -65,8 +65,8 @@ class Topology(Distribution):
         binary.check(self.tree.parents, len(self.tree.names))
         if self.is_dated and len(self.tree.parents) % 2:
             raise InputError("To sample a time tree's topology, let its polytomies be resolved.")
-        clades = [*_exact_clades(start), *sets_of(clades, self.tree)]
-        self.constraint = constraint_on(self.tree, clades, sets_of(splits, self.tree))
+        rooted = [*_exact_clades(start), *sets_of(clades, self.tree)]
+        self.constraint = constraint_on(self.tree, rooted, sets_of(splits, self.tree))
         super().__init__((), self.tree.parents.shape, validate_args=False)
 
     @property
