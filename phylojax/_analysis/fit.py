@@ -32,7 +32,13 @@ from phylojax._likelihood.likelihood import (
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.spelling import defaults
-from phylojax._models.spelling.choice import ModelChoice, choices_by_part, choose, is_auto
+from phylojax._models.spelling.choice import (
+    Candidates,
+    ModelChoice,
+    choices_by_part,
+    choose,
+    is_auto,
+)
 from phylojax._taxa import match
 from phylojax._trees.tree import Tree
 
@@ -143,12 +149,15 @@ def _chosen(
     """The choices, with the best spelling in the place of each "auto"."""
 
     def best(choice: Any, part: int) -> Any:
-        if not is_auto(choice):
+        candidates = choice.model_strings if isinstance(choice, Candidates) else None
+        if candidates is None and not is_auto(choice):
             return choice
         data = parts.alignments[part]
         data = _on_all_tips(data, tree) if parts.names else data
         own = settings._replace(is_free=settings.is_free | bool(parts.names))
-        ranking = model_choice.rank(data, tree, None, criterion, setup, own, corrections[part])
+        ranking = model_choice.rank(
+            data, tree, candidates, criterion, setup, own, corrections[part]
+        )
         return next(iter(ranking.fits))
 
     corrections = defaults.corrections(parts)

@@ -32,8 +32,6 @@ from phylojax._tables import Tabular, aligned
 from phylojax._trees.tree import Tree
 
 CRITERIA = "AIC", "AICc", "BIC"
-_RATES = "+G4", "+I+G4", "+I", ""
-_RATES_OF_VARIABLE_SITES = "+G4", ""
 _MOST_CATEGORIES = 10
 _TOLERANCE = 0.005
 _MOST_SHOWN = 10
@@ -147,12 +145,15 @@ def rank(
     parts, fits = as_parts(alignment, None), dict[str, FitResult]()
     likelihood = of_parts(parts, tree, setup, per_site=False)
     bases = _usual(alignment)
-    rate_options: Sequence[str] = _RATES if alignment.n_sites > 1 else [""]
+    rate_options: Sequence[str] = defaults.RATES if alignment.n_sites > 1 else [""]
     if defaults.is_morphology(alignment):
-        bases, rate_options = ["MKv"], _RATES_OF_VARIABLE_SITES
+        bases, rate_options = ["MKv"], defaults.RATES_OF_VARIABLE_SITES
     elif correction and candidates is None:
         defaults.report_correction(correction, "the alignment")
-        bases, rate_options = [base + correction for base in bases], _RATES_OF_VARIABLE_SITES
+        bases, rate_options = (
+            [base + correction for base in bases],
+            defaults.RATES_OF_VARIABLE_SITES,
+        )
     usual = [base + rates for rates in rate_options for base in bases]
     names = (
         [candidates]

@@ -17,6 +17,7 @@ class Assumptions:
     deleted: frozenset[str] = frozenset()
     problem: str = ""  # why the file cannot be followed; it can still be read and converted
     is_applied: bool = False  # the excluded sites and the deleted taxa are gone already
+    all_varied: bool = False  # no site was constant until some taxa were taken out
 
     def __bool__(self) -> bool:
         return bool(self.excluded or self.ordered or self.deleted or self.problem)
@@ -27,6 +28,7 @@ class Assumptions:
             self.ordered | other.ordered,
             self.deleted | other.deleted,
             self.problem or other.problem,
+            all_varied=self.all_varied or other.all_varied,
         )
 
     def select(self, columns: Sequence[int] | np.ndarray) -> "Assumptions":

@@ -1,11 +1,12 @@
 """What single columns show: whether they vary, and how many states a character has."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Integer
 
-from phylojax._data.alignment import Alignment
+from phylojax._data.alignment import Alignment, with_assumptions
 from phylojax._data.kinds import kind_of
 
 _FIRST_LOOK = 256  # sites
@@ -61,7 +62,16 @@ def states_shown(alignment: Alignment, sites: slice = slice(None)) -> Integer[np
 
 
 def has_constant_site(alignment: Alignment) -> bool:
-    """Whether all the taxa with data have one and the same state at some site."""
+    """Whether all the taxa with data, those taken out included, have one state at some site."""
+    if alignment._assumptions.all_varied:
+        return False
     if (states_shown(alignment, slice(_FIRST_LOOK)) == 1).any():  # which settles most alignments
         return True
     return bool((states_shown(alignment) == 1).any())
+
+
+def as_subset_of(whole: Alignment, subset: Alignment) -> Alignment:
+    """Some taxa of SNP data are still SNP data, though some of their sites are now constant."""
+    if len(subset.names) == len(whole.names) or has_constant_site(whole):
+        return subset
+    return with_assumptions(subset, dataclasses.replace(subset._assumptions, all_varied=True))

@@ -11,6 +11,7 @@ from phylojax._data import kinds
 from phylojax._data import partitions as partitioning
 from phylojax._data.alignment import Alignment, apply_assumptions, check_single, with_assumptions
 from phylojax._data.alphabets import Alphabet
+from phylojax._data.characters import as_subset_of
 from phylojax._data.partitions import Part, Partitions
 from phylojax._errors import InputError, is_traced, warn
 
@@ -64,6 +65,7 @@ def as_parts(data: Any, partitions: Partitions | None) -> Parts:
 def _with_assumptions_applied(parts: Parts) -> Parts:
     """A part whose sites are all excluded is dropped."""
     alignments, sites = zip(*map(apply_assumptions, parts.alignments), strict=True)
+    alignments = tuple(map(as_subset_of, parts.alignments, alignments))
     kept = [part for part, alignment in enumerate(alignments) if alignment._codes.size]
     if not kept:
         raise InputError("The NEXUS file excludes all the sites, or deletes all the taxa.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from phylojax import _taxa as taxa
 from phylojax._data.alignment import Alignment
+from phylojax._data.characters import as_subset_of
 from phylojax._errors import InputError, expect, listing
 from phylojax._trees import levels
 from phylojax._trees.tree import Tree
@@ -71,6 +72,8 @@ def common_taxa(data: Data, tree: Tree) -> tuple[Data, Tree]:
         meant = taxa.meanings(piece.names, tree.names)
         _check_count(len(meant), 1 if isinstance(data, Mapping) else 2, piece.names, tree.names)
         kept[label] = piece.select([name for name in piece.names if name in meant])
+        if isinstance(piece, Alignment):
+            kept[label] = as_subset_of(piece, kept[label])
         tips.update(meant.values())
     tree = tree.select([name for name in tree.names if name in tips])
     return (kept if isinstance(data, Mapping) else kept[""]), tree  # type: ignore[return-value]

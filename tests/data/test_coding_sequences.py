@@ -67,3 +67,17 @@ def test_codon_positions_allow_a_partial_last_codon():
     parts = pj.codon_positions(8, "12,3")
     assert np.array_equal(parts["pos12"].sites, [0, 1, 3, 4, 6, 7])
     assert np.array_equal(parts["pos3"].sites, [2, 5])
+
+
+@pytest.mark.slow
+def test_ambiguous_codons_give_codemls_fit(large_data):
+    """From codeml 4.9j, with CodonFreq = 3 and cleandata = 0."""
+    rng, rows = np.random.default_rng(0), {}
+    for name, row in (
+        pj.read_alignment(large_data / "data/hiv_env/alignment.fasta").to_dict().items()
+    ):
+        rows[name] = "".join("RY"[base in "CT"] if rng.random() < 0.02 else base for base in row)
+    tree = pj.read_tree(large_data / "data/hiv_env/tree.nwk")
+    result = pj.fit(pj.Alignment(rows, "codon"), tree, "M0+F")
+    assert result.log_likelihood == pytest.approx(-1127.562085, abs=1e-3)
+    assert result.parameters["omega"] == pytest.approx(0.89865, abs=1e-3)

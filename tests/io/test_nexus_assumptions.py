@@ -129,3 +129,15 @@ def test_the_user_chooses_among_sets_that_overlap():
 @pytest.mark.parametrize("remark", ["Written by Bob's script, 2019", "# two\n# lines", "Note"])
 def test_a_remark_before_the_first_block_is_passed_over(remark):
     assert read("", remark=remark).to_dict() == ROWS
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:As the NEXUS file asks")
+def test_placement_leaves_out_the_excluded_sites_of_queries_too():
+    alignment, query = read("begin paup; exclude 1-3; delete b; end;"), ROWS["b"]
+    tree, options = TREE.select(["a", "c", "d x"]), {"aligned": True, "fix_lengths": True}
+    found = pj.place(alignment, tree, {"b": "CCC" + query[3:]}, "JC", **options)
+    rest = pj.Alignment(ROWS).select(tree.names, slice(3, 12))
+    assert_allclose(
+        found.best["b"], pj.place(rest, tree, {"b": query[3:]}, "JC", **options).best["b"]
+    )

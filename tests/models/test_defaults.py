@@ -52,6 +52,13 @@ def test_snps_are_corrected_by_default_and_warned_of_under_a_named_model():
     assert names(None, aligned([*SNP_COLUMNS, "AA-AA"])) == "GTR+F+G4"
 
 
+def test_snps_are_still_corrected_after_pruning_has_made_some_constant():
+    pruned, _ = pj.common_taxa(SNPS, TREE.select(["a", "c", "d", "e"]))
+    with pytest.warns(pj.InputWarning) as caught:
+        assert names(None, pruned) == "GTR+F+ASC_VAR+G4"
+    assert any("leaves out 3 of the 15" in str(x.message) for x in caught)
+
+
 def test_a_part_whose_sites_all_vary_is_not_corrected_if_its_gene_has_constant_ones():
     gene = aligned([*SNP_COLUMNS, "AAAAA"])
     assert names(None, gene, "DNA, fast = 1-15\nDNA, slow = 16") == ["GTR+F+G4"] * 2
@@ -94,6 +101,12 @@ def test_a_files_models_get_the_options_that_they_lack(given, expected):
     )
 
 
+@pytest.mark.slow
+def test_auto_chooses_the_rates_of_a_part_that_names_only_its_matrix(primates):
+    parts = {"all": pj.Part(range(898), "JC")}
+    assert pj.fit(*primates, "auto", partitions=parts).model["all"].rates is not None
+
+
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
@@ -116,7 +129,10 @@ def test_under_mkv_each_character_has_its_own_states(engine):
         model = pj.Model(pj.Mk(states), pj.Gamma(0.7), ascertainment="lewis")
         expected += pj.Likelihood(alone, TREE).sites(model, TREE.lengths)[:-1].sum()
     assert_allclose(likelihood(MKV, TREE.lengths), expected, rtol=1e-12)
-    assert_gradient_is_right(likelihood, MKV, TREE.lengths)
+
+
+def test_the_gradient_under_mkv_is_right():
+    assert_gradient_is_right(pj.Likelihood(CHARACTERS, TREE), MKV, TREE.lengths)
 
 
 @pytest.mark.slow

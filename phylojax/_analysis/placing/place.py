@@ -15,7 +15,7 @@ from phylojax._analysis.placing.attaching import Reference, Sites
 from phylojax._analysis.placing.candidates import Placer
 from phylojax._analysis.placing.result import Placement, Placements
 from phylojax._analysis.result import FitResult
-from phylojax._data.alignment import Alignment
+from phylojax._data.alignment import Alignment, with_assumptions
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Parts, as_parts
 from phylojax._errors import InputError, check_names, expect, warn, whole_number
@@ -86,8 +86,9 @@ def place(
     placements, in_columns = {}, None
     if usable := {name: row.letters for name, row in rows.items() if not row.problem}:
         in_columns = Alignment(usable, alignment.alphabet)
+        excluding = with_assumptions(in_columns, alignment._assumptions.with_deleted(()))
         places = _places(
-            reference, as_parts(in_columns, partitions), fitted, bool(thorough), most, progress
+            reference, as_parts(excluding, partitions), fitted, bool(thorough), most, progress
         )
         placements = {name: own for name, own in zip(usable, places, strict=True) if own}
         unplaced |= {

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,12 @@ from phylojax._models.spelling import defaults, families
 from phylojax._models.spelling.parse import parse_model, read
 
 ModelChoice = AnyModel | str | Mapping[str, AnyModel | str] | None
+
+
+class Candidates(NamedTuple):
+    """A part whose file names its matrix, and whose rates "auto" is to choose."""
+
+    model_strings: tuple[str, ...]
 
 
 def choose(
@@ -123,7 +129,7 @@ def _suits(single: Any, parts: Parts) -> list[bool]:
     return suits if any(suits) else [True] * len(suits)
 
 
-def _completed(label: str, single: Any, data: Alignment, suits: bool) -> str | Model:
+def _completed(label: str, single: Any, data: Alignment, suits: bool) -> str | Model | Candidates:
     """The file's model, with those options of the single choice that it lacks.
 
     RAxML's files name only a matrix, as in `WAG, gene = 1-300`, and leave the rest to the command.
@@ -136,6 +142,9 @@ def _completed(label: str, single: Any, data: Alignment, suits: bool) -> str | M
         invariant = None if model.ascertainment else single.invariant
         held = model._fixed | (single._fixed & {"invariant"})
         return dataclasses.replace(model, rates=single.rates, invariant=invariant, _fixed=held)
+    if is_auto(single) and not has_rates:
+        rates = defaults.RATES_OF_VARIABLE_SITES if "ascertainment" in own else defaults.RATES
+        return Candidates(tuple(label + option for option in rates))
     if not isinstance(single, str) or is_auto(single):
         return label
     with located(f"Model {single!r:.200}"):

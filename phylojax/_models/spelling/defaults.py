@@ -6,6 +6,8 @@ from phylojax._data.parts import Parts
 from phylojax._errors import warn
 
 DNA_MODEL = "GTR+G4"
+RATES = "+G4", "+I+G4", "+I", ""  # those that a choice of model tries
+RATES_OF_VARIABLE_SITES = "+G4", ""
 _MODELS = {"protein": "LG+G4", "codon": "M0", "binary": "GTR2+G4"}
 _LEAST_SITES = 12  # among fewer, constant ones are often absent by chance
 
@@ -51,8 +53,8 @@ def _correction(alignment: Alignment) -> str:
 
 def report_correction(correction: str, subject: str) -> None:
     warn(
-        f"No site of {subject} is constant, as in SNP data, so the model has {correction} to "
-        "correct for that. To go without the correction, name a model."
+        f"No site of {subject} is constant over all its taxa, as in SNP data, so the model has "
+        f"{correction} to correct for that. To go without the correction, name a model."
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from phylojax._data.alignment import Alignment
+from phylojax._data.alignment import Alignment, apply_assumptions
 from phylojax._errors import InputError, located, suggestion, whole_number
 from phylojax._models.gamma import Gamma
 from phylojax._models.marks import fix
@@ -40,6 +40,8 @@ def parse_model(text: str, alignment: Alignment | None = None) -> Model:
         raise InputError(f"A model's spelling is text, such as 'GTR+G4', not {text!r:.60}.")
     if not isinstance(alignment, Alignment | None):
         raise InputError(f"Expected an Alignment, not {alignment!r:.60}. See read_alignment.")
+    if alignment is not None:
+        alignment, _ = apply_assumptions(alignment)  # so that +F counts what is analysed
     with located(f"Model {text!r:.200}"):
         family, options = read(text)
         ascertainment = _ascertainment(options.get("ascertainment"))
