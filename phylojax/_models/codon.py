@@ -177,7 +177,7 @@ def _scheme(alignment: Alignment, scheme: str, known: tuple[str, ...]) -> tuple[
 def nucleotide_frequencies(
     alignment: Alignment, scheme: str = "F3x4"
 ) -> Float[np.ndarray, "*position 4"]:
-    """The observed frequencies of A, C, G and T in the complete sense codons, for `MG94`.
+    """The observed frequencies of A, C, G and T in the sense codons, for `MG94`.
 
     Args:
         alignment: One with the alphabet `"codon"`.
