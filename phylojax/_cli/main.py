@@ -45,8 +45,11 @@ def _run(options: argparse.Namespace) -> int:
 
         command = importlib.import_module(f"phylojax._cli.{options.command}")
 
+    said = {INTERRUPTED}  # each warning is shown once, and an interrupt has its own message
+
     def show_warning(message: Any, *_: Any, **__: Any) -> None:
-        if str(message) != INTERRUPTED and not cache.mends(message):
+        if not cache.mends(message) and str(message) not in said:
+            said.add(str(message))
             print(f"phylojax: warning: {message}", file=sys.stderr)
 
     warnings.showwarning = show_warning
