@@ -105,7 +105,8 @@ def _evaluate_one(
 ) -> Any:
     def own(at: Parameters) -> Any:
         walk = cuda.Walk if plan.setup.engine == "cuda" and not directions else tiled.Walk
-        logs, gradient, _ = underflow.results(Evaluation(plan, walk(plan), at), weights)
+        found = Evaluation(plan, walk(plan), at)
+        logs, gradient, _ = underflow.results(found, weights, is_differentiated=bool(directions))
         return logs if weights is None else (logs, gradient)
 
     function: Callable[[Parameters], Any] = own

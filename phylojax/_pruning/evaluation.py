@@ -1,6 +1,7 @@
 """What the JAX and CUDA engines share: all that comes before and after the walk over the tree."""
 
 import copy
+import math
 from typing import Protocol
 
 import jax
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float, Int32
 from phylojax._pruning.contract import Parameters
 from phylojax._pruning.patterns import part_of
 from phylojax._pruning.plan import Plan
-from phylojax._pruning.tiled.arithmetic import add_at, dot, largest, take, total
+from phylojax._pruning.tiled.arithmetic import add_at, dot, exponent_of, largest, take, total
 from phylojax._pruning.tiled.exponential import Exponential
 from phylojax._pruning.tiled.mixture import Mixture
 
@@ -58,20 +59,28 @@ class Evaluation:
         extra = root * self.identity, jnp.ones_like(root) * self.identity
         self.matrices = jnp.concatenate([*extra, self._flipped(self.exponential.matrices)], axis=1)
         self.invariant = take(dot(parameters.invariant, self.table.T).ravel(), self.constants)
-        self.mixture = self._up(walk, self.matrices, self.invariant)
+        self.terms, self.exponents = self._up(walk, self.matrices)
+        self.is_trace = (
+            take(is_empty, self.constants // len(self.table)) if len(root) > 1 else is_empty
+        )
+        self.mixture = self._mixture(self.terms, self.exponents)
         self.log_likelihoods = self.mixture.log_likelihoods
 
-    def _up(self, walk: Walk, matrices: Matrices, invariant: Float[Array, " pattern"]) -> Mixture:
-        terms, exponents = walk.up(self.table.astype(self.dtype), matrices.astype(self.dtype))
-        is_trace = self.is_empty
-        if len(is_trace) > 1:
-            is_trace = take(is_trace, self.constants // len(self.table))
-        return Mixture(_without(is_trace, terms), exponents, invariant)
+    def _up(self, walk: Walk, matrices: Matrices) -> tuple[Terms, Int32[Array, "pattern class"]]:
+        return walk.up(self.table.astype(self.dtype), matrices.astype(self.dtype))
+
+    def _mixture(self, terms: Terms, exponents: Int32[Array, "pattern class"]) -> Mixture:
+        return Mixture(_without(self.is_trace, terms), exponents, self.invariant)
+
+    def by_class(self) -> Float[Array, "pattern class"]:
+        """Roughly, the log-likelihood in each class. An empty one has that of its trace."""
+        logs = (self.exponents + exponent_of(self.terms)) * math.log(2)
+        return jnp.where(self.terms == 0, -np.inf, logs)
 
     def upper_bounds(self, floor: float) -> Float[Array, " pattern"]:
         """The log-likelihoods, had every probability of change been larger by `floor`."""
-        matrices, invariant = jax.lax.stop_gradient((self.matrices, self.invariant))
-        return self._up(copy.copy(self.walk), matrices + floor, invariant).log_likelihoods
+        found = self._up(copy.copy(self.walk), jax.lax.stop_gradient(self.matrices) + floor)
+        return self._mixture(*found).log_likelihoods
 
     def _flipped(self, matrices: Array) -> Array:
         if self.plan.route is None:

@@ -9,6 +9,10 @@ lower a likelihood. A pattern is right if it passes any of three tests, in order
 2. Nothing can have underflowed.
 3. A second walk, which adds to each entry more than it can have lost, gives the same likelihood.
 
+A gradient asks more. By a length of zero, a class can have a large derivative however unlikely it
+is. So each class must pass the first test, and the second walk adds so much that it also finds
+the patterns whose derivative by such a length is above 1e30.
+
 The native engine does all this within its kernel, in native/underflow.h.
 """
 
@@ -24,11 +28,12 @@ from phylojax._pruning.evaluation import Evaluation
 from phylojax._pruning.extended.sweep import Sweep
 from phylojax._pruning.patterns import select
 from phylojax._pruning.plan import Plan
-from phylojax._pruning.tiled.arithmetic import largest_in_batch
+from phylojax._pruning.tiled.arithmetic import largest, largest_in_batch
 
 SAFE_LOG_LIKELIHOOD = -620.0
 _TOLERANCE = 1e-11
-_FLOOR = 2.0**-480  # the product of two entries that are above it cannot underflow
+# The product of two entries that are above these cannot underflow.
+_VALUE_FLOOR, _GRADIENT_FLOOR = 2.0**-480, 2.0**-140
 _MOST_PATTERNS, _MOST_CELLS = 32, 2**21  # that are pruned again at once
 
 Harmed = Bool[Array, " pattern"]
@@ -43,23 +48,32 @@ class Results(NamedTuple):
 
 
 def results(
-    found: Evaluation, weights: Float[Array, " pattern"] | None, by_node: bool = False
+    found: Evaluation,
+    weights: Float[Array, " pattern"] | None,
+    by_node: bool = False,
+    is_differentiated: bool = False,
 ) -> Results:
     """Finishes an evaluation. Single precision is left as it is."""
     is_checked = found.dtype == np.float64
-    harmed = _harmed(found) if is_checked else False
+    harmed = _harmed(found, for_gradient=weights is not None) if is_checked else False
+    if is_differentiated:  # the trace of weight that an empty class gets must stay negligible
+        shares = found.by_class() - found.log_likelihoods[:, None]
+        harmed |= is_checked & (found.is_trace & (shares > np.log(_TOLERANCE))).any(axis=1)
     gradient = None if weights is None else found.gradient(jnp.where(harmed, 0, weights))
     walk: Any = found.walk
     plain = Results(found.log_likelihoods, gradient, walk.by_node() if by_node else None)
     return _mended(found.plan, found.parameters, weights, harmed, plain) if is_checked else plain
 
 
-def _harmed(found: Evaluation) -> Harmed:
+def _harmed(found: Evaluation, for_gradient: bool) -> Harmed:
     lower = jax.lax.stop_gradient(found.log_likelihoods)
-    is_unlikely = lower < SAFE_LOG_LIKELIHOOD
+    least, floor = lower, _VALUE_FLOOR
+    if for_gradient:
+        least, floor = -largest(jnp.where(found.is_trace, 0, -found.by_class())), _GRADIENT_FLOOR
+    is_unlikely = least < SAFE_LOG_LIKELIHOOD
     return jax.lax.cond(
         largest_in_batch(is_unlikely.any() & _can_underflow(found)),
-        lambda: is_unlikely & (found.upper_bounds(_FLOOR) > lower + _TOLERANCE),
+        lambda: is_unlikely & (found.upper_bounds(floor) > lower + _TOLERANCE),
         lambda: jnp.zeros_like(is_unlikely),
     )
 

@@ -134,6 +134,29 @@ def test_a_state_that_is_left_for_good_is_kept_over_a_long_branch(engine, length
     assert_allclose([value, *slopes], [np.log(0.5) - 2 * length - 1, -2, -2], rtol=1e-11)
 
 
+@pytest.mark.quick("native")
+def test_a_slow_class_adds_to_the_slope_at_length_zero_however_unlikely_it_is(engine):
+    rows = {f"t{k}": "A" if k < 55 else "G" for k in range(110)}
+    tree, tips = pj.Tree(list(rows), ladder(110)), plain.indicators(rows, list(rows), "ACGT")
+    likelihood = pj.Likelihood(pj.Alignment(rows), tree, engine=engine)
+    for length, slow in (SHORT, 1e-2), (1e-3, 1e-4), (0.05, 1e-7):
+        model = exact.Gtr(np.ones(6), np.ones(4), np.ones(2), np.array([1, slow]), 0.1)
+        lengths = np.append(np.full(110, length), np.zeros(108))
+        found = value_and_gradient(dataclasses.astuple(model), lengths, likelihood)[1][1]
+        assert_slopes(found, exact.Pruning(tips, tree.parents, lengths, model).by_lengths()[:, 0])
+
+
+@pytest.mark.slow
+def test_a_class_without_weight_has_no_part_in_second_derivatives_however_likely_it_is():
+    tree = pj.Tree([f"t{k}" for k in range(300)], [300] * 300, np.full(300, 2.0))
+    likelihood = pj.Likelihood(pj.Alignment(dict.fromkeys(tree.names, "A")), tree)
+    model = pj.Model(pj.JC(), pj.FreeRates([0, 1], [1e-3, 1]))
+    slope = jax.grad(lambda length: likelihood(model, length * np.ones(300)))
+    decay = np.exp(-8 / 3)
+    expected = 300 * (16 / 3 * decay / (1 + 3 * decay) - (4 * decay / (1 + 3 * decay)) ** 2)
+    assert_allclose(jax.jvp(slope, (2.0,), (1.0,))[1], expected, rtol=1e-9)
+
+
 @dataclasses.dataclass
 class Case:
     problem: Extreme

@@ -39,6 +39,7 @@ struct Range {
   static constexpr bool kSingle = sizeof(Real) == 4;
   static constexpr int kTop = kSingle ? 24 : 0, kMostTop = 2 * kTop;
   static constexpr Real kLeast = kSingle ? 0x1p-52 : 0x1p-256;
+  static constexpr Real kMostLost = std::numeric_limits<Real>::min() * 0x1p20;  // in one step
 
   // The power of two that brings a row's largest entry to just below 2^kTop. A row of zeros is
   // taken to be as large as its node's `ceiling`, so that derivatives pass through it unharmed.

@@ -1,6 +1,8 @@
 // Sums the classes of each pattern, and its invariant term, into a log-likelihood.
 #pragma once
 
+#include <cmath>
+
 #include "problem.h"
 #include "scratch.h"
 #include "simd.h"
@@ -42,6 +44,19 @@ class Mixture {
 
   double* terms(int64_t k) const { return terms_ + k * stride_; }
   double* exponents(int64_t k) const { return exponents_ + k * stride_; }
+
+  // For each pattern, roughly, the log of the least term of a class that counts. Ask before the
+  // sum.
+  const double* least_of_classes(Scratch& scratch) const {
+    double* least = scratch.zeros<double>(count_);
+    for (int64_t k = 0; k < n_.classes; ++k) {
+      for (int64_t i = 0; classes_[k].weight && i < count_; ++i) {
+        const double exponent = exponents(k)[i] + Rescaling<double>(terms(k)[i]).exponent;
+        least[i] = terms(k)[i] == 0 ? -kInfinity : smaller(least[i], exponent * std::log(2.0));
+      }
+    }
+    return least;
+  }
 
   void log_likelihoods(const double* invariant, double* out) {
     set_invariant_term(invariant);

@@ -56,9 +56,13 @@ class Sweep {
       weigh_root();
     }
     const bool has_underflowed = take_underflow_flag();
+    if (has_underflowed && task_.gradient) least_ = mixture_.least_of_classes(scratch_);
     mixture_.log_likelihoods(task_.parameters.invariant, log_likelihoods);
     return has_underflowed;
   }
+
+  // After an underflow on the way to a gradient: the log-likelihood in a pattern's worst class.
+  double least_of_classes(int64_t pattern) const { return least_[pattern]; }
 
   // Adds the gradient, for these weights of the block's patterns.
   void down(const double* weights) {
@@ -159,9 +163,9 @@ class Sweep {
       scaling_.of(node).level = {};
     }
     if (scaling_.of(node).is_due(least)) {
-      Real* values = rows(node).values;
-      for (int64_t k = 0; floor > 0 && k < layout_.used(count); ++k) values[k] += floor;
+      if (floor) raise(node, Range<Real>::kMostLost);
       scaling_.rescale(node, rows(node), kept_row(node));
+      if (floor) raise(node, floor);
     }
     if (task_.vectors) {
       copy_out(node, rows(node).values, task_.vectors->inside);
@@ -170,6 +174,11 @@ class Sweep {
         scaling_.of(node).copy(c, count, first, n_.classes * n_.states);
       });
     }
+  }
+
+  void raise(int64_t node, Real amount) const {
+    const Rows<Real> own = rows(node);
+    for (int64_t k = 0; k < layout_.used(own.count); ++k) own.values[k] += amount;
   }
 
   void reverse(int64_t node) {
@@ -241,6 +250,7 @@ class Sweep {
   Scaling<Layout> scaling_;
   Mixture mixture_;
   Real *by_matrix_, *root_, *slots_, *kept_ = nullptr;
+  const double* least_ = nullptr;
   int64_t *starts_, kept_rows_ = 0;
   int64_t pass_ = 0, first_class_ = 0;
   int classes_ = 0;                      // in this pass

@@ -8,20 +8,26 @@
 namespace phylojax {
 
 constexpr double kSafeLogLikelihood = -620, kTolerance = 1e-11;
-constexpr double kFloor = 0x1p-800;  // far above all that can underflow in one step
+constexpr double kValueFloor = 0x1p-480, kGradientFloor = 0x1p-140;
 
-// Those of the block, given lower bounds on their log-likelihoods.
+// Those of the block, after a way up on which something underflowed.
 template <class Layout>
-std::vector<int64_t> harmed_patterns(Task task, const double* lower, Scratch& scratch) {
-  const int64_t count = task.plan.blocks[task.block].count;
-  auto is_unlikely = [](double log) { return log < kSafeLogLikelihood; };
-  if (std::none_of(lower, lower + count, is_unlikely)) return {};
-  task.gradient = nullptr, task.vectors = nullptr;
-  double* upper = scratch.take<double>(count);
-  Sweep<Layout>(task, scratch).up(upper, kFloor);
-  std::vector<int64_t> harmed;
-  for (int64_t i = 0; i < count; ++i) {
-    if (is_unlikely(lower[i]) && upper[i] > lower[i] + kTolerance) harmed.push_back(i);
+std::vector<int64_t> harmed_patterns(const Task& task, const Sweep<Layout>& sweep,
+                                     Scratch& scratch) {
+  const Block block = task.plan.blocks[task.block];
+  const double* lower = task.log_likelihoods + block.first;
+  std::vector<int64_t> unlikely, harmed;
+  for (int64_t i = 0; i < block.count; ++i) {
+    if ((task.gradient ? sweep.least_of_classes(i) : lower[i]) < kSafeLogLikelihood)
+      unlikely.push_back(i);
+  }
+  if (unlikely.empty()) return {};
+  Task value = task;
+  value.gradient = nullptr, value.vectors = nullptr;
+  double* upper = scratch.take<double>(block.count);
+  Sweep<Layout>(value, scratch).up(upper, task.gradient ? kGradientFloor : kValueFloor);
+  for (int64_t i : unlikely) {
+    if (upper[i] > lower[i] + kTolerance) harmed.push_back(i);
   }
   return harmed;
 }
@@ -29,13 +35,12 @@ std::vector<int64_t> harmed_patterns(Task task, const double* lower, Scratch& sc
 template <class Layout>
 void prune_block(const Task& task) {
   const Block block = task.plan.blocks[task.block];
-  double* logs = task.log_likelihoods + block.first;
   Scratch scratch;
   Sweep<Layout> sweep(task, scratch);
   std::vector<int64_t> harmed;
-  [[maybe_unused]] const bool has_underflowed = sweep.up(logs);
+  [[maybe_unused]] const bool has_underflowed = sweep.up(task.log_likelihoods + block.first);
   if constexpr (!Range<typename Layout::Real>::kSingle) {
-    if (has_underflowed) harmed = harmed_patterns<Layout>(task, logs, scratch);
+    if (has_underflowed) harmed = harmed_patterns(task, sweep, scratch);
   }
   if (task.gradient) {
     double* weights = scratch.take<double>(block.count);
