@@ -18,7 +18,7 @@ def plan_steps(parents: Integer[np.ndarray, " branch"], tips: int) -> tuple[np.n
         group = children[node]
         if len(group) > _LARGE_POLYTOMY:
             # No change happens within a polytomy, so a state that a long run of like children
-            # makes unlikely would underflow for good, even if the other children favour it.
+            # makes unlikely would underflow, and call for the slow path of underflow.py.
             rng.shuffle(group)
         while len(group) > 2:
             paired = [group[k : k + 2] for k in range(0, len(group) - 1, 2)]

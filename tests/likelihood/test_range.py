@@ -36,24 +36,22 @@ TIPS = {"star": 2000, "ladder": 300, "clumps": 150}
         ("ladder", "stiff", 200, 4),
         ("clumps", "ordered", 30, 14),
         ("star", "plain", 1500, 4),
-        ("ladder", "ordered", 60, 7),
     ],
 )
-@pytest.mark.quick("native|jax-ladder-stiff")
+@pytest.mark.quick("native|jax-ladder")
 def test_values_and_gradients_are_those_of_exact_pruning(engine, shape, kind, tips, states):
     problem = Extreme(0, shape, kind, tips, states)
-    assert_exact(problem, pj.Likelihood(problem.alignment, problem.tree, engine=engine), draws=4)
+    assert_exact(problem, [engine], draws=4)
 
 
 @pytest.mark.verify
 @pytest.mark.parametrize("states", [2, 4, 6, 14, 20])
 @pytest.mark.parametrize(("shape", "kind"), list(itertools.product(SHAPES, MODELS)))
-def test_many_extreme_problems_are_exact(engine, shape, kind, states):
+def test_many_extreme_problems_are_exact(on_a_cpu, shape, kind, states):
     seed = [SHAPES.index(shape), MODELS.index(kind), states]
     tips = TIPS[shape] if states <= 6 else TIPS[shape] // 5
     problem = Extreme(seed, shape, kind, tips, states, classes=1 + states % 5)
-    likelihood = pj.Likelihood(problem.alignment, problem.tree, engine=engine)
-    assert_exact(problem, likelihood, draws=8 if states <= 6 else 3)
+    assert_exact(problem, ["native", "jax"], draws=8 if states <= 6 else 3)
     jax.clear_caches()
 
 

@@ -20,6 +20,7 @@ from phylojax._pruning.patterns import compress
 from phylojax._pruning.plan import Setup, make_plan
 
 from support import plain
+from support.extremes import Extreme, assert_exact
 from support.problems import assert_gradient_is_right, random_problem, random_tree
 
 SOURCES, HEADERS = Path(library.__file__).parent, Path(jaxlib.__file__).parent / "include"
@@ -85,6 +86,11 @@ def test_values_and_gradients_are_those_of_plain_pruning(kernels, states, sites,
     gradient = jax.jit(jax.grad(problem.score))(problem.x, likelihood)
     expected = plain.slope(problem.expected, problem.x, direction)
     assert_allclose(gradient @ direction, expected, rtol=100 * max(tolerance, 1e-9))
+
+
+@pytest.mark.slow
+def test_states_that_underflow_are_not_lost(kernels):
+    assert_exact(Extreme(0, "ladder", "stiff", 200, 4), ["cuda"], draws=4)
 
 
 @pytest.mark.parametrize("states", [61, 131])

@@ -88,12 +88,16 @@ def assert_slopes(found, expected):
     assert_allclose(found[is_held], expected[is_held].astype(float), rtol=1e-9, atol=1e-9)
 
 
-def assert_exact(problem, likelihood, draws):
+def assert_exact(problem, engines, draws):
+    likelihoods = [pj.Likelihood(problem.alignment, problem.tree, engine=x) for x in engines]
     for _ in range(draws):
         model, lengths, expected = problem.draw()
         values, direction = dataclasses.astuple(model), problem.direction(model)
-        value, (by_model, by_lengths) = value_and_gradient(values, lengths, likelihood)
-        assert_allclose(value, float(expected.sites.sum()), rtol=1e-11)
-        assert_slopes(by_lengths, expected.by_lengths().sum(axis=1))
-        slope = sum(map(np.vdot, by_model, dataclasses.astuple(direction)))
-        assert_allclose(slope, float(expected.along(direction)), rtol=1e-9)
+        slopes, along = expected.by_lengths().sum(axis=1), float(expected.along(direction))
+        for likelihood in likelihoods:
+            value, (by_model, by_lengths) = value_and_gradient(values, lengths, likelihood)
+            assert_allclose(value, float(expected.sites.sum()), rtol=1e-11)
+            assert_slopes(by_lengths, slopes)
+            assert_allclose(
+                sum(map(np.vdot, by_model, dataclasses.astuple(direction))), along, 1e-9
+            )
