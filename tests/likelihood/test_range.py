@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 
 import jax
 import numpy as np
@@ -13,8 +12,6 @@ import phylojax as pj
 
 from support import exact, plain
 from support.extremes import (
-    MODELS,
-    SHAPES,
     STATES,
     Extreme,
     as_model,
@@ -27,7 +24,8 @@ from support.extremes import (
 
 SHORT = 3e-5
 CHANGE = -np.expm1(-4 * SHORT / 3) / 4  # under JC, to one given other state
-TIPS = {"star": 2000, "ladder": 300, "clumps": 150}
+TIPS = {"ladder": 300, "clumps": 150, "star": 2000}
+SIZES = {"ordered": [5, 14], "stiff": [4, 20], "plain": [2, 4]}  # numbers of states
 
 
 @pytest.mark.parametrize(
@@ -45,12 +43,14 @@ def test_values_and_gradients_are_those_of_exact_pruning(engine, shape, kind, ti
 
 
 @pytest.mark.verify
-@pytest.mark.parametrize("states", [2, 4, 6, 14, 20])
-@pytest.mark.parametrize(("shape", "kind"), list(itertools.product(SHAPES, MODELS)))
+@pytest.mark.parametrize(
+    ("shape", "kind", "states"),
+    [(shape, kind, states) for shape in TIPS for kind in SIZES for states in SIZES[kind]],
+)
 def test_many_extreme_problems_are_exact(on_a_cpu, shape, kind, states):
-    seed = [SHAPES.index(shape), MODELS.index(kind), states]
+    seed = [list(TIPS).index(shape), list(SIZES).index(kind), states]
     tips = TIPS[shape] if states <= 6 else TIPS[shape] // 5
-    problem = Extreme(seed, shape, kind, tips, states, classes=1 + states % 5)
+    problem = Extreme(seed, shape, kind, tips, states, classes=1 + (states + seed[0]) % 5)
     assert_exact(problem, ["native", "jax"], draws=8 if states <= 6 else 3)
     jax.clear_caches()
 

@@ -12,7 +12,6 @@ from support import exact, plain
 from support.problems import random_tree
 
 STATES = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-SHAPES, MODELS = ["star", "ladder", "clumps"], ["plain", "stiff", "ordered"]
 BEYOND_FLOATS = 1e290
 
 
@@ -21,7 +20,10 @@ def ladder(tips):
 
 
 class Extreme:
-    """A topology with data. Each draw of lengths and parameters uses the same compiled code."""
+    """A topology with data. Each draw of lengths and parameters uses the same compiled code.
+
+    The shape is "star", "ladder" or "clumps", and the kind of model "plain", "stiff" or "ordered".
+    """
 
     def __init__(self, seed, shape, kind, tips, states, classes=2):
         self.rng = rng = np.random.default_rng(seed)
