@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -71,9 +71,8 @@ def common_taxa(data: Data, tree: Tree) -> tuple[Data, Tree]:
             expect(piece, Alignment, "read_alignment")
         meant = taxa.meanings(piece.names, tree.names)
         _check_count(len(meant), 1 if isinstance(data, Mapping) else 2, piece.names, tree.names)
-        kept[label] = piece.select([name for name in piece.names if name in meant])
-        if isinstance(piece, Alignment):
-            kept[label] = as_subset_of(piece, kept[label])
+        subset: Any = piece.select([name for name in piece.names if name in meant])
+        kept[label] = as_subset_of(piece, subset) if isinstance(piece, Alignment) else subset
         tips.update(meant.values())
     tree = tree.select([name for name in tree.names if name in tips])
     return (kept if isinstance(data, Mapping) else kept[""]), tree  # type: ignore[return-value]
