@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with signals.handled(), warnings.catch_warnings(), contextlib.redirect_stderr(log):
         advice = ""
         try:
-            status = _run(options)
+            status = _run(options, log)
             if not signals.received():
                 return status
         except KeyboardInterrupt as interrupt:
@@ -31,13 +31,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if not signals.received():  # compiled libraries turn an interrupt into other errors
                 raise
         cause = signals.received() or signal.SIGINT
-        print(f"phylojax: interrupted by {cause.name}.{advice}", file=sys.stderr)
+        log.say(f"interrupted by {cause.name}.{advice}")
         if arguments is None:  # Python's own exit aborts if XLA still compiles or runs on a thread
             os._exit(128 + cause)
         return 128 + cause
 
 
-def _run(options: argparse.Namespace) -> int:
+def _run(options: argparse.Namespace, log: "_Log") -> int:
     with signals.deferred():  # these import JAX, which --help does not wait for
         from phylojax._analysis.searching.search import INTERRUPTED
         from phylojax._cli import cache
@@ -50,7 +50,7 @@ def _run(options: argparse.Namespace) -> int:
     def show_warning(message: Any, *_: Any, **__: Any) -> None:
         if not cache.mends(message) and str(message) not in said:
             said.add(str(message))
-            print(f"phylojax: warning: {message}", file=sys.stderr)
+            log.say(f"warning: {message}")
 
     warnings.showwarning = show_warning
     cache.keep_compiled_code()
@@ -63,7 +63,7 @@ def _run(options: argparse.Namespace) -> int:
                 whole_number(count, f"--{name.replace('_', '-')}", *limits)
         command.run(options)
     except InputError as error:
-        print(f"phylojax: error: {error}", file=sys.stderr)
+        log.say(f"error: {error}")
         return 2
     except BrokenPipeError:  # as from `| head`
         return 141
@@ -74,9 +74,15 @@ class _Log:
     """Standard error. A run goes on though its log fills the disk, or its terminal has gone."""
 
     def __init__(self, stream: Any) -> None:
-        self._stream = stream or io.StringIO()
+        self._stream, self._is_within_line = stream or io.StringIO(), False
+
+    def say(self, message: str) -> None:
+        """On a line of its own, even if a progress bar is showing."""
+        self.write("\n" * self._is_within_line + f"phylojax: {message}\n")
 
     def write(self, text: str) -> None:
+        if text:
+            self._is_within_line = not text.endswith("\n")
         try:
             self._stream.write(text)
             self._stream.flush()
