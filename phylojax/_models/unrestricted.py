@@ -48,10 +48,30 @@ class UNREST(AbstractSubstitution):
         return with_diagonal(self.rates[change])
 
     def _stationary(self) -> Float[Array, " state"]:
-        """If p Q = 0 and p sums to 1, then p (Q - ones) = -ones."""
-        matrix = self.rate_matrix() / self.rates.mean()
-        found = jnp.linalg.solve(matrix.T - 1, -jnp.ones(len(matrix)))
-        return found + jax.lax.stop_gradient(jnp.maximum(found, 0) - found)  # rounding, below zero
+        return _stationary(self.rate_matrix())
 
     def _scaled_at(self, root: Float[Array, " state"]) -> Float[Array, " state"]:
         return root if self.root_frequencies is None else self._stationary()
+
+
+@jax.jit
+def _stationary(rates: Float[Array, "state state"]) -> Float[Array, " state"]:
+    """By removing one state at a time (Grassmann, Taksar and Heyman 1985).
+
+    Nothing is subtracted, so the rarest state keeps its relative accuracy.
+    """
+    is_change = ~np.eye(len(rates), dtype=bool)
+
+    def remove(rates: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        state = rates.sum(axis=1).argmax()
+        inflow, is_kept = rates[:, state] / rates[state].sum(), jnp.arange(len(rates)) != state
+        rates += jnp.outer(inflow, rates[state])
+        return rates * (jnp.outer(is_kept, is_kept) & is_change), (state, inflow)
+
+    def restore(found: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
+        return found.at[step[0]].set((found * step[1]).sum()), None
+
+    steps = jax.lax.scan(remove, rates * is_change, length=len(rates) - 1)[1]
+    last = jnp.ones(len(rates), rates.dtype).at[steps[0]].set(0)
+    found = jax.lax.scan(restore, last, steps, reverse=True)[0]
+    return found / found.sum()

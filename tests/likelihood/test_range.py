@@ -1,4 +1,4 @@
-"""Trees and models on which some state is less likely than the smallest float, and still matters."""
+"""Trees and models on which a state is less likely than the smallest float, and still matters."""
 
 import dataclasses
 import functools
@@ -153,6 +153,13 @@ def test_a_class_without_weight_has_no_part_in_second_derivatives_however_likely
     decay = np.exp(-8 / 3)
     expected = 300 * (16 / 3 * decay / (1 + 3 * decay) - (4 * decay / (1 + 3 * decay)) ** 2)
     assert_allclose(jax.jvp(slope, (2.0,), (1.0,))[1], expected, rtol=1e-9)
+
+
+def test_the_rarest_stationary_frequency_of_a_stiff_model_is_right():
+    # In a cycle the flow through each state is the same.
+    leaving = np.array([1e6, 1e-8, 1, 1e-7])
+    rates = np.roll(np.diag(leaving), 1, axis=1)[~np.eye(4, dtype=bool)]
+    assert_allclose(pj.UNREST(rates).frequencies, 1 / leaving / (1 / leaving).sum(), rtol=1e-13)
 
 
 @dataclasses.dataclass
