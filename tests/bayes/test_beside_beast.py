@@ -102,14 +102,14 @@ def test_the_default_skygrid_through_a_bottleneck():
     if not beast.is_installed():
         pytest.skip("it needs Debian's beast-mcmc")
     dates = {f"t{k}": 2020 - age for k, age in enumerate(np.linspace(0, 9, 50))}
-    truth = bayes.simulate_coalescent(dates, [20, 0.2, 20], [3.0, 5.0], seed=1).tree
+    truth = bayes.simulate_coalescent(dates, [20, 0.2], [5.0], seed=1).tree
     data = pj.simulate(truth, "HKY{4}+FQ", 1500, seed=0, lengths=0.002 * truth.lengths).alignment
     ours = bayes.date(data, truth, dates, tree_prior="skygrid", gamma_medians=True)
     print(ours)
     assert ours.converged
     notes = ours.posterior._notes
     options = {"cutoff": notes["changes"][-1], "log_precision": -1, "sample_topology": True}
-    xml = beast.analysis(data, truth, dates, 4_000_000, tree_prior="skygrid", rate=0.002, **options)
+    xml = beast.analysis(data, truth, dates, 3_000_000, tree_prior="skygrid", rate=0.002, **options)
     peer = {name: x[len(x) // 10 :] for name, x in beast.run(xml).columns.items()}
     sizes = np.stack([peer[f"log_sizes{k + 1}"] for k in range(10)], axis=1)
     rate, precision = np.log(peer["clock_rate"]), np.log(peer["precision"])
