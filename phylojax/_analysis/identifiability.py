@@ -32,7 +32,7 @@ def taxa_with_data(tree: Tree, parts: Parts) -> Bool[np.ndarray, "part tip"]:
     has_data = []
     for alignment in parts.alignments:
         codes = np.asarray(alignment._codes)
-        is_informative = (~alignment.alphabet._allowed).any(axis=1)
+        is_informative = np.count_nonzero(~alignment.alphabet._allowed, axis=1) > 0
         by_row = np.array(  # a few of its sites mostly settle it
             [is_informative[row[::100]].any() or is_informative[row].any() for row in codes]
         )

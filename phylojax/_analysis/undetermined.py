@@ -52,7 +52,7 @@ def of_branches(
     is_saturated: Bool[np.ndarray, "set branch"],
 ) -> dict[str, str]:
     """`parts` has the name of each set of lengths, or nothing if there is only the shared one."""
-    names, reasons = branch_names(tree), {}
+    names, reasons = branch_names(tree), dict[str, str]()
     for part, own, saturated in zip(parts or [""], identified, is_saturated, strict=True):
         for reason, branches in [
             (NO_DATA, own.without_data),
