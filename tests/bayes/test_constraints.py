@@ -11,6 +11,9 @@ from scipy import stats
 
 import phylojax as pj
 from phylojax import bayes
+from phylojax._analysis.searching.problem import pose
+from phylojax._data.parts import as_parts
+from phylojax.bayes._dating.clades import supported_branches, without_rivals
 from phylojax.bayes._topologies.moves import Moves
 from phylojax.bayes._topologies.site import Topology
 
@@ -120,3 +123,31 @@ def test_date_keeps_supported_and_named_clades_and_samples_the_rest():
     assert sum(0.1 < share < 0.9 for share in shares.values()) > 5
     assert found.posterior["root_height"][:2] == (pytest.approx(data.heights[-1]), 0)
     assert "that the data do not support were sampled" in str(found)
+
+
+def with_mutations(carriers, missing=""):
+    """Each group of tips shares one change. The `missing` tips lack the first of those sites."""
+    rows = {x: "".join("G" if x in tips else "A" for tips in carriers) for x in "abcdefgh"}
+    rows |= {x: "N" + rows[x][1:] for x in missing}
+    return pj.Alignment({name: row + "ACGT" * 250 for name, row in rows.items()})
+
+
+@pytest.mark.parametrize(
+    ("carriers", "missing", "expected"),
+    [
+        (["ab", "abcde", "gh"], "", ["ab", "abcde", "gh"]),
+        (["ab", "be", "abcde", "gh"], "", ["abcde", "gh"]),  # b goes as well with e as with a
+        (["ab", "ab", "be", "abcde", "gh"], "", ["ab", "abcde", "gh"]),
+        (["ab", "abcde", "gh"], "e", ["abcde", "gh"]),  # e may be of the clade ab
+    ],
+)
+def test_a_branch_with_changes_is_open_if_a_regraft_explains_them_as_well(
+    carriers, missing, expected
+):
+    data = with_mutations(carriers, missing)
+    fit = pj.fit(data, pj.parse_newick("((((a,b),c),d),e,((g,h),f));"), "JC")
+    tree = fit.tree.root_at_outgroup(["f"])
+    changed = supported_branches(tree, functools.partial(pj.Likelihood(data, tree), fit.model))
+    kept = without_rivals(tree, changed, pose(as_parts(data, None), fit.tree, fit.model), fit)
+    assert len(changed) == 3
+    assert sorted("".join(sorted(tree.clade(node))) for node in kept) == expected

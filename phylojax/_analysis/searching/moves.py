@@ -1,6 +1,6 @@
 """Rearrangements, scored from the messages at hand with Newton steps on the branches they touch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -78,28 +78,50 @@ def _fit_quartet(bench: Workbench, nodes: list[Node], rows: list[int], rounds: i
 class _Place(NamedTuple):
     target: int  # an arrow that points towards where the subtree was
     near: Sides  # what enters its edge from there, without the subtree
+    crossed: tuple[int, ...]  # the edges on the way, whose splits the regraft breaks
 
 
 def best_regraft(bench: Workbench, subtree: int, now: float) -> Move | None:
     """Of the subtree behind an arrow, if any comes near the present log-likelihood."""
+    places = _near_places(bench, subtree, now)[:_FITTED]
+    if not places:
+        return None
+    scores, rows = _fit_places(bench, subtree, places)
+    best = int(np.argmax(scores))
+    nodes, stays, freed = bench.web.regrafted(subtree, target := places[best].target)
+    edges = [subtree >> 1, freed, target >> 1, stays]
+    lengths = bench.lengths[[*rows[best], bench.spare_length]]
+    return Move(scores[best], nodes, dict(zip(edges, lengths, strict=True)))
+
+
+def broken_by_regrafts(bench: Workbench, subtree: int, edges: Set[int], least: float) -> set[int]:
+    """Those of `edges` that the subtree can cross, and keep a log-likelihood above `least`."""
+    places = [x for x in _near_places(bench, subtree, least) if not edges.isdisjoint(x.crossed)]
+    places = places[: (SPARE_LENGTHS - 2) // 3]
+    scores = _fit_places(bench, subtree, places)[0] if places else []
+    rivals = [place for place, score in zip(places, scores, strict=True) if score > least]
+    return {edge for place in rivals for edge in place.crossed if edge in edges}
+
+
+def _near_places(bench: Workbench, subtree: int, now: float) -> list[_Place]:
+    """Where the subtree may score near `now` once its branches are fitted, the best first."""
     lengths, spare = bench.lengths, bench.spare_length
     a, b = bench.web.sources[subtree ^ 1]
     lengths[spare] = lengths[a >> 1] + lengths[b >> 1]
     lengths[spare + 1] = np.maximum(lengths[subtree >> 1], 2 * bench.least_half)
-    ranked = _explore(bench, subtree, now)[:_FITTED]
-    places = [place for value, place in ranked if value > now - _FITTED_LOSS]
-    if not places:
-        return None
+    return [place for value, place in _explore(bench, subtree, now) if value > now - _FITTED_LOSS]
+
+
+def _fit_places(
+    bench: Workbench, subtree: int, places: list[_Place]
+) -> tuple[list[float], np.ndarray]:
+    """The score of each, and the rows of its three fitted lengths."""
+    lengths, spare = bench.lengths, bench.spare_length
     rows = spare + 2 + np.arange(3 * len(places)).reshape(-1, 3)
     lengths[rows] = lengths[[[spare + 1, *[bench.web.edges + (x.target >> 1)] * 2] for x in places]]
     at = [_fit_place(bench, subtree, *own) for own in zip(places, rows.tolist(), strict=True)]
     scores = bench.run()
-    best = max(range(len(at)), key=lambda k: scores[at[k]])
-    nodes, stays, freed = bench.web.regrafted(subtree, target := places[best].target)
-    edges = [subtree >> 1, freed, target >> 1, stays]
-    return Move(
-        scores[at[best]], nodes, dict(zip(edges, lengths[[*rows[best], spare]], strict=True))
-    )
+    return [scores[k] for k in at], rows
 
 
 def _halfway(bench: Workbench, place: _Place, near: int, far: int) -> Sides:
@@ -115,14 +137,19 @@ def _explore(bench: Workbench, subtree: int, now: float) -> list[tuple[float, _P
     sources, free = bench.web.sources, iter(range(bench.spare_slot + 4, bench.room.slots))
     own = bench.send(bench.spare_slot + 2, bench.sides(subtree), bench.spare_length + 1)
     ends = sources[subtree ^ 1]
-    paths = [(x, bench.sides(y), bench.spare_length) for x, y in (ends, ends[::-1]) if sources[x]]
+    paths = [
+        (_Place(x, bench.sides(y), ()), bench.spare_length)
+        for x, y in (ends, ends[::-1])
+        if sources[x]
+    ]
     found: list[tuple[float, _Place]] = []
     for _ in range(_RADIUS):
         places, at = [], []
-        for arrow, sides, length in paths:
+        for (arrow, sides, crossed), length in paths:
             arriving = bench.send(next(free), sides, length)
             for target, other in sources[arrow], sources[arrow][::-1]:
-                places.append(_Place(target, (arriving, bench.message(other))))
+                near = arriving, bench.message(other)
+                places.append(_Place(target, near, (*crossed, arrow >> 1)))
                 half = bench.web.edges + (target >> 1)
                 at.append(bench.score(*_halfway(bench, places[-1], half, half), own))
         if not places:
@@ -131,7 +158,7 @@ def _explore(bench: Workbench, subtree: int, now: float) -> list[tuple[float, _P
         ranked = sorted(zip([scores[k] for k in at], places, strict=True), reverse=True)
         found += ranked
         onward = [x for value, x in ranked if value > now - _LOSS and sources[x.target]]
-        paths = [(x.target, x.near, x.target >> 1) for x in onward[:_PATHS]]
+        paths = [(x, x.target >> 1) for x in onward[:_PATHS]]
     return sorted(found, reverse=True)
 
 

@@ -20,6 +20,7 @@ from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, as_parts
 from phylojax._errors import LIMITS, expect, whole_number
 from phylojax._likelihood import sheets
+from phylojax._models.lowering import is_reversible
 from phylojax._models.spelling.choice import ModelChoice
 from phylojax._tables import Tabular
 from phylojax._trees import splits
@@ -213,6 +214,26 @@ def _alrt(climber: Climber, edge: int, weights: Float[np.ndarray, "replicate pat
     return 100 * float(
         np.mean(totals[0] - totals[1:].max() > ranked[:, 2] - ranked[:, 1] + _MARGIN)
     )
+
+
+def contested_splits(
+    problem: Problem, fitted: FitResult, tested: set[int], loss: float
+) -> set[int]:
+    """Those of the `tested` splits that some regraft breaks for less than this `loss`.
+
+    A split is a number with a bit for each tip on the side that lacks the first.
+    """
+    tree = resolved(fitted.tree, rooted=not is_reversible(fitted.model))
+    climber = Climber(problem, dataclasses.replace(fitted, tree=tree))
+    bench, least = climber.bench, climber.value - loss
+    sets = splits.of_branches(np.asarray(tree.parents), range(len(tree.names)), rooted=False)
+    split_at = {edge: x for edge, x in zip(climber.edges, sets, strict=True) if x in tested}
+    standing = set(split_at)
+    for edge in bench.web.in_order():
+        for subtree in 2 * edge, 2 * edge + 1:
+            if standing and bench.web.sources[subtree ^ 1]:
+                standing -= moves.broken_by_regrafts(bench, subtree, standing, least)
+    return {split for edge, split in split_at.items() if edge not in standing}
 
 
 def _unrooted(tree: Tree) -> Tree:

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from phylojax._analysis.result import FitResult
+from phylojax._analysis.searching.problem import Problem
+from phylojax._analysis.searching.support import contested_splits
 from phylojax._errors import InputError, listing
 from phylojax._trees import splits
 from phylojax._trees.tree import Tree
@@ -46,6 +49,17 @@ def supported_branches(tree: Tree, score: Callable[[np.ndarray], Any]) -> list[i
         return best - float(score(np.where(branch, 0, lengths))) > _LEAST_GAIN
 
     return [node for node in range(len(tree.names), len(nodes)) if is_supported(node)]
+
+
+def without_rivals(tree: Tree, branches: list[int], problem: Problem, fit: FitResult) -> list[int]:
+    """Those of the branches that also beat every regraft that breaks them.
+
+    A branch with changes on it has such a rival if sites conflict, or if a sequence lacks the
+    sites that would place it.
+    """
+    sets = splits.of_branches(np.asarray(tree.parents), range(len(tree.names)), rooted=False)
+    contested = contested_splits(problem, fit, {sets[node] for node in branches}, _LEAST_GAIN)
+    return [node for node in branches if sets[node] not in contested]
 
 
 def named_clades(tree: Tree, calibrations: Iterable[Calibration]) -> list[int]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -14,6 +15,8 @@ from numpyro.distributions import Distribution
 from phylojax import _taxa as taxa
 from phylojax._analysis.ancestors import node_probabilities
 from phylojax._analysis.fit import fit
+from phylojax._analysis.result import FitResult
+from phylojax._analysis.searching.problem import pose
 from phylojax._data.alignment import Alignment
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, as_parts
@@ -160,9 +163,19 @@ def date(
     fit_to = functools.partial(
         fit, alignment, model=whole, partitions=partitions, engine=engine, mesh=mesh
     )
+
+    def supported(rooted: Tree, first: FitResult) -> list[int]:
+        score = functools.partial(likelihood_on(rooted), first.model)
+        branches = clades.supported_branches(rooted, score)
+        if obstacle or not branches:
+            return branches
+        with warnings.catch_warnings(action="ignore"):
+            problem = pose(parts, first.tree, first.model, engine=engine)
+        return clades.without_rivals(rooted, branches, problem, first)
+
     tests_branches = not (is_start or is_fixed or polytomies == "keep")
     notes = survey.survey(
-        fit_to, likelihood_on if tests_branches else None, tree, spans, reroot, earlier
+        fit_to, supported if tests_branches else None, tree, spans, reroot, earlier
     )
     if not trust_dates:
         survey.check_direction(notes)

@@ -1,6 +1,5 @@
 """A first look at the data, by maximum likelihood: the root, the clock, and what is amiss."""
 
-import functools
 import hashlib
 import json
 import warnings
@@ -13,12 +12,10 @@ from phylojax._analysis.result import FitResult
 from phylojax._analysis.searching.search import INTERRUPTED, search
 from phylojax._data.parts import Data, as_parts
 from phylojax._errors import InputError, listing, warn
-from phylojax._likelihood.likelihood import Likelihood
 from phylojax._trees.tree import Tree
 from phylojax.bayes import _regression as regression
 from phylojax.bayes import _storage as storage
 from phylojax.bayes._dates import Spans, middles
-from phylojax.bayes._dating import clades
 from phylojax.bayes._posterior import Posterior
 from phylojax.bayes._runs import OR_ELSE
 from phylojax.bayes._sequences import sequence_model
@@ -46,7 +43,7 @@ def first_tree(
 
 def survey(
     fit_to: Callable[..., FitResult],
-    likelihood_on: Callable[[Tree], Likelihood] | None,
+    test_branches: Callable[[Tree, FitResult], list[int]] | None,
     tree: Tree,
     spans: Spans,
     reroot: bool,
@@ -54,14 +51,14 @@ def survey(
 ) -> dict[str, Any]:
     """As notes for the run. One that is resumed keeps its own, which rounding could change.
 
-    Given `likelihood_on`, it also tests which branches the data support.
+    `test_branches` gives the branches of a fit's rooted tree that the data support.
     """
     shape = [tree.names, np.asarray(tree.parents).tolist(), tree.marks.tolist(), reroot]
     given = hashlib.sha256(json.dumps(shape).encode()).hexdigest()
     if earlier is not None:
         if earlier._notes.get("given") != given:
             raise InputError(f"The earlier run has another tree. {OR_ELSE}")
-        if likelihood_on is not None and "supported" not in earlier._notes:
+        if test_branches is not None and "supported" not in earlier._notes:
             raise InputError(f"The earlier run did not sample unsupported branches. {OR_ELSE}")
         return dict(earlier._notes)
     # The tree's own lengths may be absent, or be times. A rough fit is enough.
@@ -70,9 +67,8 @@ def survey(
     fitted, line = _rooted(fit.tree, spans, reroot)
     notes: dict[str, Any] = {"given": given, "fitted": storage.tree_to_json(fitted)}
     notes |= {"regression": line, "backwards": _runs_backwards(fit.tree, spans, reroot)}
-    if likelihood_on is not None:
-        score = functools.partial(likelihood_on(fitted), fit.model)
-        notes["supported"] = clades.supported_branches(fitted, score)
+    if test_branches is not None:
+        notes["supported"] = test_branches(fitted, fit)
     return notes
 
 
