@@ -3,7 +3,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.13
 BIN := .venv/bin
 NEWEST := .venv-newest/bin
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard phylojax/_pruning/native/*.h phylojax/_pruning/native/*.cpp)
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard phylojax/_engine/native/*.h phylojax/_engine/native/*.cpp)
 EXAMPLES := phylojax/_io/examples
 PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 # Tests spend most of their time compiling, and little running. The other targets optimise in full.
@@ -35,7 +35,7 @@ test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	$(NEWEST)/pip install --quiet --upgrade jax jaxlib --editable '.[test]'
 	$(NEWEST)/python -c 'import jax; print("JAX", jax.__version__)'
-	$(NEWEST)/pytest $(PARALLEL) tests/dp tests/pruning tests/likelihood tests/analysis \
+	$(NEWEST)/pytest $(PARALLEL) tests/dp tests/engine tests/likelihood tests/fit tests/search tests/analysis \
 		tests/trees tests/bayes/test_phylo.py tests/bayes/test_sampling.py tests/bayes/test_resuming.py
 
 # The source archive, a wheel, a git URL and a build without a compiler, each in a clean environment.
@@ -47,8 +47,8 @@ gpu:
 	$(PYTHON) -m venv .venv-gpu
 	PHYLOJAX_CUDA=1 .venv-gpu/bin/pip install --quiet 'jax[cuda13]' --editable '.[test]'
 	.venv-gpu/bin/python -c 'import jax; assert jax.default_backend() == "gpu", "JAX finds no GPU"'
-	PHYLOJAX_TEST_ENGINES='jax cuda' .venv-gpu/bin/pytest -m '' tests/pruning/test_cuda.py \
-		tests/pruning/test_contract.py tests/likelihood/test_reference.py
+	PHYLOJAX_TEST_ENGINES='jax cuda' .venv-gpu/bin/pytest -m '' tests/engine/test_cuda.py \
+		tests/engine/test_contract.py tests/likelihood/test_reference.py
 	.venv-gpu/bin/python benchmarks/scale.py engines
 
 # Long statistical checks.
@@ -81,7 +81,7 @@ bench-topologies: .venv/installed
 	$(BIN)/python benchmarks/topologies.py $(or $(ARGS),search)
 
 clean:
-	rm -rf .venv .venv-newest .venv-gpu build dist site *.egg-info phylojax/_pruning/*/*.so
+	rm -rf .venv .venv-newest .venv-gpu build dist site *.egg-info phylojax/_engine/*/*.so
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -55,13 +55,13 @@ nav:
       - The command line: command-line.md
       - Coming from other programs: other-programs.md
   - Data:
-      - Alignments and trees: data.md
-      - Files: files.md
-      - Other tools: tools.md
+      - Alignments and trees: alignments-and-trees.md
+      - Files: file-formats.md
+      - Other tools: other-libraries.md
   - Models:
       - Models: models.md
       - Codons and selection: codons.md
-      - Mixtures, branches and sites: structure.md
+      - Mixtures, branches and sites: mixtures.md
       - Partitions: partitions.md
       - The likelihood: likelihood.md
   - Maximum likelihood:
@@ -75,9 +75,9 @@ nav:
       - Dating: dating.md
       - Time trees: timetrees.md
   - Dynamic programs:
-      - Recursions on trees: folds.md
-      - Recursions on tables: tables.md
-      - Pairwise alignment: alignment.md
+      - Recursions on trees: tree-recursions.md
+      - Recursions on tables: dynamic-programming.md
+      - Pairwise alignment: pairwise-alignment.md
       - Hidden Markov models: hmm.md
       - Local assembly: assembly.md
   - Numbers:

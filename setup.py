@@ -10,7 +10,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-SOURCES, CUDA = Path("phylojax/_pruning/native"), Path("phylojax/_pruning/cuda")
+SOURCES, CUDA = Path("phylojax/_engine/native"), Path("phylojax/_engine/cuda")
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=fast", "-fno-wrapv"]
 OLDEST_GPU = 70  # compute capability 7.0, the first with __grid_constant__
 AVX2 = ["-mavx2", "-mfma"]
@@ -33,7 +33,7 @@ def cuda_kernels() -> list[Extension]:
     """They are built only if asked for, and then must not fail in silence."""
     if os.environ.get("PHYLOJAX_CUDA", "0") in ("", "0"):
         return []
-    name, headers = "phylojax._pruning.cuda.kernel", sorted(map(str, CUDA.glob("*.h")))
+    name, headers = "phylojax._engine.cuda.kernel", sorted(map(str, CUDA.glob("*.h")))
     return [Extension(name, [str(CUDA / "device.cu")], depends=headers, py_limited_api=True)]
 
 
@@ -68,7 +68,7 @@ setup(
     ext_modules=cuda_kernels()
     + [
         Extension(
-            f"phylojax._pruning.native.kernel_{target}",
+            f"phylojax._engine.native.kernel_{target}",
             sources=[str(SOURCES / f"{target}.cpp")],
             depends=sorted(map(str, SOURCES.glob("*.h"))),
             extra_compile_args=[*FLAGS, *flags, "-isystem", xla_headers()],

@@ -21,7 +21,7 @@ from numpyro.infer.util import initialize_model
 from workloads import load, real_paths
 
 import phylojax as pj
-from phylojax.bayes._diagnostics import diagnose
+from phylojax.bayes._inference.diagnostics import diagnose
 
 
 def paths_of(name: str) -> tuple[Path, Path]:

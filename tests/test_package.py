@@ -11,25 +11,22 @@ from pathlib import Path
 import pytest
 
 import phylojax as pj
-from phylojax._analysis.fit import LINKS
 from phylojax._cli import flags, main
 from phylojax._data import alphabets
+from phylojax._fit.fit import LINKS
 
 PACKAGE = Path(pj.__file__).parent
 LAYERS = [
-    "_errors",
-    "_text",
-    "_html",
-    "_hardware",
-    "_tables",
-    "_taxa",
+    "_util",
     "_data",
     "_trees",
     "_models",
     "_io",
     "dp",
-    "_pruning",
+    "_engine",
     "_likelihood",
+    "_fit",
+    "_search",
     "_analysis",
     "bayes",
     "plot",
@@ -96,7 +93,7 @@ def test_the_public_interface_is_the_promised_one():
     """Lines may be added to public_interface.txt. Changing one breaks users' programs."""
     promised = Path(__file__).with_name("public_interface.txt").read_text().splitlines()
     assert list(interface()) == promised
-    assert {name for name in vars(pj) if name[0] != "_"} == set(pj.__all__)
+    assert {name for name in dir(pj) if name[0] != "_"} == set(pj.__all__)
 
 
 def imports(path):
@@ -118,10 +115,10 @@ def test_a_folder_imports_only_from_those_above_it():
                 continue
             other = name.split(".")[1]
             assert LAYERS.index(other) <= LAYERS.index(own), f"{path} imports {name}"
-            assert other != "_pruning" or own in ("_pruning", "_likelihood"), (
+            assert other != "_engine" or own in ("_engine", "_likelihood"), (
                 f"{path} calls an engine"
             )
-            assert own != "_pruning" or other not in ("_data", "_models", "_io"), (
+            assert own != "_engine" or other not in ("_data", "_models", "_io"), (
                 f"{path} imports {name}"
             )
 

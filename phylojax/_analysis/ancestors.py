@@ -8,13 +8,13 @@ import numpy as np
 from jaxtyping import Array, Float, Integer
 
 from phylojax._data.alphabets import Alphabet
-from phylojax._likelihood import streams
+from phylojax._likelihood import partials
 from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler, transition_matrices
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._likelihood.prepared import Prepared
 from phylojax._models.model import Model
 from phylojax._models.partitioned import AnyModel, Partitioned
-from phylojax._tables import Tabular
+from phylojax._util.tables import Tabular
 
 
 class AncestralStates(eqx.Module, Tabular):
@@ -77,17 +77,17 @@ def node_probabilities(
 ) -> Float[Array, "node site state"]:
     """The marginal probabilities at the tips too, for data of one part."""
     prepared, whole, lengths = arguments_of(likelihood, model, lengths)
-    (bound,), tips = bind(prepared, whole, lengths), len(likelihood._names)
+    (bound,), tips = bind(prepared, whole, lengths), len(likelihood.taxa)
     matrices = transition_matrices(bound.lowered, lengths, bound.plan.steps.labels)[0, :tips]
 
-    def of_chunk(chunk: streams.Chunk) -> Float[Array, "pattern tip state"]:
+    def of_chunk(chunk: partials.Chunk) -> Float[Array, "pattern tip state"]:
         logs, _, exponents, outside = chunk.vectors()
         above = outside[:tips] * jnp.exp2(-exponents[:tips])
         allowed = bound.plan.patterns.table[bound.plan.patterns.symbols[:, chunk.patterns].T]
         varying = jnp.einsum("tpki,tkij->ptj", above, matrices, precision="highest") * allowed
         return varying + chunk.invariant(logs)[:, None]
 
-    at_tips = streams.by_site(prepared, [streams.by_pattern(bound, of_chunk)]).swapaxes(0, 1)
+    at_tips = partials.by_site(prepared, [partials.by_pattern(bound, of_chunk)]).swapaxes(0, 1)
     return jnp.concatenate([at_tips, _reconstruct(prepared, whole, lengths, False).probabilities])
 
 
@@ -103,7 +103,7 @@ def _reconstruct(
         .max(np.arange(branches, dtype=np.int32))[tips:]
     )
 
-    def of_chunk(chunk: streams.Chunk) -> tuple[Array, Array, Array | None]:
+    def of_chunk(chunk: partials.Chunk) -> tuple[Array, Array, Array | None]:
         logs, inside, _, outside = chunk.vectors()
         marginal = (inside[a_child] * outside[a_child]).sum(axis=2) + chunk.invariant(logs)[None]
         marginal = marginal.swapaxes(0, 1)
@@ -112,14 +112,14 @@ def _reconstruct(
         states, best = chunk.best_states()
         return marginal, states[:, tips:], jnp.exp(best - logs)
 
-    found = [streams.by_pattern(bound, of_chunk) for bound in groups]
-    marginal, states, chances = streams.by_site(prepared, found)
+    found = [partials.by_pattern(bound, of_chunk) for bound in groups]
+    marginal, states, chances = partials.by_site(prepared, found)
     marginal = marginal.swapaxes(0, 1) * spoiler(groups)
     return AncestralStates(
         states=jnp.where(marginal.sum(axis=-1) > 0, states.T, -1),
         probabilities=marginal,
         joint_probabilities=None if chances is None else chances * spoiler(groups),
-        _parts=streams.by_site(prepared, list(map(_parts, groups)), fill=-1),
+        _parts=partials.by_site(prepared, list(map(_parts, groups)), fill=-1),
         _alphabets=prepared.alphabets,
         _tips=tips,
     )
@@ -127,6 +127,6 @@ def _reconstruct(
 
 def _parts(bound: Bound) -> Integer[Array, " pattern"]:
     parts = jnp.asarray(bound.parts)
-    return streams.by_pattern(
+    return partials.by_pattern(
         bound, lambda chunk: jnp.full(len(chunk.patterns), parts.at[chunk.part].get(mode="clip"))
     )

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from phylojax._errors import InputError, is_traced
 from phylojax._likelihood.binding import Lengths
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._models.gamma import Gamma
 from phylojax._models.lowering import lower
 from phylojax._models.model import Model
 from phylojax._models.parameters import as_array
-from phylojax._tables import Tabular
+from phylojax._util.errors import InputError, is_traced
+from phylojax._util.tables import Tabular
 from phylojax.dp._hmm import HMM
 
 _NODES = 160  # enough for the least transition that does not underflow

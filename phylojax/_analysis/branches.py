@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._likelihood import ascertainment, streams
+from phylojax._likelihood import ascertainment, partials
 from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._likelihood.prepared import Prepared
-from phylojax._models import members
+from phylojax._models import stacked
 from phylojax._models.model import Model
 from phylojax._models.partitioned import AnyModel, Partitioned
 from phylojax._models.substitution import with_diagonal
@@ -45,7 +45,7 @@ def _derivatives(
     prepared: Prepared, model: Model | Partitioned, lengths: Lengths
 ) -> BranchDerivatives:
     groups = bind(prepared, model, lengths)
-    found = members.in_order([_summed_by_part(bound, _of_parts(bound)) for bound in groups])
+    found = stacked.in_order([_summed_by_part(bound, _of_parts(bound)) for bound in groups])
     found = found.swapaxes(0, 1) if lengths.ndim > 1 else found.sum(axis=0)
     return BranchDerivatives(*(found * spoiler(groups)))
 
@@ -59,11 +59,11 @@ def _summed_by_part(bound: Bound, values: Array) -> tuple[list[int], Array]:
 
 
 def _of_parts(bound: Bound) -> Float[Array, "part 2 branch"]:
-    def total(chunk: streams.Chunk) -> Array:
+    def total(chunk: partials.Chunk) -> Array:
         weights = chunk.weights[:, None, None]
         return jnp.where(weights > 0, weights * _of_patterns(chunk), 0).sum(axis=0)
 
-    found = streams.by_part(bound, total)
+    found = partials.by_part(bound, total)
     return found + _of_correction(bound) if ascertainment.applies(bound) else found
 
 
@@ -71,7 +71,7 @@ def _generators(bound: Bound, part: Array) -> Float[Array, "branch component sta
     return with_diagonal(bound.lowered.matrices[part]).swapaxes(0, 1)[bound.plan.steps.labels]
 
 
-def _of_patterns(chunk: streams.Chunk) -> Float[Array, "pattern 2 branch"]:
+def _of_patterns(chunk: partials.Chunk) -> Float[Array, "pattern 2 branch"]:
     """The derivative of P(t) is Q P(t), and an inside vector has been through P(t) already."""
     _, inside, _, outside = chunk.vectors()
     generators, rates = _generators(chunk.bound, chunk.part), chunk.bound.lowered.rates[chunk.part]
@@ -91,7 +91,7 @@ def _of_patterns(chunk: streams.Chunk) -> Float[Array, "pattern 2 branch"]:
 def _of_correction(bound: Bound) -> Float[Array, "part 2 branch"]:
     """The chain rule, through the log-likelihoods of the constant patterns."""
     logs = jax.lax.stop_gradient(ascertainment.constant_logs(bound))
-    own = streams.by_pattern(ascertainment.constants(bound), _of_patterns)
+    own = partials.by_pattern(ascertainment.constants(bound), _of_patterns)
     own = jnp.where(logs[..., None, None] > -jnp.inf, own.reshape(*logs.shape, 2, -1), 0)
     slopes, bend = jax.linearize(jax.grad(lambda x: ascertainment.by_part(bound, x).sum()), logs)
     bent = (own[:, :, 0] * jax.vmap(bend, -1, -1)(own[:, :, 0])).sum(axis=1)
@@ -116,8 +116,8 @@ def substitution_counts(likelihood: Likelihood, model: AnyModel, lengths: AnyLen
 def _counts(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> list[Array]:
     def of_group(bound: Bound) -> Float[Array, "part branch state state"]:
         if prepared.per_site:
-            return streams.by_part(bound, lambda chunk: _changes(bound, chunk.part, chunk.ends()))
-        ends = streams.by_part(bound, streams.Chunk.ends)
+            return partials.by_part(bound, lambda chunk: _changes(bound, chunk.part, chunk.ends()))
+        ends = partials.by_part(bound, partials.Chunk.ends)
         return jax.lax.map(lambda x: _changes(bound, *x), (jnp.arange(len(ends)), ends))
 
     groups = bind(prepared, model, lengths)

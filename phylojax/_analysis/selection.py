@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._analysis.posteriors import posteriors
-from phylojax._errors import InputError
+from phylojax._analysis.sites import posteriors
 from phylojax._likelihood.binding import Lengths
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._likelihood.prepared import Prepared
 from phylojax._models.model import Model
 from phylojax._models.omega import M8, AbstractOmegaClasses, BranchSite, M2a
 from phylojax._models.partitioned import AnyModel
-from phylojax._tables import Tabular
+from phylojax._util.errors import InputError
+from phylojax._util.tables import Tabular
 
 # The priors of Yang, Wong and Nielsen (2005) are uniform, and each is taken at ten midpoints.
 _POINTS = 10

@@ -13,7 +13,6 @@ from phylojax._data import alphabets
 from phylojax._data.alignment import from_codes
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.characters import CharacterType
-from phylojax._errors import InputError, expect, is_traced, whole_number
 from phylojax._likelihood import binding
 from phylojax._likelihood.likelihood import (
     AnyLengths,
@@ -22,15 +21,16 @@ from phylojax._likelihood.likelihood import (
     checked_lengths,
     is_per_site,
 )
-from phylojax._models import inventory
+from phylojax._models import named_parameters
 from phylojax._models.codon import genetic_codes_of
 from phylojax._models.lowering import Lowered, Stack, lower_parts
 from phylojax._models.mk import Mk
 from phylojax._models.model import CONDITIONAL, Model
 from phylojax._models.partitioned import AnyModel, Partitioned, as_whole, check_same_parts
-from phylojax._models.spelling.parse import parse_model
+from phylojax._models.strings.parse import parse_model
 from phylojax._trees import levels
 from phylojax._trees.tree import Tree
+from phylojax._util.errors import InputError, expect, is_traced, whole_number
 
 _MOST_REDRAWS = 100_000
 
@@ -79,7 +79,7 @@ def simulate(
     """
     expect(tree, Tree, "read_tree or parse_newick")
     whole = as_whole(parse_model(model) if isinstance(model, str) else model)
-    inventory.check(whole)
+    named_parameters.check(whole)
     names = whole.names if isinstance(whole, Partitioned) else ()
     if n_sites is None and is_per_site(whole):
         n_sites = len(whole.substitution._models)  # type: ignore[union-attr]
@@ -99,8 +99,8 @@ def simulate_like(
     marks, names = prepared.groups[0].plan.steps.labels, prepared.names
     if isinstance(whole, Partitioned):
         check_same_parts(whole.names, names, "The models")
-    topology = _Topology(likelihood._names, prepared.parents, marks, prepared.marks)
-    sizes = likelihood._outline.sizes
+    topology = _Topology(likelihood.taxa, prepared.parents, marks, prepared.marks)
+    sizes = likelihood.part_sizes
     types = tuple(
         x for group in prepared.groups for x in zip(group.parts, group.types, strict=True)
     )

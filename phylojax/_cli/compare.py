@@ -5,9 +5,9 @@ import json
 
 import numpy as np
 
-from phylojax._analysis.searching.tree_tests import compare_trees
 from phylojax._cli import data, devices, outputs
 from phylojax._io.trees import read_trees
+from phylojax._search.tree_tests import compare_trees
 
 
 def run(options: argparse.Namespace) -> None:

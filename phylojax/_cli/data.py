@@ -5,20 +5,20 @@ import dataclasses
 import os
 import sys
 
-from phylojax import _text as text
 from phylojax._data import alphabets
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.partitions import Part, codon_positions
-from phylojax._errors import InputError
+from phylojax._data.taxa import meanings, unshared
 from phylojax._io.alignments import read_alignment
 from phylojax._io.nexus import is_nexus
 from phylojax._io.partitions import read_partitions
 from phylojax._io.trees import read_tree, tree_beside_alignment
-from phylojax._models.spelling.families import alphabet_of, is_data_type
-from phylojax._taxa import meanings, unshared
+from phylojax._models.strings.families import alphabet_of, is_data_type
 from phylojax._trees.comparison import common_taxa
 from phylojax._trees.tree import Tree
+from phylojax._util import files
+from phylojax._util.errors import InputError
 
 
 def read(options: argparse.Namespace) -> tuple[Alignment, Tree | None, dict[str, Part] | None]:
@@ -78,7 +78,7 @@ def _is_partition_file(model: str | None) -> bool:
     """RAxML-NG takes one in place of a model, and writes its fitted models so."""
     if model is None or not os.path.isfile(model):
         return False
-    content = text.read(model)
+    content = files.read(model)
     lines = (line for line in map(str.strip, content.split("\n")) if line and line[0] != "#")
     return is_nexus(content) or "=" in next(lines, "")  # a PAML matrix starts with numbers
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import phylojax
-from phylojax import _text as text
 from phylojax._cli import data, date_inputs, devices, flags, outputs, runs
-from phylojax._errors import InputError, warn
+from phylojax._util import files as text
+from phylojax._util.errors import InputError, warn
 
 if TYPE_CHECKING:
     from phylojax.bayes import Dating
@@ -43,7 +43,7 @@ def _dated(options: argparse.Namespace, saved: Path | None) -> "Dating":
     else:
         devices.use_fastest_for_moves(options)
     if tree is None:  # here and not in `date`, since --local-clade marks the tree
-        from phylojax.bayes._dating.survey import first_tree
+        from phylojax.bayes._dating.initial_tree import first_tree
 
         if is_svi or options.sample_topology is False:
             raise InputError("SVI and a fixed topology need a tree. Give it with --tree.")

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import phylojax
-from phylojax import _taxa as taxa
 from phylojax._cli.data import listed
-from phylojax._errors import InputError
+from phylojax._data import taxa
 from phylojax._io.dates import dates_from_names, read_dates
 from phylojax._io.traits import read_traits
 from phylojax._trees.tree import Tree
+from phylojax._util.errors import InputError
 
 
 def read(options: argparse.Namespace, tree: Tree) -> dict[str, Any]:

@@ -9,11 +9,11 @@ from typing import Any
 
 import jax
 
-from phylojax._analysis.timing import Timing, rank_engines
+from phylojax._analysis.engine_ranking import Timing, rank_engines
 from phylojax._cli import data, outputs
-from phylojax._errors import InputError
 from phylojax._io.example_files import example_path
-from phylojax._likelihood.needs import instructions
+from phylojax._likelihood.memory import instructions
+from phylojax._util.errors import InputError
 
 
 def run(options: argparse.Namespace) -> None:

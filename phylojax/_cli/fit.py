@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from phylojax._analysis import checkpoints
-from phylojax._analysis.fit import fit
-from phylojax._analysis.result import FitResult
-from phylojax._analysis.searching.search import INTERRUPTED, search
 from phylojax._cli import data, devices, outputs
-from phylojax._errors import InputError, warn
+from phylojax._fit.fit import fit
+from phylojax._fit.result import FitResult
+from phylojax._io import checkpoints
 from phylojax._io.trees import write_trees
 from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
-from phylojax._models.spelling.naming import name_of
+from phylojax._models.strings.naming import name_of
+from phylojax._search.search import INTERRUPTED, search
+from phylojax._util.errors import InputError, warn
 
 
 def model_options(options: argparse.Namespace) -> dict[str, Any]:

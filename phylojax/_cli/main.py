@@ -39,9 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(options: argparse.Namespace, log: "_Log") -> int:
     with signals.deferred():  # these import JAX, which --help does not wait for
-        from phylojax._analysis.searching.search import INTERRUPTED
         from phylojax._cli import cache
-        from phylojax._errors import LIMITS, InputError, whole_number
+        from phylojax._search.search import INTERRUPTED
+        from phylojax._util.errors import LIMITS, InputError, whole_number
 
         command = importlib.import_module(f"phylojax._cli.{options.command}")
 

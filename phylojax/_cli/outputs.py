@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from phylojax import _text as text
-from phylojax._analysis import checkpoints
 from phylojax._cli import signals
 from phylojax._data.alignment import Alignment
-from phylojax._errors import InputError, warn
+from phylojax._io import checkpoints
 from phylojax._trees.tree import Tree
+from phylojax._util import files as text
+from phylojax._util.errors import InputError, warn
 
 Writer = Callable[..., None]  # it takes a path and `overwrite`
 

@@ -4,14 +4,14 @@ import argparse
 import functools
 import json
 
-from phylojax._analysis.placing.place import place
-from phylojax._analysis.placing.result import Placements
-from phylojax._analysis.searching.search import INTERRUPTED, search
+from phylojax._analysis.placement.place import place
+from phylojax._analysis.placement.result import Placements
 from phylojax._cli import data, devices, outputs
-from phylojax._errors import InputError
 from phylojax._io.alignments import write_alignment
 from phylojax._io.sequences import read_sequences
-from phylojax._tables import aligned
+from phylojax._search.search import INTERRUPTED, search
+from phylojax._util.errors import InputError
+from phylojax._util.tables import aligned
 
 
 def run(options: argparse.Namespace) -> None:

@@ -5,14 +5,14 @@ import dataclasses
 import functools
 from typing import Any
 
-from phylojax._analysis.checkpoints import OtherRunError
-from phylojax._analysis.result import FitResult
-from phylojax._analysis.searching.search import INTERRUPTED, search
-from phylojax._analysis.searching.support import Support, bootstrap, sh_alrt
 from phylojax._cli import data, devices, fit, outputs
-from phylojax._errors import InputError
+from phylojax._fit.result import FitResult
+from phylojax._io.checkpoints import OtherRunError
 from phylojax._io.trees import write_trees
+from phylojax._search.search import INTERRUPTED, search
+from phylojax._search.support import Support, bootstrap, sh_alrt
 from phylojax._trees.splits import labelled
+from phylojax._util.errors import InputError
 
 
 def run(options: argparse.Namespace) -> None:

@@ -16,9 +16,9 @@ from phylojax._data.decoding import decode
 from phylojax._data.genetic_codes import STOP, translation
 from phylojax._data.kinds import Kinds
 from phylojax._data.partitions import Part, Partitions, checked
-from phylojax._errors import InputError, check_names, expect, is_traced, located, warn
-from phylojax._tables import Tabular
-from phylojax._taxa import positions_of, renamed
+from phylojax._data.taxa import positions_of, renamed
+from phylojax._util.errors import InputError, check_names, expect, is_traced, located, warn
+from phylojax._util.tables import Tabular
 
 
 class Alignment(eqx.Module, Tabular):

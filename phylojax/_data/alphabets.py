@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from phylojax._data.genetic_codes import STOP, translation
-from phylojax._errors import InputError, suggestion
+from phylojax._util.errors import InputError, suggestion
 
 MISSING = "-?"
 DISCRETE_STATES = string.digits + string.ascii_uppercase

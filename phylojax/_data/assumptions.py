@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from phylojax._errors import listing
+from phylojax._util.errors import listing
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 from phylojax._data import polymorphisms
 from phylojax._data.alphabets import Alphabet
-from phylojax._errors import InputError, check_names
-from phylojax._tables import optional
-from phylojax._taxa import meanings
+from phylojax._data.taxa import meanings
+from phylojax._util.errors import InputError, check_names
+from phylojax._util.tables import optional
 
 _FROM_DENDROPY = {"dna": "dna", "rna": "dna", "nucleotide": "dna", "protein": "protein"}
 

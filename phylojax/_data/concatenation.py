@@ -9,8 +9,8 @@ from phylojax._data.alignment import Alignment, from_codes, on_taxa, with_assump
 from phylojax._data.assumptions import NO_ASSUMPTIONS
 from phylojax._data.decoding import decode
 from phylojax._data.partitions import Part
-from phylojax._errors import InputError, expect, located
-from phylojax._taxa import meanings, union
+from phylojax._data.taxa import meanings, union
+from phylojax._util.errors import InputError, expect, located
 
 
 def concatenate(genes: Mapping[str, Alignment]) -> tuple[Alignment, dict[str, Part]]:

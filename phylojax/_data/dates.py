@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phylojax._data.unknown import means_unknown
-from phylojax._errors import InputError, TaxonError
+from phylojax._util.errors import InputError, TaxonError
 
 Date = float | tuple[float, float] | None  # a time, the earliest and latest, or unknown
 

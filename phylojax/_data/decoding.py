@@ -9,7 +9,7 @@ from jaxtyping import Integer
 
 from phylojax._data import alphabets, polymorphisms, reading_frames
 from phylojax._data.alphabets import Alphabet
-from phylojax._errors import InputError, TaxonError, check_names
+from phylojax._util.errors import InputError, TaxonError, check_names
 
 Codes = Integer[np.ndarray, "taxon site"]
 _SAMPLE, _GROUP = 20_000, 2**18  # characters

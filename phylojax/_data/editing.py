@@ -9,7 +9,7 @@ from jaxtyping import Integer, UInt8
 
 from phylojax._data import alphabets
 from phylojax._data.genetic_codes import translation
-from phylojax._errors import InputError
+from phylojax._util.errors import InputError
 
 
 def site_positions(sites: Any, count: int) -> Integer[np.ndarray, " site"]:

@@ -2,7 +2,7 @@
 
 import itertools
 
-from phylojax._errors import InputError
+from phylojax._util.errors import InputError
 
 CODONS = tuple("".join(bases) for bases in itertools.product("ACGT", repeat=3))
 STOP = "*"

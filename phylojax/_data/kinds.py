@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from phylojax._data.partitions import Part
-from phylojax._errors import InputError
+from phylojax._util.errors import InputError
 
 Kinds = tuple[tuple[str, int], ...]  # "dna", "protein" or "discrete", and how many columns
 

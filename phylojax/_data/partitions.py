@@ -11,7 +11,7 @@ from jaxtyping import Integer
 
 from phylojax._data.alphabets import NAMES, Alphabet
 from phylojax._data.assumptions import NO_ASSUMPTIONS, Assumptions
-from phylojax._errors import InputError, one_of, warn
+from phylojax._util.errors import InputError, one_of, warn
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -13,7 +13,7 @@ from phylojax._data.alignment import Alignment, apply_assumptions, check_single,
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.characters import as_subset_of
 from phylojax._data.partitions import Part, Partitions
-from phylojax._errors import InputError, is_traced, warn
+from phylojax._util.errors import InputError, is_traced, warn
 
 Data = Alignment | Mapping[str, Alignment]
 
@@ -52,6 +52,8 @@ class Outline:
 
 def as_parts(data: Any, partitions: Partitions | None) -> Parts:
     """The data as an analysis takes them: split, and without what a NEXUS file leaves out."""
+    if isinstance(data, Parts):
+        return data
     parts = _split(data, partitions)
     wholes = parts.alignments if parts.source is None else [parts.source]
     pending = [x._assumptions for x in wholes if x._assumptions and not x._assumptions.is_applied]

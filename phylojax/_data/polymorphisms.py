@@ -9,7 +9,7 @@ import numpy as np
 
 from phylojax._data import alphabets
 from phylojax._data.alphabets import Alphabet
-from phylojax._errors import TaxonError
+from phylojax._util.errors import TaxonError
 
 CELL = re.compile(r"\{[^{}()]*\}|\([^{}()]*\)")
 Cells = list[tuple[int, int, str]]  # the taxon, the column and the members of each

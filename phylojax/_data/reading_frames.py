@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, UInt8
 
 from phylojax._data.genetic_codes import CODONS, STOP, translation
-from phylojax._errors import InputError
+from phylojax._util.errors import InputError
 
 # Shares of all codons. About 4% are stops out of frame, and 2% under the wrong code.
 _SUSPICIOUS, _HOPELESS = 0.004, 0.02

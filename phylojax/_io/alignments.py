@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from phylojax import _text as text
 from phylojax._data.alignment import Alignment, check_single, with_assumptions
 from phylojax._data.alphabets import Alphabet
-from phylojax._errors import InputError, TaxonError, located
 from phylojax._io import clustal, fasta, formats, nexus_assumptions, nexus_matrix, phylip, stockholm
 from phylojax._io.records import Matrix
+from phylojax._util import files
+from phylojax._util.errors import InputError, TaxonError, located
 
 _ENDINGS = {
     "fasta": "",
@@ -21,7 +21,7 @@ _ENDINGS = {
 
 
 def read_alignment(
-    source: text.Source, alphabet: str | Alphabet | None = None, *, genetic_code: int | None = None
+    source: files.Source, alphabet: str | Alphabet | None = None, *, genetic_code: int | None = None
 ) -> Alignment:
     """Read FASTA, PHYLIP, NEXUS, Clustal or Stockholm, gzipped or not.
 
@@ -34,14 +34,14 @@ def read_alignment(
     first, *others = _matrices(source)
     if others:
         raise InputError(
-            f"{text.name_of(source)}: It holds {len(others) + 1} alignments, where one is needed. "
+            f"{files.name_of(source)}: It holds {len(others) + 1} alignments, where one is needed. "
             "Keep one; in Python, read_alignments gives them all."
         )
     return _alignment(first, source, alphabet, genetic_code)
 
 
 def read_alignments(
-    source: text.Source, alphabet: str | Alphabet | None = None, *, genetic_code: int | None = None
+    source: files.Source, alphabet: str | Alphabet | None = None, *, genetic_code: int | None = None
 ) -> list[Alignment]:
     """Read all the alignments of a PHYLIP, NEXUS or Stockholm file, in order.
 
@@ -50,15 +50,15 @@ def read_alignments(
     return [_alignment(matrix, source, alphabet, genetic_code) for matrix in _matrices(source)]
 
 
-def _matrices(source: text.Source) -> list[Matrix]:
-    with text.opened(source) as content, text.without_collection():
+def _matrices(source: files.Source) -> list[Matrix]:
+    with files.opened(source) as content:
         found = _parse(content.limited())
         if not found or not all(matrix.records for matrix in found):
             raise InputError("There are no sequences in it.")
     return found
 
 
-def _parse(content: text.Text) -> list[Matrix]:
+def _parse(content: files.Text) -> list[Matrix]:
     match formats.of_alignment(content.head()):
         case "fasta":
             return fasta.parse(content)
@@ -76,7 +76,7 @@ def _parse(content: text.Text) -> list[Matrix]:
 
 
 def _alignment(
-    matrix: Matrix, source: text.Source, alphabet: str | Alphabet | None, genetic_code: int | None
+    matrix: Matrix, source: files.Source, alphabet: str | Alphabet | None, genetic_code: int | None
 ) -> Alignment:
     if alphabet is None and (genetic_code is None or matrix.kinds):
         alphabet, genetic_code = matrix.alphabet, None
@@ -86,7 +86,7 @@ def _alignment(
     except InputError as error:
         taxon = error.taxon if isinstance(error, TaxonError) else None
         line = "".join(f", line {record.line}" for record in matrix.records if record.name == taxon)
-        raise InputError(f"{text.name_of(source)}{line}: {error}") from None
+        raise InputError(f"{files.name_of(source)}{line}: {error}") from None
     if alignment.alphabet.name == "mixed":
         vars(alignment)["_kinds"] = matrix.kinds
     return with_assumptions(alignment, matrix.assumptions)
@@ -94,7 +94,7 @@ def _alignment(
 
 def write_alignment(
     alignment: Alignment,
-    destination: text.Destination,
+    destination: files.Destination,
     *,
     format: str | None = None,
     interleave: bool = False,
@@ -116,11 +116,11 @@ def write_alignment(
         raise InputError("These formats cannot hold the labels of a trait. Use write_csv.")
     if interleave and form in ("fasta", "stockholm"):
         raise InputError(f"The format {form!r} is not written interleaved.")
-    with located(text.name_of(destination)):
+    with located(files.name_of(destination)):
         content = "".join(_lines(alignment, form, bool(interleave)))
         if form.startswith(("phylip", "paml")):
             _check_layout(content, alignment)
-    text.write(content, destination, overwrite)
+    files.write(content, destination, overwrite)
 
 
 def _lines(alignment: Alignment, form: str, interleave: bool) -> Iterable[str]:

@@ -4,9 +4,9 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping
 
-from phylojax._errors import InputError
 from phylojax._io import records
 from phylojax._io.records import Matrix, Record
+from phylojax._util.errors import InputError
 
 ALIGNERS = re.compile(
     r"(?i)clustal|muscle|mafft|kalign|prank|probcons|msaprobs|coffee|\balignment\b"

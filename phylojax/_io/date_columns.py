@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from phylojax._data.dates import looks_like_date
-from phylojax._errors import InputError, listing, suggestion
 from phylojax._io import table
 from phylojax._io.table import Row
+from phylojax._util.errors import InputError, listing, suggestion
 
 _DATE_HEADINGS = "date", "collectiondate", "samplingdate", "sampledate"
 _NOT_OF_SAMPLING = re.compile("submi|release|creat|updat|modif")

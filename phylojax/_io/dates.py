@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from phylojax import _text as text
 from phylojax._data.dates import MONTH_NAME, Date, interpret, span
-from phylojax._errors import InputError, TaxonError, check_names, listing
 from phylojax._io import date_columns, table
+from phylojax._util import files
+from phylojax._util.errors import InputError, TaxonError, check_names, listing
 
 _EARLIEST_YEAR, _LATEST_YEAR = 1500, 2100  # of a number that passes for a year with no more said
 
@@ -30,7 +30,7 @@ _LAST_AGE = re.compile(rf"[|_/@ -](-?\d+(?:\.\d+)?|{_UNKNOWN})(?:_?y?BP)?$", re.
 
 
 def read_dates(
-    source: text.Source,
+    source: files.Source,
     column: str | None = None,
     *,
     ages: bool | None = None,
@@ -46,7 +46,7 @@ def read_dates(
         taxa: The names of the tips, such as `tree.names`. The names are then read from the column
             that has most of them. By default, from one with a heading such as `name` or `strain`.
     """
-    with text.opened(source) as content, text.without_collection():
+    with files.opened(source) as content:
         rows, heading = date_columns.find(content.whole(), column, ages, taxa)
         are_ages = date_columns.means_ages(heading) if ages is None else ages
         dates = _dates_of(rows, are_ages)

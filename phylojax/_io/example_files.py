@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from phylojax._errors import one_of
+from phylojax._util.errors import one_of
 
 
 def example_path(name: str) -> Path:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from phylojax._errors import InputError
 from phylojax._io import records
 from phylojax._io.records import Matrix, Record
+from phylojax._util.errors import InputError
 
 _BLANKS = " \t\ufeff"  # the mark is left by joining files
 # HyPhy writes a tree after the last sequence. A line of states may start with (01) or (0,1) too.

@@ -4,8 +4,8 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from phylojax._errors import InputError
 from phylojax._io.records import Record, squeezed
+from phylojax._util.errors import InputError
 
 _Lines = Iterator[tuple[int, str]]
 _RECORD = re.compile(r"(?m)^@(.+)\n(?:[A-Za-z]+\n)+\+\1?\n")

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from phylojax import _text as text
-from phylojax._errors import InputError, one_of
 from phylojax._io import clustal, nexus, phylip
+from phylojax._util import files
+from phylojax._util.errors import InputError, one_of
 
 _SAM = r"@(?:HD|SQ|RG|PG|CO)\t"
 _UNSUPPORTED = {
@@ -99,10 +99,10 @@ def of_trees(head: str) -> str:
     return "nexus" if nexus.is_nexus(head) and not _NEWICK.match(head) else "newick"
 
 
-def to_write(given: str | None, destination: text.Destination, known: Mapping[str, str]) -> str:
+def to_write(given: str | None, destination: files.Destination, known: Mapping[str, str]) -> str:
     """`known` has the endings of each format, and the default first."""
     if given is None:
-        suffix = text.suffix_of(destination)
+        suffix = files.suffix_of(destination)
         return next(
             (x for x, endings in known.items() if suffix in endings.split()), next(iter(known))
         )

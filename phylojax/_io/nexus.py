@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from phylojax._errors import InputError
-from phylojax._text.scanner import OPENING, QUOTED, Scanner, end_of_comment, unquoted
+from phylojax._trees.scanner import OPENING, QUOTED, Scanner, end_of_comment, unquoted
+from phylojax._util.errors import InputError
 
 _SIGNATURE = re.compile(r"(?i)\ufeff?#nexus")
 _EMPTY = re.compile(r"[;\s]+")

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from phylojax._data.assumptions import Assumptions
-from phylojax._errors import InputError, located
+from phylojax._data.taxa import positions_of
 from phylojax._io import nexus, ranges
-from phylojax._models.spelling.terms import split_outside_braces
-from phylojax._taxa import positions_of
-from phylojax._text.scanner import unquoted
+from phylojax._models.strings.terms import split_outside_braces
+from phylojax._trees.scanner import unquoted
+from phylojax._util.errors import InputError, located
 
 _ABBREVIATED = "exclude", "include", "delete", "restore", "undelete", "ctype"
 _ANALYSES = "mcmc", "ss", "hsearch", "bandb", "alltrees", "bootstrap", "jackknife"

@@ -9,9 +9,9 @@ import numpy as np
 from phylojax._data import kinds
 from phylojax._data.alphabets import DISCRETE_STATES, Alphabet
 from phylojax._data.kinds import Kinds
-from phylojax._errors import InputError
 from phylojax._io import ranges
 from phylojax._io.records import Record
+from phylojax._util.errors import InputError
 
 _ALPHABETS = dict.fromkeys(["dna", "rna", "nucleotide"], "dna") | {
     "protein": "protein",

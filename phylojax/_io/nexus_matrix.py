@@ -7,11 +7,11 @@ from phylojax._data import alphabets, kinds, polymorphisms
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.assumptions import Assumptions
 from phylojax._data.kinds import Kinds
-from phylojax._errors import InputError, listing
 from phylojax._io import nexus, nexus_assumptions, nexus_format, records
 from phylojax._io.nexus_format import Format
 from phylojax._io.records import Matrix, Record
-from phylojax._text.scanner import unquoted
+from phylojax._trees.scanner import unquoted
+from phylojax._util.errors import InputError, listing
 
 _FIRST_STAND_IN, _MOST_CELLS = 0xF0000, 0xFFFD  # a private plane of Unicode
 _STAND_IN = re.compile("[\U000f0000-\U000ffffd]")

@@ -9,11 +9,11 @@ import numpy as np
 
 from phylojax._data import kinds
 from phylojax._data.partitions import Part, PartWithAssumptions, data_type
-from phylojax._errors import InputError, listing, located, suggestion
 from phylojax._io import nexus, nexus_assumptions, nexus_format, nexus_matrix, ranges, records
-from phylojax._models.spelling.families import alphabet_of, is_known
-from phylojax._models.spelling.terms import split_outside_braces
-from phylojax._text.scanner import QUOTED, unquoted
+from phylojax._models.strings.families import alphabet_of, is_known
+from phylojax._models.strings.terms import split_outside_braces
+from phylojax._trees.scanner import QUOTED, unquoted
+from phylojax._util.errors import InputError, listing, located, suggestion
 
 _PARTITION = re.compile("par(t(i(t(i(on?)?)?)?)?)?")
 _DATA_TYPE = re.compile(r"\s*(DNA|NT|AA|PROT|CODON\d*|BIN|MORPH)\s*,", re.IGNORECASE)

@@ -6,13 +6,13 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from phylojax._errors import InputError, listing
 from phylojax._io import nexus, records
-from phylojax._text.scanner import QUOTED, end_of_comment, unquoted
 from phylojax._trees import clades, newick
 from phylojax._trees.newick import Written
 from phylojax._trees.plain import Note, Plain
+from phylojax._trees.scanner import QUOTED, end_of_comment, unquoted
 from phylojax._trees.tree import Tree
+from phylojax._util.errors import InputError, listing
 
 _HEAD = re.compile(rf"\s*+(?:(?P<sign>[=\[*(])|(?P<title>{QUOTED}|[^\s=\[(]+))")
 _ENTRY = re.compile(rf"\s*+({QUOTED}|[^\s,]++)\s*+({QUOTED}|[^,]++)\s*+(?:,|\Z)")

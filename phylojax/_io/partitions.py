@@ -3,15 +3,15 @@
 import dataclasses
 from collections.abc import Iterable
 
-from phylojax import _text as text
 from phylojax._data.partitions import Part, Partitions, checked, warn_of_unassigned
-from phylojax._errors import InputError, whole_number
 from phylojax._io import formats, nexus, nexus_sets, raxml
-from phylojax._models.spelling.families import alphabet_of
+from phylojax._models.strings.families import alphabet_of
+from phylojax._util import files
+from phylojax._util.errors import InputError, whole_number
 
 
 def read_partitions(
-    source: text.Source, n_sites: int, *, charsets: str | Iterable[str] = ()
+    source: files.Source, n_sites: int, *, charsets: str | Iterable[str] = ()
 ) -> dict[str, Part]:
     """Read the parts of a RAxML or NEXUS partition file, by name.
 
@@ -23,7 +23,7 @@ def read_partitions(
     """
     wanted = [charsets] if isinstance(charsets, str) else list(map(str, charsets))
     n_sites = whole_number(n_sites, "n_sites", least=1)
-    with text.opened(source) as content:
+    with files.opened(source) as content:
         whole = content.whole()
         parts = (nexus_sets if nexus.is_nexus(whole) else raxml).parse(whole, n_sites, wanted)
         if not parts:
@@ -38,7 +38,7 @@ def read_partitions(
 
 def write_partitions(
     partitions: Partitions,
-    destination: text.Destination,
+    destination: files.Destination,
     *,
     format: str | None = None,
     overwrite: bool = False,
@@ -53,4 +53,4 @@ def write_partitions(
     """
     form = formats.to_write(format, destination, {"raxml": "", "nexus": ".nex .nexus .nxs"})
     parts = checked(partitions, None)
-    text.write((raxml if form == "raxml" else nexus_sets).write(parts), destination, overwrite)
+    files.write((raxml if form == "raxml" else nexus_sets).write(parts), destination, overwrite)

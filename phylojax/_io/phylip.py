@@ -6,10 +6,10 @@ import string
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from phylojax._errors import InputError, listing, warn
 from phylojax._io import records
 from phylojax._io.phylip_layouts import LAYOUTS, Layout, Line, Row, paml
 from phylojax._io.records import Matrix, Record
+from phylojax._util.errors import InputError, listing, warn
 
 HEADER = re.compile(r"[ \t]*([0-9]{1,18})[ \t]+([0-9]{1,18})((?:[ \t]+[A-Za-z][A-Za-z \t]*)?)\s*")
 _GENES = re.compile(r"\s*G\s*\d+(\s[\d\s]*)?")

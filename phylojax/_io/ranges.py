@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Integer
 
 from phylojax._data.partitions import check_end
-from phylojax._errors import InputError
+from phylojax._util.errors import InputError
 
 _ITEM = re.compile(
     r"""(?P<first>\d+|\.)(?:\s*-\s*(?P<last>\d+|\.))?(?:\s*[\\/]\s*(?P<step>\d+))?(?=[\s,]|$)

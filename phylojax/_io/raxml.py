@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from phylojax._data.partitions import Part, data_type
-from phylojax._errors import InputError, located, one_of
 from phylojax._io import ranges
-from phylojax._models.spelling.terms import split_outside_braces
+from phylojax._models.strings.terms import split_outside_braces
+from phylojax._util.errors import InputError, located, one_of
 
 
 def parse(text: str, columns: int, wanted: Sequence[str] = ()) -> dict[str, Part]:

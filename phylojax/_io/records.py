@@ -9,7 +9,7 @@ import numpy as np
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.assumptions import NO_ASSUMPTIONS, Assumptions
 from phylojax._data.kinds import Kinds
-from phylojax._errors import InputError
+from phylojax._util.errors import InputError
 
 
 class Record(NamedTuple):

@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from phylojax import _text as text
 from phylojax._io import fasta, fastq, formats, records
 from phylojax._io.records import Record
+from phylojax._util import files
 
 
-def read_sequences(source: text.Source) -> dict[str, str]:
+def read_sequences(source: files.Source) -> dict[str, str]:
     """Read unaligned FASTA or FASTQ, gzipped or not, from a path or an open file.
 
     A name is the first word of its header, or all of it if first words collide. Mates with one
@@ -16,7 +16,7 @@ def read_sequences(source: text.Source) -> dict[str, str]:
     Returns:
         The sequences by name, in upper case and in the file's order. Empty ones are kept.
     """
-    with text.opened(source) as content, text.without_collection():
+    with files.opened(source) as content:
         is_fastq = formats.of_sequences(content.head()) == "fastq"
         found = list((fastq if is_fastq else fasta).with_headers(content.limited()))
         found = _named(found, _mate_marks([record.name for record in found], is_fastq))

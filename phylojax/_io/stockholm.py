@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
-from phylojax._errors import InputError
 from phylojax._io import records
 from phylojax._io.records import Matrix, Record
+from phylojax._util.errors import InputError
 
 
 def parse(text: str) -> list[Matrix]:

@@ -7,9 +7,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from phylojax._errors import InputError
-from phylojax._tables import as_written
-from phylojax._taxa import meanings
+from phylojax._data.taxa import meanings
+from phylojax._util.errors import InputError
+from phylojax._util.tables import as_written
 
 # Of several such columns, the first kind is the likeliest to hold the names of the tips.
 _NAME_HEADINGS = "name", "taxon", "taxa", "strain", "tip", "sample", "accession", "id"

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from phylojax import _text as text
 from phylojax._data.alignment import Alignment
-from phylojax._errors import InputError, check_names, listing, suggestion
 from phylojax._io import table
+from phylojax._util import files
+from phylojax._util.errors import InputError, check_names, listing, suggestion
 
 
 def read_traits(
-    source: text.Source,
+    source: files.Source,
     column: str | None = None,
     *,
     states: Sequence[str] | None = None,
@@ -25,7 +25,7 @@ def read_traits(
         taxa: The names of the tips, such as `tree.names`. The names are then read from the column
             that has most of them. By default, from the first that does not just number the rows.
     """
-    with text.opened(source) as content, text.without_collection():
+    with files.opened(source) as content:
         header, *rows = table.parse(content.whole())
         if len(header.cells) < 2 or not rows:
             raise InputError("It needs a header, a column of taxa and a column for a trait.")

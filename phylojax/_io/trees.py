@@ -5,17 +5,17 @@ import numbers
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from phylojax import _text as text
-from phylojax._errors import InputError, expect, whole_number
 from phylojax._io import fasta, formats, nexus, nexus_trees, records
 from phylojax._trees import newick_files
 from phylojax._trees.newick import Written
 from phylojax._trees.tree import NO_TREE, Tree, only, parse_all
+from phylojax._util import files
+from phylojax._util.errors import InputError, expect, whole_number
 
 _ENDINGS = {"newick": "", "nexus": ".nex .nexus .nxs .t"}
 
 
-def _split(content: text.Text) -> Iterator[Written]:
+def _split(content: files.Text) -> Iterator[Written]:
     match formats.of_trees(content.head()):
         case "nexus":
             return nexus_trees.split(content)
@@ -26,13 +26,13 @@ def _split(content: text.Text) -> Iterator[Written]:
     return newick_files.split(content)
 
 
-def tree_beside_alignment(source: text.Source, taxa: Sequence[str]) -> Tree | None:
+def tree_beside_alignment(source: files.Source, taxa: Sequence[str]) -> Tree | None:
     """The tree of a FASTA or NEXUS file that holds an alignment and one tree, as HyPhy's do.
 
     HyPhy may write a name in the tree in upper case, with `_` for each sign. Tips get it as it is
     among `taxa`, the names of the alignment.
     """
-    with text.opened(source) as content:
+    with files.opened(source) as content:
         match formats.of_alignment(content.head()):
             case "fasta":
                 trees = list(newick_files.split([fasta.tree_text(content)]))
@@ -53,16 +53,16 @@ def _as_hyphy_spells(name: str) -> str:
     return re.sub(r"\W", "_", name).upper()
 
 
-def read_tree(source: text.Source) -> Tree:
+def read_tree(source: files.Source) -> Tree:
     """Read the one tree of a Newick or NEXUS file, gzipped or not, from a path or an open file.
 
     A FASTA file may end in a tree too, as HyPhy writes it.
     """
-    with text.opened(source) as content:
+    with files.opened(source) as content:
         return only(_split(content))
 
 
-def read_trees(source: text.Source, *, burn_in: float = 0, thin: int = 1) -> list[Tree]:
+def read_trees(source: files.Source, *, burn_in: float = 0, thin: int = 1) -> list[Tree]:
     """Read the trees of a Newick or NEXUS file, in order.
 
     Args:
@@ -73,7 +73,7 @@ def read_trees(source: text.Source, *, burn_in: float = 0, thin: int = 1) -> lis
     return list(iter_trees(source, burn_in=burn_in, thin=thin))
 
 
-def iter_trees(source: text.Source, *, burn_in: float = 0, thin: int = 1) -> Iterator[Tree]:
+def iter_trees(source: files.Source, *, burn_in: float = 0, thin: int = 1) -> Iterator[Tree]:
     """The trees of `read_trees`, one at a time, so that the file may be larger than memory."""
     thin = whole_number(thin, "thin", least=1)
     is_share = isinstance(burn_in, numbers.Real) and 0 <= burn_in < 1
@@ -84,8 +84,8 @@ def iter_trees(source: text.Source, *, burn_in: float = 0, thin: int = 1) -> Ite
     return _kept(source, burn_in, thin)
 
 
-def _kept(source: text.Source, burn_in: float, thin: int) -> Iterator[Tree]:
-    with text.opened(source) as content:
+def _kept(source: files.Source, burn_in: float, thin: int) -> Iterator[Tree]:
+    with files.opened(source) as content:
         if 0 < burn_in < 1:
             burn_in = round(burn_in * sum(1 for _ in _split(content)), 6)
         first, counter = int(burn_in), itertools.count()
@@ -98,7 +98,11 @@ def _kept(source: text.Source, burn_in: float, thin: int) -> Iterator[Tree]:
 
 
 def write_tree(
-    tree: Tree, destination: text.Destination, *, format: str | None = None, overwrite: bool = False
+    tree: Tree,
+    destination: files.Destination,
+    *,
+    format: str | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Write a tree to a path, gzipped if the name ends in `.gz`, or to an open file.
 
@@ -113,7 +117,7 @@ def write_tree(
 
 def write_trees(
     trees: Iterable[Tree],
-    destination: text.Destination,
+    destination: files.Destination,
     *,
     format: str | None = None,
     overwrite: bool = False,
@@ -126,9 +130,9 @@ def write_trees(
         raise InputError("There are no trees to write.")
     checked_all = itertools.chain([first], checked)
     if formats.to_write(format, destination, _ENDINGS) == "nexus":
-        text.write(nexus_trees.write(checked_all), destination, overwrite)
+        files.write(nexus_trees.write(checked_all), destination, overwrite)
     else:
-        text.write((tree.newick() + "\n" for tree in checked_all), destination, overwrite)
+        files.write((tree.newick() + "\n" for tree in checked_all), destination, overwrite)
 
 
 def _checked(tree: Tree) -> Tree:

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._errors import InputError, is_traced, listing
+from phylojax._engine import meshes, primitives
+from phylojax._engine.patterns import constant_patterns, is_variable, part_of
 from phylojax._likelihood.binding import Bound, is_left_out
 from phylojax._likelihood.prepared import Prepared
 from phylojax._models.model import CONDITIONAL, LEWIS, VARIABLE, Model
 from phylojax._models.partitioned import Partitioned
-from phylojax._pruning import derivatives, meshes
-from phylojax._pruning.patterns import constant_patterns, is_variable, part_of
+from phylojax._util.errors import InputError, is_traced, listing
 
 Logs = Float[Array, "part state"]  # of the chance of each constant pattern
 
@@ -35,7 +35,7 @@ def constants(bound: Bound) -> Bound:
 
 
 def constant_logs(bound: Bound) -> Logs:
-    logs = derivatives.pattern_log_likelihoods(constants(bound).plan, bound.parameters)
+    logs = primitives.pattern_log_likelihoods(constants(bound).plan, bound.parameters)
     return logs.reshape(len(bound.parts), -1)
 
 

@@ -11,7 +11,10 @@ from jaxtyping import Array, Bool, Float, Integer
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.characters import CharacterType
 from phylojax._data.genetic_codes import translation
-from phylojax._errors import InputError
+from phylojax._engine import engines
+from phylojax._engine.contract import Parameters, Patterns
+from phylojax._engine.patterns import is_variable, part_of
+from phylojax._engine.plan import Plan
 from phylojax._likelihood.prepared import Prepared
 from phylojax._models.codon import genetic_codes_of
 from phylojax._models.lowering import Lowered, Stack, join, lower_parts, on_fewer_states
@@ -19,10 +22,7 @@ from phylojax._models.mk import MkByCharacter
 from phylojax._models.model import VARIABLE, Ascertainment, Model
 from phylojax._models.partitioned import Partitioned, check_same_parts
 from phylojax._models.structures import BySite
-from phylojax._pruning import engines
-from phylojax._pruning.contract import Parameters, Patterns
-from phylojax._pruning.patterns import is_variable, part_of
-from phylojax._pruning.plan import Plan
+from phylojax._util.errors import InputError
 
 Lengths = Float[Array, "*part branch"]
 

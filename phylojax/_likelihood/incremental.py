@@ -8,15 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int32
 
-from phylojax._errors import InputError, expect, is_traced
+from phylojax._engine.following import Stores, empty_stores, follow
+from phylojax._engine.operations import SCORE, SEND, Program, Room
 from phylojax._likelihood.binding import Bound, Lengths, spoiler
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of, checked_lengths
-from phylojax._likelihood.sheets import bound_for_programs, sheets_of, total, without_underflow
+from phylojax._likelihood.partition_data import (
+    bound_for_programs,
+    sheets_of,
+    total,
+    without_underflow,
+)
 from phylojax._models.partitioned import AnyModel
-from phylojax._pruning.following import Stores, empty_stores, follow
-from phylojax._pruning.programs import SCORE, SEND, Program, Room
 from phylojax._trees import binary, levels
 from phylojax._trees.tree import Tree
+from phylojax._util.errors import InputError, expect, is_traced
 
 
 class Version(NamedTuple):

@@ -9,26 +9,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Integer
 
-from phylojax import _taxa as taxa
+from phylojax._data import taxa
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, Outline, Parts, as_parts
-from phylojax._errors import InputError, check_not_forked, expect, is_traced, warn
-from phylojax._likelihood import ascertainment, streams
+from phylojax._engine import meshes, primitives
+from phylojax._engine.engines import choose as choose_setup
+from phylojax._engine.plan import Setup
+from phylojax._likelihood import ascertainment, partials
 from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler
 from phylojax._likelihood.prepared import Prepared, on_tree, prepare
-from phylojax._models import inventory
+from phylojax._models import named_parameters
 from phylojax._models.lowering import is_reversible
 from phylojax._models.model import Model
 from phylojax._models.parameters import shape_of
 from phylojax._models.partitioned import AnyModel, Partitioned, as_whole, check_same_parts
-from phylojax._models.spelling.choice import ModelChoice, choose
+from phylojax._models.strings.choice import ModelChoice, choose
 from phylojax._models.structures import BySite
-from phylojax._pruning import derivatives, meshes
-from phylojax._pruning.engines import choose as choose_setup
-from phylojax._pruning.plan import Setup
 from phylojax._trees.tree import Tree, as_lengths, describe_branch
+from phylojax._util.errors import InputError, check_not_forked, expect, is_traced, warn
 
 AnyLengths = ArrayLike | Mapping[str, ArrayLike]
 
@@ -56,7 +56,7 @@ class Likelihood:
 
     def __init__(
         self,
-        alignment: Data,
+        alignment: Data | Parts,
         tree: Tree,
         *,
         partitions: Partitions | None = None,
@@ -66,7 +66,38 @@ class Likelihood:
         mesh: Mesh | None = None,
     ) -> None:
         parts, setup = as_parts(alignment, partitions), choose_setup(engine, dtype, mesh)
-        vars(self).update(vars(of_parts(parts, tree, setup, per_site)))
+        expect(tree, Tree, "read_tree or parse_newick")
+        if per_site and parts.names:
+            raise InputError("A likelihood with per_site=True cannot have partitions too.")
+        if per_site and setup.shards > 1:
+            raise InputError("A likelihood with per_site=True cannot spread its sites over a mesh.")
+        self._names, self._outline = tree.names, Outline.of(parts)
+        self._prepared = prepare(parts, tree, setup, bool(per_site))
+
+    @property
+    def taxa(self) -> tuple[str, ...]:
+        """The names of the tips, in the order of the tree."""
+        return self._names
+
+    @property
+    def parents(self) -> Integer[Array, " branch"]:
+        """The topology: the parent of each node but the root, as in `Tree.parents`."""
+        return self._prepared.parents
+
+    @property
+    def n_sites(self) -> int:
+        """The number of sites in the whole alignment, which is the length of `sites`."""
+        return self._outline.n_sites
+
+    @property
+    def part_names(self) -> tuple[str, ...]:
+        """The names of the partitions. Data without partitions have none."""
+        return self._prepared.names
+
+    @property
+    def part_sizes(self) -> tuple[int, ...]:
+        """The number of sites in each partition. Data without partitions count as one."""
+        return self._outline.sizes
 
     @property
     def engine(self) -> str:
@@ -106,7 +137,7 @@ class Likelihood:
         """The arguments of `bind`, after the checks that need to see their values."""
         check_not_forked()
         model, prepared = as_whole(model), self._prepared
-        inventory.check(model)
+        named_parameters.check(model)
         if prepared.sites.ndim != 1:
             raise InputError("This is a stack of likelihoods. Use jax.vmap to score it.")
         ascertainment.check_variable(prepared, model)
@@ -154,13 +185,14 @@ jax.tree_util.register_pytree_node(
 
 
 def of_parts(parts: Parts, tree: Tree, setup: Setup, per_site: bool) -> Likelihood:
-    expect(tree, Tree, "read_tree or parse_newick")
-    if per_site and parts.names:
-        raise InputError("A likelihood with per_site=True cannot have partitions too.")
-    if per_site and setup.shards > 1:
-        raise InputError("A likelihood with per_site=True cannot spread its sites over a mesh.")
-    prepared = prepare(parts, tree, setup, bool(per_site))
-    return assemble(tree.names, Outline.of(parts), prepared)
+    return Likelihood(
+        parts,
+        tree,
+        per_site=per_site,
+        engine=setup.engine,
+        dtype="float32" if setup.single else None,
+        mesh=setup.mesh,
+    )
 
 
 def arguments_of(
@@ -216,21 +248,21 @@ def _score(
 ) -> Array:
     groups = bind(prepared, model, lengths)
     if by_site:
-        return streams.by_site(prepared, list(map(_patterns, groups))) * spoiler(groups)
+        return partials.by_site(prepared, list(map(_patterns, groups))) * spoiler(groups)
     # This also tells an outer jit of the mesh, if the likelihood is one of its constants.
     total = meshes.everywhere(prepared.setup.mesh, sum(map(_total, groups[1:]), _total(groups[0])))
     return total * spoiler(groups)
 
 
 def _patterns(bound: Bound) -> Float[Array, " pattern"]:
-    logs = derivatives.pattern_log_likelihoods(bound.plan, bound.parameters)
+    logs = primitives.pattern_log_likelihoods(bound.plan, bound.parameters)
     if ascertainment.applies(bound):
         logs = ascertainment.corrected(bound, logs, ascertainment.constant_logs(bound))
     return logs
 
 
 def _total(bound: Bound) -> Float[Array, ""]:
-    total = derivatives.log_likelihood(bound.plan, bound.parameters, bound.weights)
+    total = primitives.log_likelihood(bound.plan, bound.parameters, bound.weights)
     if ascertainment.applies(bound):
         total += ascertainment.by_part(bound, ascertainment.constant_logs(bound)).sum()
     return total

@@ -12,13 +12,13 @@ from jaxtyping import Array
 from phylojax._data.alignment import Alignment, apply_assumptions, piece_of
 from phylojax._data.partitions import Part
 from phylojax._data.parts import Outline, Parts
-from phylojax._errors import InputError, expect, is_traced
+from phylojax._engine import meshes
+from phylojax._engine.patterns import one_by_one, uncompressed
 from phylojax._likelihood.likelihood import Likelihood, assemble, of_parts
 from phylojax._likelihood.prepared import Group, group_data, rows_of
 from phylojax._models.partitioned import check_same_parts
-from phylojax._pruning import meshes
-from phylojax._pruning.patterns import one_by_one, uncompressed
 from phylojax._trees.tree import Tree
+from phylojax._util.errors import InputError, expect, is_traced
 
 
 def score(likelihood: Likelihood, data: Any, function: Callable[[Likelihood], Array]) -> Array:

@@ -9,18 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Integer
 
-from phylojax import _taxa as taxa
+from phylojax._data import taxa
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.characters import CharacterType, character_types
 from phylojax._data.parts import Outline, Parts
-from phylojax._errors import is_traced
-from phylojax._pruning import meshes
-from phylojax._pruning.contract import Stored
-from phylojax._pruning.patterns import compress, one_by_one
-from phylojax._pruning.plan import Plan, Setup, make_plan
-from phylojax._text import without_collection
+from phylojax._engine import meshes
+from phylojax._engine.contract import Stored
+from phylojax._engine.patterns import compress, one_by_one
+from phylojax._engine.plan import Plan, Setup, make_plan
 from phylojax._trees.tree import Tree
+from phylojax._util.errors import is_traced
 
 
 def _static() -> Any:
@@ -60,7 +59,6 @@ class Prepared:
         return self.groups[0].plan.setup
 
 
-@without_collection()
 def prepare(
     parts: Parts, tree: Tree, setup: Setup, per_site: bool, dense: bool = False
 ) -> Prepared:

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from phylojax import _taxa as taxa
+from phylojax._data import taxa
+from phylojax._engine.native import plan as native_plan
 from phylojax._likelihood.likelihood import Likelihood, assemble
 from phylojax._likelihood.prepared import Group, on_tree
-from phylojax._pruning.native import plan as native_plan
 from phylojax._trees.tree import Tree
 
 

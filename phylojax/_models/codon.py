@@ -12,9 +12,9 @@ from jaxtyping import Array, Bool, Float, Integer
 from phylojax._data import alphabets
 from phylojax._data.alignment import Alignment
 from phylojax._data.genetic_codes import translation
-from phylojax._errors import InputError, expect
 from phylojax._models.parameters import parameter, shape_of
 from phylojax._models.substitution import AbstractReversible, shares, with_diagonal
+from phylojax._util.errors import InputError, expect
 
 SCHEMES = "F1x4", "F3x4", "F61"
 

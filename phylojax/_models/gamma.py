@@ -1,6 +1,7 @@
 """Gamma-distributed rates across sites."""
 
 import functools
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -8,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._errors import whole_number
 from phylojax._models.parameters import parameter
 from phylojax._models.rates import MOST_CATEGORIES, AbstractRates
+from phylojax._util.errors import warn, whole_number
 
 # Gamma quantiles cost as much as a small likelihood, and JAX cannot differentiate them twice. So
 # log(rate), which is smooth in log(shape), is tabulated as polynomials.
@@ -88,3 +89,13 @@ def _table(categories: int, median: bool) -> Float[np.ndarray, "piece power cate
         rates = np.diff(special.gammainc(shapes + 1, edges))
     logs = np.log(rates) - np.log(rates.mean(axis=-1, keepdims=True))
     return np.linalg.solve(np.vander(nodes, increasing=True), logs)
+
+
+def with_medians(model: Any) -> Any:
+    model = jax.tree.map(lambda leaf: leaf, model)  # new modules, which are ours to change
+    nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Gamma))
+    if not (gammas := [node for node in nodes if isinstance(node, Gamma)]):
+        warn("The model has no +G, so gamma medians have no effect.")
+    for gamma in gammas:
+        vars(gamma)["median"] = True
+    return model

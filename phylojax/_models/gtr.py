@@ -5,9 +5,9 @@ import math
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._errors import InputError
 from phylojax._models.parameters import parameter, shape_of
 from phylojax._models.substitution import AbstractReversible, reversible
+from phylojax._util.errors import InputError
 
 
 class GTR(AbstractReversible):

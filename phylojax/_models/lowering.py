@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from phylojax._errors import InputError
-from phylojax._models import inventory, members
+from phylojax._models import named_parameters, stacked
 from phylojax._models.gamma import Gamma
 from phylojax._models.model import Model
 from phylojax._models.omega import BranchSite
@@ -24,6 +23,7 @@ from phylojax._models.substitution import (
     reciprocal,
     shares,
 )
+from phylojax._util.errors import InputError
 
 
 class Lowered(NamedTuple):
@@ -61,7 +61,7 @@ def lower(model: Model) -> Lowered:
         root=weights[None, None, :, None] * root[:, :, None, :],
         invariant=invariant,
         speeds=process.speeds[..., 0],
-        valid=jnp.full(len(root), _all([*inventory.conditions(model), *conditions])),
+        valid=jnp.full(len(root), _all([*named_parameters.conditions(model), *conditions])),
     )
 
 
@@ -145,7 +145,7 @@ def join(stacks: Sequence[Stack]) -> Lowered:
 
     if len(stacks) == 1:
         return stacks[0].lowered
-    return members.in_order([(stack.parts, padded(stack.lowered)) for stack in stacks])
+    return stacked.in_order([(stack.parts, padded(stack.lowered)) for stack in stacks])
 
 
 def on_fewer_states(lowered: Lowered, states: Sequence[int], ordered: Sequence[bool]) -> Lowered:

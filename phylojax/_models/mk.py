@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._errors import whole_number
 from phylojax._models.substitution import AbstractReversible, with_diagonal
+from phylojax._util.errors import whole_number
 
 
 class Mk(AbstractReversible):

@@ -7,11 +7,11 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._errors import InputError, is_traced
-from phylojax._models.inventory import Parameter
+from phylojax._models.named_parameters import Parameter
 from phylojax._models.parameters import AbstractParameterised, parameter
 from phylojax._models.rates import AbstractRates
 from phylojax._models.substitution import AbstractProcess, expect_process
+from phylojax._util.errors import InputError, is_traced
 
 LEWIS, VARIABLE = "lewis", "variable"
 CONDITIONAL = LEWIS, VARIABLE  # the corrections under which each site is conditional on varying

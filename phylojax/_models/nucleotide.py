@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._errors import InputError
 from phylojax._models.parameters import parameter, shape_of
 from phylojax._models.substitution import AbstractReversible, reversible
+from phylojax._util.errors import InputError
 
 _EQUAL = (0.25, 0.25, 0.25, 0.25)
 

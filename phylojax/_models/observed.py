@@ -6,8 +6,8 @@ from phylojax._data.alignment import Alignment
 from phylojax._data.characters import may_be_constant
 from phylojax._data.parts import Parts
 from phylojax._models import codon
-from phylojax._models.inventory import parameters_of
 from phylojax._models.model import VARIABLE, Model
+from phylojax._models.named_parameters import parameters_of
 from phylojax._models.partitioned import Partitioned
 
 

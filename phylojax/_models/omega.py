@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from phylojax._errors import InputError, whole_number
 from phylojax._models.beta import beta_medians
 from phylojax._models.parameters import parameter
 from phylojax._models.rates import MOST_CATEGORIES
 from phylojax._models.substitution import AbstractProcess, AbstractSubstitution, Process, shares
+from phylojax._util.errors import InputError, whole_number
 
 
 def _with_omega(codons: Any, omega: Array | None) -> Any:

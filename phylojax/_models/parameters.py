@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from phylojax._errors import InputError, is_traced, suggestion
 from phylojax._models.constraints import CONSTRAINTS, Constraint
+from phylojax._util.errors import InputError, is_traced, suggestion
 
 
 def parameter(

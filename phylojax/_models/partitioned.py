@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from phylojax._errors import InputError, listing, located, suggestion
-from phylojax._models import members
-from phylojax._models.members import Members
+from phylojax._models import stacked
 from phylojax._models.model import Model, as_model
 from phylojax._models.parameters import AbstractParameterised, parameter, shape_of
+from phylojax._models.stacked import Members
 from phylojax._models.structures import BySite
 from phylojax._models.substitution import AbstractProcess
+from phylojax._util.errors import InputError, listing, located, suggestion
 
 
 class Partitioned(AbstractParameterised):
@@ -48,7 +48,7 @@ class Partitioned(AbstractParameterised):
                 if isinstance(whole[-1].substitution, BySite):
                     raise InputError("A BySite model cannot be a part.")
         self.shared = (shared,) if isinstance(shared, str) else tuple(shared)
-        self._models = members.gather(whole, self.shared, list(models))
+        self._models = stacked.gather(whole, self.shared, list(models))
         if isinstance(rates, Mapping):
             check_same_parts(list(rates), list(models), "The rates")
             rates = [rates[name] for name in models]

@@ -9,10 +9,10 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from phylojax import _text as text
-from phylojax._errors import InputError, suggestion
 from phylojax._models.parameters import parameter
 from phylojax._models.substitution import AbstractReversible, reversible
+from phylojax._util import files
+from phylojax._util.errors import InputError, suggestion
 
 _FILES = {path.stem: path for path in sorted(Path(__file__).with_name("matrices").glob("*.dat"))}
 _ALIASES = {"DCMut": "Dayhoff-DCMut", "JTTDCMut": "JTT-DCMut", "mtREV24": "mtREV"}
@@ -65,7 +65,7 @@ def published(name: str) -> tuple[np.ndarray, np.ndarray]:
 def _read(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
     """A lower triangle, then frequencies, and then any notes."""
     numbers = []
-    for word in re.sub(r"(#|//).*", "", text.read(path)).split()[: _PAIRS + _STATES]:
+    for word in re.sub(r"(#|//).*", "", files.read(path)).split()[: _PAIRS + _STATES]:
         try:
             numbers.append(float(word))
         except ValueError:

@@ -5,9 +5,9 @@ import abc
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._errors import InputError
 from phylojax._models.parameters import AbstractParameterised, parameter, shape_of
 from phylojax._models.substitution import shares
+from phylojax._util.errors import InputError
 
 MOST_CATEGORIES = 512  # beyond this, the slowest gamma rate at the least shape underflows
 

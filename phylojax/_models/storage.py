@@ -13,9 +13,9 @@ import jax
 import numpy as np
 
 from phylojax import _models
-from phylojax._errors import InputError
-from phylojax._models.members import Members, Stack
 from phylojax._models.parameters import AbstractParameterised
+from phylojax._models.stacked import Members, Stack
+from phylojax._util.errors import InputError
 
 _COLLECTIONS = {"tuple": tuple, "list": list, "frozenset": frozenset}
 

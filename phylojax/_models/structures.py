@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from phylojax._errors import InputError
-from phylojax._models import members
-from phylojax._models.inventory import check
-from phylojax._models.members import Members
+from phylojax._models import stacked
+from phylojax._models.named_parameters import check
 from phylojax._models.parameters import parameter, shape_of
+from phylojax._models.stacked import Members
 from phylojax._models.substitution import (
     AbstractProcess,
     AbstractSubstitution,
@@ -21,6 +20,7 @@ from phylojax._models.substitution import (
     reciprocal,
     shares,
 )
+from phylojax._util.errors import InputError
 
 Models = AbstractProcess | Sequence[AbstractProcess]
 Values = ArrayLike | Sequence[Any]
@@ -41,7 +41,7 @@ def _members(place: str, models: Any, shared: Iterable[str], varying: Mapping[st
             f"{place} takes a list of models with the names that they share, or else one model "
             "with the values that vary."
         )
-    return members.gather(models, shared) if listed else members.vary(models, varying)
+    return stacked.gather(models, shared) if listed else stacked.vary(models, varying)
 
 
 def _check_count(values: Any, count: int, name: str) -> None:
@@ -130,7 +130,7 @@ class Mixture(AbstractProcess):
             # A component that is itself a mixture stays together, in its place.
             places = (at[:, None] * 2**20 + np.arange(count)).ravel().tolist()
             pieces.append((places, Process(*(x.reshape(-1, *x.shape[2:]) for x in process))))
-        return members.in_order(pieces)
+        return stacked.in_order(pieces)
 
 
 class ByBranch(AbstractProcess):
@@ -159,7 +159,7 @@ class ByBranch(AbstractProcess):
         return self._models.models()
 
     def _process(self) -> Process:
-        each: Process = members.in_order(_processes(self._models))
+        each: Process = stacked.in_order(_processes(self._models))
         matrices, speeds = each.matrices[None, :, 0, 0], each.speeds[None, :, 0, 0]
         return Process(matrices, speeds, each.weights[0], each.frequencies[0])
 
@@ -192,7 +192,7 @@ class BySite(AbstractProcess):
         **varying: Values,
     ) -> None:
         if isinstance(models, AbstractProcess) and not (varying or shared) and shape_of(rates):
-            self._models = members.repeat(models, shape_of(rates)[0])
+            self._models = stacked.repeat(models, shape_of(rates)[0])
         else:
             self._models = _members("BySite", models, shared, varying)
         _check_count(rates, len(self._models), "BySite's rates")
@@ -210,4 +210,4 @@ class BySite(AbstractProcess):
         stacks = _processes(self._models)
         if len({process.speeds.shape[1:] for _, process in stacks}) > 1:
             raise InputError("The models of BySite must have equally many classes.")
-        return _at_rates(members.in_order(stacks), self.rates, self.shared_scale)
+        return _at_rates(stacked.in_order(stacks), self.rates, self.shared_scale)

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._errors import InputError
 from phylojax._models.parameters import AbstractParameterised
+from phylojax._util.errors import InputError
 
 
 class Process(NamedTuple):

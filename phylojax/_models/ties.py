@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from phylojax._errors import InputError, is_traced
-from phylojax._models.inventory import Parameter, no_such_parameter, parameters_of, within
+from phylojax._models.named_parameters import Parameter, no_such_parameter, parameters_of, within
 from phylojax._models.parameters import lies_in, title_of
+from phylojax._util.errors import InputError, is_traced
 
 
 class Use(NamedTuple):

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from phylojax._errors import InputError
-from phylojax._text.scanner import unquoted
 from phylojax._trees.newick import NUMBER
 from phylojax._trees.plain import Note
+from phylojax._trees.scanner import unquoted
+from phylojax._util.errors import InputError
 
 _COMMENT = re.compile(r"\[&([^\[\]]*)\]")
 _TOKEN = re.compile(r""" *+(?:"[^"]*"|'[^']*'|[{},]|[^{},]+)""")

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int32
 
-from phylojax._errors import InputError
+from phylojax._util.errors import InputError
 
 Parents = Int32[Array, " branch"]
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from phylojax._data.bridges import taxa_in
-from phylojax._errors import InputError
-from phylojax._tables import optional
 from phylojax._trees import annotations, levels, newick
 from phylojax._trees.plain import Note, Plain
+from phylojax._util.errors import InputError
+from phylojax._util.tables import optional
 
 _Described = tuple[Sequence[Any], Any, float | None, str]  # children, label, length and comment
 

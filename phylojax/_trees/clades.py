@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from jaxtyping import Bool, Integer
 
-from phylojax._errors import InputError, is_traced
-from phylojax._taxa import positions_of
+from phylojax._data.taxa import positions_of
 from phylojax._trees import levels
 from phylojax._trees.plain import Note, Notes
+from phylojax._util.errors import InputError, is_traced
 
 
 def tips_named(taxa: str | Iterable[str], names: Sequence[str]) -> set[int]:

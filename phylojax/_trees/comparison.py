@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from phylojax import _taxa as taxa
+from phylojax._data import taxa
 from phylojax._data.alignment import Alignment
 from phylojax._data.characters import as_subset_of
-from phylojax._errors import InputError, expect, listing
 from phylojax._trees import levels
 from phylojax._trees.tree import Tree
+from phylojax._util.errors import InputError, expect, listing
 
 Data = TypeVar("Data", Alignment, Tree, Mapping[str, Alignment])
 

@@ -10,10 +10,10 @@ from collections.abc import Collection
 import numpy as np
 from jaxtyping import Float
 
-from phylojax._errors import InputError, listing
 from phylojax._trees import annotations, clades, levels
 from phylojax._trees.newick import NUMBER
 from phylojax._trees.plain import Note, Plain
+from phylojax._util.errors import InputError, listing
 
 # For each node but the root: its parent, its branch's length, and what is written on that branch.
 Branches = dict[int, tuple[int, float, Note]]

@@ -7,11 +7,10 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from phylojax._errors import InputError
-from phylojax._text import without_collection
-from phylojax._text.scanner import QUOTED, end_of_comment, unquoted
 from phylojax._trees import levels
 from phylojax._trees.plain import Note, Notes, Plain
+from phylojax._trees.scanner import QUOTED, end_of_comment, unquoted
+from phylojax._util.errors import InputError
 
 NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
 _TOKEN = re.compile(
@@ -185,7 +184,6 @@ class _Reader:
         return names, parents, lengths, inner, notes
 
 
-@without_collection()
 def parse(written: Written) -> Plain:
     """Numbers the tips first, and then the inner nodes, both in the order in which they end."""
     reader = _Reader(written)

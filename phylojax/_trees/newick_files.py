@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from phylojax._errors import InputError
-from phylojax._text.scanner import Scanner
 from phylojax._trees.newick import Written
+from phylojax._trees.scanner import Scanner
+from phylojax._util.errors import InputError
 
 _COUNTS = re.compile(r"(?:\d{1,9}[ \t]+)?(\d{1,9})(?=[ \t]*[\n\[/])")
 _REMARK = re.compile(r"[ \t]*+(?:/[^\n]*|\[[^&\[\]\n]*\][ \t]*(?=\n))")  # after a tree, on its line

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Integer
 
-from phylojax import _taxa as taxa
-from phylojax._errors import InputError, expect, listing
+from phylojax._data import taxa
 from phylojax._trees import clades, levels
 from phylojax._trees.plain import Note
 from phylojax._trees.tree import Tree
+from phylojax._util.errors import InputError, expect, listing
 
 
 def of_branches(

@@ -9,7 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Integer
 
-from phylojax._errors import (
+from phylojax._data.taxa import renamed
+from phylojax._trees import annotations, bridges, clades, editing, levels, newick, newick_files, svg
+from phylojax._trees.plain import Note, Notes, Plain
+from phylojax._util.errors import (
     InputError,
     check_names,
     is_traced,
@@ -18,10 +21,7 @@ from phylojax._errors import (
     warn,
     whole_number,
 )
-from phylojax._tables import Tabular
-from phylojax._taxa import renamed
-from phylojax._trees import annotations, bridges, clades, editing, levels, newick, newick_files, svg
-from phylojax._trees.plain import Note, Notes, Plain
+from phylojax._util.tables import Tabular
 
 NO_TREE = "There is no tree here. Newick looks like '((a:0.1,b:0.2):0.05,c:0.3);'."
 

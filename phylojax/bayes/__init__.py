@@ -3,26 +3,36 @@
 # ArviZ 1 leaves a lazy numpyro. If a submodule is imported first, it runs twice and loses its own.
 from numpyro import distributions as _distributions  # noqa: F401
 
-from phylojax.bayes._birth_death import BirthDeath, Yule
-from phylojax.bayes._calibrations import Calibration
-from phylojax.bayes._clocks import autocorrelated_clock, local_clock, lognormal_clock, strict_clock
-from phylojax.bayes._coalescent import ConstantCoalescent, ExponentialCoalescent, Skygrid
 from phylojax.bayes._dating.date import date
 from phylojax.bayes._dating.result import Dating, History
-from phylojax.bayes._genealogy import Genealogy, simulate_coalescent
-from phylojax.bayes._lengths import CompoundDirichlet
-from phylojax.bayes._nuts import nuts
+from phylojax.bayes._dating.root_to_tip import (
+    RootToTip,
+    TemporalSignal,
+    date_randomisation,
+    root_to_tip,
+)
+from phylojax.bayes._inference.nuts import nuts
+from phylojax.bayes._inference.posterior import Estimate, Posterior
+from phylojax.bayes._inference.svi import svi
 from phylojax.bayes._phylo import Alignments, Phylo
-from phylojax.bayes._posterior import Estimate, Posterior
-from phylojax.bayes._priors import sample_model
-from phylojax.bayes._regression import RootToTip, TemporalSignal, date_randomisation, root_to_tip
-from phylojax.bayes._svi import svi
-from phylojax.bayes._timetree import TimeTree
-from phylojax.bayes._topologies.kernel import TreeKernel
-from phylojax.bayes._topologies.mcmc import mcmc
-from phylojax.bayes._topologies.result import MarginalLikelihood, TreePosterior
-from phylojax.bayes._topologies.sample import sample
-from phylojax.bayes._topologies.site import sample_topology
+from phylojax.bayes._priors.birth_death import BirthDeath, Yule
+from phylojax.bayes._priors.branch_lengths import CompoundDirichlet
+from phylojax.bayes._priors.calibrations import Calibration
+from phylojax.bayes._priors.clocks import (
+    autocorrelated_clock,
+    local_clock,
+    lognormal_clock,
+    strict_clock,
+)
+from phylojax.bayes._priors.coalescent import ConstantCoalescent, ExponentialCoalescent, Skygrid
+from phylojax.bayes._priors.genealogy import Genealogy, simulate_coalescent
+from phylojax.bayes._priors.parameters import sample_model
+from phylojax.bayes._priors.timetree import TimeTree
+from phylojax.bayes._topology.distribution import sample_topology
+from phylojax.bayes._topology.kernel import TreeKernel
+from phylojax.bayes._topology.mcmc import mcmc
+from phylojax.bayes._topology.result import MarginalLikelihood, TreePosterior
+from phylojax.bayes._topology.sample import sample
 
 __all__ = [
     "Alignments",

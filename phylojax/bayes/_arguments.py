@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from phylojax._errors import InputError, is_traced
 from phylojax._models.constraints import CONSTRAINTS, Constraint
+from phylojax._util.errors import InputError, is_traced
 
 SHARE = CONSTRAINTS["proportion"]._replace(
     description="from 0 to 1", holds=lambda x: (x >= 0) & (x <= 1)

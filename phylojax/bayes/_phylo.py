@@ -11,10 +11,10 @@ from numpyro.distributions import Distribution, constraints
 from phylojax._analysis.simulation import simulate_like
 from phylojax._data.alignment import Alignment
 from phylojax._data.parts import Parts
-from phylojax._errors import expect
 from phylojax._likelihood import other_data
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood
 from phylojax._models.partitioned import AnyModel, as_whole
+from phylojax._util.errors import expect
 
 
 @jax.tree_util.register_pytree_node_class
@@ -73,8 +73,8 @@ class Phylo(Distribution):
     ) -> None:
         expect(likelihood, Likelihood, "Likelihood(alignment, tree)")
         self.likelihood, self.model, self.lengths = likelihood, as_whole(model), lengths
-        self.pointwise, sites = bool(pointwise), likelihood._outline.n_sites
-        shapes = ((sites,), ()) if pointwise else ((), (len(likelihood._names), sites))
+        self.pointwise, sites = bool(pointwise), likelihood.n_sites
+        shapes = ((sites,), ()) if pointwise else ((), (len(likelihood.taxa), sites))
         super().__init__(*shapes, validate_args=False)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:

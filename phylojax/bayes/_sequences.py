@@ -3,16 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-import jax
-
 from phylojax._data.alignment import Alignment
 from phylojax._data.parts import Parts
-from phylojax._errors import InputError, warn
-from phylojax._models.gamma import Gamma
+from phylojax._models.gamma import with_medians
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
-from phylojax._models.spelling.choice import choose
-from phylojax.bayes._priors import free_parameters
+from phylojax._models.strings.choice import choose
+from phylojax._util.errors import InputError
+from phylojax.bayes._priors.parameters import free_parameters
 
 _DNA_MODEL = "HKY+FO+G4"
 
@@ -29,17 +27,7 @@ def sequence_model(
     model = choose(
         given, parts, proportional=len(parts.names) > 1, shared=shared, dna_model=_DNA_MODEL
     )
-    return _with_medians(model) if medians else model
-
-
-def _with_medians(model: Any) -> Any:
-    model = jax.tree.map(lambda leaf: leaf, model)  # new modules, which are ours to change
-    nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Gamma))
-    if not (gammas := [node for node in nodes if isinstance(node, Gamma)]):
-        warn("The model has no +G, so gamma medians have no effect.")
-    for gamma in gammas:
-        vars(gamma)["median"] = True
-    return model
+    return with_medians(model) if medians else model
 
 
 def labels(model: Model | Partitioned, data: Alignment) -> dict[str, list[str]]:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phylojax._data.strands import reverse_complement
-from phylojax._errors import InputError, whole_number
-from phylojax._tables import Tabular
+from phylojax._util.errors import InputError, whole_number
+from phylojax._util.tables import Tabular
 from phylojax.dp import _kmers as kmers
 from phylojax.dp._reads import Indices, Letters, Reads, encoded
 

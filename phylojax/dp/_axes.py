@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Integer, PyTree
 
-from phylojax._errors import InputError, whole_number
+from phylojax._util.errors import InputError, whole_number
 from phylojax.dp import _batches as batches
 
 

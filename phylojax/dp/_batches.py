@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Integer, PyTree
 
-from phylojax._errors import is_traced
+from phylojax._util.errors import is_traced
 
 
 class Bucket(NamedTuple):

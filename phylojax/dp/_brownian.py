@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from phylojax._errors import InputError, is_traced, listing
-from phylojax._taxa import meanings
+from phylojax._data.taxa import meanings
 from phylojax._trees import fold
 from phylojax._trees.tree import Tree, describe_branch
+from phylojax._util.errors import InputError, is_traced, listing
 from phylojax.dp._folds import known_lengths, topology
 
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Integer, PyTree, Shaped
 
-from phylojax._errors import InputError, expect, is_traced, one_of
 from phylojax._trees import fold
 from phylojax._trees.tree import Tree, describe_branch
+from phylojax._util.errors import InputError, expect, is_traced, one_of
 
 
 def fold_up(

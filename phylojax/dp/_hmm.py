@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Integer
 
-from phylojax._errors import InputError, is_traced
+from phylojax._util.errors import InputError, is_traced
 from phylojax.dp import _chains as chains
 from phylojax.dp import _probabilities as probabilities
 from phylojax.dp._observations import Observations, of_log_emissions, of_symbols

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from phylojax._errors import InputError, is_traced, listing, suggestion
 from phylojax._models.parameters import shape_of
+from phylojax._util.errors import InputError, is_traced, listing, suggestion
 from phylojax.dp._batches import buckets, in_order, stacked
 
 _WIDTH, _MOST_CELLS = 256, 1 << 25

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from phylojax._errors import InputError, expect, is_traced, one_of
+from phylojax._util.errors import InputError, expect, is_traced, one_of
 from phylojax.dp import _paths as paths
 from phylojax.dp import _whole_scores as whole_scores
 from phylojax.dp._letters import as_list, encode

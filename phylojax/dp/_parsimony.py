@@ -10,11 +10,11 @@ from jaxtyping import Array, ArrayLike, Float, Integer
 
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import MIXED, Alphabet
-from phylojax._errors import InputError, expect, is_traced
-from phylojax._tables import Tabular
-from phylojax._taxa import match
+from phylojax._data.taxa import match
 from phylojax._trees import fold
 from phylojax._trees.tree import Tree
+from phylojax._util.errors import InputError, expect, is_traced
+from phylojax._util.tables import Tabular
 from phylojax.dp._folds import topology
 
 BLOCK = 128  # sites at a time, which bounds the memory for the tables of costs

@@ -8,8 +8,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from phylojax._errors import InputError, is_traced, listing, located, one_of
 from phylojax._models.parameters import as_array
+from phylojax._util.errors import InputError, is_traced, listing, located, one_of
 
 TOLERANCE = 1e-5  # of a sum, which may have been taken in single precision
 

@@ -13,8 +13,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from phylojax._data import alphabets
 from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
-from phylojax._errors import InputError, expect, is_traced, one_of
 from phylojax._models.parameters import as_array, shape_of
+from phylojax._util.errors import InputError, expect, is_traced, one_of
 from phylojax.dp import _paths as paths
 from phylojax.dp._letters import as_list, encode
 from phylojax.dp._pairwise import Sequences, described

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from phylojax._errors import InputError
+from phylojax._util.errors import InputError
 
 Offsets = tuple[tuple[int, ...], ...]
 

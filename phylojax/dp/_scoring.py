@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from phylojax._errors import InputError, is_traced
+from phylojax._util.errors import InputError, is_traced
 from phylojax.dp._wavefronts import Cell
 
 

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from phylojax import _hardware as hardware
-from phylojax._errors import InputError, is_traced, whole_number
+from phylojax._util import hardware
+from phylojax._util.errors import InputError, is_traced, whole_number
 from phylojax.dp import _batches as batches
 from phylojax.dp import _wavefronts as wavefronts
 from phylojax.dp._axes import Problems, as_problems

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phylojax._errors import InputError
-from phylojax._tables import optional
+from phylojax._util.errors import InputError
+from phylojax._util.tables import optional
 from phylojax.plot._labels import LINE, size_of, width_of
 
 if TYPE_CHECKING:

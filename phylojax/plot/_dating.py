@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from phylojax._errors import InputError
 from phylojax._trees import layout as layouts
+from phylojax._util.errors import InputError
 from phylojax.plot import _names as naming
 from phylojax.plot import _tree as trees
 from phylojax.plot._axes import add_legend, axes_for, palette

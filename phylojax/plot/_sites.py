@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import ArrayLike
 
-from phylojax._errors import InputError
+from phylojax._util.errors import InputError
 from phylojax.plot import _labels as labels
 from phylojax.plot._axes import add_legend, axes_for, palette
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import ArrayLike
 
-from phylojax._analysis.searching.support import Support
-from phylojax._errors import InputError, expect
+from phylojax._search.support import Support
 from phylojax._trees import clades, splits
 from phylojax._trees import layout as layouts
 from phylojax._trees.layout import Layout
 from phylojax._trees.tree import Tree
+from phylojax._util.errors import InputError, expect
 from phylojax.plot import _labels as labels
 from phylojax.plot import _names as naming
 from phylojax.plot._axes import add_legend, axes_for, palette

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import phylojax as pj
-from phylojax._likelihood import streams
+from phylojax._likelihood import partials
 
 from support import plain
 from support.problems import random_alignment, random_tree, tips_of
@@ -35,7 +35,7 @@ POSTERIOR = CHANCES / CHANCES.sum(axis=(0, 1))
 
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
-    monkeypatch.setattr(streams, "_CELLS_AT_ONCE", 1500)
+    monkeypatch.setattr(partials, "_CELLS_AT_ONCE", 1500)
 
 
 @pytest.mark.parametrize("per_site", [False, True])

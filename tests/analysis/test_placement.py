@@ -10,7 +10,7 @@ from Bio.Seq import reverse_complement
 from scipy.optimize import minimize
 
 import phylojax as pj
-from phylojax._analysis.placing import candidates
+from phylojax._analysis.placement import candidates
 from phylojax._cli.main import main
 
 LEFT_OUT = "Pan", "M_fascicularis"

@@ -14,7 +14,7 @@ from scipy import stats
 
 import phylojax as pj
 from phylojax import bayes
-from phylojax.bayes._posterior import estimate
+from phylojax.bayes._inference.posterior import estimate
 
 from support.outbreaks import assert_mean
 

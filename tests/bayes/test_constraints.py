@@ -11,11 +11,11 @@ from scipy import stats
 
 import phylojax as pj
 from phylojax import bayes
-from phylojax._analysis.searching.problem import pose
 from phylojax._data.parts import as_parts
+from phylojax._search.problem import pose
 from phylojax.bayes._dating.clades import supported_branches, without_rivals
-from phylojax.bayes._topologies.moves import Moves
-from phylojax.bayes._topologies.site import Topology
+from phylojax.bayes._topology.distribution import Topology
+from phylojax.bayes._topology.moves import Moves
 
 from support.outbreaks import coalesce, collapsed, outbreak
 from support.topologies import assert_same_shares, clades, unrooted_trees

@@ -12,7 +12,7 @@ from numpyro.distributions import Gamma, Normal
 
 import phylojax as pj
 from phylojax import bayes
-from phylojax.bayes import _warmup
+from phylojax.bayes._inference import warmup
 
 SAMPLES = Path(__file__).parents[1] / "support/data"
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -41,13 +41,13 @@ def test_an_extended_run_is_the_longer_run(whole, tmp_path):
 
 
 def test_a_run_that_stops_in_its_warm_up_goes_on_to_the_same_draws(whole, tmp_path, monkeypatch):
-    def window(target, chains, sampler, *others, real=_warmup.window):
+    def window(target, chains, sampler, *others, real=warmup.window):
         if sampler.done > 50:
             raise KeyboardInterrupt
         return real(target, chains, sampler, *others)
 
     with monkeypatch.context() as patch:
-        patch.setattr(_warmup, "window", window)
+        patch.setattr(warmup, "window", window)
         with pytest.raises(KeyboardInterrupt):
             bayes.nuts(model, draws=150, checkpoint=tmp_path / "run")
     with pytest.raises(pj.InputError, match="stopped in its warm-up"):

@@ -16,8 +16,8 @@ from scipy import stats
 
 import phylojax as pj
 from phylojax import bayes
-from phylojax.bayes import _start
-from phylojax.bayes._posterior import estimate
+from phylojax.bayes._inference import laplace
+from phylojax.bayes._inference.posterior import estimate
 
 from support.outbreaks import assert_mean, coalesce
 
@@ -144,7 +144,7 @@ def test_a_chain_that_starts_on_a_cliff_does_not_spoil_the_others(monkeypatch):
         x = numpyro.sample("x", Normal(np.zeros(3)))
         numpyro.factor("cliff", -jnp.exp(20 * (x[0] - 6)))
 
-    monkeypatch.setattr(_start, "scattered", lambda *_: np.outer([0, 0.5, -0.5, 9], np.ones(3)))
+    monkeypatch.setattr(laplace, "scattered", lambda *_: np.outer([0, 0.5, -0.5, 9], np.ones(3)))
     found = bayes.nuts(model)
     assert found.converged
     assert found.statistics["n_steps"].mean() < 10
@@ -153,7 +153,7 @@ def test_a_chain_that_starts_on_a_cliff_does_not_spoil_the_others(monkeypatch):
 
 @pytest.mark.slow
 def test_a_model_too_large_for_its_hessian_is_sampled_too(monkeypatch):
-    monkeypatch.setattr(_start, "_LARGEST_HESSIAN", 100)
+    monkeypatch.setattr(laplace, "_LARGEST_HESSIAN", 100)
     scales = np.logspace(-2, 2, 400)
     found = bayes.nuts(lambda: numpyro.sample("x", Normal(0.0, scales)), warmup=100, target_ess=400)
     np.testing.assert_allclose(found["x"].sd, scales, rtol=0.15)

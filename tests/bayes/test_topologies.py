@@ -14,8 +14,8 @@ from scipy import special, stats
 
 import phylojax as pj
 from phylojax import bayes
-from phylojax.bayes._posterior import estimate
-from phylojax.bayes._topologies.moves import Moves, Shape
+from phylojax.bayes._inference.posterior import estimate
+from phylojax.bayes._topology.moves import Moves, Shape
 
 from support import plain
 from support.outbreaks import coalesce

@@ -7,7 +7,7 @@ import jax
 import pytest
 
 import phylojax as pj
-from phylojax._analysis import timing
+from phylojax._analysis import engine_ranking
 from phylojax._cli import devices
 from phylojax._cli.main import main
 
@@ -27,13 +27,13 @@ def test_the_ranking_has_the_engines_their_memory_and_the_instructions(capsys):
 
 
 def test_an_engine_that_disagrees_is_left_out(primates, monkeypatch):
-    right = timing._value_and_gradient
+    right = engine_ranking._value_and_gradient
 
     def wrong(arguments, likelihood):
         value, gradient = right(arguments, likelihood)
         return value, gradient * (1.0001 if likelihood.engine == "native" else 1)
 
-    monkeypatch.setattr(timing, "_value_and_gradient", wrong)
+    monkeypatch.setattr(engine_ranking, "_value_and_gradient", wrong)
     with pytest.warns(RuntimeWarning, match="native engine .* left out: Its numbers differ"):
         assert {x.engine for x in pj.rank_engines(*primates)} - {"cuda"} == {"jax"}
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import phylojax as pj
-from phylojax._analysis.searching import support
 from phylojax._cli import data, fit, search
 from phylojax._cli.main import main
+from phylojax._search import support
 
 SEARCH = "search v.fa -q --effort 0 --bootstrap 2 -o best.nwk --bootstrap-trees all.nwk --model"
 FIT = "fit v.fa -q --tree t.nwk --model JC"
@@ -203,7 +203,7 @@ def test_a_disk_that_fills_up_still_leaves_the_result_printed(monkeypatch, capsy
 @pytest.mark.slow
 def test_a_fit_is_written_before_its_standard_errors(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("phylojax._analysis.uncertainty.standard_errors", interrupt)
+        patch.setattr("phylojax._fit.standard_errors.standard_errors", interrupt)
         assert run(f"{FIT} --standard-errors --save fit.json") == 130
     early = pj.FitResult.load("fit.json")
     assert run(f"{FIT} --standard-errors --save fit.json --resume") == 0

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import phylojax as pj
-from phylojax._pruning import memory
+from phylojax._engine import memory
 
 from support import plain
 from support.problems import assert_gradient_is_right, random_alignment, random_tree, tips_of

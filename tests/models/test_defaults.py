@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 
 import phylojax as pj
 from phylojax._data.parts import as_parts
-from phylojax._models.spelling.choice import choose
-from phylojax._models.spelling.naming import name_of
+from phylojax._models.strings.choice import choose
+from phylojax._models.strings.naming import name_of
 from phylojax.bayes._sequences import sequence_model
 
 from support.problems import assert_gradient_is_right

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import phylojax as pj
-from phylojax._models.spelling.naming import name_of
+from phylojax._models.strings.naming import name_of
 
 from support import plain
 from support.problems import assert_gradient_is_right, random_alignment, random_tree, tips_of

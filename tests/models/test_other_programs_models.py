@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import phylojax as pj
-from phylojax._models.spelling.naming import name_of
+from phylojax._models.strings.naming import name_of
 
 DATA = Path(__file__).parents[1] / "support/data/meanings"
 TREE = pj.read_tree(DATA / "t.nwk")

@@ -34,7 +34,7 @@ def numbers(mesh, engine):
     batch = jax.jit(jax.vmap(jax.value_and_grad(score), (0, None)))(
         np.outer([1, 2], lengths), likelihood
     )
-    found = [*pj._pruning.meshes.on_host(batch), likelihood.sites(MODEL, lengths)]
+    found = [*pj._engine.meshes.on_host(batch), likelihood.sites(MODEL, lengths)]
     if engine == "native":
         along = jax.jit(lambda x, own: jax.jvp(lambda y: jax.grad(score)(y, own), (x,), (x,))[1])
         moved = jax.jit(lambda tree, own: score(tree.lengths, own.with_tree(tree)))

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phylojax._analysis.result import FitResult
-from phylojax._analysis.searching.problem import Problem
-from phylojax._analysis.searching.support import contested_splits
-from phylojax._errors import InputError, listing
+from phylojax._fit.result import FitResult
+from phylojax._search.problem import Problem
+from phylojax._search.support import contested_splits
 from phylojax._trees import splits
 from phylojax._trees.tree import Tree
-from phylojax.bayes._calibrations import Calibration, tips_of
-from phylojax.bayes._regression import distances_of
-from phylojax.bayes._topologies.constraint import as_mask
+from phylojax._util.errors import InputError, listing
+from phylojax.bayes._dating.root_to_tip import distances_of
+from phylojax.bayes._priors.calibrations import Calibration, tips_of
+from phylojax.bayes._topology.constraint import as_mask
 
 _LEAST_GAIN = 1.92  # in log-likelihood: a likelihood-ratio test at 5%
 

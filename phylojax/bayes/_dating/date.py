@@ -12,25 +12,21 @@ from jax.sharding import Mesh
 from numpyro import handlers
 from numpyro.distributions import Distribution
 
-from phylojax import _taxa as taxa
 from phylojax._analysis.ancestors import node_probabilities
-from phylojax._analysis.fit import fit
-from phylojax._analysis.result import FitResult
-from phylojax._analysis.searching.problem import pose
+from phylojax._data import taxa
 from phylojax._data.alignment import Alignment
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, as_parts
-from phylojax._errors import InputError, expect, located, one_of, warn, within_limits
-from phylojax._likelihood.likelihood import Likelihood, choose_setup, is_per_site, of_parts
+from phylojax._fit.fit import fit
+from phylojax._fit.result import FitResult
+from phylojax._likelihood.likelihood import Likelihood, is_per_site
 from phylojax._models.lowering import follows_marks
-from phylojax._models.spelling.choice import ModelChoice
+from phylojax._models.strings.choice import ModelChoice
+from phylojax._search.problem import pose
 from phylojax._trees.tree import Tree
-from phylojax.bayes import _runs as runs
-from phylojax.bayes import _storage as storage
+from phylojax._util.errors import InputError, expect, located, one_of, warn, within_limits
 from phylojax.bayes._arguments import positive
-from phylojax.bayes._calibrations import Calibration, check_labels
-from phylojax.bayes._dates import Dates, have_spread, spans_of
-from phylojax.bayes._dating import clades, inputs, summary, survey
+from phylojax.bayes._dating import clades, initial_tree, inputs, summary
 from phylojax.bayes._dating.model import (
     CLOCKS,
     TREE_PRIORS,
@@ -39,16 +35,19 @@ from phylojax.bayes._dating.model import (
     parameter_names,
 )
 from phylojax.bayes._dating.result import Dating
-from phylojax.bayes._epochs import EASING
-from phylojax.bayes._nuts import nuts
+from phylojax.bayes._inference import driver, storage
+from phylojax.bayes._inference.nuts import nuts
+from phylojax.bayes._inference.posterior import Posterior
+from phylojax.bayes._inference.svi import svi
 from phylojax.bayes._phylo import as_observed
-from phylojax.bayes._posterior import Posterior
-from phylojax.bayes._priors import Priors, as_prior, check_names
+from phylojax.bayes._priors.calibrations import Calibration, check_labels
+from phylojax.bayes._priors.epochs import EASING
+from phylojax.bayes._priors.parameters import Priors, as_prior, check_names
+from phylojax.bayes._priors.timetree import POLYTOMIES, TimeTree, as_list
+from phylojax.bayes._priors.tip_dates import Dates, have_spread, spans_of
 from phylojax.bayes._sequences import sequence_model
-from phylojax.bayes._svi import svi
-from phylojax.bayes._timetree import POLYTOMIES, TimeTree, as_list
-from phylojax.bayes._topologies.constraint import Groups, sets_of
-from phylojax.bayes._topologies.mcmc import mcmc
+from phylojax.bayes._topology.constraint import Groups, sets_of
+from phylojax.bayes._topology.mcmc import mcmc
 
 METHODS: dict[str, Callable[..., Any]] = {"nuts": nuts, "svi": svi, "mcmc": mcmc}
 _EPOCHS = {"skygrid": 10, "birth-death-skyline": 5}
@@ -137,7 +136,7 @@ def date(
     method = method if is_fixed or obstacle else "mcmc"
     earlier, settings = _earlier_and_settings(method, options)
     if tree is None:
-        tree = survey.first_tree(
+        tree = initial_tree.first_tree(
             alignment, model, partitions, shared, engine, options.get("progress")
         )
     expect(tree, Tree, "read_tree or parse_newick")
@@ -158,8 +157,9 @@ def date(
     if not reroot:  # its errors need not wait
         TimeTree(clades.with_clades(tree, named), dates, calibrations, polytomies="keep")
 
-    setup = choose_setup(engine, mesh=mesh)
-    likelihood_on = functools.partial(of_parts, parts, setup=setup, per_site=is_per_site(whole))
+    likelihood_on = functools.partial(
+        Likelihood, parts, per_site=is_per_site(whole), engine=engine, mesh=mesh
+    )
     fit_to = functools.partial(
         fit, alignment, model=whole, partitions=partitions, engine=engine, mesh=mesh
     )
@@ -174,12 +174,14 @@ def date(
         return clades.without_rivals(rooted, branches, problem, first)
 
     tests_branches = not (is_start or is_fixed or polytomies == "keep")
-    notes = survey.survey(
+    notes = initial_tree.survey(
         fit_to, supported if tests_branches else None, tree, spans, reroot, earlier
     )
     if not trust_dates:
-        survey.check_direction(notes)
-    survey.warn_of(notes["regression"], not (calibrations or "clock_rate" in priors or prior_only))
+        initial_tree.check_direction(notes)
+    initial_tree.warn_of(
+        notes["regression"], not (calibrations or "clock_rate" in priors or prior_only)
+    )
     fitted = storage.tree_from_json(notes["fitted"])
     check_labels(calibrations, tree, fitted)
     inputs.check_marks(fitted, clock, whole, reroot)
@@ -236,7 +238,7 @@ def date(
         "labels": inputs.labels(whole, parts, traits, fitted),
         "trait": None,
     }
-    found = METHODS[method](runs.Noted(joint, notes), **settings)
+    found = METHODS[method](driver.Noted(joint, notes), **settings)
     posterior = getattr(found, "posterior", found)
     if traits and not prior_only:
         states = traits[0].alphabet.states
@@ -260,7 +262,7 @@ def _obstacle_to_moves(method: str, mesh: Mesh | None, polytomies: str, model: A
 
 
 def _options_of_moves(given: dict[str, Any]) -> set[str]:
-    return set(given) & set(runs.options_of(mcmc)) - set(runs.options_of(nuts))
+    return set(given) & set(driver.options_of(mcmc)) - set(driver.options_of(nuts))
 
 
 def _earlier_and_settings(method: str, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -268,10 +270,10 @@ def _earlier_and_settings(method: str, given: dict[str, Any]) -> tuple[Any, dict
     for name in _options_of_moves(given) if method != "mcmc" else ():
         raise InputError(f"The option {name!r} is for a sampled topology, but this one is fixed.")
     if method == "svi":
-        return None, runs.handed_on(date, svi, given, {})
+        return None, driver.handed_on(date, svi, given, {})
     fresh = {"max_draws": _MOST_DRAWS} | given | {"resume": None, "overwrite": True}
-    settings = runs.handed_on(date, METHODS[method], fresh, _TARGETS[method])
-    earlier = runs.earlier_run(
+    settings = driver.handed_on(date, METHODS[method], fresh, _TARGETS[method])
+    earlier = driver.earlier_run(
         given.get("resume"), given.get("checkpoint"), given.get("overwrite", False), None
     )
     return earlier, settings | {"resume": earlier}

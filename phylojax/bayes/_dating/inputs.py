@@ -7,17 +7,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from phylojax import _taxa as taxa
+from phylojax._data import taxa
 from phylojax._data.alignment import Alignment, on_taxa
 from phylojax._data.parts import Parts, as_parts
-from phylojax._errors import InputError, expect, listing, located, warn
 from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
-from phylojax._models.spelling.choice import choose
+from phylojax._models.strings.choice import choose
 from phylojax._trees.tree import Tree
+from phylojax._util.errors import InputError, expect, listing, located, warn
 from phylojax.bayes import _sequences as sequences
-from phylojax.bayes._calibrations import Calibration
 from phylojax.bayes._dating.model import TRAIT
+from phylojax.bayes._priors.calibrations import Calibration
 
 _ANCESTOR = re.compile(r"(?:mrca|ancestor)\((.+)\)", re.IGNORECASE)
 

@@ -10,20 +10,20 @@ import numpyro
 from jaxtyping import Array
 from numpyro.distributions import Distribution, Exponential, LogNormal, Normal, Uniform
 
-from phylojax._errors import InputError
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.constraints import CONSTRAINTS
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
-from phylojax.bayes import _clocks as clocks
+from phylojax._util.errors import InputError
 from phylojax.bayes._arguments import SHARE
-from phylojax.bayes._birth_death import BirthDeath, Yule
-from phylojax.bayes._coalescent import ConstantCoalescent, ExponentialCoalescent, Skygrid
 from phylojax.bayes._dating.clades import Kept
 from phylojax.bayes._phylo import Phylo
-from phylojax.bayes._priors import Priors, draw, prior_names, report_rates, sample_model
-from phylojax.bayes._timetree import TimeTree
-from phylojax.bayes._topologies.site import sample_topology
+from phylojax.bayes._priors import clocks
+from phylojax.bayes._priors.birth_death import BirthDeath, Yule
+from phylojax.bayes._priors.coalescent import ConstantCoalescent, ExponentialCoalescent, Skygrid
+from phylojax.bayes._priors.parameters import Priors, draw, prior_names, report_rates, sample_model
+from phylojax.bayes._priors.timetree import TimeTree
+from phylojax.bayes._topology.distribution import sample_topology
 
 CLOCKS = {
     "strict": ("clock_rate",),

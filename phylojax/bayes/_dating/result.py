@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from phylojax import _text as text
-from phylojax._errors import InputError, expect
 from phylojax._io.trees import write_tree
 from phylojax._trees.tree import Tree
-from phylojax.bayes import _storage as storage
+from phylojax._util import files
+from phylojax._util.errors import InputError, expect
 from phylojax.bayes._dating import summary
-from phylojax.bayes._diagnostics import shortest_interval
-from phylojax.bayes._posterior import AbstractResult, Estimate, Posterior
-from phylojax.bayes._topologies.result import TreePosterior
+from phylojax.bayes._inference import storage
+from phylojax.bayes._inference.diagnostics import shortest_interval
+from phylojax.bayes._inference.posterior import AbstractResult, Estimate, Posterior
+from phylojax.bayes._topology.result import TreePosterior
 
 _BY_NODE = "heights", "branch_rates", "clock_deviates", "population_deviates"
 _MOST_SHOWN = 8  # numbers of one site
@@ -152,11 +152,11 @@ class Dating(AbstractResult):
             columns["rate"] = np.append(self._by_node["branch_rates"].mean, np.nan)
         return columns | {f"trait.{state}": x for state, x in (self.trait or {}).items()}
 
-    def write_log(self, destination: text.Destination, *, overwrite: bool = False) -> None:
+    def write_log(self, destination: files.Destination, *, overwrite: bool = False) -> None:
         """Write a table for Tracer, with all but the numbers of single nodes and branches."""
         self.posterior.write_log(destination, self._sites, overwrite=overwrite)
 
-    def write_nexus(self, destination: text.Destination, *, overwrite: bool = False) -> None:
+    def write_nexus(self, destination: files.Destination, *, overwrite: bool = False) -> None:
         """Write the tree for FigTree, with heights, dates, rates, 95% intervals and the trait."""
         tree, columns = self.tree, dict[str, Any]()
         estimates = {"height": self._by_node["heights"], "date": self.dates}

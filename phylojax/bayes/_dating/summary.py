@@ -7,8 +7,8 @@ from jaxtyping import Integer
 
 from phylojax._trees import levels
 from phylojax._trees.tree import Tree
-from phylojax.bayes._posterior import Estimate, Posterior, estimate
-from phylojax.bayes._topologies.result import TreePosterior
+from phylojax.bayes._inference.posterior import Estimate, Posterior, estimate
+from phylojax.bayes._topology.result import TreePosterior
 
 
 class Summary(NamedTuple):

@@ -1,0 +1,166 @@
+"""The public names. lazy_loader imports each from here when it is first used."""
+
+from . import bayes, dp, plot
+from ._analysis.ancestors import AncestralStates, ancestral_states
+from ._analysis.autocorrelation import AutocorrelatedRates, autocorrelated_rates
+from ._analysis.branches import (
+    BranchDerivatives,
+    branch_derivatives,
+    substitution_counts,
+)
+from ._analysis.engine_ranking import Timing, rank_engines
+from ._analysis.placement.place import place
+from ._analysis.placement.result import Placement, Placements
+from ._analysis.selection import SiteSelection, site_selection
+from ._analysis.simulation import Simulation, simulate
+from ._analysis.sites import SitePosteriors, site_posteriors
+from ._data.alignment import Alignment
+from ._data.alphabets import Alphabet
+from ._data.concatenation import concatenate
+from ._data.partitions import Part, codon_positions
+from ._fit.fit import fit
+from ._fit.model_selection import (
+    Ranking,
+    RatioTest,
+    choose_model,
+    likelihood_ratio_test,
+)
+from ._fit.result import FitResult
+from ._io.alignments import read_alignment, read_alignments, write_alignment
+from ._io.dates import dates_from_names, read_dates
+from ._io.example_files import example_path
+from ._io.partitions import read_partitions, write_partitions
+from ._io.sequences import read_sequences
+from ._io.traits import read_traits
+from ._io.trees import iter_trees, read_tree, read_trees, write_tree, write_trees
+from ._likelihood.incremental import Incremental
+from ._likelihood.likelihood import Likelihood, log_likelihood
+from ._likelihood.memory import Memory, estimate_memory
+from ._models.codon import GY94, MG94, codon_frequencies, nucleotide_frequencies
+from ._models.fixing import fix, free, unconstrain
+from ._models.gamma import Gamma
+from ._models.gtr import GTR
+from ._models.mk import Mk, MkByCharacter
+from ._models.model import Model
+from ._models.nucleotide import F81, HKY, JC, K80, TN93, TiedGTR
+from ._models.omega import M7, M8, BranchSite, M1a, M2a
+from ._models.parameters import parameter
+from ._models.partitioned import Partitioned
+from ._models.protein import Empirical
+from ._models.rates import AbstractRates, FreeRates
+from ._models.strings.parse import parse_model
+from ._models.structures import ByBranch, BySite, Mixture
+from ._models.substitution import AbstractSubstitution
+from ._models.unrestricted import UNREST
+from ._search.search import search
+from ._search.support import Support, bootstrap, sh_alrt
+from ._search.tree_tests import TreeComparison, compare_trees
+from ._trees.comparison import common_taxa, robinson_foulds
+from ._trees.splits import consensus, maximum_clade_credibility, split_frequencies
+from ._trees.tree import Tree, parse_newick
+from ._util.errors import InputError, InputWarning
+
+__all__ = [
+    "F81",
+    "GTR",
+    "GY94",
+    "HKY",
+    "JC",
+    "K80",
+    "M7",
+    "M8",
+    "MG94",
+    "TN93",
+    "UNREST",
+    "AbstractRates",
+    "AbstractSubstitution",
+    "Alignment",
+    "Alphabet",
+    "AncestralStates",
+    "AutocorrelatedRates",
+    "BranchDerivatives",
+    "BranchSite",
+    "ByBranch",
+    "BySite",
+    "Empirical",
+    "FitResult",
+    "FreeRates",
+    "Gamma",
+    "Incremental",
+    "InputError",
+    "InputWarning",
+    "Likelihood",
+    "M1a",
+    "M2a",
+    "Memory",
+    "Mixture",
+    "Mk",
+    "MkByCharacter",
+    "Model",
+    "Part",
+    "Partitioned",
+    "Placement",
+    "Placements",
+    "Ranking",
+    "RatioTest",
+    "Simulation",
+    "SitePosteriors",
+    "SiteSelection",
+    "Support",
+    "TiedGTR",
+    "Timing",
+    "Tree",
+    "TreeComparison",
+    "ancestral_states",
+    "autocorrelated_rates",
+    "bayes",
+    "bootstrap",
+    "branch_derivatives",
+    "choose_model",
+    "codon_frequencies",
+    "codon_positions",
+    "common_taxa",
+    "compare_trees",
+    "concatenate",
+    "consensus",
+    "dates_from_names",
+    "dp",
+    "estimate_memory",
+    "example_path",
+    "fit",
+    "fix",
+    "free",
+    "iter_trees",
+    "likelihood_ratio_test",
+    "log_likelihood",
+    "maximum_clade_credibility",
+    "nucleotide_frequencies",
+    "parameter",
+    "parse_model",
+    "parse_newick",
+    "place",
+    "plot",
+    "rank_engines",
+    "read_alignment",
+    "read_alignments",
+    "read_dates",
+    "read_partitions",
+    "read_sequences",
+    "read_traits",
+    "read_tree",
+    "read_trees",
+    "robinson_foulds",
+    "search",
+    "sh_alrt",
+    "simulate",
+    "site_posteriors",
+    "site_selection",
+    "split_frequencies",
+    "substitution_counts",
+    "unconstrain",
+    "write_alignment",
+    "write_partitions",
+    "write_tree",
+    "write_trees",
+]
+__version__: str

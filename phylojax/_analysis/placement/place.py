@@ -1,0 +1,204 @@
+"""From unaligned sequences to their places on a tree."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from phylojax._analysis.placement import query_alignment
+from phylojax._analysis.placement.attachment import Reference, Sites
+from phylojax._analysis.placement.candidates import Placer
+from phylojax._analysis.placement.result import Placement, Placements
+from phylojax._data.alignment import Alignment, with_assumptions
+from phylojax._data.partitions import Partitions
+from phylojax._data.parts import Parts, as_parts
+from phylojax._fit.estimate import FixedLengths
+from phylojax._fit.fit import fit
+from phylojax._fit.result import FitResult
+from phylojax._io import checkpoints
+from phylojax._likelihood.likelihood import choose_setup, is_per_site
+from phylojax._likelihood.prepared import prepare
+from phylojax._models.lowering import follows_marks, is_reversible
+from phylojax._models.strings.choice import ModelChoice
+from phylojax._trees.tree import Tree
+from phylojax._util import progress as bars
+from phylojax._util.errors import InputError, check_names, expect, warn, whole_number
+
+_LEAST_WEIGHT = 1e-3
+
+
+def place(
+    alignment: Alignment,
+    tree: Tree,
+    queries: Mapping[str, str],
+    model: ModelChoice = None,
+    *,
+    partitions: Partitions | None = None,
+    shared: Iterable[str] = (),
+    fix_lengths: FixedLengths = False,
+    aligned: bool = False,
+    thorough: bool = False,
+    max_placements: int = 7,
+    engine: str = "auto",
+    progress: bool | None = None,
+) -> Placements:
+    """Fit the reference, align each query to it, and find the branches where the query belongs.
+
+    Args:
+        alignment: The reference: DNA, codons or protein.
+        tree: Its tree.
+        queries: Sequences by name, as from `read_sequences`. DNA may be of either strand.
+        model: As for `fit`, like the next three and the last two.
+        partitions: They must all be of one alphabet.
+        shared: The parameters that have one value in all parts.
+        fix_lengths: Keep the tree's branch lengths.
+        aligned: The queries are in the reference's columns already.
+        thorough: Optimise the attachment on every branch, and not only on the promising ones.
+        max_placements: The most to keep for a query. Those of weight under 0.001 are dropped.
+        engine: That which fits the reference.
+        progress: Show bars.
+    """
+    expect(alignment, Alignment, "read_alignment")
+    most = whole_number(max_placements, "max_placements", least=1)
+    parts, queries = as_parts(alignment, partitions), _checked(queries)
+    if len({piece.alphabet for piece in parts.alignments}) > 1:
+        raise InputError("To place queries, all the parts must be of one alphabet.")
+    letters, distinct = query_alignment.in_letters(alignment), list(dict.fromkeys(queries.values()))
+    options: Any = {
+        "shared": shared,
+        "fix_lengths": fix_lengths,
+        "engine": engine,
+        "progress": progress,
+    }
+    fitted = fit(alignment, tree, model, partitions=partitions, **options)
+    reference = _reference(parts, fitted, engine)
+
+    with bars.counter(progress, "Aligning", len(distinct)) as bar:
+        found = (
+            [query_alignment.as_given(x, letters) for x in distinct]
+            if aligned
+            else query_alignment.aligned(distinct, letters, bar.update)
+        )
+    by_sequence = dict(zip(distinct, found, strict=True))
+    rows = {name: by_sequence[query] for name, query in queries.items()}
+    unplaced = {name: row.problem for name, row in rows.items() if row.problem}
+    placements, in_columns = {}, None
+    if usable := {name: row.letters for name, row in rows.items() if not row.problem}:
+        in_columns = Alignment(usable, alignment.alphabet)
+        excluding = with_assumptions(in_columns, alignment._assumptions.with_deleted(()))
+        places = _places(
+            reference, as_parts(excluding, partitions), fitted, bool(thorough), most, progress
+        )
+        placements = {name: own for name, own in zip(usable, places, strict=True) if own}
+        unplaced |= {
+            name: "it covers no site that is modelled" for name in usable if name not in placements
+        }
+        in_columns = in_columns.select(placements) if placements else None
+    if unplaced:
+        name, problem = next(iter(unplaced.items()))
+        warn(
+            f"{len(unplaced)} of the {len(queries)} queries were not placed. The first is "
+            f"{name!r}: {problem}."
+        )
+    reversed_ = [name for name in placements if rows[name].is_reversed]
+    return Placements(
+        placements=placements,
+        unplaced=unplaced,
+        reversed=reversed_,
+        queries=in_columns,
+        fit=fitted,
+    )
+
+
+def _checked(queries: Any) -> Mapping[str, str]:
+    queries = queries.to_dict() if isinstance(queries, Alignment) else queries
+    if not isinstance(queries, Mapping) or not all(isinstance(x, str) for x in queries.values()):
+        raise InputError(
+            f"The queries are a dict of sequences, as from read_sequences, not {queries!r:.60}."
+        )
+    if not queries:
+        raise InputError("There are no queries.")
+    check_names(list(queries))
+    return queries
+
+
+def _reference(parts: Parts, fitted: FitResult, engine: str) -> Reference:
+    model = fitted.model
+    # A correction for ascertainment is of the reference's columns, so it is alike for all places.
+    if is_per_site(model) or follows_marks(model):
+        raise InputError("Placement takes no model by site or by branch.")
+    prepared = prepare(parts, fitted.tree, choose_setup(engine, None), per_site=False)
+    return Reference(prepared, model, fitted.tree.lengths, np.zeros(()))
+
+
+def _places(
+    reference: Reference,
+    queries: Parts,
+    fitted: FitResult,
+    thorough: bool,
+    most: int,
+    progress: bool | None,
+) -> Iterator[list[Placement]]:
+    codes = np.hstack([piece._codes for piece in queries.alignments])
+    allowed = queries.alignments[0].alphabet._allowed
+    is_known = allowed.sum(axis=1) < allowed.shape[1]
+    used = np.flatnonzero(
+        np.isin(np.arange(len(allowed)), codes) & is_known | (allowed.sum(axis=1) == 1)
+    )
+    sets, symbols = np.unique(allowed[used], axis=0, return_inverse=True)
+    symbols = np.bincount(used, symbols, len(allowed)).astype(int)
+    patterns = np.asarray(reference.prepared.sites)[queries.positions].astype(int)
+
+    def sites(row: np.ndarray) -> Sites:
+        pairs, counts = np.unique(
+            (patterns * len(sets) + symbols[row])[is_known[row]], return_counts=True
+        )
+        return Sites(pairs // len(sets), pairs % len(sets), counts.astype(float))
+
+    placer = Placer(reference._replace(allowed=sets.astype(float)), thorough)
+    rows = [row.tobytes() for row in codes]
+    distinct = {
+        key: sites(row)
+        for key, row in dict(zip(rows, codes, strict=True)).items()
+        if is_known[row].any()
+    }
+    found: dict[bytes, list[Any]] = {}
+    keys, halves = list(distinct), _halves_of_root_branch(fitted)
+
+    def placed(batch: list[bytes]) -> list[list[Placement]]:
+        values, is_done = placer([distinct[key] for key in batch])
+        if halves:  # they count once, as the better of the two
+            for k in range(len(batch)):
+                values[0, k, halves[values[0, k, halves].argmin()]] = -np.inf
+        base = fitted.log_likelihood
+        return [_ranked(values[:, k], is_done[k], base)[:most] for k in range(len(batch))]
+
+    batches = [keys[start : start + placer.width] for start in range(0, len(keys), placer.width)]
+    with (
+        checkpoints.task(f"placing {placer.width} at once", fitted.log_likelihood) as task,
+        bars.counter(progress, "Placing", len(keys)) as bar,
+    ):
+        task.check(lambda: hashlib.sha256(b"".join(keys)).hexdigest())
+        for batch, places in zip(batches, task.map(placed, batches), strict=True):
+            found |= dict(zip(batch, places, strict=True))
+            bar.update(len(batch))
+    return ([Placement(*place) for place in found.get(key, ())] for key in rows)
+
+
+def _halves_of_root_branch(fitted: FitResult) -> list[int]:
+    """A reversible model sees no root, and so the two branches at a root are one to it."""
+    at_root = np.flatnonzero(fitted.tree.parents == len(fitted.tree.parents)).tolist()
+    return at_root if len(at_root) == 2 and is_reversible(fitted.model) else []
+
+
+def _ranked(values: np.ndarray, is_done: np.ndarray, base: float) -> list[Placement]:
+    gains, distals, pendants = values
+    weights = np.exp(gains - gains.max())
+    weights /= weights.sum()
+    kept = np.flatnonzero(is_done & (weights >= min(_LEAST_WEIGHT, weights.max())))
+    rows = np.stack([base + gains, weights, distals, pendants], axis=1)
+    return [
+        Placement(x, *rows[x].tolist())
+        for x in kept[np.argsort(-gains[kept], kind="stable")].tolist()
+    ]

@@ -1,0 +1,76 @@
+"""What the data say of each site's class and rate."""
+
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from phylojax._likelihood import ascertainment, partials
+from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler
+from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
+from phylojax._likelihood.prepared import Prepared
+from phylojax._models.model import Model
+from phylojax._models.partitioned import AnyModel, Partitioned
+from phylojax._util.tables import Tabular
+
+
+class SitePosteriors(eqx.Module, Tabular):
+    """Empirical Bayes estimates. Together with `invariant`, a row of probabilities sums to 1.
+
+    Attributes:
+        log_likelihoods: As from `Likelihood.sites`.
+        rates: The posterior mean rate. It is 1 for a site of average speed.
+        categories: The probability of each category of rates.
+        components: The probability of each component of a mixture, or class of omega.
+        invariant: The probability that the site never changes.
+    """
+
+    log_likelihoods: Float[Array, " site"]
+    rates: Float[Array, " site"]
+    categories: Float[Array, "site category"]
+    components: Float[Array, "site component"]
+    invariant: Float[Array, " site"]
+
+    def _columns(self) -> dict[str, Any]:
+        return {
+            "site": np.arange(len(self.rates)) + 1,
+            "log_likelihood": self.log_likelihoods,
+            "rate": self.rates,
+            **{f"category_{k}": x for k, x in enumerate(np.asarray(self.categories).T)},
+            **{f"component_{k}": x for k, x in enumerate(np.asarray(self.components).T)},
+            "invariant": self.invariant,
+        }
+
+
+def site_posteriors(likelihood: Likelihood, model: AnyModel, lengths: AnyLengths) -> SitePosteriors:
+    """The likelihood, rate and class of each site."""
+    return posteriors(*arguments_of(likelihood, model, lengths))
+
+
+@eqx.filter_jit
+def posteriors(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> SitePosteriors:
+    groups = bind(prepared, model, lengths)
+    found = partials.by_site(prepared, list(map(_of_group, groups)))
+    return jax.tree.map(lambda x: x * spoiler(groups), found)
+
+
+def _of_group(bound: Bound) -> SitePosteriors:
+    found = partials.by_pattern(bound, _of_chunk)
+    if ascertainment.applies(bound):
+        constants = ascertainment.constant_logs(bound)
+        logs = ascertainment.corrected(bound, found.log_likelihoods, constants)
+        return dataclasses.replace(found, log_likelihoods=logs)
+    return found
+
+
+def _of_chunk(chunk: partials.Chunk) -> SitePosteriors:
+    logs, inside, _, outside = chunk.vectors()
+    lowered = chunk.bound.lowered
+    rates = lowered.rates[chunk.part] * lowered.speeds[chunk.part][:, None]
+    classes = (inside[0] * outside[0]).sum(axis=-1).reshape(-1, *rates.shape)
+    mean = (classes * rates[None]).sum(axis=(1, 2))
+    invariant = chunk.invariant(logs).sum(axis=1)
+    return SitePosteriors(logs, mean, classes.sum(axis=1), classes.sum(axis=2), invariant)

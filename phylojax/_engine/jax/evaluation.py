@@ -1,0 +1,100 @@
+"""What the JAX and CUDA engines share: all that comes before and after the walk over the tree."""
+
+import copy
+import math
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int32
+
+from phylojax._engine.contract import Parameters
+from phylojax._engine.jax.arithmetic import add_at, dot, exponent_of, largest, take, total
+from phylojax._engine.jax.exponential import Exponential
+from phylojax._engine.jax.mixture import Mixture
+from phylojax._engine.patterns import part_of
+from phylojax._engine.plan import Plan
+
+# The root's weights on a diagonal, an identity, and then the matrix of each branch.
+Matrices = Float[Array, "part matrix class state state"]
+Terms = Float[Array, "pattern class"]
+
+
+class Walk(Protocol):
+    def up(
+        self, table: Float[Array, "symbol state"], matrices: Matrices
+    ) -> tuple[Terms, Int32[Array, "pattern class"]]:
+        """The likelihood of each pattern in each class, and its exponent."""
+
+    def down(self, by_terms: Terms) -> Matrices:
+        """The gradient by the matrices."""
+
+
+def _without(is_trace: Array, x: Array) -> Array:
+    """Zero for a trace of weight, but with the derivative by that weight."""
+    return jnp.where(is_trace, x - jax.lax.stop_gradient(x), x)
+
+
+class Evaluation:
+    """The way up. It keeps what `gradient` needs for the way down."""
+
+    def __init__(self, plan: Plan, walk: Walk, parameters: Parameters) -> None:
+        self.plan, self.walk, self.table = plan, walk, plan.patterns.table
+        self.parameters = parameters
+        self.dtype = np.float32 if plan.setup.single else parameters.root.dtype
+        self.constants = (
+            plan.tiles.constants
+            if plan.tiles
+            else part_of(plan.patterns) * len(self.table) + plan.patterns.constant
+        )
+        self.exponential = Exponential(parameters.rates, parameters.times, plan.steps.labels)
+        # On a route, a class without weight gets a trace of it. Rows of zeros could not be
+        # rescaled, and the derivative by the weight would be lost on the way.
+        self.is_empty = is_empty = (largest(parameters.root) == 0) & (plan.route is not None)
+        root = parameters.root + is_empty[..., None] * 2.0 ** (jnp.finfo(self.dtype).minexp // 3)
+        # The root weights are one more matrix, so that their gradient needs no code of its own.
+        root = root[:, None, :, :, None]
+        self.identity = np.eye(root.shape[-2], dtype=root.dtype)[None, None, None]
+        extra = root * self.identity, jnp.ones_like(root) * self.identity
+        self.matrices = jnp.concatenate([*extra, self._flipped(self.exponential.matrices)], axis=1)
+        self.invariant = take(dot(parameters.invariant, self.table.T).ravel(), self.constants)
+        self.terms, self.exponents = self._up(walk, self.matrices)
+        self.is_trace = (
+            take(is_empty, self.constants // len(self.table)) if len(root) > 1 else is_empty
+        )
+        self.mixture = self._mixture(self.terms, self.exponents)
+        self.log_likelihoods = self.mixture.log_likelihoods
+
+    def _up(self, walk: Walk, matrices: Matrices) -> tuple[Terms, Int32[Array, "pattern class"]]:
+        return walk.up(self.table.astype(self.dtype), matrices.astype(self.dtype))
+
+    def _mixture(self, terms: Terms, exponents: Int32[Array, "pattern class"]) -> Mixture:
+        return Mixture(_without(self.is_trace, terms), exponents, self.invariant)
+
+    def by_class(self) -> Float[Array, "pattern class"]:
+        """Roughly, the log-likelihood in each class. An empty one has that of its trace."""
+        logs = (self.exponents + exponent_of(self.terms)) * math.log(2)
+        return jnp.where(self.terms == 0, -np.inf, logs)
+
+    def upper_bounds(self, floor: float) -> Float[Array, " pattern"]:
+        """The log-likelihoods, had every probability of change been larger by `floor`."""
+        found = self._up(copy.copy(self.walk), jax.lax.stop_gradient(self.matrices) + floor)
+        return self._mixture(*found).log_likelihoods
+
+    def _flipped(self, matrices: Array) -> Array:
+        if self.plan.route is None:
+            return matrices
+        return jnp.where(self.plan.route.flipped[None, :, None, None, None], matrices.mT, matrices)
+
+    def gradient(self, weights: Float[Array, " pattern"]) -> Parameters:
+        by_terms, by_constant = self.mixture.reverse(weights)
+        by_matrices = self.walk.down(by_terms.astype(self.dtype)).astype(weights.dtype)
+        by_symbol = jnp.zeros(len(by_matrices) * len(self.table), weights.dtype)
+        by_symbol = add_at(by_symbol, by_constant, self.constants).reshape(len(by_matrices), -1)
+        by_branches = _without(self.is_empty[:, None, :, None, None], by_matrices[:, 2:])
+        return Parameters(
+            *self.exponential.reverse(self._flipped(by_branches)),
+            root=total(by_matrices[:, 0] * self.identity[0]),
+            invariant=dot(by_symbol, self.table),
+        )

@@ -1,0 +1,122 @@
+"""The rows of a tree, as batches of tiles.
+
+All rows live in one buffer. It starts with a row of ones and the rows of the tip table; a tip joins
+one of each. Then come the batches, in an order in which each needs only earlier ones. A tile holds
+rows of one node and part, which share their matrices. Padding joins ones, and nothing reads it.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Int32
+
+from phylojax._engine.contract import PRIOR, Patterns, Route, Rows, Steps, Stored, bucket
+from phylojax._engine.patterns import block_of
+from phylojax._trees import levels
+from phylojax._util import hardware
+
+
+class TiledPlan(NamedTuple):
+    """Until it is `filled`, a tile's sources are four numbers from which they follow.
+
+    Those are its first pair, how many it has, and where the rows of each child start.
+    """
+
+    sources: Int32[Stored, "batch 2 tile row"]  # the rows of the left and right child
+    matrices: Int32[Stored, "batch tile"]  # see _matrices_of
+    roots: Int32[Stored, " pattern"]  # the row at the root
+    constants: Int32[Stored, " pattern"]  # the position of its constant symbol in [part, symbol]
+    offsets: Int32[Stored, " row"]  # 0, 1, 2 and so on
+
+
+def _matrices_of(branches: Stored, count: int, parts: Stored) -> Int32[Stored, "node part"]:
+    """Each part has a matrix of root weights, an identity, and then one for each of `count`."""
+    return branches[:, None] + 2 + parts[None, :] * (count + 2)
+
+
+class Layout:
+    """What the pieces of a plan have in common."""
+
+    def __init__(self, route: Route, symbols: int, most_rows: int) -> None:
+        self.route, self.symbols = route, symbols
+        heights = levels.heights(route.children)
+        # Where nodes have few rows, large tiles would be mostly padding.
+        self.heights, self.tile_rows = heights, 8 if most_rows < 50 * len(heights) else 16
+        self.batch_tiles = 256 // self.tile_rows
+        if hardware.platform() != "cpu":  # an accelerator wants a whole level at once
+            self.tile_rows = 32
+            per_level = most_rows // int(heights[-1]) // self.tile_rows + 1
+            self.batch_tiles = min(max(bucket(per_level, 1), 16), 4096)
+
+    def tiles(self, rows: Rows, parts: np.ndarray, constants: np.ndarray) -> TiledPlan:
+        """`parts` has that of each block in which the rows were found."""
+        children, tips = self.route.children, len(self.route.children) + 1
+        # A segment is the rows of one node in one block. Each starts a new tile.
+        firsts, sizes = rows.spans.T.reshape(2, -1)
+        level, counts = np.repeat(self.heights, len(parts)), -(-sizes // self.tile_rows)
+        first_tile, n_batches = levels.packed(level, counts, self.batch_tiles)
+
+        # Where each segment lies in the buffer, and where its children do. The prior joins ones.
+        positions = (1 + self.symbols + first_tile * self.tile_rows).reshape(-1, len(parts))
+        bases = np.zeros((2, *positions.shape), np.int32)
+        bases[0, : tips - 1], bases[:, tips:] = 1, positions[children.T]
+        uses = _matrices_of(self.route.branches, len(self.route.flipped), parts).ravel()
+        segment = np.repeat(np.arange(len(sizes)), counts)
+        within = _ranges(np.zeros_like(counts), counts)
+        skipped, place = within * self.tile_rows, first_tile[segment] + within
+        table = np.zeros((5, n_batches * self.batch_tiles), np.int32)
+        table[4] = 1
+        columns = (
+            firsts[segment] + skipped,
+            sizes[segment] - skipped,
+            *bases.reshape(2, -1)[:, segment],
+        )
+        for row, column in zip(table, (*columns, uses[segment]), strict=True):
+            row[place] = column
+        batches = table.reshape(5, -1, self.batch_tiles)
+        roots = _ranges(positions[-1], rows.spans[:, -1, 1])
+        arrays = batches[:4].swapaxes(0, 1), batches[4], roots, constants, np.arange(self.tile_rows)
+        return TiledPlan(*(np.ascontiguousarray(x, np.int32) for x in arrays))
+
+
+def padded(plan: TiledPlan, batches: int) -> TiledPlan:
+    spare = (0, batches - len(plan.matrices))
+    return plan._replace(
+        sources=np.pad(plan.sources, (spare, (0, 0), (0, 0))),
+        matrices=np.pad(plan.matrices, (spare, (0, 0)), constant_values=1),
+    )
+
+
+def filled(plan: TiledPlan, pairs: Stored) -> TiledPlan:
+    """With the sources of every row. It takes NumPy arrays, or traced ones."""
+    xp, offsets = pairs.__array_namespace__(), plan.offsets[None, None, :]
+    first, count, left, right = (plan.sources[:, k, :, None] for k in range(4))
+    is_row = offsets < count
+    at = xp.where(is_row, first + offsets, 0)
+    sides = (xp.where(is_row, x + pairs[:, k][at], 0) for k, x in enumerate((left, right)))
+    return plan._replace(sources=xp.stack(list(sides), axis=1))
+
+
+def _ranges(firsts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The ranges that start at `firsts` and have these sizes, one after another."""
+    return np.repeat(firsts - levels.starts(sizes), sizes) + np.arange(sizes.sum())
+
+
+def dense(patterns: Patterns, steps: Steps) -> TiledPlan:
+    """One row for each pattern at every node. A batch is a node, and a tile is a block."""
+    shape = len(steps.branches), len(patterns.blocks), patterns.width
+    part, first, size = patterns.blocks.T
+    pattern = first[:, None] + jnp.minimum(np.arange(patterns.width)[None, :], size[:, None] - 1)
+    position = 1 + len(patterns.table) + jnp.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+    symbols = 1 + patterns.symbols[:, pattern].astype(np.int32)
+    at_tips = jnp.stack([symbols, jnp.zeros_like(symbols)], axis=1)
+    block = block_of(patterns)
+    return TiledPlan(
+        jnp.concatenate([at_tips, position[steps.children]]),
+        _matrices_of(jnp.asarray(steps.branches).at[-1].set(PRIOR), len(steps.labels), part),
+        position[-1, block, jnp.arange(len(block)) - first[block]],
+        part[block] * len(patterns.table) + patterns.constant,
+        jnp.arange(patterns.width, dtype=np.int32),
+    )

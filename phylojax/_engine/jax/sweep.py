@@ -1,0 +1,114 @@
+"""Pruning in JAX: up the tree for the value, and down again for the gradient.
+
+JAX never reverses these loops, which would copy the buffer at every step. It does differentiate
+them in forward mode, which gives all the higher derivatives.
+"""
+
+import math
+import operator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int32
+
+from phylojax._engine.jax import plan as tiles
+from phylojax._engine.jax.arithmetic import (
+    FEW_STATES,
+    add_at,
+    power_of_two,
+    product,
+    shift_of,
+    take,
+    total,
+)
+from phylojax._engine.jax.evaluation import Matrices, Terms
+from phylojax._engine.plan import Plan
+from phylojax._util import hardware
+
+Tiles = Float[Array, "tile row class state"]
+
+
+def _slice(array: Array, start: Array, count: int) -> Array:
+    return jax.lax.dynamic_slice_in_dim(array, start, count, allow_negative_indices=False)
+
+
+def times(matrices: Float[Array, "tile class state state"], rows: Tiles) -> Tiles:
+    if rows.shape[-1] > FEW_STATES:
+        return jnp.einsum("tcij,trcj->trci", matrices, rows, precision="highest")
+    return product(matrices[:, None], rows[..., None])[..., 0]
+
+
+def _outer(above: Tiles, below: Tiles) -> Float[Array, "tile class state state"]:
+    if above.shape[-1] > FEW_STATES or hardware.platform() == "cpu":
+        return jnp.einsum("trci,trcj->tcij", above, below, precision="highest")
+    return (above[..., :, None] * below[..., None, :]).sum(axis=1)
+
+
+class Walk:
+    def __init__(self, plan: Plan) -> None:
+        own = plan.tiles or tiles.dense(plan.patterns, plan.steps)
+        self.plan = tiles.filled(own, plan.rows.pairs) if plan.rows else own
+        self.offset = 1 + len(plan.patterns.table)
+        self.batch_rows = math.prod(self.plan.sources.shape[2:])
+
+    def up(
+        self, table: Float[Array, "symbol state"], matrices: Matrices
+    ) -> tuple[Terms, Int32[Array, "pattern class"]]:
+        def step(batch: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            rows, exponents = state
+            sources, which = self._batch(batch)
+            joined = operator.mul(*take(rows, sources))
+            shift = shift_of(joined)
+            joined *= power_of_two(-shift, joined.dtype)[..., None]
+            new = times(take(self.matrices, which), joined)
+            shift += operator.add(*take(exponents, sources))
+            return self._put(rows, new, batch), self._put(exponents, shift, batch)
+
+        self.shape, self.matrices = matrices.shape, jax.lax.collapse(matrices, 0, 2)
+        batches = len(self.plan.sources)
+        table = jnp.broadcast_to(table[:, None], (len(table), *self.shape[2:4]))
+        rows = jnp.pad(table, ((1, batches * self.batch_rows), (0, 0), (0, 0)), constant_values=1)
+        start = rows, jnp.zeros(rows.shape[:2], np.int32)
+        self.rows, self.exponents = jax.lax.fori_loop(0, batches, step, start)
+        return total(take(self.rows, self.plan.roots)), take(self.exponents, self.plan.roots)
+
+    def down(self, by_terms: Terms) -> Matrices:
+        def step(done: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            batch, (given, adjoints, by_matrix) = last - done, state
+            sources, which = self._batch(batch)
+            children = take(self.rows, sources)
+            joined = operator.mul(*children)
+            given *= power_of_two(-shift_of(joined), joined.dtype)[..., None]
+            by_matrix = add_at(by_matrix, _outer(given, joined), which)
+            by_joined = times(take(self.matrices, which).mT, given)
+            adjoints = add_at(adjoints, by_joined[None] * children[::-1], sources)
+            # Reading the next batch's adjoints before the scatter would make XLA copy the buffer.
+            return self._get(adjoints, batch - 1), adjoints, by_matrix
+
+        by_rows = jnp.broadcast_to(by_terms[..., None], (*by_terms.shape, self.rows.shape[-1]))
+        adjoints = add_at(jnp.zeros_like(self.rows), by_rows, self.plan.roots)
+        last = len(self.plan.sources) - 1
+        start = self._get(adjoints, jnp.asarray(last)), adjoints, jnp.zeros_like(self.matrices)
+        # With a count that XLA knows, a GPU need not report back after every step.
+        _, self.adjoints, by_matrix = jax.lax.fori_loop(0, last + 1, step, start)
+        return by_matrix.reshape(self.shape)
+
+    def by_node(self) -> list[Array]:
+        """After both ways through a dense plan of one block: its rows, exponents and adjoints."""
+        exponents = jnp.broadcast_to(self.exponents[..., None], self.rows.shape)
+        buffers = self.rows, exponents.astype(self.rows.dtype), self.adjoints
+        return [x[self.offset :].reshape(-1, self.batch_rows, *x.shape[1:])[:-1] for x in buffers]
+
+    def _batch(self, batch: Array) -> tuple[Array, Array]:
+        return _slice(self.plan.sources, batch, 1)[0], _slice(self.plan.matrices, batch, 1)[0]
+
+    def _get(self, buffer: Array, batch: Array) -> Array:
+        rows = _slice(buffer, self.offset + batch * self.batch_rows, self.batch_rows)
+        return rows.reshape(*self.plan.sources.shape[2:], *buffer.shape[1:])
+
+    def _put(self, buffer: Array, tiles: Array, batch: Array) -> Array:
+        rows, start = jax.lax.collapse(tiles, 0, 2), self.offset + batch * self.batch_rows
+        return jax.lax.dynamic_update_slice_in_dim(
+            buffer, rows, start, 0, allow_negative_indices=False
+        )

@@ -1,0 +1,79 @@
+"""Pruning for a tree that keeps changing: its steps come as a program, and its rows are kept.
+
+A message is the row of every pattern at one end of a branch, given all that lies beyond the other.
+Messages live in the numbered slots of a store, which goes into each call and comes out changed. An
+instruction is `(operation, out, a, b, c, d, length)`, where `length` is a row of the lengths:
+
+    SEND   slot `out` becomes `P(length) @ (a * b)`; a length of -1 stands for no branch
+    SCORE  the log-likelihood at a node where `a`, `b` and `c` meet
+    FIT    `length` becomes the best between `a * b` and `c * d`, with the log-likelihood there
+
+The first slots hold the tips' own data, then ones, and then the root's weights. Those weights enter
+a score wherever no message has brought them along. A message that has them runs against time, so
+its matrix is transposed. A program therefore need not know which way is up.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+from jaxtyping import Array, Bool, Float, Int32
+
+from phylojax._engine.contract import Parameters, Patterns
+
+SEND, SCORE, FIT = range(3)
+FIELDS = 7
+SHORTEST, LONGEST = 1e-8, 100.0  # of the lengths that a fit gives
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Room:
+    """The slots of a store. A light one can only take the message from a single tip."""
+
+    engine: str
+    tips: int
+    light: int
+    dense: int
+
+    @property
+    def nothing(self) -> int:
+        return self.tips
+
+    @property
+    def prior(self) -> int:
+        return self.tips + 1
+
+    @property
+    def first_light(self) -> int:
+        return self.tips + 2
+
+    @property
+    def first_dense(self) -> int:
+        return self.first_light + self.light
+
+    @property
+    def slots(self) -> int:
+        return self.first_dense + self.dense
+
+
+class Sheet(NamedTuple):
+    """Patterns of one number of states, and the model that a program scores them under."""
+
+    patterns: Patterns
+    weights: Float[Array, " pattern"]
+    columns: Int32[Array, " part"]  # of the lengths
+    parameters: Parameters  # for one branch, of length 1 and label 0
+
+
+class Program(NamedTuple):
+    instructions: Int32[Array, "instruction 7"]
+    count: Int32[Array, ""]  # type: ignore[assignment]
+    lengths: Float[Array, "length column"]
+
+
+class Results(NamedTuple):
+    lengths: Float[Array, "length column"]
+    scores: Float[Array, " instruction"]
+    log_likelihoods: list[Float[Array, " pattern"]]  # by sheet, if the program ends with a SCORE
+    has_underflowed: Bool[Array, ""]  # or may have, on the way to a SCORE; see underflow.py

@@ -1,0 +1,90 @@
+"""Runs the pieces of a plan: side by side on a mesh, and in turn on each device.
+
+As in derivatives.py, every operand has a leading batch axis. JAX differentiates none of this.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jax.sharding import PartitionSpec
+from jaxtyping import Array
+
+from phylojax._engine import meshes
+from phylojax._engine.contract import Parameters
+from phylojax._engine.plan import Plan
+
+Engine = Callable[[Plan, Parameters, Array | None, Sequence[Parameters]], Any]
+
+
+def run(
+    engine: Engine,
+    plan: Plan,
+    parameters: Parameters,
+    weights: Array | None,
+    directions: Sequence[Parameters],
+) -> Any:
+    if (mesh := plan.setup.mesh) is None:
+        return _in_turn(engine, plan, parameters, weights, directions)
+
+    def on_device(own: Plan, *operands: Any) -> Any:
+        found = _in_turn(engine, _alone(own, plan.pieces // plan.setup.shards), *operands)
+        if weights is None or meshes.PATTERNS not in mesh.axis_names:
+            return found
+        flat, unravel = ravel_pytree(found[1])  # one message takes less time than four
+        return found[0], unravel(jax.lax.psum(flat, meshes.PATTERNS))
+
+    count = meshes.size(mesh, meshes.CHAINS)
+    chains = meshes.CHAINS if count > 1 and len(parameters.rates) % count == 0 else None
+    of_plan = [chains if len(plan.steps.children) > 1 else None]
+    cuts = jax.tree.map(lambda axis: meshes.spec(mesh, axis, of_plan), plan.cut_axes())
+    whole, by_pattern = PartitionSpec(chains), meshes.spec(mesh, 0, [chains])
+    return jax.shard_map(
+        on_device,
+        mesh=mesh,
+        in_specs=(cuts, whole, by_pattern, whole),
+        out_specs=by_pattern if weights is None else (by_pattern, whole),
+        check_vma=False,
+    )(plan, parameters, weights, list(directions))
+
+
+def _alone(plan: Plan, pieces: int) -> Plan:
+    """Some pieces as a plan of their own, whose patterns count from 0."""
+    blocks = plan.patterns.blocks
+    blocks = blocks.at[..., 1].subtract(blocks[:, :1, 1])
+    return dataclasses.replace(
+        plan,
+        setup=dataclasses.replace(plan.setup, mesh=None),
+        patterns=dataclasses.replace(plan.patterns, blocks=blocks),
+        pieces=pieces,
+    )
+
+
+def _in_turn(
+    engine: Engine,
+    plan: Plan,
+    parameters: Parameters,
+    weights: Array | None,
+    directions: Sequence[Parameters],
+) -> Any:
+    if plan.pieces == 1:
+        return engine(plan, parameters, weights, directions)
+
+    def step(total: Parameters | None, piece: Array) -> tuple[Parameters | None, Array]:
+        def cut(array: Array, axis: int) -> Array:
+            share = array.shape[axis + 1] // plan.pieces
+            return jax.lax.dynamic_slice_in_dim(array, piece * share, share, axis + 1)
+
+        own = jax.tree.map(lambda x, axis: x if axis < 0 else cut(x, axis), plan, plan.cut_axes())
+        if weights is None:
+            return None, engine(_alone(own, 1), parameters, None, directions)
+        values, gradient = engine(_alone(own, 1), parameters, cut(weights, 0), directions)
+        return jax.tree.map(jnp.add, total, gradient), values
+
+    start = None if weights is None else jax.tree.map(jnp.zeros_like, parameters)
+    gradient, values = jax.lax.scan(step, start, jnp.arange(plan.pieces))
+    values = jax.lax.collapse(values.swapaxes(0, 1), 1)
+    return values if weights is None else (values, gradient)

@@ -1,0 +1,87 @@
+"""From a tree's `parents` to the `children` and `branches` of binary steps."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Integer
+
+from phylojax._engine.contract import PRIOR, Route, Steps
+from phylojax._trees import levels
+
+_LARGE_POLYTOMY = 16
+
+
+def plan_steps(parents: Integer[np.ndarray, " branch"], tips: int) -> tuple[np.ndarray, np.ndarray]:
+    """Depth-first steps, with the larger subtree first, so that few rows are live at once."""
+    children = levels.children_of(parents)
+    root, rng = len(parents), np.random.default_rng(0)
+    for node in range(tips, root + 1):
+        group = children[node]
+        if len(group) > _LARGE_POLYTOMY:
+            # No change happens within a polytomy, so a state that a long run of like children
+            # makes unlikely would underflow, and call for the slow path of underflow.py.
+            rng.shuffle(group)
+        while len(group) > 2:
+            paired = [group[k : k + 2] for k in range(0, len(group) - 1, 2)]
+            group = [*range(len(children), len(children) + len(paired)), *group[2 * len(paired) :]]
+            children += paired
+        children[node] = group
+
+    sizes = [1] * len(children)
+    for node in reversed(levels.downward(children, root)):
+        if children[node]:
+            children[node].sort(key=sizes.__getitem__, reverse=True)
+            sizes[node] = sum(sizes[child] for child in children[node])
+    inner, pending = [], [root]
+    while pending:
+        if (node := pending.pop()) >= tips:
+            inner.append(node)
+            pending += children[node]
+    inner.reverse()
+
+    nodes = np.array([*range(tips), *inner], np.int32)
+    position = np.argsort(nodes).astype(np.int32)
+    pairs = position[np.array([children[node] for node in inner])]
+    return pairs, np.where(nodes < root, nodes, -1)
+
+
+def plan_route(steps: Steps) -> Route:
+    children, tips = steps.children.tolist(), len(steps.children) + 1
+    sizes = [1] * tips
+    for left, right in children:
+        sizes.append(sizes[left] + sizes[right])
+    path = [len(sizes) - 1]
+    while 2 * sizes[path[-1]] > tips:
+        path.append(max(children[path[-1] - tips], key=sizes.__getitem__))
+    if len(path) > 2 and sizes[path[-1]] < tips - sizes[path[-2]]:
+        path.pop()
+    # The new root is above the last node of the path, and takes the number after the old one.
+    parents, branches = np.empty(len(sizes), np.int32), steps.branches.copy()
+    parents[steps.children] = np.arange(tips, len(sizes))[:, None]
+    parents[path[:-2]], branches[path[:-2]] = path[1:-1], steps.branches[path[1:-1]]
+    parents[path[-2:]], branches[path[-2]] = len(sizes), -1
+    flipped = np.isin(np.arange(len(steps.labels)), steps.branches[path[1:-1]])
+    pairs, nodes = plan_steps(np.insert(parents, tips, path[0]) + 1, tips + 1)
+    return Route(pairs, np.append(np.insert(branches, tips, PRIOR), np.int32(-1))[nodes], flipped)
+
+
+def as_route(steps: Steps) -> Route:
+    """From the tree's own root, and so with no tip for the prior."""
+    return Route(steps.children, steps.branches, jnp.zeros(steps.labels.shape, bool))
+
+
+def trace_steps(parents: Integer[Array, " branch"], tips: int) -> tuple[Array, Array]:
+    """Steps for a tree that is not known until run time, from its deepest nodes upward."""
+    root = len(parents)
+    order = jnp.lexsort((parents, -levels.depths(parents)[parents])).astype(np.int32)
+    # Siblings are now adjacent. Each but the first is joined to what came before it.
+    parent = parents[order]
+    joins = jnp.concatenate([jnp.zeros(1, bool), parent[1:] == parent[:-1]])
+    made = tips - 1 + jnp.cumsum(joins, dtype=np.int32)
+    position = jnp.where(jnp.arange(root + 1) < tips, jnp.arange(root + 1, dtype=np.int32), 0)
+    position = position.at[parent].max(made)
+    so_far = jnp.where(joins, made, position[order])
+    (at,) = jnp.nonzero(joins, size=tips - 1)
+    children = jnp.stack([so_far[at - 1], position[order[at]]], axis=1)
+    branches = jnp.full(2 * tips - 1, -1, np.int32)
+    branches = branches.at[position[:-1]].set(jnp.arange(root, dtype=np.int32))
+    return children, branches

@@ -1,0 +1,75 @@
+"""A starting tree from distances, by BIONJ (Gascuel 1997)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from phylojax._data import taxa
+from phylojax._data.parts import Parts
+from phylojax._likelihood.partition_data import Columns, columns_on
+from phylojax._trees import levels
+from phylojax._trees.tree import Tree
+from phylojax._trees.unrooted import Web
+from phylojax._util.errors import InputError
+
+_MOST_SATURATED = 0.95
+
+
+def bionj_tree(parts: Parts) -> Tree:
+    names = taxa.union(alignment.names for alignment in parts.alignments)
+    if len(names) < 2:
+        raise InputError(f"A tree needs at least two sequences, but there is only {names[0]!r}.")
+    if len(names) == 2:
+        return Tree(names, [2, 2], rooted=False)
+    columns = columns_on(parts, Tree(names, levels.ladder(len(names), len(names))))
+    web, lengths = bionj(distances(columns))
+    parents, edges = web.hung(0, is_root=False)
+    return Tree(names, parents, np.maximum(lengths[edges], 0), rooted=False)
+
+
+def distances(groups: Sequence[Columns]) -> Float[np.ndarray, "tip tip"]:
+    """Under equal rates and frequencies, over the sites where both tips have a plain state."""
+    tips = len(groups[0].patterns.symbols)
+    shared, same, by_chance = np.zeros((3, tips, tips))
+    for patterns, weights in groups:
+        states = patterns.table.shape[1]
+
+        def both(shows: np.ndarray, weights: np.ndarray = weights) -> np.ndarray:
+            return (shows * weights[None].astype(np.float32)) @ shows.T.astype(np.float32)
+
+        shared += (known := both(patterns.symbols < states))
+        by_chance += known * (1 - 1 / states)
+        same += sum(both(patterns.symbols == state) for state in range(states))
+    has_any = shared > 0
+    saturation = np.clip((shared - same) / np.where(has_any, by_chance, 1), 0, _MOST_SATURATED)
+    found = -by_chance / np.where(has_any, shared, 1) * np.log1p(-saturation)
+    return np.where(has_any, found, found.max()) * (1 - np.eye(tips))
+
+
+def bionj(distances: Float[np.ndarray, "tip tip"]) -> tuple[Web, Float[np.ndarray, " edge"]]:
+    tips = len(distances)
+    web, lengths = Web(tips), np.zeros(2 * tips - 3)
+    arrows, both = list(range(0, 2 * tips, 2)), np.stack([distances, distances])
+    for count in range(tips, 3, -1):
+        apart, variances = both[:, :count, :count]
+        sums = apart.sum(axis=1) / (count - 2)
+        criterion = apart - sums[:, None] - sums[None, :]
+        np.fill_diagonal(criterion, np.inf)
+        i, j = sorted(divmod(int(criterion.argmin()), count))
+        own = (apart[i, j] + (sums[i] - sums[j]) * np.array([1, -1])) / 2
+        lean = (variances[j] - variances[i]).sum() / (2 * (count - 2) * variances[i, j] + 1e-300)
+        share = np.clip(0.5 + lean, 0, 1)
+        less = [[share * own[0] + (1 - share) * own[1]], [share * (1 - share) * variances[i, j]]]
+        both[:, i] = both[:, :, i] = share * both[:, i] + (1 - share) * both[:, j] - np.array(less)
+        both[:, i, i] = 0
+        lengths[[arrows[i] >> 1, arrows[j] >> 1]] = own
+        joined = 2 * (2 * tips - count)
+        web.link([(joined + 1, arrows[i], arrows[j])])
+        both[:, j] = both[:, count - 1]  # the last takes the place that is free
+        both[:, :, j] = both[:, :, count - 1]
+        arrows[i], arrows[j] = joined, arrows[count - 1]
+    web.link([(arrows[0], arrows[1], arrows[2])])
+    apart = both[0, :3, :3]
+    lengths[[arrow >> 1 for arrow in arrows[:3]]] = apart.sum(axis=1) - apart.sum() / 4
+    return web, lengths

@@ -1,0 +1,172 @@
+"""Maximum likelihood on a fixed topology."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+
+from phylojax._data.alignment import Alignment, on_taxa
+from phylojax._data.partitions import Partitions
+from phylojax._data.parts import Data, Parts, as_parts
+from phylojax._data.taxa import match
+from phylojax._fit import model_selection
+from phylojax._fit.estimate import (
+    FixedLengths,
+    Settings,
+    estimate,
+    free_branches,
+    hold_lengths_for_trait,
+    hold_redundant_scales,
+)
+from phylojax._fit.result import FitResult
+from phylojax._likelihood.likelihood import (
+    Setup,
+    choose_setup,
+    is_per_site,
+    of_parts,
+    warn_if_root_matters,
+)
+from phylojax._models.model import Model
+from phylojax._models.partitioned import Partitioned
+from phylojax._models.strings import defaults
+from phylojax._models.strings.choice import (
+    Candidates,
+    ModelChoice,
+    choices_by_part,
+    choose,
+    is_auto,
+)
+from phylojax._trees.tree import Tree
+from phylojax._util.errors import InputError, expect, suggestion, warn, whole_number
+
+LINKS = "proportional", "shared", "separate"
+
+
+def fit(
+    alignment: Data,
+    tree: Tree,
+    model: ModelChoice = None,
+    *,
+    partitions: Partitions | None = None,
+    branch_lengths: str | None = None,
+    shared: Iterable[str] = (),
+    criterion: str = "BIC",
+    fix_lengths: FixedLengths = False,
+    standard_errors: bool = False,
+    tolerance: float = 1e-4,
+    max_iterations: int = 5000,
+    engine: str = "auto",
+    dtype: DTypeLike | None = None,
+    mesh: Mesh | None = None,
+    progress: bool | None = None,
+) -> FitResult:
+    """Estimate the branch lengths and the model's free parameters together.
+
+    Args:
+        alignment: The data. A dict of alignments is data in parts.
+        tree: The topology. Its lengths, if it has any, are only a place to start.
+        model: A model, whose values are a place to start, or its spelling, or `"auto"` for the
+            choice of `choose_model`. Parts take one for all, a dict of them, or a `Partitioned`.
+        partitions: The parts of the alignment, as from `read_partitions`.
+        branch_lengths: Across parts: `"proportional"` (the default), `"shared"` or `"separate"`.
+        shared: The parameters that have one value in all parts.
+        criterion: For the model `"auto"`.
+        fix_lengths: Hold the tree's lengths as they are: all, or those where a mask is true. For
+            a single trait they are always held.
+        standard_errors: Compute them too, from the exact Hessian.
+        tolerance: Stop when less than this much log-likelihood is left to gain.
+        max_iterations: Give up after this many steps, with a warning.
+        engine: As for `Likelihood`, like the next two.
+        dtype: In `"float32"` the tolerance is no finer than its rounding.
+        mesh: Every process of it must make the same call.
+        progress: Show a bar. By default, only on a terminal or in a notebook.
+    """
+    parts = as_parts(alignment, partitions)
+    expect(tree, Tree, "read_tree or parse_newick")
+    if not isinstance(tolerance, numbers.Real) or not 0 < float(tolerance) < np.inf:
+        raise InputError(f"The tolerance must be a number above 0, not {tolerance!r}.")
+    link = link_of(branch_lengths, model, parts, shared)
+    settings = Settings(
+        is_free=free_branches(fix_lengths, len(tree.parents)),
+        separate=link == "separate",
+        standard_errors=standard_errors,
+        tolerance=float(tolerance),
+        max_iterations=whole_number(max_iterations, "max_iterations", least=0),
+        progress=progress,
+    )
+    settings = hold_lengths_for_trait(settings, parts, tree)
+    setup = choose_setup(engine, dtype, mesh)
+    whole = model_to_fit(model, parts, tree, link, shared, criterion, setup, settings)
+    result = estimate(
+        parts, of_parts(parts, tree, setup, is_per_site(whole)), tree, whole, settings
+    )
+    warn_if_root_matters(tree, result.model)
+    if not result.converged:
+        warn(result.message, RuntimeWarning)
+    return result
+
+
+def link_of(given: str | None, model: Any, parts: Parts, shared: Iterable[str]) -> str:
+    if not parts.names and (given is not None or shared):
+        raise InputError("branch_lengths and shared tie parts together, so they need partitions.")
+    if given not in (None, *LINKS):
+        raise InputError(f"branch_lengths cannot be {given!r}. {suggestion(given, LINKS)}")
+    if not isinstance(model, Partitioned):
+        return given or LINKS[0]
+    if shared or (given and (given == "proportional") != (model._rates is not None)):
+        raise InputError(
+            "A Partitioned model has its own `shared`, and it has rates if and only if the branch "
+            "lengths are proportional. Change the model, or give a dict of models."
+        )
+    return given or "shared"
+
+
+def model_to_fit(
+    model: ModelChoice,
+    parts: Parts,
+    tree: Tree,
+    link: str,
+    shared: Iterable[str],
+    criterion: str,
+    setup: Setup,
+    settings: Settings,
+) -> Model | Partitioned:
+    criterion = model_selection.checked_criterion(criterion)
+    if isinstance(model, FitResult):
+        raise InputError("Expected a model, but got the result of a fit. Give its `.model`.")
+    if not isinstance(model, Partitioned):
+        model = _chosen(model, parts, tree, criterion, setup, settings)
+    whole = choose(model, parts, proportional=link == "proportional", shared=shared)
+    return hold_redundant_scales(whole, settings)
+
+
+def _chosen(
+    model: Any, parts: Parts, tree: Tree, criterion: str, setup: Setup, settings: Settings
+) -> Any:
+    """The choices, with the best spelling in the place of each "auto"."""
+
+    def best(choice: Any, part: int) -> Any:
+        candidates = choice.model_strings if isinstance(choice, Candidates) else None
+        if candidates is None and not is_auto(choice):
+            return choice
+        data = parts.alignments[part]
+        data = _on_all_tips(data, tree) if parts.names else data
+        own = settings._replace(is_free=settings.is_free | bool(parts.names))
+        ranking = model_selection.rank(
+            data, tree, candidates, criterion, setup, own, corrections[part]
+        )
+        return next(iter(ranking.fits))
+
+    corrections = defaults.corrections(parts)
+    if not parts.names:
+        return best(model, 0)
+    choices = choices_by_part(model, parts).items()
+    return {name: best(choice, part) for part, (name, choice) in enumerate(choices)}
+
+
+def _on_all_tips(alignment: Alignment, tree: Tree) -> Alignment:
+    """A part may lack some taxa, which then have missing data."""
+    return on_taxa(alignment, tree.names, match(tree.names, alignment.names, partly=True))

@@ -1,0 +1,135 @@
+"""Which branch lengths the pattern of missing data lets a fit tell apart.
+
+A part sees the tree of only those taxa that have data in it. Each branch of that smaller tree is a
+path in the whole one, and the part tells the length of the path, not those of its branches.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Integer
+
+from phylojax._data import taxa
+from phylojax._data.parts import Parts
+from phylojax._fit.objective import Whole
+from phylojax._models.lowering import follows_marks, is_reversible
+from phylojax._trees import levels
+from phylojax._trees.tree import Tree
+
+Branches = Integer[np.ndarray, " _branch"]
+
+
+class Identifiability(NamedTuple):
+    """Of one set of free branch lengths."""
+
+    without_data: Branches  # the likelihood does not depend on them
+    sums: list[Branches]  # of each of these paths, it depends on the total length alone
+    entangled: Branches  # it depends on sums of them that overlap, from different parts
+    n_redundant: int  # by how many the lengths outnumber what can be estimated
+
+
+def taxa_with_data(tree: Tree, parts: Parts) -> Bool[np.ndarray, "part tip"]:
+    has_data = []
+    for alignment in parts.alignments:
+        codes = np.asarray(alignment._codes)
+        is_informative = np.count_nonzero(~alignment.alphabet._allowed, axis=1) > 0
+        by_row = np.array(  # a few of its sites mostly settle it
+            [is_informative[row[::100]].any() or is_informative[row].any() for row in codes]
+        )
+        rows = np.array(taxa.match(tree.names, alignment.names, partly=True))
+        has_data.append((rows >= 0) & by_row[rows])
+    return np.array(has_data)
+
+
+def identify(
+    tree: Tree,
+    model: Whole,
+    has_data: Bool[np.ndarray, "part tip"],
+    is_free: Bool[np.ndarray, "set branch"],
+    is_saturated: Bool[np.ndarray, "set branch"],
+) -> list[Identifiability]:
+    """For the one set of lengths that all parts share, or for the set of each part.
+
+    Nothing is passed along a saturated branch, so it counts as cut.
+    """
+    parents, reversible = np.asarray(tree.parents), is_reversible(model)
+    marks = tree.marks if follows_marks(model) else np.zeros(len(parents), int)
+    shared = len(is_free) == 1
+    has_data = np.unique(has_data, axis=0) if shared else has_data
+    paths = _paths(parents, marks, has_data, is_saturated, reversible)
+    by_set = paths[None] if shared else paths[:, None]
+    return list(map(_solve, by_set, is_free & ~is_saturated))
+
+
+def _paths(
+    parents: Integer[np.ndarray, " branch"],
+    marks: Integer[np.ndarray, " branch"],
+    has_data: Bool[np.ndarray, "part tip"],
+    is_cut: Bool[np.ndarray, "#part branch"],
+    reversible: bool,
+) -> Integer[np.ndarray, "part branch"]:
+    """Each branch gets the number of the first branch of its path, or -1 if it is on none."""
+    root, order = len(parents), np.array(levels.from_root(parents)[1:])
+    below = np.pad(has_data.T.astype(int), ((0, root + 1 - has_data.shape[1]), (0, 0)))
+    for node in order[::-1]:
+        below[parents[node]] += below[node] * ~is_cut[:, node]
+    connected = np.tile(below[root], (root + 1, 1))  # how many tips with data a node is joined to
+    for node in order if is_cut.any() else ():
+        connected[node] = np.where(is_cut[:, node], below[node], connected[parents[node]])
+    # A reversible process is in equilibrium, so what lies above all the data changes nothing.
+    is_used = ((below > 0) & ((below < connected) | (not reversible)))[:-1] & ~is_cut.T
+    degrees = np.pad(is_used.astype(int), ((0, 1), (0, 0)))
+    np.add.at(degrees, parents, is_used)
+
+    paths = np.where(is_used, np.arange(root)[:, None], -1)
+    last_seen = np.concatenate([paths, np.full_like(paths[:1], -1)])  # a path that meets each node
+    for node in order[(degrees[parents[order]] == 2).any(axis=1)]:
+        met = last_seen[parent := parents[node]]
+        may_pass = reversible or (parent != root and is_used[parent])
+        continues = is_used[node] & (degrees[parent] == 2) & (met >= 0) & may_pass
+        paths[node] = last_seen[node] = np.where(
+            continues & (marks[met] == marks[node]), met, paths[node]
+        )
+        last_seen[parent] = np.maximum(met, paths[node])
+    return paths.T
+
+
+def _solve(
+    paths: Integer[np.ndarray, "part branch"], is_free: Bool[np.ndarray, " branch"]
+) -> Identifiability:
+    """Each path is an equation in the free lengths."""
+    without_data = np.flatnonzero(is_free & (paths < 0).all(axis=0))
+    is_open = is_free & (paths >= 0).any(axis=0)
+    for own in paths:  # most branches are a whole path in some part
+        on_path = np.flatnonzero(is_open & (own >= 0))
+        is_open[on_path[np.bincount(own[on_path])[own[on_path]] == 1]] = False
+    sums, entangled, n_redundant = [], list[int](), len(without_data)
+    for branches, equations in _independent_systems(paths, np.flatnonzero(is_open)):
+        strengths, axes = np.linalg.eigh(equations.T @ equations)
+        null_space = axes[:, strengths < 1e-9]
+        n_redundant += null_space.shape[1]
+        if equations.all():
+            sums += [branches] if len(branches) > 1 else []
+        else:
+            entangled += branches[(null_space**2).sum(axis=1) > 1e-9].tolist()
+    return Identifiability(without_data, sums, np.array(sorted(entangled), int), n_redundant)
+
+
+def _independent_systems(
+    paths: Integer[np.ndarray, "part branch"], branches: Branches
+) -> list[tuple[Branches, np.ndarray]]:
+    """The groups of branches that paths tie together, each with a 0/1 matrix of its paths."""
+    equations = {
+        frozenset(branches[own == path].tolist())
+        for own in paths[:, branches]
+        for path in np.unique(own[own >= 0])
+    }
+    groups = {branch: frozenset([branch]) for branch in branches.tolist()}
+    for equation in equations:
+        joined = frozenset[int]().union(*(groups[branch] for branch in equation))
+        groups |= dict.fromkeys(joined, joined)
+    rows: dict[frozenset[int], list[list[bool]]] = {group: [] for group in groups.values()}
+    for equation in equations:
+        group = groups[min(equation)]
+        rows[group].append([branch in equation for branch in sorted(group)])
+    return [(np.array(sorted(group)), np.array(own, float)) for group, own in rows.items()]

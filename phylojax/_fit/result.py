@@ -1,0 +1,210 @@
+"""What a fit returns."""
+
+import dataclasses
+import math
+import textwrap
+from typing import Any
+
+import numpy as np
+
+from phylojax._fit import storage, undetermined
+from phylojax._io import archive
+from phylojax._models.model import Model
+from phylojax._models.named_parameters import by_name, parameters_of
+from phylojax._models.partitioned import Partitioned
+from phylojax._models.strings.naming import name_of
+from phylojax._trees.tree import Tree
+from phylojax._util import files
+from phylojax._util.tables import Tabular, html_table
+
+_MOST_SHOWN, _MOST_PARTS = 20, 50
+_GLUE = "\N{NO-BREAK SPACE}"
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class FitResult(Tabular):
+    """Maximum-likelihood estimates. Printing it gives a summary.
+
+    Attributes:
+        log_likelihood: That of `model` on `tree`.
+        model: The fitted model. What was fixed is still marked so.
+        tree: The tree with its fitted branch lengths. If they are separate, their mean by site
+            over the parts that have data on each branch.
+        trees: If the parts have separate branch lengths, the tree of each. Otherwise None.
+        converged: Whether the convergence test was passed.
+        message: Why the fit stopped.
+        n_parameters: How many identifiable parameters were estimated, with the branch lengths and
+            any observed frequencies.
+        n_sites: How many sites they were estimated from.
+        iterations: How many steps the optimiser took.
+        engine: The engine that ran.
+        standard_errors: If asked for, by the name of each free parameter, and `"lengths"`.
+        undetermined: The values that are no estimates, each with the reason, as in
+            `{"omega2": "at the upper bound", "branch to Pan": "no data"}`.
+    """
+
+    log_likelihood: float
+    model: Model | Partitioned
+    tree: Tree
+    trees: dict[str, Tree] | None = None
+    converged: bool
+    message: str
+    n_parameters: int
+    n_sites: int
+    iterations: int
+    engine: str
+    standard_errors: dict[str, np.ndarray] | None = None
+    undetermined: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def parameters(self) -> dict[str, np.ndarray]:
+        """The value of each of the model's parameters, free or fixed."""
+        return by_name(self.model, {x.key: np.asarray(x.value) for x in parameters_of(self.model)})
+
+    @property
+    def fixed(self) -> list[str]:
+        """The names of the parameters that were held."""
+        entries = parameters_of(self.model)
+        return list(by_name(self.model, {x.key: np.asarray(x.value) for x in entries if x.fixed}))
+
+    @property
+    def lengths(self) -> Any:
+        """The branch lengths as a `Likelihood` takes them: the tree's, or a dict by part."""
+        return {name: x.lengths for name, x in (self.trees or {}).items()} or self.tree.lengths
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion. Lower is better."""
+        return 2 * (self.n_parameters - self.log_likelihood)
+
+    @property
+    def aicc(self) -> float:
+        """AIC, corrected for small samples. It is infinite if there are too few sites."""
+        k, spare = self.n_parameters, self.n_sites - self.n_parameters - 1
+        return self.aic + 2 * k * (k + 1) / spare if spare > 0 else math.inf
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion."""
+        return self.n_parameters * math.log(self.n_sites) - 2 * self.log_likelihood
+
+    def save(self, destination: files.Destination, *, overwrite: bool = False) -> None:
+        """Write all of it as JSON."""
+        archive.write(storage.encode(vars(self)), destination, overwrite)
+
+    @classmethod
+    def load(cls, source: files.Source) -> "FitResult":
+        """Read what `save` wrote. A class of your own that the model has must be defined by now."""
+        return cls(**archive.read(source, storage.decode, "fit saved by phylojax"))
+
+    def _trees_to_show(self) -> list[Tree]:
+        """The tree; or with separate lengths that of each part, on the taxa that it has."""
+        shown, branches = [], undetermined.branch_names(self.tree)
+        for part, tree in (self.trees or {}).items():
+            reasons = [self.undetermined.get(undetermined.in_part(part, x)) for x in branches]
+            kept = [
+                x
+                for x, reason in zip(tree.names, reasons, strict=False)
+                if reason != undetermined.NO_DATA
+            ]
+            shown.append(tree.select(kept) if 2 <= len(kept) < len(tree.names) else tree)
+        return shown or [self.tree]
+
+    def _columns(self) -> dict[str, Any]:
+        errors, fixed, rows = self.standard_errors or {}, set(self.fixed), []
+        for name, values in self.parameters.items():
+            own = np.asarray(errors.get(name, np.full(values.shape, np.nan)))
+            for index, label in undetermined.elements(name, values.shape):
+                reason = self.undetermined.get(label, "")
+                rows.append((label, float(values[index]), float(own[index]), name in fixed, reason))
+        headings = ["parameter", "value", "standard_error", "fixed"]
+        if any(reason for *_, reason in rows):
+            headings.append("undetermined")
+        return {heading: [row[k] for row in rows] for k, heading in enumerate(headings)}
+
+    def _title(self) -> str:
+        model = self.model
+        name = name_of(model) if isinstance(model, Model) else f"{len(model.names)} parts"
+        return f"{name} on {len(self.tree.names)} taxa"
+
+    def _rows(self) -> list[tuple[str, str]]:
+        errors, fixed = self.standard_errors or {}, set(self.fixed)
+        rows = [
+            ("log-likelihood", f"{self.log_likelihood:.4f}"),
+            ("tree length", f"{np.asarray(self.tree.lengths).sum():.5g}"),
+        ]
+        shown = {
+            name: _held(value) if name in fixed else _numbers(value, errors.get(name))
+            for name, value in self.parameters.items()
+        }
+        if isinstance(self.model, Partitioned):
+            rows += _part_rows(self.model, shown, self.trees or {})
+        else:
+            rows += shown.items()
+        return [
+            *rows,
+            *_undetermined_rows(self.undetermined),
+            ("parameters", str(self.n_parameters)),
+            ("AIC, AICc, BIC", f"{self.aic:.2f}, {self.aicc:.2f}, {self.bic:.2f}"),
+            ("iterations", f"{self.iterations}, on the {self.engine} engine"),
+        ]
+
+    def __repr__(self) -> str:
+        rows, lines = self._rows(), [self._title()]
+        width = max(len(name) for name, _ in rows) + 2
+        for name, shown in rows:
+            lines += textwrap.wrap(
+                shown, 100, initial_indent=f"  {name:{width}}", subsequent_indent=" " * (width + 2)
+            )
+        return "\n".join([*lines, self.message]).replace(_GLUE, " ")
+
+    def _repr_html_(self) -> str:
+        return html_table(self._title(), [*self._rows(), ("outcome", self.message)])
+
+
+def _part_rows(
+    model: Partitioned, shown: dict[str, str], trees: dict[str, Tree]
+) -> list[tuple[str, str]]:
+    """What the parts share, and then each part."""
+    entries = parameters_of(model)
+    rows = [(x.name, shown[x.name]) for x in entries if not x.parts and x.owner is not model]
+    for k, member in enumerate(model._models.models(range(min(len(model.names), _MOST_PARTS)))):
+        part, title = model.names[k], name_of(member)
+        if model._rates is not None:
+            title += f" at rate {np.asarray(model._rates)[k]:.5g}"
+        if part in trees:
+            title += f" with tree length {np.asarray(trees[part].lengths).sum():.5g}"
+        rows.append((part, title))
+        rows += [(f"  {x.name}", shown[f"{part}.{x.name}"]) for x in entries if part in x.parts]
+    return rows + [("...", f"and {len(model.names) - _MOST_PARTS} more parts")] * (
+        len(model.names) > _MOST_PARTS
+    )
+
+
+def _undetermined_rows(reasons: dict[str, str]) -> list[tuple[str, str]]:
+    names: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        names.setdefault(reason, []).append(name.replace(" ", _GLUE))
+    return [
+        ("undetermined", f"{_shortened(own[:_MOST_SHOWN], len(own))} ({reason})")
+        for reason, own in names.items()
+    ]
+
+
+def _held(values: np.ndarray) -> str:
+    shown = _numbers(values, None) if values.size <= _MOST_SHOWN else f"{values.size} values"
+    return f"{shown} (fixed)"
+
+
+def _numbers(values: np.ndarray, errors: np.ndarray | None) -> str:
+    shown = [f"{value:.5g}" for value in values.ravel()[:_MOST_SHOWN]]
+    if errors is not None:
+        shown = [
+            f"{value}{_GLUE}+/-{_GLUE}{error:.2g}" if np.isfinite(error) else value
+            for value, error in zip(shown, errors.ravel(), strict=False)
+        ]
+    return _shortened(shown, values.size)
+
+
+def _shortened(shown: list[str], count: int) -> str:
+    return ", ".join(shown) + (f" and {count - len(shown)} more" if count > len(shown) else "")

@@ -1,0 +1,81 @@
+"""Standard errors from the observed information."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from phylojax._fit.identifiability import Identifiability
+from phylojax._fit.objective import Objective, Vector, Whole, at_mean_one, with_coordinates
+from phylojax._fit.undetermined import elements
+from phylojax._likelihood.likelihood import Likelihood
+from phylojax._models.named_parameters import by_name, parameters_of
+
+# In log coordinates, less curvature than this is a standard error of over 30 log units.
+_FLAT = 1e-3
+
+
+def standard_errors(
+    objective: Objective,
+    x: Vector,
+    identified: Sequence[Identifiability],
+    track: Callable[[list[int]], Iterable[int]],
+) -> dict[str, np.ndarray]:
+    """By parameter name and `"lengths"`. They are NaN for what is fixed, on a boundary or flat.
+
+    Branches of which only a sum is known each get the error of that sum.
+    """
+    branches = objective.branches
+    units = np.concatenate([x[:branches], np.ones(len(x) - branches)])  # lengths count as logs
+    information = np.zeros((len(x), len(x)))
+    for k in track(np.flatnonzero(units).tolist()):
+        information[k] = -objective.curvature_along(x, units * (np.arange(len(x)) == k)) * units
+    curvatures, axes = np.linalg.eigh((information + information.T) / 2)
+    flat = curvatures < _FLAT
+
+    def errors(along_axes: np.ndarray) -> np.ndarray:
+        """From the derivatives of some values along the axes, by the delta method."""
+        variances = (along_axes[..., ~flat] ** 2 / curvatures[~flat]).sum(axis=-1)
+        squares = along_axes**2
+        unknown = squares[..., flat].sum(axis=-1) >= 1e-3 * squares.sum(axis=-1)
+        return np.where(unknown, np.nan, np.sqrt(variances))
+
+    model = objective.model
+    slopes = _slopes(model, x[branches:], objective.likelihood) if len(x) > branches else {}
+    found = by_name(model, {k: errors(np.asarray(v) @ axes[branches:]) for k, v in slopes.items()})
+    if branches:
+        along_axes = np.zeros((*objective.shape, len(x)))
+        along_axes.reshape(-1, len(x))[objective.free] = x[:branches, None] * axes[:branches]
+        for rows, own in zip(
+            along_axes.reshape(len(identified), -1, len(x)), identified, strict=True
+        ):
+            for path in own.sums:
+                rows[path] = rows[path].sum(axis=0)
+        found["lengths"] = errors(along_axes)
+    return found
+
+
+def without(
+    errors: dict[str, np.ndarray],
+    undetermined: Collection[str],
+    is_saturated: Bool[np.ndarray, "set branch"],
+) -> dict[str, np.ndarray]:
+    """With NaN for the parameters of these names, and for saturated branches."""
+    kept = {}
+    for name, values in errors.items():
+        is_lost = [label in undetermined for _, label in elements(name, values.shape)]
+        mask = is_saturated if name == "lengths" else np.array(is_lost)
+        kept[name] = np.where(mask.reshape(values.shape), np.nan, values)
+    return kept
+
+
+@eqx.filter_jit
+def _slopes(model: Whole, coordinates: Vector, likelihood: Likelihood) -> dict[str, Array]:
+    def natural(at: Array) -> dict[str, Array]:
+        entries = parameters_of(at_mean_one(with_coordinates(model, at), likelihood))
+        return {entry.key: entry.value for entry in entries if not entry.fixed}
+
+    return jax.jacfwd(natural)(jnp.asarray(coordinates))

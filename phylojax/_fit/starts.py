@@ -1,0 +1,149 @@
+"""Where a fit starts, and how it leaves places so flat that their gradient says nothing."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from phylojax._fit.objective import Objective, Point, Vector
+from phylojax._models.constraints import CONSTRAINTS
+from phylojax._models.model import is_scale
+from phylojax._models.structures import Mixture
+from phylojax._util.errors import InputError
+
+_EQUAL_LENGTHS = 0.001, 0.01, 0.1
+_SHORTEST_START, _LONGEST_START = 1e-4, 1.0
+# Depths are in log units: from 1 for a rate, and from the largest for one of a set of weights.
+_EXTREME_RATE, _EXTREME_WEIGHT, _MODERATE = 3, 5, 2
+_TRIED_DEPTHS, _LOST_IN_ROUNDING = (0.5, 2, 4, 7, 10), 30
+_MOST_TRIALS = 32  # more extreme values than this, as in many small parts, are tried in groups
+_RESTARTS, _SPREAD = 3, 0.7  # of a mixture, from its given values with so much noise in log units
+_HIGH_OMEGA, _RARITY = 50, 30
+
+
+class _Extreme(NamedTuple):
+    """A value that lies far out. Adding `inward` to its coordinates lessens its depth by one."""
+
+    coordinates: np.ndarray | np.integer
+    inward: float
+    depth: float
+    bounded: bool
+
+    def is_wanted(self, gradient: Vector) -> bool:
+        """Whether its slope leads further out, and is more than rounding."""
+        slopes = self.inward * gradient[self.coordinates]
+        return bool(slopes.sum() < -1e-9 * abs(slopes).sum() and self.depth < _LOST_IN_ROUNDING)
+
+
+def _moved(extremes: Iterable[_Extreme], depth: float, x: Vector) -> Vector:
+    x = x.copy()
+    for extreme in extremes:
+        x[extreme.coordinates] += extreme.inward * (extreme.depth - depth)
+    return x
+
+
+def _extremes(objective: Objective, x: Vector) -> Iterator[_Extreme]:
+    for k in np.flatnonzero(x[: objective.branches] > _EXTREME_RATE):
+        yield _Extreme(k, -1, x[k], bounded=False)
+    for entry, positions in objective.slots:
+        if is_scale(entry):  # its size follows the units of the tree
+            continue
+        constraint = entry.constraint
+        if not constraint.scale_free:
+            for k in positions[abs(x[positions]) > _EXTREME_RATE]:
+                yield _Extreme(k, -np.sign(x[k]), abs(x[k]), constraint.bounded)
+            continue
+        for row in positions.reshape(-1, positions.shape[-1]):
+            top = max(0, x[row].max())
+            for k in row[top - x[row] > _EXTREME_WEIGHT]:
+                yield _Extreme(k, 1, top - x[k], bounded=True)
+            if top > _EXTREME_WEIGHT:  # the last weight, to which the others are ratios
+                yield _Extreme(row, -1, top, bounded=True)
+
+
+def _best(objective: Objective, candidates: Iterable[Vector]) -> Point:
+    return max(map(objective, candidates), key=lambda point: point.value)
+
+
+def _at_length(objective: Objective, x: Vector, length: float) -> Vector:
+    """Free branches get this length. A free scale gives it to the held ones, on average."""
+    x = np.where(np.arange(len(x)) < objective.branches, length, x)
+    for entry, positions in objective.slots if objective.held_lengths.any() else ():
+        if is_scale(entry):
+            x[positions] = np.log(length / objective.held_lengths.mean())
+    return x
+
+
+def starts(objective: Objective) -> list[Point]:
+    """Equal lengths with moderate parameters, and the given values too if they are more likely.
+
+    There can be several peaks. With the first start, poor or missing values all lead to the same
+    one; with the second, good values are not lost.
+    """
+    given = objective.given
+    is_length = np.arange(len(given)) < objective.branches
+    moderate = _moved((x for x in _extremes(objective, given) if x.bounded), _MODERATE, given)
+    for parameters in (moderate, given):
+        first = _best(objective, (_at_length(objective, parameters, x) for x in _EQUAL_LENGTHS))
+        if first.value > -np.inf:
+            break
+    else:
+        raise InputError(
+            "The likelihood is zero or undefined at the starting values. Look for a fixed branch "
+            "of length 0 between different sequences, a fixed frequency of 0 for a state that "
+            "occurs, or a negative rate in your own model."
+        )
+    lengths = np.clip(np.where(np.isnan(given), first.x, given), _SHORTEST_START, _LONGEST_START)
+    if len(np.unique(lengths[is_length])) == 1:
+        lengths = first.x
+    own = objective(np.where(is_length, lengths, given))
+    return [first, own] if own.value > first.value else [first]
+
+
+def restarts(objective: Objective, peak: Point) -> Iterator[Point]:
+    """Further starts, near a peak, for models of classes: these usually have several peaks."""
+    nodes = jax.tree.leaves(objective.model, is_leaf=lambda node: isinstance(node, Mixture))
+    mixed = {id(x) for node in nodes if isinstance(node, Mixture) for x in jax.tree.leaves(node)}
+    spread, selected = np.zeros(len(peak.x)), peak.x.copy()
+    for entry, positions in objective.slots:
+        spread[positions] = _SPREAD * (id(entry.value) in mixed and entry.constraint.bounded)
+        if entry.constraint is CONSTRAINTS["selected"]:
+            others = (x for x in objective.slots if x.entry.owner is entry.owner)
+            for weights in (x.positions for x in others if x.entry.field.name == "weights"):
+                _select_few(selected, positions, weights)
+    rng, centre = np.random.default_rng(0), np.where(spread > 0, objective.given, peak.x)
+    further = [
+        centre + spread * rng.normal(size=len(spread)) for _ in range(_RESTARTS * spread.any())
+    ]
+    further += [selected] * bool((selected != peak.x).any())
+    return (point for point in map(objective, further) if point.value > -np.inf)
+
+
+def _select_few(x: Vector, omega: np.ndarray, weights: np.ndarray) -> None:
+    """Where the class of selected sites has vanished, it comes back small, with a high omega."""
+    vanished = (x[omega] < -_EXTREME_RATE) | (x[weights].max(axis=-1) > _EXTREME_WEIGHT)
+    x[omega] = np.where(vanished, np.log(_HIGH_OMEGA), x[omega])
+    ratios = np.maximum(x[weights] - x[weights].max(axis=-1, keepdims=True), -_MODERATE)
+    x[weights] = np.where(vanished[..., None], ratios + np.log(_RARITY), x[weights])
+
+
+def leave_plateaus(objective: Objective, point: Point, least_gain: float) -> Point:
+    """Tries better values for lengths near zero, and for whatever else lies far out."""
+    slopes = point.gradient[: objective.branches]
+    # The root of a length hardly moves from near zero, however much the likelihood would rise. A
+    # Newton step there is slope / sites**2, and at most one substitution in all the sites.
+    newton = np.minimum(slopes / objective.sites, 1) / objective.sites
+    newton = np.pad(newton, (0, len(point.x) - len(slopes)), constant_values=-np.inf)
+    stuck = point.x < newton / 10
+    if stuck.any():
+        lifted = _best(objective, (np.where(stuck, newton * k, point.x) for k in (1, 0.1)))
+        point = lifted if lifted.value > point.value else point
+    suspects = [x for x in _extremes(objective, point.x) if not x.is_wanted(point.gradient)]
+    size = max(1, math.ceil(len(suspects) / _MOST_TRIALS))
+    for group in (suspects[k : k + size] for k in range(0, len(suspects), size)):
+        nearer = [depth for depth in _TRIED_DEPTHS if depth < min(x.depth for x in group) - 1]
+        moved = _best(objective, (_moved(group, depth, point.x) for depth in nearer))
+        point = moved if moved.value > point.value + least_gain else point
+    return point

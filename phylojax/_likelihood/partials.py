@@ -1,0 +1,160 @@
+"""The inside and outside vectors, and what else is too large to hold for all patterns at once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Integer
+
+from phylojax._engine import engines, joint, meshes
+from phylojax._engine.contract import Vectors
+from phylojax._engine.jax.arithmetic import exponent_of, power_of_two
+from phylojax._engine.patterns import block_of, select
+from phylojax._likelihood.binding import Bound
+from phylojax._likelihood.prepared import Prepared
+from phylojax._util.errors import InputError
+
+_CELLS_AT_ONCE = 2**22
+_HEADROOM = 40  # bits below the largest float, which are left for sums
+
+Side = Float[Array, "branch pattern class state"]
+
+
+class Chunk(NamedTuple):
+    """Some patterns of one part. Repeats of the last, with weight zero, fill it up."""
+
+    bound: Bound
+    part: Integer[Array, ""]
+    patterns: Integer[Array, " pattern"]
+    weights: Float[Array, " pattern"]
+
+    def _vectors(self) -> Vectors:
+        return engines.vectors(self.bound.plan, self.bound.parameters, self.part, self.patterns)
+
+    def _steps(self) -> Integer[Array, " branch"]:
+        """The node of the plan below each branch."""
+        branches = self.bound.plan.steps.branches
+        order = jnp.argsort(jnp.where(branches < 0, len(branches), branches))
+        return order[: len(self.bound.plan.steps.labels)]
+
+    def vectors(self) -> Vectors:
+        """By branch of the tree."""
+        logs, *by_node = self._vectors()
+        return Vectors(logs, *(array[self._steps()] for array in by_node))
+
+    def sides(self) -> tuple[Float[Array, " pattern"], Side, Side]:
+        """The log-likelihoods, and the vectors at the upper and at the lower end of each branch.
+
+        Joined by its transition matrix, they give the posterior of the class and the two states.
+        """
+        logs, inside, exponents, outside = self._vectors()
+        patterns, children = self.bound.plan.patterns, self.bound.plan.steps.children[:-1]
+        tips = patterns.table[patterns.symbols[:, self.patterns]][:, :, None]
+        tips = jnp.broadcast_to(tips, inside[: len(tips)].shape)
+        shifts = exponent_of(inside)
+        below = jnp.concatenate([tips, _shifted(inside, -shifts)[children].prod(axis=1)])
+        powers = jnp.concatenate([jnp.zeros_like(tips), (exponents + shifts)[children].sum(axis=1)])
+        top = jnp.where(below > 0, powers, powers.min(axis=-1, keepdims=True))
+        # On a branch of length zero no state meets another, so each may have a scale of its own.
+        room = jnp.finfo(outside.dtype).maxexp - _HEADROOM - exponent_of(outside)
+        scales = jnp.minimum(top.max(axis=-1, keepdims=True), exponents + room)
+        above, below = _shifted(outside, scales - exponents), _shifted(below, powers - scales)
+        return logs, above[self._steps()], below[self._steps()]
+
+    def ends(self) -> Float[Array, "branch class state state"]:
+        """Times a transition probability, the expected number of sites with those two ends."""
+        _, above, below = self.sides()
+        weights = self.weights[None, :, None, None]
+        above = jnp.where(weights == 0, 0, above * weights)
+        return jnp.einsum("npki,npkj->nkij", above, below, precision="highest")
+
+    def invariant(self, logs: Float[Array, " pattern"]) -> Float[Array, "pattern state"]:
+        """The posterior probability that a pattern is invariant, in each state."""
+        patterns = self.bound.plan.patterns
+        allowed = patterns.table[patterns.constant[self.patterns]]
+        prior = allowed * self.bound.parameters.invariant[self.part, None]
+        return jnp.exp(jnp.log(prior) - logs[:, None])
+
+    def best_states(self) -> tuple[Integer[Array, "pattern node"], Float[Array, " pattern"]]:
+        """The most probable history, by node of the tree, and the log of its joint probability."""
+        plan = self.bound.plan
+        parameters = jax.tree.map(lambda x: x[self.part, None], self.bound.parameters)
+        patterns = select(plan.patterns, self.patterns)
+        states, logs = joint.best_states(patterns, plan.steps, parameters)
+        return states[jnp.append(self._steps(), len(states) - 1)].T, logs
+
+
+def _shifted(x: Array, power: Array) -> Array:
+    """`x * 2**power`, kept finite."""
+    limit = jnp.finfo(x.dtype).maxexp - _HEADROOM
+    power = jnp.clip(power, -2 * limit, 2 * limit).astype(np.int32)
+    first, second = (power_of_two(half, x.dtype) for half in (power // 2, power - power // 2))
+    return jnp.minimum(x * first * second, 2.0 ** (limit + 1))
+
+
+@jax.custom_jvp
+def _constant(values: Any) -> Any:
+    return values
+
+
+@_constant.defjvp
+def _refuse(*_: Any) -> NoReturn:
+    raise InputError(
+        "What follows a fit, such as posteriors and ancestral states, has no derivatives. Apply "
+        "jax.lax.stop_gradient to the model and the lengths."
+    )
+
+
+def _chunks(bound: Bound) -> tuple[Callable[[Array], Chunk], int, int]:
+    """What makes each chunk, how many a block has, and their size."""
+    patterns = bound.plan.patterns
+    bound = bound._replace(parameters=_constant(bound.parameters))
+    cells = len(bound.plan.steps.branches) * bound.parameters.root[0].size
+    count = -(-patterns.width // max(1, _CELLS_AT_ONCE // cells))
+    size = -(-patterns.width // count)
+
+    def chunk(index: Array) -> Chunk:
+        part, first, length = patterns.blocks[index // count]
+        offsets = index % count * size + jnp.arange(size, dtype=np.int32)
+        chosen = first + jnp.minimum(offsets, length - 1)
+        return Chunk(bound, part, chosen, jnp.where(offsets < length, bound.weights[chosen], 0))
+
+    return chunk, count, size
+
+
+def by_pattern(bound: Bound, function: Callable[[Chunk], Any]) -> Any:
+    """The function gives arrays whose first axis is the chunk's patterns."""
+    patterns, (chunk, count, size) = bound.plan.patterns, _chunks(bound)
+    indices = jnp.arange(len(patterns.blocks) * count, dtype=np.int32)
+    results = jax.lax.map(lambda index: function(chunk(index)), indices)
+    block = block_of(patterns)
+    places = block * (count * size) + jnp.arange(len(block)) - patterns.blocks[block, 1]
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[places], results)
+
+
+def by_part(bound: Bound, function: Callable[[Chunk], Array]) -> Float[Array, "part ..."]:
+    """The sum of the function over the chunks of each part."""
+    chunk, count, _ = _chunks(bound)
+
+    def add(index: Array, totals: Array) -> Array:
+        own = chunk(index)  # where each site is a part to the engine, all are one part here
+        return totals.at[jnp.minimum(own.part, len(totals) - 1)].add(function(own))
+
+    like = jax.eval_shape(lambda index: function(chunk(index)), np.int32(0))
+    totals = jnp.zeros((len(bound.parts), *like.shape), like.dtype)
+    return jax.lax.fori_loop(
+        np.int32(0), np.int32(len(bound.plan.patterns.blocks) * count), add, totals
+    )
+
+
+def by_site(prepared: Prepared, results: Sequence[Any], fill: float = 0) -> Any:
+    """From the patterns of each group to the sites. Groups are padded with zeros to one shape."""
+
+    def gather(*arrays: Array) -> Array:
+        shape = np.max([array.shape for array in arrays], axis=0)
+        padded = [jnp.pad(x, [(0, 0), *((0, n) for n in (shape - x.shape)[1:])]) for x in arrays]
+        return jnp.concatenate(padded).at[prepared.sites].get(mode="fill", fill_value=fill)
+
+    return meshes.everywhere(prepared.setup.mesh, jax.tree.map(gather, *results))

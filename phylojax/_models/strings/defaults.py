@@ -1,0 +1,67 @@
+"""The model of data for which none is named, and the correction for absent constant sites."""
+
+from phylojax._data import characters
+from phylojax._data.alignment import Alignment
+from phylojax._data.parts import Parts
+from phylojax._util.errors import warn
+
+DNA_MODEL = "GTR+G4"
+RATES = "+G4", "+I+G4", "+I", ""  # those that a choice of model tries
+RATES_OF_VARIABLE_SITES = "+G4", ""
+_MODELS = {"protein": "LG+G4", "codon": "M0", "binary": "GTR2+G4"}
+_LEAST_SITES = 12  # among fewer, constant ones are often absent by chance
+
+
+def default_model(alignment: Alignment, correction: str, dna_model: str = DNA_MODEL) -> str:
+    if is_morphology(alignment):
+        return "MKv+G4"
+    return {**_MODELS, "dna": dna_model}.get(alignment.alphabet.name, "MK") + correction
+
+
+def is_morphology(alignment: Alignment) -> bool:
+    """One character alone is a trait, which nobody chose for varying."""
+    return alignment.alphabet.name == "morphology" and alignment.n_sites > 1
+
+
+def corrections(parts: Parts) -> list[str]:
+    """For each part, the option that corrects for its lack of constant sites, or else `""`.
+
+    Parts that were cut from one alignment are judged together with the others of their alphabet,
+    since the third positions of a gene, say, may all vary.
+    """
+    kinds = [
+        part if parts.source is None else alignment.alphabet.name
+        for part, alignment in enumerate(parts.alignments)
+    ]
+    lacks = {}
+    for kind in set(kinds):
+        alike = [x for x, own in zip(parts.alignments, kinds, strict=True) if own == kind]
+        is_long = sum(alignment.n_sites for alignment in alike) >= _LEAST_SITES
+        lacks[kind] = is_long and not any(map(characters.has_constant_site, alike))
+    return [
+        _correction(alignment) if lacks[kind] else ""
+        for alignment, kind in zip(parts.alignments, kinds, strict=True)
+    ]
+
+
+def _correction(alignment: Alignment) -> str:
+    may_be_constant = characters.may_be_constant(alignment)
+    if may_be_constant.all():  # as when there are only gaps
+        return ""
+    return "+ASC_VAR" if may_be_constant.any() else "+ASC"
+
+
+def report_correction(correction: str, subject: str) -> None:
+    warn(
+        f"No site of {subject} is constant over all its taxa, as in SNP data, so the model has "
+        f"{correction} to correct for that. To go without the correction, name a model."
+    )
+
+
+def warn_of_no_correction(alignment: Alignment, correction: str, subject: str) -> None:
+    """Saturated sequences lack constant sites too, but few of their sites have just two states."""
+    if (characters.states_shown(alignment) == 2).mean() > 0.25:
+        warn(
+            f"No site of {subject} is constant. If only variable sites were kept, as in SNP data, "
+            f"branch lengths will be too long: add {correction} to the model."
+        )

@@ -1,0 +1,145 @@
+"""The course of a search, in steps. A step depends only on the seed and on the state before it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phylojax._fit import storage
+from phylojax._fit.result import FitResult
+from phylojax._models.lowering import is_reversible
+from phylojax._search.hill_climbing import LEAST_GAIN, Climber, Position
+from phylojax._search.parsimony import Parsimony
+from phylojax._search.problem import FINE, ROUGH, Problem, resolved
+from phylojax._trees.tree import Tree
+
+_STARTS = 3  # by parsimony, at an effort of 1
+_HASTY = 12  # steps of the fit after an interrupt, for which a cluster allows only seconds
+_SUCCESS = 0.1  # a gain after which the model is fitted again, and patience is renewed
+
+
+class State(NamedTuple):
+    best: FitResult
+    position: Position | None = None  # where shakes have led since that fit
+    steps: int = 0
+    failures: int = 0  # shakes since the last success
+
+    def encode(self) -> dict[str, Any]:
+        position = self.position and self.position.encode()
+        return self._asdict() | {"best": storage.encode(vars(self.best)), "position": position}
+
+    @classmethod
+    def decode(cls, stored: dict[str, Any]) -> "State":
+        position = stored["position"] and Position.decode(stored["position"])
+        best = FitResult(**storage.decode(stored["best"]))
+        return cls(best, position, int(stored["steps"]), int(stored["failures"]))
+
+
+def begin(problem: Problem, tree: Tree) -> State:
+    """Only a fit shows whether the model is reversible, or the tree needs a root."""
+    rooted = not is_reversible(problem.model)
+    fitted = problem.fit(resolved(tree, rooted), problem.model, ROUGH, near=False)
+    if not rooted and not is_reversible(fitted.model):
+        fitted = problem.fit(
+            resolved(tree if tree.rooted else fitted.tree, True), fitted.model, ROUGH
+        )
+    return State(fitted)
+
+
+def barely_fitted(problem: Problem) -> FitResult:
+    """The first tree, for a search that was stopped before it had fitted that."""
+    tree = resolved(problem.first, rooted=not is_reversible(problem.model))
+    return problem.fit(tree, problem.model, ROUGH, max_iterations=0)
+
+
+def has_choice(tree: Tree) -> bool:
+    return len(tree.names) + tree.rooted > 3
+
+
+def _patience(problem: Problem) -> float:
+    """In failed shakes. Short alignments have more local optima, and are cheap to shake."""
+    tips, shortness = len(problem.names), min(1, 1000 / len(problem.weights)) ** 2
+    return min(20 + tips / 4 + 130 * shortness, tips**2 / 4)
+
+
+class Course:
+    def __init__(self, problem: Problem, state: State, effort: float, seed: Sequence[int]) -> None:
+        self.problem, self.state, self.seed = problem, state, seed
+        self.starts = 1 + math.ceil(effort * _STARTS)
+        self.patience = math.ceil(effort * _patience(problem))
+        self.climber: Climber | None = None
+
+    def run(self) -> Iterator[State]:
+        if not has_choice(self.state.best.tree):
+            return
+        self.climber = climber = Climber(self.problem, self.state.best)
+        while self.state.steps < self.starts or self.state.failures < self.patience:
+            rng = np.random.default_rng([*self.seed, self.state.steps])
+            step = self._start if self.state.steps < self.starts else self._shake
+            self.state = step(climber, rng)._replace(steps=self.state.steps + 1)
+            yield self.state
+
+    def _start(self, climber: Climber, rng: np.random.Generator) -> State:
+        best = self.state.best
+        climber.take(best)
+        if self.state.steps:
+            climber.start_at(random_start(self.problem, best.tree.rooted, rng))
+        return State(_better(best, self._settled(climber, best)))
+
+    def _settled(self, climber: Climber, fitted: FitResult) -> FitResult:
+        """Climbs and fits in turn, until a climb gains little."""
+        climber.climb(regrafts=False)
+        for _ in range(10):
+            fitted = self._fitted(climber.position, fitted)
+            climber.take(fitted)
+            before = climber.value
+            climber.climb()
+            if climber.value < before + 10 * _SUCCESS:
+                break
+        return self._fitted(climber.position, fitted)
+
+    def _shake(self, climber: Climber, rng: np.random.Generator) -> State:
+        best, position, _, failures = self.state
+        if climber.fitted is not best or position is None:
+            climber.take(best)
+        position = position or climber.position
+        climber.go_to(position)
+        climber.shake(rng)
+        if climber.value > climber.taken + _SUCCESS:
+            found = self._fitted(climber.position, best)
+            if found.log_likelihood > best.log_likelihood + LEAST_GAIN:
+                return State(found)
+        if climber.value > max(position.log_likelihood, climber.taken) - LEAST_GAIN:
+            position = climber.position
+        return State(best, position, failures=failures + 1)
+
+    def _fitted(self, position: Position, like: FitResult) -> FitResult:
+        return self.problem.fit(position.tree(self.problem.names), like.model, ROUGH)
+
+    def so_far(self) -> FitResult:
+        """The best tree, even if a step has not ended."""
+        best, highest = self.state.best, self.climber and self.climber.highest
+        if highest and highest.log_likelihood > best.log_likelihood:
+            tree = highest.tree(self.problem.names)
+            return _better(best, self.problem.fit(tree, best.model, ROUGH, max_iterations=_HASTY))
+        return best
+
+    def finish(self) -> FitResult:
+        best = self.state.best
+        if climber := self.climber:
+            climber.take(best)
+            climber.go_to(self.state.position or climber.position)
+            climber.climb()
+            best = _better(best, self._fitted(climber.position, best))
+        return self.problem.fit(best.tree, best.model, FINE)
+
+
+def _better(first: FitResult, second: FitResult) -> FitResult:
+    return second if second.log_likelihood > first.log_likelihood else first
+
+
+def random_start(problem: Problem, rooted: bool, rng: np.random.Generator) -> Tree:
+    web, lengths = Parsimony(problem.columns).tree(rng)
+    parents, edges = web.hung(0, is_root=False)
+    return resolved(Tree(problem.names, parents, np.maximum(lengths[edges], 1e-4)), rooted)

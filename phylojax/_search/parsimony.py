@@ -1,0 +1,71 @@
+"""Starting trees by parsimony: tips are added in a random order, each where it costs least.
+
+Fitch's sets of all sites are one Python integer. A site has a bit for each state and a spare one
+above them, into which an addition carries if the site's set is not empty.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from phylojax._likelihood.partition_data import Columns
+from phylojax._trees.unrooted import Web
+
+
+def _packed(bits: Bool[np.ndarray, "site bit"]) -> int:
+    return int.from_bytes(np.packbits(bits.ravel(), bitorder="little").tobytes(), "little")
+
+
+class Parsimony:
+    def __init__(self, groups: Sequence[Columns]) -> None:
+        self.states = max(group.patterns.table.shape[1] for group in groups)
+        self.sites = max(1, sum(group.weights.sum() for group in groups))
+        self.tips, count = [0] * len(groups[0].patterns.symbols), 0
+        for patterns, weights in groups:
+            table = np.pad(
+                patterns.table > 0, ((0, 0), (0, self.states + 1 - patterns.table.shape[1]))
+            )
+            varies = ~table[patterns.constant].any(axis=1)
+            columns = np.repeat(np.arange(len(weights)), varies * weights.astype(int))
+            for tip, symbols in enumerate(patterns.symbols):
+                self.tips[tip] |= _packed(table[symbols[columns]]) << count * (self.states + 1)
+            count += len(columns)
+        self.spare = _packed(np.tile(np.arange(self.states + 1) == self.states, (count, 1)))
+        self.full = self.spare - (self.spare >> self.states)
+
+    def _conflicts(self, a: int, b: int) -> int:
+        """The spare bit of each site at which the sets have no state in common."""
+        return (((a & b) + self.full) & self.spare) ^ self.spare
+
+    def _joined(self, a: int, b: int) -> int:
+        conflicts = self._conflicts(a, b)
+        return (a & b) | ((a | b) & (conflicts - (conflicts >> self.states)))
+
+    def tree(self, rng: np.random.Generator) -> tuple[Web, Float[np.ndarray, " edge"]]:
+        """With the changes per site on each edge, as rough lengths."""
+        web, order = Web(len(self.tips)), rng.permutation(len(self.tips)).tolist()
+        sets, on_edge = [-1] * (2 * web.edges), dict[int, int]()  # at the tail of each arrow
+
+        def spread(arrows: list[int]) -> None:
+            for arrow in arrows:
+                sources = web.sources[arrow]
+                own = self._joined(*(sets[x] for x in sources))
+                if own != sets[arrow]:
+                    sets[arrow] = own
+                    arrows += [source ^ 1 for source in web.sources[arrow ^ 1]]
+            for arrow in arrows:
+                on_edge[arrow >> 1] = self._joined(sets[arrow], sets[arrow ^ 1])
+
+        sets[: 2 * web.leaves : 2] = self.tips
+        web.link([(2 * order[0], 2 * order[1], 2 * order[2])])
+        spread([2 * tip + 1 for tip in order[:3]])
+        for new, tip in enumerate(order[3:], web.leaves):
+            costs = [self._conflicts(x, self.tips[tip]).bit_count() for x in on_edge.values()]
+            far = 2 * list(on_edge)[int(np.argmin(costs + rng.random(len(costs))))]
+            a, b = web.sources[far + 1]
+            web.link([(2 * new, a, b), (2 * tip, far, 2 * new + 1)])
+            sets[2 * new + 1], sets[far + 1] = sets[far + 1], -1
+            spread([2 * new, far + 1, 2 * tip + 1])
+        changes = [self._conflicts(*sets[k : k + 2]).bit_count() for k in range(0, len(sets), 2)]
+        return web, np.array(changes) / self.sites

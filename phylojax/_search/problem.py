@@ -1,0 +1,136 @@
+"""The data and the model of a search, and the fits that it makes along the way."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Integer
+
+from phylojax._data.parts import Parts
+from phylojax._fit import bionj
+from phylojax._fit.estimate import Settings, estimate
+from phylojax._fit.fit import link_of, model_to_fit
+from phylojax._fit.objective import Whole
+from phylojax._fit.result import FitResult
+from phylojax._likelihood import partition_data
+from phylojax._likelihood.likelihood import (
+    Likelihood,
+    choose_setup,
+    is_per_site,
+    of_parts,
+)
+from phylojax._likelihood.variants import briefly_on, with_weights
+from phylojax._models.named_parameters import parameters_of
+from phylojax._models.strings.choice import ModelChoice
+from phylojax._trees import editing
+from phylojax._trees.tree import Tree, from_plain
+from phylojax._util.errors import InputError, expect, listing, warn
+
+ROUGH, FINE = 0.02, 1e-4  # tolerances of fits
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    parts: Parts
+    likelihood: Likelihood
+    model: Whole
+    separate: bool
+    first: Tree  # given, or by BIONJ
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.likelihood.taxa
+
+    @property
+    def columns(self) -> list[partition_data.Columns]:
+        return partition_data.columns_of(self.likelihood._prepared)
+
+    def fit(
+        self, tree: Tree, model: Whole, tolerance: float, near: bool = True, **more: Any
+    ) -> FitResult:
+        is_free = np.ones(len(tree.parents), bool)
+        settings = Settings(is_free, self.separate, tolerance=tolerance, near=near, **more)
+        return estimate(self.parts, briefly_on(self.likelihood, tree), tree, model, settings)
+
+    @functools.cached_property
+    def weights(self) -> Float[np.ndarray, " pattern"]:
+        """Those of all groups in a row."""
+        return np.concatenate([group.weights for group in self.likelihood._prepared.groups])
+
+    @functools.cached_property
+    def _patterns_by_part(self) -> list[Integer[np.ndarray, " _site"]]:
+        sites = np.asarray(self.likelihood._prepared.sites)
+        return [sites[positions] for positions in self.likelihood._outline.positions]
+
+    def drawn_weights(self, rng: np.random.Generator, scale: float = 1) -> np.ndarray:
+        """Each part's sites are drawn again with replacement, `scale` times as many."""
+        drawn = [
+            own[rng.integers(len(own), size=math.floor(scale * len(own) + rng.random()))]
+            for own in self._patterns_by_part
+        ]
+        return np.bincount(np.concatenate(drawn), minlength=len(self.weights))
+
+    def resampled(self, rng: np.random.Generator) -> "Problem":
+        """A bootstrap replicate. Only its weights are new."""
+        ends = np.cumsum([len(group.weights) for group in self.likelihood._prepared.groups])
+        weights = np.split(self.drawn_weights(rng), ends[:-1])
+        return dataclasses.replace(self, likelihood=with_weights(self.likelihood, weights))
+
+    def fingerprint(self, *others: Any) -> str:
+        """Of the data, the model and some settings, to tell whether a checkpoint is this run's."""
+        entries = parameters_of(self.model)
+        model = [(x.key, type(x.owner).__name__, x.fixed) for x in entries]
+        digest = hashlib.sha256(json.dumps([model, self.separate, others]).encode())
+        for alignment in self.parts.alignments:
+            digest.update(json.dumps(alignment.to_dict()).encode())
+        for entry in (x for x in entries if x.fixed):  # rounded, for machines differ in last digits
+            digest.update(np.asarray(entry.value, np.float32).tobytes())
+        return digest.hexdigest()
+
+
+def pose(
+    parts: Parts,
+    tree: Tree | None,
+    model: ModelChoice,
+    *,
+    branch_lengths: str | None = None,
+    shared: Iterable[str] = (),
+    criterion: str = "BIC",
+    engine: str = "auto",
+    progress: bool | None = False,
+) -> Problem:
+    link, setup = link_of(branch_lengths, model, parts, shared), choose_setup(engine)
+    if tree is None:
+        tree = bionj.bionj_tree(parts)
+    expect(tree, Tree, "read_tree or parse_newick")
+    settings = Settings(np.ones(len(tree.parents), bool), link == "separate", progress=progress)
+    whole = model_to_fit(model, parts, tree, link, shared, criterion, setup, settings)
+    partition_data.check_movable(whole)
+    likelihood = of_parts(parts, tree, setup, is_per_site(whole))
+    problem = Problem(parts, likelihood, whole, link == "separate", tree)
+    _check_for_data(problem)
+    return problem
+
+
+def _check_for_data(problem: Problem) -> None:
+    patterns = (columns.patterns for columns in problem.columns)
+    tells = np.any([(x.table == 0).any(axis=1)[x.symbols].any(axis=1) for x in patterns], axis=0)
+    if not tells.any():
+        raise InputError("The alignment has only gaps and missing data.")
+    if empty := [problem.names[tip] for tip in np.flatnonzero(~tells)]:
+        warn(f"These sequences have no data, so their places mean nothing: {listing(empty)}.")
+
+
+def resolved(tree: Tree, rooted: bool) -> Tree:
+    """Binary, and bare of notes. If it needs a root and has none, that is put in its middle."""
+    lengths = np.nan_to_num(np.asarray(tree.lengths), nan=0.1).clip(0)
+    tree = Tree(tree.names, tree.parents, lengths, rooted=tree.rooted)
+    if rooted and not tree.rooted:
+        tree = tree.with_lengths(lengths + 1e-9).root_at_midpoint()
+    tree = from_plain(editing.resolve(tree._plain(), np.asarray(tree.lengths))[0])
+    return tree if rooted else tree.unroot()

@@ -1,0 +1,130 @@
+"""Maximum likelihood over topologies."""
+
+import dataclasses
+import numbers
+from collections.abc import Iterable
+
+import numpy as np
+
+from phylojax._data.partitions import Partitions
+from phylojax._data.parts import Data, as_parts
+from phylojax._fit.result import FitResult
+from phylojax._io import checkpoints
+from phylojax._models.strings.choice import ModelChoice
+from phylojax._search import iterated_search
+from phylojax._search.problem import Problem, pose
+from phylojax._trees.tree import Tree, parse_newick
+from phylojax._util import progress as bars
+from phylojax._util.errors import InputError, warn, whole_number
+
+INTERRUPTED = "The search was interrupted. This is the best tree so far."
+_MOST_EFFORT = 1e9
+
+
+def search(
+    alignment: Data,
+    model: ModelChoice = None,
+    *,
+    start: Tree | None = None,
+    partitions: Partitions | None = None,
+    branch_lengths: str | None = None,
+    shared: Iterable[str] = (),
+    criterion: str = "BIC",
+    effort: float = 1.0,
+    seed: int = 0,
+    engine: str = "auto",
+    checkpoint: checkpoints.FileName | None = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+) -> FitResult:
+    """Find the most likely tree, with its branch lengths and the model's free parameters.
+
+    Ctrl-C ends it with a warning, and with the best tree so far as a result that has not converged.
+
+    Args:
+        alignment: The data. A dict of alignments is data in parts.
+        model: As for `fit`, like the options that the two share. `"auto"` is chosen on the start.
+        start: The first tree to climb from. By default, that of BIONJ.
+        partitions: The parts of the alignment, as from `read_partitions`.
+        branch_lengths: Across parts: `"proportional"` (the default), `"shared"` or `"separate"`.
+        shared: The parameters that have one value in all parts.
+        criterion: For the model `"auto"`.
+        effort: Scales the number of further starts, and of failed tries before it stops. At 0
+            there is one climb.
+        seed: The same seed gives the same tree.
+        engine: As for `Likelihood`.
+        checkpoint: A file that always holds the search so far. If it exists, it goes on from there.
+        overwrite: Start anew even if the checkpoint exists.
+        progress: Show a bar. By default, only on a terminal or in a notebook.
+    """
+    if isinstance(model, Tree):
+        raise InputError("search takes a model second. Give a tree to begin from as `start`.")
+    effort, seed = checked_effort(effort), checked_seed(seed)
+    with checkpoints.opened(checkpoint, overwrite):
+        problem = pose(
+            as_parts(alignment, partitions),
+            start,
+            model,
+            branch_lengths=branch_lengths,
+            shared=shared,
+            criterion=criterion,
+            engine=engine,
+            progress=progress,
+        )
+        result = _best_fit(problem, start, effort, seed, progress)
+    if not result.converged:
+        warn(result.message, RuntimeWarning)
+    return _numbered_as_written(result)
+
+
+def _best_fit(
+    problem: Problem, start: Tree | None, effort: float, seed: int, progress: bool | None
+) -> FitResult:
+    shape, run = start and [start.names, np.asarray(start.parents).tolist()], None
+    try:
+        with checkpoints.task("search") as task, bars.counter(progress, "Searching") as bar:
+            task.check(lambda: problem.fingerprint("search", shape, seed, effort))
+            if (state := task.restore(iterated_search.State.decode)) is None:
+                state = iterated_search.begin(problem, problem.first)
+                task.record(state.encode)
+            run = iterated_search.Course(problem, state, effort, [seed])
+            for state in run.run():
+                task.record(state.encode)
+                left = max(run.starts - state.steps, 0) + run.patience - state.failures
+                bar.total = state.steps + left
+                bar.set_postfix_str(
+                    f"log-likelihood {state.best.log_likelihood:.3f}", refresh=False
+                )
+                bar.update(state.steps - bar.n)
+            return run.finish()
+    except KeyboardInterrupt:
+        checkpoints.save()  # first, since a cluster may not wait for the fit that follows
+        best = run.so_far() if run else iterated_search.barely_fitted(problem)
+        return dataclasses.replace(best, converged=False, message=INTERRUPTED)
+
+
+def _numbered_as_written(result: FitResult) -> FitResult:
+    """With the nodes in the order in which its Newick text is read, so that `lengths` fit both."""
+    tree = result.tree
+    tips = [str(tip) for tip in range(len(tree.names))]
+    numbers_as_lengths = Tree(tips, tree.parents, np.arange(len(tree.parents), dtype=float))
+    read = parse_newick(numbers_as_lengths.newick())
+    order, names = np.asarray(read.lengths).astype(int), [tree.names[int(x)] for x in read.names]
+
+    def renumbered(own: Tree) -> Tree:
+        return Tree(names, read.parents, np.asarray(own.lengths)[order], rooted=own.rooted)
+
+    trees = result.trees and {part: renumbered(own) for part, own in result.trees.items()}
+    return dataclasses.replace(result, tree=renumbered(tree), trees=trees)
+
+
+def checked_effort(effort: float) -> float:
+    if not isinstance(effort, numbers.Real) or not 0 <= float(effort) <= _MOST_EFFORT:
+        raise InputError(
+            f"The effort must be a number from 0 to {_MOST_EFFORT:g}, not {effort!r:.60}."
+        )
+    return float(effort)
+
+
+def checked_seed(seed: int) -> int:
+    return whole_number(seed, "The seed", 0, 2**31 - 1)

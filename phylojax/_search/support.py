@@ -1,0 +1,254 @@
+"""How far the data support each branch of a tree."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from phylojax._data.partitions import Partitions
+from phylojax._data.parts import Data, as_parts
+from phylojax._fit.result import FitResult
+from phylojax._io import archive, checkpoints
+from phylojax._likelihood import partition_data
+from phylojax._models.lowering import is_reversible
+from phylojax._models.strings.choice import ModelChoice
+from phylojax._search import iterated_search, moves, rell
+from phylojax._search.hill_climbing import Climber
+from phylojax._search.problem import FINE, ROUGH, Problem, pose, resolved
+from phylojax._search.search import checked_effort, checked_seed
+from phylojax._trees import splits
+from phylojax._trees.tree import Tree
+from phylojax._util import progress as bars
+from phylojax._util.errors import LIMITS, expect, whole_number
+from phylojax._util.tables import Tabular
+
+_ROUNDS = 2  # over the five branches around an interchange
+_MARGIN = 0.05  # in log units, by which a branch must win, so that one of length 0 never does
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Support(Tabular):
+    """The support of a tree's branches.
+
+    Attributes:
+        tree: The given tree, with the values as the labels of its inner nodes.
+        values: For each branch, in per cent. It is NaN if the branch parts one tip from the rest.
+        trees: That of each bootstrap replicate. After `sh_alrt`, none.
+    """
+
+    tree: Tree
+    values: Float[np.ndarray, " branch"]
+    trees: tuple[Tree, ...] = ()
+
+    def _columns(self) -> dict[str, Any]:
+        inner = np.arange(len(self.tree.names), len(self.values))
+        lengths = np.asarray(self.tree.lengths)
+        return {"node": inner, "length": lengths[inner], "support": self.values[inner]}
+
+    def __repr__(self) -> str:
+        inner = self.values[~np.isnan(self.values)]
+        span = f", from {inner.min():.3g} to {inner.max():.3g}%" if len(inner) else ""
+        return f"Support({len(inner)} inner branches{span})"
+
+
+def bootstrap(
+    alignment: Data,
+    tree: Tree,
+    model: ModelChoice = None,
+    *,
+    replicates: int = 100,
+    partitions: Partitions | None = None,
+    branch_lengths: str | None = None,
+    shared: Iterable[str] = (),
+    effort: float = 0.0,
+    seed: int = 0,
+    engine: str = "auto",
+    checkpoint: checkpoints.FileName | None = None,
+    overwrite: bool = False,
+    progress: bool | None = None,
+) -> Support:
+    """How often a search finds each branch when the sites are drawn again (Felsenstein 1985).
+
+    Sites are drawn within each part. Each replicate has its own start and its own fit of the model.
+
+    Args:
+        alignment: The data.
+        tree: The tree whose branches are counted.
+        model: As for `fit`, such as that of the search.
+        replicates: How many, up to 100,000. A larger number extends a checkpoint.
+        partitions: As for `search`, like the rest.
+        branch_lengths: Across parts.
+        shared: The parameters that have one value in all parts.
+        effort: That of each replicate's search.
+        seed: The same seed gives the same replicates.
+        engine: As for `Likelihood`.
+        checkpoint: A file that always holds the finished replicates.
+        overwrite: Start anew even if the checkpoint exists.
+        progress: Show a bar.
+    """
+    count = whole_number(replicates, "replicates", *LIMITS["bootstrap"])
+    effort, seed = checked_effort(effort), checked_seed(seed)
+    with checkpoints.opened(checkpoint, overwrite):
+        problem = pose(
+            as_parts(alignment, partitions),
+            _unrooted(tree),
+            model,
+            branch_lengths=branch_lengths,
+            shared=shared,
+            engine=engine,
+            progress=progress,
+        )
+        with bars.counter(progress, "Bootstrap", count) as bar:
+            fitted = iterated_search.begin(problem, tree).best
+            trees = _replicates(problem, fitted, count, effort, seed, bar)
+    tally = splits.Tally(trees, fitted.tree.rooted and tree.rooted)
+    sets = tally.sets_of(tree)
+    return _support(tree, sets, [100 * tally.counts[x] / count for x in sets], tuple(trees))
+
+
+def _replicates(
+    problem: Problem, fitted: FitResult, count: int, effort: float, seed: int, bar: Any
+) -> list[Tree]:
+    def encode(finished: int) -> dict[str, Any]:
+        return {"trees": list(map(archive.encode_tree, trees[:finished]))}
+
+    with checkpoints.task("bootstrap") as task:
+        trees = task.restore(lambda stored: list(map(archive.decode_tree, stored["trees"]))) or []
+        names = trees[0].names if trees else problem.names  # their order is of no account
+        task.check(lambda: problem.fingerprint("bootstrap", names, seed, effort))
+        while len(trees) < count:
+            trees.append(_replicate(problem, fitted, effort, [seed, len(trees)]))
+            task.record(functools.partial(encode, len(trees)))
+            bar.update(len(trees) - bar.n)
+    return trees[:count]
+
+
+def _replicate(problem: Problem, fitted: FitResult, effort: float, seed: list[int]) -> Tree:
+    rng = np.random.default_rng(seed)
+    own, start = problem.resampled(rng), fitted.tree
+    if iterated_search.has_choice(start):  # a common start would lend its support to every tie
+        start = iterated_search.random_start(own, start.rooted, rng)
+    run = iterated_search.Course(
+        own, iterated_search.State(own.fit(start, fitted.model, ROUGH)), effort, seed
+    )
+    for _ in run.run():
+        pass
+    return run.state.best.tree
+
+
+def sh_alrt(
+    alignment: Data,
+    tree: Tree,
+    model: ModelChoice = None,
+    *,
+    replicates: int = 1000,
+    partitions: Partitions | None = None,
+    branch_lengths: str | None = None,
+    shared: Iterable[str] = (),
+    seed: int = 0,
+    engine: str = "auto",
+    progress: bool | None = None,
+) -> Support:
+    """Test each branch against its two interchanges, by SH-aLRT (Guindon et al. 2010).
+
+    A replicate only reweighs the sites' log-likelihoods, so this is far quicker than `bootstrap`.
+
+    Args:
+        alignment: The data.
+        tree: The tree whose branches are tested.
+        model: As for `fit`, such as that of the search.
+        replicates: How often the sites are drawn again, within each part. At most 100,000.
+        partitions: As for `search`, like the rest.
+        branch_lengths: Across parts.
+        shared: The parameters that have one value in all parts.
+        seed: The same seed gives the same values.
+        engine: As for `Likelihood`.
+        progress: Show a bar.
+    """
+    count = whole_number(replicates, "replicates", *LIMITS["alrt"])
+    seed = checked_seed(seed)
+    problem = pose(
+        as_parts(alignment, partitions),
+        _unrooted(tree),
+        model,
+        branch_lengths=branch_lengths,
+        shared=shared,
+        engine=engine,
+        progress=progress,
+    )
+    fitted = iterated_search.begin(problem, tree).best
+    fitted, found = problem.fit(fitted.tree, fitted.model, FINE), dict[int, float]()
+    tally, tips = splits.Tally([fitted.tree], fitted.tree.rooted and tree.rooted), len(tree.names)
+    if iterated_search.has_choice(fitted.tree):
+        values = _inner_alrts(problem, fitted, count, seed, progress)
+        found = dict(zip(tally.sets_of(fitted.tree)[tips:], values, strict=True))
+    sets = tally.sets_of(tree)
+    return _support(tree, sets, [found.get(split, 100.0) for split in sets])
+
+
+def _inner_alrts(
+    problem: Problem, fitted: FitResult, count: int, seed: int, progress: bool | None
+) -> list[float]:
+    climber = Climber(problem, fitted)
+    weights = rell.draw_weights(problem, np.random.default_rng(seed), count)
+    with checkpoints.task(f"SH-aLRT of {count} from seed {seed}", fitted.log_likelihood) as task:
+        edges = bars.tracker(progress, "SH-aLRT")(climber.edges[len(problem.names) :])
+        return list(task.map(lambda edge: _alrt(climber, edge, weights), edges))
+
+
+def _alrt(climber: Climber, edge: int, weights: Float[np.ndarray, "replicate pattern"]) -> float:
+    bench, position, logs = climber.bench, climber.position, []
+    for move in [None, *moves.interchanges(bench, [(edge, 0), (edge, 1)], _ROUNDS)]:
+        if move:
+            moves.apply(bench, move)
+        moves.score(bench, edge)
+        prepared = climber.problem.likelihood._prepared
+        logs.append(
+            partition_data.by_pattern(
+                prepared, climber.fitted.model, bench.pattern_log_likelihoods()
+            )
+        )
+        climber.go_to(position)
+    totals, centred = rell.centred_sums(climber.problem, np.array(logs), weights)
+    ranked = np.sort(centred, axis=1)
+    return 100 * float(
+        np.mean(totals[0] - totals[1:].max() > ranked[:, 2] - ranked[:, 1] + _MARGIN)
+    )
+
+
+def contested_splits(
+    problem: Problem, fitted: FitResult, tested: set[int], loss: float
+) -> set[int]:
+    """Those of the `tested` splits that some regraft breaks for less than this `loss`.
+
+    A split is a number with a bit for each tip on the side that lacks the first.
+    """
+    tree = resolved(fitted.tree, rooted=not is_reversible(fitted.model))
+    climber = Climber(problem, dataclasses.replace(fitted, tree=tree))
+    bench, least = climber.bench, climber.value - loss
+    sets = splits.of_branches(np.asarray(tree.parents), range(len(tree.names)), rooted=False)
+    split_at = {edge: x for edge, x in zip(climber.edges, sets, strict=True) if x in tested}
+    standing = set(split_at)
+    for edge in bench.web.in_order():
+        for subtree in 2 * edge, 2 * edge + 1:
+            if standing and bench.web.sources[subtree ^ 1]:
+                standing -= moves.broken_by_regrafts(bench, subtree, standing, least)
+    return {split for edge, split in split_at.items() if edge not in standing}
+
+
+def _unrooted(tree: Tree) -> Tree:
+    expect(tree, Tree, "search or read_tree")
+    return resolved(tree, rooted=False)
+
+
+def _support(
+    tree: Tree, sets: list[int], values: list[float], trees: tuple[Tree, ...] = ()
+) -> Support:
+    of_tips = set(sets[: len(tree.names)])
+    own = np.where([split in of_tips for split in sets], math.nan, values)
+    labels = ("" if math.isnan(x) else f"{x:.3g}" for x in own)
+    return Support(splits.labelled(tree, labels), own, trees)

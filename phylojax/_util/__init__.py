@@ -1,0 +1,1 @@
+"""What all folders share: errors, files, tables, progress bars and helpers for jit."""

@@ -1,0 +1,332 @@
+"""Draws from a posterior, and what they say."""
+
+import dataclasses
+import functools
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from phylojax._search.search import checked_seed
+from phylojax._util import files
+from phylojax._util.errors import InputError, suggestion, whole_number
+from phylojax._util.tables import Tabular, as_text, optional
+from phylojax.bayes._inference import diagnostics, predictive, storage
+
+MOST_R_HAT = 1.01
+LEAST_ESS = 200
+MOST_DIVERGENT = 0.01
+MOST_SPLIT_DEVIATION = 0.05
+_MOST_SHOWN = 12  # numbers of one site
+
+
+class Estimate(NamedTuple):
+    """The posterior of one number, or of each in an array.
+
+    Attributes:
+        mean: That of the draws.
+        sd: Their standard deviation.
+        low: The lower end of the shortest interval that holds 95% of them.
+        high: Its upper end.
+        ess: The bulk effective sample size. It is NaN for a constant, and after SVI.
+        r_hat: The rank-normalised split R-hat, likewise.
+    """
+
+    mean: Any
+    sd: Any
+    low: Any
+    high: Any
+    ess: Any
+    r_hat: Any
+
+
+def estimate(draws: np.ndarray, is_chain: bool) -> Estimate:
+    shape, each = draws.shape[2:], draws.reshape(*draws.shape[:2], -1).astype(float)
+    flat = each.reshape(len(each) * each.shape[1], -1)
+    checks = diagnostics.diagnose(each) if is_chain else np.full((2, flat.shape[1]), np.nan)
+    shifts = flat - flat[:1]  # so that a constant is its own mean
+    found = flat[0] + shifts.mean(0), shifts.std(0), *diagnostics.shortest_interval(flat, 0.95)
+    return Estimate(*(x.reshape(shape) if shape else x.item() for x in (*found, *checks)))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Posterior(Tabular):
+    """The result of `nuts` or `svi`. `posterior["kappa"]` is the `Estimate` of that site.
+
+    Attributes:
+        method: `"nuts"`, `"svi"`, or `"mcmc"` if topologies were sampled.
+        draws: For each sampled or deterministic site, an array that starts with chain and draw.
+        statistics: The same for `log_prior` and `log_likelihood`, and after NUTS for `diverging`,
+            `n_steps`, `acceptance_rate` and `energy`.
+    """
+
+    method: str
+    draws: dict[str, np.ndarray]
+    statistics: dict[str, np.ndarray]
+    _run: dict[str, Any]
+    _arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # the sampler's
+    _notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # of whoever called it
+    _model: Callable[[], Any] | None = None  # with its arguments; it is not saved
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_model": None}
+
+    def _check_draws(self) -> None:
+        if not self.n_draws:
+            raise InputError("This run stopped in its warm-up, and has no draws. Resume it.")
+
+    @property
+    def n_draws(self) -> int:
+        """How many each chain has. A checkpoint from the warm-up has none."""
+        return self.statistics["log_prior"].shape[1] if self.statistics else 0
+
+    @property
+    def samples(self) -> dict[str, np.ndarray]:
+        """The draws of all chains in one row, as numpyro's `Predictive` takes them."""
+        return {name: np.concatenate(chains) for name, chains in self.draws.items()}
+
+    @functools.cached_property
+    def _estimates(self) -> dict[str, Estimate]:
+        self._check_draws()
+        return {name: estimate(self.draws[name], self.method != "svi") for name in self}
+
+    def __getitem__(self, name: str) -> Estimate:
+        if name in self._run.get("by_node", ()):
+            raise InputError(f"Nodes differ among topologies, so {name!r} has only its draws.")
+        if name not in self._estimates:
+            raise InputError(f"There is no site {name!r}. {suggestion(name, self.draws)}")
+        return self._estimates[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self.draws if name not in self._run.get("by_node", ()))
+
+    def _worst(self, field: str, sign: int) -> tuple[float, str]:
+        found = [
+            (float(np.nanmax(values)), name)
+            for name, own in self._estimates.items()
+            if not np.isnan(values := sign * np.ravel(getattr(own, field))).all()
+        ]
+        if self.method == "mcmc":  # it may have nothing else that every topology has
+            sizes = self.draws[self._run["by_node"][1]]
+            sums = {
+                "the log-density": self.statistics["log_prior"] + self.statistics["log_likelihood"],
+                "the tree's size": sizes.reshape(*sizes.shape[:2], -1).sum(axis=2),
+            }
+            checks = {name: getattr(estimate(x, is_chain=True), field) for name, x in sums.items()}
+            found += [(sign * x, name) for name, x in checks.items() if not np.isnan(x)]
+        value, name = max(found, key=lambda pair: pair[0], default=(math.nan, "every site"))
+        return sign * value, name
+
+    @property
+    def min_ess(self) -> float:
+        """The least effective sample size of any number. After SVI, NaN."""
+        return self._worst("ess", -1)[0]
+
+    @property
+    def max_r_hat(self) -> float:
+        """The greatest R-hat of any number. After SVI, NaN."""
+        return self._worst("r_hat", 1)[0]
+
+    @property
+    def divergences(self) -> int:
+        """How many of the kept draws came from a trajectory that diverged."""
+        return int(np.sum(self.statistics.get("diverging", 0)))
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """Why the draws cannot be trusted, and what to do, in a sentence or two each."""
+        if self.method == "svi":
+            advice = "SVI has not converged: its means still move. Allow more steps, or use NUTS."
+            return () if self._run["settled"] else (advice,)
+        (r_hat, worst), (ess, least) = self._worst("r_hat", 1), self._worst("ess", -1)
+        faults, found = [], []
+        if not r_hat < MOST_R_HAT:
+            faults.append(f"R-hat is {r_hat:.3f} for {worst}, where under {MOST_R_HAT} is wanted")
+        if not ess >= LEAST_ESS:
+            faults.append(f"the ESS is only {ess:.0f} for {least}")
+        if (deviation := self._run.get("split_deviation") or 0) > MOST_SPLIT_DEVIATION:
+            faults.append(f"their split frequencies deviate by {deviation:.3f}")
+        if faults:
+            found.append(f"The chains have not converged: {', and '.join(faults)}. Draw more.")
+        if (share := self.statistics["diverging"].mean()) >= MOST_DIVERGENT:
+            found.append(
+                f"{share:.1%} of the draws diverged, so the results may be biased. Raise the "
+                "target acceptance rate, or narrow the priors."
+            )
+        return tuple(found)
+
+    @property
+    def converged(self) -> bool:
+        """Whether R-hat is under 1.01, the ESS at least 200, and divergences under 1%."""
+        return not self.problems
+
+    def predict(self, replicates: int = 100, *, seed: int = 0) -> dict[str, Any]:
+        """Draw the data anew from evenly spaced draws, for a posterior predictive check.
+
+        Args:
+            replicates: How many sets of data to draw.
+            seed: The same seed gives the same data.
+
+        Returns:
+            For each site with `obs`, a list of alignments, or else an array with a row for each
+            replicate. Those of `date` and `sample` are `"sequences"` and `"trait"`. Alignments have
+            no gaps, and data in parts come as a dict by part.
+        """
+        count, seed = whole_number(replicates, "replicates", 1, 100_000), checked_seed(seed)
+        if self._model is None:
+            raise InputError(
+                "A saved run does not hold its model. Repeat the call that made it, with its "
+                "checkpoint or else this run as resume; after SVI, with neither."
+            )
+        return predictive.predict(self._model, self.samples, count, seed)
+
+    def _numbers(self, sites: Iterable[str] | None) -> Iterator[tuple[str, str, tuple[int, ...]]]:
+        """The label, site and index of each number."""
+        labels = self._notes.get("labels", {})
+        for name in (
+            self._estimates if sites is None else [sites] if isinstance(sites, str) else sites
+        ):
+            for index in np.ndindex(np.shape(self[name].mean)):
+                first = [labels[name][index[0]]] if name in labels else index[:1]
+                inside = ",".join(map(str, (*first, *index[1:])))
+                yield f"{name}[{inside}]" if index else name, name, index
+
+    def summary(self, sites: Iterable[str] | None = None) -> dict[str, Estimate]:
+        """An estimate for each single number of these sites, or of all: `frequencies[0]`."""
+        return {
+            label: Estimate(*(float(np.asarray(x)[index]) for x in self[name]))
+            for label, name, index in self._numbers(sites)
+        }
+
+    def _columns(self) -> dict[str, Any]:
+        rows = self.summary()
+        columns = {name: [getattr(x, name) for x in rows.values()] for name in Estimate._fields}
+        return {"parameter": list(rows), **columns}
+
+    def write_log(
+        self,
+        destination: files.Destination,
+        sites: Iterable[str] | None = None,
+        *,
+        overwrite: bool = False,
+    ) -> None:
+        """Write a table for Tracer, with these sites or all. The chains follow one another."""
+        self._check_draws()
+        prior, likelihood = self.statistics["log_prior"], self.statistics["log_likelihood"]
+        columns = {"posterior": prior + likelihood, "prior": prior, "likelihood": likelihood}
+        for label, name, index in self._numbers(sites):
+            columns["_".join(label.split())] = np.moveaxis(self.draws[name], (0, 1), (-2, -1))[
+                index
+            ]
+        rows = np.stack([x.ravel() for x in columns.values()], axis=1).tolist()
+        lines = [f"# phylojax {self.method}: {self._size}, without warm-up"]
+        lines.append("\t".join(["state", *map(as_text, columns)]))
+        lines += ["\t".join([str(k), *(f"{x:.12g}" for x in row)]) for k, row in enumerate(rows)]
+        files.write("\n".join(lines) + "\n", destination, overwrite)
+
+    def to_arviz(self, **groups: dict[str, Any]) -> Any:
+        """For ArviZ. Further groups, such as `log_likelihood`, have rows as in `samples`."""
+        self._check_draws()
+        arviz = optional("arviz", "ArviZ")
+        shape = self.statistics["log_prior"].shape
+        statistics = {name: x for name, x in self.statistics.items() if x.ndim == 2}
+        statistics["lp"] = statistics.pop("log_prior") + statistics.pop("log_likelihood")
+        data: dict[str, Any] = {"posterior": self.draws, "sample_stats": statistics}
+        for group, arrays in groups.items():
+            data[group] = {k: np.reshape(x, (*shape, *np.shape(x)[1:])) for k, x in arrays.items()}
+        labels = {
+            name: own
+            for name, own in self._notes.get("labels", {}).items()
+            if name in self.draws and self.draws[name].ndim == 3
+        }
+        axes = {
+            "coords": {f"{name}_dim_0": own for name, own in labels.items()},
+            "dims": {name: [f"{name}_dim_0"] for name in labels},
+        }
+        if arviz.__version__[:2] == "0.":
+            return arviz.from_dict(**data, **axes)
+        return arviz.from_dict(data, **axes)
+
+    def save(self, destination: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write all of it, with the sampler's state, to one file."""
+        header = {"method": self.method, "run": self._run, "notes": self._notes}
+        groups = {"draws": self.draws, "statistics": self.statistics, "sampler": self._arrays}
+        storage.write(header, groups, destination, overwrite)
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> "Posterior":
+        """Read a saved result, or a checkpoint."""
+        header, groups = storage.read(source)
+        arrays = groups["draws"], groups["statistics"]
+        return cls(header["method"], *arrays, header["run"], groups["sampler"], header["notes"])
+
+    @property
+    def _size(self) -> str:
+        chains = f"{self._run['chains']} x " if self.method != "svi" else ""
+        return f"{chains}{self.n_draws} draws"
+
+    def _table(self, sites: Iterable[str]) -> str:
+        rows = [("", "mean", "sd", "95% low", "95% high", "ESS", "R-hat")]
+        for label, own in self.summary(sites).items():
+            checks = ("", "") if np.isnan(own.ess) else (f"{own.ess:.0f}", f"{own.r_hat:.3f}")
+            mean, low, high = (_rounded(x, own.sd) for x in (own.mean, own.low, own.high))
+            rows.append((label, mean, f"{own.sd:.2g}", low, high, *checks))
+        width, count = max(len(row[0]) for row in rows), 7 if self.method != "svi" else 5
+        lines = [
+            (row[0].ljust(width) + "".join(f" {x:>10}" for x in row[1:count])).rstrip()
+            for row in rows
+        ]
+        verdict = f"SVI: {self._size} from an approximation, whose intervals may be too narrow."
+        if self.method != "svi":
+            verdict = (
+                f"{self.method.upper()}: {self._size}, least ESS {self.min_ess:.0f}, greatest "
+                f"R-hat {self.max_r_hat:.3f}, {self.divergences} divergences."
+            )
+        return "\n".join([*lines, "", verdict, *self.problems])
+
+    def __str__(self) -> str:
+        if not self.n_draws:
+            return repr(self)
+        return self._table(name for name in self if self.draws[name][0, 0].size <= _MOST_SHOWN)
+
+    def __repr__(self) -> str:
+        return f"Posterior({self.method}, {self._size}, sites={list(self.draws)})"
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class AbstractResult(Tabular):
+    """A posterior, seen as what `date` or `sample` was asked for."""
+
+    posterior: Posterior
+
+    @property
+    def converged(self) -> bool:
+        """That of the `posterior`, whose `problems` say why not."""
+        return self.posterior.converged
+
+    def predict(self, replicates: int = 100, *, seed: int = 0) -> dict[str, Any]:
+        """Draw the data anew, as `Posterior.predict` does."""
+        return self.posterior.predict(replicates, seed=seed)
+
+    def save(self, destination: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write all of it to one file, which also serves as a checkpoint."""
+        self.posterior.save(destination, overwrite=overwrite)
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> Self:
+        """Read a saved result, or a checkpoint."""
+        return cls(Posterior.load(source))
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
+
+def _rounded(value: float, sd: float) -> str:
+    """With enough digits to show the uncertainty, which in a date is far smaller than the year."""
+    more = math.log10(abs(value) / sd) if 0 < sd < abs(value) < math.inf else 4 * (sd == 0)
+    return f"{value:.{min(3 + round(more), 9)}g}"

@@ -1,0 +1,1 @@
+"""Priors on parameters, branch lengths and time trees, and molecular clocks."""

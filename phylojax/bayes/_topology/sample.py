@@ -1,0 +1,119 @@
+"""From an alignment to the posterior of its unrooted tree."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import numpyro
+
+from phylojax._data.partitions import Partitions
+from phylojax._data.parts import Data, as_parts
+from phylojax._models.constraints import CONSTRAINTS
+from phylojax._models.lowering import is_reversible
+from phylojax._models.strings.choice import ModelChoice
+from phylojax._search import iterated_search
+from phylojax._search.hill_climbing import Climber
+from phylojax._search.problem import Problem, pose, resolved
+from phylojax._search.search import checked_seed
+from phylojax._trees.tree import Tree
+from phylojax._util.errors import InputError, expect, warn, whole_number
+from phylojax.bayes import _sequences as sequences
+from phylojax.bayes._inference import driver
+from phylojax.bayes._phylo import Phylo, as_observed
+from phylojax.bayes._priors.branch_lengths import CompoundDirichlet
+from phylojax.bayes._priors.parameters import (
+    Priors,
+    as_prior,
+    check_names,
+    draw,
+    prior_names,
+    report_rates,
+    sample_model,
+)
+from phylojax.bayes._topology.distribution import sample_topology
+from phylojax.bayes._topology.mcmc import mcmc
+from phylojax.bayes._topology.result import TreePosterior
+
+_RUNS = {"chains": 2, "warmup": 150, "max_draws": 50_000}
+_DRAWS_ON_STONES = 750
+_TARGETS = {"target_error": 0.015, "target_ess": 400}
+
+
+def sample(
+    alignment: Data,
+    model: ModelChoice = None,
+    *,
+    start: Tree | None = None,
+    partitions: Partitions | None = None,
+    shared: Iterable[str] = (),
+    priors: Priors | None = None,
+    prior_only: bool = False,
+    engine: str = "auto",
+    **options: Any,
+) -> TreePosterior:
+    """Infer an unrooted tree, with its branch lengths and the model's parameters.
+
+    Args:
+        alignment: The data. A dict of alignments is data in parts.
+        model: As for `fit`. For DNA the default is `HKY+FO+G4`.
+        start: The tree that all runs start from. By default, each climbs to its own.
+        partitions: The parts of the alignment. Each has a model and a relative rate.
+        shared: The parameters that have one value in all parts.
+        priors: For any parameter, a distribution or a value to hold it at. One for `lengths` is
+            that of each branch, in place of `CompoundDirichlet`.
+        prior_only: Leave the sequences out of the posterior.
+        engine: As for `Likelihood`.
+        options: Those of `mcmc`. There are two runs of four coupled chains, and unless `draws` is
+            given, they go on to a split error of 0.015.
+    """
+    usual = {"coupled": 4} if options.get("stones") is None else {"draws": _DRAWS_ON_STONES}
+    options = driver.handed_on(sample, mcmc, _RUNS | usual | options, _TARGETS)
+    parts = as_parts(alignment, partitions)
+    if start is not None:
+        expect(start, Tree, "search or read_tree")
+    whole = sequences.sequence_model(model, parts, shared)
+    problem = pose(parts, start and resolved(start, rooted=False), whole, engine=engine)
+    if len(problem.names) < 3:
+        raise InputError("Two sequences have one tree, with one branch. Estimate that with fit.")
+    first, whole, data = problem.first, problem.model, as_observed(parts)
+    priors = dict(check_names(priors, ["lengths", *prior_names(whole)]))
+    of_lengths = as_prior(priors.pop("lengths", CompoundDirichlet(first)))
+    if not isinstance(of_lengths, numpyro.distributions.Distribution):
+        raise InputError("Lengths change with the topology, so their prior must be a distribution.")
+    if not is_reversible(whole):
+        warn("The model is not reversible. The root is sampled too, but only among the nodes.")
+
+    def joint(has_data: bool = not prior_only) -> None:
+        tree = sample_topology(first)
+        lengths = draw("lengths", of_lengths, first.parents.shape, CONSTRAINTS["positive"])
+        numpyro.deterministic("tree_length", lengths.sum())
+        own = sample_model(whole, priors)
+        report_rates(own, problem.likelihood)
+        if has_data:
+            numpyro.sample(
+                "sequences", Phylo(problem.likelihood.with_tree(tree), own, lengths), obs=data
+            )
+
+    if start is None and "init" not in options and options.get("resume") is None:
+        count = whole_number(options["chains"], "chains", least=1)
+        options["init"] = list(_starts(problem, count, checked_seed(options.get("seed", 0))))
+    notes = {
+        "labels": sequences.labels(whole, parts.alignments[0]),
+        "root_matters": not is_reversible(whole),
+    }
+    found = mcmc(driver.Noted(joint, notes), **options).posterior
+    return TreePosterior(dataclasses.replace(found, _model=functools.partial(joint, True)))
+
+
+def _starts(problem: Problem, count: int, seed: int) -> Iterator[dict[str, Any]]:
+    """Each run has its own: a random tree by parsimony, after one climb."""
+    model, least = problem.model, 0.3 / problem.parts.n_sites
+    for run in range(count):
+        tree = iterated_search.random_start(problem, False, np.random.default_rng([seed, run]))
+        if iterated_search.has_choice(tree):
+            climber = Climber(problem, fitted := problem.fit(tree, model, tolerance=1))
+            climber.climb()
+            tree, model = climber.position.tree(problem.names), fitted.model
+        yield {"parents": tree.parents, "lengths": np.clip(tree.lengths, least, 1)}
