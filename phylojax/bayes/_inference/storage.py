@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from phylojax._io.archive import check_format
+from phylojax._io.archive import check_format, decode_tree, encode_tree
 from phylojax._trees.plain import Note, Notes
 from phylojax._trees.tree import Tree
 from phylojax._util import files
 from phylojax._util.errors import InputError, located
 
-FORMAT, VERSION = "phylojax posterior", 1
+FORMAT, VERSION = "phylojax posterior", 2
 Groups = dict[str, dict[str, np.ndarray]]
 _DAMAGE = EOFError, KeyError, OSError, TypeError, ValueError, zipfile.BadZipFile, zlib.error
 
@@ -45,6 +45,9 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Groups]:
             with np.load(content, allow_pickle=False) as archive:
                 header = json.loads(archive["header"].tobytes())
                 check_format(header, FORMAT, VERSION)
+                if header["version"] == 1:
+                    for key in {"tree", "fitted"} & set(header["notes"]):
+                        header["notes"][key] = encode_tree(_tree_of_version_1(header["notes"][key]))
                 return header, {
                     group: {name: archive[f"{group}_{k}"] for k, name in enumerate(names)}
                     for group, names in header["names"].items()
@@ -60,14 +63,10 @@ def is_archive(path: Path) -> bool:
     return files.read_bytes(path, most=2) == b"PK"
 
 
-def tree_to_json(tree: Tree) -> dict[str, Any]:
-    """Unlike Newick, it keeps the numbers of the nodes. The tree is rooted."""
-    arrays = {"parents": tree.parents, "lengths": tree.lengths, "marks": tree.marks}
-    lists = {name: np.asarray(array).tolist() for name, array in arrays.items()}
-    return {"names": list(tree.names), "labels": list(tree.labels[len(tree.names) :]), **lists}
+tree_to_json, tree_from_json = encode_tree, decode_tree
 
 
-def tree_from_json(stored: dict[str, Any]) -> Tree:
+def _tree_of_version_1(stored: dict[str, Any]) -> Tree:
     tree = Tree(stored["names"], stored["parents"], stored["lengths"], rooted=True)
     labels = enumerate(stored["labels"], len(tree.names))
     notes = Notes(nodes=tuple((node, Note(label)) for node, label in labels if label))
