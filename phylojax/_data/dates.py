@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phylojax._data.unknown import means_unknown
 from phylojax._util.errors import InputError, TaxonError
+from phylojax._util.tables import means_unknown
 
 Date = float | tuple[float, float] | None  # a time, the earliest and latest, or unknown
 
@@ -28,22 +28,17 @@ _CLOCK = re.compile(
 _NUMBER = re.compile(r"[+-]?(?:\d++[.,]?\d*+|[.,]\d+)(?:e[+-]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([,. '])\d{3}(?:\1\d{3})*+(?:(?!\1)[.,]\d+)?", re.ASCII)
 
-_MONTH = rf"(?P<month>{MONTH_NAME})\.?"
-_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})", re.ASCII)
 _DECADE = re.compile(r"(\d{3}x|\d\dxx|\dxxx)(?:-xx){0,2}", re.ASCII)
-_CALENDAR_FORMS = [
-    re.compile(form, re.ASCII)
-    for form in (
-        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?|xx?)\2(?P<day>\d\d?|xx?)",
-        r"(?P<year>\d{4})[-/](?P<month>\d\d?|xx?)",
-        r"(?P<month>\d\d?(?=[-/])|0[1-9])[-/.](?P<year>\d{4})",
-        r"(?P<year>19\d\d|20\d\d)(?P<month>0[1-9]|1[012])(?P<day>[0-3]\d)",
-        rf"(?P<year>\d{{4}})[-/. ]?{_MONTH}(?:[-/ ]?{_DAY})?",
-        rf"(?:{_DAY}\.?[-/ ]?)?{_MONTH},?[-/ ]?(?P<year>\d{{4}})",
-        rf"{_MONTH}[-/ ]{_DAY},?[-/ ](?P<year>\d{{4}})",
-    )
-]
+# What dateutil is given. It would also guess a century, or take a plain number for a day.
+_MONTH, _DAY = rf"[-/., ]*(?:{MONTH_NAME})[-/., ]*", r"\d\d?(?:st|nd|rd|th)?"
+_CALENDAR = re.compile(
+    r"\d{4}(?:[-/](?:\d\d?|xx?)|([-/.])(?:\d\d?|xx?)\1(?:\d\d?|xx?))|(?:\d\d?[-/]|0[1-9]\.)\d{4}"
+    rf"|\d{{4}}{_MONTH}(?:{_DAY})?|(?=\w)(?:(?:{_DAY})?{_MONTH}|{_MONTH}{_DAY},?[-/ ])\d{{4}}",
+    re.ASCII,
+)
+_COMPACT = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[012])([0-3]\d)", re.ASCII)
+_UNKNOWN_FIELDS = re.compile(r"(?:[-/.](?:xx?|00))+$|^00(?!\d)|(?<=[a-z])\W*00(?!\d)")
 _MONTH_OR_DECIMAL = re.compile(r"\d{4}\.(?:0?[1-9]|1[012])|(?:[1-9]|1[012])\.\d{4}", re.ASCII)
 
 # Each form of a range has its two ends as groups. An end that is empty or unknown is open.
@@ -80,7 +75,7 @@ class _Conventions(NamedTuple):
 
 
 class _AmbiguousError(ValueError):
-    """Its text completes the sentence "The date is ..., which"."""
+    """A date with two meanings. The message completes "The date is ..., which"."""
 
 
 def interpret(texts: Mapping[str, str], ages: bool = False) -> dict[str, Date]:
@@ -88,7 +83,7 @@ def interpret(texts: Mapping[str, str], ages: bool = False) -> dict[str, Date]:
 
     Args:
         texts: The date of each taxon, as it is written.
-        ages: They are times before the present, and each date is minus the age.
+        ages: Whether they are times before the present. Each date is then minus the age.
     """
     plain = {text: _plain(text) for text in dict.fromkeys(texts.values())}
     conventions = _conventions(plain.values(), ages)
@@ -113,7 +108,7 @@ def interpret(texts: Mapping[str, str], ages: bool = False) -> dict[str, Date]:
 
 
 def looks_like_date(text: str) -> bool:
-    """Whether it is meant as one, even if there is no such day."""
+    """Whether the text is meant as a date, even if there is no such day."""
     text = _plain(text)
     return all(_is_unknown(x) or _is_number(x) or _is_calendar(x) for x in _ends(text) or [text])
 
@@ -132,11 +127,11 @@ def _is_number(text: str) -> bool:
 
 
 def _is_calendar(text: str) -> bool:
-    return any(form.fullmatch(text) for form in (*_CALENDAR_FORMS, _YEAR_LAST, _DECADE))
+    return any(form.fullmatch(text) for form in (_CALENDAR, _COMPACT, _YEAR_LAST, _DECADE))
 
 
 def _ends(text: str, forms: Iterable[re.Pattern[str]] = (*_BOUNDS, *_PERIODS)) -> list[str]:
-    """The two ends of a range, or nothing if it is none."""
+    """The two ends of a range, or an empty list if the text is not a range."""
     if len(text) > _LONGEST or _is_unknown(text):
         return []
     match = next(filter(None, (form.fullmatch(text) for form in forms)), None)
@@ -157,17 +152,17 @@ def _conventions(texts: Iterable[str], ages: bool) -> _Conventions:
 
 
 def _day_first(texts: Iterable[str]) -> bool:
-    found = [match for text in texts if (match := _YEAR_LAST.fullmatch(text))]
-    day_first = [x[0] for x in found if int(x[1]) > 12 >= int(x[3])]
-    month_first = [x[0] for x in found if int(x[3]) > 12 >= int(x[1])]
+    matches = [match for text in texts if (match := _YEAR_LAST.fullmatch(text))]
+    day_first = [x[0] for x in matches if int(x[1]) > 12 >= int(x[3])]
+    month_first = [x[0] for x in matches if int(x[3]) > 12 >= int(x[1])]
     if day_first and month_first:
         raise InputError(
             f"In {day_first[0]!r} the day comes first, but in {month_first[0]!r} the month does. "
             "Write dates as 2011-03-25."
         )
-    if found and not day_first and not month_first and all(int(x[1]) <= 12 for x in found):
+    if matches and not day_first and not month_first and all(int(x[1]) <= 12 for x in matches):
         raise InputError(
-            f"No date shows whether the day or the month comes first in {found[0][0]!r}. Write "
+            f"No date shows whether the day or the month comes first in {matches[0][0]!r}. Write "
             "dates as 2011-03-25."
         )
     return bool(day_first)
@@ -227,35 +222,36 @@ def _single_date(text: str, conventions: _Conventions) -> Date:
     if _is_unknown(text):
         return None
     if conventions.has_calendar and re.fullmatch(r"\d{4}", text, re.ASCII):
-        return _on_calendar(text, None, None)
+        return _on_calendar(text)
     if conventions.has_dotted_days and _MONTH_OR_DECIMAL.fullmatch(text):
         raise _AmbiguousError(
             "is ambiguous: beside calendar dates with dots, it may be a month or a decimal year. "
             "Write days as 2011-03-25, and months as 2011-03"
         )
-    if match := next(filter(None, (form.fullmatch(text) for form in _CALENDAR_FORMS)), None):
-        return _on_calendar(match["year"], match["month"], match.groupdict().get("day"))
     if match := _YEAR_LAST.fullmatch(text):
-        day, month = (match[1], match[3]) if conventions.day_first else (match[3], match[1])
-        return _on_calendar(match[4], month, day)
+        return _on_calendar(match.expand(r"\4-\3-\1" if conventions.day_first else r"\4-\1-\3"))
+    if match := _COMPACT.fullmatch(text):
+        return _on_calendar("-".join(match.groups()))
+    if _CALENDAR.fullmatch(text):
+        return _on_calendar(text)
     if match := _DECADE.fullmatch(text):
         return float(match[1].replace("x", "0")), float(match[1].replace("x", "9")) + 1
     return _number(text, conventions)
 
 
-def _on_calendar(year: str, month: str | None, day: str | None) -> Date:
-    """A day is its midpoint. A month or a year is its whole span."""
-    month, day = (None if part in ("x", "xx", "00") else part for part in (month, day))
-    if month is None:
-        if day is not None:
-            raise ValueError
-        return float(year), float(year) + 1
-    named = [name.startswith(month) for name in _MONTHS.split()]
-    number = int(month) if month.isdigit() else named.index(True) + 1
-    first = datetime.date(int(year), number, int(day or 1))
-    if day is not None:
-        return _after(first, 0.5)
-    return _after(first, 0), _after(first, calendar.monthrange(first.year, number)[1])
+def _on_calendar(text: str) -> Date:
+    """The midpoint of a day, or the whole span of a month or a year."""
+    from dateutil import parser
+
+    fields = re.findall(rf"\d+|x+|{MONTH_NAME}", _UNKNOWN_FIELDS.sub("", text))
+    if len(fields) == 1:
+        return float(fields[0]), float(fields[0]) + 1
+    day = parser.parse("-".join(fields), default=datetime.datetime(9999, 1, 1))
+    if f"{day.year:04}" not in fields:  # dateutil takes a year such as 0012 for a month or a day
+        raise ValueError
+    if len(fields) == 3:
+        return _after(day, 0.5)
+    return _after(day, 0), _after(day, calendar.monthrange(day.year, day.month)[1])
 
 
 def _after(day: datetime.date, days: float) -> float:

@@ -11,8 +11,8 @@ from jaxtyping import Integer
 
 from phylojax._data import alphabets
 from phylojax._data.alphabets import Alphabet
-from phylojax._data.unknown import means_unknown
 from phylojax._util.errors import InputError, TaxonError, listing, suggestion
+from phylojax._util.tables import means_unknown
 
 _CONTINENTS = {"AF", "AS", "EU", "OC", "SA"}  # beside which NA may be North America
 _MIXED_CASE = re.compile("[a-z][A-Z]")  # as in the genotype AaBb

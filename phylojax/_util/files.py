@@ -1,9 +1,11 @@
-"""Reading text, in pieces and within limits."""
+"""Reading text in pieces and within limits, and writing files whole or not at all."""
 
 import codecs
 import contextlib
+import gzip
 import io
 import itertools
+import math
 import os
 import shutil
 import tempfile
@@ -14,32 +16,28 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
+from xopen import xopen
+
 from phylojax._util.errors import InputError, located
 
 Source = str | os.PathLike[str] | IO[str] | IO[bytes]
+Destination = Source
 
 MOST_BYTES = 8 * 2**30
-MOST_EXPANSION, FREE_EXPANSION = 250, 64 * 2**20  # a ratio, and the bytes up to which any will do
+_FREE_BYTES = 64 * 2**20  # below this, data may expand by any ratio and a pipe is held in memory
+# xz and zstd look far enough back to shrink an outbreak's genomes a thousand times.
+_MOST_GZIP_RATIO, _MOST_OTHER_RATIO = 250, 2500
 _BLOCK = 2**18
-_GZIP = b"\x1f\x8b"
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_CONTAINERS = {
+_COMPRESSIONS = ".gz", ".xz", ".zst", ".bz2"
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]  # the first that fits is taken
+_NOT_TEXT = {
     b"PK\3\4": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Office document. Save it as plain text or CSV",
     b"{\\rtf": "RTF. Save it as plain text",
-    b"BZh9": "compressed with bzip2. Unpack it",
-    b"\xfd7zXZ": "compressed with xz. Unpack it",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it",
-    _GZIP: "gzipped twice. Unpack it",
+    b"\x1f\x8b": "compressed twice. Unpack it",
 }
 
-
-# While a command runs, it sees each path that is opened as text, and may refuse it.
+# A command sets this to see each path that is opened for reading, and perhaps refuse it.
 check_source: ContextVar[Callable[[Path], None]] = ContextVar("check", default=lambda _: None)
 
 
@@ -47,38 +45,27 @@ class MissingFileError(InputError, FileNotFoundError):
     pass
 
 
-class Text:
-    """Each iteration gives the text from its start, in pieces. Lines end in a line feed."""
+class _ExistingFileError(InputError, FileExistsError):
+    pass
 
-    def __init__(self, stream: IO[bytes], size: int, encoding: str | None) -> None:
-        """The size is in bytes, unpacked. The encoding of a plain file can wait till it matters."""
-        self.stream, self.size, self.encoding = stream, size, encoding
+
+class Text:
+    """A file's text. Each iteration gives it from the start, in pieces, with LF as line end."""
+
+    def __init__(self, stream: IO[bytes], size: int) -> None:
+        self.stream, self.size = stream, size
 
     def __iter__(self) -> Iterator[str]:
-        lines, mark = io.IncrementalNewlineDecoder(None, translate=True), "\ufeff"
-        for piece in self._decoded():
-            if mark or lines.getstate()[1] & 1 or "\r" in piece:  # the flag is a carriage return
-                piece, mark = lines.decode(piece).removeprefix(mark), ""
-            yield piece.rstrip("\x1a")
-        yield lines.decode("", final=True)
-
-    def _decoded(self) -> Iterator[str]:
         self.stream.seek(0)
-        blocks = _unpacked(_blocks(self.stream))
-        for block in blocks if self.encoding is None else ():
-            if block.isascii() and b"\0" not in block:
-                yield block.decode()
-                continue
-            position = self.stream.tell()
-            self.stream.seek(0)
-            self.encoding = _survey(_blocks(self.stream))[1]
-            self.stream.seek(position)
-            blocks = itertools.chain([block], blocks)
-            break
-        yield from codecs.iterdecode(blocks, self.encoding or "ascii")
+        newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        for piece in _decoded(_blocks(self.stream)):
+            if "\0" in piece:
+                raise UnicodeError
+            yield newlines.decode(piece).removeprefix("\ufeff").rstrip("\x1a")
+        yield newlines.decode("", final=True)
 
     def limited(self) -> "Text":
-        """For a reader that keeps all of it."""
+        """The same text, if it is small enough for a reader to keep all of it."""
         _check_size(self.size)
         return self
 
@@ -86,12 +73,64 @@ class Text:
         return "".join(self.limited())
 
     def head(self) -> str:
-        """Enough to tell the format by, from the first character that is not blank."""
+        """Enough text to tell the format by, from the first character that is not blank."""
         head = ""
         for piece in self:
             if len(head := (head + piece).lstrip()) > _BLOCK // 2:
                 break
         return head
+
+
+def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    """The stream's bytes, in blocks that do not end inside a character of UTF-8."""
+    while block := stream.read(_BLOCK):
+        while block[-1] > 127 and len(block) < 2 * _BLOCK and (more := stream.read(64)):
+            block += more
+        yield block
+
+
+def _decoded(blocks: Iterator[bytes]) -> Iterator[str]:
+    """The text of the blocks. The first that is not ASCII decides the encoding."""
+    for block in blocks:
+        if block.isascii():
+            yield block.decode()
+        else:
+            yield from codecs.iterdecode(itertools.chain([block], blocks), _encoding(block))
+
+
+def _encoding(sample: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    # Sequences and trees do not look like prose, so no encoding may lose for looking messy.
+    if not (matches := from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)):
+        raise UnicodeError
+    return min((match.encoding for match in matches), key=_ENCODINGS.index)
+
+
+class _Rewindable(io.RawIOBase):
+    """A pipe or an open file, copied as it is read so that it can be read again."""
+
+    def __init__(self, source: IO[Any], copy: Any) -> None:
+        self.source, self.copy, self.has_ended = source, copy, False
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self.copy.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        position = self.copy.tell()
+        self.copy.seek(0, os.SEEK_END)
+        while not self.has_ended and self.copy.tell() < position + len(buffer):
+            block = self.source.read(_BLOCK)
+            self.has_ended = not block
+            self.copy.write(block.encode() if isinstance(block, str) else block or b"")
+            _check_size(self.copy.tell())
+        self.copy.seek(position)
+        return self.copy.readinto(buffer)
 
 
 def name_of(source: Source) -> str:
@@ -107,22 +146,53 @@ def as_path(path: Any) -> Path:
 
 @contextlib.contextmanager
 def opened(source: Source) -> Iterator[Text]:
-    """The text of a path or an open file. Errors that are raised inside get its name."""
-    is_path = isinstance(source, str | os.PathLike)
-    if not is_path and (not hasattr(source, "read") or getattr(source, "closed", False)):
+    """The text of a path or an open file. Its name is put before any error raised inside."""
+    path = as_path(source) if isinstance(source, str | os.PathLike) else None
+    if path:
+        check_source.get()(path)
+    elif not hasattr(source, "read") or getattr(source, "closed", False):
         raise InputError(f"Expected a path or an open file, not {source!r:.60}.")
-    if isinstance(source, str | os.PathLike):
-        check_source.get()(as_path(source))
     with _explained(source), contextlib.ExitStack() as stack:
-        stream: Any = stack.enter_context(as_path(source).open("rb")) if is_path else source
-        blocks = _blocks(stream)
-        if not is_path or not as_path(source).is_file():  # it can be read only once
-            stream = stack.enter_context(tempfile.SpooledTemporaryFile(FREE_EXPANSION))
-            blocks = _copied(blocks, stream)
-        elif not stream.peek().startswith(tuple(_CONTAINERS)):
-            yield Text(stream, os.fstat(stream.fileno()).st_size, None)
-            return
-        yield Text(stream, *_survey(_unpacked(blocks)))
+        file: Any = stack.enter_context(path.open("rb")) if path else source
+        # Neither kind of stream has a name, so xopen goes by the content and not by the ending.
+        if is_regular := bool(path and path.is_file()):
+            file = stack.enter_context(open(file.fileno(), "rb", closefd=False))
+        else:
+            copy = stack.enter_context(tempfile.SpooledTemporaryFile(_FREE_BYTES))
+            file = io.BufferedReader(_Rewindable(file, copy))
+        stream = stack.enter_context(xopen(file, "rb", threads=0))
+        is_measured = is_regular and stream is file
+        size = os.fstat(file.fileno()).st_size if is_measured else _measured(stream, file)
+        stream.seek(0)
+        start = stream.read(8)
+        for signature, kind in _NOT_TEXT.items():
+            if start.startswith(signature):
+                raise InputError(f"This is not text, but {kind}.")
+        yield Text(stream, size)
+
+
+def _measured(stream: IO[bytes], file: IO[bytes]) -> int:
+    """The size of the stream that is decompressed from the file, by a pass that keeps nothing."""
+    ratio = _MOST_GZIP_RATIO if isinstance(stream, gzip.GzipFile) else _MOST_OTHER_RATIO
+    size = 0
+    try:
+        while size <= max(_FREE_BYTES, ratio * file.tell()):
+            if not (block := stream.read(_BLOCK)):
+                return size
+            size += len(block)
+    except Exception as error:  # each decompressor has errors of its own
+        if stream is file or isinstance(error, InputError):
+            raise
+        raise InputError("The compressed data is damaged or cut short.") from None
+    raise InputError(
+        f"The compressed data expands more than {ratio} times, which is over the limit. "
+        "If it is really that large, unpack it first."
+    )
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise InputError(f"It is too large: the limit is {MOST_BYTES / 2**30:g} GiB. Split it.")
 
 
 def read(source: Source) -> str:
@@ -137,99 +207,26 @@ def read_bytes(path: str | os.PathLike[str], most: int = -1) -> bytes:
 
 @contextlib.contextmanager
 def _explained(source: Source) -> Iterator[None]:
+    name = name_of(source)
     try:
-        with located(name_of(source)):
-            try:
-                yield
-            except (EOFError, zlib.error):
-                raise InputError("The gzip data is damaged or cut short.") from None
-            except UnicodeError:
-                raise InputError("This is not text. Save it as plain text in UTF-8.") from None
+        with located(name):
+            yield
+    except UnicodeError:
+        raise InputError(f"{name}: This is not text. Save it as plain text in UTF-8.") from None
     except FileNotFoundError:
-        raise MissingFileError(f"{name_of(source)}: There is no such file.") from None
+        raise MissingFileError(f"{name}: There is no such file.") from None
     except OSError as error:
-        reason = error.strerror or error
-        raise InputError(f"{name_of(source)}: Cannot read it: {reason}.") from None
-
-
-def _blocks(stream: IO[Any]) -> Iterator[bytes]:
-    while block := stream.read(_BLOCK):
-        while len(block) < _BLOCK and (more := stream.read(_BLOCK)):  # a pipe may give few bytes
-            block += more
-        yield block.encode() if isinstance(block, str) else block
-
-
-def _copied(blocks: Iterable[bytes], copy: IO[bytes]) -> Iterator[bytes]:
-    for block in blocks:
-        copy.write(block)
-        _check_size(copy.tell())
-        yield block
-
-
-def _check_size(size: int) -> None:
-    if size > MOST_BYTES:
-        raise InputError(f"It is too large: the limit is {MOST_BYTES / 2**30:g} GiB. Split it.")
-
-
-def _unpacked(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    block = next(blocks, b"")
-    if not block.startswith(_GZIP):
-        yield block
-        yield from blocks
-        return
-    member, packed, size = zlib.decompressobj(31), len(block), 0
-    while block:
-        if member.eof:  # bgzip and cat join several
-            member = zlib.decompressobj(31)
-        yield (piece := member.decompress(block, _BLOCK))
-        size += len(piece)
-        if size > max(FREE_EXPANSION, MOST_EXPANSION * packed):
-            raise InputError(
-                f"The gzip data expands more than {MOST_EXPANSION} times, which is over the limit. "
-                "If it is really that large, unpack it first."
-            )
-        block = member.unused_data.lstrip(b"\0") if member.eof else member.unconsumed_tail
-        if not block:
-            packed += len(block := next(blocks, b""))
-            block = block if block.strip(b"\0") or not member.eof else b""  # padding
-    if not member.eof:
-        raise EOFError
-
-
-def _survey(blocks: Iterable[bytes]) -> tuple[int, str]:
-    """The size and the encoding, from a pass that keeps nothing."""
-    encoding, size, decoder = "utf-8", 0, codecs.getincrementaldecoder("utf-8")()
-    for block in blocks:
-        if not size:
-            encoding = next((x for mark, x in _MARKS.items() if block.startswith(mark)), encoding)
-            for start, kind in _CONTAINERS.items():
-                if block.startswith(start):
-                    raise InputError(f"This is not text, but {kind}.")
-        size += len(block)
-        if encoding in ("utf-8", "cp1252") and b"\0" in block:
-            raise UnicodeError
-        if encoding == "utf-8" and (not block.isascii() or decoder.getstate()[0]):
-            try:
-                decoder.decode(block)
-            except UnicodeDecodeError:
-                encoding = "cp1252"
-    return size, "cp1252" if encoding == "utf-8" and decoder.getstate()[0] else encoding
-
-
-Destination = Source
-
-
-class _ExistingFileError(InputError, FileExistsError):
-    pass
+        raise InputError(f"{name}: Cannot read it: {error.strerror or error}.") from None
 
 
 def suffix_of(destination: Destination) -> str:
-    """The end of its name, before any .gz, in lower case."""
-    return os.path.splitext(name_of(destination).lower().removesuffix(".gz"))[1]
+    """The ending of the file's name, in lower case, before any such as `.gz`."""
+    stem, suffix = os.path.splitext(name_of(destination).lower())
+    return os.path.splitext(stem)[1] if suffix in _COMPRESSIONS else suffix
 
 
 def check_destination(destination: str | os.PathLike[str], overwrite: bool) -> Path:
-    """That a file can be written there. It is cheap, so call it before the work."""
+    """Refuse a path that cannot be written. The check is cheap, so make it before the work."""
     path = as_path(destination)
     with _explained_write(path):
         is_folder, has_folder, exists = path.is_dir(), path.parent.is_dir(), path.exists()
@@ -243,9 +240,7 @@ def check_destination(destination: str | os.PathLike[str], overwrite: bool) -> P
             "(--overwrite in a shell)."
         )
     if path.is_file() or not exists:
-        with _explained_write(
-            path
-        ):  # only a trial tells: permissions are not all that can forbid it
+        with _explained_write(path):  # permissions do not tell all, so try
             tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
     return path
 
@@ -257,7 +252,7 @@ def temporary_beside(path: Path) -> Path:
 
 
 def remove_temporaries(path: Path) -> None:
-    """Those that a process left beside this file when it was killed."""
+    """Remove the temporary files that a killed process left beside this file."""
     target = Path(os.path.realpath(path))
     for leftover in target.parent.glob(f"{_prefix_of_temporaries(target)}*.tmp"):
         with contextlib.suppress(OSError):
@@ -279,11 +274,16 @@ def _explained_write(path: Path) -> Iterator[None]:
 
 
 def write(text: str | Iterable[str], destination: Destination, overwrite: bool) -> None:
-    """Writes text, or its pieces, as UTF-8. A name that ends in .gz is compressed."""
+    """Write text, or its pieces, as UTF-8. A path with an ending such as `.gz` is compressed."""
     blocks = map(_encoded, [text] if isinstance(text, str) else text)
     if isinstance(destination, str | os.PathLike):
-        is_packed = as_path(destination).suffix.lower() == ".gz"
-        _write_blocks(_packed(blocks) if is_packed else blocks, destination, overwrite)
+        suffix = as_path(destination).suffix.lower()
+        with _replacing(destination, overwrite) as file:
+            if suffix in _COMPRESSIONS:
+                with xopen(file, "wb", compresslevel=6, threads=0, format=suffix[1:]) as packer:
+                    packer.writelines(blocks)
+            else:
+                file.writelines(blocks)
         return
     if not hasattr(destination, "write") or getattr(destination, "closed", False):
         raise InputError(f"Expected a path or an open file, not {destination!r:.60}.")
@@ -300,7 +300,8 @@ def write(text: str | Iterable[str], destination: Destination, overwrite: bool) 
 def write_bytes(
     content: bytes | memoryview, destination: str | os.PathLike[str], overwrite: bool
 ) -> None:
-    _write_blocks([content], destination, overwrite)
+    with _replacing(destination, overwrite) as file:
+        file.write(content)
 
 
 def _encoded(text: str) -> bytes:
@@ -310,26 +311,19 @@ def _encoded(text: str) -> bytes:
         raise InputError(f"A name cannot be written as UTF-8: {error}.") from None
 
 
-def _packed(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    packer = zlib.compressobj(wbits=31)
-    yield from map(packer.compress, blocks)
-    yield packer.flush()
-
-
-def _write_blocks(
-    blocks: Iterable[bytes | memoryview], destination: str | os.PathLike[str], overwrite: bool
-) -> None:
-    """Whenever the process or the machine stops, the file is whole: the old one, or the new."""
+@contextlib.contextmanager
+def _replacing(destination: str | os.PathLike[str], overwrite: bool) -> Iterator[IO[bytes]]:
+    """A file to write to. Whenever the machine stops, the path has the old file or the new one."""
     path = check_destination(destination, overwrite)
     with _explained_write(path):
         if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
             with path.open("wb") as stream:
-                stream.writelines(blocks)
+                yield stream
             return
         temporary = temporary_beside(path)
         try:
             with temporary.open("wb") as stream:
-                stream.writelines(blocks)
+                yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
             if check_destination(path, overwrite).exists():  # it may have come meanwhile

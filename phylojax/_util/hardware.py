@@ -1,14 +1,17 @@
-"""The device on which JAX computes by default, and what it has."""
+"""The device on which JAX computes by default, and its cores and memory."""
 
 import contextlib
+import math
 import os
-from collections.abc import Iterator
+import re
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from phylojax._util.errors import check_not_forked
+
+_GROUPS, _LIMITS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def device() -> Any:
@@ -25,24 +28,17 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _group_limits() -> Iterator[Path]:
-    """The files that limit this process's control group, and those above it, on Linux."""
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, kind, own = line.split(":", 2)
-            name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(kind)
-            for group in (Path(own), *Path(own).parents) if name else ():
-                yield Path(f"/sys/fs/cgroup/{kind}{group}/{name}")
-
-
 def memory() -> float:
-    """In bytes: an accelerator's, or the machine's or its container's. Infinite if unknown."""
+    """The bytes of an accelerator, or of the machine or its container. Infinite if unknown."""
     if platform() != "cpu":
-        return (device().memory_stats() or {}).get("bytes_limit", float("inf"))
-    limits = [float("inf")]
+        return (device().memory_stats() or {}).get("bytes_limit", math.inf)
+    limits = [math.inf]
     with contextlib.suppress(AttributeError, OSError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _group_limits():
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(path.read_text()))
+        # Docker limits the process's own control group, and SLURM one of those above it.
+        for version_1, group in re.findall(r":(memory|):(/.*)", _GROUPS.read_text()):
+            name = "memory.limit_in_bytes" if version_1 else "memory.max"
+            for folder in Path(group), *Path(group).parents:
+                with contextlib.suppress(OSError, ValueError):
+                    limits.append(int(Path(f"{_LIMITS}/{version_1}{folder}/{name}").read_text()))
     return min(limits)

@@ -1,11 +1,12 @@
-"""Results as tables, for pandas and for spreadsheets."""
+"""Tables: as text, as HTML, for pandas and for spreadsheets."""
 
 import csv
 import importlib
 import io
 import math
 import re
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Collection, Sequence
 from html import escape
 from typing import Any
 
@@ -19,9 +20,21 @@ _NOT_TEXT = re.compile(
     rf"(?is)'*+\s*+(?:[=+\-@].*|[$(.]?\d[\d\s.,:/%e+)-]*|(?:\d+[ /-]?)?{_MONTH}[ /-]?\d+"
     rf"|\d+[ /-]?{_MONTH}|true|false)"
 )
+# Words for an unknown value: INSDC's, as in "missing: lab stock", and those of R and others.
+_UNKNOWN = re.compile(
+    r"[?.\-\N{EN DASH}\N{EM DASH}]*|#?n/a|na|n\.[ad]\.?|<na>|nan|null|no[ _]data|missing(?::.*)?"
+    r"|missing[ _]data|unk|un(?:known|determined|specified|available)|restricted[ _]access"
+    r"|not[ _](?:applicable|available|collected|determined|known|provided|recorded|reported)",
+    re.IGNORECASE,
+)
+
+
+def means_unknown(text: str) -> bool:
+    return bool(_UNKNOWN.fullmatch(text))
 
 
 def optional(module: str, package: str) -> Any:
+    """Import a module of an optional package, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -31,39 +44,52 @@ def optional(module: str, package: str) -> Any:
 
 
 def as_text(cell: str) -> str:
-    """With the apostrophe that tells a spreadsheet to leave it alone, if it needs one."""
+    """The cell, after an apostrophe if a spreadsheet would take it for anything but text."""
     return "'" + cell if _NOT_TEXT.fullmatch(cell) else cell
 
 
 def as_written(cell: str) -> str:
-    """The inverse of `as_text`."""
-    return cell.removeprefix("'") if _NOT_TEXT.fullmatch(cell) else cell
+    """The cell without the apostrophe that `as_text` adds."""
+    return cell[1:] if cell.startswith("'") and _NOT_TEXT.fullmatch(cell) else cell
 
 
-def aligned(rows: list[list[str]]) -> list[str]:
-    """As lines, with the first column to the left and the others to the right."""
+def aligned(
+    rows: Sequence[Sequence[str]], left: Collection[int] = (0,), wrap_at: int | None = None
+) -> list[str]:
+    """The lines of a text table.
+
+    Args:
+        rows: The cells of each row, headings included.
+        left: The columns that are aligned to the left. The others are aligned to the right.
+        wrap_at: The width of a line, past which the last column goes on in further lines.
+    """
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    ]
+    lines = []
+    for row in rows:
+        cells = [(x.ljust if k in left else x.rjust)(widths[k]) for k, x in enumerate(row)]
+        line, indent = "  ".join(cells).rstrip(), " " * sum(width + 2 for width in widths[:-1])
+        lines += textwrap.wrap(line, wrap_at, subsequent_indent=indent) if wrap_at else [line]
+    return lines
 
 
 class Tabular:
+    """A result that can be given as a table."""
+
     def _columns(self) -> dict[str, Any]:
-        """The first is the index."""
+        """The table's columns by heading. The first is the index."""
         raise NotImplementedError
 
     def to_pandas(self) -> Any:
-        """As a pandas `DataFrame`."""
+        """The table, as a pandas `DataFrame`."""
         columns = {name: _plain(x) for name, x in self._columns().items()}
         return optional("pandas", "pandas").DataFrame(columns).set_index(next(iter(columns)))
 
     def write_csv(self, destination: files.Destination, *, overwrite: bool = False) -> None:
-        """Write the table of `to_pandas`, without pandas.
+        """Write the table as CSV. This does not need pandas.
 
         Args:
             destination: A path or an open file. A name that ends in `.tsv` gets tabs.
-            overwrite: Replace the file if it exists.
+            overwrite: Whether to replace an existing file. By default that is an error.
         """
         columns, content = self._columns(), io.StringIO()
         writer = csv.writer(
@@ -76,8 +102,8 @@ class Tabular:
         writer.writerow(map(_cell, columns))
         writer.writerows(map(_cell, row) for row in rows)
         written = content.getvalue()
-        # Without the mark, Excel takes UTF-8 for the local encoding.
-        files.write("\ufeff" * (not written.isascii()) + written, destination, overwrite)
+        # Without a byte order mark, Excel takes UTF-8 for the local encoding.
+        files.write(written if written.isascii() else "\ufeff" + written, destination, overwrite)
 
 
 def _plain(column: Any) -> Any:

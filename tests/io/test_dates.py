@@ -74,6 +74,10 @@ def test_columns_are_found_by_their_headings():
     ("text", "words"),
     [
         ("name,date\na,2010\nb,2011-XX-03\n", "Line 3.*'b'.*2011-XX-03"),
+        ("name,date\na,25-Mar-11\n", "25-Mar-11"),
+        ("name,date\na,2011-25-03\n", "2011-25-03"),
+        ("name,date\na,2011-13\n", "2011-13"),
+        ("name,date\na,0012-13\n", "0012-13"),
         ("name,date\na,1e999\n", "'a'.*1e999"),
         ("name,date\na,[2012:2011]\n", "'a'"),
         ("a,soon\nb,2011\n", "'a'.*soon"),

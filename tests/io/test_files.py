@@ -1,9 +1,12 @@
+import bz2
 import gzip
 import io
+import lzma
 
 import pytest
 
 import phylojax as pj
+from phylojax._util import files, hardware, tables
 
 FASTA = ">Côte first\nACGT\nAC\n\n>b\nac-t rn\n"
 ROWS = {"Côte": "ACGTAC", "b": "AC-TRN"}
@@ -17,6 +20,9 @@ ROWS = {"Côte": "ACGTAC", "b": "AC-TRN"}
         FASTA.replace("\n", "\r").encode("cp1252"),
         FASTA.encode("utf-16"),
         gzip.compress(FASTA.encode(), mtime=0),
+        gzip.compress(FASTA.encode("cp1252"), mtime=0) + bytes(100),
+        lzma.compress(FASTA.encode("utf-16")),
+        bz2.compress(FASTA.encode()),
         b"; a comment\n" + FASTA.strip().encode(),
     ],
 )
@@ -32,6 +38,54 @@ def test_an_encoding_that_shows_late_in_a_file_is_found(tmp_path):
         text = "".join(f">{name}\r\n{row}\r\n" for name, row in rows.items())
         (tmp_path / "file").write_bytes(text.encode(encoding))
         assert pj.read_alignment(tmp_path / "file").to_dict() == rows
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize("name", ["é", "ÄÖÜäöüß", "São_Tomé", "€±µ¿§", "Œ½þÿ"])
+def test_names_that_are_not_prose_keep_their_letters(name, encoding):
+    for text in name, f"({name}:0.1,b:0.2);":
+        assert files.read(io.BytesIO(text.encode(encoding))) == text
+
+
+def test_a_character_at_the_end_of_a_block_does_not_change_the_encoding():
+    for shift in range(4):
+        text = "A" * (files._BLOCK - shift) + "日本" * 50 + "A"
+        assert files.read(io.BytesIO(text.encode())) == text
+
+
+@pytest.mark.parametrize(
+    ("ending", "start"), [("gz", b"\x1f"), ("xz", b"\xfd"), ("zst", b"\x28"), ("bz2", b"BZh")]
+)
+def test_the_ending_chooses_a_compression_and_the_content_tells_it(tmp_path, ending, start):
+    pj.write_alignment(pj.Alignment(ROWS), path := tmp_path / f"a.nex.{ending}")
+    assert path.read_bytes().startswith(start)
+    assert files.read(path).startswith("#NEXUS")
+    assert pj.read_alignment(path.rename(tmp_path / "b.gz")).to_dict() == ROWS
+    path.write_text(FASTA, encoding="utf-8")
+    assert pj.read_alignment(path).to_dict() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("line", "limit"),
+    [("0::/job/step", "job/memory.max"), ("9:memory:/job", "memory/memory.limit_in_bytes")],
+)
+def test_the_memory_of_a_container_or_a_job_is_the_limit(tmp_path, monkeypatch, line, limit):
+    (tmp_path / "job/step").mkdir(parents=True)
+    (tmp_path / "memory").mkdir()
+    (tmp_path / "job/step/memory.max").write_text("max\n")
+    (tmp_path / limit).write_text("4096\n")
+    (tmp_path / "cgroup").write_text(f"3:cpu:/other\n{line}\n")
+    monkeypatch.setattr(hardware, "platform", lambda: "cpu")
+    monkeypatch.setattr(hardware, "_GROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr(hardware, "_LIMITS", tmp_path)
+    assert hardware.memory() == 4096
+
+
+def test_a_text_table_aligns_its_columns_and_wraps_the_last():
+    rows = [("name", "n", "note"), ("a", "10", "one two three")]
+    assert tables.aligned(rows) == ["name   n           note", "a     10  one two three"]
+    wrapped = ["name   n  note", "a     10  one two", "          three"]
+    assert tables.aligned(rows, left=(0, 2), wrap_at=18) == wrapped
 
 
 def test_names_are_whole_headers_when_first_words_collide():
@@ -50,6 +104,11 @@ def test_names_are_whole_headers_when_first_words_collide():
         (b"", "no sequences"),
         (b"PK\3\4\0\0", "not text"),
         (gzip.compress(b">a\nACGT\n", mtime=0)[:-9], "cut short"),
+        (gzip.compress(b">a\nACGT\n", mtime=0)[:12] + b"\xff" * 30, "damaged"),
+        (lzma.compress(b">a\nACGT\n")[:-9], "cut short"),
+        (b"\x28\xb5\x2f\xfd" + b"\xff" * 30, "damaged"),
+        (gzip.compress(gzip.compress(b">a\nACGT\n", mtime=0), mtime=0), "compressed twice"),
+        (FASTA.encode("utf-16-le"), "not text"),
     ],
 )
 def test_a_bad_file_is_named_with_the_cause(tmp_path, content, message):

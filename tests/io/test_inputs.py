@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 import phylojax as pj
+from phylojax._trees import scanner
+from phylojax._util import files
 
 FOLDER = Path(__file__).with_name("inputs")
 CASES = json.loads((FOLDER / "expected.json").read_text(encoding="utf-8"))
@@ -116,14 +118,14 @@ def test_letter_case_changes_only_the_names(change):
 
 @pytest.mark.parametrize("size", [1, 7])
 def test_text_may_come_in_pieces_of_any_size(size, monkeypatch):
-    whole = pj._text.Text.__iter__
+    whole = files.Text.__iter__
 
     def pieces(self):
         text = "".join(whole(self))
         return (text[k : k + size] for k in range(0, len(text), size))
 
-    monkeypatch.setattr(pj._text.Text, "__iter__", pieces)
-    monkeypatch.setattr(pj._text.scanner, "_AHEAD", 12)
+    monkeypatch.setattr(files.Text, "__iter__", pieces)
+    monkeypatch.setattr(scanner, "_AHEAD", 12)
     for name, case in CASES.items():
         check(case, FOLDER / name)
 

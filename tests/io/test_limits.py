@@ -1,11 +1,15 @@
+import base64
 import gzip
 import io
 import itertools
+import lzma
+import random
 import tracemalloc
 
 import pytest
 
 import phylojax as pj
+from phylojax._util import files
 
 
 def peak_of(call):
@@ -39,6 +43,14 @@ def test_gzip_that_expands_without_end_is_refused_in_little_memory(read, start, 
     assert peak_of(refuse) < 8 * 2**20
 
 
+def test_xz_may_expand_further_than_gzip_but_not_without_end(monkeypatch):
+    monkeypatch.setattr(files, "_FREE_BYTES", 2**16)
+    genome = base64.b64encode(random.Random(0).randbytes(3000))
+    assert len(files.read(io.BytesIO(lzma.compress(genome * 1000)))) == 4_000_000
+    with pytest.raises(pj.InputError, match="expands more than 2500 times"):
+        pj.read_alignment(Endless(lzma.compress(b">a\n"), lzma.compress(b"A" * 2**22)))
+
+
 @pytest.mark.parametrize("size", ["1000000000 4", "2 1000000000000", "1000000000 1000000000"])
 @pytest.mark.parametrize(
     "form",
@@ -57,7 +69,7 @@ def test_nothing_is_set_aside_on_the_word_of_a_header(size, form):
 
 
 def test_an_endless_stream_is_refused(monkeypatch):
-    monkeypatch.setattr(pj._text.reading, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(files, "MOST_BYTES", 2**20)
     with pytest.raises(pj.InputError, match="too large"):
         pj.read_alignment(Endless(b">a\n", b"A" * 1000))
 

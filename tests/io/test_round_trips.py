@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import phylojax as pj
+from phylojax._util import files
 
 from support.problems import random_tree
 
@@ -149,7 +150,7 @@ def test_partitions_are_read_back(format):
 )
 def test_the_ending_of_a_name_chooses_the_format(tmp_path, name, start):
     pj.write_alignment(pj.Alignment({"a": "AC", "b": "AC"}), tmp_path / name)
-    assert pj._text.read(tmp_path / name).startswith(start)
+    assert files.read(tmp_path / name).startswith(start)
 
 
 def test_a_write_that_fails_halfway_leaves_the_old_file(tmp_path):
