@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from phylojax._io import nexus, records
-from phylojax._trees import clades, newick
-from phylojax._trees.newick import Written
-from phylojax._trees.plain import Note, Plain
+from phylojax._trees import newick
+from phylojax._trees.annotations import Note, Notes
+from phylojax._trees.newick import TreeText
 from phylojax._trees.scanner import QUOTED, end_of_comment, unquoted
-from phylojax._trees.tree import Tree
+from phylojax._trees.tree import Tree, notes_of
 from phylojax._util.errors import InputError, listing
 
 _HEAD = re.compile(rf"\s*+(?:(?P<sign>[=\[*(])|(?P<title>{QUOTED}|[^\s=\[(]+))")
@@ -20,7 +20,7 @@ _ANNOTATED = re.compile(rf"({QUOTED}|[^\s\[\]]++)(\[&[^\[\]]*+\])?")
 _VALUES = re.compile(r"\[&[^\[\]=]*=[^\[\]]*\]")
 
 
-def split(pieces: Iterable[str]) -> Iterator[Written]:
+def split(pieces: Iterable[str]) -> Iterator[TreeText]:
     taxa, count = nexus.Taxa(), 0
     table: dict[str, str] = {}  # from a tip's number or name to its name
     comments: dict[str, str] = {}  # FigTree keeps the colours of tips with their names
@@ -31,14 +31,14 @@ def split(pieces: Iterable[str]) -> Iterator[Written]:
         if command.word in ("begin", "link"):
             names, raw = taxa.names, taxa.labels.raw if taxa.labels else ""
             table = {str(k): x for k, x in enumerate(names, 1)} | {x: x for x in names}
-            comments = {unquoted(x): own for x, own in _ANNOTATED.findall(raw) if own}
+            comments = {unquoted(x): text for x, text in _ANNOTATED.findall(raw) if text}
         elif command.word == "translate":
             entries = _translations(command)
             table = {x: x for x in entries.values()} | entries
         elif command.word in ("tree", "utree", "rtree"):
             title, written = _tree(command)
             count += 1
-            yield written._replace(completed=functools.partial(_completed, title, table, comments))
+            yield written._replace(translate=functools.partial(_translate, title, table, comments))
     if not count:
         raise InputError("This NEXUS file has no tree: no TREES block has a 'tree' command.")
 
@@ -56,7 +56,7 @@ def _translations(command: nexus.Command) -> dict[str, str]:
     return entries
 
 
-def _tree(command: nexus.Command) -> tuple[str, Written]:
+def _tree(command: nexus.Command) -> tuple[str, TreeText]:
     text, position, words, comments = command.raw, 0, [], []
     while (match := _HEAD.match(text, position)) and match["sign"] not in ("=", "("):
         position = match.end()
@@ -68,7 +68,7 @@ def _tree(command: nexus.Command) -> tuple[str, Written]:
     if not match or match["sign"] != "=":
         raise InputError(f"Line {command.line}: Expected 'tree name = (...);'.")
     start, last = match.end(), text.rfind("\n", 0, match.end())
-    return " ".join(words), Written(
+    return " ".join(words), TreeText(
         nexus.without_end(text[start:]),
         command.line + text.count("\n", 0, start),
         start - last if last >= 0 else command.column + start,
@@ -76,27 +76,25 @@ def _tree(command: nexus.Command) -> tuple[str, Written]:
     )
 
 
-def _completed(
-    title: str,
-    table: Mapping[str, str],
-    comments: Mapping[str, str],
-    tree: Plain,
-) -> Plain:
-    if table and (lost := [x for x in tree.names if x not in table and x.isdigit()]):
+def _translate(
+    title: str, table: Mapping[str, str], comments: Mapping[str, str], tips: list[str], notes: Notes
+) -> tuple[list[str], Notes]:
+    """A tree's names and notes, with the file's translate table, tip comments and title."""
+    if table and (lost := [x for x in tips if x not in table and x.isdigit()]):
         raise InputError(
             f"The translate table, or the TAXA block, has no entry for {listing(lost)}."
         )
-    names, notes = [table.get(name, name) for name in tree.names], tree.notes
+    names = [table.get(name, name) for name in tips]
     if comments:
         nodes = dict(notes.nodes)
         for tip, name in enumerate(names):
             nodes[tip] = Note(comment=comments.get(name, "")).joined(nodes.get(tip, Note()))
-        notes = clades.with_nodes(notes, nodes)
-    return tree._replace(names=names, notes=dataclasses.replace(notes, title=title))
+        notes = notes.with_nodes(nodes)
+    return names, dataclasses.replace(notes, title=title)
 
 
 def write(trees: Iterator[Tree]) -> Iterator[str]:
-    """The first tree gives the taxa. A TAXA block would make MrBayes forget its alignment."""
+    """The lines of a NEXUS file. It has no TAXA block, which would make MrBayes drop its data."""
     first = next(trees)
     records.check_writable(first.names, "NEXUS")
     numbers = {name: str(k) for k, name in enumerate(first.names, 1)}
@@ -109,10 +107,10 @@ def write(trees: Iterator[Tree]) -> Iterator[str]:
                 f"Tree {k} has taxa that the first lacks: {listing(new)}. Write them as Newick."
             )
         # BEAST's tools want the values of the whole tree before the equals sign.
-        plain = tree._plain()
-        values = match[0] if (match := _VALUES.match(plain.notes.preamble)) else ""
-        notes = dataclasses.replace(plain.notes, preamble=plain.notes.preamble[len(values) :])
-        body = newick.write(plain._replace(names=[numbers[x] for x in tree.names], notes=notes))
+        notes = notes_of(tree)
+        values = match[0] if (match := _VALUES.match(notes.preamble)) else ""
+        notes = dataclasses.replace(notes, preamble=notes.preamble[len(values) :])
+        body = newick.write(tree, rooting=True, names=[numbers[x] for x in tree.names], notes=notes)
         title = nexus.quoted(tree.title or f"tree_{k}")
         yield f"tree {title} {values}{' ' * bool(values)}= {body}\n"
     yield "end;\n"

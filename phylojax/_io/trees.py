@@ -6,36 +6,36 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from phylojax._io import fasta, formats, nexus, nexus_trees, records
-from phylojax._trees import newick_files
-from phylojax._trees.newick import Written
-from phylojax._trees.tree import NO_TREE, Tree, only, parse_all
+from phylojax._trees import newick
+from phylojax._trees.newick import TreeText
+from phylojax._trees.tree import NO_TREE, Tree, parse_all, parse_one
 from phylojax._util import files
 from phylojax._util.errors import InputError, expect, whole_number
 
 _ENDINGS = {"newick": "", "nexus": ".nex .nexus .nxs .t"}
 
 
-def _split(content: files.Text) -> Iterator[Written]:
+def _split(content: files.Text) -> Iterator[TreeText]:
     match formats.of_trees(content.head()):
         case "nexus":
             return nexus_trees.split(content)
         case "fasta":
             if not (written := fasta.tree_text(content)):
                 raise InputError("This is an alignment in FASTA, where a tree is needed.")
-            return newick_files.split([written])
-    return newick_files.split(content)
+            return newick.split([written])
+    return newick.split(content)
 
 
 def tree_beside_alignment(source: files.Source, taxa: Sequence[str]) -> Tree | None:
     """The tree of a FASTA or NEXUS file that holds an alignment and one tree, as HyPhy's do.
 
-    HyPhy may write a name in the tree in upper case, with `_` for each sign. Tips get it as it is
-    among `taxa`, the names of the alignment.
+    HyPhy may write the tree's names in upper case, with `_` for punctuation. Such tips are renamed
+    to match `taxa`, the names in the alignment.
     """
     with files.opened(source) as content:
         match formats.of_alignment(content.head()):
             case "fasta":
-                trees = list(newick_files.split([fasta.tree_text(content)]))
+                trees = list(newick.split([fasta.tree_text(content)]))
             case "nexus" if any(command.word == "tree" for command in nexus.commands(content)):
                 trees = list(itertools.islice(nexus_trees.split(content), 2))
             case _:
@@ -43,13 +43,13 @@ def tree_beside_alignment(source: files.Source, taxa: Sequence[str]) -> Tree | N
         if len(trees) != 1:
             return None
         tree = next(parse_all(trees))
-    by_spelling = {_as_hyphy_spells(name): name for name in taxa}
-    if len(by_spelling) < len(taxa):
+    by_hyphy_name = {_hyphy_name(name): name for name in taxa}
+    if len(by_hyphy_name) < len(taxa):
         return tree
-    return tree.rename({tip: by_spelling.get(_as_hyphy_spells(tip), tip) for tip in tree.names})
+    return tree.rename({tip: by_hyphy_name.get(_hyphy_name(tip), tip) for tip in tree.names})
 
 
-def _as_hyphy_spells(name: str) -> str:
+def _hyphy_name(name: str) -> str:
     return re.sub(r"\W", "_", name).upper()
 
 
@@ -59,7 +59,7 @@ def read_tree(source: files.Source) -> Tree:
     A FASTA file may end in a tree too, as HyPhy writes it.
     """
     with files.opened(source) as content:
-        return only(_split(content))
+        return parse_one(_split(content))
 
 
 def read_trees(source: files.Source, *, burn_in: float = 0, thin: int = 1) -> list[Tree]:
@@ -67,14 +67,22 @@ def read_trees(source: files.Source, *, burn_in: float = 0, thin: int = 1) -> li
 
     Args:
         source: A path or an open file.
-        burn_in: How many of the first trees to pass over; or, below 1, what share of them.
-        thin: Of the rest, keep the first and then one in so many.
+        burn_in: The number of trees to skip at the start or, if below 1, the fraction. The default
+            is none.
+        thin: Keep every `thin`-th of the remaining trees, from the first. The default is 1.
     """
     return list(iter_trees(source, burn_in=burn_in, thin=thin))
 
 
 def iter_trees(source: files.Source, *, burn_in: float = 0, thin: int = 1) -> Iterator[Tree]:
-    """The trees of `read_trees`, one at a time, so that the file may be larger than memory."""
+    """Read the trees of a Newick or NEXUS file one at a time, so it may be larger than memory.
+
+    Args:
+        source: A path or an open file.
+        burn_in: The number of trees to skip at the start or, if below 1, the fraction. The default
+            is none.
+        thin: Keep every `thin`-th of the remaining trees, from the first. The default is 1.
+    """
     thin = whole_number(thin, "thin", least=1)
     is_share = isinstance(burn_in, numbers.Real) and 0 <= burn_in < 1
     if not is_share and not (isinstance(burn_in, numbers.Integral) and burn_in > 0):
@@ -107,10 +115,11 @@ def write_tree(
     """Write a tree to a path, gzipped if the name ends in `.gz`, or to an open file.
 
     Args:
-        tree: With its labels and annotations.
+        tree: The tree. Its labels and annotations are written too.
         destination: A path or an open file.
-        format: `"newick"` or `"nexus"`. By default it is NEXUS for `.nex`, `.nexus`, `.nxs`, `.t`.
-        overwrite: Replace the file if it exists.
+        format: `"newick"` or `"nexus"`. By default it is NEXUS if the name ends in `.nex`,
+            `.nexus`, `.nxs` or `.t`, and otherwise Newick.
+        overwrite: Whether to replace an existing file. By default that is an error.
     """
     write_trees([tree], destination, format=format, overwrite=overwrite)
 
@@ -122,7 +131,15 @@ def write_trees(
     format: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write trees as `write_tree` does, one at a time, as they come."""
+    """Write trees to a path, gzipped if the name ends in `.gz`, or to an open file.
+
+    Args:
+        trees: A list or any iterable of trees, which are written one at a time.
+        destination: A path or an open file.
+        format: `"newick"` or `"nexus"`. By default it is NEXUS if the name ends in `.nex`,
+            `.nexus`, `.nxs` or `.t`, and otherwise Newick.
+        overwrite: Whether to replace an existing file. By default that is an error.
+    """
     if isinstance(trees, str) or not isinstance(trees, Iterable):
         raise InputError(f"Expected a list of trees, not {trees!r:.60}.")
     checked = map(_checked, trees)

@@ -1,1 +1,1 @@
-"""The tree, its Newick text and its levels."""
+"""The tree: its Newick text, editing, splits, traversals and folds."""

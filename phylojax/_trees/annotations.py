@@ -1,15 +1,17 @@
-"""Values in comments: `[&rate=0.1,range={1,2}]` of BEAST and MrBayes, and `[&&NHX:S=human]`."""
+"""What a tree file says besides names and lengths: labels, marks and comments.
 
+Comments hold annotations: `[&rate=0.1,range={1,2}]` in BEAST and MrBayes, or `[&&NHX:S=human]`.
+"""
+
+import dataclasses
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from phylojax._trees.newick import NUMBER
-from phylojax._trees.plain import Note
-from phylojax._trees.scanner import unquoted
+from phylojax._trees.scanner import NUMBER, unquoted
 from phylojax._util.errors import InputError
 
 _COMMENT = re.compile(r"\[&([^\[\]]*)\]")
@@ -18,6 +20,35 @@ _KEY = re.compile(r"""[^\s=,{}\[\]"'&][^=,{}\[\]"'\n\r]*""")
 _BARE_SUPPORT = re.compile(rf"\[({NUMBER.pattern})\]")
 _SUPPORT_KEYS = "posterior", "prob", "support", "bootstrap", "B", "label"
 MOST_NESTED = 100
+
+
+class Note(NamedTuple):
+    """What is written at a node besides a tip's name and the branch length."""
+
+    label: str = ""  # of an inner node, such as a support value
+    comment: str = ""  # with its brackets
+    branch_comment: str = ""  # after the colon
+    mark: str = ""  # PAML's '#1' or '$1'
+
+    def joined(self, other: "Note") -> "Note":
+        """The note of the branch that two branches merge into."""
+        comments = self.comment + other.comment, self.branch_comment + other.branch_comment
+        return Note(self.label or other.label, *comments, self.mark or other.mark)
+
+
+@dataclasses.dataclass(frozen=True)
+class Notes:
+    """The notes of a whole tree."""
+
+    preamble: str = ""  # the comments before the tree
+    nodes: tuple[tuple[int, Note], ...] = ()  # only the nodes that have a note, in order
+    title: str = ""  # the tree's name in a NEXUS file
+
+    def with_nodes(self, nodes: Mapping[int, Note]) -> "Notes":
+        return dataclasses.replace(self, nodes=tuple(sorted(x for x in nodes.items() if any(x[1]))))
+
+
+NO_NOTES = Notes()
 
 
 def _items(body: str) -> Iterator[tuple[str, str]]:
@@ -58,7 +89,7 @@ def parse(comments: str) -> dict[str, Any]:
 
 
 def support(note: Note) -> float:
-    """Of a label such as `87.5/1/100`, the last number."""
+    """A branch's support: the last number of a label like `87.5/100`, or else from a comment."""
     if NUMBER.fullmatch(last := note.label.rpartition("/")[2]):
         return float(last)
     comments = note.comment + note.branch_comment
@@ -81,8 +112,12 @@ def _written(value: Any) -> str:
     return repr(np.asarray(value).item() * 1)
 
 
+def _comment(items: list[str]) -> str:
+    return f"[&{','.join(items)}]" if items else ""
+
+
 def updated(note: Note, values: Mapping[str, Any]) -> Note:
-    """With these values in place of any that have their keys. None removes a key."""
+    """The note with these annotations added or replaced. A value of None removes its key."""
     for key in values:
         if not isinstance(key, str) or not _KEY.fullmatch(key):
             raise InputError(f"{key!r} cannot be the name of an annotation.")
@@ -90,11 +125,11 @@ def updated(note: Note, values: Mapping[str, Any]) -> Note:
     def without(comment: re.Match[str]) -> str:
         items = list(_items(comment[1]))
         kept = [f"{key}={x}" if x else key for key, x in items if key not in values]
-        return comment[0] if len(kept) == len(items) else f"[&{','.join(kept)}]" * bool(kept)
+        return comment[0] if len(kept) == len(items) else _comment(kept)
 
     comment, new = _COMMENT.sub(without, note.comment), []
     if (old := _COMMENT.fullmatch(comment)) and not old[1].startswith("&"):
         comment, new = "", [old[1]]  # other programs read one comment at a node
     new += [f"{key}={_written(value)}" for key, value in values.items() if value is not None]
-    comment += f"[&{','.join(new)}]" * bool(new)
+    comment += _comment(new)
     return note._replace(comment=comment, branch_comment=_COMMENT.sub(without, note.branch_comment))

@@ -40,7 +40,7 @@ def _order(keys: Array) -> Int32[Array, " item"]:
 
 
 def children(parents: Parents, tips: int) -> tuple[Int32[Array, "inner 2"], Int32[Array, " child"]]:
-    """Those of each inner node but the root, and the two or three of the root."""
+    """The two children of each inner node but the root, and the two or three of the root."""
     pairs, at_root = jnp.split(_order(parents), [2 * (len(parents) - tips)])
     return pairs.reshape(-1, 2), at_root
 
@@ -52,9 +52,10 @@ def _take(values: Any, index: Array) -> Any:
 
 
 def _doubling(parents: Parents, step: Callable[[Any, Array], Any], values: Any) -> Any:
-    """`step` with the ancestors 1, 2, 4 and more above each node. One more node is above the root.
+    """Applies `step(values, ancestors)` with the ancestors 1, 2, 4, ... branches above each node.
 
-    It must stay a loop: XLA would fuse unrolled steps into code that doubles with each.
+    A dummy node lies above the root. This must stay a loop: XLA would fuse unrolled steps into
+    code that doubles in size with each.
     """
 
     def double(_: Any, state: tuple[Any, Array]) -> tuple[Any, Array]:
@@ -80,20 +81,23 @@ def from_tips(parents: Parents, values: Array, combine: str) -> Array:
 
 
 def from_root(parents: Any, values: Any, combine: Callable[[Any, Any], Any], unit: Any) -> Any:
-    """For each node, the values on the way to it, by an associative `combine(upper, lower)`."""
+    """For each node, the values on its path from the root, reduced by `combine(upper, lower)`.
+
+    `combine` must be associative, with `unit` as its identity.
+    """
     values = _doubling(parents, lambda x, above: combine(_take(x, above), x), _padded(values, unit))
     return jax.tree.map(lambda x: x[:-1], values)
 
 
 def lineage(parents: Parents, node: Array) -> Bool[Array, " node"]:
-    """The ancestors of a node."""
+    """A mask of the ancestors of a node."""
     return from_tips(parents, np.arange(len(parents) + 1) == parents[node], "max")
 
 
 def upward_from(
-    parents: Parents, marked: Bool[Array, " node"]
+    parents: Parents, changed: Bool[Array, " node"]
 ) -> tuple[Int32[Array, " node"], Bool[Array, " node"]]:
-    """The marked nodes and their ancestors: listed first, each after its children; and a mask."""
-    depths = from_root(parents, jnp.ones(len(marked), np.int32), jnp.add, 0)
-    marked = from_tips(parents, marked, "max")
-    return _order(jnp.where(marked, len(marked) - depths, len(marked))), marked
+    """A postorder that starts with the changed nodes and their ancestors, and a mask of those."""
+    depths = from_root(parents, jnp.ones(len(changed), np.int32), jnp.add, 0)
+    changed = from_tips(parents, changed, "max")
+    return _order(jnp.where(changed, len(changed) - depths, len(changed))), changed

@@ -1,15 +1,19 @@
-"""Trees from and to Biopython and DendroPy, without recursion."""
+"""Conversion from Biopython and DendroPy (to Newick text) and to them, without recursion."""
 
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from phylojax._data.bridges import taxa_in
 from phylojax._trees import annotations, levels, newick
-from phylojax._trees.plain import Note, Plain
+from phylojax._trees.annotations import Note
+from phylojax._trees.scanner import NUMBER
 from phylojax._util.errors import InputError
 from phylojax._util.tables import optional
+
+if TYPE_CHECKING:
+    from phylojax._trees.tree import Tree
 
 _Described = tuple[Sequence[Any], Any, float | None, str]  # children, label, length and comment
 
@@ -23,7 +27,7 @@ def _as_newick(root: Any, describe: Callable[[Any], _Described], rooted: bool | 
         children, label, length, comment = describe(item)
         ending = newick.quoted("" if label is None else str(label)) + comment
         ending += "" if length is None or math.isnan(length) else f":{float(length)!r}"
-        pending.append(")" * bool(children) + ending)
+        pending.append(f"){ending}" if children else ending)
         for child in reversed(children):
             pending += [child, ","]
         if children:
@@ -50,20 +54,18 @@ def from_biopython(tree: Any) -> str:
 
 
 def from_dendropy(tree: Any) -> str:
-    def revived(value: Any) -> Any:
+    def with_numbers(value: Any) -> Any:
         """DendroPy leaves the numbers of a file as text."""
         if isinstance(value, list | tuple):
-            return [revived(x) for x in value]
-        if (
-            isinstance(value, str)
-            and newick.NUMBER.fullmatch(value)
-            and not re.match(r"0\d", value)
-        ):
+            return [with_numbers(x) for x in value]
+        if isinstance(value, str) and NUMBER.fullmatch(value) and not re.match(r"0\d", value):
             return float(value)
         return value if isinstance(value, int | float) else re.sub(r'["\[\]]', "", str(value))
 
     def describe(node: Any) -> _Described:
-        values = {x.name: revived(x.value) for x in (*node.annotations, *node.edge.annotations)}
+        values = {
+            x.name: with_numbers(x.value) for x in (*node.annotations, *node.edge.annotations)
+        }
         comment = annotations.updated(Note(), values).comment + _bracketed(node.comments)
         label = node.taxon.label if node.taxon else node.label
         return node.child_nodes(), label, node.edge.length, comment
@@ -73,28 +75,30 @@ def from_dendropy(tree: Any) -> str:
     return _as_newick(tree.seed_node, describe, tree.is_rooted)
 
 
-def _nodes(tree: Plain) -> list[tuple[Note, float | None, list[int]]]:
-    notes, lengths = dict(tree.notes.nodes), [*tree.lengths.tolist(), math.nan]
+def _nodes(tree: "Tree") -> list[tuple[Note, float | None, list[int]]]:
+    """The note, branch length and children of each node."""
+    parents, branch_lengths = tree._arrays()
+    notes, lengths = dict(tree._notes.nodes), [*branch_lengths.tolist(), math.nan]
     return [
         (notes.get(node, Note()), None if math.isnan(lengths[node]) else lengths[node], children)
-        for node, children in enumerate(levels.children_in_order(tree.parents))
+        for node, children in enumerate(levels.children_in_order(parents))
     ]
 
 
-def to_biopython(tree: Plain) -> Any:
+def to_biopython(tree: "Tree") -> Any:
     kinds, nodes = optional("Bio.Phylo.Newick", "Biopython"), _nodes(tree)
     clades = [kinds.Clade(length) for _, length, _ in nodes]
     for node, (clade, (note, _, children)) in enumerate(zip(clades, nodes, strict=True)):
         clade.clades = [clades[child] for child in children]
         clade.comment = (note.comment + note.branch_comment).replace("][&", ",")[1:-1] or None
-        if newick.NUMBER.fullmatch(note.label):
+        if NUMBER.fullmatch(note.label):
             clade.confidence = float(note.label)
         else:
             clade.name = (note.label or None) if children else tree.names[node]
-    return kinds.Tree(clades[-1], bool(tree.rooted), name=tree.notes.title or None)
+    return kinds.Tree(clades[-1], bool(tree.rooted), name=tree.title or None)
 
 
-def to_dendropy(tree: Plain, namespace: Any) -> Any:
+def to_dendropy(tree: "Tree", namespace: Any) -> Any:
     dendropy, nodes = optional("dendropy", "DendroPy"), _nodes(tree)
     if namespace is None:
         namespace = dendropy.TaxonNamespace(is_case_sensitive=True)
@@ -110,5 +114,5 @@ def to_dendropy(tree: Plain, namespace: Any) -> Any:
         seed_node=made[-1],
         taxon_namespace=namespace,
         is_rooted=tree.rooted,
-        label=tree.notes.title or None,
+        label=tree.title or None,
     )

@@ -1,6 +1,5 @@
 """Clades, and the marks that put branches in classes."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -8,7 +7,8 @@ from jaxtyping import Bool, Integer
 
 from phylojax._data.taxa import positions_of
 from phylojax._trees import levels
-from phylojax._trees.plain import Note, Notes
+from phylojax._trees.annotations import Note, Notes
+from phylojax._trees.levels import HostParents
 from phylojax._util.errors import InputError, is_traced
 
 
@@ -16,10 +16,8 @@ def tips_named(taxa: str | Iterable[str], names: Sequence[str]) -> set[int]:
     return set(positions_of(taxa, names, "tree"))
 
 
-def counts_below(
-    parents: Integer[np.ndarray, " branch"], tips: Iterable[int]
-) -> Integer[np.ndarray, " node"]:
-    """How many of these tips each node leads to."""
+def counts_below(parents: HostParents, tips: Iterable[int]) -> Integer[np.ndarray, " node"]:
+    """How many of these tips descend from each node."""
     counts, above = [0] * (len(parents) + 1), parents.tolist()
     for tip in tips:
         counts[tip] = 1
@@ -28,19 +26,19 @@ def counts_below(
     return np.array(counts)
 
 
-def common_ancestor(parents: Integer[np.ndarray, " branch"], tips: set[int]) -> int:
+def common_ancestor(parents: HostParents, tips: set[int]) -> int:
     counts, node = counts_below(parents, tips), next(iter(tips))
     while counts[node] < len(tips):
         node = int(parents[node])
     return node
 
 
-def _within(parents: Integer[np.ndarray, " branch"], node: int) -> Bool[np.ndarray, " branch"]:
+def _within(parents: HostParents, node: int) -> Bool[np.ndarray, " branch"]:
     return np.isin(np.arange(len(parents)), levels.downward(levels.children_of(parents), node))
 
 
 def branches_of(
-    parents: Integer[np.ndarray, " branch"], tips: set[int], n_tips: int, rooted: bool
+    parents: HostParents, tips: set[int], n_tips: int, rooted: bool
 ) -> tuple[int, Bool[np.ndarray, " branch"]]:
     """The branch that leads to the clade of these tips, and all the branches inside the clade."""
     root, stem = len(parents), common_ancestor(parents, tips)
@@ -59,7 +57,7 @@ def branches_of(
 
 
 def read_marks(notes: Notes, parents: np.ndarray) -> Integer[np.ndarray, " branch"]:
-    """`#1` marks a branch, and `$1` a clade. As in PAML, the nearest mark counts, and `#` first."""
+    """Each branch's class. As in PAML, `#1` marks a branch and `$1` a clade; the nearest wins."""
     written = {node: note.mark for node, note in notes.nodes if note.mark}
     marks = np.zeros(len(parents) + 1, np.int32)
     if any(mark[0] == "$" for mark in written.values()):
@@ -80,8 +78,8 @@ def write_marks(notes: Notes, marks: Integer[np.ndarray, " branch"]) -> Notes:
     nodes = {node: note._replace(mark="") for node, note in notes.nodes}
     for node in np.flatnonzero(marks).tolist():
         nodes[node] = nodes.get(node, Note())._replace(mark=f"#{marks[node]}")
-    return with_nodes(notes, nodes)
+    return notes.with_nodes(nodes)
 
 
 def with_nodes(notes: Notes, nodes: dict[int, Note]) -> Notes:
-    return dataclasses.replace(notes, nodes=tuple(sorted(x for x in nodes.items() if any(x[1]))))
+    return notes.with_nodes(nodes)

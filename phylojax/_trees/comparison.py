@@ -1,4 +1,4 @@
-"""Trees beside each other, and beside their data."""
+"""The distance between two trees, and the taxa that a tree shares with its data."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -19,13 +19,14 @@ Data = TypeVar("Data", Alignment, Tree, Mapping[str, Alignment])
 def robinson_foulds(
     first: Tree, second: Tree, *, rooted: bool = False, normalize: bool = False
 ) -> float:
-    """How many splits only one of two trees has. They must have the same taxa.
+    """The Robinson-Foulds distance: the number of splits that are in only one of two trees.
 
     Args:
         first: A tree.
-        second: Another.
-        rooted: Count clades, so that the root matters.
-        normalize: Divide by the number of inner branches of the two, for a value from 0 to 1.
+        second: A tree of the same taxa.
+        rooted: Whether to count clades, so that the root matters. By default it does not.
+        normalize: Whether to divide by the number of inner branches in both trees, which gives a
+            value from 0 to 1. By default the distance is a count.
     """
     expect(first, Tree, "read_tree")
     expect(second, Tree, "read_tree")
@@ -54,14 +55,14 @@ def _splits(tree: Tree, tips: list[int], rooted: bool) -> set[int]:
 
 
 def common_taxa(data: Data, tree: Tree) -> tuple[Data, Tree]:
-    """An alignment and a tree, each cut down to the taxa that both have, in its own order.
+    """Reduce data and a tree to the taxa that both have. Each keeps its own order of taxa.
 
     Args:
         data: An alignment, a dict of them, or another tree.
-        tree: With a dict, it keeps the taxa that any of the alignments has.
+        tree: A tree. With a dict, it keeps every taxon that any of the alignments has.
 
     Returns:
-        What is left of the data, and of the tree.
+        The reduced data and the pruned tree.
     """
     expect(tree, Tree, "read_tree")
     pieces = data if isinstance(data, Mapping) else {"": data}

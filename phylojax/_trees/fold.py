@@ -12,7 +12,7 @@ from phylojax._trees.sweeps import Schedule, Step
 
 
 def schedule(parents: Integer[np.ndarray, " branch"]) -> Schedule:
-    """For a downward fold. Each node but the root is an item, which reads its parent."""
+    """The schedule of a downward fold. Each node but the root is an item that reads its parent."""
     return sweeps.schedule(parents[None], levels.depths(parents)[:-1], given=1)
 
 
@@ -20,31 +20,33 @@ def downward(step: Step, order: Schedule, root: PyTree, inputs: PyTree) -> PyTre
     """The state of every node, where a node's is `step(its parent's, its inputs)`.
 
     Args:
-        step: For one node.
+        step: The function that gives one node's state.
         order: The tree's schedule.
         root: The root's state.
         inputs: Arrays with a row for each node but the root.
     """
     given = jax.tree.map(lambda x: jnp.asarray(x)[None], root)
-    return sweeps.run(lambda read, own: step(read[0], own), order, given, inputs)
+    return sweeps.run(lambda read, row: step(read[0], row), order, given, inputs)
 
 
 class Joins(NamedTuple):
-    """A tree as binary steps. A side of a step is a child, or else has no branch to go up."""
+    """An upward fold as binary steps. Each side of a step is a child or a partial result."""
 
     order: Schedule
     branches: tuple[Integer[np.ndarray, " step"], ...]  # of each side; 0 where it has none
-    is_child: tuple[Bool[np.ndarray, " step"] | None, ...]  # None if that side always is
-    nodes: Integer[np.ndarray, " node"]  # where each is among the states
+    is_child: tuple[Bool[np.ndarray, " step"] | None, ...]  # None if that side is always a child
+    nodes: Integer[np.ndarray, " node"]  # the position of each among the states
 
 
 def joins(parents: Integer[np.ndarray, " branch"], given: int) -> Joins:
-    """For an upward fold in which the first nodes have a given state: the tips, or all."""
+    """The steps of an upward fold. The first `given` nodes, the tips or all, have given states."""
     children = levels.children_in_order(parents)
     nodes = list(range(len(children)))
     steps: list[tuple] = []  # two sides, each a state and a branch, or -1 for none
     for node in reversed(levels.downward(children, len(parents))):
-        sides = [(node, -1)] * (node < given) + [(nodes[x], x) for x in children[node]]
+        sides = [(nodes[x], x) for x in children[node]]
+        if node < given:
+            sides.insert(0, (node, -1))
         while len(sides) > 1:  # neighbours pair off, so a polytomy adds few levels
             pairs = list(zip(sides[::2], sides[1::2], strict=False))
             joined = [(given + len(steps) + k, -1) for k in range(len(pairs))]
@@ -65,8 +67,8 @@ def upward(lift: Step, combine: Step, plan: Joins, given: PyTree, inputs: PyTree
     """The state of every node: its given one and each `lift(child's, its inputs)`, combined.
 
     Args:
-        lift: For one branch.
-        combine: For two states. It is associative.
+        lift: The function that carries a state up one branch.
+        combine: The associative function that merges two states.
         plan: The tree's joins.
         given: Arrays with a row for each tip, or for each node.
         inputs: Arrays with a row for each node but the root.
@@ -74,18 +76,18 @@ def upward(lift: Step, combine: Step, plan: Joins, given: PyTree, inputs: PyTree
     given, inputs = jax.tree.map(jnp.asarray, (given, inputs))
     first = jax.tree.map(lambda x: x[0], (given, inputs))
 
-    def message(state: PyTree, own: PyTree, is_child: Any) -> PyTree:
+    def message(state: PyTree, row: PyTree, is_child: Any) -> PyTree:
         if is_child is None:
-            return lift(state, own)
-        # A lift that is thrown away repeats the first tip's, and so meets no NaN of its own.
-        lifted = lift(*_where(is_child, (state, own), jax.lax.stop_gradient(first)))
+            return lift(state, row)
+        # A discarded lift takes the first tip's arguments, so that it cannot add a NaN.
+        lifted = lift(*_where(is_child, (state, row), jax.lax.stop_gradient(first)))
         return _where(is_child, lifted, state)
 
-    def step(read: tuple, own: Any) -> PyTree:
-        return combine(*map(message, read, *own))
+    def step(read: tuple, per_side: Any) -> PyTree:
+        return combine(*map(message, read, *per_side))
 
-    own = tuple(sweeps.rows(inputs, side) for side in plan.branches), plan.is_child
-    return sweeps.rows(sweeps.run(step, plan.order, given, own), plan.nodes)
+    per_side = tuple(sweeps.rows(inputs, side) for side in plan.branches), plan.is_child
+    return sweeps.rows(sweeps.run(step, plan.order, given, per_side), plan.nodes)
 
 
 def _where(condition: Any, chosen: PyTree, other: PyTree) -> PyTree:

@@ -1,4 +1,4 @@
-"""Orders in which to visit the nodes of a tree that is given by `parents`, and their batches."""
+"""Traversals of a tree that is given by `parents`, its levels, and their packing into batches."""
 
 from typing import TypeVar
 
@@ -7,18 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Integer
 
+HostParents = Integer[np.ndarray, " branch"]
 Nodes = TypeVar("Nodes", np.ndarray, jax.Array)
 
 
-def children_of(parents: Integer[np.ndarray, " branch"]) -> list[list[int]]:
+def children_of(parents: HostParents) -> list[list[int]]:
     children: list[list[int]] = [[] for _ in range(len(parents) + 1)]
     for node, parent in enumerate(parents.tolist()):
         children[parent].append(node)
     return children
 
 
-def children_in_order(parents: Integer[np.ndarray, " branch"]) -> list[list[int]]:
-    """Each node's children by their first tips, which for a tree that was read is as written."""
+def children_in_order(parents: HostParents) -> list[list[int]]:
+    """Each node's children, sorted by their lowest tip: the order of the file, if read from one."""
     children = children_of(parents)
     first_tip = list(range(len(children)))
     for node in reversed(downward(children, len(parents))):
@@ -29,20 +30,20 @@ def children_in_order(parents: Integer[np.ndarray, " branch"]) -> list[list[int]
 
 
 def downward(children: list[list[int]], root: int) -> list[int]:
-    """The nodes that the root leads to, each after its parent."""
+    """The nodes of the subtree at `root`, each after its parent."""
     order = [root]
     for node in order:
         order.extend(children[node])
     return order
 
 
-def from_root(parents: Integer[np.ndarray, " branch"]) -> list[int]:
+def from_root(parents: HostParents) -> list[int]:
     """All the nodes, each after its parent."""
     return downward(children_of(parents), len(parents))
 
 
 def is_tree(parents: Integer[jax.Array, " branch"], tips: int) -> Bool[jax.Array, ""]:
-    """What `Tree` checks of concrete parents, for those that are traced."""
+    """Whether traced parents form a valid tree. `Tree` itself checks concrete ones."""
     root = len(parents)
     forks = jnp.bincount(parents, length=root + 1)[tips:] >= 2
     return (
@@ -50,8 +51,8 @@ def is_tree(parents: Integer[jax.Array, " branch"], tips: int) -> Bool[jax.Array
     ).all() & forks.all()
 
 
-def ladder(tips: int, branches: int) -> Integer[np.ndarray, " branch"]:
-    """The parents of some tree of this size."""
+def ladder(tips: int, branches: int) -> HostParents:
+    """The parents of a caterpillar tree of this size, with a polytomy at the root if need be."""
     at_tips = np.clip(np.arange(tips) + tips - 1, tips, branches)
     return np.concatenate([at_tips, np.arange(tips, branches) + 1]).astype(np.int32)
 
@@ -67,19 +68,19 @@ def depths(parents: Nodes) -> Nodes:
 
 
 def heights(children: Integer[np.ndarray, "step 2"]) -> Integer[np.ndarray, " node"]:
-    """The level of each node of a binary tree whose tips come first, and whose steps follow."""
-    found = [0] * (len(children) + 1)
+    """The most branches from each node down to a tip. Tips come first, then `children`'s rows."""
+    height = [0] * (len(children) + 1)
     for left, right in children.tolist():
-        found.append(max(found[left], found[right]) + 1)
-    return np.array(found)
+        height.append(max(height[left], height[right]) + 1)
+    return np.array(height)
 
 
 def packed(
     level: Integer[np.ndarray, " item"], sizes: Integer[np.ndarray, " item"], width: int
 ) -> tuple[Integer[np.ndarray, " item"], int]:
-    """The first place of each item, and the number of batches, of `width` places each.
+    """Packs items into batches of `width` slots: each item's first slot, and the batch count.
 
-    An item takes as many places as its size. Each level starts a new batch.
+    An item takes as many slots as its size. Each level starts a new batch.
     """
     level_sizes = np.bincount(level, sizes).astype(np.int64)
     level_batches = -(-level_sizes // width)

@@ -1,18 +1,20 @@
-"""The Newick text of one tree, read and written without recursion."""
+"""Newick text, read and written without recursion, in the dialects of PAML and HyPhy too."""
 
 import math
 import re
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, NoReturn
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import numpy as np
 
 from phylojax._trees import levels
-from phylojax._trees.plain import Note, Notes, Plain
-from phylojax._trees.scanner import QUOTED, end_of_comment, unquoted
+from phylojax._trees.annotations import Note, Notes
+from phylojax._trees.scanner import NUMBER, QUOTED, Scanner, end_of_comment, unquoted
 from phylojax._util.errors import InputError
 
-NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
+if TYPE_CHECKING:
+    from phylojax._trees.tree import Tree
+
 _TOKEN = re.compile(
     rf"\s*+(?:(?P<sign>[(),:;\[\]])|(?P<quoted>{QUOTED})|(?P<word>[^(),:;\[\]\n\r]+))"
 )
@@ -28,27 +30,60 @@ _BRANCH_SET = re.compile(r"\{[^\W\d][^{}]*+\}$")  # as HyPhy labels a branch: {F
 _BACKGROUND = "{background}", "{reference}", "{bg}", "{ref}", "{r}"
 _NEEDS_QUOTES = re.compile(rf"""[\s(),:;\[\]'"{{}}=\\]|^[#$]|{_MARK}$""")
 _ROOTING = {"[&R]": True, "[&U]": False}
+# Between the trees of a file:
+_COUNTS = re.compile(r"(?:\d{1,9}[ \t]+)?(\d{1,9})(?=[ \t]*[\n\[/])")
+_REMARK = re.compile(r"[ \t]*+(?:/[^\n]*|\[[^&\[\]\n]*\][ \t]*(?=\n))")  # after a tree, on its line
+_NUMBERING = re.compile(r"\d[\d \t]{0,20}(?=\()")
+_LINE = re.compile(r"[^\n]{0,4000}")
+_SEPARATOR = re.compile("[;\ufeff]")
+_END = re.compile(r"(?i)//\s*end\b")
 
 
-class Written(NamedTuple):
+class TreeText(NamedTuple):
     """A tree's text without its semicolon, and where that starts in its file."""
 
     text: str
     line: int = 1
     column: int = 1
     comments: tuple[str, ...] = ()  # that came before it
-    promised: int | None = None  # of the trees, if the file starts with PAML's line
-    completed: Callable[[Plain], Plain] | None = None  # adds what the rest of the file says
+    promised: int | None = None  # the number of trees, if the file starts with PAML's counts
+    # Applies the rest of a NEXUS file, such as its translate table, to the names and notes.
+    translate: Callable[[list[str], Notes], tuple[list[str], Notes]] | None = None
 
 
-# How many parentheses open before it, its label, comment, branch comment, length, mark and end.
+def split(pieces: Iterable[str]) -> Iterator[TreeText]:
+    """The text of each tree of a Newick file, without PAML's counts and remarks."""
+    scanner, count, promised = Scanner(pieces), 0, None
+    comments: list[str] = []
+    while sign := scanner.next_character():
+        line, column = scanner.line, scanner.column
+        if sign == "(":
+            yield TreeText(scanner.statement(), line, column, tuple(comments), promised)
+            scanner.match(_REMARK)
+            count, comments = count + 1, []
+        elif sign == "[":
+            comments.append(scanner.comment())
+        elif counts := scanner.match(_COUNTS):
+            count, promised = 0, int(counts[1])
+        elif not (scanner.match(_SEPARATOR) or scanner.match(_NUMBERING)):
+            rest = match[0].strip() if (match := scanner.match(_LINE)) else ""
+            if _END.match(rest) or (promised and (count >= promised or rest == "//")):
+                return  # the rest is notes
+            if not rest.startswith("//"):
+                raise InputError(
+                    f"Malformed Newick at line {line}, column {column}: a tree starts with '(', "
+                    f"not {rest[:30]!r}."
+                )
+
+
+# A node's opening parentheses, label, comment, branch comment, length, mark and final delimiter.
 _Node = tuple[int, str, str, str, str | None, str, str]
 
 
-class _Reader:
-    """Nodes are listed as they end, so each follows its children."""
+class _NewickParser:
+    """Parses one tree. Nodes are listed as they end in the text, so each follows its children."""
 
-    def __init__(self, written: Written) -> None:
+    def __init__(self, written: TreeText) -> None:
         self.written, self.text, self.position, self.start = written, written.text, 0, 0
         # Elsewhere the '#1' of 'a#1' is part of the name.
         self.has_marks = written.promised is not None or (
@@ -62,7 +97,7 @@ class _Reader:
         raise InputError(f"Malformed Newick at line {line}, column {column}: {problem}.")
 
     def token(self) -> tuple[str, str]:
-        """The kind and text of the next token. A sign is its own kind, and the end is ''."""
+        """The kind and text of the next token. Punctuation is its own kind; the end is ''."""
         match = _TOKEN.match(self.text, self.position)
         if match is None or match.lastgroup is None:
             self.start = self.position
@@ -92,18 +127,18 @@ class _Reader:
         while (token := self.token())[0] not in (",", ")", ";", ""):
             kind, text = token
             is_bare = kind == "word" or (kind == "quoted" and is_inner and text.startswith("{"))
-            if is_bare and (found := _BRANCH_SET.search(text)):
-                text, mark = text[: found.start()].rstrip(), found[0]
+            if is_bare and (match := _BRANCH_SET.search(text)):
+                text, mark = text[: match.start()].rstrip(), match[0]
                 if not text:
                     continue
             if kind == "word" or (kind == "quoted" and is_inner and re.fullmatch(_MARK, text)):
-                found = (_LAST_MARK if colon or self.has_marks else _SPACED_MARK).search(text)
-                if found := found or _SPACED_MARK.search(text):
-                    text = (text[: found.start()] + text[found.end() :]).strip()
-                    if "." in found[0]:  # codeml shows each branch's omega so
-                        comments[1] += f"[&omega={found[0][1:].strip()}]"
+                match = (_LAST_MARK if colon or self.has_marks else _SPACED_MARK).search(text)
+                if match := match or _SPACED_MARK.search(text):
+                    text = (text[: match.start()] + text[match.end() :]).strip()
+                    if "." in match[0]:  # codeml shows each branch's omega so
+                        comments[1] += f"[&omega={match[0][1:].strip()}]"
                     else:
-                        mark = found[0]
+                        mark = match[0]
                     if not text:
                         continue
             if kind == "comment":
@@ -139,7 +174,7 @@ class _Reader:
         inner: list[bool] = []
         notes: dict[int, Note] = {}
         waiting: list[int] = []  # the nodes whose parents have not ended
-        unclosed: list[int] = []  # for each open parenthesis, where its children start in that
+        unclosed: list[int] = []  # for each open parenthesis, where its children start in `waiting`
         end, text, simple = ",", self.text, _SIMPLE_NODE.match
         while end:
             is_inner = end == ")"
@@ -184,16 +219,19 @@ class _Reader:
         return names, parents, lengths, inner, notes
 
 
-def parse(written: Written) -> Plain:
-    """Numbers the tips first, and then the inner nodes, both in the order in which they end."""
-    reader = _Reader(written)
-    comments = [*written.comments, *reader.preamble()]
-    start = reader.start
-    names, parents, listed, kinds, notes = reader.nodes()
+def parse(written: TreeText) -> tuple[list[str], np.ndarray, np.ndarray, bool | None, Notes]:
+    """A tree's names, parents, lengths, rooting (None unless the text states it) and notes.
+
+    Tips are numbered first and then inner nodes, both in the order in which they end in the text.
+    """
+    parser = _NewickParser(written)
+    comments = [*written.comments, *parser.preamble()]
+    start = parser.start
+    names, parents, listed, kinds, notes = parser.nodes()
     lengths, inner = np.array(listed), np.array(kinds)
     if _has_decimal_commas(names, lengths, inner):
-        reader.start = start
-        reader.fail("the branch lengths have decimal commas. Write them with points")
+        parser.start = start
+        parser.fail("the branch lengths have decimal commas. Write them with points")
     if "{" in written.text:
         notes = _with_sets_numbered(notes)
     order = np.argsort(inner, kind="stable")
@@ -203,11 +241,11 @@ def parse(written: Written) -> Plain:
     rooted = next((_ROOTING[x.upper()] for x in comments[::-1] if x.upper() in _ROOTING), None)
     preamble = "".join(x for x in comments if x.upper() not in _ROOTING)
     above = numbers[np.array(parents)[order[:-1]]]
-    return Plain(names, above, lengths[order[:-1]], rooted, Notes(preamble, tuple(noted)))
+    return names, above, lengths[order[:-1]], rooted, Notes(preamble, tuple(noted))
 
 
 def _with_sets_numbered(notes: dict[int, Note]) -> dict[int, Note]:
-    """HyPhy's sets become marks: 0 for the background, and from 1 in alphabetical order."""
+    """Turns HyPhy's branch sets into marks: 0 for the background, then 1, 2... alphabetically."""
     marks = {note.mark for note in notes.values() if note.mark}
     if not (sets := {mark for mark in marks if mark.startswith("{")}):
         return notes
@@ -237,19 +275,29 @@ def quoted(name: str) -> str:
     return "'" + name.replace("'", "''") + "'" if _NEEDS_QUOTES.search(name) else name
 
 
-def write(tree: Plain) -> str:
-    if np.isinf(tree.lengths).any():
+def write(
+    tree: "Tree",
+    *,
+    rooting: bool = False,
+    names: Sequence[str] | None = None,
+    notes: Notes | None = None,
+) -> str:
+    """Newick, led by `[&R]` or `[&U]` if `rooting`. Any names or notes replace the tree's own."""
+    parents, branch_lengths = tree._arrays()
+    if np.isinf(branch_lengths).any():
         raise InputError("Newick cannot hold a branch of infinite length.")
-    children = levels.children_in_order(tree.parents)
-    notes, lengths, blank = dict(tree.notes.nodes), [*tree.lengths.tolist(), math.nan], Note()
+    names, notes = names or tree.names, notes or tree._notes
+    children = levels.children_in_order(parents)
+    at_node, lengths, blank = dict(notes.nodes), [*branch_lengths.tolist(), math.nan], Note()
 
     def ending(node: int) -> str:
-        note = notes.get(node, blank)
-        label = quoted(note.label if children[node] else tree.names[node])
+        note = at_node.get(node, blank)
+        label = quoted(note.label if children[node] else names[node])
         length = "" if math.isnan(lengths[node]) else f":{lengths[node]!r}"
         return f"{label}{note.comment}{length}{note.branch_comment}{note.mark and ' ' + note.mark}"
 
-    pieces = [{None: "", True: "[&R] ", False: "[&U] "}[tree.rooted], tree.notes.preamble]
+    prefix = "[&R] " if tree.rooted else "[&U] "
+    pieces = [prefix if rooting else "", notes.preamble]
     pending: list[int | str] = [";", len(children) - 1]
     while pending:
         item = pending.pop()

@@ -1,36 +1,27 @@
-"""A tree as plain data, with all that a file says of it."""
+"""A tree as plain data, for callers that do not yet take a `Tree`."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
+from phylojax._trees.annotations import Note, Notes
 
-
-class Note(NamedTuple):
-    """What is written at a node besides a tip's name and the branch length."""
-
-    label: str = ""  # of an inner node, such as a support value
-    comment: str = ""  # with its brackets
-    branch_comment: str = ""  # after the colon
-    mark: str = ""  # PAML's '#1' or '$1'
-
-    def joined(self, other: "Note") -> "Note":
-        """For two branches that become one."""
-        comments = self.comment + other.comment, self.branch_comment + other.branch_comment
-        return Note(self.label or other.label, *comments, self.mark or other.mark)
+__all__ = ["Note", "Notes", "Plain"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Notes:
-    preamble: str = ""  # comments before the tree
-    nodes: tuple[tuple[int, Note], ...] = ()
-    title: str = ""
+class Plain:
+    names: Any
+    parents: Any
+    lengths: Any
+    rooted: Any
+    _notes: Notes
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.names, self.parents, self.lengths, self.rooted, self._notes))
 
-class Plain(NamedTuple):
-    names: Sequence[str]
-    parents: np.ndarray
-    lengths: np.ndarray
-    rooted: bool | None  # None unless the text says
-    notes: Notes
+    def _arrays(self) -> tuple[Any, Any]:
+        return self.parents, self.lengths
+
+    def _replace(self, rooted: Any, notes: Notes) -> "Plain":
+        return dataclasses.replace(self, rooted=rooted, _notes=notes)

@@ -1,10 +1,11 @@
-"""Statements that end in a semicolon, among comments and quotes, as in Newick and NEXUS."""
+"""The syntax that Newick and NEXUS share: numbers, quotes, comments and statements."""
 
 import re
 from collections.abc import Iterable
 
 from phylojax._util.errors import InputError
 
+NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
 QUOTED = r"""'[^']*+(?:''[^']*+)*'(?!')|"[^"]*+(?:""[^"]*+)*"(?!")"""
 # A quote opens a name only as its first character, so 5'UTR and Côte_d'Ivoire need none.
 OPENING = r"(?<![^\s(),:;=*\]])"
@@ -22,7 +23,7 @@ def unquoted(name: str) -> str:
 
 
 def end_of_comment(text: str, start: int) -> int | None:
-    """Comments nest."""
+    """The position after the comment that opens at `start`, or None. Comments may be nested."""
     depth = 0
     for bracket in _BRACKET.finditer(text, start):
         depth += 1 if bracket[0] == "[" else -1
@@ -39,7 +40,7 @@ class Scanner:
         self.line = self.column = 1
 
     def _read_more(self) -> bool:
-        """What is held at least doubles, so scanning it again costs little."""
+        """Reads on, unless the text has ended. The buffer grows fast, so rescans cost little."""
         rest, more, size = self._text[self._position :], [], 0
         if len(rest) > MOST_CHARACTERS:
             raise InputError(f"The statement on line {self.line} is over the limit of 2 GiB.")
@@ -59,7 +60,7 @@ class Scanner:
         return taken
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        """Passes what the pattern matches here."""
+        """Matches the pattern at the current position, and moves past the match."""
         if len(self._text) - self._position < _AHEAD:
             self._read_more()
         while (match := pattern.match(self._text, self._position)) and match.end() == len(
@@ -72,7 +73,7 @@ class Scanner:
         return match
 
     def next_character(self) -> str:
-        """After any blanks, which are passed. At the end, `""`."""
+        """Skips white space and returns the next character, or `""` at the end."""
         self.match(_BLANK)
         return self._text[self._position : self._position + 1]
 
@@ -82,16 +83,17 @@ class Scanner:
                 raise InputError(f"The comment on line {self.line} is never closed.")
         return self._take(end)
 
-    def _after_plain(self, start: int) -> int:
-        """Looking for single characters is many times faster than a pattern."""
+    def _next_delimiter(self, start: int) -> int:
+        """The next semicolon, bracket or quote. `find` is many times faster than a pattern."""
         end = len(self._text)
         for sign in ";['\"":
-            end = found if (found := self._text.find(sign, start, end)) >= 0 else end
+            if (position := self._text.find(sign, start, end)) >= 0:
+                end = position
         return end
 
     def statement(self) -> str:
-        """The text up to the next semicolon, which is passed too, or up to the end."""
-        position = self._after_plain(self._position)
+        """The text up to the next semicolon, which is skipped, or up to the end."""
+        position = self._next_delimiter(self._position)
         while True:
             match = _BODY.match(self._text, position)
             if match and match.end() > position:
@@ -105,7 +107,7 @@ class Scanner:
             if sign == "[" and (end := end_of_comment(self._text, position)):
                 position = end
             elif self._read_more():
-                position = self._after_plain(self._position)
+                position = self._next_delimiter(self._position)
             elif sign in ("", "["):
                 return self._take(len(self._text))
             else:  # a quote that is never closed

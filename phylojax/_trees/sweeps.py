@@ -1,6 +1,6 @@
 """A recursion over items that each read earlier ones, run in batches of one level.
 
-The program is one loop, whatever the items. JAX's own reverse pass of that loop would touch every
+The program is one loop, whatever the items. JAX's row reverse pass of that loop would touch every
 state at every step, and so be quadratic. But the tangents solve a triangular linear system: one
 sweep forward solves it, and one sweep backward solves its transpose.
 """
@@ -30,7 +30,7 @@ class Schedule(NamedTuple):
 
     items: Integer[np.ndarray, "batch width"]
     reads: tuple[Integer[np.ndarray, "batch width"], ...]  # the slots of each one's sources
-    targets: Integer[np.ndarray, "batch source*width"]  # the same, but a spare slot's are itself
+    targets: Integer[np.ndarray, "batch source*width"]  # the same, but a spare slot targets itself
     slots: Integer[np.ndarray, " state"]
     sources: tuple[Integer[np.ndarray, " item"], ...]
 
@@ -38,35 +38,35 @@ class Schedule(NamedTuple):
 def schedule(
     sources: Integer[np.ndarray, "source item"], level: np.ndarray, given: int
 ) -> Schedule:
-    """Levels count from 1. Batches are as wide as the mean level: under three slots an item."""
+    """The batches of items whose levels count from 1. Their width is the mean size of a level."""
     width = -(-len(level) // int(level.max()))
     slots, batches = levels.packed(level, np.ones_like(level), width)
     order = np.argsort(slots)
     items = np.repeat(order, np.diff(slots[order], append=batches * width)).reshape(-1, width)
     slots = np.append(slots, items.size + np.arange(given))
     reads, places = slots[sources[:, items]], np.arange(items.size).reshape(items.shape)
-    # In a gradient, a spare slot has zero times a slope that may be infinite. It keeps that.
+    # A spare slot's gradient is zero times what may be infinite. Its NaN stays there.
     targets = np.hstack([np.where(slots[items] == places, x, places) for x in reads])
-    found = Schedule(items, tuple(reads), targets, slots, tuple(sources))
-    return jax.tree.map(lambda x: x.astype(np.int32), found)
+    batched = Schedule(items, tuple(reads), targets, slots, tuple(sources))
+    return jax.tree.map(lambda x: x.astype(np.int32), batched)
 
 
 def run(step: Step, order: Schedule, given: PyTree, inputs: PyTree) -> PyTree:
     """All the states, where an item's is `step(a tuple of its sources' states, its inputs)`."""
     order, given, inputs = jax.tree.map(jnp.asarray, (order, given, inputs))
-    state, own = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), (given, inputs))
+    state, row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), (given, inputs))
     leaves, structure = jax.tree.flatten(given)
     rebuilt = functools.partial(jax.tree.unflatten, structure)
 
-    def flat(read: tuple[list, ...], own: PyTree) -> list:
-        return jax.tree.leaves(step(tuple(map(rebuilt, read)), own))
+    def flat(read: tuple[list, ...], row: PyTree) -> list:
+        return jax.tree.leaves(step(tuple(map(rebuilt, read)), row))
 
     # A derivative rule sees only its arguments, so what the step closes over must become one.
-    closed = eqx.filter_closure_convert(flat, (jax.tree.leaves(state),) * len(order.reads), own)
+    closed = eqx.filter_closure_convert(flat, (jax.tree.leaves(state),) * len(order.reads), row)
     shared, code = eqx.partition(closed, eqx.is_array_like)
 
-    def each(shared: PyTree, read: tuple[list, ...], own: PyTree) -> list:
-        return jax.vmap(lambda *row: eqx.combine(shared, code)(*row))(read, own)
+    def each(shared: PyTree, read: tuple[list, ...], row: PyTree) -> list:
+        return jax.vmap(lambda *args: eqx.combine(shared, code)(*args))(read, row)
 
     return rebuilt(_run(each, order, leaves, shared, inputs))
 
@@ -85,9 +85,9 @@ def _forward(step: Step, order: Schedule, given: list, inputs: PyTree) -> list:
     batches, width = order.items.shape
 
     def advance(carry: tuple[list, tuple], batch: Any) -> Any:
-        (states, read), (start, following, own) = carry, batch
+        (states, read), (start, following, row) = carry, batch
         put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
-        states = jax.tree.map(put, states, step(read, own))
+        states = jax.tree.map(put, states, step(read, row))
         return (states, _read(states, following)), None
 
     states = [
@@ -108,8 +108,8 @@ def _backward(step: Step, order: Schedule, totals: list, inputs: PyTree) -> list
         return [jax.lax.dynamic_slice_in_dim(x, start, width) for x in states]
 
     def advance(carry: tuple[list, list], batch: Any) -> Any:
-        (states, total), (following, targets, own) = carry, batch
-        shares = jax.tree.map(lambda *x: jnp.concatenate(x), *step(total, own))
+        (states, total), (following, targets, row) = carry, batch
+        shares = jax.tree.map(lambda *x: jnp.concatenate(x), *step(total, row))
         states = [
             x.at[targets].add(more, mode="promise_in_bounds")
             for x, more in zip(states, shares, strict=True)
@@ -143,9 +143,9 @@ def _run_jvp(step: Callable, primals: Any, tangents: Any) -> tuple[list, list]:
         return [next(rest) if kept else x for x, kept in zip(others, is_float, strict=True)]
 
     def by_sources(at: Any) -> tuple[Callable, tuple]:
-        read, own = at
+        read, row = at
         return (
-            lambda *new: floats(step(shared, tuple(map(among, new, read)), own)),
+            lambda *new: floats(step(shared, tuple(map(among, new, read)), row)),
             tuple(map(floats, read)),
         )
 
@@ -161,8 +161,8 @@ def _run_jvp(step: Callable, primals: Any, tangents: Any) -> tuple[list, list]:
         return jax.tree.map(lambda x, y: x.at[:count].add(-y), changes, inherited)
 
     def solve(direct: list) -> list:
-        def inherit(read: tuple, own: Any) -> list:
-            return jax.tree.map(jnp.add, own[0], pushed(read, own[1]))
+        def inherit(read: tuple, row: Any) -> list:
+            return jax.tree.map(jnp.add, row[0], pushed(read, row[1]))
 
         return _forward(inherit, order, [x[count:] for x in direct], (direct, point))
 
@@ -170,8 +170,8 @@ def _run_jvp(step: Callable, primals: Any, tangents: Any) -> tuple[list, list]:
         return _backward(pulled, order, totals, point)
 
     def with_sources_held(given: list, shared: PyTree, inputs: PyTree) -> list:
-        found = floats(step(shared, point[0], inputs))
-        return [jnp.concatenate(x) for x in zip(found, floats(given), strict=True)]
+        results = floats(step(shared, point[0], inputs))
+        return [jnp.concatenate(x) for x in zip(results, floats(given), strict=True)]
 
     changes = _tangent(with_sources_held, (given, shared, inputs), tangents[1:])
     if changes:
@@ -180,7 +180,7 @@ def _run_jvp(step: Callable, primals: Any, tangents: Any) -> tuple[list, list]:
 
 
 def _solved(known: list, system: Callable, solve: Callable, solve_transpose: Callable) -> list:
-    """As one vector, since JAX cannot transpose a solve in which some array is a constant zero."""
+    """Solves for one flat vector: JAX cannot transpose a solve in which an array is all zero."""
     vector, unravel = ravel_pytree(known)
 
     def flat(function: Callable) -> Callable:
@@ -192,7 +192,7 @@ def _solved(known: list, system: Callable, solve: Callable, solve_transpose: Cal
 
 
 def _tangent(function: Callable, primals: tuple, tangents: tuple) -> PyTree:
-    """As from `jax.jvp`, but what does not change is held, since its slope may be infinite."""
+    """The tangent from `jax.jvp`, skipping constant inputs, whose derivatives may be infinite."""
     moves = jax.tree.map(
         lambda x: not isinstance(x, SymbolicZero) and x.dtype != jax.dtypes.float0, tangents
     )

@@ -1,5 +1,6 @@
-"""The tree."""
+"""The tree, and its construction from Newick text."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Integer
 
 from phylojax._data.taxa import renamed
-from phylojax._trees import annotations, bridges, clades, editing, levels, newick, newick_files, svg
-from phylojax._trees.plain import Note, Notes, Plain
+from phylojax._trees import annotations, bridges, clades, editing, layout, levels, newick
+from phylojax._trees.annotations import NO_NOTES, Note, Notes
+from phylojax._trees.plain import Plain
 from phylojax._util.errors import (
     InputError,
     check_names,
@@ -34,14 +36,15 @@ class Tree(eqx.Module, Tabular):
     Args:
         names: The names of the tips.
         parents: The parent of each node but the root.
-        lengths: The length of the branch above each node but the root; NaN where it is unknown.
-        rooted: Whether the root is meant. By default it is if it has two children.
+        lengths: The length of the branch above each node but the root, or NaN where it is unknown.
+            By default all are unknown.
+        rooted: Whether the tree is rooted. By default it is if the root has two children.
 
     Attributes:
-        names: Those of the tips, as a tuple.
-        parents: A NumPy array, one shorter than the number of nodes.
-        lengths: A JAX array of the same shape.
-        rooted: True or False.
+        names: The names of the tips, as a tuple.
+        parents: The parent of each node but the root, as a NumPy array.
+        lengths: The length of the branch above each node but the root, as a JAX array.
+        rooted: Whether the tree is rooted.
     """
 
     names: tuple[str, ...] = eqx.field(static=True)
@@ -57,6 +60,7 @@ class Tree(eqx.Module, Tabular):
         lengths: ArrayLike | Sequence[float] | None = None,
         *,
         rooted: bool | None = None,
+        _notes: Notes = NO_NOTES,
     ) -> None:
         self.names = tuple(names)
         check_names(self.names)
@@ -64,47 +68,48 @@ class Tree(eqx.Module, Tabular):
         count = len(self.parents)
         self.lengths = as_lengths(np.full(count, np.nan) if lengths is None else lengths, count)
         if rooted is None:
-            rooted = (
-                count == 2 * len(self.names) - 2 if is_traced(parents) else _forks(self.parents)
-            )
-        self.rooted = rooted
-        self._notes = Notes()
+            is_full = count == 2 * len(self.names) - 2
+            rooted = is_full if is_traced(parents) else _has_binary_root(self.parents)
+        self.rooted, self._notes = rooted, _notes
 
     @staticmethod
     def from_biopython(tree: Any) -> "Tree":
-        """From a tree of `Bio.Phylo`, with its confidences and comments."""
+        """Convert a tree of `Bio.Phylo`, with its confidences and comments."""
         return parse_newick(bridges.from_biopython(tree))
 
     @staticmethod
     def from_dendropy(tree: Any) -> "Tree":
-        """From a `dendropy.Tree`, with its labels and annotations."""
+        """Convert a `dendropy.Tree`, with its labels and annotations."""
         return parse_newick(bridges.from_dendropy(tree))
 
-    def _plain(self) -> Plain:
+    def _arrays(self) -> tuple[Any, Any]:
+        """The parents and lengths as NumPy arrays."""
         if is_traced(self) or np.ndim(self.lengths) != 1:
             raise InputError("This takes one tree, outside jit and vmap.")
-        arrays = np.asarray(self.parents), np.asarray(self.lengths)
-        return Plain(self.names, *arrays, self.rooted, self._notes)
+        return np.asarray(self.parents), np.asarray(self.lengths)
+
+    def _plain(self) -> Any:
+        return Plain(self.names, *self._arrays(), self.rooted, self._notes)
 
     def _with(self, **fields: Any) -> "Tree":
-        tree = jax.tree.map(lambda leaf: leaf, self)
-        vars(tree).update(fields)
-        return tree
+        if "parents" in fields:
+            return with_parents(self, fields["parents"])
+        return dataclasses.replace(self, **fields)
 
     def with_lengths(self, lengths: ArrayLike | Sequence[float]) -> "Tree":
-        """The same tree with other branch lengths."""
+        """A copy of the tree with other branch lengths: one for each node but the root."""
         return eqx.tree_at(lambda tree: tree.lengths, self, as_lengths(lengths, len(self.parents)))
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """For each node, a tip's name or an inner node's label, such as its support; or `""`."""
+        """The label of each node: a tip's name, an inner node's name or support, or else `""`."""
         notes = dict(self._notes.nodes)
         inner = range(len(self.names), len(self.parents) + 1)
         return (*self.names, *(notes[node].label if node in notes else "" for node in inner))
 
     @property
     def title(self) -> str:
-        """Its name in a NEXUS file, such as `STATE_1000`; or `""`."""
+        """The tree's name in a NEXUS file, such as `STATE_1000`; or `""`."""
         return self._notes.title
 
     @property
@@ -117,7 +122,7 @@ class Tree(eqx.Module, Tabular):
 
     @property
     def annotations(self) -> list[dict[str, Any]]:
-        """For each node, the values in its comments. Those of the whole tree are at the root."""
+        """The values in each node's comments, as a dict. The root also has the whole tree's."""
         values: list[dict[str, Any]] = [{} for _ in range(len(self.parents))]
         values.append(annotations.parse(self._notes.preamble))
         for node, note in self._notes.nodes:
@@ -125,7 +130,7 @@ class Tree(eqx.Module, Tabular):
         return values
 
     def with_annotations(self, columns: Mapping[str, Any]) -> "Tree":
-        """The same tree with more annotations, which replace any that have their keys.
+        """A copy of the tree with these annotations added. They replace any of the same key.
 
         Args:
             columns: For each key, a value for each node or each branch: a number, a text or a
@@ -139,18 +144,18 @@ class Tree(eqx.Module, Tabular):
             raise InputError(f"Annotations are a dict, with {count} or {count + 1} values a key.")
         lists = {key: np.asarray(x, object).tolist() for key, x in columns.items()}
         for node in range(count + 1):
-            values = {key: own[node] for key, own in lists.items() if node < len(own)}
+            values = {key: column[node] for key, column in lists.items() if node < len(column)}
             notes[node] = annotations.updated(notes.get(node, Note()), values)
-        return self._with(_notes=clades.with_nodes(self._notes, notes))
+        return with_notes(self, self._notes.with_nodes(notes))
 
     def clade(self, node: int) -> tuple[str, ...]:
-        """The names of the tips that a node leads to."""
+        """The names of the tips that descend from a node, which is given by its number."""
         node = whole_number(node, "The node", least=0, most=len(self.parents))
         below = sorted(levels.downward(levels.children_of(np.asarray(self.parents)), node))
         return tuple(self.names[tip] for tip in below if tip < len(self.names))
 
     def common_ancestor(self, taxa: Iterable[str]) -> int:
-        """The most recent node that all these tips descend from."""
+        """The number of the most recent common ancestor of the tips with these names."""
         return clades.common_ancestor(np.asarray(self.parents), clades.tips_named(taxa, self.names))
 
     @property
@@ -159,19 +164,19 @@ class Tree(eqx.Module, Tabular):
         return clades.read_marks(self._notes, self.parents)
 
     def with_marks(self, marks: ArrayLike | Sequence[int]) -> "Tree":
-        """The same tree with other marks: a whole number from 0 for each branch."""
+        """A copy of the tree with other marks: a whole number from 0 for each branch."""
         marks = np.asarray(marks)
         if marks.shape != (len(self.parents),) or marks.dtype.kind not in "biu" or marks.min() < 0:
             raise InputError(f"Marks are {len(self.parents)} whole numbers from 0: one a branch.")
-        return self._with(_notes=clades.write_marks(self._notes, marks.astype(int)))
+        return with_notes(self, clades.write_marks(self._notes, marks.astype(int)))
 
     def mark(self, taxa: str | Iterable[str], mark: int = 1, *, clade: bool = False) -> "Tree":
-        """The same tree with a mark on the branch above the common ancestor of some tips.
+        """A copy of the tree with a mark on the branch above the common ancestor of some tips.
 
         Args:
-            taxa: Their names.
-            mark: The class that the branch is put in.
-            clade: Mark all the branches below it too.
+            taxa: The names of the tips, or the name of one tip.
+            mark: The class to put the branch in. The default is 1, the foreground.
+            clade: Whether to mark all the branches below that one too. By default they are not.
         """
         tips = clades.tips_named(taxa, self.names)
         stem, inside = clades.branches_of(
@@ -181,56 +186,58 @@ class Tree(eqx.Module, Tabular):
         return self.with_marks(np.where(chosen, mark, self.marks))
 
     def select(self, taxa: Iterable[str]) -> "Tree":
-        """The tree of these tips alone. The distances between them stay as they are."""
+        """The tree pruned to the tips with these names. Distances between them are unchanged."""
         tips = sorted(clades.tips_named(taxa, self.names))
-        return from_plain(editing.select(self._plain(), tips))
+        return editing.select(self, tips)
 
     def rename(self, names: Mapping[str, str]) -> "Tree":
-        """With a new name for each tip that the dict of old names and new ones has."""
-        return self._with(names=renamed(self.names, names, "tree"))
+        """A copy of the tree with tips renamed, by a dict from old names to new ones."""
+        # The arrays bypass the constructor, since they may be those of a batch of trees.
+        ladder = levels.ladder(len(self.names), np.shape(self.parents)[-1])
+        new = Tree(
+            renamed(self.names, names, "tree"), ladder, rooted=self.rooted, _notes=self._notes
+        )
+        return jax.tree.unflatten(jax.tree.structure(new), jax.tree.leaves(self))
 
     def root_at_outgroup(self, taxa: str | Iterable[str]) -> "Tree":
-        """Rooted halfway along the branch that parts these tips from the others."""
-        tips = clades.tips_named(taxa, self.names)
-        return from_plain(editing.root_at_outgroup(self._plain(), tips))
+        """The tree rooted halfway along the branch between the named tips and all the others."""
+        return editing.root_at_outgroup(self, clades.tips_named(taxa, self.names))
 
     def root_at_midpoint(self) -> "Tree":
-        """Rooted halfway between the two tips that are farthest apart."""
-        return from_plain(editing.root_at_midpoint(self._plain()))
+        """The tree rooted halfway between the two tips that are farthest apart."""
+        return editing.root_at_midpoint(self)
 
     def unroot(self) -> "Tree":
-        """Without a root. If that has two branches, they become one."""
-        return from_plain(editing.unroot(self._plain()))
+        """The unrooted tree. If the root has two branches, they are merged into one."""
+        return editing.unroot(self)
 
     def ladderize(self, *, reverse: bool = False) -> "Tree":
-        """With the smaller clade first at every node, or the larger. The tips are numbered anew."""
-        return from_plain(editing.ladderize(self._plain(), bool(reverse)))
+        """The tree with smaller clades first, or larger if `reverse`. Tips are renumbered."""
+        return editing.ladderize(self, bool(reverse))
 
     def newick(self) -> str:
         """The tree as Newick text, with lengths in full precision, and its labels and comments."""
-        plain = self._plain()
-        is_evident = self.rooted == _forks(plain.parents)
-        return newick.write(plain._replace(rooted=None) if is_evident else plain)
+        return newick.write(self, rooting=self.rooted != _has_binary_root(self._arrays()[0]))
 
     def to_biopython(self) -> Any:
-        """As a tree of `Bio.Phylo`."""
-        return bridges.to_biopython(self._plain())
+        """Convert to a tree of `Bio.Phylo`."""
+        return bridges.to_biopython(self)
 
     def to_dendropy(self, taxon_namespace: Any = None) -> Any:
-        """As a `dendropy.Tree`."""
-        return bridges.to_dendropy(self._plain(), taxon_namespace)
+        """Convert to a `dendropy.Tree`, in the given taxon namespace or by default a new one."""
+        return bridges.to_dendropy(self, taxon_namespace)
 
     def _columns(self) -> dict[str, Any]:
-        plain, values = self._plain(), self.annotations
+        (parents, lengths), values = self._arrays(), self.annotations
         columns = {
             "node": np.arange(len(values)),
             "label": list(self.labels),
-            "parent": np.append(plain.parents, -1),
-            "length": np.append(plain.lengths, np.nan),
+            "parent": np.append(parents, -1),
+            "length": np.append(lengths, np.nan),
             "support": np.append(self.support, np.nan),
         }
-        for key in dict.fromkeys(key for own in values for key in own):
-            columns[f"&{key}" if key in columns else key] = [own.get(key) for own in values]
+        for key in dict.fromkeys(key for row in values for key in row):
+            columns[f"&{key}" if key in columns else key] = [row.get(key) for row in values]
         return columns
 
     def __repr__(self) -> str:
@@ -240,9 +247,7 @@ class Tree(eqx.Module, Tabular):
     def _repr_html_(self) -> str | None:
         if np.ndim(self.lengths) != 1:
             return None
-        return svg.picture(
-            repr(self), self.names, np.asarray(self.parents), np.asarray(self.lengths)
-        )
+        return layout.svg(repr(self), self.names, *self._arrays())
 
 
 def parse_newick(text: str) -> Tree:
@@ -251,23 +256,35 @@ def parse_newick(text: str) -> Tree:
         raise InputError(
             f"Newick must be text, not {type(text).__name__}. For files, use read_tree."
         )
-    pieces = [text.replace("\r\n", "\n").replace("\r", "\n")]
-    return only(newick_files.split(pieces))
+    return parse_one(newick.split([text.replace("\r\n", "\n").replace("\r", "\n")]))
 
 
-def from_plain(plain: Plain) -> Tree:
-    tree = Tree(plain.names, plain.parents, plain.lengths, rooted=plain.rooted)
-    vars(tree)["_notes"] = plain.notes
-    return tree
+def from_plain(plain: Any) -> Tree:
+    return Tree(plain.names, plain.parents, plain.lengths, rooted=plain.rooted, _notes=plain._notes)
 
 
-def parse_all(texts: Iterable[newick.Written]) -> Iterator[Tree]:
+def notes_of(tree: Tree) -> Notes:
+    return tree._notes
+
+
+def with_notes(tree: Tree, notes: Notes) -> Tree:
+    return dataclasses.replace(tree, _notes=notes)
+
+
+def with_parents(tree: Tree, parents: Any) -> Tree:
+    """The tree with another topology, unchecked. Lengths and notes stay with the node numbers."""
+    return eqx.tree_at(lambda x: x.parents, tree, parents)
+
+
+def parse_all(texts: Iterable[newick.TreeText]) -> Iterator[Tree]:
     has_warned = False
     for written in texts:
-        plain = newick.parse(written)
+        names, parents, lengths, rooted, notes = newick.parse(written)
         with located(f"In the tree on line {written.line}"):
-            tree = from_plain(written.completed(plain) if written.completed else plain)
-        if not has_warned and (negative := np.flatnonzero(plain.lengths < 0).tolist()):
+            if written.translate:
+                names, notes = written.translate(names, notes)
+            tree = Tree(names, parents, lengths, rooted=rooted, _notes=notes)
+        if not has_warned and (negative := np.flatnonzero(lengths < 0).tolist()):
             has_warned, places = True, (describe_branch(tree.names, x) for x in negative[:5])
             warn(
                 f"Negative branch lengths were kept, above {', '.join(places)}"
@@ -277,11 +294,11 @@ def parse_all(texts: Iterable[newick.Written]) -> Iterator[Tree]:
         yield tree
 
 
-def only(texts: Iterator[newick.Written]) -> Tree:
+def parse_one(texts: Iterator[newick.TreeText]) -> Tree:
     if (first := next(texts, None)) is None:
         raise InputError(NO_TREE)
     if first.promised != 1 and (others := sum(1 for _ in texts)):
-        newick.parse(first)  # its own fault comes first
+        newick.parse(first)  # an error in the first tree is reported instead
         raise InputError(
             f"There are {others + 1} trees, where one is needed. Keep one; in Python, read_trees "
             "gives them all."
@@ -294,7 +311,7 @@ def describe_branch(names: Sequence[str], node: int) -> str:
 
 
 def as_lengths(lengths: Any, count: int, rows: tuple[int, ...] = ()) -> Float[Array, "*row branch"]:
-    """One float for each of `count` branches."""
+    """The lengths as a float array, checked to have one for each of `count` branches."""
     try:
         array = jnp.asarray(lengths, float) if is_traced(lengths) else _on_device(lengths)
     except (TypeError, ValueError):
@@ -316,7 +333,7 @@ def _on_device(values: Any) -> Array:
         return jax.device_put(np.array(values, float))
 
 
-def _forks(parents: Integer[np.ndarray, " branch"]) -> bool:
+def _has_binary_root(parents: Integer[np.ndarray, " branch"]) -> bool:
     return int(np.count_nonzero(parents == len(parents))) == 2
 
 
@@ -339,9 +356,8 @@ def _checked_parents(given: Any, tips: int) -> Any:
     parents = parents.astype(np.int64)
     if parents.min() < tips or parents.max() > root:
         raise InputError(f"Every parent must be an inner node, from {tips} to {root}.")
-    if lonely := (
-        np.flatnonzero(np.bincount(parents, minlength=root + 1)[tips:] < 2) + tips
-    ).tolist():
+    children = np.bincount(parents, minlength=root + 1)[tips:]
+    if lonely := (np.flatnonzero(children < 2) + tips).tolist():
         raise InputError(f"Inner nodes need two or more children, unlike node {listing(lonely)}.")
     if not (parents > np.arange(root)).all() and len(levels.from_root(parents)) <= root:
         raise InputError("`parents` has a cycle: not every node leads to the root.")

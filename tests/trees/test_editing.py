@@ -1,4 +1,5 @@
 import dendropy
+import jax
 import numpy as np
 import pytest
 from dendropy.calculate import treecompare
@@ -147,3 +148,11 @@ def test_a_label_of_a_name_and_a_support_is_split_between_node_and_branch():
 def test_a_node_that_is_removed_takes_its_name_along():
     tree = pj.parse_newick("((((a,b),c)ABC,d)ABCD,e)root;")
     assert tree.select(["a", "b", "d"]).newick() == "((a,b),d)ABCD;"
+
+
+def test_a_batch_of_trees_can_be_renamed_but_not_rerooted():
+    tree = pj.parse_newick("((a:1,b:2)x:3,c:4);")
+    batch = jax.vmap(tree.with_lengths)(np.ones((3, 4))).rename({"a": "z"})
+    assert (batch.names, batch.lengths.shape) == (("z", "b", "c"), (3, 4))
+    with pytest.raises(pj.InputError, match="one tree"):
+        batch.root_at_midpoint()
