@@ -4,7 +4,6 @@ import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Integer
@@ -12,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Integer
 from phylojax._data import alphabets
 from phylojax._data.alignment import Alignment
 from phylojax._data.genetic_codes import translation
-from phylojax._models.parameters import parameter, shape_of
+from phylojax._models.parameters import components, parameter, shape_of
 from phylojax._models.substitution import AbstractReversible, shares, with_diagonal
 from phylojax._util.errors import InputError, expect
 
@@ -21,7 +20,7 @@ SCHEMES = "F1x4", "F3x4", "F61"
 
 class _Changes(NamedTuple):
     bases: Integer[np.ndarray, "codon 3"]
-    single: Bool[np.ndarray, "codon codon"]  # of one nucleotide
+    single: Bool[np.ndarray, "codon codon"]  # whether they differ in one nucleotide
     transition: Bool[np.ndarray, "codon codon"]
     synonymous: Bool[np.ndarray, "codon codon"]
     target: Integer[np.ndarray, "codon codon"]  # 4 * position + the new nucleotide
@@ -64,13 +63,13 @@ def _check_count(frequencies: Any, genetic_code: int, name: str) -> None:
 
 
 class GY94(AbstractReversible):
-    """Goldman and Yang (1994), as in codeml: a change goes at its new codon's frequency.
+    """Goldman and Yang (1994), as in codeml: rates are proportional to the new codon's frequency.
 
     Args:
-        kappa: How much faster transitions are than transversions.
-        omega: How much faster nonsynonymous changes are than synonymous ones: dN/dS.
-        frequencies: Of the sense codons; see `codon_frequencies`. By default they are equal.
-        genetic_code: The number of an NCBI table.
+        kappa: The ratio of the transition rate to the transversion rate; by default 2.
+        omega: The ratio of the nonsynonymous rate to the synonymous rate, dN/dS; by default 0.4.
+        frequencies: The sense codons' frequencies, as from `codon_frequencies`; by default equal.
+        genetic_code: The number of an NCBI translation table; by default 1, the standard code.
     """
 
     kappa: Float[Array, ""] = parameter("nonnegative", default=2.0, shape=())
@@ -89,15 +88,16 @@ class GY94(AbstractReversible):
 
 
 class MG94(AbstractReversible):
-    """Muse and Gaut (1994), with `kappa`: a change goes at its new nucleotide's frequency.
+    """Muse and Gaut (1994), with `kappa`: rates are proportional to the new base's frequency.
 
     Args:
-        kappa: As in `GY94`.
-        omega: As in `GY94`.
-        nucleotide_frequencies: Four (F1x4), or four for each position in a codon (F3x4).
-        codon_frequencies: If given (F61), selection among codons makes these the stationary
-            frequencies, as in the FMutSel model of Yang and Nielsen (2008).
-        genetic_code: The number of an NCBI table.
+        kappa: The ratio of the transition rate to the transversion rate; by default 2.
+        omega: The ratio of the nonsynonymous rate to the synonymous rate, dN/dS; by default 0.4.
+        nucleotide_frequencies: The frequencies of A, C, G and T (F1x4), or a row of them for each
+            codon position (F3x4). By default they are equal.
+        codon_frequencies: Stationary frequencies that selection among codons brings about, as in
+            FMutSel (Yang and Nielsen 2008). By default there is no such selection.
+        genetic_code: The number of an NCBI translation table; by default 1, the standard code.
     """
 
     kappa: Float[Array, ""] = parameter("nonnegative", default=2.0, shape=())
@@ -144,7 +144,7 @@ def _fixation(wanted: Float[Array, " codon"], neutral: Float[Array, " codon"]) -
 
 
 def scheme_of(frequencies: Float[np.ndarray, " codon"], genetic_code: int) -> str:
-    """The simplest scheme that can give these frequencies, as a spelling has it."""
+    """The simplest scheme that can give these frequencies, as a model string names it."""
     has = _changes(genetic_code).bases[:, :, None] == np.arange(4)
     seen = frequencies > 0
     logs = np.log(frequencies[seen])
@@ -159,8 +159,7 @@ def scheme_of(frequencies: Float[np.ndarray, " codon"], genetic_code: int) -> st
 
 
 def genetic_codes_of(model: Any) -> set[int]:
-    nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, GY94 | MG94))
-    return {node.genetic_code for node in nodes if isinstance(node, GY94 | MG94)}
+    return {codons.genetic_code for codons in components(model, GY94 | MG94)}
 
 
 def _scheme(alignment: Alignment, scheme: str, known: tuple[str, ...]) -> tuple[str, int]:
@@ -180,8 +179,8 @@ def nucleotide_frequencies(
     """The observed frequencies of A, C, G and T in the sense codons, for `MG94`.
 
     Args:
-        alignment: One with the alphabet `"codon"`.
-        scheme: `"F3x4"` for a row for each position in a codon, or `"F1x4"` for their mean.
+        alignment: An alignment with the alphabet `"codon"`.
+        scheme: `"F3x4"` (the default) for a row for each codon position; `"F1x4"` for their mean.
     """
     scheme, code = _scheme(alignment, scheme, SCHEMES[:2])
     has = _changes(code).bases[:, :, None] == np.arange(4)
@@ -193,9 +192,9 @@ def codon_frequencies(alignment: Alignment, scheme: str = "F3x4") -> Float[np.nd
     """The frequencies of the sense codons in dictionary order, for `GY94`.
 
     Args:
-        alignment: One with the alphabet `"codon"`.
-        scheme: `"F61"` for those observed. `"F3x4"` or `"F1x4"` for products of the
-            `nucleotide_frequencies`, divided by their sum.
+        alignment: An alignment with the alphabet `"codon"`.
+        scheme: `"F61"` for the observed codon frequencies, or `"F3x4"` (the default) or `"F1x4"`
+            for normalised products of the observed `nucleotide_frequencies`.
     """
     scheme, code = _scheme(alignment, scheme, SCHEMES)
     if scheme == "F61":

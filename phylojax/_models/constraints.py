@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-# A value on the boundary has no finite image, so it is taken to lie this far inside.
+# A value on the boundary would map to infinity, so it is moved this far inside.
 _MARGIN = 1e-20
 # The omega of selected sites is estimated up to 999, as in codeml. Without synonymous changes it
 # would grow without end, and leave no scale for Bayes empirical Bayes.

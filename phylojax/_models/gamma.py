@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._models.parameters import parameter
+from phylojax._models.parameters import components, parameter
 from phylojax._models.rates import MOST_CATEGORIES, AbstractRates
 from phylojax._util.errors import warn, whole_number
 
@@ -21,12 +21,12 @@ _WIDTH = np.log(_MOST / _LEAST) / _PIECES
 
 
 class Gamma(AbstractRates):
-    """Equally likely categories of a gamma distribution with mean 1.
+    """Discrete gamma rates across sites (`+G`): equally likely categories, with mean rate 1.
 
     Args:
-        shape: The distribution's shape, alpha. The smaller it is, the more the rates vary.
-        categories: How many there are.
-        median: Represent each category by its median, as BEAST does, and not by its mean.
+        shape: The shape, alpha; by default 1. The smaller it is, the more the rates vary.
+        categories: The number of categories, from 1 to 512; by default 4.
+        median: Whether each category's rate is its median, as in BEAST. By default it is the mean.
     """
 
     shape: Float[Array, ""] = parameter("positive", default=1.0, shape=())
@@ -44,40 +44,42 @@ class Gamma(AbstractRates):
     @property
     def category_rates(self) -> Float[Array, " category"]:
         """The rate of each category. Their mean is 1."""
-        return _rates(self.shape, self.categories, self.median)
+        return _gamma_rates(self.shape, self.categories, self.median)
 
 
-def _rates_and_slopes(shape: Array, categories: int, median: bool) -> tuple[Array, Array]:
-    """The rates, and their derivatives by log(shape). They stay put beyond the table's ends."""
+def _gamma_rates_and_derivatives(
+    shape: Array, categories: int, median: bool
+) -> tuple[Array, Array]:
+    """The rates and their derivatives with respect to log(shape); constant outside the table."""
     # `clip` would halve the second derivative at the very ends of the table.
     inside = jnp.where(shape < _LEAST, _LEAST, jnp.where(shape > _MOST, _MOST, shape))
     position = jnp.log(inside * (1 / _LEAST)) * (1 / _WIDTH)
     piece = jnp.clip(position.astype(np.int32), 0, _PIECES - 1)
-    table = jnp.asarray(_table(categories, median))
+    table = jnp.asarray(_gamma_table(categories, median))
     coefficients = jax.lax.dynamic_index_in_dim(table, piece, keepdims=False)
-    x, value, slope = 2 * (position - piece) - 1, coefficients[_DEGREE], 0.0
+    x, value, derivative = 2 * (position - piece) - 1, coefficients[_DEGREE], 0.0
     for power in reversed(range(_DEGREE)):
-        value, slope = value * x + coefficients[power], slope * x + value
+        value, derivative = value * x + coefficients[power], derivative * x + value
     rates = jnp.exp(value)
-    return rates, jnp.where(shape == inside, rates * slope * (2 / _WIDTH), 0)
+    return rates, jnp.where(shape == inside, rates * derivative * (2 / _WIDTH), 0)
 
 
 # Reversing the polynomial step by step would compile to many tiny kernels.
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def _rates(shape: Array, categories: int, median: bool) -> Array:
-    return _rates_and_slopes(shape, categories, median)[0]
+def _gamma_rates(shape: Array, categories: int, median: bool) -> Array:
+    return _gamma_rates_and_derivatives(shape, categories, median)[0]
 
 
-@_rates.defjvp
-def _rates_jvp(
+@_gamma_rates.defjvp
+def _gamma_rates_jvp(
     categories: int, median: bool, primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Array, Array]:
-    rates, slopes = _rates_and_slopes(*primals, categories, median)
-    return rates, slopes * (tangents[0] / primals[0])
+    rates, derivatives = _gamma_rates_and_derivatives(*primals, categories, median)
+    return rates, derivatives * (tangents[0] / primals[0])
 
 
 @functools.cache
-def _table(categories: int, median: bool) -> Float[np.ndarray, "piece power category"]:
+def _gamma_table(categories: int, median: bool) -> Float[np.ndarray, "piece power category"]:
     from scipy import special
 
     nodes = np.cos(np.pi * (np.arange(_DEGREE + 1) + 0.5) / (_DEGREE + 1))
@@ -92,10 +94,15 @@ def _table(categories: int, median: bool) -> Float[np.ndarray, "piece power cate
 
 
 def with_medians(model: Any) -> Any:
-    model = jax.tree.map(lambda leaf: leaf, model)  # new modules, which are ours to change
-    nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Gamma))
-    if not (gammas := [node for node in nodes if isinstance(node, Gamma)]):
+    """A copy of the model in which the rate of every gamma category is its median."""
+
+    def changed(gamma: Any) -> Any:
+        if not isinstance(gamma, Gamma):
+            return gamma
+        # The shape bypasses the constructor, since it may be stacked, or None if it is shared.
+        by_medians = Gamma(categories=gamma.categories, median=True, _fixed=gamma._fixed)
+        return eqx.tree_at(lambda x: x.shape, by_medians, gamma.shape)
+
+    if not components(model, Gamma):
         warn("The model has no +G, so gamma medians have no effect.")
-    for gamma in gammas:
-        vars(gamma)["median"] = True
-    return model
+    return jax.tree.map(changed, model, is_leaf=lambda node: isinstance(node, Gamma))

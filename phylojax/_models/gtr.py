@@ -16,7 +16,8 @@ class GTR(AbstractReversible):
     Args:
         exchangeabilities: The upper triangle, row by row: for DNA, `AC AG AT CG CT GT`. Only their
             ratios matter. By default they are equal.
-        frequencies: By default they are equal. With neither argument, there are four states.
+        frequencies: The stationary frequencies, which are divided by their sum. By default they are
+            equal. With neither argument, there are four states.
     """
 
     exchangeabilities: Float[Array, " pair"] = parameter("relative", default=None)

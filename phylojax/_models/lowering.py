@@ -1,4 +1,4 @@
-"""The one form to which every model lowers."""
+"""Lowering: any model as the arrays of rate matrices, rates and weights that an engine takes."""
 
 import functools
 import operator
@@ -15,6 +15,7 @@ from phylojax._models import named_parameters, stacked
 from phylojax._models.gamma import Gamma
 from phylojax._models.model import Model
 from phylojax._models.omega import BranchSite
+from phylojax._models.parameters import components
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.structures import ByBranch, BySite
 from phylojax._models.substitution import (
@@ -29,14 +30,14 @@ from phylojax._util.errors import InputError
 class Lowered(NamedTuple):
     """A mixture of classes, with mean rate 1. A class is a component at a category's rate.
 
-    The first axis has length 1, unless it runs over the parts or the sites.
+    The first axis has length 1, unless it runs over the partitions or the sites.
     """
 
-    matrices: Float[Array, "part component label state state"]  # with zero diagonals
+    matrices: Float[Array, "part component mark state state"]  # with zero diagonals
     rates: Float[Array, "part component category"]
     root: Float[Array, "part component category state"]  # weight times root frequency
-    invariant: Float[Array, "part state"]  # the same for sites that never change
-    speeds: Float[Array, "part component"]  # the mean rate of each matrix of label 0
+    invariant: Float[Array, "part state"]  # weight times frequency of invariant sites
+    speeds: Float[Array, "part component"]  # the mean rate of each matrix of mark 0
     valid: Bool[Array, " part"]
 
 
@@ -81,22 +82,22 @@ def _categories(model: Model) -> tuple[Float[Array, " category"], Float[Array, "
 
 
 def _all(conditions: list[Bool[Array, "..."]]) -> Bool[Array, ""]:
-    """As one reduction, since XLA compiles a kernel for each."""
+    """Whether all the conditions hold, in one reduction, since XLA compiles a kernel for each."""
     size = max(condition.size for condition in conditions)
     padded = (jax.lax.pad(x.ravel(), True, [(0, size - x.size, 0)]) for x in conditions)
     return functools.reduce(operator.and_, padded).all()
 
 
 class Stack(NamedTuple):
-    """Like parts."""
+    """The lowered models of the partitions whose models have the same structure."""
 
     parts: Sequence[int]
-    model: Model  # for what is static: its leaves may be stacked
+    model: Model  # only for its static fields, since its leaves may be stacked
     lowered: Lowered
 
 
 def lower_parts(model: Model | Partitioned, names: Sequence[str], sizes: Array) -> list[Stack]:
-    """Parts are numbered as in `names`, and their rates have mean 1 over `sizes` sites."""
+    """Lowers the model of each partition. Their names and numbers of sites are in data order."""
     if isinstance(model, Model):
         lowered, count = lower(model), max(1, len(names))
         if count > 1:
@@ -105,8 +106,8 @@ def lower_parts(model: Model | Partitioned, names: Sequence[str], sizes: Array) 
     position = {name: k for k, name in enumerate(names)}
     places, stacks = np.array([position[name] for name in model.names]), []
     rates = None if model._rates is None else part_rates(model, names, sizes)
-    results = model._models.map(lambda member: jax.tree.map(lambda x: x[0], lower(member)))
-    for (rows, lowered), (_, member) in zip(results, model._models.stacks(), strict=True):
+    results = model._models.map(lambda one: jax.tree.map(lambda x: x[0], lower(one)))
+    for (rows, lowered), (_, stack_model) in zip(results, model._models.stacks(), strict=True):
         at = np.array(rows)
         if rates is not None:
             lowered = lowered._replace(
@@ -116,12 +117,12 @@ def lower_parts(model: Model | Partitioned, names: Sequence[str], sizes: Array) 
         order = np.argsort(places[at])
         if (np.diff(order) < 0).any():
             lowered = Lowered(*(x[order] for x in lowered))
-        stacks.append(Stack(places[at][order].tolist(), member, lowered))
+        stacks.append(Stack(places[at][order].tolist(), stack_model, lowered))
     return stacks
 
 
 def part_rates(model: Partitioned, names: Sequence[str], sizes: Array) -> Float[Array, " part"]:
-    """The model's rates in its own order, with mean 1 over the sites."""
+    """The partitions' rates in the model's order, with mean 1 over the sites."""
     assert model._rates is not None
     position = {name: k for k, name in enumerate(names)}
     weights = shares(sizes)[np.array([position[name] for name in model.names])]
@@ -129,15 +130,15 @@ def part_rates(model: Partitioned, names: Sequence[str], sizes: Array) -> Float[
 
 
 def join(stacks: Sequence[Stack]) -> Lowered:
-    """Stacks of one number of states, as one. They are padded with classes of weight zero."""
-    components, categories = np.max([stack.lowered.rates.shape[1:] for stack in stacks], axis=0)
-    labels = max(stack.lowered.matrices.shape[2] for stack in stacks)
+    """Concatenates stacks with one number of states, padding them with classes of weight zero."""
+    most, categories = np.max([stack.lowered.rates.shape[1:] for stack in stacks], axis=0)
+    marks = max(stack.lowered.matrices.shape[2] for stack in stacks)
 
     def padded(x: Lowered) -> Lowered:
-        more = (0, 0), (0, components - x.rates.shape[1]), (0, categories - x.rates.shape[2])
+        more = (0, 0), (0, most - x.rates.shape[1]), (0, categories - x.rates.shape[2])
         matrices = jnp.pad(x.matrices, (*more[:2], (0, 0), (0, 0), (0, 0)))
         return x._replace(
-            matrices=jnp.repeat(matrices, labels // matrices.shape[2], axis=2),
+            matrices=jnp.repeat(matrices, marks // matrices.shape[2], axis=2),
             rates=jnp.pad(x.rates, more),
             root=jnp.pad(x.root, (*more, (0, 0))),
             speeds=jnp.pad(x.speeds, more[:2]),
@@ -149,9 +150,10 @@ def join(stacks: Sequence[Stack]) -> Lowered:
 
 
 def on_fewer_states(lowered: Lowered, states: Sequence[int], ordered: Sequence[bool]) -> Lowered:
-    """Each part on just its first so many states, which if ordered change only into neighbours.
+    """Restricts partition k to its first `states[k]` states, for `MkByCharacter`.
 
-    The classes keep their weights and their mean rates.
+    If `ordered[k]`, states change only into their neighbours. The classes keep their weights
+    and their mean rates.
     """
     each = np.arange(lowered.root.shape[-1])
     kept = each < np.array(states)[:, None]
@@ -172,21 +174,18 @@ def on_fewer_states(lowered: Lowered, states: Sequence[int], ordered: Sequence[b
 
 
 def follows_marks(model: Model | Partitioned) -> bool:
-    nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, ByBranch | BranchSite))
-    return any(isinstance(node, ByBranch | BranchSite) for node in nodes)
+    return bool(components(model, ByBranch | BranchSite))
 
 
 def is_reversible(model: Model | Partitioned) -> bool:
     """Whether every class is in detailed balance at its root frequencies."""
-    kinds = AbstractSubstitution | ByBranch
-    nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, kinds))
-    if all(isinstance(node, AbstractReversible) for node in nodes if isinstance(node, kinds)):
+    processes = components(model, AbstractSubstitution | ByBranch)
+    if all(isinstance(process, AbstractReversible) for process in processes):
         return True
     for matrices, root in jax.device_get(_matrices_and_roots(model)):
         flux = root.sum(axis=2)[:, :, None, :, None] * matrices
-        if not np.allclose(
-            flux, flux.swapaxes(-1, -2), rtol=1e4 * np.finfo(flux.dtype).eps, atol=0
-        ):
+        tolerance = 1e4 * np.finfo(flux.dtype).eps
+        if not np.allclose(flux, flux.swapaxes(-1, -2), rtol=tolerance, atol=0):
             return False
     return True
 

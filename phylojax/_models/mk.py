@@ -1,4 +1,4 @@
-"""The model of discrete characters."""
+"""The Mk models of discrete characters."""
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,11 +10,11 @@ from phylojax._util.errors import whole_number
 
 
 class Mk(AbstractReversible):
-    """Lewis (2001): equal rates and frequencies, on any number of states.
+    """The Mk model of Lewis (2001): equal rates and frequencies, on any number of states.
 
     Args:
-        states: How many there are.
-        ordered: Allow changes only between neighbouring states.
+        states: The number of states; by default 2.
+        ordered: Whether only neighbouring states interchange. By default all states do.
     """
 
     states: int = eqx.field(static=True, default=2)
@@ -39,7 +39,7 @@ class MkByCharacter(AbstractReversible):
     at mean rate 1. With `ascertainment="variable"` this is the model `MKv`.
 
     Args:
-        states: How many the alignment has in all.
+        states: The number of states in the alignment's alphabet; by default 2.
     """
 
     states: int = eqx.field(static=True, default=2)
@@ -52,5 +52,5 @@ class MkByCharacter(AbstractReversible):
         return Mk(self.states).frequencies
 
     def rate_matrix(self) -> Float[Array, "state state"]:
-        """That of a character with all the states. The likelihood cuts it down for the others."""
+        """The rate matrix on all the states. The likelihood restricts it for each character."""
         return Mk(self.states).rate_matrix()

@@ -1,4 +1,4 @@
-"""A whole model."""
+"""A whole model: substitution, rates across sites, invariant sites and ascertainment."""
 
 import dataclasses
 from typing import Any
@@ -24,13 +24,14 @@ class Model(AbstractParameterised):
     A branch of length 1 has one expected substitution per site, or `scale` of them.
 
     Args:
-        substitution: Such as `HKY()`, `Mixture(...)`, or your own `AbstractSubstitution`.
-        rates: `Gamma()`, `FreeRates()`, or None for one rate.
-        invariant: The proportion of sites that never change, or None for no such class.
-        ascertainment: For data whose constant sites were left out: `"lewis"` if their number is
-            unknown, or else that number, or a list with the number for each state. `"variable"`
-            is `"lewis"`, but leaves out any sites that may be constant instead of refusing them.
-        scale: A factor on all branch lengths, such as a rate per year on a time tree; or None.
+        substitution: A substitution model, such as `HKY()`, `Mixture(...)` or your own.
+        rates: The rates across sites, such as `Gamma()`. By default all sites have one rate.
+        invariant: The proportion of sites that never change. By default there is no such class.
+        ascertainment: The correction for constant sites that were left out of the data; by default
+            none. Give `"lewis"` if their number is unknown, or else that number, or a list with the
+            number for each state. `"variable"` is like `"lewis"`, but skips any site that may be
+            constant, where `"lewis"` raises an error.
+        scale: A factor on all branch lengths, such as a rate per year. By default there is none.
     """
 
     substitution: AbstractProcess
@@ -78,6 +79,6 @@ def as_model(model: Any) -> Model:
         return Model(model)
     if not isinstance(model, Model):
         raise InputError(
-            f"Expected a Model, not {model!r:.60}. To make one from its spelling, use parse_model."
+            f"Expected a Model, not {model!r:.60}. For a model string, use parse_model."
         )
     return model

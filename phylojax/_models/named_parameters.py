@@ -2,8 +2,8 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -15,6 +15,7 @@ from phylojax._models.constraints import Constraint
 from phylojax._models.parameters import (
     AbstractParameterised,
     AbstractStacks,
+    FixedNames,
     check_value,
     constraint_of,
     lies_in,
@@ -22,20 +23,23 @@ from phylojax._models.parameters import (
 )
 from phylojax._util.errors import InputError, suggestion
 
+Module = TypeVar("Module")
+
 
 class Parameter(NamedTuple):
-    """One float leaf of a model. The examples are for a part `COI` that has two gamma shapes."""
+    """One float leaf of a model. The examples are for a partition `COI` with two shapes."""
 
-    within_owner: str  # in the innermost piece of the model: `shape`
-    path: str  # from the model, or from its part: `rates.shape`
-    name: str  # as users see it: the first of those, or the second if that is ambiguous
+    within_owner: str  # its path in its owner: `shape`
+    path: str  # its path in the model, or in its partition's model: `rates.shape`
+    name: str  # as users see it: `within_owner`, or `path` if that is ambiguous
     key: str  # unique in the whole model: `COI.rates.shape`
     value: Array
     position: int  # among the model's leaves
-    owner: AbstractParameterised
+    owner: AbstractParameterised  # the innermost component of the model that holds it
+    owner_keys: tuple[Any, ...]  # the pytree path of the owner
     field: dataclasses.Field
-    stacked: int  # how many of its first axes run over the members of a structure
-    parts: tuple[str, ...]  # those along its first axis, in a partitioned model
+    stacked: int  # how many of its first axes run over stacked models
+    parts: tuple[str, ...]  # the partitions along its first axis, in a partitioned model
 
     @property
     def constraint(self) -> Constraint:
@@ -48,30 +52,30 @@ class Parameter(NamedTuple):
     def mark(self, fixed: bool) -> None:
         """This changes the owner, which must be a new copy."""
         others = self.owner._fixed - {self.within_owner}
-        vars(self.owner)["_fixed"] = others | {self.within_owner} if fixed else others
+        vars(self.owner)["_fixed"] = FixedNames(others | {self.within_owner} if fixed else others)
 
 
 def parameters_of(model: AbstractParameterised | AbstractStacks) -> list[Parameter]:
     if not isinstance(model, AbstractParameterised | AbstractStacks):
         raise InputError(
-            f"Expected a model, not {model!r:.60}. To make one from its spelling, use parse_model."
+            f"Expected a model, not {model!r:.60}. For a model string, use parse_model."
         )
-    found = [
+    entries = [
         _parameter(model, keys, leaf, position)
         for position, (keys, leaf) in enumerate(jax.tree.leaves_with_path(model))
         if eqx.is_inexact_array(leaf) or isinstance(leaf, float)
     ]
-    uses = Counter((x.parts[:1], x.name) for x in found)
-    found = [x if uses[x.parts[:1], x.name] == 1 else x._replace(name=x.path) for x in found]
-    names = Counter(x.name for x in found)
+    uses = Counter((x.parts[:1], x.name) for x in entries)
+    entries = [x if uses[x.parts[:1], x.name] == 1 else x._replace(name=x.path) for x in entries]
+    names = Counter(x.name for x in entries)
     return [
         x._replace(key=f"{x.parts[0]}.{x.name}" if x.parts and names[x.name] > 1 else x.name)
-        for x in found
+        for x in entries
     ]
 
 
 def _parameter(model: Any, keys: tuple[Any, ...], leaf: Any, position: int) -> Parameter:
-    """Walks down to a leaf. Its owner is the innermost piece of the model on the way."""
+    """Describes a leaf, by walking down to it from the top of the model."""
     node, owner, depth, stacked, parts, first = model, model, 0, 0, tuple[str, ...](), 0
     for k, key in enumerate(keys):
         if isinstance(node, AbstractParameterised):
@@ -85,11 +89,13 @@ def _parameter(model: Any, keys: tuple[Any, ...], leaf: Any, position: int) -> P
             node = node[key.key if isinstance(node, dict) else key.idx]
     name, field = _path(keys[depth:]), owner.__dataclass_fields__[keys[depth].name]
     path = _path(keys[first:])
-    return Parameter(name, path, name, name, leaf, position, owner, field, stacked, parts)
+    return Parameter(
+        name, path, name, name, leaf, position, owner, keys[:depth], field, stacked, parts
+    )
 
 
 def _path(keys: tuple[Any, ...]) -> str:
-    """Private fields on the way are left out."""
+    """A pytree path as a dotted name, without the private fields on the way."""
     shown = [key for key in keys[:-1] if not getattr(key, "name", "").startswith("_")]
     return (
         jax.tree_util.keystr((*shown, keys[-1]), simple=True, separator=".")
@@ -98,13 +104,27 @@ def _path(keys: tuple[Any, ...]) -> str:
     )
 
 
+def with_fixed(model: Module, parameters: Iterable[Parameter], fixed: bool = True) -> Module:
+    """A copy of the model in which these of its parameters are fixed, or else free."""
+    by_owner: dict[tuple[Any, ...], set[str]] = {}
+    for entry in parameters:
+        by_owner.setdefault(entry.owner_keys, set()).add(entry.within_owner)
+
+    def changed(keys: tuple[Any, ...], node: Any) -> Any:
+        if not isinstance(node, FixedNames) or not (names := by_owner.get(keys[:-1])):
+            return node
+        return FixedNames(node | names if fixed else node - names)
+
+    return jax.tree.map_with_path(changed, model, is_leaf=lambda x: isinstance(x, FixedNames))
+
+
 def within(entries: Sequence[Parameter], name: str) -> list[Parameter]:
-    """Those in a field or on a path of this name."""
+    """The parameters that lie in a field or on a path of this name."""
     return [x for x in entries if lies_in(x.path, name) or lies_in(x.within_owner, name)]
 
 
 def matching(entries: Sequence[Parameter], name: str) -> list[Parameter]:
-    """The parameter of exactly this name, or else all `within` it; in a part, that part's."""
+    """The parameter of exactly this name or else all `within` it, decided for each partition."""
     if exact := [x for x in entries if x.name == name and not x.parts]:
         return exact
     settled = {x.parts[0] for x in entries if x.name == name}
@@ -118,7 +138,7 @@ def no_such_parameter(name: str, entries: Sequence[Parameter]) -> InputError:
 
 
 def by_name(model: AbstractParameterised, arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """From an array for each parameter's key to the names that users see, with parts apart."""
+    """Renames arrays from parameters' keys to the names that users see, one for each partition."""
     named: dict[str, Any] = {}
     for entry in parameters_of(model):
         if entry.key in arrays and entry.parts:
@@ -130,11 +150,11 @@ def by_name(model: AbstractParameterised, arrays: Mapping[str, Any]) -> dict[str
 
 
 def check(model: AbstractParameterised | AbstractStacks) -> None:
-    """Checks the shapes again, and the values unless they are traced: leaves can be replaced."""
+    """Checks shapes and untraced values again, since leaves can be replaced after construction."""
     for entry in parameters_of(model):
         check_value(entry.value, entry.field, title_of(entry.owner, entry.field), entry.stacked)
 
 
 def conditions(model: AbstractParameterised) -> list[Bool[Array, "..."]]:
-    """What must hold of the values, for when they are traced. Weights of all zeros give 0 / 0."""
+    """Whether each value meets its constraint, as arrays. All-zero weights show as NaN instead."""
     return [entry.constraint.holds(jnp.asarray(entry.value)) for entry in parameters_of(model)]

@@ -37,7 +37,7 @@ class K80(AbstractReversible):
     """Kimura (1980): two rates, and equal frequencies.
 
     Args:
-        kappa: How much faster transitions are than transversions.
+        kappa: The ratio of the transition rate to the transversion rate; by default 2.
     """
 
     kappa: Float[Array, ""] = parameter("nonnegative", default=2.0, shape=())
@@ -54,7 +54,7 @@ class F81(AbstractReversible):
     """Felsenstein (1981): equal exchangeabilities, and any frequencies.
 
     Args:
-        frequencies: Of A, C, G and T. They are divided by their sum. By default they are equal.
+        frequencies: The frequencies of A, C, G and T, divided by their sum; by default equal.
     """
 
     frequencies: Float[Array, "4"] = parameter("simplex", default=_EQUAL, shape=(4,))
@@ -67,8 +67,8 @@ class HKY(AbstractReversible):
     """Hasegawa, Kishino and Yano (1985): two rates, and any frequencies.
 
     Args:
-        kappa: How much faster transitions are than transversions.
-        frequencies: Of A, C, G and T. They are divided by their sum. By default they are equal.
+        kappa: The ratio of the transition rate to the transversion rate; by default 2.
+        frequencies: The frequencies of A, C, G and T, divided by their sum; by default equal.
     """
 
     kappa: Float[Array, ""] = parameter("nonnegative", default=2.0, shape=())
@@ -82,9 +82,9 @@ class TN93(AbstractReversible):
     """Tamura and Nei (1993): HKY with one kappa between A and G, and another between C and T.
 
     Args:
-        purine_kappa: How much faster changes between A and G are than transversions.
-        pyrimidine_kappa: The same for changes between C and T.
-        frequencies: Of A, C, G and T. They are divided by their sum. By default they are equal.
+        purine_kappa: The rate between A and G, relative to transversions; by default 2.
+        pyrimidine_kappa: The rate between C and T, relative to transversions; by default 2.
+        frequencies: The frequencies of A, C, G and T, divided by their sum; by default equal.
     """
 
     purine_kappa: Float[Array, ""] = parameter("nonnegative", default=2.0, shape=())
@@ -99,11 +99,11 @@ class TiedGTR(AbstractReversible):
     """GTR with some exchangeabilities equal, such as K81, TIM or TVM.
 
     Args:
-        ties: A digit for each of `AC AG AT CG CT GT`. Pairs with one digit have one value, so
-            `"012314"` is TVM.
+        ties: A digit for each of `AC AG AT CG CT GT`. Pairs with the same digit share an
+            exchangeability, so `"012314"` is TVM.
         exchangeabilities: One for each distinct digit, in order of appearance, but with that of GT
             last. Only their ratios matter. By default they are equal.
-        frequencies: By default they are equal.
+        frequencies: The frequencies of A, C, G and T, divided by their sum; by default equal.
     """
 
     ties: str = eqx.field(static=True)

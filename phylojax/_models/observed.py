@@ -14,16 +14,16 @@ from phylojax._models.partitioned import Partitioned
 def count_sites(model: Model | Partitioned, parts: Parts) -> int:
     """The sample size: the sites in the likelihood, with known numbers of constant sites."""
     count = 0.0
-    for member, alignment in zip(_by_part(model, parts), parts.alignments, strict=True):
+    for part_model, alignment in zip(_by_partition(model, parts), parts.alignments, strict=True):
         count += alignment.n_sites
-        if member.ascertainment == VARIABLE:
+        if part_model.ascertainment == VARIABLE:
             count -= may_be_constant(alignment).sum()
-        elif not isinstance(member.ascertainment, str | None):
-            count += np.sum(member.ascertainment)
+        elif not isinstance(part_model.ascertainment, str | None):
+            count += np.sum(part_model.ascertainment)
     return round(count)
 
 
-def _by_part(model: Model | Partitioned, parts: Parts) -> list[Model]:
+def _by_partition(model: Model | Partitioned, parts: Parts) -> list[Model]:
     if isinstance(model, Model):
         return [model] * len(parts.alignments)
     return list(map(model.models.__getitem__, parts.names))
@@ -32,16 +32,16 @@ def _by_part(model: Model | Partitioned, parts: Parts) -> list[Model]:
 def count_observed(model: Model | Partitioned, parts: Parts) -> int:
     """How many degrees of freedom the model's fixed frequencies take from the data."""
     count, pooled = 0, set[int]()
-    for member, alignment in zip(_by_part(model, parts), parts.alignments, strict=True):
-        own = _degrees(member, alignment)
-        count += sum(own)
-        if not own and parts.source is not None and parts.source.alphabet == alignment.alphabet:
-            pooled |= _degrees(member, parts.source)
+    for part_model, alignment in zip(_by_partition(model, parts), parts.alignments, strict=True):
+        degrees = _degrees(part_model, alignment)
+        count += sum(degrees)
+        if not degrees and parts.source is not None and parts.source.alphabet == alignment.alphabet:
+            pooled |= _degrees(part_model, parts.source)
     return count + sum(pooled)
 
 
 def _degrees(model: Model, alignment: Alignment) -> set[int]:
-    """Those of each kind of observed frequencies that the model uses, however often."""
+    """The degrees of freedom of each kind of observed frequencies that the model uses."""
     held = [x for x in parameters_of(model) if x.fixed and x.field.name.endswith("frequencies")]
     if not held:
         return set()
@@ -56,9 +56,8 @@ def _degrees(model: Model, alignment: Alignment) -> set[int]:
 
 
 def _holds(values: np.ndarray, observed: np.ndarray) -> bool:
-    """Whether these are the values, or some of them, as in a mixture. Equal ones cost nothing."""
+    """Whether the values, or a row of them, are the observed frequencies and are not all equal."""
     if values.shape[-observed.ndim :] != observed.shape or np.ptp(observed) < 1e-9:
         return False
-    return bool(
-        np.isclose(values.reshape(-1, observed.size), observed.ravel(), rtol=1e-6).all(axis=1).any()
-    )
+    rows = values.reshape(-1, observed.size)
+    return bool(np.isclose(rows, observed.ravel(), rtol=1e-6).all(axis=1).any())

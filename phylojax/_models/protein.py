@@ -9,7 +9,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from phylojax._models.parameters import parameter
+from phylojax._models.parameters import as_array, parameter
 from phylojax._models.substitution import AbstractReversible, reversible
 from phylojax._util import files
 from phylojax._util.errors import InputError, suggestion
@@ -21,11 +21,12 @@ _PAIRS, _STATES = 190, 20
 
 
 class Empirical(AbstractReversible):
-    """A published matrix for amino acids. Its numbers start out fixed.
+    """An empirical model of amino acids. The published values are fixed until they are freed.
 
     Args:
-        matrix: A name such as `"LG"`, `"WAG"` or `"JTT"`, or the path of a PAML `.dat` file.
-        frequencies: Starting values that take the place of the matrix's own.
+        matrix: A name such as `"LG"` (the default) or `"WAG"`, or the path of a PAML `.dat` file.
+        frequencies: The starting values of 20 frequencies to estimate, in the order
+            `ARNDCQEGHILKMFPSTWYV`. By default the matrix's own are used.
     """
 
     name: str = eqx.field(static=True)
@@ -42,18 +43,18 @@ class Empirical(AbstractReversible):
             self.name, numbers = Path(matrix).name, _read(matrix)
         else:
             raise InputError(f"There is no matrix {matrix!r:.60}. {suggestion(matrix, _FILES)}")
-        vars(self).update(
-            exchangeabilities=numbers[0],
-            frequencies=numbers[1] if frequencies is None else frequencies,
-            _fixed=frozenset(["exchangeabilities"] + ["frequencies"] * (frequencies is None)),
-        )
+        self._fixed = frozenset({"exchangeabilities"})
+        if frequencies is None:
+            frequencies, self._fixed = numbers[1], self._fixed | {"frequencies"}
+        self.exchangeabilities = as_array(numbers[0], "Empirical's exchangeabilities")
+        self.frequencies = as_array(frequencies, "Empirical's frequencies")
 
     def rate_matrix(self) -> Float[Array, "20 20"]:
         return reversible(self.exchangeabilities, self.frequencies)
 
 
 def is_path(name: str) -> bool:
-    """Some models' names have dots too."""
+    """Whether a matrix is given as a file. A dot does not tell, since some model names have one."""
     return os.sep in name or name.lower().endswith((".dat", ".txt")) or os.path.isfile(name)
 
 
@@ -63,7 +64,7 @@ def published(name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _read(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
-    """A lower triangle, then frequencies, and then any notes."""
+    """The exchangeabilities and frequencies in a PAML file, which may end in remarks."""
     numbers = []
     for word in re.sub(r"(#|//).*", "", files.read(path)).split()[: _PAIRS + _STATES]:
         try:

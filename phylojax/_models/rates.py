@@ -1,4 +1,4 @@
-"""Categories of rates across sites."""
+"""Models of rates across sites: the base class, free rates (+R) and gamma rates (+G)."""
 
 import abc
 
@@ -13,7 +13,7 @@ MOST_CATEGORIES = 512  # beyond this, the slowest gamma rate at the least shape 
 
 
 class AbstractRates(AbstractParameterised):
-    """A discrete distribution of rates. Subclass it to write your own.
+    """A discrete distribution of rates across sites. Subclass it to write your own.
 
     Both properties may have any scale: a model makes the weights sum to 1, and the mean rate 1.
     """
@@ -30,11 +30,11 @@ class AbstractRates(AbstractParameterised):
 
 
 class FreeRates(AbstractRates):
-    """Categories whose weights and rates are all parameters: `+R`.
+    """Free rates across sites (`+R`): the weight and the rate of each category are parameters.
 
     Args:
-        weights: By default they are equal.
-        rates: Only their ratios matter. By default they span a factor of 20.
+        weights: The probability of each category. By default there are four equal ones.
+        rates: The relative rate of each category. By default they span a factor of 20.
     """
 
     weights: Float[Array, " category"] = parameter("simplex", default=None)

@@ -1,5 +1,6 @@
-"""Models as JSON. Loading finds classes among ours and those that exist, and imports no other."""
+"""Models as JSON. Loading never imports a user's class, which must be defined already."""
 
+import copy
 import dataclasses
 import functools
 import importlib
@@ -13,15 +14,15 @@ import jax
 import numpy as np
 
 from phylojax import _models
-from phylojax._models.parameters import AbstractParameterised
-from phylojax._models.stacked import Members, Stack
+from phylojax._models.parameters import AbstractParameterised, FixedNames
+from phylojax._models.stacked import StackedModels, StackLayout
 from phylojax._util.errors import InputError
 
 _COLLECTIONS = {"tuple": tuple, "list": list, "frozenset": frozenset}
 
 
 def numbers(array: Any) -> Any:
-    """JSON has no NaN and no infinity, so those are text."""
+    """An array as nested lists. NaN and infinities become text, since JSON lacks them."""
     array = np.asarray(array)
     if np.isfinite(array).all():
         return array.tolist()
@@ -44,7 +45,7 @@ def encode(value: Any) -> Any:
         return {type(value).__name__: list(map(encode, items))}
     if type(value) is dict and all(isinstance(key, str) for key in value):
         return {"dict": {key: encode(item) for key, item in value.items()}}
-    if isinstance(value, Members):
+    if isinstance(value, StackedModels):
         stacks = [
             {"key": key, "rows": encode(stack.rows), "varying": sorted(stack.varying)}
             | {"ties": stack.ties, "model": encode(value._stacks[key])}
@@ -53,46 +54,46 @@ def encode(value: Any) -> Any:
         return {"stacks": stacks, "names": list(value.names)}
     if isinstance(value, eqx.Module):
         fields = {key: encode(getattr(value, x)) for key, x in _fields(type(value)).items()}
-        marks = {"fixed": sorted(value._fixed)} if isinstance(value, AbstractParameterised) else {}
-        return {"class": _name(type(value)), "fields": fields, **marks}
+        fixed = {"fixed": sorted(value._fixed)} if isinstance(value, AbstractParameterised) else {}
+        return {"class": _name(type(value)), "fields": fields, **fixed}
     raise InputError(f"JSON cannot hold {value!r:.60}, which is in this model. Use pickle.")
 
 
 def _fields(kind: Any) -> dict[str, str]:
-    """By the names under which they are stored."""
+    """A class's field names, keyed by their names in the file."""
     names = [field.name for field in dataclasses.fields(kind) if field.name != "_fixed"]
     return {name if name[1:] in names else name.removeprefix("_"): name for name in names}
 
 
 def _name(kind: type) -> str:
-    """Ours may move between private modules."""
+    """A class's name in the file. phylojax's classes omit their private module, which may move."""
     module = "phylojax" if kind.__module__.startswith("phylojax.") else kind.__module__
     return f"{module}.{kind.__name__}"
 
 
 def _subclasses(kind: type) -> Iterator[type]:
-    own: type
-    for own in kind.__subclasses__():
-        yield own
-        yield from _subclasses(own)
+    subclass: type
+    for subclass in kind.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
 
 
 @functools.cache
 def _import_shipped_models() -> None:
-    """The package imports each only when it is first used."""
+    """Imports every model class, which the package otherwise does only on first use."""
     for module in pkgutil.walk_packages(_models.__path__, f"{_models.__name__}."):
         importlib.import_module(module.name)
 
 
 def _class_named(name: str) -> type:
-    """The latest, as a notebook may define one many times; or one of that name from elsewhere."""
+    """The last class defined under this name, or else a user's namesake in another module."""
     _import_shipped_models()
     short = name.rpartition(".")[2]
-    found = [x for x in _subclasses(eqx.Module) if x.__name__ == short]
-    moved = [x for x in found if not _name(x).startswith("phylojax.")]
-    if not (found := [x for x in found if _name(x) == name] or moved):
+    classes = [x for x in _subclasses(eqx.Module) if x.__name__ == short]
+    moved = [x for x in classes if not _name(x).startswith("phylojax.")]
+    if not (classes := [x for x in classes if _name(x) == name] or moved):
         raise InputError(f"Its model needs the class {name}. Define or import that first.")
-    return found[-1]
+    return classes[-1]
 
 
 def decode(stored: Any) -> Any:
@@ -111,11 +112,14 @@ def decode(stored: Any) -> Any:
             return {key: decode(item) for key, item in items.items()}
         case {"stacks": stacks, "names": names}:
             layout = (
-                (x["key"], Stack(decode(x["rows"]), frozenset(x["varying"]), _ties(x["ties"])))
+                (
+                    x["key"],
+                    StackLayout(decode(x["rows"]), frozenset(x["varying"]), _ties(x["ties"])),
+                )
                 for x in stacks
             )
             models = {x["key"]: decode(x["model"]) for x in stacks}
-            return _made(Members, _stacks=models, layout=tuple(layout), names=tuple(names))
+            return StackedModels(models, tuple(layout), names=tuple(names))
         case {"class": name, "fields": given}:
             kind = _class_named(name)
             fields = _fields(kind)
@@ -123,8 +127,8 @@ def decode(stored: Any) -> Any:
                 raise InputError(f"{name} has the fields {list(fields)}, but it has {list(given)}.")
             values = {fields[key]: decode(item) for key, item in given.items()}
             if issubclass(kind, AbstractParameterised):
-                values["_fixed"] = frozenset(stored["fixed"])
-            return _made(kind, **values)
+                values["_fixed"] = FixedNames(stored["fixed"])
+            return copy.copy(_Pickled(kind, values))
     ((label, items),) = stored.items()
     return _COLLECTIONS[label](map(decode, items))
 
@@ -133,8 +137,15 @@ def _ties(stored: Any) -> tuple[tuple[str, str, str], ...]:
     return tuple((leaf, stack, source) for leaf, stack, source in stored)
 
 
-def _made(kind: type, /, **fields: Any) -> Any:
-    """Constructors do not take stacked values, and a user's may take anything."""
-    made: Any = object.__new__(kind)
-    vars(made).update(fields)
-    return made
+@dataclasses.dataclass
+class _Pickled:
+    """A module in the form of pickle's protocol, from which `copy.copy` restores it.
+
+    Its constructor cannot be used: none takes stacked values, and a user's may take anything.
+    """
+
+    kind: type
+    fields: dict[str, Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (self.kind,), self.fields

@@ -10,8 +10,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from phylojax._models import stacked
 from phylojax._models.named_parameters import check
-from phylojax._models.parameters import parameter, shape_of
-from phylojax._models.stacked import Members
+from phylojax._models.parameters import as_array, parameter, shape_of
+from phylojax._models.stacked import StackedModels
 from phylojax._models.substitution import (
     AbstractProcess,
     AbstractSubstitution,
@@ -26,7 +26,9 @@ Models = AbstractProcess | Sequence[AbstractProcess]
 Values = ArrayLike | Sequence[Any]
 
 
-def _members(place: str, models: Any, shared: Iterable[str], varying: Mapping[str, Any]) -> Members:
+def _stacked(
+    place: str, models: Any, shared: Iterable[str], varying: Mapping[str, Any]
+) -> StackedModels:
     listed = isinstance(models, list | tuple) and bool(models)
     for model in models if listed else [models]:
         expect_process(model, place)
@@ -44,12 +46,13 @@ def _members(place: str, models: Any, shared: Iterable[str], varying: Mapping[st
     return stacked.gather(models, shared) if listed else stacked.vary(models, varying)
 
 
-def _check_count(values: Any, count: int, name: str) -> None:
-    if values is not None and shape_of(values) != (count,):
+def _one_each(values: Values, count: int, name: str) -> Array:
+    if shape_of(values) != (count,):
         raise InputError(f"{name} must have shape ({count},), not {shape_of(values)}.")
+    return as_array(values, name)
 
 
-def _processes(models: Members) -> list[tuple[Sequence[int], Process]]:
+def _processes(models: StackedModels) -> list[tuple[Sequence[int], Process]]:
     stacks = models.map(lambda model: model._process())
     if len(counts := {process.matrices.shape[-1] for _, process in stacks}) > 1:
         raise InputError(f"These models must have one number of states, not {sorted(counts)}.")
@@ -57,30 +60,43 @@ def _processes(models: Members) -> list[tuple[Sequence[int], Process]]:
 
 
 def _at_rates(process: Process, rates: Array | None, shared_scale: bool) -> Process:
-    """Sets the relative speeds of a stack of processes."""
+    """Scales each process of a stack to mean rate 1 unless `shared_scale`, and then by `rates`."""
     factor = (
         jnp.ones_like(process.speeds[:, 0]) if shared_scale else reciprocal(process.mean_speed())
     )
     return process.times(factor if rates is None else factor * rates[:, None])
 
 
-class Mixture(AbstractProcess):
-    """Each site follows one of several substitution models, and it is not known which.
+class AbstractStructure(AbstractProcess):
+    """A process that combines several substitution models."""
 
-    `Mixture([JC(), HKY()])` lists them. `Mixture(Empirical("LG"), frequencies=profiles)` takes one
-    model, and by name the parameters that vary, each with a first axis of components.
+    _models: StackedModels
+
+    def __check_init__(self) -> None:
+        check(self._models)
+
+    @property
+    def models(self) -> list[AbstractProcess]:
+        """The substitution models: one for each component, mark or site."""
+        return self._models.models()
+
+
+class Mixture(AbstractStructure):
+    """A mixture model: each site evolves under one of several substitution models.
+
+    Give a list of components, as in `Mixture([JC(), HKY()])`. Or give one model and the parameters
+    that differ among the components, as in `Mixture(Empirical("LG"), frequencies=profiles)`.
 
     Args:
         models: A list of substitution models, or one.
         weights: The probability of each component. By default they start equal.
-        rates: The relative rate of each. By default they are equal, and are not parameters.
-        shared: The parameters that the models of a list have in common.
-        shared_scale: Keep the relative speeds that the rate matrices have, as codeml does. By
-            default each has mean rate 1 before `rates` apply, as in IQ-TREE.
-        **varying: With one model, the parameters that differ among the components.
+        rates: The relative rate of each component. By default they are equal and not estimated.
+        shared: With a list, the names of the parameters that all its models share. By default none.
+        shared_scale: Whether the rate matrices keep their relative speeds, as in codeml. By
+            default each is scaled to mean rate 1 before `rates` apply, as in IQ-TREE.
+        **varying: With one model, the parameters that differ, each with a row for each component.
     """
 
-    _models: Members
     shared_scale: bool = eqx.field(static=True)
     weights: Float[Array, " component"] = parameter("simplex")
     rates: Float[Array, " component"] | None = parameter("relative")
@@ -95,32 +111,24 @@ class Mixture(AbstractProcess):
         shared_scale: bool = False,
         **varying: Values,
     ) -> None:
-        self._models = _members("Mixture", models, shared, varying)
+        self._models = _stacked("Mixture", models, shared, varying)
         count = len(self._models)
-        _check_count(weights, count, "Mixture's weights")
-        _check_count(rates, count, "Mixture's rates")
         weights = np.full(count, 1 / count) if weights is None else weights
-        vars(self).update(weights=weights, rates=rates, shared_scale=shared_scale)
-
-    def __check_init__(self) -> None:
-        check(self._models)
-
-    @property
-    def models(self) -> list[AbstractProcess]:
-        """The components."""
-        return self._models.models()
+        self.weights = _one_each(weights, count, "Mixture's weights")
+        self.rates = None if rates is None else _one_each(rates, count, "Mixture's rates")
+        self.shared_scale = shared_scale
 
     def _process(self) -> Process:
         stacks, weights = _processes(self._models), shares(self.weights)
-        labels = {process.speeds.shape[-1] for _, process in stacks}
-        if len(labels - {1}) > 1:
+        marks = {process.speeds.shape[-1] for _, process in stacks}
+        if len(marks - {1}) > 1:
             raise InputError("The components of a mixture must have equally many branch classes.")
         pieces = []
         for rows, process in stacks:
             at, count = np.array(rows), process.weights.shape[1]
             rates = None if self.rates is None else self.rates[at]
             process = _at_rates(process, rates, self.shared_scale)
-            copies = max(labels) // process.speeds.shape[-1]
+            copies = max(marks) // process.speeds.shape[-1]
             process = Process(
                 jnp.repeat(process.matrices, copies, axis=2),
                 jnp.repeat(process.speeds, copies, axis=2),
@@ -133,30 +141,20 @@ class Mixture(AbstractProcess):
         return stacked.in_order(pieces)
 
 
-class ByBranch(AbstractProcess):
+class ByBranch(AbstractStructure):
     """A substitution model for each class of branches: model k acts where `tree.marks` is k.
 
-    `ByBranch([JC(), HKY()])` lists them. `ByBranch(GY94(), omega=[0.2, 1.0])` takes one model, and
-    by name the parameters that vary. Each has mean rate 1. The first gives the root's frequencies.
+    Give a list, as in `ByBranch([JC(), HKY()])`, or one model and the parameters that differ, as in
+    `ByBranch(GY94(), omega=[0.2, 1.0])`. Each has mean rate 1. The first sets the root frequencies.
 
     Args:
         models: A list of substitution models, or one.
-        shared: The parameters that the models of a list have in common.
-        **varying: With one model, the parameters that differ among the classes of branches.
+        shared: With a list, the names of the parameters that all its models share. By default none.
+        **varying: With one model, the parameters that differ, each with a row for each mark.
     """
 
-    _models: Members
-
     def __init__(self, models: Models, *, shared: Iterable[str] = (), **varying: Values) -> None:
-        self._models = _members("ByBranch", models, shared, varying)
-
-    def __check_init__(self) -> None:
-        check(self._models)
-
-    @property
-    def models(self) -> list[AbstractSubstitution]:
-        """The model for each mark."""
-        return self._models.models()
+        self._models = _stacked("ByBranch", models, shared, varying)
 
     def _process(self) -> Process:
         each: Process = stacked.in_order(_processes(self._models))
@@ -164,21 +162,20 @@ class ByBranch(AbstractProcess):
         return Process(matrices, speeds, each.weights[0], each.frequencies[0])
 
 
-class BySite(AbstractProcess):
+class BySite(AbstractStructure):
     """A substitution model for each site: `BySite(Empirical("LG"), frequencies=profiles)`.
 
-    It takes one model, and by name the parameters that vary, each with a first axis of sites. Or it
-    takes a list. Its `Likelihood` must be prepared with `per_site=True`.
+    Its `Likelihood` must be prepared with `per_site=True`.
 
     Args:
         models: One substitution model, or a list with one for each site.
-        rates: The relative rate of each site. By default they are equal, and are not parameters.
-        shared: The parameters that the models of a list have in common.
-        shared_scale: As for `Mixture`.
-        **varying: With one model, the parameters that differ among the sites.
+        rates: The relative rate of each site. By default they are equal and not estimated.
+        shared: With a list, the names of the parameters that all its models share. By default none.
+        shared_scale: Whether the sites' rate matrices keep their relative speeds. By default each
+            is scaled to mean rate 1 before `rates` apply.
+        **varying: With one model, the parameters that differ, each with a row for each site.
     """
 
-    _models: Members
     shared_scale: bool = eqx.field(static=True)
     rates: Float[Array, " site"] | None = parameter("relative")
 
@@ -194,17 +191,9 @@ class BySite(AbstractProcess):
         if isinstance(models, AbstractProcess) and not (varying or shared) and shape_of(rates):
             self._models = stacked.repeat(models, shape_of(rates)[0])
         else:
-            self._models = _members("BySite", models, shared, varying)
-        _check_count(rates, len(self._models), "BySite's rates")
-        vars(self).update(rates=rates, shared_scale=shared_scale)
-
-    def __check_init__(self) -> None:
-        check(self._models)
-
-    @property
-    def models(self) -> list[AbstractProcess]:
-        """The model of each site."""
-        return self._models.models()
+            self._models = _stacked("BySite", models, shared, varying)
+        count, self.shared_scale = len(self._models), shared_scale
+        self.rates = None if rates is None else _one_each(rates, count, "BySite's rates")
 
     def _process(self) -> Process:
         stacks = _processes(self._models)

@@ -1,4 +1,4 @@
-"""What every substitution model provides."""
+"""The base classes of substitution models, and helpers for rate matrices."""
 
 import abc
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,20 +13,20 @@ from phylojax._util.errors import InputError
 
 
 class Process(NamedTuple):
-    """A mixture of components, each with a rate matrix for each label that a branch can have.
+    """A mixture of components, each with a rate matrix for each mark that a branch can have.
 
-    Sums that normalise take absolute values, so that a negative number stays so, and is seen.
+    Normalising sums take absolute values, so that an invalid negative number keeps its sign.
     """
 
-    matrices: Float[Array, "*site component label state state"]  # with zero diagonals
-    speeds: Float[Array, "*site component label"]  # the mean rate of each matrix
+    matrices: Float[Array, "*site component mark state state"]  # with zero diagonals
+    speeds: Float[Array, "*site component mark"]  # the mean rate of each matrix
     weights: Float[Array, "*site component"]  # these sum to 1
     frequencies: Float[Array, "*site component state"]  # at the root; these sum to 1
 
-    def mean_speed(self) -> Float[Array, "*site label"]:
+    def mean_speed(self) -> Float[Array, "*site mark"]:
         return (self.weights[..., None] * self.speeds).sum(axis=-2)
 
-    def times(self, factor: Float[Array, "*site label"]) -> "Process":
+    def times(self, factor: Float[Array, "*site mark"]) -> "Process":
         return self._replace(
             matrices=self.matrices * factor[..., None, :, None, None],
             speeds=self.speeds * abs(factor)[..., None, :],
@@ -34,7 +34,7 @@ class Process(NamedTuple):
 
 
 def reciprocal(speed: Array) -> Array:
-    """A speed is zero if only one state has a frequency. Any scale will do then."""
+    """1 / speed, or 1 for a speed of zero, as when only one state has a frequency above zero."""
     return 1 / jnp.where(speed == 0, 1, speed)
 
 
@@ -94,19 +94,19 @@ class AbstractSubstitution(AbstractProcess):
 
 
 class AbstractReversible(AbstractSubstitution):
-    """One that is reversible whatever its values, so that there is no need to look."""
+    """A substitution model that is reversible for all values of its parameters."""
 
 
 def expect_process(value: object, place: str) -> None:
     if not isinstance(value, AbstractProcess):
         raise InputError(
-            f"{place} takes a substitution model, such as HKY(), not {value!r:.60}. From a "
-            "spelling, parse_model(text).substitution gives one."
+            f"{place} takes a substitution model, such as HKY(), not {value!r:.60}. From a model "
+            "string, parse_model(text).substitution gives one."
         )
 
 
 def with_diagonal(rates: Float[Array, "*batch state state"]) -> Float[Array, "*batch state state"]:
-    """The generator: rows sum to zero."""
+    """The rate matrix with its diagonal set so that each row sums to zero."""
     diagonal = np.broadcast_to(np.eye(rates.shape[-1], dtype=bool), rates.shape)
     rates = jnp.where(diagonal, 0, rates)
     return jnp.where(diagonal, -rates.sum(axis=-1, keepdims=True), rates)

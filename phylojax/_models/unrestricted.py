@@ -13,12 +13,12 @@ from phylojax._util.errors import InputError
 
 
 class UNREST(AbstractSubstitution):
-    """A rate of its own for each change, on any number of states. The place of the root matters.
+    """The unrestricted model, with a rate for each change. The position of the root matters.
 
     Args:
         rates: The entries off the diagonal, row by row: for DNA, `AC AG AT CA CG CT GA ... TG`.
-            Only their ratios matter. By default they are equal.
-        root_frequencies: By default the root has the stationary frequencies.
+            Only their ratios matter. By default they are equal, on four states.
+        root_frequencies: The frequencies at the root. By default they are the stationary ones.
     """
 
     rates: Float[Array, " change"] = parameter("relative", default=None)
@@ -39,7 +39,7 @@ class UNREST(AbstractSubstitution):
 
     @property
     def frequencies(self) -> Float[Array, " state"]:
-        """Those at the root."""
+        """The frequencies at the root."""
         return self._stationary() if self.root_frequencies is None else self.root_frequencies
 
     def rate_matrix(self) -> Float[Array, "state state"]:
@@ -56,7 +56,7 @@ class UNREST(AbstractSubstitution):
 
 @jax.jit
 def _stationary(rates: Float[Array, "state state"]) -> Float[Array, " state"]:
-    """By removing one state at a time (Grassmann, Taksar and Heyman 1985).
+    """The stationary frequencies, by state reduction (Grassmann, Taksar and Heyman 1985).
 
     Nothing is subtracted, so the rarest state keeps its relative accuracy.
     """
@@ -68,10 +68,10 @@ def _stationary(rates: Float[Array, "state state"]) -> Float[Array, " state"]:
         rates += jnp.outer(inflow, rates[state])
         return rates * (jnp.outer(is_kept, is_kept) & is_change), (state, inflow)
 
-    def restore(found: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
-        return found.at[step[0]].set((found * step[1]).sum()), None
+    def restore(weights: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
+        return weights.at[step[0]].set((weights * step[1]).sum()), None
 
     steps = jax.lax.scan(remove, rates * is_change, length=len(rates) - 1)[1]
     last = jnp.ones(len(rates), rates.dtype).at[steps[0]].set(0)
-    found = jax.lax.scan(restore, last, steps, reverse=True)[0]
-    return found / found.sum()
+    weights = jax.lax.scan(restore, last, steps, reverse=True)[0]
+    return weights / weights.sum()

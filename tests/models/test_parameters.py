@@ -3,9 +3,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jaxtyping import Array, Float, Int
 from numpy.testing import assert_allclose
 
 import phylojax as pj
+from phylojax._models.gamma import with_medians
 
 from support import plain
 from support.problems import random_problem
@@ -38,7 +40,7 @@ def test_values_on_a_boundary_have_finite_images():
     assert_allclose(np.hstack(jax.tree.leaves(rebuild(free))), [0, 0, 0.5, 0.5, 0, 0], atol=1e-14)
 
 
-def test_fix_and_free_mark_copies_and_the_marks_survive():
+def test_fix_and_free_return_copies_that_stay_fixed():
     fixed = pj.fix(MODEL, "shape", "substitution.frequencies")
     assert free_names(fixed) == {"exchangeabilities", "invariant"}
     assert len(free_names(MODEL)) == 4
@@ -165,7 +167,49 @@ def test_undeclared_numbers_are_fitted_however_they_are_given(primates, start):
     assert_allclose(result.log_likelihood, expected.log_likelihood, atol=1e-3)
 
 
-def test_a_model_prints_its_values_and_marks():
+@pytest.mark.parametrize(
+    ("annotation", "is_parameter"),
+    [
+        *((x, True) for x in (float, jax.Array, Float[Array, " int"], "jax.Array", "Unknown")),
+        *((x, False) for x in (int, int | None, tuple[int, ...], np.int32, Int[Array, ""])),
+        *((x, False) for x in ("int", "list[int] | None", "Int[Array, '']")),
+    ],
+    ids=str,
+)
+def test_a_whole_number_is_a_parameter_unless_its_type_is_an_integer(annotation, is_parameter):
+    class Annotated(pj.JC):
+        value: annotation
+
+    assert free_names(Annotated(2)) == ({"value"} if is_parameter else set())
+
+
+def test_defaults_that_a_constructor_does_not_assign_are_parameters():
+    class Unassigned(pj.JC):
+        declared: jax.Array = pj.parameter("positive", default=2)
+        undeclared: float = 3.0
+        optional: "jax.Array | None" = pj.parameter("positive", default=None)
+
+        def __init__(self):
+            pass
+
+    model = Unassigned()
+    assert [leaf.tolist() for leaf in jax.tree.leaves(model)] == [2, 3]
+    assert jax.tree.structure(pj.free(pj.fix(model))) == jax.tree.structure(model)
+
+
+def test_medians_keep_shapes_that_are_stacked_shared_or_fixed():
+    def partitioned(median, **options):
+        gamma = pj.fix(pj.Gamma(0.5, 3, median=median))
+        kinds = {"a": pj.JC(), "b": pj.JC(), "c": pj.K80()}
+        return pj.Partitioned({k: pj.Model(x, gamma) for k, x in kinds.items()}, **options)
+
+    for shared in [], ["shape"]:
+        given = partitioned(False, shared=shared)
+        assert eqx.tree_equal(with_medians(given), partitioned(True, shared=shared))
+        assert not given["a"].rates.median
+
+
+def test_a_model_prints_its_values_and_which_are_fixed():
     assert repr(pj.fix(pj.Model(pj.HKY(3.5), pj.Gamma()), "kappa")) == (
         "Model(substitution=HKY(kappa=3.5 (fixed), frequencies=[0.25, 0.25, 0.25, 0.25]), "
         "rates=Gamma(shape=1, categories=4, median=False), invariant=None, "

@@ -1,1 +1,1 @@
-"""Models by name, in the spellings of IQ-TREE, RAxML-NG and codeml."""
+"""Model strings such as `GTR+G4`, in the notations of IQ-TREE, RAxML-NG and codeml."""

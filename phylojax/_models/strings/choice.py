@@ -1,4 +1,4 @@
-"""The model of some data, from whatever a caller and a partition file give."""
+"""The model of an analysis, from its `model` argument, the partition file and the defaults."""
 
 import contextlib
 import dataclasses
@@ -20,7 +20,7 @@ ModelChoice = AnyModel | str | Mapping[str, AnyModel | str] | None
 
 
 class Candidates(NamedTuple):
-    """A part whose file names its matrix, and whose rates "auto" is to choose."""
+    """The models among which "auto" chooses, for a partition whose file names only a matrix."""
 
     model_strings: tuple[str, ...]
 
@@ -34,10 +34,10 @@ def choose(
     dna_model: str = defaults.DNA_MODEL,
     estimates: bool = True,
 ) -> Model | Partitioned:
-    """Every analysis gets its model here.
+    """The model for some data, from the `model` argument that an analysis was `given`.
 
-    `dna_model` is its default for DNA. If it `estimates`, and does not just score, it is warned of
-    a model string that lacks a correction which the data need.
+    `dna_model` is the default for DNA. If the analysis `estimates` parameters, a model string that
+    lacks a needed ascertainment correction brings a warning.
     """
     if isinstance(given, Partitioned):
         return as_whole(given)
@@ -50,7 +50,7 @@ def choose(
             choice = defaults.default_model(data, correction, dna_model)
             if correction and choice.endswith(correction):
                 corrected[name] = correction
-        with located(f"Part {name!r}") if parts.names else contextlib.nullcontext():
+        with located(f"Partition {name!r}") if parts.names else contextlib.nullcontext():
             advised = correction if estimates else ""
             models[name] = _model(choice, data, advised, subject_of([name], parts))
     if corrected:
@@ -62,8 +62,9 @@ def choose(
 
 
 def subject_of(names: list[str], parts: Parts) -> str:
-    """What a message calls these parts."""
-    return f"the part{'s' * (len(names) > 1)} {listing(names)}" if parts.names else "the alignment"
+    """What a message calls these partitions."""
+    noun = "partitions" if len(names) > 1 else "partition"
+    return f"the {noun} {listing(names)}" if parts.names else "the alignment"
 
 
 def _model(choice: Any, data: Alignment, correction: str, subject: str) -> Model:
@@ -89,10 +90,11 @@ def _report_constant_sites(data: Alignment, subject: str) -> None:
 
 
 def choices_by_part(given: Any, parts: Parts) -> dict[str, Any]:
-    """The choice for each part, or None for its default. Unpartitioned data are the part `""`.
+    """The model or model string of each partition, or None for its default.
 
-    A dict overrules the partition file, and that overrules a single choice. A single choice goes
-    only to the parts whose kind of data it is for, and lends its options to the file's models.
+    A dict overrules the partition file, which overrules a single model. A single model applies only
+    to partitions of its kind of data, and adds its options to the file's models. Unpartitioned data
+    have the name `""`.
     """
     if not parts.names:
         if isinstance(given, Mapping):
@@ -108,7 +110,7 @@ def choices_by_part(given: Any, parts: Parts) -> dict[str, Any]:
         if name in named:
             choices[name] = named[name]
         elif label and _is_model(label, name, has_other=single is not None):
-            with located(f"Part {name!r}"):
+            with located(f"Partition {name!r}"):
                 choices[name] = _completed(label, single, data, suits)
             is_used |= choices[name] is not label
         else:
@@ -116,34 +118,34 @@ def choices_by_part(given: Any, parts: Parts) -> dict[str, Any]:
             is_used |= suits
     if not is_used:
         warn(
-            f"The model {given!r:.60} is not used, since the partitions give its parts their own. "
+            f"The model {given!r:.60} is not used, since the partitions have their own models. "
             "Take the models out of the file, or in Python give a dict of models."
         )
     return choices
 
 
 def _suits(single: Any, parts: Parts) -> list[bool]:
-    """Whether the single choice is for each part's kind of data. If for none, it is for all."""
+    """Whether the single model suits each partition's data. If it suits none, it goes to all."""
     kind = families.kind_of_data(single) if isinstance(single, str) else None
     suits = [kind in families.kinds_of_alphabet(data.alphabet) for data in parts.alignments]
     return suits if any(suits) else [True] * len(suits)
 
 
 def _completed(label: str, single: Any, data: Alignment, suits: bool) -> str | Model | Candidates:
-    """The file's model, with those options of the single choice that it lacks.
+    """The file's model, with those options of the single model that it lacks.
 
     RAxML's files name only a matrix, as in `WAG, gene = 1-300`, and leave the rest to the command.
     """
     with located(f"Model {label!r:.200}"):
-        own = read(label)[1]
-    has_rates = "rates" in own or "invariant" in own
+        options = read(label)[1]
+    has_rates = "rates" in options or "invariant" in options
     if isinstance(single, Model) and not has_rates and single.rates is not None:
         model = parse_model(label, data)
         invariant = None if model.ascertainment else single.invariant
         held = model._fixed | (single._fixed & {"invariant"})
         return dataclasses.replace(model, rates=single.rates, invariant=invariant, _fixed=held)
     if is_auto(single) and not has_rates:
-        rates = defaults.RATES_OF_VARIABLE_SITES if "ascertainment" in own else defaults.RATES
+        rates = defaults.RATES_OF_VARIABLE_SITES if "ascertainment" in options else defaults.RATES
         return Candidates(tuple(label + option for option in rates))
     if not isinstance(single, str) or is_auto(single):
         return label
@@ -152,9 +154,9 @@ def _completed(label: str, single: Any, data: Alignment, suits: bool) -> str | M
     wanted = set() if has_rates else {"rates", "invariant"}
     if suits:
         wanted |= {"frequencies", "ascertainment"}
-    if "ascertainment" in own:
+    if "ascertainment" in options:
         wanted.discard("invariant")
-    lent = [f"+{term}" for kind, term in offered.items() if kind in wanted - set(own)]
+    lent = [f"+{term}" for kind, term in offered.items() if kind in wanted - set(options)]
     return label + "".join(lent) if lent else label
 
 
@@ -163,9 +165,9 @@ def is_auto(choice: Any) -> bool:
 
 
 def _is_model(label: str, part: str, has_other: bool) -> bool:
-    """A file may label a part with a data type, a number or any word instead.
+    """Whether a partition's label is a model string, and not a data type, a number or a name.
 
-    If no other model is at hand, an unknown word is taken for a model, and so is an error.
+    If no other model was given, an unknown word is taken for a model, and so leads to an error.
     """
     if families.is_data_type(label):
         return False

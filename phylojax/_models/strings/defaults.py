@@ -1,4 +1,4 @@
-"""The model of data for which none is named, and the correction for absent constant sites."""
+"""Default models, and the ascertainment correction for data that have no constant sites."""
 
 from phylojax._data import characters
 from phylojax._data.alignment import Alignment
@@ -6,7 +6,7 @@ from phylojax._data.parts import Parts
 from phylojax._util.errors import warn
 
 DNA_MODEL = "GTR+G4"
-RATES = "+G4", "+I+G4", "+I", ""  # those that a choice of model tries
+RATES = "+G4", "+I+G4", "+I", ""  # the options that model selection tries
 RATES_OF_VARIABLE_SITES = "+G4", ""
 _MODELS = {"protein": "LG+G4", "codon": "M0", "binary": "GTR2+G4"}
 _LEAST_SITES = 12  # among fewer, constant ones are often absent by chance
@@ -19,15 +19,15 @@ def default_model(alignment: Alignment, correction: str, dna_model: str = DNA_MO
 
 
 def is_morphology(alignment: Alignment) -> bool:
-    """One character alone is a trait, which nobody chose for varying."""
+    """Whether this is a morphological matrix. A single character counts as a trait instead."""
     return alignment.alphabet.name == "morphology" and alignment.n_sites > 1
 
 
 def corrections(parts: Parts) -> list[str]:
-    """For each part, the option that corrects for its lack of constant sites, or else `""`.
+    """For each partition, the option that corrects for its lack of constant sites, or else `""`.
 
-    Parts that were cut from one alignment are judged together with the others of their alphabet,
-    since the third positions of a gene, say, may all vary.
+    Partitions of one alignment that have the same alphabet are judged together, since the third
+    positions of a gene, say, may all vary.
     """
     kinds = [
         part if parts.source is None else alignment.alphabet.name
@@ -35,7 +35,7 @@ def corrections(parts: Parts) -> list[str]:
     ]
     lacks = {}
     for kind in set(kinds):
-        alike = [x for x, own in zip(parts.alignments, kinds, strict=True) if own == kind]
+        alike = [x for x, other in zip(parts.alignments, kinds, strict=True) if other == kind]
         is_long = sum(alignment.n_sites for alignment in alike) >= _LEAST_SITES
         lacks[kind] = is_long and not any(map(characters.has_constant_site, alike))
     return [
@@ -59,7 +59,7 @@ def report_correction(correction: str, subject: str) -> None:
 
 
 def warn_of_no_correction(alignment: Alignment, correction: str, subject: str) -> None:
-    """Saturated sequences lack constant sites too, but few of their sites have just two states."""
+    """Warns if the data look like SNPs. Saturated sequences have few sites with just two states."""
     if (characters.states_shown(alignment) == 2).mean() > 0.25:
         warn(
             f"No site of {subject} is constant. If only variable sites were kept, as in SNP data, "

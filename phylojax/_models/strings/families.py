@@ -27,7 +27,7 @@ SITE_MODELS = ["M1a", "M2a", "M7", "M8", "M8a", "BranchSite", "BranchSiteNull"]
 CODON = ["GY", "MG", "MGK", "M0", "Branch", *SITE_MODELS]
 _FOR_DISCRETE = ["GTRX", "MK", "ORDERED", "MKBYCHARACTER"]
 ANY_STATES = ["GTR", "SYM", "UNREST", *_FOR_DISCRETE]
-EQUAL_IN_RAXML = "TIM1", "TIM2", "TIM3"  # their frequencies, which in IQ-TREE are observed
+EQUAL_IN_RAXML = "TIM1", "TIM2", "TIM3"  # equal frequencies there, observed in IQ-TREE
 KNOWN = [
     *(name for names in TIES.values() for name in names),
     *protein.NAMES.values(),
@@ -86,7 +86,8 @@ def canonical(family: Term) -> list[Term]:
         return [*canonical(Term(base, family.braces)), Term("ASC")]
     if old := re.fullmatch(r"(GTR|PROT)GAMMA(I?)(\w*)", name):  # RAxML's GTRGAMMAI, PROTGAMMALGF
         base = old[3] if old[1] == "PROT" else f"DNA{old[3] or 'F'}"
-        return [*canonical(Term(base, family.braces)), Term("G4"), *[Term("I")] * len(old[2])]
+        options = [Term("G4"), Term("I")] if old[2] else [Term("G4")]
+        return [*canonical(Term(base, family.braces)), *options]
     if multi := re.fullmatch(r"MULTI(\d{1,9})_(MK|JC|GTR)", name):
         most = len(alphabets.DISCRETE_STATES)
         states = whole_number(int(multi[1]), "The number of states", 2, most)
@@ -105,7 +106,7 @@ def is_codon(name: str) -> bool:
 
 
 def is_known(text: str) -> bool:
-    """Whether a spelling starts with the name of a model."""
+    """Whether a model string starts with the name of a model."""
     name = _family_of(text).name
     known = (
         name in (*map(str.upper, KNOWN), *ANY_STATES)
@@ -120,17 +121,17 @@ def _family_of(text: str) -> Term:
 
 
 def advice_on(name: str) -> str | None:
-    """For names that other programs know."""
+    """Advice on a name that other programs accept and phylojax does not, or None."""
     return next((text for pattern, text in _ADVICE.items() if re.fullmatch(pattern, name)), None)
 
 
 def is_data_type(text: str) -> bool:
-    """Whether a partition file gives only the kind of a part's data, and no model."""
+    """Whether a partition file gives only the kind of a partition's data, and no model."""
     return text.upper().rstrip("0123456789") in _DATA_TYPES
 
 
 def alphabet_of(text: str) -> str | Alphabet | None:
-    """The kind of data that a data type or a spelling in a partition file implies, if any."""
+    """The kind of data that a data type or a model string in a partition file implies, if any."""
     family = _family_of(text)
     name = family.name
     if family.states is not None:
@@ -147,7 +148,7 @@ def alphabet_of(text: str) -> str | Alphabet | None:
 
 
 def kind_of_data(text: str) -> str | None:
-    """What a model string is meant for, where the data are of several kinds."""
+    """The kind of data that a model string is meant for, if the data are of several kinds."""
     family = _family_of(text)
     if family.name == "MIX":
         return kind_of_data(re.split("[,:}]", text.partition("{")[2])[0])

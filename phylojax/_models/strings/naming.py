@@ -1,4 +1,4 @@
-"""From a model to its spelling."""
+"""From a model to its model string."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ _WITH_EQUAL_FREQUENCIES: dict[type, str] = {F81: "JC", HKY: "K80", TN93: "TNe", 
 
 
 def name_of(model: Model) -> str:
-    """The model's spelling without its values. +F stands for any fixed, unequal frequencies."""
+    """The model string, without values. +F stands for any fixed, unequal frequencies."""
     is_mkv = isinstance(model.substitution, MkByCharacter) and model.ascertainment == VARIABLE
     terms = ["MKv"] if is_mkv else _substitution(model.substitution)
     if model.scale is not None:
@@ -31,7 +31,7 @@ def name_of(model: Model) -> str:
         terms.append(_ascertainment(model.ascertainment))
     match model.rates:
         case Gamma(categories=categories, median=median):
-            terms.append(f"G{categories}" + "a" * median)
+            terms.append(f"G{categories}a" if median else f"G{categories}")
         case FreeRates(weights=weights):
             terms.append(f"R{len(weights)}")
         case other if other is not None:
@@ -76,8 +76,8 @@ def _substitution(model: Any) -> list[str]:
         case TiedGTR():
             name = model.ties
         case protein.Empirical():
-            name, own = model.name, protein.NAMES.get(model.name.upper())
-            if own and np.allclose(model.frequencies, protein.published(own)[1], atol=0):
+            name, known = model.name, protein.NAMES.get(model.name.upper())
+            if known and np.allclose(model.frequencies, protein.published(known)[1], atol=0):
                 return [name, *options] if options == ["FO"] else [name]
     if options == ["FQ"] and type(model) in _WITH_EQUAL_FREQUENCIES:
         return [_WITH_EQUAL_FREQUENCIES[type(model)]]
@@ -87,7 +87,7 @@ def _substitution(model: Any) -> list[str]:
 def _structure(model: Mixture | ByBranch | BySite) -> list[str]:
     count = len(model._models)
     firsts = model._models.models(range(min(count, _MOST_LISTED)))
-    names = [_substitution(member) for member in firsts]
+    names = [_substitution(first) for first in firsts]
     varying = [set(stack.varying) for _, stack in model._models.layout]
     if isinstance(model, ByBranch) and names[0][0] == "GY94" and varying == [{".omega"}]:
         return ["Branch" if count == 2 else f"Branch{count}", *names[0][1:]]

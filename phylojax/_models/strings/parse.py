@@ -1,20 +1,26 @@
-"""From a spelling to a model."""
+"""From a model string to a model."""
 
+import math
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from phylojax._data.alignment import Alignment, apply_assumptions
-from phylojax._models.fixing import fix
+from phylojax._models import codon, omega, protein
+from phylojax._models.fixing import fix, fix_fields
 from phylojax._models.gamma import Gamma
+from phylojax._models.gtr import GTR
+from phylojax._models.mk import Mk, MkByCharacter
 from phylojax._models.model import LEWIS, VARIABLE, Ascertainment, Model
+from phylojax._models.nucleotide import F81, HKY, JC, K80, TN93, TiedGTR, positions_of
 from phylojax._models.rates import MOST_CATEGORIES, AbstractRates, FreeRates
-from phylojax._models.strings import families, substitutions
+from phylojax._models.strings import families
 from phylojax._models.strings.terms import Term, split_outside_braces, terms_of
-from phylojax._models.structures import Mixture
+from phylojax._models.structures import ByBranch, Mixture
 from phylojax._models.substitution import AbstractProcess
+from phylojax._models.unrestricted import UNREST
 from phylojax._util.errors import InputError, located, suggestion, whole_number
 
 _OPTIONS = {
@@ -26,18 +32,62 @@ _OPTIONS = {
 }
 _STARTS = {"invariant": 0.1, "scale": 1.0}
 _SUGGESTED = "F FO FQ F1X4 F3X4 I G G4 G4a R4 B ASC ASC_VAR ASC_FELS ASC_STAM"
+_STATES = {"GTR2": 2, "JC2": 2, "GTR20": 20, "POISSON": 20}
+_LEAST_START = 0.01  # of an estimated frequency, as a share of the mean
+_MOST_BRANCH_CLASSES = 1000
+
+
+class _Frequencies(NamedTuple):
+    """A frequency option, and the data that it may refer to."""
+
+    option: Term | None
+    alignment: Alignment | None
+    constant_sites: Any  # the ascertainment correction, which may give a count for each state
+
+    def kind(self, default: str) -> str:
+        """The option's name: F (observed), FO (estimated), FQ (equal), FU (given), F1X4 or F3X4."""
+        if self.option is None:
+            return default
+        name = {"FC": "F", "F61": "F", "FE": "FQ"}.get(self.option.name, self.option.name)
+        if name == "FQ":
+            self._given(0)
+        return "FU" if self.option.braces is not None and name in ("F", "FO") else name
+
+    def _given(self, count: int) -> Any:
+        """The values in the option's braces, which must number `count`; None without an option."""
+        return self.option and self.option._replace(written=f"+{self.option.written}").values(count)
+
+    def data(self) -> Alignment:
+        if self.alignment is None:
+            raise InputError(
+                "It uses observed frequencies. Give parse_model the alignment, or add +FO, +FQ or "
+                "+F{...}."
+            )
+        return self.alignment
+
+    def values(self, kind: str, states: int) -> Any:
+        if kind in ("F1X4", "F3X4"):
+            raise InputError(f"+{kind} is for the codon models, such as GY and MG.")
+        if values := self._given(states if kind == "FU" else 0):
+            return values
+        if kind == "FQ" or (kind == "FO" and self.alignment is None):
+            return np.full(states, 1 / states)
+        counts = self.constant_sites if np.shape(self.constant_sites) == (states,) else ()
+        observed = self.data()._frequencies(counts)
+        return observed if kind == "F" else np.maximum(observed, _LEAST_START / states)
 
 
 def parse_model(text: str, alignment: Alignment | None = None) -> Model:
-    """The model that IQ-TREE spells so, such as `"GTR+F+G4"` or `"HKY{2.5}+FO+I"`.
+    """Build a model from a model string in IQ-TREE's notation.
 
     Args:
-        text: The spelling. Values in braces are fixed, as are observed frequencies.
-        alignment: It supplies those frequencies and the number of states, and can be left out when
-            neither is needed.
+        text: The model string, such as `"GTR+F+G4"` or `"HKY{2.5}+FO+I"`. Values in braces are
+            fixed, and so are observed frequencies.
+        alignment: The alignment that gives the observed frequencies and the number of states. It
+            can be left out if the model needs neither.
     """
     if not isinstance(text, str):
-        raise InputError(f"A model's spelling is text, such as 'GTR+G4', not {text!r:.60}.")
+        raise InputError(f"A model string is text, such as 'GTR+G4', not {text!r:.60}.")
     if not isinstance(alignment, Alignment | None):
         raise InputError(f"Expected an Alignment, not {alignment!r:.60}. See read_alignment.")
     if alignment is not None:
@@ -45,20 +95,17 @@ def parse_model(text: str, alignment: Alignment | None = None) -> Model:
     with located(f"Model {text!r:.200}"):
         family, options = read(text)
         ascertainment = _ascertainment(options.get("ascertainment"))
-        frequencies = substitutions.Frequencies(
-            options.get("frequencies"), alignment, ascertainment
-        )
+        frequencies = _Frequencies(options.get("frequencies"), alignment, ascertainment)
         substitution = _substitution(family, frequencies)
         rates = _rates(options["rates"]) if "rates" in options else None
         if alignment is not None and alignment.alphabet._labelled:
-            options.setdefault("scale", Term("B"))  # the tree's lengths are not in its changes
+            options.setdefault("scale", Term("B"))  # a trait has a rate of its own
         numbers = {name: start for name, start in _STARTS.items() if name in options}
         held = {
             name: options[name].values(1)[0] for name in numbers if options[name].braces is not None
         }
-        model = Model(substitution, rates, ascertainment=ascertainment, **(numbers | held))
-        vars(model)["_fixed"] = frozenset(held)
-        return model
+        numbers |= held
+        return Model(substitution, rates, ascertainment=ascertainment, _fixed=set(held), **numbers)
 
 
 def read(text: str) -> tuple[Term, dict[str, Term]]:
@@ -82,29 +129,22 @@ def _by_kind(terms: Iterable[Term]) -> dict[str, Term]:
     return options
 
 
-def _substitution(family: Term, frequencies: substitutions.Frequencies) -> AbstractProcess:
-    if family.name != "MIX":
-        return substitutions.build(family, frequencies)
+def _mixture(family: Term, frequencies: _Frequencies) -> AbstractProcess:
     if not family.braces:
         raise InputError("A mixture looks like 'MIX{JC,HKY+FO}+G4'.")
     models, numbers = [], []
     for component in split_outside_braces(family.braces, ","):
-        spelling, *given = split_outside_braces(component, ":")
-        member, options = read(spelling)
+        text, *given = split_outside_braces(component, ":")
+        component_family, options = read(text)
         if set(options) - {"frequencies"}:
             raise InputError("Put +I, +G, +R and +ASC after a mixture, not inside it.")
         option = options.get("frequencies", frequencies.option)
-        own = substitutions.Frequencies(option, frequencies.alignment, frequencies.counts)
-        models.append(_substitution(member, own))
-        numbers.append(Term(spelling, ",".join(given)).values())
+        models.append(_substitution(component_family, frequencies._replace(option=option)))
+        numbers.append(Term(text, ",".join(given)).values())
     if {len(given) for given in numbers} not in ({0}, {1}, {2}):
         raise InputError("Write every component as 'name', 'name:rate' or 'name:rate:weight'.")
-    given_by_name: dict[str, Any] = dict(
-        zip(("rates", "weights"), np.transpose(numbers), strict=False)
-    )
-    mixture = Mixture(models, **given_by_name)
-    vars(mixture)["_fixed"] = frozenset(given_by_name)
-    return mixture
+    fixed: dict[str, Any] = dict(zip(("rates", "weights"), np.transpose(numbers), strict=False))
+    return fix_fields(Mixture(models, **fixed), fixed)
 
 
 def _rates(term: Term) -> AbstractRates:
@@ -134,3 +174,171 @@ def _ascertainment(term: Term | None) -> Ascertainment:
     if not term.braces:
         raise InputError("+ASC_STAM needs the number of constant sites of each state, in braces.")
     return tuple(term.values())
+
+
+def _substitution(family: Term, frequencies: _Frequencies) -> AbstractProcess:
+    name = family.name
+    if name == "MIX":
+        return _mixture(family, frequencies)
+    if families.is_codon(name):
+        return _codons(family, frequencies)
+    if name in families.ANY_STATES or name in _STATES:
+        return _general(family, frequencies)
+    if name in families.NUCLEOTIDE or re.fullmatch("[0-9]{6}", name):
+        return _nucleotides(family, frequencies)
+    if name not in protein.NAMES and not protein.is_path(family.written):
+        advice = families.advice_on(name) or suggestion(name, families.KNOWN, cutoff=0.5)
+        raise InputError(f"There is no model {family.written}. {advice}")
+    family.values(0)
+    _states(family, 20, frequencies.alignment)
+    if (kind := frequencies.kind("own")) == "own" or frequencies.option == Term("FU"):
+        return protein.Empirical(family.written)
+    return _fix_given(protein.Empirical(family.written, frequencies.values(kind, 20)), kind)
+
+
+def _fix_given(model: Any, kind: str, *others: str, field: str = "frequencies") -> Any:
+    """The model with `others` fixed, and its frequencies too unless their `kind` is FO."""
+    return _fixed(model, others if kind == "FO" else [*others, field])
+
+
+def _fixed(model: Any, names: Collection[str]) -> Any:
+    return fix(model, *names) if names else model
+
+
+def _states(family: Term, states: int | None, alignment: Alignment | None) -> int | None:
+    if alignment is None:
+        return states
+    alphabet = alignment.alphabet
+    if states not in (None, len(alphabet.states)):
+        raise InputError(
+            f"{family.written} is a model of {states} states, but the alignment is "
+            f"{alphabet.name}, with {len(alphabet.states)}. Choose a model for that alphabet, or "
+            "give another alphabet."
+        )
+    return len(alphabet.states)
+
+
+def _ratios(family: Term, count: int) -> list[float] | None:
+    """The relative rates in the family's braces, if any. The last is 1 unless it is given."""
+    return None if family.braces is None else [*family.values(count - 1, count), 1.0][:count]
+
+
+def _general(family: Term, frequencies: _Frequencies) -> AbstractProcess:
+    name, given = family.name, len(family.values())
+    by_values = math.isqrt((1 if name == "UNREST" else 2) * (given + 1)) + 1 if given else None
+    named_states = family.states or _STATES.get(name)
+    states = _states(family, named_states, frequencies.alignment) or by_values
+    if name in ("MK", "ORDERED", "JC2", "POISSON", "MKBYCHARACTER"):
+        family.values(0)
+        if states is None:
+            raise InputError("Give parse_model the alignment, which has the number of states.")
+        if name == "MKBYCHARACTER":
+            if frequencies.kind("FQ") != "FQ":
+                raise InputError("The states of MKv have equal frequencies. For others, use MK.")
+            return MkByCharacter(states)
+        model: Any = Mk(states, ordered=name == "ORDERED")
+        if (kind := frequencies.kind("FQ")) == "FQ":
+            return model
+        pairs = np.asarray(model.rate_matrix())[np.triu_indices(states, 1)]
+        return _fix_given(GTR(pairs, frequencies.values(kind, states)), kind, "exchangeabilities")
+    states = states or 4
+    if name == "UNREST":
+        rates = _ratios(family, states * (states - 1))
+        kind, held = frequencies.kind("FO"), [] if rates is None else ["rates"]
+        root = frequencies.option and frequencies.values(kind, states)
+        model = UNREST(rates or np.ones(states * (states - 1)), root)
+        return _fix_given(model, kind, *held, field="root_frequencies")
+    rates = _ratios(family, math.comb(states, 2))
+    kind = frequencies.kind(_default_frequencies(name, frequencies.alignment))
+    held = [] if rates is None else ["exchangeabilities"]
+    return _fix_given(GTR(rates, frequencies.values(kind, states)), kind, *held)
+
+
+def _default_frequencies(name: str, alignment: Alignment | None) -> str:
+    """The frequency option that IQ-TREE gives a general reversible model that names none."""
+    is_morphology = alignment is not None and alignment.alphabet.name == "morphology"
+    if name in ("SYM", "GTRX") or (name == "GTR" and is_morphology):
+        return "FQ"
+    return "FO" if name == "GTR2" else "F"
+
+
+def _in_iqtree_order(family: Term, ties: str) -> Term:
+    """RAxML-NG lists tied rates as they first appear. IQ-TREE gives their ratios to that of GT."""
+    order = list(dict.fromkeys(positions_of(ties).tolist()))
+    if not family.lists_all_rates(len(order)):
+        return family
+    *others, last = np.array(family.values())[np.argsort(order)].tolist()
+    if not last > 0:
+        raise InputError(f"The rates of {family.written} are relative to GT's, which is {last}.")
+    return family._replace(braces=",".join(repr(rate / last) for rate in others))
+
+
+def _nucleotides(family: Term, frequencies: _Frequencies) -> AbstractProcess:
+    _states(family, 4, frequencies.alignment)
+    ties, equal = families.NUCLEOTIDE.get(family.name, (family.name, False))
+    family, kind = _in_iqtree_order(family, ties), frequencies.kind("FQ" if equal else "F")
+    values = frequencies.values(kind, 4)
+    kappas = {"000000": [], "010010": ["kappa"], "010020": ["purine_kappa", "pyrimidine_kappa"]}
+    if ties not in kappas:
+        rates = _ratios(family, len(set(ties)))
+        held = ["exchangeabilities"] if rates else []
+        return _fix_given(TiedGTR(ties, rates, values), kind, *held)
+    names = kappas[ties] if family.braces is not None else []
+    given = dict(zip(names, family.values(len(names)), strict=True))
+    if equal and kind == "FQ" and ties != "010020":
+        return _fixed((JC, K80)[len(kappas[ties])](**given), given)
+    return _fix_given(
+        (F81, HKY, TN93)[len(kappas[ties])](**given, frequencies=values), kind, *given
+    )
+
+
+def _codons(family: Term, frequencies: _Frequencies) -> AbstractProcess:
+    name, alignment = family.name, frequencies.alignment
+    code = 1 if alignment is None else alignment.alphabet.genetic_code
+    if code is None:
+        raise InputError(
+            f"{family.written} is a model of codons. Read the alignment with the alphabet 'codon'."
+        )
+    plain = name in ("GY", "MG", "MGK", "M0")
+    values = family.values(1, 2, 0) if plain else family.values(0)
+    given: dict[str, Any] = dict(zip(("omega", "kappa"), values, strict=False))
+    if name == "MG":
+        given.setdefault("kappa", 1.0)
+    kind = frequencies.kind("F" if name == "GY" else "F3X4")
+    make = _muse_gaut if name.startswith("MG") else _goldman_yang
+    model = _fixed(make(kind, frequencies, code, given), given)
+    if plain:
+        return model
+    if name in ("M8A", "BRANCHSITENULL"):
+        field, make_null = ("omega", omega.M8) if name == "M8A" else ("omega2", omega.BranchSite)
+        return fix(make_null(model, **{field: 1.0}), field)
+    if sites := [known for known in families.SITE_MODELS if known.upper() == name]:
+        return getattr(omega, sites[0])(model)
+    classes = int(name.removeprefix("BRANCH") or 2)
+    whole_number(classes, "The number of branch classes", 1, _MOST_BRANCH_CLASSES)
+    return ByBranch(model, omega=np.full(classes, model.omega))
+
+
+def _goldman_yang(kind: str, frequencies: _Frequencies, code: int, given: dict[str, Any]) -> Any:
+    if kind in ("F1X4", "F3X4"):
+        values = codon.from_positions(_by_position(kind, frequencies), code)
+    else:
+        values = frequencies.values(kind, len(codon.from_positions(np.ones(4), code)))
+    return _fix_given(codon.GY94(**given, frequencies=values, genetic_code=code), kind)
+
+
+def _muse_gaut(kind: str, frequencies: _Frequencies, code: int, given: dict[str, Any]) -> Any:
+    if kind in ("F", "FU"):
+        values = frequencies.values(kind, len(codon.from_positions(np.ones(4), code)))
+        model = codon.MG94(**given, codon_frequencies=values, genetic_code=code)
+        return fix(model, "codon_frequencies")
+    values = _by_position(kind, frequencies) if "X" in kind else np.full((3, 4), 0.25)
+    model = codon.MG94(**given, nucleotide_frequencies=values, genetic_code=code)
+    return _fix_given(model, kind, field="nucleotide_frequencies")
+
+
+def _by_position(kind: str, frequencies: _Frequencies) -> np.ndarray:
+    if frequencies.option is not None and frequencies.option.braces is not None:
+        shape = (4,) if kind == "F1X4" else (3, 4)
+        return np.reshape(frequencies.option.values(math.prod(shape)), shape)
+    return codon.nucleotide_frequencies(frequencies.data(), kind)

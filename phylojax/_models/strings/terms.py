@@ -1,4 +1,4 @@
-"""The terms of a spelling, such as `GTR{1,3,1,1,3}` and `G4`, between its plus signs."""
+"""The terms of a model string, such as `GTR{1,3,1,1,3}` and `G4`, between its plus signs."""
 
 import re
 from typing import NamedTuple
@@ -34,7 +34,7 @@ class Term(NamedTuple):
                 f"The braces of {self.written!r} must hold numbers, with commas between."
             ) from None
         if counts and len(values) not in counts:
-            wanted = f"{counts[0]} value{'s' * (counts[0] != 1)}"
+            wanted = "1 value" if counts[0] == 1 else f"{counts[0]} values"
             raise InputError(f"{self.written} takes {wanted}, not {len(values)}.")
         return values
 
@@ -52,7 +52,7 @@ def terms_of(text: str) -> list[Term]:
 
 
 def split_outside_braces(text: str, separator: str) -> list[str]:
-    """Quoted names are left whole too."""
+    """Splits the text at each separator that is neither in braces nor in quotes."""
     pieces, depth, start = [], 0, 0
     for sign in _SIGN.finditer(text):
         depth += (sign[0] == "{") - (sign[0] == "}")
