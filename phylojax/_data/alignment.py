@@ -2,23 +2,36 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from html import escape
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Integer
 
-from phylojax._data import alphabets, bridges, display, editing, kinds, reading_frames
-from phylojax._data import traits as labels
+from phylojax._data import alphabets, bridges
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.assumptions import NO_ASSUMPTIONS, Assumptions
 from phylojax._data.decoding import decode
-from phylojax._data.genetic_codes import STOP, translation
-from phylojax._data.kinds import Kinds
-from phylojax._data.partitions import Part, Partitions, checked
+from phylojax._data.genetic_codes import STOP, check_reading_frame, translation
+from phylojax._data.partitions import Kinds, Part, Partitions, checked, kind_of_sites, select_kinds
 from phylojax._data.taxa import positions_of, renamed
+from phylojax._data.traits import encode_traits
 from phylojax._util.errors import InputError, check_names, expect, is_traced, located, warn
 from phylojax._util.tables import Tabular
+
+_SHOWN_TAXA, _SHOWN_COLUMNS = 20, 72  # in a notebook
+_GOLDEN_ANGLE = 137.5  # between the hues of successive states, which keeps them apart
+
+
+class _Encoded(NamedTuple):
+    """The fields of an alignment whose sequences need no decoding."""
+
+    names: tuple[str, ...]
+    alphabet: Alphabet
+    codes: Any
+    kinds: Kinds
+    assumptions: Assumptions
 
 
 class Alignment(eqx.Module, Tabular):
@@ -28,12 +41,13 @@ class Alignment(eqx.Module, Tabular):
         sequences: The sequence of each taxon. Case is ignored. A cell such as `{01}` allows
             each of its states.
         alphabet: `"dna"`, `"protein"`, `"codon"`, `"binary"`, `"morphology"` or an `Alphabet`.
-            All but codons are detected if it is left out. `"mixed"` leaves it to the partitions.
-        genetic_code: The number of an NCBI table, for codons. The default is the standard code.
+            By default it is detected, though never as codons. With `"mixed"`, each partition has
+            its own.
+        genetic_code: The number of an NCBI table, for codons. The default is 1, the standard code.
 
     Attributes:
-        names: Those of the taxa, in order.
-        alphabet: The one that was given or detected, as an `Alphabet`.
+        names: The names of the taxa, in order.
+        alphabet: The `Alphabet` that was given or detected.
     """
 
     names: tuple[str, ...] = eqx.field(static=True)
@@ -48,19 +62,23 @@ class Alignment(eqx.Module, Tabular):
         alphabet: str | Alphabet | None = None,
         *,
         genetic_code: int | None = None,
+        _encoded: _Encoded | None = None,
     ) -> None:
+        if _encoded is not None:
+            self.names, self.alphabet, self._codes, self._kinds, self._assumptions = _encoded
+            return
         self.alphabet, self._codes = decode(sequences, alphabet, genetic_code)
         self.names, self._kinds, self._assumptions = tuple(sequences), (), NO_ASSUMPTIONS
         if self.alphabet.genetic_code is not None:
-            if not isinstance(alphabet, Alphabet):  # or else its frame has been settled already
-                reading_frames.check(sequences.values(), self.alphabet.genetic_code)
+            if not isinstance(alphabet, Alphabet):  # a given Alphabet's frame has been checked
+                check_reading_frame(sequences.values(), self.alphabet.genetic_code)
             _warn_of_stops([(self, np.arange(self.n_sites), "at site")])
 
     @classmethod
     def from_traits(
         cls, traits: Mapping[str, Any], states: Sequence[Any] | None = None
     ) -> "Alignment":
-        """One site, whose states are labels: `{"fox": "forest", "seal": "sea"}`.
+        """An alignment of one discrete trait, such as `{"fox": "forest", "seal": "sea"}`.
 
         Args:
             traits: The label of each taxon, a set of possible labels, or None if it is unknown.
@@ -70,7 +88,7 @@ class Alignment(eqx.Module, Tabular):
             raise InputError(f"Traits are a dict of names and labels, not {traits!r:.60}.")
         names = [name for name, _ in traits.items()]
         check_names(names)
-        return from_codes(names, *labels.encode(traits, states))
+        return from_codes(names, *encode_traits(traits, states))
 
     @classmethod
     def from_biopython(
@@ -80,14 +98,26 @@ class Alignment(eqx.Module, Tabular):
         *,
         genetic_code: int | None = None,
     ) -> "Alignment":
-        """From a `MultipleSeqAlignment`, an `Align.Alignment`, or `SeqRecord`s, by their ids."""
+        """An alignment from Biopython's sequences. Each is named by its `id`.
+
+        Args:
+            records: A `MultipleSeqAlignment`, an `Align.Alignment`, or `SeqRecord`s.
+            alphabet: An `Alphabet`, or its name such as `"dna"`. By default it is detected.
+            genetic_code: The number of an NCBI table, for codons. The default is 1.
+        """
         return cls(bridges.from_biopython(records), alphabet, genetic_code=genetic_code)
 
     @classmethod
     def from_dendropy(
         cls, matrix: Any, alphabet: str | Alphabet | None = None, *, genetic_code: int | None = None
     ) -> "Alignment":
-        """From a `CharacterMatrix` of discrete data."""
+        """An alignment from DendroPy's sequences.
+
+        Args:
+            matrix: A `CharacterMatrix` of discrete data.
+            alphabet: An `Alphabet`, or its name such as `"dna"`. By default it is the matrix's.
+            genetic_code: The number of an NCBI table, for codons. The default is 1.
+        """
         rows, declared = bridges.from_dendropy(matrix)
         alphabet = alphabet or (declared if genetic_code is None else None)
         return cls(rows, alphabet, genetic_code=genetic_code)
@@ -104,7 +134,7 @@ class Alignment(eqx.Module, Tabular):
 
     @property
     def ndim(self) -> int:
-        """The length of `shape`. numpyro asks an observation for both."""
+        """The number of axes in `shape`. numpyro needs both of an observation."""
         return self._codes.ndim
 
     def _matrix(self) -> Integer[np.ndarray, "taxon site"]:
@@ -112,22 +142,26 @@ class Alignment(eqx.Module, Tabular):
         return np.asarray(self._codes)
 
     def to_dict(self) -> dict[str, str]:
-        """The sequences as they were given, in upper case. Tabs part the labels of a trait."""
-        codes, own = self._matrix(), self.alphabet._symbols
-        if self.alphabet._labelled or len(set(map(len, own))) > 1:
-            between, symbols = "\t" * self.alphabet._labelled, np.array(own, object)
-            rows = [between.join(symbols[row]) for row in codes]
+        """The sequences as they were given, in upper case. Tabs separate a trait's labels."""
+        codes, symbols = self._matrix(), self.alphabet._symbols
+        if self.alphabet._labelled or len(set(map(len, symbols))) > 1:
+            between, table = "\t" if self.alphabet._labelled else "", np.array(symbols, object)
+            rows = [between.join(table[row]) for row in codes]
         else:
-            symbols = np.array(own, dtype=bytes)
-            rows = [symbols[row].tobytes().decode() for row in codes]
+            table = np.array(symbols, dtype=bytes)
+            rows = [table[row].tobytes().decode() for row in codes]
         return dict(zip(self.names, rows, strict=True))
 
     def to_biopython(self) -> Any:
-        """As a `MultipleSeqAlignment`."""
+        """The alignment as Biopython's `MultipleSeqAlignment`."""
         return bridges.to_biopython(self.to_dict(), self.alphabet)
 
     def to_dendropy(self, taxon_namespace: Any = None) -> Any:
-        """As a `CharacterMatrix` of the right kind."""
+        """The alignment as DendroPy's `CharacterMatrix` for its kind of data.
+
+        Args:
+            taxon_namespace: The `TaxonNamespace` to use, such as a tree's. By default a new one.
+        """
         return bridges.to_dendropy(self.to_dict(), self.alphabet, taxon_namespace)
 
     def _columns(self) -> dict[str, Any]:
@@ -135,26 +169,31 @@ class Alignment(eqx.Module, Tabular):
         return {"taxon": list(self.names), heading: list(self.to_dict().values())}
 
     def select(self, taxa: str | Iterable[str] | None = None, sites: Any = None) -> "Alignment":
-        """Some of the taxa, some of the sites, or both, in the order given.
+        """The alignment of some of the taxa, some of the sites, or both, in the order given.
 
         Args:
-            taxa: Their names.
-            sites: Positions from 0, a slice, or a truth value for each site. A codon is one site.
+            taxa: The names of the taxa to keep. By default all are kept.
+            sites: The sites to keep: positions from 0, a slice, or a truth value for each site. A
+                codon is one site. By default all are kept.
         """
-        names, codes, own = self.names, self._matrix(), self._kinds
+        names, codes, kinds = self.names, self._matrix(), self._kinds
         assumptions = self._assumptions
         if taxa is not None:
             rows = positions_of(taxa, names, "alignment")
             names, codes = tuple(names[row] for row in rows), codes[rows]
             check_names(names)
         if sites is not None:
-            columns = editing.site_positions(sites, self.n_sites)
-            codes, own = codes[:, columns], kinds.select(own, columns)
+            columns = _site_positions(sites, self.n_sites)
+            codes, kinds = codes[:, columns], select_kinds(kinds, columns)
             assumptions = assumptions.select(_columns_of(columns, self.alphabet._width))
-        return from_codes(names, self.alphabet, codes, own, assumptions)
+        return from_codes(names, self.alphabet, codes, kinds, assumptions)
 
     def rename(self, names: Mapping[str, str]) -> "Alignment":
-        """With a new name for each taxon that the dict of old names and new ones has."""
+        """The alignment with some of its taxa renamed.
+
+        Args:
+            names: The new name for each old one. Old names that no taxon has are ignored.
+        """
         new = renamed(self.names, names, "alignment")
         changes = dict(zip(self.names, new, strict=True))
         deleted = (changes.get(name, name) for name in self._assumptions.deleted)
@@ -162,21 +201,21 @@ class Alignment(eqx.Module, Tabular):
         return from_codes(new, self.alphabet, self._codes, self._kinds, assumptions)
 
     def translate(self, genetic_code: int | None = None) -> "Alignment":
-        """The amino acids of DNA or codons: `*` for a stop, `-` for `---`, and `X` if in doubt.
+        """The protein alignment, with `*` for a stop, `-` for `---`, and `X` where in doubt.
 
         Args:
-            genetic_code: The number of an NCBI table. By default that of the codons, or else 1.
+            genetic_code: The number of an NCBI table. By default the alignment's own, or else 1.
         """
         if self.alphabet.name not in ("dna", "codon"):
             raise InputError(f"Only DNA and codons can be translated, not {self.alphabet.name}.")
         genetic_code = (self.alphabet.genetic_code or 1) if genetic_code is None else genetic_code
         _, codons = decode(self.to_dict(), "codon", genetic_code)
-        acids = editing.amino_acids(genetic_code)[codons]
+        acids = alphabets.amino_acids(genetic_code)[codons]
         assumptions = self._assumptions.select(3 * np.arange(acids.shape[1]))
         return from_codes(self.names, alphabets.PROTEIN, acids, (), assumptions)
 
     def split(self, partitions: Partitions) -> dict[str, "Alignment"]:
-        """An alignment for each part, by name.
+        """An alignment for each partition, by name.
 
         Args:
             partitions: For each name a `Part` or a list of sites, as from `read_partitions`.
@@ -184,10 +223,10 @@ class Alignment(eqx.Module, Tabular):
         check_single(self)
         pieces, decoded = {}, []
         for name, part in checked(partitions, self.n_sites * self.alphabet._width).items():
-            with located(f"Part {name!r}"):
+            with located(f"Partition {name!r}"):
                 pieces[name] = piece = piece_of(self, part)
                 if (code := piece.alphabet.genetic_code) and piece.alphabet != self.alphabet:
-                    reading_frames.check(piece.to_dict().values(), code)
+                    check_reading_frame(piece.to_dict().values(), code)
             if piece.alphabet != self.alphabet:
                 decoded.append(
                     (piece, part.sites[:: piece.alphabet._width], f"in {name!r} at site")
@@ -204,7 +243,7 @@ class Alignment(eqx.Module, Tabular):
         return self._frequencies(constant_sites=())
 
     def _frequencies(self, constant_sites: Sequence[float]) -> Float[np.ndarray, " state"]:
-        """As if the alignment also had so many constant sites of each state."""
+        """The observed frequencies, after adding these numbers of constant sites, by state."""
         allowed = self.alphabet._allowed
         counts = np.pad(constant_sites, (0, len(allowed) - len(constant_sites))) * len(self.names)
         counts = sum((np.bincount(row, minlength=len(allowed)) for row in self._matrix()), counts)
@@ -212,7 +251,9 @@ class Alignment(eqx.Module, Tabular):
             counts = counts * ~allowed.all(axis=1)
         frequencies = np.full(allowed.shape[1], 1 / allowed.shape[1])
         used = np.flatnonzero(counts)
-        for _ in range(8 if used.size else 0):
+        if not used.size:
+            return frequencies
+        for _ in range(8):
             shares = allowed[used] * frequencies
             frequencies = np.take(counts, used) @ (shares / shares.sum(axis=1, keepdims=True))
             frequencies /= frequencies.sum()
@@ -222,16 +263,44 @@ class Alignment(eqx.Module, Tabular):
         return f"Alignment({len(self.names)} taxa, {self.n_sites} sites, {self.alphabet.name})"
 
     def _repr_html_(self) -> str | None:
-        codes = np.asarray(self._codes)
-        return (
-            display.corner(repr(self), self.names, self.alphabet, codes)
-            if codes.ndim == 2
-            else None
+        """The first rows and columns, in colour."""
+        if self.ndim != 2:
+            return None
+        alphabet, sites = self.alphabet, _SHOWN_COLUMNS // self.alphabet._width
+
+        def cell(code: int) -> str:
+            text, hue = escape(alphabet._symbols[code]), (120 + code * _GOLDEN_ANGLE) % 360
+            coloured = f'<span style="background:hsla({hue:.0f},70%,55%,.4)">{text}</span>'
+            return coloured if code < len(alphabet.states) else text
+
+        names = [name[:40] for name in self.names[:_SHOWN_TAXA]]
+        between, more = " " if alphabet._labelled else "", " ..." if self.n_sites > sites else ""
+        lines = [
+            f"{escape(name.ljust(max(map(len, names))))}  {between.join(map(cell, row))}{more}"
+            for name, row in zip(names, self._matrix()[:, :sites], strict=False)
+        ]
+        if len(self.names) > len(names):
+            lines.append(f"and {len(self.names) - len(names)} more")
+        return f"<div>{escape(repr(self))}<pre>{'<br>'.join(lines)}</pre></div>"
+
+
+def _site_positions(sites: Any, count: int) -> Integer[np.ndarray, " site"]:
+    try:
+        chosen = sorted(sites) if isinstance(sites, set) else sites
+        chosen = chosen if isinstance(chosen, slice) else np.atleast_1d(chosen)
+        positions = np.arange(count)[chosen]
+    except (IndexError, TypeError, ValueError):
+        positions = np.arange(0)
+    if positions.ndim != 1 or not positions.size:
+        raise InputError(
+            f"Sites are one or more positions from 0 to {count - 1}, a slice, or {count} truth "
+            f"values, not {sites!r:.60}."
         )
+    return positions
 
 
 def check_single(alignment: Alignment) -> None:
-    """It is one alignment, and not the many that vmap gives."""
+    """Refuse anything but one alignment, such as the stack that vmap gives."""
     expect(alignment, Alignment, "read_alignment")
     if alignment.ndim != 2:
         raise InputError("This is a stack of alignments. Take one with jax.tree.map.")
@@ -241,18 +310,15 @@ def from_codes(
     names: Sequence[str],
     alphabet: Alphabet,
     codes: Any,
-    own_kinds: Kinds = (),
+    kinds: Kinds = (),
     assumptions: Assumptions = NO_ASSUMPTIONS,
 ) -> Alignment:
-    """The codes may be traced."""
-    alignment = object.__new__(Alignment)
-    vars(alignment).update(names=tuple(names), alphabet=alphabet, _codes=codes, _kinds=own_kinds)
-    vars(alignment).update(_assumptions=assumptions)
-    return alignment
+    """An alignment from positions in the alphabet's symbols, which may be traced."""
+    return Alignment({}, _encoded=_Encoded(tuple(names), alphabet, codes, kinds, assumptions))
 
 
 def on_taxa(alignment: Alignment, names: Sequence[str], rows: Sequence[int]) -> Alignment:
-    """With these rows under these names. Where the row is -1, the data are missing."""
+    """The alignment of these rows under these names. Row -1 is wholly missing data."""
     missing = alignment.alphabet._symbols.index("?" * alignment.alphabet._width)
     codes = alignment._matrix()[list(rows)]
     codes[np.less(rows, 0)] = missing
@@ -291,30 +357,32 @@ def _columns_of(sites: Integer[np.ndarray, " site"], width: int) -> Integer[np.n
 
 
 def piece_of(whole: Alignment, part: Part) -> Alignment:
+    """The alignment of one partition, in the partition's alphabet."""
     width = whole.alphabet._width
     sites = part.sites[::width] // width
     if not np.array_equal(_columns_of(sites, width), part.sites):
         raise InputError(
-            f"It splits a codon. A part of a {whole.alphabet.name} alignment counts nucleotides, "
-            "and takes all of each codon; to model codon positions, read the alignment as DNA."
+            f"It splits a codon. A partition of a {whole.alphabet.name} alignment counts "
+            "nucleotides, and takes all of each codon; to model codon positions, read the "
+            "alignment as DNA."
         )
     codes = whole._codes if is_traced(whole) else np.asarray(whole._codes)
     assumptions = whole._assumptions.select(part.sites)
     piece = from_codes(whole.names, whole.alphabet, codes[:, sites], (), assumptions)
-    # Nucleotides pass for amino acids, and codons for nucleotides, until a part says otherwise.
+    # Nucleotides pass for amino acids, and codons for nucleotides, unless the partition says so.
     kind, wanted = whole.alphabet.name, getattr(part.alphabet, "name", part.alphabet)
     is_narrower = wanted in {"dna": ["codon"], "protein": ["dna", "codon"]}.get(kind, [])
-    # Numbered states go up to the last in the whole alignment, until a part says how many it has.
+    # Numbered states go up to the last in the alignment, unless the partition gives its own.
     counts_states = wanted == "binary" or isinstance(part.alphabet, Alphabet)
     is_recounted = counts_states and {kind, wanted} <= {"binary", "morphology"}
     if kind == "mixed" or is_narrower or (is_recounted and part.alphabet != whole.alphabet):
-        alphabet = part.alphabet or kinds.of_sites(whole._kinds, sites)
+        alphabet = part.alphabet or kind_of_sites(whole._kinds, sites)
         return from_codes(whole.names, *decode(piece.to_dict(), alphabet, None), (), assumptions)
     return piece
 
 
 def _warn_of_stops(pieces: Sequence[tuple[Alignment, np.ndarray, str]]) -> None:
-    """One warning for all. With each piece come the places of its sites, and what to call them."""
+    """Warn once of all stop codons. Each piece has its sites' positions, and words for them."""
     count, first = 0, ""
     for piece, places, called in pieces:
         if (code := piece.alphabet.genetic_code) is None:

@@ -1,13 +1,12 @@
 """Alphabets: the states of a character, and the symbols that stand for sets of them."""
 
-import dataclasses
 import functools
 import itertools
 import string
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, UInt8
 
 from phylojax._data.genetic_codes import STOP, translation
 from phylojax._util.errors import InputError, suggestion
@@ -17,27 +16,18 @@ DISCRETE_STATES = string.digits + string.ascii_uppercase
 NAMES = ("dna", "protein", "codon", "binary", "morphology", "mixed")
 
 
-@dataclasses.dataclass(frozen=True, init=False, repr=False)
 class Alphabet:
     """The states that a site can take.
 
     Args:
         states: One symbol for each state, all of one length: `"012"` or `["00", "01", "11"]`.
-        ambiguous: Further symbols, each with the states that it allows. `-` and `?`, repeated to
-            the length of a symbol, always allow every state.
-        name: What messages call it.
-
-    Attributes:
-        states: In the order of a model's frequencies and of the rows of its rate matrix.
-        name: Such as `"dna"`.
-        genetic_code: For codons, the number of their NCBI table; otherwise None.
+        ambiguous: Further symbols, each with the states that it allows. By default there are none
+            but `-` and `?`, repeated to the length of a symbol, which always allow every state.
+        name: What messages call the alphabet. The default is `"custom"`.
     """
 
-    states: tuple[str, ...]
-    name: str
-    genetic_code: int | None
-    _ambiguous: tuple[tuple[str, tuple[str, ...]], ...] = dataclasses.field(hash=False)
-    _labelled: bool = False  # its symbols are any text, so they cannot be run together
+    _genetic_code: int | None = None
+    _labelled = False  # whether the symbols are any text, so that they cannot be run together
 
     def __init__(
         self,
@@ -77,21 +67,43 @@ class Alphabet:
                     f"The ambiguous symbol {symbol!r} must stand for some of the states "
                     f"{states}, and not be one of them."
                 )
-        vars(self).update(
-            states=states, name=name, genetic_code=None, _ambiguous=tuple(others.items())
-        )
+        self._states, self._ambiguous, self._name = states, tuple(others.items()), name
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """The states, in the order of a model's frequencies and of the rows of its rate matrix."""
+        return self._states
+
+    @property
+    def name(self) -> str:
+        """The alphabet's name, such as `"dna"`."""
+        return self._name
+
+    @property
+    def genetic_code(self) -> int | None:
+        """For codons, the number of their NCBI table; otherwise None."""
+        return self._genetic_code
+
+    def _key(self) -> tuple[object, ...]:
+        return self._states, self._name, self._genetic_code, self._labelled, self._ambiguous
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Alphabet) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key()[:-1])  # codons have thousands of ambiguous symbols
 
     def __repr__(self) -> str:
         return f"Alphabet({self.name!r}, {len(self.states)} states)"
 
     @property
     def _width(self) -> int:
-        """The columns that a site takes."""
+        """The number of columns that one site takes."""
         return 1 if self._labelled else len(self.states[0])
 
     @functools.cached_property
     def _symbols(self) -> tuple[str, ...]:
-        """The states, then the other symbols. An alignment stores positions in this."""
+        """The states, then the other symbols. An alignment's codes are positions in this."""
         return (*self.states, *(symbol for symbol, _ in self._ambiguous))
 
     @functools.cached_property
@@ -101,10 +113,26 @@ class Alphabet:
 
     @functools.cached_property
     def _allowed(self) -> Bool[np.ndarray, "symbol state"]:
+        """Whether each symbol allows each state."""
         sets = {allowed for _, allowed in self._ambiguous}
         rows = {allowed: [state in allowed for state in self.states] for allowed in sets}
         plain = np.eye(len(self.states), dtype=bool)
         return np.vstack([plain, [rows[allowed] for _, allowed in self._ambiguous]])
+
+
+class DerivedAlphabet(Alphabet):
+    """An alphabet that phylojax makes itself. Its symbols are taken as they are, unchecked."""
+
+    def __init__(
+        self,
+        states: Iterable[str],
+        ambiguous: Iterable[tuple[str, tuple[str, ...]]],
+        name: str,
+        genetic_code: int | None = None,
+        labelled: bool = False,
+    ) -> None:
+        self._states, self._ambiguous, self._name = tuple(states), tuple(ambiguous), name
+        self._genetic_code, self._labelled = genetic_code, labelled
 
 
 def _upper(symbols: object) -> tuple[str, ...]:
@@ -131,28 +159,38 @@ def numbered(states: int) -> Alphabet:
     return Alphabet(DISCRETE_STATES[:states], name="morphology")
 
 
-def labelled(states: Sequence[str], ambiguous: Sequence[tuple[str, tuple[str, ...]]]) -> Alphabet:
-    alphabet = Alphabet("01", name="trait")
-    vars(alphabet).update(states=tuple(states), _ambiguous=tuple(ambiguous), _labelled=True)
-    return alphabet
+@functools.cache
+def codons(genetic_code: int) -> Alphabet:
+    """The alphabet of sense codons. A codon with ambiguity codes allows those it stands for.
+
+    A stop codon is wholly missing. So is a codon with a gap, whose other bases may be out of frame.
+    """
+    sense = tuple(codon for codon, acid in translation(genetic_code).items() if acid != STOP)
+    others, is_sense = dict.fromkeys(["---", "???"], sense), set(sense).__contains__
+    for triple in map("".join, itertools.product(DNA._symbols, repeat=3)):
+        if triple not in sense:
+            allowed = () if "-" in triple else tuple(filter(is_sense, _codons_meant(triple)))
+            others[triple] = allowed or sense
+    return DerivedAlphabet(sense, others.items(), "codon", genetic_code)
 
 
 @functools.cache
-def codons(genetic_code: int) -> Alphabet:
-    """Sense codons. One with ambiguity codes allows the sense codons that it stands for.
+def amino_acids(genetic_code: int) -> UInt8[np.ndarray, " symbol"]:
+    """For each symbol of the codon alphabet, its translation's position in the protein alphabet."""
+    acids = translation(genetic_code)
 
-    A stop is wholly missing. So is a codon with a gap, whose other bases may be out of frame.
-    """
-    sense = tuple(codon for codon, acid in translation(genetic_code).items() if acid != STOP)
-    others, is_sense = {}, set(sense).__contains__
-    for triple in map("".join, itertools.product(DNA._symbols, repeat=3)):
-        if triple not in sense:
-            meant = map("".join, itertools.product(*map(DNA._meanings.__getitem__, triple)))
-            allowed = () if "-" in triple else tuple(filter(is_sense, meant))
-            others[triple] = allowed or sense
-    alphabet = Alphabet(sense, others, name="codon")
-    vars(alphabet).update(genetic_code=genetic_code)
-    return alphabet
+    def acid_of(codon: str) -> str:
+        if codon in ("---", "???"):
+            return codon[0]
+        possible = {acids[x] for x in _codons_meant(codon)}
+        return possible.pop() if len(possible) == 1 and "-" not in codon else "X"
+
+    symbols = codons(genetic_code)._symbols
+    return np.array([PROTEIN._symbols.index(acid_of(codon)) for codon in symbols], np.uint8)
+
+
+def _codons_meant(triple: str) -> Iterable[str]:
+    return map("".join, itertools.product(*map(DNA._meanings.__getitem__, triple)))
 
 
 def choose(

@@ -10,7 +10,7 @@ from phylojax._util.errors import listing
 
 @dataclasses.dataclass(frozen=True)
 class Assumptions:
-    """Columns count from 0, and count nucleotides in a codon alignment, as in a partition."""
+    """A NEXUS file's requests. Columns count from 0, and count nucleotides even among codons."""
 
     excluded: frozenset[int] = frozenset()
     ordered: frozenset[int] = frozenset()
@@ -34,8 +34,8 @@ class Assumptions:
     def select(self, columns: Sequence[int] | np.ndarray) -> "Assumptions":
         """The assumptions of the alignment that has these columns, in this order."""
 
-        def positions(marked: frozenset[int]) -> frozenset[int]:
-            return marked and frozenset(np.flatnonzero(np.isin(columns, list(marked))).tolist())
+        def positions(listed: frozenset[int]) -> frozenset[int]:
+            return listed and frozenset(np.flatnonzero(np.isin(columns, list(listed))).tolist())
 
         return dataclasses.replace(
             self, excluded=positions(self.excluded), ordered=positions(self.ordered)
@@ -45,7 +45,7 @@ class Assumptions:
         return dataclasses.replace(self, deleted=frozenset(taxa))
 
     def describe(self) -> str:
-        """A sentence that tells the user what an analysis does about them."""
+        """A sentence that tells the user how an analysis follows the assumptions."""
         clauses = []
         if self.excluded:
             clauses.append(f"excludes {_sites(self.excluded)}")

@@ -37,7 +37,7 @@ def to_biopython(rows: Mapping[str, str], alphabet: Alphabet) -> Any:
 
 
 def from_dendropy(matrix: Any) -> tuple[dict[str, str], str | Alphabet]:
-    """The rows, and the alphabet that their kind implies."""
+    """The matrix's sequences, and the alphabet of its data type."""
 
     def cell(state: Any) -> str:
         return state.symbol or "{" + "".join(state.fundamental_symbols) + "}"
@@ -69,9 +69,9 @@ def to_dendropy(rows: Mapping[str, str], alphabet: Alphabet, namespace: Any) -> 
     elif alphabet.name == "protein":
         matrix = dendropy.ProteinCharacterMatrix(taxon_namespace=namespace)
     else:
-        own = dendropy.new_standard_state_alphabet("".join(alphabet.states))
+        standard = dendropy.new_standard_state_alphabet("".join(alphabet.states))
         matrix = dendropy.StandardCharacterMatrix(
-            taxon_namespace=namespace, default_state_alphabet=own
+            taxon_namespace=namespace, default_state_alphabet=standard
         )
     states = matrix.default_state_alphabet
     for taxon, (name, row) in zip(taxa_in(namespace, list(rows)), rows.items(), strict=True):
@@ -87,7 +87,7 @@ def to_dendropy(rows: Mapping[str, str], alphabet: Alphabet, namespace: Any) -> 
 
 
 def taxa_in(namespace: Any, names: Sequence[str]) -> list[Any]:
-    """DendroPy's own search takes linear time, and ignores case."""
+    """The namespace's taxon for each name. DendroPy's own search is slow, and ignores case."""
     known = {taxon.label: taxon for taxon in namespace}
     meant = meanings(names, list(known))
     return [known[meant[name]] if name in meant else namespace.new_taxon(name) for name in names]

@@ -7,17 +7,17 @@ import numpy as np
 from jaxtyping import Bool, Integer
 
 from phylojax._data.alignment import Alignment, with_assumptions
-from phylojax._data.kinds import kind_of
+from phylojax._data.partitions import kind_of
 
-_FIRST_LOOK = 256  # sites
+_FIRST_LOOK = 256  # the sites in which to look for a constant one before looking in all
 
 
 class CharacterType(NamedTuple):
-    """The morphological characters of an alignment that are alike. It is hashable."""
+    """The morphological characters that have one number of states, ordered or not."""
 
     states: int  # up to the highest that any taxon has, as in MrBayes
     ordered: bool
-    packed_sites: bytes
+    packed_sites: bytes  # bytes, so that the type is hashable
 
     @property
     def sites(self) -> Integer[np.ndarray, " site"]:
@@ -25,7 +25,7 @@ class CharacterType(NamedTuple):
 
 
 def character_types(alignment: Alignment) -> list[CharacterType]:
-    """The types of a morphological alignment. Other data have none."""
+    """The character types of a morphological alignment. Other data have none."""
     alphabet = alignment.alphabet
     has_order = alignment._assumptions.ordered and kind_of(alphabet.name) == "discrete"
     if not (alphabet.name == "morphology" or has_order) or len(alphabet.states) == 2:
@@ -42,7 +42,7 @@ def character_types(alignment: Alignment) -> list[CharacterType]:
 
 
 def may_be_constant(alignment: Alignment) -> Bool[np.ndarray, " site"]:
-    """Whether some state is allowed by every taxon."""
+    """For each site, whether some state is allowed by every taxon."""
     bits = np.packbits(alignment.alphabet._allowed, axis=1)
     common = np.full((alignment.n_sites, bits.shape[1]), 255, np.uint8)
     for row in alignment._matrix():
@@ -62,7 +62,7 @@ def states_shown(alignment: Alignment, sites: slice = slice(None)) -> Integer[np
 
 
 def has_constant_site(alignment: Alignment) -> bool:
-    """Whether all the taxa with data, those taken out included, have one state at some site."""
+    """Whether some site shows just one state, counting taxa that have been removed too."""
     if alignment._assumptions.all_varied:
         return False
     if (states_shown(alignment, slice(_FIRST_LOOK)) == 1).any():  # which settles most alignments
@@ -71,7 +71,7 @@ def has_constant_site(alignment: Alignment) -> bool:
 
 
 def as_subset_of(whole: Alignment, subset: Alignment) -> Alignment:
-    """Some taxa of SNP data are still SNP data, though some of their sites are now constant."""
+    """The subset of taxa, which still counts as SNP data if the whole had no constant site."""
     if len(subset.names) == len(whole.names) or has_constant_site(whole):
         return subset
     return with_assumptions(subset, dataclasses.replace(subset._assumptions, all_varied=True))

@@ -7,12 +7,13 @@ from typing import NoReturn
 import numpy as np
 from jaxtyping import Integer
 
-from phylojax._data import alphabets, polymorphisms, reading_frames
+from phylojax._data import alphabets, polymorphisms
 from phylojax._data.alphabets import Alphabet
+from phylojax._data.genetic_codes import check_reading_frame
 from phylojax._util.errors import InputError, TaxonError, check_names
 
 Codes = Integer[np.ndarray, "taxon site"]
-_SAMPLE, _GROUP = 20_000, 2**18  # characters
+_SAMPLE, _GROUP = 20_000, 2**18  # the characters to detect an alphabet by, and to count at once
 # MACSE writes ! for a frameshift, GeneDoc and BioEdit ~ for a gap, and assemblers * for a pad.
 _OTHER_GAPS = "!~*"
 
@@ -20,10 +21,11 @@ _OTHER_GAPS = "!~*"
 def decode(
     sequences: Mapping[str, str], alphabet: str | Alphabet | None, genetic_code: int | None
 ) -> tuple[Alphabet, Codes]:
+    """The alphabet, given or detected, and the position of each cell among its symbols."""
     _check_text(sequences)
     try:
         return _decode(sequences, [], alphabet, genetic_code)
-    except InputError:  # few alignments have such cells, so they are sought only now
+    except InputError:  # few alignments have cells such as {01}, so look for them only now
         rows, cells = polymorphisms.extract(sequences)
         if not cells:
             raise
@@ -82,7 +84,7 @@ def _check_lengths(sequences: Mapping[str, str]) -> None:
 
 
 def _counts(sequences: Mapping[str, str], stride: int) -> Counter[str]:
-    """Of every so many characters, in no more than a few hundred of the rows."""
+    """How often each character occurs, in a sample of about one in `stride`."""
     counts, rows = np.zeros(128, int), list(sequences.values())
     step = min(stride, 1 + len(rows) // 256)
     rows, stride = rows[::step], stride // step | 1 if stride > 1 else 1
@@ -98,13 +100,13 @@ def _encode(sequences: Mapping[str, str], alphabet: Alphabet) -> Codes:
     width, length = len(alphabet.states[0]), len(next(iter(sequences.values())))
     if length % width:
         if alphabet.genetic_code is not None:
-            reading_frames.check(sequences.values(), alphabet.genetic_code)
+            check_reading_frame(sequences.values(), alphabet.genetic_code)
         raise InputError(
             f"The sequences have length {length}, which is not a multiple of "
             f"{'three' if width == 3 else width}, as the {alphabet.name} alphabet needs."
         )
     symbols = [symbol for symbol in alphabet._symbols if len(symbol) == width]
-    look_up = _singles if width == 1 else _groups
+    look_up = _single_symbols if width == 1 else _long_symbols
     codes = look_up(list(sequences.values()), symbols)
     if codes.max() >= len(symbols):
         gaps = str.maketrans(dict.fromkeys(set(_OTHER_GAPS) - set("".join(symbols)), "-"))
@@ -114,7 +116,7 @@ def _encode(sequences: Mapping[str, str], alphabet: Alphabet) -> Codes:
     return codes
 
 
-def _singles(rows: list[str], symbols: list[str]) -> Codes:
+def _single_symbols(rows: list[str], symbols: list[str]) -> Codes:
     table = bytearray(b"\xff" * 256)
     for code, symbol in enumerate(symbols):
         table[ord(symbol)] = table[ord(symbol.lower())] = code
@@ -125,8 +127,8 @@ def _singles(rows: list[str], symbols: list[str]) -> Codes:
     return codes
 
 
-def _groups(rows: list[str], symbols: list[str]) -> Codes:
-    """A trie of the symbols, walked for all sites at once, one character at a time."""
+def _long_symbols(rows: list[str], symbols: list[str]) -> Codes:
+    """The codes of symbols such as codons, from a trie that all sites walk at once."""
     characters = np.frombuffer("".join(rows).upper().encode(), np.uint8).reshape(len(rows), -1)
     width, unknown = len(symbols[0]), len(symbols)
     codes, prefixes = np.zeros((), np.uint8), np.zeros(unknown, int)

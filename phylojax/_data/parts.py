@@ -1,4 +1,4 @@
-"""The data of a likelihood, as one alignment for each part."""
+"""The data of a likelihood, as one alignment for each partition."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -7,35 +7,34 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Integer
 
-from phylojax._data import kinds
 from phylojax._data import partitions as partitioning
 from phylojax._data.alignment import Alignment, apply_assumptions, check_single, with_assumptions
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.characters import as_subset_of
-from phylojax._data.partitions import Part, Partitions
+from phylojax._data.partitions import Part, Partitions, parts_by_kind
 from phylojax._util.errors import InputError, is_traced, warn
 
 Data = Alignment | Mapping[str, Alignment]
 
 
 class Parts(NamedTuple):
-    """Data without partitions are one part, and have no names."""
+    """The data, split into partitions. Unpartitioned data are one partition, without a name."""
 
     names: tuple[str, ...]
     alignments: list[Alignment]
-    models: list[str | None]  # what a partition file says
-    positions: Integer[np.ndarray, " site"]  # of the parts' sites in turn, in the whole
-    n_sites: int  # in the whole
-    source: Alignment | None = None  # from which the parts were cut
+    models: list[str | None]  # the model strings of a partition file
+    positions: Integer[np.ndarray, " site"]  # in the whole alignment, partition by partition
+    n_sites: int  # of the whole alignment
+    source: Alignment | None = None  # the alignment that was split
 
 
 @dataclasses.dataclass(frozen=True)
 class Outline:
-    """What is left of `Parts` without the sequences. It is hashable, and so known inside jit."""
+    """The shape of `Parts`, without the sequences. It is hashable, and so static under jit."""
 
     sizes: tuple[int, ...]
     n_sites: int
-    source: Alphabet | None  # that of the alignment from which the parts were cut
+    source: Alphabet | None  # the alphabet of the alignment that was split
     _positions: bytes
 
     @classmethod
@@ -46,7 +45,7 @@ class Outline:
 
     @property
     def positions(self) -> list[Integer[np.ndarray, " site"]]:
-        """Those of each part's sites, in the whole."""
+        """The positions of each partition's sites in the whole alignment."""
         return np.split(np.frombuffer(self._positions, np.int32), np.cumsum(self.sizes)[:-1])
 
 
@@ -65,7 +64,7 @@ def as_parts(data: Any, partitions: Partitions | None) -> Parts:
 
 
 def _with_assumptions_applied(parts: Parts) -> Parts:
-    """A part whose sites are all excluded is dropped."""
+    """The data without excluded sites, deleted taxa, and partitions that those leave empty."""
     alignments, sites = zip(*map(apply_assumptions, parts.alignments), strict=True)
     alignments = tuple(map(as_subset_of, parts.alignments, alignments))
     kept = [part for part, alignment in enumerate(alignments) if alignment._codes.size]
@@ -88,7 +87,7 @@ def _split(data: Any, partitions: Partitions | None) -> Parts:
     for alignment in alignments:
         check_single(alignment)
     if partitions is None and not by_name and data._kinds:
-        partitions = kinds.as_parts(data._kinds)
+        partitions = parts_by_kind(data._kinds)
     if partitions is None:
         if any(alignment.alphabet.name == "mixed" for alignment in alignments):
             raise InputError("A mixed alignment needs partitions, to tell its kinds of data apart.")

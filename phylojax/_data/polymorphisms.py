@@ -1,6 +1,5 @@
 """Cells that allow several states, written `{01}` or `(0,1)`."""
 
-import dataclasses
 import re
 import string
 from collections.abc import Iterable, Mapping
@@ -8,14 +7,15 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from phylojax._data import alphabets
-from phylojax._data.alphabets import Alphabet
+from phylojax._data.alphabets import Alphabet, DerivedAlphabet
 from phylojax._util.errors import TaxonError
 
 CELL = re.compile(r"\{[^{}()]*\}|\([^{}()]*\)")
-Cells = list[tuple[int, int, str]]  # the taxon, the column and the members of each
+Cells = list[tuple[int, int, str]]  # for each cell: its taxon, its column and its states
 
 
 def members_of(cell: str) -> str:
+    """The symbols that a cell lists, sorted: `012` for `(2,0,1)` or `{0~2}`."""
     listed = re.sub(r"[\s,/&]", "", cell[1:-1]).upper()
     spans = re.sub(r"(\d)~(\d)", lambda x: string.digits[int(x[1]) : int(x[2]) + 1] or "~", listed)
     return "".join(sorted(set(spans)))
@@ -35,18 +35,18 @@ def extract(sequences: Mapping[str, str]) -> tuple[dict[str, str], Cells]:
 
 
 def symbol_of(members: str, alphabet: Alphabet) -> str | None:
-    """The alphabet's own symbol for the set, such as `R`; or else `{01}`. None if it is no set."""
+    """The symbol for a set of states, such as `R` or else `{01}`. None if they are not states."""
     meanings = alphabet._meanings
     if not members or not set(members) <= set(meanings):
         return None
     if len(members) == 1:
         return members
     allowed = {state for member in members for state in meanings[member]}
-    own = (x for x, states in meanings.items() if set(states) == allowed and x.isalpha())
-    return next(own, "{" + members + "}")
+    letters = (x for x, states in meanings.items() if set(states) == allowed and x.isalpha())
+    return next(letters, "{" + members + "}")
 
 
-def symbols_of(cells: Cells, names: tuple[str, ...], alphabet: Alphabet) -> list[str]:
+def _symbols_of(cells: Cells, names: tuple[str, ...], alphabet: Alphabet) -> list[str]:
     symbols = {members: symbol_of(members, alphabet) for members in {x for _, _, x in cells}}
     for taxon, column, members in cells:
         if symbols[members] is None:
@@ -58,8 +58,8 @@ def symbols_of(cells: Cells, names: tuple[str, ...], alphabet: Alphabet) -> list
     return [symbols[members] or "" for _, _, members in cells]
 
 
-def extended(alphabet: Alphabet, symbols: Iterable[str]) -> Alphabet:
-    """With symbols for the sets that it lacks."""
+def _extended(alphabet: Alphabet, symbols: Iterable[str]) -> Alphabet:
+    """The alphabet, with those of these symbols that it lacks."""
     meanings = alphabet._meanings
     more = tuple(
         (symbol, tuple(x for x in alphabet.states if any(x in meanings[m] for m in symbol[1:-1])))
@@ -67,18 +67,16 @@ def extended(alphabet: Alphabet, symbols: Iterable[str]) -> Alphabet:
     )
     if not more:
         return alphabet
-    wider = object.__new__(Alphabet)
-    vars(wider).update({x.name: getattr(alphabet, x.name) for x in dataclasses.fields(alphabet)})
-    vars(wider)["_ambiguous"] += more
-    return wider
+    rest = alphabet.name, alphabet.genetic_code, alphabet._labelled
+    return DerivedAlphabet(alphabet.states, alphabet._ambiguous + more, *rest)
 
 
 def insert(
     cells: Cells, names: tuple[str, ...], alphabet: Alphabet, codes: np.ndarray
 ) -> tuple[Alphabet, np.ndarray]:
     """The alphabet and the codes, with the cells in their places."""
-    symbols = symbols_of(cells, names, alphabet)
-    alphabet = extended(alphabet, symbols)
+    symbols = _symbols_of(cells, names, alphabet)
+    alphabet = _extended(alphabet, symbols)
     position = {symbol: code for code, symbol in enumerate(alphabet._symbols)}
     codes = codes.astype(np.min_scalar_type(len(position)))
     taxa, columns, _ = zip(*cells, strict=True)
@@ -90,7 +88,7 @@ def as_iupac(sequences: Mapping[str, str], cells: Cells) -> dict[str, str]:
     """The sequences that `extract` gave, with a nucleotide code for each cell."""
     names, rows = tuple(sequences), [list(row) for row in sequences.values()]
     for (taxon, column, _), code in zip(
-        cells, symbols_of(cells, names, alphabets.DNA), strict=True
+        cells, _symbols_of(cells, names, alphabets.DNA), strict=True
     ):
         rows[taxon][column] = code
     return dict(zip(names, map("".join, rows), strict=True))

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Integer
 
-from phylojax._data import alphabets
-from phylojax._data.alphabets import Alphabet
+from phylojax._data.alphabets import Alphabet, DerivedAlphabet
 from phylojax._util.errors import InputError, TaxonError, listing, suggestion
 from phylojax._util.tables import means_unknown
 
@@ -19,9 +18,10 @@ _MIXED_CASE = re.compile("[a-z][A-Z]")  # as in the genotype AaBb
 _PROBABILITY = re.compile(r"(?:^|[:=(] ?)(?:0?\.\d+|\d+%)\)?$")  # 0.99, UK:0.99 or UK (99%)
 
 
-def encode(
+def encode_traits(
     traits: Mapping[str, Any], states: Sequence[Any] | None
 ) -> tuple[Alphabet, Integer[np.ndarray, "taxon 1"]]:
+    """The trait's alphabet, and each taxon's code in it."""
     cells = {name: _labels(name, value) for name, value in traits.items()}
     counts = Counter(label for cell in cells.values() for label in sorted(cell))
     known = _states_among(counts) if states is None else [_label(state) for state in states]
@@ -36,13 +36,14 @@ def encode(
     ]
     symbols = {(state,): state for state in known} | {tuple(known): "?"}
     symbols = symbols | {cell: "|".join(cell) for cell in allowed if cell not in symbols}
-    alphabet = alphabets.labelled(known, [(x, cell) for cell, x in symbols.items() if cell[1:]])
+    ambiguous = [(symbol, cell) for cell, symbol in symbols.items() if len(cell) > 1]
+    alphabet = DerivedAlphabet(known, ambiguous, "trait", labelled=True)
     codes = {cell: code for code, cell in enumerate(symbols)}
     return alphabet, np.array([[codes[cell]] for cell in allowed], np.int32)
 
 
 def _states_among(counts: Counter[str]) -> list[str]:
-    """The labels that are states, sorted. Of those that differ only in spelling, the commonest."""
+    """The labels that are states, sorted. Labels that mean the same take the commonest form."""
     is_doubtful = {
         "None": True,
         "NA": not _CONTINENTS.isdisjoint(counts),
@@ -70,7 +71,7 @@ def _states_among(counts: Counter[str]) -> list[str]:
 
 
 def _plain(label: str) -> str:
-    """The same for `New York`, `new_york` and `New York.`."""
+    """A key that is the same for `New York`, `new_york` and `New York.`."""
     return unicodedata.normalize("NFKC", label).casefold().replace("_", " ").removesuffix(".")
 
 
@@ -86,7 +87,7 @@ def _allowed(name: str, labels: set[str], states: list[str]) -> tuple[str, ...]:
 
 
 def _labels(name: str, value: Any) -> set[str]:
-    """Empty for None, which is unknown even where "None" is a state."""
+    """The labels in a cell. None has no labels: it is unknown even where "None" is a state."""
     is_several = isinstance(value, set | frozenset | list | tuple) or np.ndim(value) > 0
     given = list(value) if is_several else [value]
     labels = set() if any(x is None for x in given) else set(map(_label, given))
@@ -104,5 +105,5 @@ def _labels(name: str, value: Any) -> set[str]:
 
 
 def _label(value: Any) -> str:
-    """A column of whole numbers turns to floats in pandas as soon as one is missing."""
+    """The value as a label. 1.0 is `1`, since pandas makes floats of a column with a gap."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from phylojax._data.alignment import Alignment, check_single, with_assumptions
+from phylojax._data.alignment import Alignment, check_single, from_codes
 from phylojax._data.alphabets import Alphabet
 from phylojax._io import clustal, fasta, formats, nexus_assumptions, nexus_matrix, phylip, stockholm
 from phylojax._io.records import Matrix
@@ -23,13 +23,13 @@ _ENDINGS = {
 def read_alignment(
     source: files.Source, alphabet: str | Alphabet | None = None, *, genetic_code: int | None = None
 ) -> Alignment:
-    """Read FASTA, PHYLIP, NEXUS, Clustal or Stockholm, gzipped or not.
+    """Read an alignment in FASTA, PHYLIP, NEXUS, Clustal or Stockholm, compressed or not.
 
     Args:
         source: A path or an open file. The format is told from its content.
-        alphabet: As for `Alignment`. By default it is the one that the file declares, or else is
-            detected.
-        genetic_code: The number of an NCBI table, for codons.
+        alphabet: `"dna"`, `"protein"`, `"codon"`, `"binary"`, `"morphology"`, `"mixed"` or an
+            `Alphabet`. By default it is the one that the file declares, or else is detected.
+        genetic_code: The number of an NCBI table, for codons. The default is 1, the standard code.
     """
     first, *others = _matrices(source)
     if others:
@@ -45,17 +45,21 @@ def read_alignments(
 ) -> list[Alignment]:
     """Read all the alignments of a PHYLIP, NEXUS or Stockholm file, in order.
 
-    The arguments are as for `read_alignment`.
+    Args:
+        source: A path or an open file. The format is told from its content.
+        alphabet: `"dna"`, `"protein"`, `"codon"`, `"binary"`, `"morphology"`, `"mixed"` or an
+            `Alphabet`. By default it is the one that the file declares, or else is detected.
+        genetic_code: The number of an NCBI table, for codons. The default is 1, the standard code.
     """
     return [_alignment(matrix, source, alphabet, genetic_code) for matrix in _matrices(source)]
 
 
 def _matrices(source: files.Source) -> list[Matrix]:
     with files.opened(source) as content:
-        found = _parse(content.limited())
-        if not found or not all(matrix.records for matrix in found):
+        matrices = _parse(content.limited())
+        if not matrices or not all(matrix.records for matrix in matrices):
             raise InputError("There are no sequences in it.")
-    return found
+    return matrices
 
 
 def _parse(content: files.Text) -> list[Matrix]:
@@ -87,9 +91,9 @@ def _alignment(
         taxon = error.taxon if isinstance(error, TaxonError) else None
         line = "".join(f", line {record.line}" for record in matrix.records if record.name == taxon)
         raise InputError(f"{files.name_of(source)}{line}: {error}") from None
-    if alignment.alphabet.name == "mixed":
-        vars(alignment)["_kinds"] = matrix.kinds
-    return with_assumptions(alignment, matrix.assumptions)
+    kinds = matrix.kinds if alignment.alphabet.name == "mixed" else ()
+    codes = alignment._matrix()
+    return from_codes(alignment.names, alignment.alphabet, codes, kinds, matrix.assumptions)
 
 
 def write_alignment(
@@ -100,15 +104,16 @@ def write_alignment(
     interleave: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """Write an alignment to a path, gzipped if the name ends in `.gz`, or to an open file.
+    """Write an alignment.
 
     Args:
-        alignment: The data.
-        destination: A path or an open file.
+        alignment: The alignment to write.
+        destination: A path or an open file. `.gz`, `.xz`, `.zst` or `.bz2` compresses it.
         format: `"fasta"`, `"phylip"`, `"phylip-strict"`, `"paml"`, `"nexus"`, `"clustal"` or
             `"stockholm"`. By default it follows from the name's ending, or else is FASTA.
-        interleave: Write PHYLIP, PAML's format or NEXUS in blocks of 60 columns.
-        overwrite: Replace the file if it exists.
+        interleave: Whether to write PHYLIP, PAML's format or NEXUS in blocks of 60 columns. By
+            default each sequence takes one line.
+        overwrite: Whether to replace an existing file. By default that is an error.
     """
     check_single(alignment)
     form = formats.to_write(format, destination, _ENDINGS)
@@ -129,7 +134,7 @@ def _lines(alignment: Alignment, form: str, interleave: bool) -> Iterable[str]:
         matrix = nexus_matrix.write(rows, alignment.alphabet, alignment._kinds, interleave)
         return [*matrix, *nexus_assumptions.write(alignment._assumptions, alignment.names)]
     for name, row in rows.items():
-        for sign in filter(row.__contains__, "{.;>_~"):
+        if sign := next(filter(row.__contains__, "{.;>_~"), None):
             what = "cells such as {01}" if sign == "{" else f"the symbol {sign!r}"
             raise InputError(
                 f"The format {form!r} cannot hold {what}, as in {name!r}. Write NEXUS."
@@ -140,7 +145,7 @@ def _lines(alignment: Alignment, form: str, interleave: bool) -> Iterable[str]:
 
 
 def _check_layout(content: str, alignment: Alignment) -> None:
-    """Nothing in a PHYLIP file says where a name ends."""
+    """Refuse PHYLIP whose names would be misread, since nothing says where a name ends."""
     try:
         names = tuple(record.name for record in phylip.parse(content)[0].records)
     except InputError:

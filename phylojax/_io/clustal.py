@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from phylojax._io import records
-from phylojax._io.records import Matrix, Record
+from phylojax._io.records import Matrix
 from phylojax._util.errors import InputError
 
 ALIGNERS = re.compile(
@@ -26,9 +26,7 @@ def parse(text: str) -> list[Matrix]:
             words.pop()
         if len(words) > 1 and (spaced := _SPACED_NAME.match(line)):
             name, words = spaced[1], words[spaced[1].count(" ") :]
-        if not words:
-            raise InputError(f"Line {number} needs a name and a sequence, but is {name[:40]!r}.")
-        pieces.append(Record(number, name, "".join(words)))
+        pieces.append(records.from_words(number, name, words))
     for _, run in itertools.groupby(enumerate(pieces), lambda pair: pair[1].line - pair[0]):
         if len(block := [piece for _, piece in run]) < len(pieces) or len(block) < 4:
             records.check_distinct(block)

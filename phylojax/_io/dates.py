@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from phylojax._data.dates import MONTH_NAME, Date, interpret, span
-from phylojax._io import date_columns, table
+from phylojax._data.dates import MONTH_NAME, Date, interpret, looks_like_date, span
+from phylojax._io import table
+from phylojax._io.table import TableRow
 from phylojax._util import files
-from phylojax._util.errors import InputError, TaxonError, check_names, listing
+from phylojax._util.errors import InputError, TaxonError, check_names, listing, suggestion
 
-_EARLIEST_YEAR, _LATEST_YEAR = 1500, 2100  # of a number that passes for a year with no more said
+_EARLIEST_YEAR, _LATEST_YEAR = 1500, 2100  # a number in a name passes for a year between these
 
 _YEAR = r"(?:1[89]|20)\d\d"
 _ISO_DATE = rf"{_YEAR}(?:-(?:\d\d?|xx)){{1,2}}"
@@ -28,6 +29,16 @@ _LAST_NUMBER = re.compile(
 )
 _LAST_AGE = re.compile(rf"[|_/@ -](-?\d+(?:\.\d+)?|{_UNKNOWN})(?:_?y?BP)?$", re.ASCII)
 
+_DATE_HEADINGS = "date", "collectiondate", "samplingdate", "sampledate"
+_NOT_OF_SAMPLING = re.compile("submi|release|creat|updat|modif")
+_AGE = re.compile(
+    r"\b(?:(?:tip|sample|node)?(?:age|height)s?|(?:cal|[km]?y|[km]?yrs?|years?|ka)?bp"
+    r"|[km](?:a|ya|yrs?)|ago|before|bce?)\b"
+)
+_NOT_AGE = re.compile(r"\b(?:host|patient|length|size|ad|ce)\b")  # "length (bp)", "year BC/AD"
+_LSD_COUNT = re.compile(r"\s*(\d{1,9})[ \t,;]*(?:#.*)?\n", re.ASCII)
+_MOST_TITLES = 20
+
 
 def read_dates(
     source: files.Source,
@@ -36,19 +47,22 @@ def read_dates(
     ages: bool | None = None,
     taxa: Sequence[str] | None = None,
 ) -> dict[str, Date]:
-    """Read a table of sampling dates: for each name a year, `(earliest, latest)`, or None.
+    """Read a table of sampling dates.
 
     Args:
         source: A path or an open file.
-        column: The heading of the dates, if there are several or it does not say "date".
+        column: The heading of the dates. By default it is the one that has "date" in it.
         ages: Whether the numbers are times before the present. Each date is then minus the age,
-            in the table's unit. By default they are under a heading such as `age` or `years BP`.
+            in the table's unit. By default they are if the heading is one such as `age` or `BP`.
         taxa: The names of the tips, such as `tree.names`. The names are then read from the column
             that has most of them. By default, from one with a heading such as `name` or `strain`.
+
+    Returns:
+        For each name a decimal year, a pair `(earliest, latest)`, or None if the date is unknown.
     """
     with files.opened(source) as content:
-        rows, heading = date_columns.find(content.whole(), column, ages, taxa)
-        are_ages = date_columns.means_ages(heading) if ages is None else ages
+        rows, heading = _names_and_dates(content.whole(), column, ages, taxa)
+        are_ages = _means_ages(heading) if ages is None else ages
         dates = _dates_of(rows, are_ages)
         if ages is None and are_ages:
             _check_ages(dates, heading)
@@ -57,19 +71,150 @@ def read_dates(
         return dates
 
 
-def _dates_of(rows: list[table.Row], ages: bool) -> dict[str, Date]:
+def _names_and_dates(
+    content: str, column: str | None, ages: bool | None, taxa: Sequence[str] | None
+) -> tuple[list[tuple[int, str, str]], str]:
+    """The line, name and date of each row, and the heading of the dates if there is one."""
+    header, *rows = _after_titles(_rows(content))
+    if len(header.cells) < 2:
+        raise InputError("It needs a column of names and a column of dates.")
+    headings = _headings(header)
+    if {"year", "month"} <= set(headings) and not any("date" in x for x in headings):
+        header, *rows = _with_whole_dates(header, rows)
+    date_at = _date_column(header, rows, ages) if column is None else _named_column(header, column)
+    if date_at is None:
+        return _without_header([header, *rows], taxa), ""
+    columns = [k for k in (*table.name_columns(header), *range(len(header.cells))) if k != date_at]
+    name_at = table.matching_column(rows, columns, taxa)
+    return [(line, cells[name_at], cells[date_at]) for line, cells in rows], header.cells[date_at]
+
+
+def _means_ages(heading: str) -> bool:
+    words = re.sub(r"[\W\d_]+|(?<=[a-z]{3})(?=[A-Z])", " ", heading).lower()
+    return bool(_AGE.search(words)) and not _NOT_AGE.search(words)
+
+
+def _rows(content: str) -> list[TableRow]:
+    """The table's rows. LSD2's files start with a count, and may have remarks after `#`."""
+    if not (count := _LSD_COUNT.match(content)):
+        return table.ragged(content)
+    lines = [re.sub(r"(?<!\S)#.*", "", line) for line in content.split("\n")]
+    closed_up = [re.sub(r"\([^()]*\)", lambda x: "".join(x[0].split()), line) for line in lines]
+    _, *rows = table.ragged("\n".join(" ".join(line.split()) for line in closed_up))
+    if not rows or len(rows) != int(count[1]):
+        raise InputError(f"Its first line promises {count[1]} dates, but {len(rows)} follow.")
+    return rows
+
+
+def _headings(row: TableRow) -> list[str]:
+    return [table.plain_heading(cell) for cell in row.cells]
+
+
+def _is_given_date(cell: str) -> bool:
+    return bool(cell) and looks_like_date(cell)
+
+
+def _is_header(row: TableRow) -> bool:
+    headings = _headings(row)
+    is_dated = any("date" in x for x in headings) or any(map(_means_ages, row.cells))
+    is_named = bool(table.name_columns(row)) or "date" in headings or "age" in headings
+    return is_dated and is_named and not any(map(_is_given_date, row.cells))
+
+
+def _after_titles(rows: list[TableRow]) -> list[TableRow]:
+    if headers := [k for k, row in enumerate(rows[:_MOST_TITLES]) if _is_header(row)]:
+        first = headers[-1]
+    else:
+        first = next((k for k, row in enumerate(rows) if any(row.cells[1:])), 0)
+    if _is_given_date([*rows[first].cells, ""][1]):  # no header, so a name alone has no date
+        undated = [row for row in rows[:first] if len(row.cells) > 1]
+        return table.squared([*undated, *rows[first:]], len(rows[first].cells))
+    (line, headings), *rows = rows[first:]
+    joined = " ".join(headings[1:]).strip()  # spaces may have split "years before present"
+    if all(len(row.cells) <= 2 for row in rows) and (
+        _means_ages(joined) or joined.endswith("date")
+    ):
+        headings = [headings[0], joined]
+    return table.squared([TableRow(line, headings), *rows])
+
+
+def _with_whole_dates(header: TableRow, rows: list[TableRow]) -> list[TableRow]:
+    """The table with a last column of dates, made from the columns year, month and day."""
+    headings = _headings(header)
+    places = [headings.index(x) for x in ("year", "month", "day") if x in headings]
+    return [TableRow(header.line, [*header.cells, "date"])] + [
+        TableRow(line, [*cells, "-".join(cells[k] for k in places).rstrip("-")])
+        for line, cells in rows
+    ]
+
+
+def _named_column(header: TableRow, column: str) -> int:
+    headings, wanted = _headings(header), table.plain_heading(str(column))
+    if headings.count(wanted) != 1:
+        raise InputError(f"No one column is headed {column!r}. {suggestion(column, header.cells)}")
+    return headings.index(wanted)
+
+
+def _date_column(header: TableRow, rows: list[TableRow], ages: bool | None) -> int | None:
+    """The column of dates, or else of ages (which may be patients'). None without a header."""
+    if any(map(_is_given_date, header.cells[1:3])) and not _is_header(header):
+        return None
+    headings = dict(enumerate(_headings(header)))
+    any_date = [k for k, heading in headings.items() if "date" in heading]
+    aged = [k for k, cell in enumerate(header.cells) if _means_ages(cell)]
+    choices = [
+        aged if ages else [],
+        [k for x in _DATE_HEADINGS for k, heading in headings.items() if heading == x][:1],
+        [k for k in any_date if not _NOT_OF_SAMPLING.search(headings[k])],
+        [
+            k
+            for k, heading in headings.items()
+            if re.fullmatch("(collection|sampling)?years?", heading)
+        ],
+        [k for k, heading in headings.items() if heading == "time"],
+        aged,
+        any_date,
+    ]
+    dated = next(filter(None, choices), [])
+    if ages is None and dated != aged:  # no patient is so old, and a date may be of a dig
+        ancient = [k for k in aged if any(re.match(r"\d{4}", row.cells[k]) for row in rows)]
+        dated = sorted({*dated, *ancient})
+    if not dated and table.name_columns(header):
+        raise InputError(
+            f"No column is headed 'date' or 'age'. Name one of {listing(header.cells)}."
+        )
+    if len(dated) > 1:
+        names = listing([header.cells[k] for k in dated])
+        raise InputError(f"Several columns hold dates: {names}. Name one as the column.")
+    return dated[0] if dated else None
+
+
+def _without_header(rows: list[TableRow], taxa: Sequence[str] | None) -> list[tuple[int, str, str]]:
+    """The line, name and date of each row, where the dates are in the column after the names."""
+    name_at = table.matching_column(rows, list(range(len(rows[0].cells) - 1)), taxa)
+    for line, cells in rows:
+        name, date, *rest = cells[name_at:]
+        if date.lstrip("-").isdigit() and any(re.match(r"\d", cell) for cell in rest):
+            raise InputError(
+                f"Line {line}: {date} may be the date of {name!r}, or only a part of its name or "
+                "date. Give the table a header, and put tabs between its columns."
+            )
+    return [(line, cells[name_at], cells[name_at + 1]) for line, cells in rows]
+
+
+def _dates_of(rows: list[tuple[int, str, str]], ages: bool) -> dict[str, Date]:
     if not rows:
         raise InputError("It has a header, but no dates.")
-    if unnamed := [line for line, (name, _) in rows if not name]:
+    if unnamed := [line for line, name, _ in rows if not name]:
         raise InputError(f"Line {unnamed[0]} has no name.")
-    texts = {name: date for _, (name, date) in rows}
+    texts = {name: date for _, name, date in rows}
     try:
         dates = interpret(texts, ages)
-        for _, (name, date) in rows:
+        for _, name, date in rows:
             if date != texts[name] and interpret(texts | {name: date}, ages)[name] != dates[name]:
                 raise TaxonError(f"{name!r} has two dates, {date!r} and {texts[name]!r}.", name)
     except TaxonError as error:
-        line = next(line for line, (name, _) in rows if name == error.taxon)
+        line = next(line for line, name, _ in rows if name == error.taxon)
         raise InputError(f"Line {line}: {error}") from None
     return dates
 
@@ -106,7 +251,7 @@ def dates_from_names(
     """The dates that the names of taxa hold, as in `A/Oita/3/1983` or `EM096|2014-05-26`.
 
     Args:
-        names: Such as `tree.names`.
+        names: The names of the taxa, such as `tree.names`.
         pattern: A regular expression whose one group is the date. By default it is a calendar date
             anywhere in the name, or else the year that ends it.
         ages: Whether the numbers are times before the present, as in `bison_12000`. Each date is
@@ -115,9 +260,9 @@ def dates_from_names(
     names = [names] if isinstance(names, str) else list(names)
     check_names(names)
     if pattern is not None:
-        texts = _found_by(_compiled(pattern), names)
+        texts = _matched_by(_compiled(pattern), names)
     else:
-        texts = _found_by(_LAST_AGE if ages else _LAST_NUMBER, names) | _calendar_dates(names)
+        texts = _matched_by(_LAST_AGE if ages else _LAST_NUMBER, names) | _calendar_dates(names)
     if lacking := [name for name in names if name not in texts]:
         raise InputError(
             f"No date was found in {listing(lacking)}. Give a pattern that finds it, or a table."
@@ -143,7 +288,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return finder
 
 
-def _found_by(finder: re.Pattern[str], names: list[str]) -> dict[str, str]:
+def _matched_by(finder: re.Pattern[str], names: list[str]) -> dict[str, str]:
     matches = {name: match for name in names if (match := finder.search(name))}
     return {name: x[x.lastindex] if x.lastindex else "?" for name, x in matches.items()}
 
@@ -152,14 +297,14 @@ def _calendar_dates(names: list[str]) -> dict[str, str]:
     """The calendar date in each name that has one."""
     texts = {}
     for name in names:
-        found = list(dict.fromkeys(match[0] for match in _CALENDAR_DATE.finditer(name)))
-        if len(found) > 1:
+        dates = list(dict.fromkeys(match[0] for match in _CALENDAR_DATE.finditer(name)))
+        if len(dates) > 1:
             raise InputError(
-                f"{name!r} has several dates: {listing(found)}. Give a pattern that finds the "
+                f"{name!r} has several dates: {listing(dates)}. Give a pattern that finds the "
                 "date of sampling."
             )
-        if found:
-            texts[name] = found[0]
+        if dates:
+            texts[name] = dates[0]
     doubtful = [name for name, date in texts.items() if _MONTH_OR_WORD.fullmatch(date)]
     if doubtful and len(doubtful) <= len(names) - len(texts):  # such as Cape_May_2011
         raise InputError(

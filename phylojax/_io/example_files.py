@@ -6,7 +6,7 @@ from phylojax._util.errors import one_of
 
 
 def example_path(name: str) -> Path:
-    """The path of a file that ships with phylojax.
+    """The path of an example file that ships with phylojax.
 
     Args:
         name: `"primates.fasta"`, `"primates.nwk"`, `"lysozyme.fasta"` or `"lysozyme.nwk"`.

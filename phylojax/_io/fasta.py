@@ -7,21 +7,29 @@ from phylojax._io import records
 from phylojax._io.records import Matrix, Record
 from phylojax._util.errors import InputError
 
-_BLANKS = " \t\ufeff"  # the mark is left by joining files
+_BLANKS = " \t\ufeff"  # joining files leaves byte order marks inside
 # HyPhy writes a tree after the last sequence. A line of states may start with (01) or (0,1) too.
 _TREE = re.compile(r"\n[ \t]*+\((?![^,():\n]*+\)|\w(?:, ?\w)*+\)(?!;))")
 
 
 def parse(pieces: Iterable[str]) -> list[Matrix]:
-    """A name is the first word of its header, unless first words collide: then all of it."""
-    found, has_dots = [], False
+    rows, has_dots = [], False
     for record in with_headers(pieces):
-        found.append(record)
-        has_dots = has_dots or "." in record.sequence  # while it is in the cache
-    if len({*(words := [record.name.split()[0] for record in found])}) == len(found):
-        found = [Record(x.line, word, x.sequence) for x, word in zip(found, words, strict=True)]
-    records.check_distinct(found)
-    return [Matrix(records.dots_as_gaps(found) if has_dots else found)]
+        rows.append(record)
+        has_dots = has_dots or "." in record.sequence  # while it is in the processor's cache
+    rows = named(rows, [""] * len(rows))
+    return [Matrix(records.dots_as_gaps(rows) if has_dots else rows)]
+
+
+def named(rows: list[Record], suffixes: list[str]) -> list[Record]:
+    """The records, named by the first word of each header, or by all of it if those collide."""
+    names = [row.name.split()[0] + suffix for row, suffix in zip(rows, suffixes, strict=True)]
+    if len(set(names)) < len(names):
+        names = [row.name + suffix for row, suffix in zip(rows, suffixes, strict=True)]
+    pairs = zip(rows, names, strict=True)
+    rows = [x if name == x.name else Record(x.line, name, x.sequence) for x, name in pairs]
+    records.check_distinct(rows)
+    return rows
 
 
 def with_headers(pieces: Iterable[str]) -> Iterator[Record]:
@@ -42,7 +50,7 @@ def with_headers(pieces: Iterable[str]) -> Iterator[Record]:
 
 
 def tree_text(pieces: Iterable[str]) -> str:
-    """What follows the sequences, on the lines that it has in the file; or `""`."""
+    """The tree after the sequences, padded so that it keeps its line numbers; or `""`."""
     lines, last = 0, ""
     for entry in _entries(pieces):
         lines, last = lines + last.count("\n"), entry
@@ -52,7 +60,7 @@ def tree_text(pieces: Iterable[str]) -> str:
 
 
 def _sequence(entry: str, start: int) -> tuple[str, int]:
-    """With the number of its lines."""
+    """The sequence that starts there, and the number of its lines."""
     if entry.find("\n", start) == len(entry) - 1 and ";" not in entry:
         return records.squeezed(entry[start:-1]), 1
     lines = entry[start:].split("\n")
@@ -61,7 +69,7 @@ def _sequence(entry: str, start: int) -> tuple[str, int]:
 
 
 def _entries(pieces: Iterable[str]) -> Iterator[str]:
-    """The text before the first header, and then that from each header to the next."""
+    """The text before the first header, and then the text from each header to the next."""
     held, is_blank = list[str](), True  # whether the line is blank so far
     for piece in pieces:
         start, at = 0, piece.find(">")
@@ -79,7 +87,6 @@ def _entries(pieces: Iterable[str]) -> Iterator[str]:
 
 
 def write(rows: Mapping[str, str]) -> Iterator[str]:
-    advice = "without white space"
     is_whole = len({name.split()[0] for name in rows}) < len(rows)
-    records.check_writable(rows, "FASTA", r"^\s|\s$" if is_whole else r"\s", advice)
+    records.check_writable(rows, "FASTA", r"^\s|\s$" if is_whole else r"\s", "without white space")
     return (f">{name}\n{row}\n" for name, row in rows.items())

@@ -42,23 +42,23 @@ def _sequence(lines: _Lines, header: str, line: int) -> str:
 
 
 def _pass_qualities(lines: _Lines, read: Record) -> None:
-    """They may start with '@' or '+', so only their number tells where they end."""
+    """Skip a read's qualities. They may start with '@' or '+', so they must be counted."""
     rows, count, size = list[str](), 0, len(read.sequence)
     while count < size and (text := next(lines, (0, ""))[1]):
         rows.append(text)
         count += len(text)
     # Too few can add up to the right number with the next read, which would then be lost.
     if count != size or (len(rows) > 4 and _RECORD.search("\n".join(rows))):
-        own = next((k for k, row in enumerate(rows) if k and row[0] == "@"), len(rows))
+        end = next((k for k, row in enumerate(rows) if k and row[0] == "@"), len(rows))
         raise InputError(
             f"The read {read.name[:60]!r} on line {read.line} has {size} letters, but "
-            f"{sum(map(len, rows[:own]))} qualities. It is damaged or cut short: mend it or "
+            f"{sum(map(len, rows[:end]))} qualities. It is damaged or cut short: mend it or "
             "remove it."
         )
 
 
 def _lines(pieces: Iterable[str]) -> _Lines:
-    """Those that are not blank, with their numbers."""
+    """The lines that are not blank, with their numbers."""
     held, count = list[str](), 0
     for piece in itertools.chain(pieces, "\n"):
         held.append(piece)

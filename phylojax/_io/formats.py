@@ -100,7 +100,7 @@ def of_trees(head: str) -> str:
 
 
 def to_write(given: str | None, destination: files.Destination, known: Mapping[str, str]) -> str:
-    """`known` has the endings of each format, and the default first."""
+    """The format to write. `known` has the endings of each format, with the default first."""
     if given is None:
         suffix = files.suffix_of(destination)
         return next(

@@ -13,7 +13,7 @@ FIELDS = "edge_num", "likelihood", "like_weight_ratio", "distal_length", "pendan
 def document(
     tree: Tree, placements: Mapping[str, Sequence[Sequence[Any]]], metadata: dict[str, Any]
 ) -> dict[str, Any]:
-    """A placement has the fields in order, with the node below the edge for the edge's number."""
+    """The jplace document. A placement lists `FIELDS`, but gives the node below each edge."""
     plain = tree._plain()
     children, pending, order = levels.children_in_order(plain.parents), [len(plain.parents)], []
     while pending:

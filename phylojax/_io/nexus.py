@@ -32,7 +32,7 @@ class Command(NamedTuple):
 
     @property
     def rest(self) -> str:
-        """Without comments. Of those, only the line ends are left, as vertical tabs."""
+        """The text after the word, without comments. Their line ends become vertical tabs."""
         text, pieces, position = self.raw, [], 0
         while "[" in text and (match := _SPECIAL.search(text, position)):
             pieces.append(text[position : match.start()])
@@ -52,7 +52,7 @@ class Command(NamedTuple):
 
     @property
     def settings(self) -> dict[str, str]:
-        """`a=b c` as `{"a": "b", "c": ""}`."""
+        """The command's settings: `a=b c` gives `{"a": "b", "c": ""}`."""
         return {key.lower(): unquoted(value) for key, value in _SETTING.findall(self.rest)}
 
 
@@ -63,7 +63,7 @@ def is_nexus(text: str) -> bool:
 
 
 def without_end(text: str) -> str:
-    """A command that lacks its semicolon has taken in the `end` of its block."""
+    """The text without the block's `end`, which a command takes in if it lacks its semicolon."""
     tail = _LAST_END.search(text, max(0, len(text) - 200))
     return text[: tail.start()] if tail else text
 
@@ -73,12 +73,12 @@ def quoted(name: str) -> str:
 
 
 def taxon(name: str) -> str:
-    """MrBayes reads a hyphen, but no quotes."""
+    """A taxon's name, quoted only if it must be: MrBayes reads hyphens, but not quotes."""
     return name if name[0].isalpha() and _PLAIN.fullmatch(name.replace("-", "")) else quoted(name)
 
 
 def commands(pieces: Iterable[str]) -> Iterator[Command]:
-    """A `begin` is given too, within its block."""
+    """The commands of a file, each with its block. `begin` counts as within the block."""
     scanner, block = Scanner(pieces), ""
     while sign := scanner.next_character():
         if sign == "[":
@@ -98,7 +98,7 @@ def commands(pieces: Iterable[str]) -> Iterator[Command]:
 
 
 def _after_remark(command: Command) -> Command:
-    """Plain text between blocks has no semicolon, and so has taken in the `begin` after it."""
+    """The `begin` that plain text between blocks has taken in, or else the command as it is."""
     if begin := _BEGIN_AFTER_REMARK.search(command.raw, max(0, len(command.raw) - 200)):
         line = command.line + command.raw.count("\n", 0, begin.start())
         return command._replace(line=line, word="begin", raw=begin[1])
@@ -113,10 +113,10 @@ def whole_number(command: Command, key: str) -> int | None:
 
 
 class Taxa:
-    """Follows the TAXA blocks of a file. Mesquite links other blocks to them by their titles."""
+    """The TAXA blocks read so far. Mesquite links other blocks to them by their titles."""
 
     def __init__(self) -> None:
-        self.labels: Command | None = None  # those that the present block means
+        self.labels: Command | None = None  # the TAXLABELS that apply to the present block
         self._title, self._by_title = "", dict[str, Command]()
 
     def follow(self, command: Command) -> None:

@@ -20,23 +20,23 @@ _ONLY = re.compile(r"/\s*(only\b)?[a-z\s]*$", re.IGNORECASE)  # PAUP's options
 def parse(
     commands: Iterable[nexus.Command], columns: int, taxa: Sequence[str], is_discrete: bool
 ) -> Assumptions:
-    """What holds when each block starts its first analysis, or ends.
+    """The assumptions in force when each block starts its first analysis, or ends.
 
     Character types count only if some of the data are discrete: for DNA they are parsimony's costs.
     """
-    state, has_run = _State(columns, taxa, is_discrete), False
+    reader, has_run = _AssumptionsReader(columns, taxa, is_discrete), False
     try:
         for command in commands:
             has_run = command.word in _ANALYSES or (has_run and command.word != "begin")
             if command.block in nexus.SET_BLOCKS and not has_run:
                 with located(f"Line {command.line}"):
-                    state.follow(command)
-        return state.assumptions()
+                    reader.follow(command)
+        return reader.assumptions()
     except InputError as error:
         return Assumptions(problem=str(error))
 
 
-class _State:
+class _AssumptionsReader:
     def __init__(self, columns: int, taxa: Sequence[str], is_discrete: bool) -> None:
         self.taxa, self.is_discrete = taxa, is_discrete
         self.excluded, self.deleted = np.zeros(columns, bool), np.zeros(len(taxa), bool)
@@ -50,9 +50,9 @@ class _State:
         if word in ("charset", "taxset", "exset", "typeset"):
             self.define(word, command.rest.strip())
         elif word in ("exclude", "include"):
-            self.mark(self.excluded, "charset", command.rest, word == "exclude")
+            self.set_members(self.excluded, "charset", command.rest, word == "exclude")
         elif word in ("delete", "restore", "undelete"):
-            self.mark(self.deleted, "taxset", command.rest, word == "delete")
+            self.set_members(self.deleted, "taxset", command.rest, word == "delete")
         elif word == "ctype":
             self.set_types(command.rest)
         elif word in ("options", "assume"):
@@ -77,14 +77,14 @@ class _State:
             self.set_types(self.definitions[kind, name])
         else:
             self.excluded[:] = False
-            self.mark(self.excluded, "charset", self.definitions[kind, name], True)
+            self.set_members(self.excluded, "charset", self.definitions[kind, name], True)
 
-    def mark(self, marks: np.ndarray, kind: str, text: str, value: bool) -> None:
+    def set_members(self, flags: np.ndarray, kind: str, text: str, value: bool) -> None:
         if options := _ONLY.search(text):
             text = text[: options.start()]
             if options[1]:
-                marks[:] = not value
-        marks[self.members(kind, text)] = value
+                flags[:] = not value
+        flags[self.members(kind, text)] = value
 
     def set_types(self, text: str) -> None:
         for entry in split_outside_braces(text, ",") if self.is_discrete else ():
@@ -92,7 +92,7 @@ class _State:
             self.types[self.members("charset", listed)] = name.strip().lower()
 
     def members(self, kind: str, text: str, within: tuple[str, ...] = ()) -> np.ndarray:
-        """The positions of the sites or taxa that a list has. `within` are the sets being read."""
+        """The positions of the sites or taxa in a list. `within` are the enclosing sets."""
         count = len(self.taxa if kind == "taxset" else self.excluded)
         if not text.strip():
             return np.zeros(0, int)
@@ -144,7 +144,7 @@ def write(assumptions: Assumptions, taxa: Sequence[str]) -> Iterator[str]:
 
 
 def _as_list(vector: str, kind: str) -> str:
-    """A vector has a type, or else a 0 or a 1, for each site or taxon."""
+    """A set in vector form, with a type or a 0 or 1 for each site or taxon, as a plain list."""
     if kind == "typeset":
         return ",".join(f"{name}: {site}" for site, name in enumerate(vector.split(), 1))
     digits = "".join(vector.split())

@@ -2,23 +2,149 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from phylojax._data import alphabets, kinds, polymorphisms
-from phylojax._data.alphabets import Alphabet
+import numpy as np
+
+from phylojax._data import alphabets, polymorphisms
+from phylojax._data.alphabets import DISCRETE_STATES, Alphabet
 from phylojax._data.assumptions import Assumptions
-from phylojax._data.kinds import Kinds
-from phylojax._io import nexus, nexus_assumptions, nexus_format, records
-from phylojax._io.nexus_format import Format
+from phylojax._data.partitions import Kinds, column_kinds, kind_of, kind_runs
+from phylojax._io import nexus, nexus_assumptions, ranges, records
 from phylojax._io.records import Matrix, Record
 from phylojax._trees.scanner import unquoted
 from phylojax._util.errors import InputError, listing
 
 _FIRST_STAND_IN, _MOST_CELLS = 0xF0000, 0xFFFD  # a private plane of Unicode
 _STAND_IN = re.compile("[\U000f0000-\U000ffffd]")
+_ALPHABETS = dict.fromkeys(["dna", "rna", "nucleotide"], "dna") | {
+    "protein": "protein",
+    "standard": "discrete",
+    "restriction": "discrete",
+    "binary": "discrete",
+}
+_EQUATION = re.compile(r"(\S)\s*=\s*(\{[^}]*\}|\([^)]*\)|\S)")
+
+
+class Format(NamedTuple):
+    """What the FORMAT command of a matrix declares."""
+
+    settings: Mapping[str, str]
+
+    def has(self, flag: str) -> bool:
+        values = [value for key, value in self.settings.items() if key.startswith(flag)]
+        return bool(values) and values[0].lower() not in ("no", "false")
+
+    def sign(self, key: str) -> str:
+        if len(value := self.settings.get(key, "")) > 1:
+            raise InputError(f"The {key} symbol must be one character, not {value!r:.40}.")
+        return value.upper()
+
+    @property
+    def datatype(self) -> str:
+        return self.settings.get(
+            "datatype", "standard" if "symbols" in self.settings else ""
+        ).lower()
+
+    @property
+    def symbols(self) -> list[str]:
+        """The declared states. PhyML's may have several characters each: `"00 01 02"`."""
+        words = self.settings.get("symbols", "").upper().split()
+        characters = list("".join(words))
+        if len(set(characters)) < len(characters) and len({*map(len, words)} - {1}) == 1:
+            return words if len(words) > 1 else list(dict.fromkeys(characters))
+        if span := re.fullmatch(r"(\w)~(\w)", "".join(words)):
+            return list(map(chr, range(ord(span[1]), ord(span[2]) + 1)))
+        return [x for x in dict.fromkeys(characters) if x not in "-?" + "".join(self.renamed)]
+
+    @property
+    def width(self) -> int:
+        return len(self.symbols[0]) if self.symbols and self.datatype == "standard" else 1
+
+    @property
+    def renamed(self) -> dict[str, str]:
+        """What the file's own symbols stand for."""
+        equations = _EQUATION.findall(self.settings.get("equate", "").upper())
+        meanings = dict(equations) | {self.sign("gap"): "-", self.sign("missing"): "?"}
+        return {x: meaning for x, meaning in meanings.items() if x not in ("", meaning)}
+
+    def check(self) -> None:
+        if self.datatype and not self.datatype.startswith("mixed"):
+            _alphabet(self.datatype)
+        if self.has("tokens"):
+            raise InputError("States that are whole words (TOKENS) are not supported.")
+        symbols = set(self.settings.get("symbols", ""))
+        if self.has("respectcase") and len({x.upper() for x in symbols}) < len(symbols):
+            raise InputError("States that differ only in case (RESPECTCASE) are not supported.")
+
+    def check_states(self, rows: Sequence[Record]) -> None:
+        """Refuse undeclared symbols, since a stray letter would add numbered states."""
+        if self.alphabet() != "discrete" or (self.datatype == "standard" and not self.symbols):
+            return
+        declared = str.maketrans("", "", "".join(self.symbols) + "01-?{}")
+        for line, name, sequence in rows:
+            if strays := sequence.upper().translate(declared):
+                raise InputError(
+                    f"The row of {name!r} (line {line}) has {strays[0]!r}, which is not among the "
+                    "declared symbols."
+                )
+
+    def alphabet(self) -> str | Alphabet | None:
+        """The declared alphabet. Numbered states end at the last used: editors declare more."""
+        if self.datatype.startswith("mixed"):
+            return "mixed"
+        if self.datatype != "standard" or len(states := self.symbols) < 2:
+            return (self.datatype and _alphabet(self.datatype)) or None
+        if set(states) == set("ACGT"):
+            return "dna"
+        is_numbered = {"0", "1"} <= set(states) <= set(DISCRETE_STATES)
+        return "discrete" if is_numbered else Alphabet(states, name="morphology")
+
+    def kinds(self, columns: int) -> Kinds:
+        """The kinds of data in MrBayes's `mixed(Standard:1-166,DNA:167-3246)`."""
+        if not self.datatype.startswith("mixed"):
+            return ()
+        by_column = np.full(columns, "", object)
+        _, *items = re.split(r"([a-z]+)\s*:", self.datatype.partition("(")[2].rstrip(")"))
+        for name, listed in zip(items[::2], items[1::2], strict=True):
+            by_column[ranges.parse(listed, name, columns)] = _alphabet(name)
+        if (undeclared := np.flatnonzero(by_column == "")).size:
+            raise InputError(f"The mixed datatype says nothing of site {undeclared[0] + 1}.")
+        return kind_runs(by_column)
+
+
+def _alphabet(datatype: str) -> str:
+    if datatype not in _ALPHABETS:
+        raise InputError(
+            f"The datatype {datatype!r:.40} is not supported. Data may be DNA, RNA, protein, "
+            "standard, restriction or mixed."
+        )
+    return _ALPHABETS[datatype]
+
+
+def _format_settings(alphabet: Alphabet, kinds: Kinds) -> str:
+    """The settings that declare these data."""
+    if alphabet.name == "mixed":
+        ends = np.cumsum([count for _, count in kinds]).tolist()
+        spans = [
+            f"{kind.replace('discrete', 'standard')}:{end - count + 1}-{end}"
+            for (kind, count), end in zip(kinds, ends, strict=True)
+        ]
+        return f"datatype=mixed({','.join(spans)})" if kinds else ""
+    if kind_of(alphabet.name) != "discrete":
+        return f"datatype={kind_of(alphabet.name)}"
+    symbols = (" " if alphabet._width > 1 else "").join(alphabet.states)
+    equations = [
+        f"{symbol}={{{''.join(states)}}}"
+        for symbol, states in alphabet._ambiguous
+        if len(symbol) == 1 and symbol not in "-?"
+    ]
+    equate = f' equate="{" ".join(equations)}"' if equations else ""
+    return f'datatype=standard symbols="{symbols}"{equate}'
 
 
 def parse(pieces: Iterable[str]) -> list[Matrix]:
-    found, taxa, form = [], nexus.Taxa(), Format({})
+    matrices, taxa, form = [], nexus.Taxa(), Format({})
     count = columns = None
     instructions = []
     for command in nexus.commands(pieces):
@@ -40,12 +166,14 @@ def parse(pieces: Iterable[str]) -> list[Matrix]:
                 raise InputError(f"The matrix on line {command.line} has no 'dimensions nchar='.")
             form.check()
             names = taxa.names
-            found.append(_Reader(command, form, names, count or len(names), columns).matrix())
-    if not found:
+            matrices.append(
+                _MatrixReader(command, form, names, count or len(names), columns).matrix()
+            )
+    if not matrices:
         raise InputError(
             "This NEXUS file has no alignment: no DATA or CHARACTERS block has a matrix."
         )
-    return [_with_assumptions(matrix, instructions, len(found)) for matrix in found]
+    return [_with_assumptions(matrix, instructions, len(matrices)) for matrix in matrices]
 
 
 def _with_assumptions(matrix: Matrix, commands: list[nexus.Command], matrices: int) -> Matrix:
@@ -63,8 +191,8 @@ def _with_assumptions(matrix: Matrix, commands: list[nexus.Command], matrices: i
     return matrix._replace(assumptions=assumptions)
 
 
-class _Reader:
-    """While rows are measured, one character stands in for each cell such as `{01}`."""
+class _MatrixReader:
+    """A MATRIX command's reader. While it measures rows, a cell such as `{01}` is one character."""
 
     def __init__(
         self, command: nexus.Command, form: Format, taxa: list[str], count: int, columns: int
@@ -81,8 +209,8 @@ class _Reader:
     def stand_in(self, cell: re.Match[str]) -> str:
         if len(self.cells) >= _MOST_CELLS:
             raise InputError(f"It has more than {_MOST_CELLS} different sets of states.")
-        own = chr(_FIRST_STAND_IN + len(self.cells))
-        return self.cells.setdefault(polymorphisms.members_of(cell[0]), own)
+        sign = chr(_FIRST_STAND_IN + len(self.cells))
+        return self.cells.setdefault(polymorphisms.members_of(cell[0]), sign)
 
     def with_stand_ins(self, text: str) -> str:
         return polymorphisms.CELL.sub(self.stand_in, text) if "{" in text or "(" in text else text
@@ -103,7 +231,7 @@ class _Reader:
         return records.joined(pieces)
 
     def named_once(self) -> list[Record]:
-        """Interleaved as in PHYLIP, which PhyML allows."""
+        """Rows that are interleaved with names in the first block only, as PhyML allows."""
         rows, count = [], self.count or len(self.lines)
         for row, (number, line) in enumerate(self.lines[:count]):
             name, end = self.named(line, row)
@@ -112,7 +240,7 @@ class _Reader:
         return rows
 
     def on_one_line(self) -> list[Record]:
-        """Several rows may share a line."""
+        """Rows of which several may share a line."""
         rows: list[Record] = []
         for number, line in self.lines:
             words = iter(nexus.NAME.findall(self.with_stand_ins(line)))
@@ -155,11 +283,11 @@ class _Reader:
             lacking = [name for name in self.taxa if name not in given]
             raise InputError(
                 f"The matrix has {len(rows)} rows, but {tall} is {count}."
-                + f" It lacks {listing(lacking)}." * (0 < len(lacking) < len(self.taxa))
+                + (f" It lacks {listing(lacking)}." if 0 < len(lacking) < len(self.taxa) else "")
             )
 
     def layouts(self) -> list[Callable[[], list[Record]]]:
-        """The one that is declared comes first. Names that repeat leave no choice."""
+        """The layouts to try, the declared one first. Repeated names mean interleaved rows."""
         names = [self.named(line, row)[0] for row, (_, line) in enumerate(self.lines)]
         if self.count > 1 and set(names[: self.count]) == set(names[self.count :]):
             return [self.interleaved]
@@ -192,31 +320,32 @@ class _Reader:
             rows = [row._replace(sequence=row.sequence.upper()) for row in rows]
         if form.sign("matchchar"):
             rows = records.as_in_first(rows, form.sign("matchchar"))
-        own = form.kinds(self.columns)
+        kinds = form.kinds(self.columns)
         if self.cells or form.renamed:
-            rows = self.spelled_out(rows, own)
+            rows = self.with_cells(rows, kinds)
         form.check_states(rows)
-        return Matrix(rows, form.alphabet(), own)
+        return Matrix(rows, form.alphabet(), kinds)
 
-    def spelled_out(self, rows: list[Record], own: Kinds) -> list[Record]:
+    def with_cells(self, rows: list[Record], kinds: Kinds) -> list[Record]:
+        """The rows with cells for their stand-ins, and standard symbols for the file's."""
         renamed = str.maketrans(self.form.renamed)
         plain = str.maketrans({k: x.strip("{}()") for k, x in self.form.renamed.items()})
         members = {sign: members.translate(plain) for members, sign in self.cells.items()}
-        is_dna = kinds.by_column(own) == "dna" if own else None
+        is_dna = column_kinds(kinds) == "dna" if kinds else None
 
         def cell(match: re.Match[str]) -> str:
-            if (found := members.get(match[0])) is None:
+            if (states := members.get(match[0])) is None:
                 return match[0]
             if is_dna is not None and is_dna[match.start()]:
-                return polymorphisms.symbol_of(found, alphabets.DNA) or f"{{{found}}}"
-            return f"{{{found}}}"
+                return polymorphisms.symbol_of(states, alphabets.DNA) or f"{{{states}}}"
+            return f"{{{states}}}"
 
-        def spelled(row: str) -> str:
+        def restored(row: str) -> str:
             if members:  # the cells come first, while each column is one character
                 row = _STAND_IN.sub(cell, row)
             return row.translate(renamed) if not members else _outside_cells(row, renamed)
 
-        return [row._replace(sequence=spelled(row.sequence)) for row in rows]
+        return [row._replace(sequence=restored(row.sequence)) for row in rows]
 
 
 def _outside_cells(row: str, table: Mapping[int, str]) -> str:
@@ -225,22 +354,22 @@ def _outside_cells(row: str, table: Mapping[int, str]) -> str:
 
 
 def write(
-    rows: Mapping[str, str], alphabet: Alphabet, own: Kinds, interleave: bool
+    rows: Mapping[str, str], alphabet: Alphabet, kinds: Kinds, interleave: bool
 ) -> Iterator[str]:
     records.check_writable(rows, "NEXUS")
     if set("".join(alphabet.states)) & set("()[]{};,'\"=~"):
         raise InputError(f"NEXUS cannot hold the states {listing(alphabet.states)}.")
     first = polymorphisms.CELL.sub("?", next(iter(rows.values())))
     columns = len(first) // (1 if alphabet.name == "codon" else alphabet._width)
-    settings = [nexus_format.write(alphabet, own), "missing=? gap=-", "interleave" * interleave]
+    settings = [
+        _format_settings(alphabet, kinds),
+        "missing=? gap=-",
+        "interleave" if interleave else "",
+    ]
     yield f"#NEXUS\n\nbegin data;\ndimensions ntax={len(rows)} nchar={columns};\n"
     yield f"format {' '.join(filter(None, settings))};\nmatrix\n"
     labelled = {nexus.taxon(name): _cells(row) for name, row in rows.items()}
-    room, width = min(max(map(len, labelled)), 80), 60 if interleave else len(first)
-    for start in range(0, len(first), width):
-        yield "\n" * bool(start)
-        for name, cells in labelled.items():
-            yield f"{name:{room}}  {''.join(cells[start : start + width])}\n"
+    yield from records.blocks(labelled, 60 if interleave else len(first), gap=2)
     yield ";\nend;\n"
 
 

@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from phylojax._data import kinds
-from phylojax._data.partitions import Part, PartWithAssumptions, data_type
-from phylojax._io import nexus, nexus_assumptions, nexus_format, nexus_matrix, ranges, records
+from phylojax._data.partitions import Part, PartWithAssumptions, data_type, parts_by_kind
+from phylojax._io import nexus, nexus_assumptions, nexus_matrix, ranges, records
 from phylojax._models.strings.families import alphabet_of, is_known
 from phylojax._models.strings.terms import split_outside_braces
 from phylojax._trees.scanner import QUOTED, unquoted
@@ -20,7 +19,7 @@ _DATA_TYPE = re.compile(r"\s*(DNA|NT|AA|PROT|CODON\d*|BIN|MORPH)\s*,", re.IGNORE
 
 
 def parse(text: str, columns: int, wanted: Sequence[str] = ()) -> dict[str, Part]:
-    """The parts, which also carry what the file says to exclude, delete and order."""
+    """The partitions, which also carry what the file says to exclude, delete and order."""
     commands = list(nexus.commands([text]))
     parts = _parts(commands, columns, wanted)
     assumptions = nexus_assumptions.parse(commands, columns, (), is_discrete=True)
@@ -35,19 +34,19 @@ def parse(text: str, columns: int, wanted: Sequence[str] = ()) -> dict[str, Part
 
 
 def _parts(commands: list[nexus.Command], columns: int, wanted: Sequence[str]) -> dict[str, Part]:
-    """The scheme that is wanted, set, starred or first; without one, the charsets."""
-    sets = _Sets(columns)
+    """The partitions of the scheme that is wanted, set, starred or first; or else the charsets."""
+    sets = _Charsets(columns)
     schemes: dict[str, tuple[int, str]] = {}
     chosen = starred = None
     mixed = {}
     for command in commands:
         line, word = command.line, command.word
         if word == "format":
-            mixed = kinds.as_parts(nexus_format.Format(command.settings).kinds(columns))
+            mixed = parts_by_kind(nexus_matrix.Format(command.settings).kinds(columns))
         if command.block not in nexus.SET_BLOCKS:
             continue
         rest = command.rest.strip()
-        if word == "set":  # MrBayes takes the start of a word for all of it
+        if word == "set":  # MrBayes takes abbreviations
             given = command.settings.items()
             chosen = next((x.lower() for key, x in given if _PARTITION.fullmatch(key)), chosen)
         elif word in ("charset", "charpartition", "partition"):
@@ -59,7 +58,7 @@ def _parts(commands: list[nexus.Command], columns: int, wanted: Sequence[str]) -
                 if word == "charset":
                     sets.define(name, match["body"])
                     continue
-                counted = word == "partition"  # MrBayes starts with the number of parts
+                counted = word == "partition"  # MrBayes starts with the number of partitions
                 schemes[name.lower()] = line, match["body"].split(":", counted)[-1]
                 starred = name.lower() if match["star"] else starred
     if chosen and chosen.isdigit() and 2 <= int(chosen) < len(schemes) + 2:
@@ -77,7 +76,7 @@ def _parts(commands: list[nexus.Command], columns: int, wanted: Sequence[str]) -
         return sets.scheme(body)
 
 
-class _Sets:
+class _Charsets:
     def __init__(self, columns: int) -> None:
         self.columns = columns
         self.defined: dict[str, tuple[str, Part]] = {}  # by name in lower case
@@ -116,9 +115,9 @@ class _Sets:
                 if np.intersect1d(parts[a].sites, parts[b].sites).size
             )
             raise InputError(
-                f"The charsets {first!r} and {second!r} overlap, so they cannot all be parts. "
-                f"Choose among {listing(list(parts), most=30)}, with `charsets` (--charsets a,b in "
-                "a shell)."
+                f"The charsets {first!r} and {second!r} overlap, so they cannot all be "
+                f"partitions. Choose among {listing(list(parts), most=30)}, with `charsets` "
+                "(--charsets a,b in a shell)."
             )
         return parts
 
@@ -148,22 +147,22 @@ class _Sets:
                 name = f"{name}_{number}" if model and name in parts else name
                 part = Part(ranges.parse(listed, name, self.columns, self.sites), model)
             if parts.setdefault(name, part) is not part:
-                raise InputError(f"There are two parts named {name!r}.")
+                raise InputError(f"There are two partitions named {name!r}.")
         return parts
 
 
 def write(parts: Mapping[str, Part]) -> str:
     records.check_writable(parts, "NEXUS")
     if len({name.lower() for name in parts}) < len(parts):
-        raise InputError("NEXUS cannot hold names of parts that differ only in case.")
+        raise InputError("NEXUS cannot hold names of partitions that differ only in case.")
     lines, names = ["#NEXUS", "", "begin sets;"], list(map(nexus.quoted, parts))
     # Only IQ-TREE reads data types here, so they are left out if they can be detected.
     types = [data_type(part) for part in parts.values()]
     is_plain = len(set(types)) == 1 and not str(types[0]).startswith("CODON")
-    for name, part, own in zip(names, parts.values(), types, strict=True):
-        kind = f"{own}, " * bool(own and not is_plain)
-        lines.append(f"\tcharset {name} = {kind}{' '.join(ranges.write(part.sites))};")
+    for name, part, kind in zip(names, parts.values(), types, strict=True):
+        prefix = f"{kind}, " if kind and not is_plain else ""
+        lines.append(f"\tcharset {name} = {prefix}{' '.join(ranges.write(part.sites))};")
     if any(models := [part.model for part in parts.values()]):
-        entries = (f"{x}: " * bool(x) + name for x, name in zip(models, names, strict=True))
+        entries = (f"{x}: {name}" if x else name for x, name in zip(models, names, strict=True))
         lines.append(f"\tcharpartition models = {', '.join(entries)};")
     return "\n".join([*lines, "end;", ""])

@@ -13,13 +13,13 @@ from phylojax._util.errors import InputError, whole_number
 def read_partitions(
     source: files.Source, n_sites: int, *, charsets: str | Iterable[str] = ()
 ) -> dict[str, Part]:
-    """Read the parts of a RAxML or NEXUS partition file, by name.
+    """Read the partitions in a RAxML or NEXUS file, by name.
 
     Args:
         source: A path or an open file.
         n_sites: The length of the alignment. For codons, give the number of nucleotides.
-        charsets: The names of the sets of sites to take as parts, or of one NEXUS partition. By
-            default, the partition that the file chooses, or else all of its sets.
+        charsets: The names of the sets of sites to take as partitions, or the name of one NEXUS
+            partitioning scheme. By default, the scheme that the file chooses, or else all its sets.
     """
     wanted = [charsets] if isinstance(charsets, str) else list(map(str, charsets))
     n_sites = whole_number(n_sites, "n_sites", least=1)
@@ -27,7 +27,7 @@ def read_partitions(
         whole = content.whole()
         parts = (nexus_sets if nexus.is_nexus(whole) else raxml).parse(whole, n_sites, wanted)
         if not parts:
-            raise InputError("It defines no parts.")
+            raise InputError("It defines no partitions.")
         checked(parts, n_sites)
         for name, part in parts.items():
             if part.model and not part.alphabet:
@@ -43,13 +43,14 @@ def write_partitions(
     format: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write parts, with their models or kinds of data.
+    """Write partitions, with their models or kinds of data.
 
     Args:
-        partitions: As from `read_partitions` or `concatenate`.
+        partitions: For each name a `Part` or a list of sites, counted from 0.
         destination: A path or an open file.
-        format: `"raxml"` or `"nexus"`. By default it is NEXUS for `.nex`, `.nexus` and `.nxs`.
-        overwrite: Replace the file if it exists.
+        format: `"raxml"` or `"nexus"`. By default it is NEXUS if the name ends in `.nex`,
+            `.nexus` or `.nxs`, and otherwise RAxML's.
+        overwrite: Whether to replace an existing file. By default that is an error.
     """
     form = formats.to_write(format, destination, {"raxml": "", "nexus": ".nex .nexus .nxs"})
     parts = checked(partitions, None)

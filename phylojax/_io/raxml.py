@@ -23,17 +23,17 @@ def parse(text: str, columns: int, wanted: Sequence[str] = ()) -> dict[str, Part
                     "are RAxML's or NEXUS."
                 )
             if name in parts:
-                raise InputError(f"There are two parts named {name!r}.")
+                raise InputError(f"There are two partitions named {name!r}.")
             sites = re.split(r"\s#", sites)[0].rstrip().removesuffix(";")
             sites = "1-." if sites.strip().lower() == "all" else sites
             parts[name] = Part(ranges.parse(sites, name, columns), "".join(model) or None)
     for name in wanted:
-        one_of(name, parts, "part")
+        one_of(name, parts, "partition")
     return {name: parts[name] for name in wanted or parts}
 
 
 def write(parts: Mapping[str, Part]) -> str:
-    """A part that has neither a model nor an alphabet is called DNA."""
+    """The file's text. A partition with neither a model nor an alphabet is called DNA."""
     lines = []
     for name, part in parts.items():
         if not re.fullmatch(r"[^\s,={}]+", name):

@@ -8,7 +8,7 @@ import numpy as np
 
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.assumptions import NO_ASSUMPTIONS, Assumptions
-from phylojax._data.kinds import Kinds
+from phylojax._data.partitions import Kinds
 from phylojax._util.errors import InputError
 
 
@@ -23,6 +23,12 @@ class Matrix(NamedTuple):
     alphabet: str | Alphabet | None = None  # if the file declares one
     kinds: Kinds = ()
     assumptions: Assumptions = NO_ASSUMPTIONS
+
+
+def from_words(line: int, name: str, words: list[str]) -> Record:
+    if not words:
+        raise InputError(f"Line {line} needs a name and a sequence, but is {name[:40]!r}.")
+    return Record(line, name, "".join(words))
 
 
 def squeezed(text: str) -> str:
@@ -55,7 +61,7 @@ def joined(pieces: Sequence[Record]) -> list[Record]:
     *others, most = sorted(groups, key=len) or [[]]
     if others and len(most) >= 2 * len(others[-1]) and most[1].line < groups[-1][0].line:
         check_distinct(most)
-    return [own[0]._replace(sequence="".join(x.sequence for x in own)) for own in rows.values()]
+    return [row[0]._replace(sequence="".join(x.sequence for x in row)) for row in rows.values()]
 
 
 def dots_as_gaps(records: list[Record]) -> list[Record]:
@@ -71,7 +77,7 @@ def dots_as_gaps(records: list[Record]) -> list[Record]:
 
 
 def as_in_first(records: list[Record], sign: str) -> list[Record]:
-    """With the first row's state wherever the sign is. The rows are of one length."""
+    """The rows, all of one length, with the first row's state in the place of each `sign`."""
     if sign in (first := records[0]).sequence:
         raise InputError(
             f"The first sequence, {first.name!r} on line {first.line}, has a {sign!r}, which means "
@@ -91,8 +97,8 @@ def as_in_first(records: list[Record], sign: str) -> list[Record]:
 
 
 def check_writable(names: Iterable[str], format: str, barred: str = "", advice: str = "") -> None:
-    """No format holds line breaks or other control characters; `barred` finds what else."""
-    pattern = re.compile("[\0-\b\n-\x1f\x85\u2028\u2029\ufeff]" + f"|{barred}" * bool(barred))
+    """Refuse names with control characters, or with a match of the pattern `barred`."""
+    pattern = re.compile("[\0-\b\n-\x1f\x85\u2028\u2029\ufeff]" + (barred and f"|{barred}"))
     for name in names:
         if pattern.search(name):
             raise InputError(
@@ -102,12 +108,15 @@ def check_writable(names: Iterable[str], format: str, barred: str = "", advice: 
 
 
 def blocks(
-    rows: Mapping[str, str], width: int, gap: int = 1, *, repeat_names: bool = True
+    rows: Mapping[str, Sequence[str]], width: int, gap: int = 1, *, repeat_names: bool = True
 ) -> Iterator[str]:
-    """Lines with so many characters of each row after its name, and blank lines between blocks."""
+    """Interleaved lines, each with a name and `width` characters, and blank lines between."""
     room = min(max(map(len, rows)), 80)
     for start in range(0, len(next(iter(rows.values()))), width):
-        yield "\n" * bool(start)
+        if start:
+            yield "\n"
         for name, row in rows.items():
             label = name if repeat_names or not start else ""
-            yield f"{label:{room}}{' ' * gap}{row[start : start + width]}\n"
+            cells = row[start : start + width]
+            text = cells if isinstance(cells, str) else "".join(cells)
+            yield f"{label:{room}}{' ' * gap}{text}\n"

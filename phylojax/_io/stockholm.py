@@ -9,25 +9,23 @@ from phylojax._util.errors import InputError
 
 
 def parse(text: str) -> list[Matrix]:
-    found: list[list[Record]] = [[]]
+    alignments: list[list[Record]] = [[]]
     for number, line in enumerate(text.split("\n"), 1):
         name, *words = line.split() or ["#"]
         if name == "//" and not words:
-            found.append([])
+            alignments.append([])
         elif not name.startswith("#"):
-            if not words:
-                raise InputError(
-                    f"Line {number} needs a name and a sequence, but is {name[:40]!r}."
-                )
-            found[-1].append(Record(number, name, "".join(words)))
-            if found[-1][-2:-1] and found[-1][-2].line == number - 1:
-                records.check_distinct(found[-1][-2:])
-    if found[-1]:
+            alignments[-1].append(records.from_words(number, name, words))
+            if len(alignments[-1]) > 1 and alignments[-1][-2].line == number - 1:
+                records.check_distinct(alignments[-1][-2:])
+    if alignments[-1]:
         raise InputError(
             "This Stockholm file does not end in '//', so it may have been cut short. If it is "
             "whole, add that line."
         )
-    return [Matrix(list(map(_with_gaps, records.joined(pieces)))) for pieces in found if pieces]
+    return [
+        Matrix(list(map(_with_gaps, records.joined(pieces)))) for pieces in alignments if pieces
+    ]
 
 
 def _with_gaps(row: Record) -> Record:

@@ -18,19 +18,22 @@ _QUOTED = re.compile(r'"[^"]*"|\([^()]*\)')  # or in brackets, as LSD2's b(2009,
 _TIME_OF_DAY = re.compile(r"(?<=\d) \d\d?:\d\d(?::\d\d)?(?!\S)")
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     line: int
     cells: list[str]
 
 
-def parse(text: str) -> list[Row]:
-    """Rows of equal length, from the first that has several cells."""
+def parse(text: str) -> list[TableRow]:
+    """The table's rows, padded to one length, from the first that has several cells."""
     rows = ragged(text)
     return squared(list(itertools.dropwhile(lambda row: not any(row.cells[1:]), rows)) or rows)
 
 
 def _separator(lines: list[str]) -> str:
-    """The one that most lines have. A comma comes last, since it may be part of a number."""
+    """The separator that most lines have. A comma comes last, since it may be within a number.
+
+    `csv.Sniffer` would split `a;2011,5` at its comma, and fails on a title above the header.
+    """
     plain = [_DECIMAL_YEAR.sub("", _QUOTED.sub("", line)) for line in lines if line]
     counts = {sign: sum(sign in line for line in plain) for sign in "\t;,"}
     best = max(counts, key=counts.__getitem__)
@@ -38,7 +41,7 @@ def _separator(lines: list[str]) -> str:
     return best if counts[best] and 2 * counts[best] >= spaced else " "
 
 
-def ragged(text: str) -> list[Row]:
+def ragged(text: str) -> list[TableRow]:
     """The rows that are not empty. The separator is a tab, semicolon or comma, or else spaces."""
     hint, _, rest = text.partition("\n")
     if hint.lower().startswith("sep=") and len(hint) == len("sep=;"):  # a line for Excel
@@ -51,7 +54,7 @@ def ragged(text: str) -> list[Row]:
     )
     try:
         rows = [
-            Row(reader.line_num, [as_written(" ".join(x.split())) for x in cells])
+            TableRow(reader.line_num, [as_written(" ".join(x.split())) for x in cells])
             for cells in filter(None, reader)
         ]
     except csv.Error as error:
@@ -61,21 +64,21 @@ def ragged(text: str) -> list[Row]:
     return rows
 
 
-def squared(rows: list[Row], width: int = 0) -> list[Row]:
-    """All as wide as the first, or as `width`."""
+def squared(rows: list[TableRow], width: int = 0) -> list[TableRow]:
+    """The rows, padded to the width of the first, or to `width` if that is more."""
     width = max(width, *(k for k, cell in enumerate(rows[0].cells, 1) if cell))
     for row in rows:
         if any(row.cells[width:]):
             raise InputError(f"Line {row.line} has more cells than the header, which has {width}.")
-    return [Row(line, (cells + [""] * width)[:width]) for line, cells in rows]
+    return [TableRow(line, (cells + [""] * width)[:width]) for line, cells in rows]
 
 
 def plain_heading(cell: str) -> str:
-    """In lower case, without spaces or punctuation."""
+    """The heading in lower case, without spaces or punctuation."""
     return re.sub(r"[\W_]", "", cell.lower())
 
 
-def name_columns(header: Row) -> list[int]:
+def name_columns(header: TableRow) -> list[int]:
     """The columns that are headed as names of taxa, the likeliest first."""
     headings = [plain_heading(cell) for cell in header.cells]
     return [
@@ -86,7 +89,7 @@ def name_columns(header: Row) -> list[int]:
     ]
 
 
-def matching_column(rows: list[Row], columns: list[int], taxa: Sequence[str] | None) -> int:
+def matching_column(rows: list[TableRow], columns: list[int], taxa: Sequence[str] | None) -> int:
     """Of these columns, the first that names as many of the taxa as any does."""
     if taxa is None:
         return columns[0]

@@ -19,7 +19,7 @@ def read_traits(
 
     Args:
         source: A path or an open file.
-        column: The trait's heading. It can be left out if there is one trait.
+        column: The trait's heading. By default the table must have just one trait.
         states: All the labels, in order. By default, those that occur, sorted. A cell such as
             `forest|sea` allows either.
         taxa: The names of the tips, such as `tree.names`. The names are then read from the column
@@ -38,14 +38,17 @@ def read_traits(
         return Alignment.from_traits(cells, states)
 
 
-def _numbers_rows(rows: list[table.Row]) -> bool:
+def _numbers_rows(rows: list[table.TableRow]) -> bool:
     """Whether the first column counts up from 0 or 1, as pandas, R and databases write it."""
     first = [row.cells[0].removesuffix(".0") for row in rows]
     return any(first == [str(k + start) for k in range(len(rows))] for start in (0, 1))
 
 
 def _name_column(
-    header: table.Row, rows: list[table.Row], trait: str | None, taxa: Sequence[str] | None
+    header: table.TableRow,
+    rows: list[table.TableRow],
+    trait: str | None,
+    taxa: Sequence[str] | None,
 ) -> int:
     headed = table.name_columns(header)
     if not _numbers_rows(rows):
@@ -60,20 +63,20 @@ def _name_column(
 
 
 def _trait_column(
-    header: table.Row, rows: list[table.Row], name_at: int, column: str | None
+    header: table.TableRow, rows: list[table.TableRow], name_at: int, column: str | None
 ) -> int:
     headings = {k: heading for k, heading in enumerate(header.cells) if k != name_at}
     if column is None:
         not_traits = table.name_columns(header) + ([0] if _numbers_rows(rows) else [])
-        found = [k for k in headings if k not in not_traits] or list(headings)
-        if len(found) > 1:
-            traits = listing([headings[k] for k in found])
+        columns = [k for k in headings if k not in not_traits] or list(headings)
+        if len(columns) > 1:
+            traits = listing([headings[k] for k in columns])
             raise InputError(f"It has several traits. Give one as the column: {traits}.")
-        return found[0]
-    found = [k for k, heading in headings.items() if heading == column]
-    found = found or [k for k, x in headings.items() if x.lower() == str(column).lower()]
-    if len(found) != 1:
+        return columns[0]
+    columns = [k for k, heading in headings.items() if heading == column]
+    columns = columns or [k for k, x in headings.items() if x.lower() == str(column).lower()]
+    if len(columns) != 1:
         raise InputError(
             f"No one column is headed {column!r}. {suggestion(column, headings.values())}"
         )
-    return found[0]
+    return columns[0]

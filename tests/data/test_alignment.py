@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -132,3 +134,24 @@ def test_bad_alphabets_are_explained():
     for arguments in [("A",), ("AA",), (["A", "BC"],), ("AB", {"X": "AC"}), ("A-",)]:
         with pytest.raises(pj.InputError, match=r"states|symbol"):
             pj.Alphabet(*arguments)
+
+
+def test_alphabets_and_partitions_cannot_be_changed():
+    with pytest.raises(AttributeError):
+        pj.Alphabet("01").states = ("a", "b")
+    with pytest.raises(AttributeError):
+        pj.Part([0, 1]).sites = [2]
+
+
+@pytest.mark.parametrize(
+    "alignment",
+    [
+        pj.Alignment({"a": "ATG", "b": "ATR"}, "codon"),
+        pj.Alignment({"a": "0{01}2", "b": "012"}),
+        pj.Alignment.from_traits({"a": "sea", "b": "land"}),
+    ],
+)
+def test_an_alphabet_equals_its_pickled_copy_and_no_other(alignment):
+    copy = pickle.loads(pickle.dumps(alignment))
+    assert {copy.alphabet} == {alignment.alphabet} != {pj.Alphabet("012", name="morphology")}
+    assert copy.to_dict() == alignment.to_dict()

@@ -34,7 +34,7 @@ def test_the_wrong_frame_or_code_is_refused_with_the_one_that_fits(change, code,
 
 
 def test_a_part_is_checked_when_it_is_read_as_codons():
-    with pytest.raises(pj.InputError, match=r"Part 'gene'.*starts at base 3"):
+    with pytest.raises(pj.InputError, match=r"Partition 'gene'.*starts at base 3"):
         pj.Alignment(LYSOZYME).split({"gene": pj.Part(range(1, 388), alphabet="codon")})
 
 

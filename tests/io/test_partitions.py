@@ -33,13 +33,13 @@ def test_sites_models_and_kinds_of_data_are_read(text):
     ("text", "message"),
     [
         ("DNA, a = 1-7\nDNA, b = 7-12", "'a' and 'b' overlap, first at site 7"),
-        ("DNA, a = 1-6\nDNA, a = 7-12", "Line 2: There are two parts named 'a'"),
+        ("DNA, a = 1-6\nDNA, a = 7-12", "Line 2: There are two partitions named 'a'"),
         ("DNA, a = 1-99999999999", "alignment has 12"),
         ("DNA, a = 0-5", "count from 1"),
         ("DNA, a = 9-5", "empty"),
         ("DNA, a = 1-5x", "where sites should be"),
         (">a\nACGT", "RAxML's or NEXUS"),
-        ("", "no parts"),
+        ("", "no partitions"),
         (
             "#nexus\nbegin sets; charset a = 1-5;\ncharpartition p = x: a, y: b; end;",
             "Line 3.*no charset 'b'",
