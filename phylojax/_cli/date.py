@@ -4,19 +4,23 @@ import argparse
 import functools
 import importlib.util
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import phylojax
 from phylojax._cli import data, date_inputs, devices, flags, outputs, runs
-from phylojax._util import files as text
+from phylojax._data import taxa
+from phylojax._io.dates import dates_from_names, read_dates
+from phylojax._io.traits import read_traits
+from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, warn
+from phylojax._util.files import write_bytes
 
 if TYPE_CHECKING:
     from phylojax.bayes import Dating
 
-_OF_THE_MODEL = (
+_MODEL_OPTIONS = (
     "gamma_medians clock tree_prior epochs cutoff easing trait_model prior_only reroot polytomies "
     "sample_topology method"
 )
@@ -34,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
 def _dated(options: argparse.Namespace, saved: Path | None) -> "Dating":
     alignment, tree, partitions = data.read(options)
     shared, is_svi = data.listed(options.shared or ""), options.method == "svi"
-    if is_svi:  # it has no state to go on from, so it is run again
+    if is_svi:  # SVI cannot be resumed, so it is run again
         outputs.check_same_run(options, alignment, tree)
         if saved and saved.exists() and phylojax.bayes.Posterior.load(saved).method != "svi":
             raise InputError(f"{saved} holds chains, which --method svi cannot continue.")
@@ -43,26 +47,86 @@ def _dated(options: argparse.Namespace, saved: Path | None) -> "Dating":
     else:
         devices.use_fastest_for_moves(options)
     if tree is None:  # here and not in `date`, since --local-clade marks the tree
-        from phylojax.bayes._dating.initial_tree import first_tree
+        from phylojax.bayes._dating.initial_tree import by_search
 
         if is_svi or options.sample_topology is False:
             raise InputError("SVI and a fixed topology need a tree. Give it with --tree.")
         options.sample_topology = True
-        date_inputs.read_times(options, alignment.names)  # their errors need not wait
-        tree = first_tree(
-            alignment,
-            options.model,
-            partitions,
-            shared,
-            options.engine or "auto",
-            not options.quiet,
-        )
-    given = runs.given(options, None if is_svi else saved, _OF_THE_MODEL)
-    given |= date_inputs.read(options, tree)
+        _read_without_tree(options, alignment.names)  # so that errors come before the search
+        engine = options.engine or "auto"
+        tree = by_search(alignment, options.model, partitions, shared, engine, not options.quiet)
+    given = runs.given(options, None if is_svi else saved, _MODEL_OPTIONS)
+    given |= _read_inputs(options, tree)
     if is_svi:
         given.pop("checkpoint_every", None)
     return phylojax.bayes.date(
         alignment, model=options.model, partitions=partitions, shared=shared, **given
+    )
+
+
+def _read_inputs(options: argparse.Namespace, tree: Tree) -> dict[str, Any]:
+    """The arguments of `bayes.date` that hold the tree, the times and the trait."""
+    given = _read_without_tree(options, tree.names, tree.labels)
+    for clade in options.local_clade or ():
+        names = clade if clade in tree.names else data.listed(clade)
+        tree = tree.mark(names, int(tree.marks.max()) + 1, clade=True)
+    if options.local_clade:
+        if options.clock not in (None, "local"):
+            raise InputError(f"--local-clade is for the local clock, not the {options.clock} one.")
+        given["clock"] = "local"
+    return given | {"tree": tree}
+
+
+def _read_without_tree(
+    options: argparse.Namespace, tips: Sequence[str], labels: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The arguments of `bayes.date` that can be read before there is a tree."""
+    given = {"dates": _dates(options, tips, labels), "trait": _trait(options, tips)}
+    given |= {"priors": date_inputs.priors(options), "trust_dates": options.trust_dates}
+    given["monophyletic"] = [data.listed(clade) for clade in options.monophyletic or ()]
+    for clade in given["monophyletic"]:
+        taxa.positions_of(clade, tips, "tree")
+    given["calibrations"] = [
+        phylojax.bayes.Calibration(data.listed(clade), **{kind: _value(value)})
+        for kind in ("age", "date")
+        for clade, value in date_inputs.named_values(
+            getattr(options, f"clade_{kind}"), f"--clade-{kind}"
+        )
+    ]
+    return given
+
+
+def _dates(options: argparse.Namespace, tips: Sequence[str], labels: Sequence[str]) -> Any:
+    from phylojax.bayes._dating.inputs import clade_of
+
+    ages = options.ages or None
+    if options.dates_from_names or options.date_pattern is not None:
+        if options.dates is not None:
+            raise InputError("Take the dates from --dates or from the names, but not from both.")
+        return dates_from_names(tips, options.date_pattern, ages=ages)
+    if options.dates is None:
+        if ages:
+            raise InputError("--ages needs --dates or --dates-from-names.")
+        return None
+    dates = read_dates(options.dates, options.date_column, ages=ages, taxa=tips)
+    if not (options.ignore_extra_dates or options.prune):
+        return dates
+    if not (meant := taxa.meanings(dates, tips)):
+        raise InputError(f"The dates name no tip. Tips have names such as {tips[0]!r}.")
+    return {x: date for x, date in dates.items() if x in meant or clade_of(x, tips, labels)}
+
+
+def _trait(options: argparse.Namespace, tips: Sequence[str]) -> Any:
+    if options.traits is None and options.trait is None:
+        return None
+    if (table := options.traits or options.dates) is None:
+        raise InputError("--trait names a column of the table that --traits or --dates gives.")
+    return read_traits(table, options.trait, taxa=tips)
+
+
+def _value(text: str) -> Any:
+    return (
+        tuple(end.strip() or None for end in text.strip("[]").split(":")) if ":" in text else text
     )
 
 
@@ -88,7 +152,7 @@ def _write_plot(plot: Callable[..., Any], result: "Dating", path: Path, overwrit
     plot(result)
     pyplot.savefig(content := io.BytesIO(), format="pdf")
     pyplot.close()
-    text.write_bytes(content.getvalue(), path, overwrite)
+    write_bytes(content.getvalue(), path, overwrite)
 
 
 def _as_json(result: "Dating") -> dict[str, Any]:
@@ -96,7 +160,7 @@ def _as_json(result: "Dating") -> dict[str, Any]:
         "clock_rate": result.clock_rate,
         "root_date": result.root_date,
         "tree": result.tree.newick(),
-        "parameters": result.posterior.summary(result._sites),
+        "parameters": result.parameters,
         "regression": result.regression,
         "history": result.history,
         "root_trait": result.trait and {state: x[-1] for state, x in result.trait.items()},

@@ -1,6 +1,6 @@
 """Bayesian phylogenetics in numpyro."""
 
-# ArviZ 1 leaves a lazy numpyro. If a submodule is imported first, it runs twice and loses its own.
+# ArviZ 1 loads numpyro lazily. It must be loaded in full before any of its submodules is imported.
 from numpyro import distributions as _distributions  # noqa: F401
 
 from phylojax.bayes._dating.date import date
@@ -19,15 +19,36 @@ from phylojax.bayes._priors.birth_death import BirthDeath, Yule
 from phylojax.bayes._priors.branch_lengths import CompoundDirichlet
 from phylojax.bayes._priors.calibrations import Calibration
 from phylojax.bayes._priors.clocks import (
+    AbstractClock,
+    AutocorrelatedClock,
+    LocalClock,
+    LognormalClock,
+    StrictClock,
     autocorrelated_clock,
     local_clock,
     lognormal_clock,
     strict_clock,
 )
-from phylojax.bayes._priors.coalescent import ConstantCoalescent, ExponentialCoalescent, Skygrid
-from phylojax.bayes._priors.genealogy import Genealogy, simulate_coalescent
-from phylojax.bayes._priors.parameters import sample_model
+from phylojax.bayes._priors.coalescent import (
+    ConstantCoalescent,
+    ExponentialCoalescent,
+    Genealogy,
+    Skygrid,
+    simulate_coalescent,
+)
+from phylojax.bayes._priors.node_heights import HeightDistribution
+from phylojax.bayes._priors.parameters import ParameterSampler, sample_model
 from phylojax.bayes._priors.timetree import TimeTree
+from phylojax.bayes._priors.tree_priors import (
+    AbstractTreePrior,
+    BirthDeathPrior,
+    BirthDeathSkylinePrior,
+    ConstantPrior,
+    ExponentialPrior,
+    HistorySource,
+    SkygridPrior,
+    YulePrior,
+)
 from phylojax.bayes._topology.distribution import sample_topology
 from phylojax.bayes._topology.kernel import TreeKernel
 from phylojax.bayes._topology.mcmc import mcmc
@@ -35,26 +56,41 @@ from phylojax.bayes._topology.result import MarginalLikelihood, TreePosterior
 from phylojax.bayes._topology.sample import sample
 
 __all__ = [
+    "AbstractClock",
+    "AbstractTreePrior",
     "Alignments",
+    "AutocorrelatedClock",
     "BirthDeath",
+    "BirthDeathPrior",
+    "BirthDeathSkylinePrior",
     "Calibration",
     "CompoundDirichlet",
     "ConstantCoalescent",
+    "ConstantPrior",
     "Dating",
     "Estimate",
     "ExponentialCoalescent",
+    "ExponentialPrior",
     "Genealogy",
+    "HeightDistribution",
     "History",
+    "HistorySource",
+    "LocalClock",
+    "LognormalClock",
     "MarginalLikelihood",
+    "ParameterSampler",
     "Phylo",
     "Posterior",
     "RootToTip",
     "Skygrid",
+    "SkygridPrior",
+    "StrictClock",
     "TemporalSignal",
     "TimeTree",
     "TreeKernel",
     "TreePosterior",
     "Yule",
+    "YulePrior",
     "autocorrelated_clock",
     "date",
     "date_randomisation",

@@ -1,4 +1,4 @@
-"""The result of a dating run."""
+"""Plots of a dating run: its time tree and its population history."""
 
 from typing import TYPE_CHECKING
 
@@ -28,9 +28,9 @@ def time_tree(
 
     Args:
         dating: The result of `bayes.date`.
-        names: Show those of the tips. By default they show if there is room.
-        unit: That of time, for the labels. By default, years if the tips have dates.
-        ax: Where to draw. By default, in a new figure that suits the tree's size.
+        names: Show the tips' names. By default they are shown if there is room.
+        unit: The unit of time, for the labels. By default, years if the tips have dates.
+        ax: The matplotlib axes to draw on. By default, a new figure that suits the tree's size.
     """
     unit = _unit_of(dating, unit)
     tree, dates, trait = dating.tree, dating.dates, dating.trait
@@ -43,8 +43,8 @@ def time_tree(
     if trait:
         colors = palette(len(trait))[np.argmax(list(trait.values()), axis=0)[:-1]]
         add_legend(ax, list(trait), palette(len(trait)))
-    elif "branch_rates" in dating.posterior.draws:
-        colors = dating._by_node["branch_rates"].mean
+    elif dating.branch_rates:
+        colors = dating.branch_rates.mean
     width = float(np.clip(300 / len(tree.names), 0.8, 4))
     ax.hlines(points[:, 1], dates.low, dates.high, color="0.6", alpha=0.45, linewidth=width)
     label = f"Rate (substitutions per site per {unit.removesuffix('s')})"
@@ -62,30 +62,32 @@ def history(dating: "Dating", *, unit: str | None = None, ax: "Axes | None" = No
 
     Args:
         dating: The result of `bayes.date`.
-        unit: That of time, for the labels. By default, years if the tips have dates.
-        ax: Where to draw. By default, in a new figure.
+        unit: The unit of time, for the labels. By default, years if the tips have dates.
+        ax: The matplotlib axes to draw on. By default, a new figure.
     """
     unit = _unit_of(dating, unit)
-    if (found := dating.history) is None:
-        raise InputError("A Yule prior has no population size or reproduction number to draw.")
+    if (curve := dating.history) is None:
+        raise InputError("This tree prior has no population size or reproduction number to draw.")
     ax = axes_for(ax, 8, 4)
-    ax.fill_between(found.dates, found.low, found.high, alpha=0.25, linewidth=0)
-    ax.plot(found.dates, found.median)
-    if found.name == "population_size":
+    ax.fill_between(curve.dates, curve.low, curve.high, alpha=0.25, linewidth=0)
+    ax.plot(curve.dates, curve.median)
+    if curve.name == "population_size":
         _log_axis(ax)
         label = f"Effective population size\n\N{MULTIPLICATION SIGN} generation time ({unit})"
         ax.set_ylabel(label, parse_math=False)
-    else:
+    elif curve.name == "reproduction_number":
         ax.axhline(1, color="0.4", linestyle=":")
         ax.set(ylabel="Reproduction number", ylim=(0, None))
-    ax.set_xlim(found.dates.min(), found.dates.max())
+    else:
+        ax.set_ylabel(curve.name, parse_math=False)
+    ax.set_xlim(curve.dates.min(), curve.dates.max())
     _date_axis(ax, unit)
     ax.spines[["right", "top"]].set_visible(False)
     return ax
 
 
 def _unit_of(dating: "Dating", given: str | None) -> str:
-    """Tips without dates lie at 0, and only the calibrations know their unit."""
+    """The unit of time. If the tips have no dates, the calibrations may be in any unit."""
     if not hasattr(type(dating), "root_date"):
         raise InputError(f"Expected the result of bayes.date, but got {dating!r:.60}.")
     return given or ("years" if dating.present else "time units")
@@ -98,7 +100,7 @@ def _date_axis(ax: "Axes", unit: str) -> None:
 
 
 def _log_axis(ax: "Axes") -> None:
-    """With plain numbers, of which a narrow range gets more."""
+    """Give the y axis a log scale with plain numbers, and more ticks if its range is narrow."""
     from matplotlib import ticker
 
     ax.set_yscale("log")

@@ -10,7 +10,7 @@ from numpyro import handlers
 import phylojax as pj
 from phylojax import bayes
 from phylojax._cli.main import main
-from phylojax.bayes._priors.ratio_transform import RatioTransform
+from phylojax.bayes._priors.node_heights import RatioTransform
 
 from support.outbreaks import outbreak
 

@@ -11,7 +11,7 @@ import phylojax as pj
 from phylojax import bayes
 from phylojax._trees import levels
 from phylojax.bayes import Calibration, TimeTree
-from phylojax.bayes._priors.ratio_transform import RatioTransform
+from phylojax.bayes._priors.node_heights import RatioTransform
 
 TREE = pj.parse_newick("(((a:1,b:0.5)ab:1.2,c:0.9):1.8,(d:2.1,e:0.7):1.1);")
 DATES = {"a": 2020, "b": 2019.5, "c": 2018.7, "d": 2019.2, "e": 2017.8}

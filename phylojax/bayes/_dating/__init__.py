@@ -1,1 +1,1 @@
-"""Dated trees: the model, the call that runs it, and its result."""
+"""The function `date`: its inputs, its initial tree, its model and its result."""

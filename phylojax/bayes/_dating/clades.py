@@ -1,8 +1,8 @@
 """Which clades a dating run keeps: those that the data support, and those that the user names."""
 
 import itertools
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,25 +11,31 @@ from phylojax._search.problem import Problem
 from phylojax._search.support import contested_splits
 from phylojax._trees import splits
 from phylojax._trees.tree import Tree
-from phylojax._util.errors import InputError, listing
-from phylojax.bayes._dating.root_to_tip import distances_of
+from phylojax._util.errors import InputError, listing, warn
+from phylojax.bayes._dating.root_to_tip import root_distances
 from phylojax.bayes._priors.calibrations import Calibration, tips_of
 from phylojax.bayes._topology.constraint import as_mask
 
 _LEAST_GAIN = 1.92  # in log-likelihood: a likelihood-ratio test at 5%
 
 
+class TopologyRule(NamedTuple):
+    """The branches that the user wants sampled, and what, if anything, fixes them all the same."""
+
+    sampled: Literal["all", "unsupported", "none"]
+    obstacle: str | None
+
+    @property
+    def has_tree_moves(self) -> bool:
+        return self.sampled != "none" and not self.obstacle
+
+
 class Kept(NamedTuple):
-    """As `sample_topology` takes them."""
+    """The groups of tips that every sampled topology keeps, as `sample_topology` takes them."""
 
     clades: list[frozenset[str]]
     splits: list[frozenset[str]]  # the root may move into these
-
-    def open_branches(self, tree: Tree) -> int:
-        """How many inner branches of a binary tree these leave to be sampled."""
-        tips, first = frozenset(tree.names), tree.names[0]
-        unrooted = {tips - x if first in x else x for x in (*self.clades, *self.splits)}
-        return max(len(tips) - 3, 0) - sum(1 < len(x) < len(tips) - 1 for x in unrooted)
+    n_sampled: int | None  # the inner branches that are left to sample; None if none was tested
 
 
 def _below(tree: Tree) -> list[int]:
@@ -52,7 +58,7 @@ def supported_branches(tree: Tree, score: Callable[[np.ndarray], Any]) -> list[i
 
 
 def without_rivals(tree: Tree, branches: list[int], problem: Problem, fit: FitResult) -> list[int]:
-    """Those of the branches that also beat every regraft that breaks them.
+    """The given branches that are also clearly better than every regraft that breaks them.
 
     A branch with changes on it has such a rival if sites conflict, or if a sequence lacks the
     sites that would place it.
@@ -62,7 +68,41 @@ def without_rivals(tree: Tree, branches: list[int], problem: Problem, fit: FitRe
     return [node for node in branches if sets[node] not in contested]
 
 
-def named_clades(tree: Tree, calibrations: Iterable[Calibration]) -> list[int]:
+def start_and_kept(
+    fitted: Tree,
+    supported: list[int],
+    named: list[int],
+    calibrations: list[Calibration],
+    rule: TopologyRule,
+    reroot: bool,
+) -> tuple[Tree, Kept | None]:
+    """The tree at which sampling starts, and what it keeps; None if the topology is fixed.
+
+    `supported` has branches of the fitted tree, and `named` has the user's clades as bit sets.
+    """
+    start = with_clades(fitted, named)
+    if start is not fitted and not rule.has_tree_moves:
+        raise InputError("The topology is fixed, and lacks a clade that should be monophyletic.")
+    if rule.sampled == "none":
+        return start, None
+    if rule.sampled == "all":
+        return start, Kept(_members(named, start), [], None)
+    named, below = named + _marked_or_labelled(start, calibrations), _below(fitted)
+    backed = [below[node] for node in supported if _fits(below[node], named)]
+    n_sampled = _count_other_branches(named + backed, len(start.names))
+    if not rule.obstacle:
+        clades, unrooted = (named, backed) if reroot else (named + backed, [])
+        return start, Kept(_members(clades, start), _members(unrooted, start), n_sampled)
+    if n_sampled:
+        warn(
+            f"With {rule.obstacle}, the topology is fixed, though the data do not support "
+            f"{n_sampled} of its branches. Dates and sizes may be biased.",
+            RuntimeWarning,
+        )
+    return start, None
+
+
+def _marked_or_labelled(tree: Tree, calibrations: list[Calibration]) -> list[int]:
     """The clades of the tree that a mark, or a calibration by label, refers to."""
     below, marks = _below(tree), tree.marks
     stems = np.flatnonzero(marks != np.append(marks, 0)[tree.parents]).tolist()
@@ -70,12 +110,14 @@ def named_clades(tree: Tree, calibrations: Iterable[Calibration]) -> list[int]:
     return [below[node] for node in stems] + [sum(1 << tip for tip in x) for x in labelled]
 
 
-def kept(tree: Tree, supported: list[int], named: list[int], is_root_known: bool) -> Kept:
-    """A supported branch gives way to a named clade that contradicts it."""
-    below = _below(tree)
-    found = [below[node] for node in supported if _fits(below[node], named)]
-    clades, others = (named + found, []) if is_root_known else (named, found)
-    return Kept(*([splits.members(x, tree.names) for x in own] for own in (clades, others)))
+def _count_other_branches(clades: list[int], n_tips: int) -> int:
+    """The number of inner branches that an unrooted binary tree has besides these clades'."""
+    unrooted = {x ^ ((1 << n_tips) - 1) if x & 1 else x for x in clades}
+    return max(n_tips - 3, 0) - sum(1 < x.bit_count() < n_tips - 1 for x in unrooted)
+
+
+def _members(clades: list[int], tree: Tree) -> list[frozenset[str]]:
+    return [splits.members(x, tree.names) for x in clades]
 
 
 def _fits(tips: int, clades: list[int]) -> bool:
@@ -85,7 +127,7 @@ def _fits(tips: int, clades: list[int]) -> bool:
 def check_compatible(clades: list[int], tree: Tree) -> None:
     for pair in itertools.combinations(clades, 2):
         if not _fits(pair[0], [pair[1]]):
-            first, second = (listing(sorted(splits.members(x, tree.names))) for x in pair)
+            first, second = (listing(sorted(x)) for x in _members(list(pair), tree))
             raise InputError(
                 f"No tree has both the clade of {first} and the clade of {second}: they overlap, "
                 "and neither contains the other."
@@ -110,7 +152,7 @@ def with_clades(tree: Tree, clades: list[int]) -> Tree:
         inside = as_mask(sets[node], count)
         parents[node], nearest[inside] = nearest[inside][0], node
         sources[node] = old.get(sets[node], sources[parents[node]])
-    depths, labels = distances_of(tree)[sources], tree.labels
+    depths, labels = root_distances(tree)[sources], tree.labels
     new = Tree(tree.names, parents[:-1], (depths - depths[parents])[:-1], rooted=True)
     new = splits.labelled(new, (labels[old[x]] if x in old else "" for x in sets))
     return new.with_marks(np.append(tree.marks, 0)[sources[:-1]])

@@ -1,84 +1,109 @@
-"""A first look at the data, by maximum likelihood: the root, the clock, and what is amiss."""
+"""The initial tree of a dating run: fitted by maximum likelihood, rooted, tested for a clock."""
 
+import functools
 import hashlib
 import json
 import warnings
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
+from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, as_parts
+from phylojax._fit.fit import fit
 from phylojax._fit.result import FitResult
+from phylojax._models.strings.choice import ModelChoice
+from phylojax._search.problem import pose
 from phylojax._search.search import INTERRUPTED, search
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, listing, warn
-from phylojax.bayes._dating import root_to_tip
-from phylojax.bayes._inference import storage
+from phylojax.bayes._dating import clades, root_to_tip
+from phylojax.bayes._dating.inputs import Sequences
+from phylojax.bayes._dating.result import DatingRecord, InitialTree, Regression
 from phylojax.bayes._inference.driver import OR_ELSE
 from phylojax.bayes._inference.posterior import Posterior
 from phylojax.bayes._priors.tip_dates import Spans, middles
 from phylojax.bayes._sequences import sequence_model
 
 _SHUFFLES = 199
-_LEVEL, _CLEAR = 0.05, 0.02
-_BETTER = 0.75  # of the squared error
+_SIGNAL_P_VALUE = 0.05
+# Dates run backwards if, read as ages, they reach this p-value and this share of the squared error.
+_BACKWARDS_P_VALUE, _BACKWARDS_ERROR = 0.02, 0.75
 
 
-def first_tree(
+def by_search(
     data: Data,
-    model: Any,
-    partitions: Any,
+    model: ModelChoice,
+    partitions: Partitions | None,
     shared: Iterable[str],
     engine: str,
     progress: bool | None,
 ) -> Tree:
-    """Where the sampling of topologies starts: at the top of one climb."""
-    whole = sequence_model(model, as_parts(data, partitions), shared)
-    found = search(data, whole, partitions=partitions, effort=0, engine=engine, progress=progress)
-    if found.message == INTERRUPTED:
+    """A topology for a run that was given none, from one round of hill climbing."""
+    chosen = sequence_model(model, as_parts(data, partitions), shared)
+    result = search(data, chosen, partitions=partitions, effort=0, engine=engine, progress=progress)
+    if result.message == INTERRUPTED:
         raise KeyboardInterrupt
-    return found.tree
+    return result.tree
 
 
-def survey(
-    fit_to: Callable[..., FitResult],
-    test_branches: Callable[[Tree, FitResult], list[int]] | None,
+def fitted_or_resumed(
     tree: Tree,
+    sequences: Sequences,
     spans: Spans,
+    rule: clades.TopologyRule,
     reroot: bool,
     earlier: Posterior | None,
-) -> dict[str, Any]:
-    """As notes for the run. One that is resumed keeps its own, which rounding could change.
-
-    `test_branches` gives the branches of a fit's rooted tree that the data support.
-    """
+) -> InitialTree:
+    """The initial tree. A resumed run keeps the stored one, since a new fit may round otherwise."""
     shape = [tree.names, np.asarray(tree.parents).tolist(), tree.marks.tolist(), reroot]
-    given = hashlib.sha256(json.dumps(shape).encode()).hexdigest()
+    checksum = hashlib.sha256(json.dumps(shape).encode()).hexdigest()
+    tests_branches = rule.sampled == "unsupported"
     if earlier is not None:
-        if earlier._notes.get("given") != given:
+        record = DatingRecord.of(earlier)
+        if record is None or record.initial.checksum != checksum:
             raise InputError(f"The earlier run has another tree. {OR_ELSE}")
-        if test_branches is not None and "supported" not in earlier._notes:
+        if tests_branches and record.initial.supported is None:
             raise InputError(f"The earlier run did not sample unsupported branches. {OR_ELSE}")
-        return dict(earlier._notes)
+        return record.initial
     # The tree's own lengths may be absent, or be times. A rough fit is enough.
     with warnings.catch_warnings(action="ignore"):
-        fit = fit_to(tree, tolerance=0.05, max_iterations=300, progress=False)
-    fitted, line = _rooted(fit.tree, spans, reroot)
-    notes: dict[str, Any] = {"given": given, "fitted": storage.tree_to_json(fitted)}
-    notes |= {"regression": line, "backwards": _runs_backwards(fit.tree, spans, reroot)}
-    if test_branches is not None:
-        notes["supported"] = test_branches(fitted, fit)
-    return notes
+        result = fit(
+            sequences.data,
+            tree,
+            sequences.model,
+            partitions=sequences.partitions,
+            engine=sequences.engine,
+            mesh=sequences.mesh,
+            tolerance=0.05,
+            max_iterations=300,
+            progress=False,
+        )
+    rooted, regression = _rooted(result.tree, spans, reroot)
+    supported = _supported(rooted, result, sequences, rule) if tests_branches else None
+    backwards = _runs_backwards(result.tree, spans, reroot)
+    return InitialTree(checksum, rooted, regression, backwards, supported)
 
 
-def _rooted(tree: Tree, spans: Spans, reroot: bool) -> tuple[Tree, dict[str, Any] | None]:
-    """With the figures of the root-to-tip regression, if the dates allow one."""
+def _supported(
+    rooted: Tree, result: FitResult, sequences: Sequences, rule: clades.TopologyRule
+) -> list[int]:
+    score = functools.partial(sequences.likelihood(rooted), result.model)
+    branches = clades.supported_branches(rooted, score)
+    if rule.obstacle or not branches:
+        return branches
+    with warnings.catch_warnings(action="ignore"):
+        problem = pose(sequences.parts, result.tree, result.model, engine=sequences.engine)
+    return clades.without_rivals(rooted, branches, problem, result)
+
+
+def _rooted(tree: Tree, spans: Spans, reroot: bool) -> tuple[Tree, Regression | None]:
+    """The rooted tree, and its root-to-tip regression if the dates allow one."""
     dates = middles(spans)
     known = np.isfinite(dates)
     if not root_to_tip.can_regress(spans):
         dates, known = np.zeros(len(dates)), np.ones(len(dates), bool)
-        place = root_to_tip.best_rooted if reroot else root_to_tip.balanced
+        place = root_to_tip.best_rooted if reroot else root_to_tip.with_root_slid
         return place(tree, dates, known), None
     tree, signal = _signal(tree, spans, reroot)
     line = root_to_tip.regress(tree, spans, reroot)
@@ -93,7 +118,7 @@ def _rooted(tree: Tree, spans: Spans, reroot: bool) -> tuple[Tree, dict[str, Any
 
 def _signal(tree: Tree, spans: Spans, reroot: bool) -> tuple[Tree, root_to_tip.TemporalSignal]:
     dates = middles(spans)
-    tree = tree if reroot else root_to_tip.balanced(tree, dates, np.isfinite(dates))
+    tree = tree if reroot else root_to_tip.with_root_slid(tree, dates, np.isfinite(dates))
     return tree, root_to_tip.randomise(tree, spans, reroot, _SHUFFLES, seed=0)
 
 
@@ -106,25 +131,24 @@ def _runs_backwards(tree: Tree, spans: Spans, reroot: bool) -> bool:
         return False
     given, turned = (_signal(tree, x, reroot)[1] for x in (spans, -spans[:, ::-1]))
     errors = [1 - max(x.correlation, 0) ** 2 for x in (given, turned)]
-    return turned.p_value <= _CLEAR and errors[1] < _BETTER * errors[0]
+    return turned.p_value <= _BACKWARDS_P_VALUE and errors[1] < _BACKWARDS_ERROR * errors[0]
 
 
-def check_direction(notes: dict[str, Any]) -> None:
-    if notes.get("backwards"):
+def check_dates(initial: InitialTree, trust_dates: bool, rests_on_dates: bool) -> None:
+    """Refuse dates that run backwards, and warn of outliers and of a weak temporal signal."""
+    if initial.backwards and not trust_dates:
         raise InputError(
             "The later a tip's date, the nearer it is to the root, so the dates seem to run "
             "backwards. If they are ages before the present, give --ages, or in Python read them "
             "with ages=True. If they are right as they are, give --trust-dates (trust_dates=True)."
         )
-
-
-def warn_of(line: dict[str, Any] | None, rests_on_dates: bool) -> None:
+    line = initial.regression
     if line and line["outliers"]:
         warn(
             f"These tips lie far off the root-to-tip line: {listing(line['outliers'])}. Check "
             "their dates and sequences."
         )
-    if line and rests_on_dates and line["p_value"] > _LEVEL:
+    if line and rests_on_dates and line["p_value"] > _SIGNAL_P_VALUE:
         warn(
             f"The dates show little temporal signal: shuffled ones fit as well in "
             f"{line['p_value']:.0%} of tries. The rate and the dates may reflect only the priors."

@@ -1,29 +1,63 @@
-"""What a user gives to a dating run besides the sequences: a trait, and the checks of the rest."""
+"""The data that `date` is given, checked: sequences, dates, calibrations, a trait and marks."""
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-import jax
+import equinox as eqx
 import numpy as np
+from jax.sharding import Mesh
 
 from phylojax._data import taxa
 from phylojax._data.alignment import Alignment, on_taxa
-from phylojax._data.parts import Parts, as_parts
+from phylojax._data.partitions import Partitions
+from phylojax._data.parts import Data, Parts, as_parts
+from phylojax._likelihood.likelihood import Likelihood, is_per_site
 from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
-from phylojax._models.strings.choice import choose
+from phylojax._models.partitioned import Partitioned
+from phylojax._models.strings.choice import ModelChoice, choose
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, expect, listing, located, warn
-from phylojax.bayes import _sequences as sequences
-from phylojax.bayes._dating.model import TRAIT
-from phylojax.bayes._priors.calibrations import Calibration
+from phylojax.bayes._priors.calibrations import Calibration, as_list, has_greatest_age
+from phylojax.bayes._priors.clocks import AbstractClock
+from phylojax.bayes._priors.tip_dates import Dates, Spans, have_spread, spans_of
 
 _ANCESTOR = re.compile(r"(?:mrca|ancestor)\((.+)\)", re.IGNORECASE)
 
 
-def trait_and_model(trait: Alignment, given: Any, tree: Tree) -> tuple[Alignment, Model]:
-    """A table may hold other taxa too, and lack some tips, whose states are then unknown."""
+class Sequences(NamedTuple):
+    """The sequence data, their model, and where their likelihood is computed."""
+
+    data: Data
+    partitions: Partitions | None
+    parts: Parts
+    model: Model | Partitioned
+    engine: str
+    mesh: Mesh | None
+
+    def likelihood(self, tree: Tree) -> Likelihood:
+        per_site = is_per_site(self.model)
+        return Likelihood(self.parts, tree, per_site=per_site, engine=self.engine, mesh=self.mesh)
+
+
+class Trait(NamedTuple):
+    data: Alignment
+    model: Model
+
+
+class KnownTimes(NamedTuple):
+    """The span of each tip's date, and the calibrations."""
+
+    spans: Spans
+    calibrations: list[Calibration]
+
+    def dates(self, tree: Tree) -> Dates:
+        return dict(zip(tree.names, map(tuple, self.spans), strict=True))
+
+
+def trait_on(tree: Tree, trait: Alignment, given: ModelChoice) -> Trait:
+    """The trait in the order of the tips. Other taxa are dropped, and missing tips are unknown."""
     expect(trait, Alignment, "read_traits")
     if trait.n_sites != 1:
         raise InputError(f"A trait has one site, unlike {trait!r}.")
@@ -38,25 +72,39 @@ def trait_and_model(trait: Alignment, given: Any, tree: Tree) -> tuple[Alignment
         warn(f"These tips have no trait, so theirs counts as unknown: {listing(lacking)}.")
     trait = on_taxa(trait, tree.names, [rows.get(tip, -1) for tip in tree.names])
     with located("The trait's model"):
-        model = jax.tree.map(lambda leaf: leaf, choose(given, as_parts(trait, None)))
+        model = choose(given, as_parts(trait, None))
     expect(model, Model, "parse_model")
-    vars(model)["scale"] = None  # trait_rate takes its place
-    return trait, model
+    # trait_rate takes the place of the model's scale.
+    return Trait(trait, eqx.tree_at(lambda x: x.scale, model, None, is_leaf=lambda x: x is None))
 
 
-def of_tips_and_clades(dates: Any, tree: Tree) -> tuple[Any, list[Calibration]]:
-    """LSD2's tables date inner nodes too, in rows for `mrca(a,b)` or for a node's label."""
-    if not hasattr(dates, "items"):
-        return dates, []
-    known = tree.names, tree.labels
-    found = {name: clade for name in dict(dates.items()) if (clade := clade_of(name, *known))}
-    of_tips = {name: date for name, date in dates.items() if name not in found}
-    of_clades = [Calibration(found[x], date=dates[x]) for x in found if dates[x] is not None]
-    return (None if found and not of_tips else of_tips), of_clades
+def known_times(
+    dates: Dates | None,
+    calibrations: Iterable[Calibration],
+    tree: Tree,
+    needs_time_scale: bool,
+    models_sampling: bool,
+) -> KnownTimes:
+    """The dates and calibrations. As in LSD2, a date for an inner node is a calibration."""
+    calibrations = as_list(calibrations)
+    if dates is not None and hasattr(dates, "items"):
+        dates = dict(dates.items())
+        clades = {x: clade for x in dates if (clade := clade_of(x, tree.names, tree.labels))}
+        calibrations += [
+            Calibration(clades[x], date=dates[x]) for x in clades if dates[x] is not None
+        ]
+        if clades:
+            dates = {name: date for name, date in dates.items() if name not in clades} or None
+    spans = spans_of(dates, tree.names)
+    if needs_time_scale and not have_spread(spans):
+        _check_time_scale(dates, calibrations)
+    if models_sampling:  # before the first sample, there may be no sampling
+        spans[:, 0] = np.maximum(spans[:, 0], spans[np.isfinite(spans)].min())
+    return KnownTimes(spans, calibrations)
 
 
 def clade_of(name: Any, tips: Sequence[str], labels: Sequence[str]) -> list[str]:
-    """What a row of dates names, if that is an inner node."""
+    """The clade that a row of dates names, as `Calibration` takes it; empty if it names none."""
     if not isinstance(name, str) or not name or name in tips:
         return []
     if match := _ANCESTOR.fullmatch(name):
@@ -64,34 +112,26 @@ def clade_of(name: Any, tips: Sequence[str], labels: Sequence[str]) -> list[str]
     return [name] if name in labels and not re.fullmatch(r"[\d./]+", name) else []
 
 
-def check_time_scale(dates: Any, calibrations: list[Calibration]) -> None:
-    """For a run in which neither the dates nor a known rate set it."""
+def _check_time_scale(dates: Dates | None, calibrations: list[Calibration]) -> None:
+    """Check that the calibrations set the time scale, since neither dates nor a rate do."""
     if not calibrations:
         raise InputError(
             f"The tips have {'no dates' if dates is None else 'no spread in their dates'}, so rate "
             "and time cannot be told apart. Give dates that differ, a calibration, or a known "
             "clock_rate (--clock-rate in a shell)."
         )
-    if all(np.isinf(x._likely[0 if x._is_date else 1]) for x in calibrations):
+    if not any(map(has_greatest_age, calibrations)):
         warn("No calibration gives a greatest age, so the time scale rests on the priors alone.")
 
 
-def check_marks(tree: Tree, clock: str, model: Any, is_rerooted: bool) -> None:
+def check_marks(
+    tree: Tree, clock: AbstractClock, model: Model | Partitioned, is_rerooted: bool
+) -> None:
     marks = tree.marks
-    if clock != "local":
+    if not clock.uses_marks:
         if marks.any() and not follows_marks(model):
             warn("The tree's marks have no effect. For a rate on each, choose the local clock.")
     elif unused := set(range(marks.max())) - set(marks.tolist()):
         raise InputError(f"A local clock needs marks from 0 on, but no branch has {min(unused)}.")
     elif is_rerooted and marks[tree.parents == len(tree.parents)].any():
         warn("The best root lies among the marked branches, so they are no clade. Root the tree.")
-
-
-def labels(
-    model: Any, parts: Parts, trait: tuple[Alignment, Model] | None, tree: Tree
-) -> dict[str, list[str]]:
-    """For some sites, what their first axis runs over: marks, parts or states."""
-    found = {"clock_factors": [str(mark + 1) for mark in range(tree.marks.max())]}
-    of_trait = sequences.labels(trait[1], trait[0]) if trait else {}
-    found |= {TRAIT + name: own for name, own in of_trait.items() if own}
-    return found | sequences.labels(model, parts.alignments[0])

@@ -1,37 +1,128 @@
-"""The result of `date`."""
+"""The result of `date`, and the record of the run that is saved beside its draws."""
 
 import dataclasses
 import functools
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Integer
 
+from phylojax._io.archive import decode_tree, encode_tree
 from phylojax._io.trees import write_tree
+from phylojax._trees import levels
 from phylojax._trees.tree import Tree
 from phylojax._util import files
-from phylojax._util.errors import InputError, expect
-from phylojax.bayes._dating import summary
-from phylojax.bayes._inference import storage
+from phylojax._util.errors import InputError, expect, one_of
 from phylojax.bayes._inference.diagnostics import shortest_interval
-from phylojax.bayes._inference.posterior import AbstractResult, Estimate, Posterior
+from phylojax.bayes._inference.posterior import AbstractResult, Estimate, Posterior, estimate
+from phylojax.bayes._priors.tree_priors import TREE_PRIORS, HistorySource
 from phylojax.bayes._topology.result import TreePosterior
 
-_BY_NODE = "heights", "branch_rates", "clock_deviates", "population_deviates"
-_MOST_SHOWN = 8  # numbers of one site
-_POINTS = 50
+_MOST_SHOWN = 8  # numbers of one site, in the printed summary
+_HISTORY_POINTS = 50
+# The fields whose keys in a saved run differ from their names.
+_KEYS = {"checksum": "given", "root_height": "depth", "clock_rate": "rate", "n_sampled": "open"}
+
+
+class Regression(TypedDict):
+    rate: float
+    root_date: float
+    r_squared: float
+    p_value: float
+    outliers: list[str]
+
+
+class InitialTree(NamedTuple):
+    """What is found by maximum likelihood before sampling. A resumed run takes it over."""
+
+    checksum: str  # of the tree that was given
+    fitted: Tree  # rooted, with lengths in substitutions
+    regression: Regression | None
+    backwards: bool = False  # whether the dates seem to be ages
+    supported: list[int] | None = None  # the branches that the data support, if they were tested
+    root_height: float | None = None  # the two guesses that scale the default priors
+    clock_rate: float | None = None
+
+
+class DatingRecord(NamedTuple):
+    """All that a result needs besides its draws, so that it opens without the model's classes."""
+
+    initial: InitialTree
+    tree: Tree  # the time tree's topology; if that is sampled, the start
+    present: float
+    earliest: float  # the earliest known date of a tip
+    clock: str
+    tree_prior: str
+    changes: list[float]  # the heights at which the epochs meet
+    history: HistorySource | None
+    rerooted: bool
+    prior_only: bool
+    labels: dict[str, list[str]]
+    hidden: tuple[str, ...] = ("clock_deviates", "population_deviates")
+    n_sampled: int | None = None  # the unsupported inner branches, if only those are sampled
+    trait: dict[str, Any] | None = None  # its "states", and their "probabilities" at each node
+
+    def to_json(self) -> dict[str, Any]:
+        fields = self.initial._asdict() | self._asdict()
+        del fields["initial"]
+        fields |= {name: encode_tree(fields[name]) for name in ("fitted", "tree")}
+        fields["history"] = self.history and self.history._asdict()
+        return {_KEYS.get(name, name): value for name, value in fields.items()}
+
+    @classmethod
+    def of(cls, posterior: Posterior) -> "DatingRecord | None":
+        """The record that a posterior holds, or None if `date` did not make it."""
+        stored = dict(posterior._notes)
+        if "tree" not in stored:
+            return None
+        stored |= {name: stored[key] for name, key in _KEYS.items() if key in stored}
+        stored |= {name: decode_tree(stored[name]) for name in ("fitted", "tree")}
+        if "history" not in stored:  # earlier versions had only the named tree priors
+            stored["history"] = {x.name: x.history for x in TREE_PRIORS}[stored["tree_prior"]]
+        elif stored["history"]:
+            stored["history"] = HistorySource(**stored["history"])
+        stored["initial"] = InitialTree(
+            **{x: stored[x] for x in InitialTree._fields if x in stored}
+        )
+        return cls(**{x: stored[x] for x in cls._fields if x in stored})
+
+
+def summary_tree(
+    posterior: Posterior, start: Tree
+) -> tuple[Tree, Integer[np.ndarray, "draw node"]]:
+    """The one tree on which a run is shown, and in each draw the node that matches each of its own.
+
+    The match is the common ancestor of the node's tips (Heled and Bouckaert 2013). Unlike a mean
+    over only the draws that have the clade, that never puts a node above its parent.
+    """
+    count = len(start.parents) + 1
+    if posterior.method != "mcmc":
+        n_draws = np.size(posterior.statistics.get("log_prior", ()))
+        return start, np.broadcast_to(np.arange(count), (n_draws, count))
+    tree = TreePosterior(posterior).maximum_clade_credibility()
+    parents, heights = (np.concatenate(posterior.draws[name]) for name in ("parents", "heights"))
+    nodes, draws = np.tile(np.arange(count), (len(parents), 1)), np.arange(len(parents))
+    children = levels.children_of(np.asarray(tree.parents))
+    for node in reversed(levels.downward(children, count - 1)):
+        pair = nodes[:, children[node] or [node, node]]
+        while (apart := draws[pair[:, 0] != pair[:, 1]]).size:
+            ages = np.where(pair[apart] < count - 1, heights[apart[:, None], pair[apart]], np.inf)
+            lower = ages.argmin(axis=1)
+            pair[apart, lower] = parents[apart, pair[apart, lower]]
+        nodes[:, node] = pair[:, 0]
+    return tree, nodes
 
 
 class History(NamedTuple):
     """A quantity through time, from the latest tip back. At a step, a date appears twice.
 
     Attributes:
-        name: `"population_size"` or `"reproduction_number"`.
-        dates: Where it is given.
-        median: Its posterior median there.
-        low: The lower end of the shortest 95% interval, on a log scale.
-        high: The upper end.
+        name: The quantity, such as `"population_size"` or `"reproduction_number"`.
+        dates: The dates at which the quantity is given.
+        median: The posterior median at each date.
+        low: The lower end of the 95% interval that is shortest on a log scale.
+        high: The upper end of that interval.
     """
 
     name: str
@@ -43,7 +134,7 @@ class History(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Dating(AbstractResult):
-    """A time tree and its parameters.
+    """The result of `date`: the posterior of a time tree and its parameters.
 
     Attributes:
         posterior: All the draws and their diagnostics. Its `heights` are by node of `tree`, unless
@@ -54,169 +145,194 @@ class Dating(AbstractResult):
 
     def __post_init__(self) -> None:
         expect(self.posterior, Posterior, "date")
-        if "tree" not in self._notes:
+        _ = self._record
+
+    @functools.cached_property
+    def _record(self) -> DatingRecord:
+        if (record := DatingRecord.of(self.posterior)) is None:
             raise InputError("This run was not made by date. Open it with Posterior.load.")
-
-    @property
-    def _notes(self) -> dict[str, Any]:
-        return self.posterior._notes
+        return record
 
     @functools.cached_property
-    def _summary(self) -> summary.Summary:
-        return summary.of(self.posterior, storage.tree_from_json(self._notes["tree"]))
+    def _tree_and_nodes(self) -> tuple[Tree, np.ndarray]:
+        return summary_tree(self.posterior, self._record.tree)
+
+    def _on_tree(self, site: str) -> Estimate:
+        """The estimate of a site that has a number for each node, or each branch, of `tree`."""
+        if self.posterior.method != "mcmc":
+            return self.posterior[site]
+        nodes, draws = self._tree_and_nodes[1], self.posterior.draws[site]
+        nodes = nodes.reshape(*draws.shape[:2], -1)[:, :, : draws.shape[2]]
+        # A branch may match a draw's root, which has none. The draw's mean stands in for it.
+        padded = np.concatenate([draws, draws.mean(axis=2, keepdims=True)], axis=2)
+        return estimate(np.take_along_axis(padded, nodes, axis=2), is_chain=True)
 
     @functools.cached_property
-    def _by_node(self) -> dict[str, Estimate]:
-        """The heights, and the branches' rates if they have their own."""
-        names = ["heights", *{"branch_rates"} & set(self.posterior.draws)]
-        return {name: self._summary.estimate(self.posterior, name) for name in names}
+    def _heights(self) -> Estimate:
+        return self._on_tree("heights")
+
+    @functools.cached_property
+    def branch_rates(self) -> Estimate | None:
+        """The rate of each branch of `tree`, or None under a strict clock."""
+        return self._on_tree("branch_rates") if "branch_rates" in self.posterior.draws else None
 
     @property
     def topologies(self) -> TreePosterior | None:
-        """The sampled trees and their clades. If the topology was fixed, None."""
+        """The sampled trees and their clades, or None if the topology was fixed."""
         return TreePosterior(self.posterior) if self.posterior.method == "mcmc" else None
 
     @property
     def tree(self) -> Tree:
         """The rooted tree at its mean heights, with lengths in units of time.
 
-        Of sampled topologies it is the one of maximum clade credibility, and a node stands for
-        the common ancestor of its tips.
+        If topologies were sampled, it is the maximum clade credibility tree, and a node's height
+        is the mean over all draws of the height of its tips' common ancestor.
         """
-        tree, heights = self._summary.tree, self._by_node["heights"].mean
+        tree, heights = self._tree_and_nodes[0], self._heights.mean
         return tree.with_lengths(np.maximum(heights[tree.parents] - heights[:-1], 0))
 
     @property
     def present(self) -> float:
         """The date of height 0."""
-        return self._notes["present"]
+        return self._record.present
 
     @property
     def dates(self) -> Estimate:
         """The date of each node of `tree`."""
-        own, present = self._by_node["heights"], self.present
-        return own._replace(mean=present - own.mean, low=present - own.high, high=present - own.low)
+        age, present = self._heights, self.present
+        return age._replace(mean=present - age.mean, low=present - age.high, high=present - age.low)
 
     @property
     def root_date(self) -> Estimate:
-        """That of the common ancestor of all tips."""
+        """The date of the common ancestor of all tips."""
         return self.posterior["root_date"]
 
     @property
     def clock_rate(self) -> Estimate:
-        """In substitutions per site and unit of time."""
+        """The clock rate, in substitutions per site and unit of time."""
         return self.posterior["clock_rate"]
 
     @property
-    def regression(self) -> dict[str, Any] | None:
-        """Root to tip: `rate`, `root_date`, `r_squared`, `outliers`, and the dates' `p_value`."""
-        return self._notes["regression"]
+    def regression(self) -> Regression | None:
+        """The root-to-tip regression: `rate`, `root_date`, `r_squared`, `outliers`, `p_value`."""
+        return self._record.initial.regression
 
     @property
     def trait(self) -> dict[str, Float[np.ndarray, " node"]] | None:
         """For each state of the trait, its probability at each node of `tree`."""
-        if not (found := self._notes["trait"]):
+        if not (trait := self._record.trait):
             return None
-        return dict(zip(found["states"], np.transpose(found["probabilities"]), strict=True))
+        return dict(zip(trait["states"], np.transpose(trait["probabilities"]), strict=True))
 
     @property
     def history(self) -> History | None:
-        """The population size, or the reproduction number. Under a Yule prior there is neither."""
-        kind, root = self._notes["tree_prior"], self.posterior["root_height"].mean
-        if kind == "yule":
+        """The population size or reproduction number through time, if the tree prior has one."""
+        source, root = self._record.history, self.posterior["root_height"].mean
+        if source is None:
             return None
-        name = "reproduction_number" if kind.startswith("birth") else "population_size"
-        draws = self.posterior.draws
-        values = np.concatenate(draws["population_sizes" if kind == "skygrid" else name])
+        one_of(source.site, self.posterior.draws, "site")
+        values = np.concatenate(self.posterior.draws[source.site])
         logs = np.log(values).reshape(len(values), -1)
-        if kind == "exponential":
-            heights = np.linspace(0, root, _POINTS)
-            logs = logs - np.outer(draws["growth_rate"].ravel(), heights)
+        if source.growth_rate:
+            heights = np.linspace(0, root, _HISTORY_POINTS)
+            logs = logs - np.outer(self.posterior.draws[source.growth_rate].ravel(), heights)
         else:
-            edges = [0, *self._notes["changes"]]
+            edges = [0, *self._record.changes]
             heights = np.repeat([*edges, max(root, edges[-1] + np.mean(edges[1:2] or 0))], 2)[1:-1]
-            logs = np.repeat(logs, 2, axis=1)
-        found = np.median(logs, axis=0), *shortest_interval(logs, 0.95)
-        return History(name, self.present - heights, *np.exp(found))
+            logs = np.repeat(np.broadcast_to(logs, (len(logs), len(edges))), 2, axis=1)
+        median_low_high = np.median(logs, axis=0), *shortest_interval(logs, 0.95)
+        return History(source.name, self.present - heights, *np.exp(median_low_high))
+
+    @property
+    def parameters(self) -> dict[str, Estimate]:
+        """An estimate of each number in the log, by its label, such as `"frequencies[A]"`."""
+        return self.posterior.summary(self._sites)
 
     @property
     def _sites(self) -> list[str]:
-        return [name for name in self.posterior if name not in _BY_NODE]
+        hidden = "heights", "branch_rates", *self._record.hidden
+        return [name for name in self.posterior if name not in hidden]
 
     def _columns(self) -> dict[str, Any]:
         nodes, dates = self.tree._columns(), self.dates
         columns = {name: nodes[name] for name in ("node", "label", "parent", "length")}
-        columns |= {"height": self._by_node["heights"].mean, "date": dates.mean}
+        columns |= {"height": self._heights.mean, "date": dates.mean}
         columns |= {"date_low": dates.low, "date_high": dates.high}
-        if "branch_rates" in self.posterior.draws:
-            columns["rate"] = np.append(self._by_node["branch_rates"].mean, np.nan)
+        if self.branch_rates:
+            columns["rate"] = np.append(self.branch_rates.mean, np.nan)
         return columns | {f"trait.{state}": x for state, x in (self.trait or {}).items()}
 
     def write_log(self, destination: files.Destination, *, overwrite: bool = False) -> None:
-        """Write a table for Tracer, with all but the numbers of single nodes and branches."""
+        """Write the draws for Tracer, leaving out the numbers of single nodes and branches."""
         self.posterior.write_log(destination, self._sites, overwrite=overwrite)
 
     def write_nexus(self, destination: files.Destination, *, overwrite: bool = False) -> None:
         """Write the tree for FigTree, with heights, dates, rates, 95% intervals and the trait."""
         tree, columns = self.tree, dict[str, Any]()
-        estimates = {"height": self._by_node["heights"], "date": self.dates}
-        if "branch_rates" in self.posterior.draws:
-            estimates["rate"] = self._by_node["branch_rates"]
-        for name, own in estimates.items():
-            columns |= {name: own.mean, f"{name}_95%_HPD": np.stack([own.low, own.high], axis=1)}
+        estimates = {"height": self._heights, "date": self.dates}
+        if self.branch_rates:
+            estimates["rate"] = self.branch_rates
+        for name, x in estimates.items():
+            columns |= {name: x.mean, f"{name}_95%_HPD": np.stack([x.low, x.high], axis=1)}
         if trait := self.trait:
-            states = [_plain(state) for state in trait]
-            chances = np.transpose(list(trait.values()))
-            columns["trait"] = [states[k] for k in chances.argmax(axis=1)]
-            columns["trait.prob"] = chances.max(axis=1)
-            columns |= {"trait.set": [states] * len(chances), "trait.set.prob": chances}
+            states = [_for_figtree(state) for state in trait]
+            probabilities = np.transpose(list(trait.values()))
+            columns["trait"] = [states[k] for k in probabilities.argmax(axis=1)]
+            columns["trait.prob"] = probabilities.max(axis=1)
+            columns |= {"trait.set": [states] * len(probabilities), "trait.set.prob": probabilities}
         tips = len(tree.names)  # FigTree would ask what inner labels are, and cannot read marks
-        columns["label"] = [None] * tips + [_plain(x) or None for x in tree.labels[tips:]]
+        columns["label"] = [None] * tips + [_for_figtree(x) or None for x in tree.labels[tips:]]
         if self.topologies:
             del columns["label"]
             columns["posterior"] = [None] * tips + [*tree.support[tips:], 1.0]
         tree = Tree(tree.names, tree.parents, tree.lengths, rooted=True).with_annotations(columns)
         write_tree(tree, destination, format="nexus", overwrite=overwrite)
 
+    def _topology_lines(self) -> list[str]:
+        record, lines = self._record, []
+        if topologies := self.topologies:
+            return [self._what_was_sampled(), *topologies._lines()]
+        if record.rerooted:
+            lines.append("The root was placed by root-to-tip regression.")
+        if added := len(record.tree.parents) - len(record.initial.fitted.parents):
+            lines.append(f"Polytomies were resolved into ladders, with {added} more nodes.")
+        return lines
+
     def _what_was_sampled(self) -> str:
-        if (count := self._notes.get("open")) is None:
+        if (count := self._record.n_sampled) is None:
             return "The topology and its root were sampled."
-        root = "The root was sampled" if self._notes["rerooted"] else "The root was given"
-        inner = max(len(self._notes["tree"]["names"]) - 3, 0)
+        root = "The root was sampled" if self._record.rerooted else "The root was given"
+        inner = max(len(self._record.tree.names) - 3, 0)
         return (
             f"{root}. Of {inner} inner branches, {inner - count} were kept, and {count} that the "
             "data do not support were sampled."
         )
 
     def __str__(self) -> str:
-        notes, draws = self._notes, self.posterior.draws
+        record, draws = self._record, self.posterior.draws
         if not draws:
             return repr(self)
-        kinds = f"{notes['clock']} clock, {notes['tree_prior']} tree prior"
-        lines = [f"{len(notes['tree']['names'])} tips, {kinds}{', no data' * notes['prior_only']}"]
-        if notes["earliest"] or self.present:
-            lines.append(f"The tips' dates run from {notes['earliest']:.7g} to {self.present:.7g}.")
-        if topologies := self.topologies:
-            lines += [self._what_was_sampled(), *topologies._lines()]
-        elif notes["rerooted"]:
-            lines.append("The root was placed by root-to-tip regression.")
-        added = len(notes["tree"]["parents"]) - len(notes["fitted"]["parents"])
-        if added and not topologies:
-            lines.append(f"Polytomies were resolved into ladders, with {added} more nodes.")
+        title = (
+            f"{len(record.tree.names)} tips, {record.clock} clock, {record.tree_prior} tree prior"
+        )
+        lines = [f"{title}, no data" if record.prior_only else title]
+        if record.earliest or self.present:
+            lines.append(f"The tips' dates run from {record.earliest:.7g} to {self.present:.7g}.")
+        lines += self._topology_lines()
         if line := self.regression:
             lines.append(
                 f"Root to tip: rate {line['rate']:.3g}, R-squared {line['r_squared']:.2f}, "
                 f"p = {line['p_value']:.3f} against shuffled dates."
             )
-        tips = {f"date({name})" for name in notes["tree"]["names"]}
+        tips = {f"date({name})" for name in record.tree.names}
         hidden = tips if len(tips & set(draws)) > _MOST_SHOWN else set()
         shown = [x for x in self._sites if x not in hidden and draws[x][0, 0].size <= _MOST_SHOWN]
         return "\n".join([*lines, "", self.posterior._table(shown)])
 
     def __repr__(self) -> str:
-        return f"Dating({len(self._notes['tree']['names'])} tips, {self.posterior._size})"
+        return f"Dating({len(self._record.tree.names)} tips, {self.posterior._size})"
 
 
-def _plain(label: str) -> str:
-    """FigTree has no escapes for these signs."""
+def _for_figtree(label: str) -> str:
+    """The label without the characters that FigTree cannot read."""
     return re.sub(r'["\[\]{},]', "_", label)

@@ -19,12 +19,12 @@ _CELLS_AT_ONCE = 2**20
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class RootToTip(Tabular):
-    """The line through the tips that are no outliers. Arrays are in the order of `tree.names`.
+    """A root-to-tip regression, without outliers. Arrays are in the order of `tree.names`.
 
     Attributes:
         tree: The rooted tree.
         rate: The slope, in branch length per unit of time.
-        root_date: Where the line meets distance 0. NaN unless the slope is above 0.
+        root_date: The date at which the line meets distance 0. NaN unless the slope is above 0.
         r_squared: The share of the variance in distance that the dates explain.
         dates: Each tip's date, or the middle of its interval. NaN if it is unknown.
         distances: Each tip's distance from the root.
@@ -55,9 +55,9 @@ class TemporalSignal(NamedTuple):
     """The result of a date-randomisation test.
 
     Attributes:
-        p_value: How often shuffled dates go as well with distance as the true ones do.
-        correlation: That of distance from the root with the true dates.
-        shuffled: The same for each shuffle.
+        p_value: The share of shuffles that correlate with distance as well as the true dates do.
+        correlation: The correlation between the true dates and the distances from the root.
+        shuffled: The correlation for each shuffle of the dates.
     """
 
     p_value: float
@@ -69,8 +69,8 @@ def root_to_tip(tree: Tree, dates: Dates, *, reroot: bool | None = None) -> Root
     """Regress the tips' distances from the root on their dates.
 
     Args:
-        tree: With lengths in substitutions, as from `fit`.
-        dates: As from `read_dates`.
+        tree: A tree with branch lengths in substitutions per site, such as that of `fit`.
+        dates: The tips' dates by name, such as `read_dates` gives.
         reroot: Move the root to where the line fits best. By default, if the tree is unrooted.
     """
     return regress(tree, _spread_dates(tree, dates), not tree.rooted if reroot is None else reroot)
@@ -81,15 +81,15 @@ def date_randomisation(
 ) -> TemporalSignal:
     """Test whether the dates explain the distances from the root better than shuffled ones do.
 
-    A clade whose tips share a date is shuffled as one, or relatives that were sampled together
-    would pass for a clock (Murray et al. 2016).
+    A clade whose tips share a date is shuffled as one. Otherwise relatives that were sampled
+    together would pass for a clock (Murray et al. 2016).
 
     Args:
-        tree: With lengths in substitutions, as from `fit`.
-        dates: As from `read_dates`.
-        shuffles: How many to try.
-        reroot: Find the best root for each. By default, if the tree is unrooted.
-        seed: For the shuffles.
+        tree: A tree with branch lengths in substitutions per site, such as that of `fit`.
+        dates: The tips' dates by name, such as `read_dates` gives.
+        shuffles: The number of times that the dates are shuffled.
+        reroot: Find the best root for each shuffle. By default, if the tree is unrooted.
+        seed: The random seed of the shuffles.
     """
     return randomise(
         tree,
@@ -115,12 +115,12 @@ def can_regress(spans: Spans) -> bool:
 
 
 def regress(given: Tree, spans: Spans, reroot: bool) -> RootToTip:
-    """Outliers would drag the line and the root, so both are found again without them."""
+    """The regression. If it has outliers, the line and the root are found again without them."""
     dates = middles(spans)
     used = known = np.isfinite(dates)
     for final in (False, True):
         tree = best_rooted(given, dates, used) if reroot else given
-        distances = distances_of(tree)[: len(dates)]
+        distances = root_distances(tree)[: len(dates)]
         centred, level = dates - dates[used].mean(), distances[used].mean()
         rate = np.dot(centred[used], distances[used]) / np.square(centred[used]).sum()
         residuals = distances - level - rate * centred
@@ -142,7 +142,7 @@ def regress(given: Tree, spans: Spans, reroot: bool) -> RootToTip:
     )
 
 
-def distances_of(tree: Tree) -> Float[np.ndarray, " node"]:
+def root_distances(tree: Tree) -> Float[np.ndarray, " node"]:
     parents, lengths = np.asarray(tree.parents), np.maximum(np.asarray(tree.lengths), 0)
     distances = np.zeros(len(parents) + 1)
     for node in levels.from_root(parents)[1:]:
@@ -153,14 +153,16 @@ def distances_of(tree: Tree) -> Float[np.ndarray, " node"]:
 def best_rooted(
     tree: Tree, dates: Float[np.ndarray, " tip"], used: Bool[np.ndarray, " tip"]
 ) -> Tree:
-    """If the dates are all the same, the root goes where the distances vary least."""
+    """The tree at the root of least squared error; for equal dates, of least variance."""
     errors, offsets, _ = _roots(tree, dates[:, None], used)
     node = int(errors.argmin())
     return from_plain(editing.reroot(tree._plain(), node, float(offsets[node, 0])))
 
 
-def balanced(tree: Tree, dates: Float[np.ndarray, " tip"], used: Bool[np.ndarray, " tip"]) -> Tree:
-    """The root slides along its own branch, on which a reversible model cannot place it."""
+def with_root_slid(
+    tree: Tree, dates: Float[np.ndarray, " tip"], used: Bool[np.ndarray, " tip"]
+) -> Tree:
+    """The tree with its root at the best point of its branch, which no reversible fit can find."""
     sides, lengths = np.flatnonzero(tree.parents == len(tree.parents)), np.array(tree.lengths)
     if len(sides) != 2:
         return tree
@@ -173,7 +175,7 @@ def balanced(tree: Tree, dates: Float[np.ndarray, " tip"], used: Bool[np.ndarray
 def _roots(
     tree: Tree, dates: Float[np.ndarray, "tip set"], used: Bool[np.ndarray, " tip"]
 ) -> tuple[Float[np.ndarray, "branch set"], ...]:
-    """For the best root on each branch: the squared error, its place, and the correlation.
+    """For the best root on each branch: the squared error, the offset, and the correlation.
 
     With the root at `u` above a node, a tip's distance is `a + u * s`, where `a` is its distance
     from the node and `s` is 1 below the node and -1 elsewhere. So the error is quadratic in `u`,
@@ -189,7 +191,7 @@ def _roots(
         count[parents[node]] += count[node]
         t_below[parents[node]] += t_below[node]
         a_below[parents[node]] += a_below[node] + count[node] * lengths[node]
-    top = distances_of(tree)[: len(used)] * used
+    top = root_distances(tree)[: len(used)] * used
     a, aa, at = (np.repeat([x], len(count), axis=0) for x in (top.sum(), top @ top, top @ t))
     for node in order:
         parent, length = parents[node], lengths[node]
@@ -202,17 +204,13 @@ def _roots(
 
     def at_lowest(linear_: np.ndarray, square_: np.ndarray) -> np.ndarray:
         u = np.clip(-linear_ / np.maximum(square_, 1e-9), 0, lengths[:, None]) + 0 * at
-        spread, together = (
-            np.maximum(constant + 2 * u * linear + u * u * square, 1e-30),
-            at + u * st,
-        )
-        error = spread - np.maximum(together, 0) ** 2 / tt
-        return np.stack([error, u, together / np.sqrt(spread) / np.sqrt(tt)])
+        variation = np.maximum(constant + 2 * u * linear + u * u * square, 1e-30)
+        covariation = at + u * st
+        error = variation - np.maximum(covariation, 0) ** 2 / tt
+        return np.stack([error, u, covariation / np.sqrt(variation) / np.sqrt(tt)])
 
-    sloped, flat = (
-        at_lowest(linear - at * st / tt, square - st * st / tt),
-        at_lowest(linear, square),
-    )
+    sloped = at_lowest(linear - at * st / tt, square - st * st / tt)
+    flat = at_lowest(linear, square)
     return tuple(np.where(sloped[0] < flat[0], sloped, flat))
 
 
@@ -225,14 +223,14 @@ def randomise(tree: Tree, spans: Spans, reroot: bool, shuffles: int, seed: int) 
 
     def correlations(some: Float[np.ndarray, "tip set"]) -> Float[np.ndarray, " set"]:
         if reroot:
-            errors, _, found = _roots(tree, some, used)
-            return np.take_along_axis(found, errors.argmin(axis=0)[None], axis=0)[0]
-        x, y = (z - z.mean(axis=0) for z in (distances_of(tree)[: len(used)][used], some[used]))
+            errors, _, by_root = _roots(tree, some, used)
+            return np.take_along_axis(by_root, errors.argmin(axis=0)[None], axis=0)[0]
+        x, y = (z - z.mean(axis=0) for z in (root_distances(tree)[: len(used)][used], some[used]))
         return x @ y / np.maximum(np.linalg.norm(x) * np.linalg.norm(y, axis=0), 1e-300)
 
     pieces = np.array_split(sets, -(-sets.size // _CELLS_AT_ONCE), axis=1)
-    found = np.concatenate([correlations(piece) for piece in pieces if piece.size])
-    return TemporalSignal(float(np.mean(found >= found[0] - 1e-12)), float(found[0]), found[1:])
+    by_set = np.concatenate([correlations(piece) for piece in pieces if piece.size])
+    return TemporalSignal(float(np.mean(by_set >= by_set[0] - 1e-12)), float(by_set[0]), by_set[1:])
 
 
 def _clusters(tree: Tree, dates: Float[np.ndarray, " tip"]) -> Integer[np.ndarray, " tip"]:

@@ -1,1 +1,1 @@
-"""Priors on parameters, branch lengths and time trees, and molecular clocks."""
+"""Tree priors, clocks, calibrations, and priors on parameters and branch lengths."""

@@ -15,7 +15,7 @@ from phylojax.bayes._arguments import positive
 
 
 def starting_lengths(tree: Tree) -> Float[Array, " branch"]:
-    """From long branches, as in a time tree, the likelihood is too flat to climb."""
+    """The tree's branch lengths, clipped: at long ones the likelihood is too flat to optimise."""
     return jnp.clip(jnp.nan_to_num(tree.lengths, nan=0.05), 1e-4, 0.3)
 
 
@@ -23,11 +23,11 @@ class CompoundDirichlet(Distribution):
     """A gamma prior on the tree's length, and a Dirichlet on its shares (Rannala et al. 2012).
 
     Args:
-        tree: The lengths are in its order.
-        shape: That of the gamma distribution.
-        rate: Its rate. The mean tree length is `shape / rate`.
-        concentration: That of the Dirichlet distribution, for each branch that leads to a tip.
-        inner: An inner branch's concentration, as a multiple of that.
+        tree: The tree whose branch lengths are distributed, in its order of branches.
+        shape: The shape of the gamma distribution.
+        rate: The rate of the gamma distribution. The mean tree length is `shape / rate`.
+        concentration: The Dirichlet concentration of each branch that leads to a tip.
+        inner: The concentration of each inner branch, as a multiple of `concentration`.
     """
 
     support = constraints.independent(constraints.positive, 1)
@@ -59,12 +59,12 @@ class CompoundDirichlet(Distribution):
         return self._total.log_prob(total) + logs - (len(weights) - 1) * jnp.log(total)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Float[Array, "*batch branch"]:
-        """Branch lengths."""
+        """Draw branch lengths."""
         first, second = jax.random.split(key)
         total = jnp.asarray(self._total.sample(first, sample_shape))
         return total[..., None] * self._shares.sample(second, sample_shape)
 
     @property
     def mean(self) -> Float[Array, " branch"]:
-        """That of each length."""
+        """The mean length of each branch."""
         return jnp.asarray(self._total.mean * self._shares.mean)

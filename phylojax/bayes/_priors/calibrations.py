@@ -1,17 +1,18 @@
-"""What is known of the age of a clade."""
+"""Calibrations of clades' ages, and the bounds that they and the dates put on node heights."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float
 from numpyro.distributions import Distribution
 
 from phylojax._data.dates import span
 from phylojax._data.taxa import positions_of
 from phylojax._trees import levels
 from phylojax._trees.tree import Tree
-from phylojax._util.errors import InputError, listing, located
+from phylojax._util.errors import InputError, expect, listing, located
 from phylojax.bayes._priors.parameters import as_prior, ends_of
 
 # Two distributions contradict each other if even the extremes of so many draws do not meet.
@@ -21,12 +22,13 @@ Ends = tuple[float, float]
 
 
 class Calibration:
-    """The age or the date of a node. Each is a number, `(low, high)` or a distribution.
+    """What is known of the age or the date of an inner node. Give one of the two.
 
     Args:
         clade: Tips, whose common ancestor is meant; or the label of an inner node, or `"root"`.
-        age: The time before the latest tip. Either end of a pair may be None.
-        date: The same, on the scale of the tips' dates.
+        age: The node's time before the latest tip: a number, a distribution, or hard bounds
+            `(low, high)`, of which either may be None.
+        date: The node's date, on the scale of the tips' dates: a number, a distribution, or bounds.
     """
 
     clade: tuple[str, ...]
@@ -37,12 +39,12 @@ class Calibration:
         self.clade = (clade,) if isinstance(clade, str) else tuple(clade)
         if (age is None) == (date is None):
             raise InputError("A calibration needs either an age or a date.")
-        self._is_date, given = age is None, date if age is None else age
+        self.is_date, given = age is None, date if age is None else age
         with located(self._title):
             self._prior, self._ends, self._likely, self._typical = _interpret(given)
             if np.isinf(self._likely).all():
                 raise InputError("It needs a low end, a high end, or both.")
-            if not self._is_date and self._ends[1] < 0:
+            if not self.is_date and self._ends[1] < 0:
                 raise InputError("An age cannot be negative.")
 
     @property
@@ -51,11 +53,11 @@ class Calibration:
 
     def __repr__(self) -> str:
         value = self._ends if self._prior is None else type(self._prior).__name__
-        return f"Calibration({self.clade}, {'date' if self._is_date else 'age'}={value})"
+        return f"Calibration({self.clade}, {'date' if self.is_date else 'age'}={value})"
 
 
 def _interpret(given: Any) -> tuple[Distribution | None, Ends, Ends, Ends]:
-    """The density if it is not flat; and the hard ends, those at all likely, and typical ones."""
+    """The distribution, if any, and three ranges: its support, its extreme draws, its quartiles."""
     if isinstance(given, Distribution) or (isinstance(given, str) and "(" in given):
         prior = as_prior(given)
         if not isinstance(prior, Distribution) or prior.shape() or not (ends := ends_of(prior)):
@@ -74,14 +76,14 @@ def _interpret(given: Any) -> tuple[Distribution | None, Ends, Ends, Ends]:
 
 
 class Placed(NamedTuple):
-    """A calibration on a tree. Its variable is `shift + sign * height`."""
+    """A calibration placed on a node. Its age or date is `shift + sign * height`."""
 
     node: int
     title: str
     prior: Distribution | None
     shift: float
     sign: float
-    ends: list[float]  # as heights
+    ends: list[float]  # the three ranges of `_interpret`, as heights
     likely: list[float]
     typical: list[float]
 
@@ -91,7 +93,7 @@ def place(calibration: Calibration, tree: Tree, present: float) -> Placed:
         node = node_of(calibration.clade, tree)
         if node < len(tree.names):
             raise InputError("It names one tip. Name two or more, or give that tip a date.")
-    shift, sign = (present, -1.0) if calibration._is_date else (0.0, 1.0)
+    shift, sign = (present, -1.0) if calibration.is_date else (0.0, 1.0)
     ranges = (
         sorted(sign * (x - shift) for x in pair)
         for pair in (calibration._ends, calibration._likely, calibration._typical)
@@ -99,8 +101,19 @@ def place(calibration: Calibration, tree: Tree, present: float) -> Placed:
     return Placed(node, calibration._title, calibration._prior, shift, sign, *ranges)
 
 
+def as_list(calibrations: Any) -> list[Calibration]:
+    listed = list(calibrations) if isinstance(calibrations, Iterable) else [calibrations]
+    for calibration in listed:
+        expect(calibration, Calibration, "Calibration(clade, age=...)")
+    return listed
+
+
+def has_greatest_age(calibration: Calibration) -> bool:
+    return bool(np.isfinite(calibration._likely[0 if calibration.is_date else 1]))
+
+
 def tips_of(calibration: Calibration, tree: Tree) -> list[int]:
-    """Those that it names, or all that are below the node that it names."""
+    """The tips that a calibration names, or all tips below the node that it names by label."""
     clade = calibration.clade
     return positions_of(
         clade if len(clade) > 1 else tree.clade(node_of(clade, tree)), tree.names, "tree"
@@ -108,16 +121,14 @@ def tips_of(calibration: Calibration, tree: Tree) -> list[int]:
 
 
 def check_labels(calibrations: list[Calibration], given: Tree, rerooted: Tree) -> None:
-    """Under a new root, a labelled node may lead to other tips."""
-
-    def tips_below(clade: tuple[str, ...], tree: Tree) -> set[int]:
-        below = levels.downward(levels.children_of(np.asarray(tree.parents)), node_of(clade, tree))
-        return {node for node in below if node < len(tree.names)}
-
-    for clade in (x.clade for x in calibrations):
+    """Refuse a calibration by label if rerooting has changed the tips below that label."""
+    for calibration in calibrations:
+        clade = calibration.clade
         if len(clade) == 1 and clade[0] and clade[0] in given.labels[len(given.names) :]:
             is_kept = clade[0] in rerooted.labels
-            if not is_kept or tips_below(clade, given) != tips_below(clade, rerooted):
+            if not is_kept or set(tips_of(calibration, given)) != set(
+                tips_of(calibration, rerooted)
+            ):
                 raise InputError(
                     f"The best root lies inside the calibrated clade {clade[0]!r}. Root the tree."
                 )
@@ -132,3 +143,46 @@ def node_of(clade: tuple[str, ...], tree: Tree) -> int:
         if clade[0] == "root":
             return len(tree.parents)
     return tree.common_ancestor(clade)
+
+
+class Bounds(NamedTuple):
+    """Bounds on node heights. Lower bounds pass up to the ancestors; upper bounds do not pass."""
+
+    low: Float[np.ndarray, " node"]
+    high: Float[np.ndarray, " node"]
+
+
+def bounds_of(
+    tree: Tree, tips: Float[np.ndarray, "tip 2"], calibrations: Sequence[Placed], likely: bool
+) -> Bounds:
+    """The bounds of all nodes. With `likely`, a distribution ends at its most extreme draws."""
+    parents, count = np.asarray(tree.parents), len(tree.parents) + 1
+    low, high = np.zeros(count), np.full(count, np.inf)
+    low[: len(tips)], high[: len(tips)] = tips.T
+    why_low = [f"the date of {name!r}" for name in tree.names] + [""] * (count - len(tips))
+    why_high = list(why_low)
+
+    def check(node: int, is_possible: bool) -> None:
+        if not is_possible:
+            raise InputError(
+                f"{why_high[node]} contradicts {why_low[node]}: it allows an age of at most "
+                f"{high[node]:.6g}, where one above {low[node]:.6g} is needed. Ages count back "
+                "from the latest tip, and an ancestor is older than its descendants."
+            )
+
+    def raise_low(node: int, height: float, why: str) -> None:
+        if height > low[node] or not why_low[node]:
+            low[node], why_low[node] = max(height, low[node]), why
+
+    for calibration in calibrations:
+        (least, most), node = calibration.likely if likely else calibration.ends, calibration.node
+        if most < high[node]:
+            high[node], why_high[node] = most, calibration.title
+        if least > 0:
+            raise_low(node, least, calibration.title.replace("The", "the", 1))
+    for node in reversed(levels.downward(levels.children_of(parents), count - 1)):
+        check(node, low[node] <= high[node])
+        if node < count - 1:
+            raise_low(parents[node], low[node], why_low[node])
+            check(parents[node], low[node] < high[parents[node]])
+    return Bounds(low, high)

@@ -1,43 +1,48 @@
-"""The coalescent: each pair of lineages joins at rate 1 / population size."""
+"""The coalescent, in which each pair of lineages joins at rate 1 / population size."""
 
 import abc
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import numpy.typing as npt
 from jaxtyping import Array, ArrayLike, Float
 
 from phylojax._models.constraints import CONSTRAINTS
+from phylojax._search.search import checked_seed
+from phylojax._trees.tree import Tree
+from phylojax._util.errors import InputError, check_names, listing
 from phylojax.bayes._arguments import checked, positive
 from phylojax.bayes._priors.epochs import EASING, Times, Warp, epochs
+from phylojax.bayes._priors.node_heights import AbstractHeightDistribution
 from phylojax.bayes._priors.timetree import TimeTree
-from phylojax.bayes._priors.tree_prior import AbstractTreePrior
+from phylojax.bayes._priors.tip_dates import Dates, spans_of
 
 
-class _AbstractCoalescent(AbstractTreePrior):
+class _AbstractCoalescent(AbstractHeightDistribution):
     @abc.abstractmethod
     def _history(self, heights: Times) -> tuple[Times, Times]:
-        """The log of the size, and the integral of 1 / size from height 0."""
+        """At each height, the log of the population size and the integral of 1 / size from 0."""
 
     def _log_density(self, heights: Float[Array, " node"]) -> Float[Array, ""]:
-        """Summed by parts, each node counts by the change that it makes in the number of pairs."""
-        splits = self._splits()
+        """After summation by parts, a node's weight is its change to the number of pairs."""
+        added = self._added_lineages()
         order = jnp.argsort(jax.lax.stop_gradient(heights))
-        above = (
-            jnp.zeros_like(splits).at[order].set(-jnp.cumsum(splits[order]), unique_indices=True)
-        )
-        below = above + splits
+        above = jnp.zeros_like(added).at[order].set(-jnp.cumsum(added[order]), unique_indices=True)
+        below = above + added
         log_sizes, exposures = self._history(heights)
         waits = (below * (below - 1) - above * (above - 1)) / 2 * exposures
         # At absurd sizes the terms cancel. Their rounding error must not pass for a high density.
         waits += 16 * jnp.finfo(waits.dtype).eps * abs(waits)
-        return -(jnp.maximum(splits, 0) * log_sizes + waits).sum()
+        return -(jnp.maximum(added, 0) * log_sizes + waits).sum()
 
 
 class ConstantCoalescent(_AbstractCoalescent):
-    """A population of constant size.
+    """The coalescent in a population of constant size.
 
     Args:
-        timetree: The tree whose heights it is for.
+        timetree: The time tree whose node heights are distributed.
         population_size: The effective size times the generation time.
     """
 
@@ -53,12 +58,12 @@ class ConstantCoalescent(_AbstractCoalescent):
 
 
 class ExponentialCoalescent(_AbstractCoalescent):
-    """A population whose size at height h is `population_size * exp(-growth_rate * h)`.
+    """The coalescent with the size `population_size * exp(-growth_rate * h)` at height h.
 
     Args:
-        timetree: The tree whose heights it is for.
-        population_size: At the latest tip: the effective size times the generation time.
-        growth_rate: Per unit of time. It is negative in a decline.
+        timetree: The time tree whose node heights are distributed.
+        population_size: The effective size times the generation time, at the latest tip.
+        growth_rate: The rate of growth, per unit of time. It is negative in a decline.
     """
 
     pytree_data_fields = ("population_size", "growth_rate")
@@ -79,12 +84,13 @@ class ExponentialCoalescent(_AbstractCoalescent):
 
 
 class Skygrid(_AbstractCoalescent):
-    """A population whose size changes at given heights (Gill et al. 2013).
+    """The coalescent in a population whose size changes at given heights (Gill et al. 2013).
 
     Args:
-        timetree: The tree whose heights it is for.
-        population_sizes: One for each epoch, the latest first.
-        changes: The heights between the epochs, so one fewer.
+        timetree: The time tree whose node heights are distributed.
+        population_sizes: The effective size times the generation time, for each epoch, the latest
+            first.
+        changes: The heights at which the epochs meet, in increasing order.
         easing: The share of an epoch over which the sampler smooths each jump of the size. It
             affects the speed of sampling, and not the density.
     """
@@ -110,3 +116,63 @@ class Skygrid(_AbstractCoalescent):
 
     def _warp(self) -> Warp | None:
         return self._epochs.warp(1 / self.population_sizes)
+
+
+class Genealogy(NamedTuple):
+    """A simulated time tree.
+
+    Attributes:
+        tree: The rooted tree, with branch lengths in units of time.
+        dates: The date of each node. The root is the last.
+    """
+
+    tree: Tree
+    dates: Float[np.ndarray, " node"]
+
+
+def simulate_coalescent(
+    dates: Dates, population_sizes: npt.ArrayLike, changes: npt.ArrayLike = (), *, seed: int
+) -> Genealogy:
+    """Simulate a topology and the dates of its nodes under the coalescent.
+
+    Args:
+        dates: The exact date of each tip, by name.
+        population_sizes: The effective size times the generation time. With `changes`, one for each
+            epoch, the latest first.
+        changes: The times before the latest tip at which the epochs meet. By default, none.
+        seed: The random seed. The same seed gives the same tree.
+    """
+    if not hasattr(dates, "items") or len(dates) < 2:
+        raise InputError(f"Give the dates of two or more tips, by name, not {dates!r:.60}.")
+    check_names(names := list(dict(dates.items())))
+    first, last = spans_of(dates, names).T
+    if vague := [name for name, is_vague in zip(names, first < last, strict=True) if is_vague]:
+        raise InputError(
+            f"A simulation needs exact dates, but these tips lack one: {listing(vague)}."
+        )
+    ends = np.append(np.asarray(epochs(changes, 0).changes), np.inf)
+    if np.size(population_sizes) > len(ends) == 1:
+        raise InputError("Several population_sizes need changes: the heights between their epochs.")
+    sizes = np.asarray(positive(population_sizes, "population_sizes", len(ends)))
+    rng, heights = np.random.default_rng(checked_seed(seed)), list(last.max() - last)
+
+    parents = np.zeros(2 * len(names) - 2, int)
+    waiting, lineages = list(np.argsort(last, kind="stable")), list[int]()
+    now, epoch = 0.0, 0
+    while waiting or len(lineages) > 1:
+        pairs = len(lineages) * (len(lineages) - 1) / 2
+        joining = now + rng.exponential(sizes[epoch] / pairs) if pairs else np.inf
+        sampling = heights[waiting[-1]] if waiting else np.inf
+        now = min(joining, sampling, ends[epoch])  # a wait has no memory, so it may be drawn anew
+        if now == sampling:
+            lineages.append(waiting.pop())
+        elif now == joining:
+            for _ in range(2):
+                parents[lineages.pop(rng.integers(len(lineages)))] = len(heights)
+            lineages.append(len(heights))
+            heights.append(now)
+        else:
+            epoch += 1
+    ages = np.array(heights)
+    tree = Tree(names, parents, ages[parents] - ages[:-1], rooted=True)
+    return Genealogy(tree, np.append(last, last.max() - ages[len(names) :]))

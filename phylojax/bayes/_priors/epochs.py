@@ -21,7 +21,7 @@ Rates = Float[Array, " epoch"]
 
 
 class Epochs(NamedTuple):
-    changes: Float[Array, " change"]  # the heights between the epochs
+    changes: Float[Array, " change"]  # the heights at which the epochs meet
     reaches: Float[Array, " change"]  # how far time is warped on either side of each
 
     @property
@@ -32,20 +32,20 @@ class Epochs(NamedTuple):
         return jnp.searchsorted(self.changes, heights, method="compare_all")
 
     def integral(self, rates: Rates, heights: Times) -> Times:
-        """That of the rate, from 0 to each height."""
+        """The integral of the epochs' rates, from 0 to each height."""
         totals = jnp.append(np.zeros(1), jnp.cumsum(jnp.diff(self.starts) * rates[:-1]))
         start, total, rate = jnp.stack([self.starts, totals, rates], axis=1)[self.at(heights)].T
         return total + rate * (heights - start)
 
     def warp(self, rates: Rates) -> "Warp | None":
-        """For a density that has one of these rates as a factor for each inner node."""
+        """The warp for a density in which each inner node has its epoch's rate as a factor."""
         return Warp(*self, jnp.diff(jnp.log(rates)) / 2) if len(self.changes) else None
 
 
 class Warp(NamedTuple):
-    """From warped times to heights. They are equal at each change, and beyond its reach.
+    """The map from warped times to heights: the identity at each change and beyond its reach.
 
-    Between those it is a monotone rational quadratic (Gregory and Delbourgo 1982).
+    In between it is a monotone rational quadratic (Gregory and Delbourgo 1982).
     """
 
     changes: Float[Array, " change"]
@@ -53,7 +53,9 @@ class Warp(NamedTuple):
     log_slopes: Float[Array, " change"]  # just below each change; just above, they are negated
 
     def _near(self, times: Times) -> tuple[Array, ...]:
-        """Whether a change is in reach; its height, signed reach and slope; and the share used."""
+        """Whether the nearest change is in reach; its height, signed reach and slope; and the
+        distance to it as a share of the reach.
+        """
         middles = (self.changes[1:] + self.changes[:-1]) / 2
         nearest = jnp.searchsorted(middles, times, method="compare_all")
         change, reach, log_slope = jnp.stack(self, axis=1)[nearest].T
@@ -78,13 +80,17 @@ class Warp(NamedTuple):
         return jnp.where(is_near, change + reach * x, heights)
 
 
+def check_easing(easing: float) -> None:
+    if not isinstance(easing, numbers.Real) or not 0 <= float(easing) <= 1:
+        raise InputError(f"easing must be a number from 0 to 1, not {easing!r:.60}.")
+
+
 def epochs(changes: Any, easing: float) -> Epochs:
     if np.ndim(changes) != 1:
         raise InputError(f"changes must be a list of heights, not {changes!r:.60}.")
     if not is_traced(changes) and (np.diff(changes) <= 0).any():
         raise InputError("changes must increase, from the latest tip into the past.")
-    if not isinstance(easing, numbers.Real) or not 0 <= float(easing) <= 1:
-        raise InputError(f"easing must be a number from 0 to 1, not {easing!r:.60}.")
+    check_easing(easing)
     heights = positive(changes, "changes", len(changes))
     widths = jnp.diff(jnp.append(np.zeros(1), heights))
     return Epochs(heights, easing / 2 * jnp.minimum(widths, jnp.append(widths[1:], widths[-1:])))

@@ -1,6 +1,7 @@
-"""Priors by name, and the default ones for substitution models."""
+"""Priors on named parameters: of substitution models, and of tree priors and clocks."""
 
 import ast
+import dataclasses
 import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -29,19 +30,20 @@ from phylojax._models.lowering import part_rates
 from phylojax._models.named_parameters import Parameter, parameters_of
 from phylojax._models.parameters import AbstractParameterised
 from phylojax._models.partitioned import Partitioned
-from phylojax._util.errors import InputError, is_traced, located, suggestion
+from phylojax._util.errors import InputError, is_traced, located, one_of, suggestion
 
 M = TypeVar("M", bound=AbstractParameterised)
-Priors = Mapping[str, Any]  # each a distribution, its spelling, or a value at which to hold
+C = TypeVar("C", bound="AbstractComponent")
+Priors = Mapping[str, Any]  # for each name a distribution, its text, or a value to hold
 
-_SPELLED = (
+_DISTRIBUTIONS = (
     "Beta Cauchy Dirichlet Exponential Gamma HalfCauchy HalfNormal InverseGamma Laplace LogNormal "
     "LogUniform Normal StudentT TruncatedNormal Uniform"
 )
 
 
 def as_prior(given: Any) -> Distribution | Array | np.ndarray:
-    """A distribution, or numbers. Text such as `LogNormal(1, 1.25)` is read, and never run."""
+    """A distribution, or a value to hold. Text such as `LogNormal(1, 2)` is parsed, never run."""
     if isinstance(given, Distribution) or is_traced(given):
         return given
     try:
@@ -50,7 +52,7 @@ def as_prior(given: Any) -> Distribution | Array | np.ndarray:
         call = ast.parse(given.strip(), mode="eval").body
         if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
             return _numbers(call)
-        names = {name.lower(): name for name in _SPELLED.split()}
+        names = {name.lower(): name for name in _DISTRIBUTIONS.split()}
         if (name := names.get(call.func.id.lower())) is None:
             raise InputError(suggestion(call.func.id, names.values()))
         keywords = {str(word.arg): _numbers(word.value) for word in call.keywords}
@@ -82,18 +84,86 @@ def _numbers(node: ast.expr) -> np.ndarray:
 def draw(
     name: str, given: Any, shape: tuple[int, ...], constraint: Constraint, **infer: bool
 ) -> Array:
-    """A sample site of this shape, or the numbers that were given."""
+    """A parameter's value: sampled at a site of its name, or else held at the given numbers."""
     with located(f"The prior of {name}"):
         prior = as_prior(given)
-        own = prior.shape() if isinstance(prior, Distribution) else prior.shape
-        if len(own) > len(shape) or any(a not in (1, b) for a, b in zip(own[::-1], shape[::-1])):  # noqa: B905
-            raise InputError(f"It has shape {own}, but the parameter has shape {shape}.")
+        actual = prior.shape() if isinstance(prior, Distribution) else prior.shape
+        axes = zip(reversed(actual), reversed(shape), strict=False)
+        if len(actual) > len(shape) or any(size not in (1, wanted) for size, wanted in axes):
+            raise InputError(f"It has shape {actual}, but the parameter has shape {shape}.")
         _check_range(prior, constraint)
     if not isinstance(prior, Distribution):
         return jnp.broadcast_to(prior, shape)
     if batch := shape[: len(shape) - prior.event_dim]:
         prior = prior.expand(batch).to_event()
     return jnp.asarray(numpyro.sample(name, prior, infer=infer))
+
+
+@dataclasses.dataclass(frozen=True)
+class ParameterSampler:
+    """The `sample` that `date` hands to a tree prior or a clock, to get its parameters' values.
+
+    Attributes:
+        defaults: The default prior of each parameter, by name.
+        given: The `priors` that were given to `date`, which replace those defaults.
+    """
+
+    defaults: Mapping[str, Distribution]
+    given: Priors
+
+    def __call__(
+        self,
+        name: str,
+        constraint: str | Constraint = "real",
+        shape: tuple[int, ...] | None = None,
+        **infer: bool,
+    ) -> Array:
+        """The value of a parameter, recorded at a site of its name. Ask for each parameter once.
+
+        Args:
+            name: A key of `default_priors`.
+            constraint: The values that a prior may allow: `"real"`, `"positive"`, `"nonnegative"`
+                or `"proportion"`.
+            shape: The parameter's shape. By default, the shape of its default prior.
+            infer: `by_branch=True` declares one number for each branch. `hold_at_start=True` keeps
+                a spread at its starting value while the other parameters are first optimised.
+        """
+        one_of(name, self.defaults, "default prior for")
+        if isinstance(constraint, str):
+            one_of(constraint, CONSTRAINTS, "constraint")
+            constraint = CONSTRAINTS[constraint]
+        prior = self.given.get(name, default := self.defaults[name])
+        value = draw(name, prior, default.shape() if shape is None else shape, constraint, **infer)
+        return value if isinstance(prior, Distribution) else numpyro.deterministic(name, value)
+
+
+class AbstractComponent:
+    """What a tree prior and a clock have in common."""
+
+    name: str
+    hidden: tuple[str, ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "name" not in cls.__dict__:
+            cls.name = cls.__name__
+
+    def default_priors(self, root_height: float, clock_rate: float) -> Mapping[str, Distribution]:
+        """The default prior of each parameter, by name. The names may not depend on the arguments.
+
+        Args:
+            root_height: A first guess at the root's age, in the data's unit of time.
+            clock_rate: A first guess at the substitutions per site and unit of time.
+        """
+        return {}
+
+
+def class_named(given: Any, known: Iterable[type[C]], kind: str) -> type[C]:
+    if isinstance(given, type) and issubclass(given, AbstractComponent):
+        raise InputError(f"Give the {kind} as an object, {given.__name__}(), and not its class.")
+    by_name = {component.name: component for component in known}
+    one_of(given, by_name, kind)
+    return by_name[given]
 
 
 def _check_range(prior: Any, constraint: Constraint) -> None:
@@ -106,12 +176,12 @@ def _check_range(prior: Any, constraint: Constraint) -> None:
             return
         values = np.clip([ends[0] + 1e-12, ends[1] - 1e-12], -1e300, 1e300)
     if not is_traced(values) and not np.all(constraint.holds(values)):
-        hint = " TruncatedNormal(mean, sd, low=0) does." * isinstance(prior, Normal)
+        hint = " TruncatedNormal(mean, sd, low=0) does." if isinstance(prior, Normal) else ""
         raise InputError(f"It must allow only values that are {constraint.description}.{hint}")
 
 
 def ends_of(prior: Distribution) -> tuple[float, float] | None:
-    """Those of its support, unless they are traced."""
+    """The ends of a distribution's support, or None if they are traced."""
     steps = getattr(prior, "transforms", None)
     if steps and all(isinstance(step, AffineTransform) for step in steps):
         # numpyro forgets the ends of a distribution that is shifted without naming its domain.
@@ -140,9 +210,9 @@ def sample_model(model: M, priors: Priors | None = None, *, prefix: str = "") ->
     """The model, with each free parameter drawn at a numpyro site of its name.
 
     Args:
-        model: A `Model`, a `Partitioned`, or any piece of one. Its fixed parameters stay.
-        priors: For any parameter, a distribution in place of the default, or a value to hold it at.
-        prefix: Goes before the name of each site, to keep two models apart.
+        model: A `Model`, a `Partitioned`, or a piece of one. Fixed parameters keep their values.
+        priors: By parameter name, a distribution to replace the default, or a value to hold.
+        prefix: Text put before each site's name, to keep two models apart. By default, none.
     """
     priors = check_names(priors, prior_names(model))
     leaves, structure = jax.tree.flatten(model)
@@ -161,14 +231,14 @@ def sample_model(model: M, priors: Priors | None = None, *, prefix: str = "") ->
 
 
 def report_rates(model: Any, likelihood: Likelihood) -> None:
-    """The rates of parts as they act, with mean 1 over the sites."""
+    """Record the partitions' relative rates, scaled to mean 1 over the alignment's sites."""
     if isinstance(model, Partitioned) and model._rates is not None:
         rates = part_rates(model, likelihood.part_names, jnp.array(likelihood.part_sizes, float))
         numpyro.deterministic("part_rates", rates)
 
 
 def free_parameters(model: AbstractParameterised) -> list[Parameter]:
-    """A list of one weight has nothing to estimate."""
+    """The parameters that are not fixed, apart from lists of one weight, which cannot vary."""
     return [
         entry
         for entry in parameters_of(model)

@@ -15,7 +15,7 @@ Spans = Float[np.ndarray, "tip 2"]  # the earliest and latest date of each; infi
 
 
 def spans_of(dates: Dates | None, tips: Sequence[str]) -> Spans:
-    """Without dates, all tips lie at time 0."""
+    """The earliest and latest date of each tip. Without dates, all tips lie at time 0."""
     if dates is None:
         return np.zeros((len(tips), 2))
     if not hasattr(dates, "items"):
@@ -29,11 +29,11 @@ def spans_of(dates: Dates | None, tips: Sequence[str]) -> Spans:
             "--ignore-extra-dates skips them. If another column of the table has the tips' names, "
             "give read_dates taxa=tree.names."
         )
-    found = {meant[name]: _span(name, date) for name, date in dates.items()}
-    spans = np.array([found.get(tip, span(None)) for tip in tips])
+    by_tip = {meant[name]: _span(name, date) for name, date in dates.items()}
+    spans = np.array([by_tip.get(tip, span(None)) for tip in tips])
     if not np.isfinite(spans).any():
         raise InputError("No tip has a known date. If all are of one time, give no dates.")
-    if lacking := [tip for tip in tips if tip not in found]:
+    if lacking := [tip for tip in tips if tip not in by_tip]:
         warn(f"These tips have no date, so theirs count as unknown: {listing(lacking)}.")
     return spans
 
@@ -52,7 +52,7 @@ def _span(name: str, date: Any) -> tuple[float, float]:
 
 
 def middles(spans: Spans) -> Float[np.ndarray, " tip"]:
-    """NaN where a date is unknown, or open at one end."""
+    """The middle of each tip's span, or NaN if the span is open at either end."""
     known = np.isfinite(spans).all(axis=1)
     return np.where(known, np.where(known[:, None], spans, 0).mean(axis=1), np.nan)
 

@@ -1,27 +1,98 @@
-"""The ratio transform (Fourment and Darling 2019; Ji et al. 2023).
+"""Distributions over node heights, and the ratio transform under which they are sampled.
 
-A node lies at some ratio of the way from the least height that the nodes below allow to the height
-of its parent, or to its own greatest if that is less. Tips with uncertain dates and calibrated
-nodes follow the same rule. Under a prior with epochs, inner nodes follow it in warped time.
+In the ratio transform (Fourment and Darling 2019; Ji et al. 2023), a node lies at some ratio of the
+way from the least height that the nodes below allow to the height of its parent, or to its own
+upper bound if that is less. Tips with uncertain dates and calibrated nodes follow the same rule.
+Under a prior with epochs, inner nodes follow it in warped time.
 """
 
+import abc
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
-from numpyro.distributions import constraints
+from jaxtyping import Array, ArrayLike, Bool, Float
+from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.transforms import Transform, biject_to
 
 from phylojax._trees import binary, fold
 from phylojax._util.errors import expect
+from phylojax.bayes._priors.calibrations import Bounds
 from phylojax.bayes._priors.epochs import Warp
-from phylojax.bayes._priors.height_bounds import Bounds
 from phylojax.bayes._priors.timetree import TimeTree
 
 Heights = Float[Array, "*batch node"]
 Free = Float[Array, "*batch free"]
+
+
+class AbstractHeightDistribution(Distribution):
+    """The joint density of node heights and topology, times the calibrations' densities."""
+
+    pytree_data_fields: tuple[str, ...] = ("timetree",)
+
+    def __init__(self, timetree: TimeTree) -> None:
+        expect(timetree, TimeTree, "TimeTree(tree, dates)")
+        self.timetree = timetree
+        super().__init__((), timetree.start.shape, validate_args=False)
+
+    @constraints.dependent_property(is_discrete=False, event_dim=1)
+    def support(self) -> "OnTree":
+        """The heights that the time tree allows."""
+        warp = self._warp()
+        return OnTree(self.timetree) if warp is None else OnEpochs(self.timetree, warp)
+
+    def _warp(self) -> Warp | None:
+        """The warp of time that makes the density continuous, if it jumps between epochs."""
+        return None
+
+    @property
+    def _start(self) -> Any:
+        return self.timetree.start
+
+    @abc.abstractmethod
+    def _log_density(self, heights: Float[Array, " node"]) -> Float[Array, ""]: ...
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Float[Array, "*batch"]:
+        """The log-density of the heights of all nodes, tips included."""
+
+        def of_one(heights: Float[Array, " node"]) -> Float[Array, ""]:
+            return self._log_density(heights) + self.timetree._calibration_density(heights)
+
+        logs = jnp.vectorize(of_one, signature="(n)->()")(self.timetree._heights(value))
+        return jnp.where(OnTree(self.timetree)(value), logs, -jnp.inf)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+        """Not available: on a given topology, heights cannot be drawn directly."""
+        raise NotImplementedError(
+            "Heights on a given topology cannot be drawn directly. Run nuts on the model without "
+            "its data, and give those draws to Predictive."
+        )
+
+    def _added_lineages(self) -> Float[Array, " node"]:
+        """How many lineages each node adds, forward in time: -1 at a tip, and 1 at a fork."""
+        parents = self.timetree.tree.parents
+        return jnp.full(len(parents) + 1, -1.0).at[parents].add(1)
+
+
+class HeightDistribution(AbstractHeightDistribution):
+    """A distribution over node heights, with a density of your own.
+
+    Args:
+        timetree: The time tree whose node heights are distributed.
+        log_density: A JAX function from the heights of all nodes, tips included, to the joint
+            log-density of those heights and the topology. The calibrations are added to it.
+    """
+
+    pytree_data_fields = ("_function",)
+
+    def __init__(self, timetree: TimeTree, log_density: Callable[[Array], ArrayLike]) -> None:
+        self._function = jax.tree_util.Partial(log_density)
+        super().__init__(timetree)
+
+    def _log_density(self, heights: Float[Array, " node"]) -> Float[Array, ""]:
+        return self._function(heights)
 
 
 class OnTree(constraints.Constraint):
@@ -36,9 +107,9 @@ class OnTree(constraints.Constraint):
         low, high = self.timetree._bounds
         slack = 1e-9 * (1 + abs(self.timetree.present))  # for heights that were read from text
 
-        def holds(own: Float[Array, " node"]) -> Array:
-            within = (own >= low - slack) & (own <= high + slack)
-            return within.all() & (self.timetree.durations(own) >= 0).all()
+        def holds(draw: Float[Array, " node"]) -> Array:
+            within = (draw >= low - slack) & (draw <= high + slack)
+            return within.all() & (self.timetree.durations(draw) >= 0).all()
 
         return jnp.vectorize(holds, signature="(n)->()")(self.timetree._heights(heights))
 
@@ -53,9 +124,10 @@ class OnTree(constraints.Constraint):
 
 
 class OnEpochs(OnTree, constraints.greater_than):
-    """The same heights, to be sampled in warped time.
+    """The heights that a time tree allows, to be sampled in warped time.
 
-    The warp depends on other sites. numpyro expects that only of a support with a `lower_bound`.
+    The warp depends on other sites. numpyro's `MCMC` rebuilds a transform for each draw only if the
+    support has a `lower_bound`, hence the second base class.
     """
 
     def __init__(self, timetree: TimeTree, warp: Warp) -> None:
@@ -67,10 +139,10 @@ class OnEpochs(OnTree, constraints.greater_than):
 
 
 class RatioTransform(Transform):
-    """From one real number for each free node of a time tree to the heights of all its nodes.
+    """The map from one real number for each free node of a time tree to all its node heights.
 
     The numbers are the logits of the ratios, shifted so that zeros give an evenly spaced tree. For
-    a root without a greatest age, it is the log of its height above the least.
+    a root without an upper bound, the number is the log of its height above its lower bound.
     """
 
     domain = constraints.real_vector
@@ -81,16 +153,14 @@ class RatioTransform(Transform):
 
     @property
     def codomain(self) -> OnTree:
-        """The heights that the time tree allows."""
         return OnTree(self.timetree)
 
     def __call__(self, x: Any) -> Heights:
-        """The heights."""
-        return jnp.vectorize(self._forward, signature="(f)->(n)")(x)
+        def heights(shifts: Float[Array, " free"]) -> Float[Array, " node"]:
+            even, free = self.timetree._even, self.timetree._free
+            return self._placed(jnp.asarray(even).at[free].add(shifts, unique_indices=True))
 
-    def _forward(self, x: Float[Array, " free"]) -> Float[Array, " node"]:
-        even, free = self.timetree._even, self.timetree._free
-        return self._placed(jnp.asarray(even).at[free].add(x, unique_indices=True))
+        return jnp.vectorize(heights, signature="(f)->(n)")(x)
 
     def _placed(self, logits: Float[Array, " node"]) -> Float[Array, " node"]:
         return self._within(logits, self.timetree._bounds)
@@ -111,11 +181,13 @@ class RatioTransform(Transform):
         _, heights, most = binary.from_root(timetree.tree.parents, steps, _compose, (0, root, root))
         return jnp.where(low < high, jnp.minimum(heights, most), low)
 
-    def _rooms(self, heights: Float[Array, " node"]) -> tuple[Array, Array, Any]:
-        """For each node, the room below it and above it, and the height of a unit of that room."""
-        return *self._rooms_within(heights, self.timetree._bounds), 1
+    def _distances(self, heights: Float[Array, " node"]) -> tuple[Array, Array, Any]:
+        """For each node, its distances from its lower and upper bounds, and their unit in time."""
+        return *self._distances_within(heights, self.timetree._bounds), 1
 
-    def _rooms_within(self, heights: Float[Array, " node"], bounds: Bounds) -> tuple[Array, Array]:
+    def _distances_within(
+        self, heights: Float[Array, " node"], bounds: Bounds
+    ) -> tuple[Array, Array]:
         timetree, (low, high) = self.timetree, bounds
         tops = jnp.minimum(heights[timetree.tree.parents], high[:-1])
         above = jnp.append(
@@ -125,7 +197,7 @@ class RatioTransform(Transform):
 
     def _inverse(self, y: Any) -> Free:
         def logits(heights: Float[Array, " node"]) -> Float[Array, " free"]:
-            (below, above, _), free = self._rooms(heights), self.timetree._free
+            (below, above, _), free = self._distances(heights), self.timetree._free
             return jnp.log(below[free] / above[free]) - self.timetree._even[free]
 
         return jnp.vectorize(logits, signature="(n)->(f)")(self.timetree._heights(y))
@@ -134,7 +206,7 @@ class RatioTransform(Transform):
         """The Jacobian is triangular, since a height depends only on those above it."""
 
         def logs(free: Float[Array, " free"], heights: Float[Array, " node"]) -> Array:
-            timetree, (below, _, unit) = self.timetree, self._rooms(heights)
+            timetree, (below, _, unit) = self.timetree, self._distances(heights)
             gaps = jax.nn.log_sigmoid(-(free + timetree._even[timetree._free]))
             return (
                 jnp.log((below * unit)[timetree._free]).sum()
@@ -145,20 +217,17 @@ class RatioTransform(Transform):
         return jnp.vectorize(logs, signature="(f),(n)->()")(x, y)
 
     def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """That of the heights."""
         return (*shape[:-1], len(self.timetree.start))
 
     def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """That of the free numbers."""
         return (*shape[:-1], len(self.timetree._free))
 
     def tree_flatten(self) -> Any:
-        """It is a pytree."""
         return (self.timetree,), (("timetree",), {})
 
 
 class _WarpedTransform(RatioTransform):
-    """Tips are placed in plain time, since their density has no jump for a warp to cancel."""
+    """The ratio transform in warped time. Tips stay in plain time: their density has no jumps."""
 
     def __init__(self, timetree: TimeTree, warp: Warp) -> None:
         self.timetree, self.warp = timetree, warp
@@ -176,21 +245,21 @@ class _WarpedTransform(RatioTransform):
         inner = jnp.where(
             low < high, self.warp.heights(self._within(logits, self._warped_bounds)), low
         )
-        own = jax.nn.sigmoid(-logits[:tips]), low[:tips], high[:tips]
-        return jnp.append(_place(inner[self.timetree.tree.parents[:tips]], own), inner[tips:])
+        of_tips = jax.nn.sigmoid(-logits[:tips]), low[:tips], high[:tips]
+        return jnp.append(_place(inner[self.timetree.tree.parents[:tips]], of_tips), inner[tips:])
 
-    def _rooms(self, heights: Float[Array, " node"]) -> tuple[Array, Array, Any]:
+    def _distances(self, heights: Float[Array, " node"]) -> tuple[Array, Array, Any]:
         times = self.warp.times(heights)
-        warped = *self._rooms_within(times, self._warped_bounds), self.warp.slopes(times)
+        warped = *self._distances_within(times, self._warped_bounds), self.warp.slopes(times)
         pick = functools.partial(jnp.where, self._is_tip)
-        return jax.tree.map(pick, super()._rooms(heights), warped)
+        return jax.tree.map(pick, super()._distances(heights), warped)
 
     def tree_flatten(self) -> Any:
         return (self.timetree, self.warp), (("timetree", "warp"), {})
 
 
 def _place(parent: Array, node: tuple[Any, Any, Any]) -> Array:
-    """Measured from the top, so that rounding cannot lift a node above its parent."""
+    """A node's height, measured from the top so that rounding cannot lift it above its parent."""
     gap, low, high = node
     top = jnp.where(parent < high, parent, high)
     return top - gap * (top - low)

@@ -1,0 +1,252 @@
+"""The tree priors of `date`: each is a distribution of node heights, with its parameters' priors.
+
+To add one, subclass `AbstractTreePrior`. To give it a name in `date` and on the command line, list
+it in `TREE_PRIORS`. The densities themselves are in `coalescent.py` and `birth_death.py`.
+"""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import numpy.typing as npt
+import numpyro
+from numpyro.distributions import Distribution, Exponential, LogNormal, Normal, Uniform
+
+from phylojax._util.errors import InputError, within_limits
+from phylojax.bayes._arguments import SHARE, positive
+from phylojax.bayes._priors.birth_death import BirthDeath, Yule
+from phylojax.bayes._priors.clocks import deviates
+from phylojax.bayes._priors.coalescent import ConstantCoalescent, ExponentialCoalescent, Skygrid
+from phylojax.bayes._priors.epochs import EASING, check_easing
+from phylojax.bayes._priors.parameters import AbstractComponent, ParameterSampler, class_named
+from phylojax.bayes._priors.timetree import TimeTree
+
+_SHARE_ABOVE_0 = SHARE._replace(
+    description="above 0 and at most 1", holds=lambda x: (x > 0) & (x <= 1)
+)
+
+
+class HistorySource(NamedTuple):
+    """The sites from which `Dating.history` is computed. It is saved with the run.
+
+    Attributes:
+        site: The site with the quantity: one positive number for each epoch, the latest first.
+        name: What the quantity is, as `History.name`.
+        growth_rate: The site with its exponential growth rate, if it has no epochs and grows.
+    """
+
+    site: str
+    name: str = "population_size"
+    growth_rate: str | None = None
+
+
+class AbstractTreePrior(AbstractComponent, abc.ABC):
+    """A tree prior for `date`. A subclass defines `distribution` and `default_priors`.
+
+    Attributes:
+        name: The prior's name in the summary. By default, the name of its class.
+        hidden: Sites to leave out of the summary and the log.
+        history: The sites that give the result's `history`. By default it has none.
+        models_sampling: Whether the tips' dates are part of the process. If so, no tip is earlier
+            than the earliest known date.
+    """
+
+    history: HistorySource | None = None
+    models_sampling = False
+
+    def changes(self, timetree: TimeTree, root_height: float) -> npt.ArrayLike:
+        """The heights at which the epochs meet, given a guess at the root's. By default, none."""
+        return ()
+
+    @abc.abstractmethod
+    def distribution(
+        self, timetree: TimeTree, changes: np.ndarray, sample: ParameterSampler
+    ) -> Distribution:
+        """The distribution of the node heights, such as a `Skygrid` or a `HeightDistribution`.
+
+        Args:
+            timetree: The time tree. If topologies are sampled, its `tree.parents` are traced.
+            changes: The heights that the method `changes` gave.
+            sample: `sample(name)` gives the value of one of the `default_priors`' parameters.
+        """
+
+
+class ConstantPrior(AbstractTreePrior):
+    """The tree prior `"constant"`: `ConstantCoalescent`, with the parameter `population_size`."""
+
+    name, history = "constant", HistorySource("population_size")
+
+    def default_priors(self, root_height: float, clock_rate: float) -> Mapping[str, Distribution]:
+        return _size_prior(root_height)
+
+    def distribution(
+        self, timetree: TimeTree, changes: np.ndarray, sample: ParameterSampler
+    ) -> Distribution:
+        return ConstantCoalescent(timetree, sample("population_size", "positive"))
+
+
+class ExponentialPrior(AbstractTreePrior):
+    """The tree prior `"exponential"`: `ExponentialCoalescent`, with its two parameters."""
+
+    name, history = "exponential", HistorySource("population_size", growth_rate="growth_rate")
+
+    def default_priors(self, root_height: float, clock_rate: float) -> Mapping[str, Distribution]:
+        return _size_prior(root_height) | {"growth_rate": Normal(0.0, 10 / root_height)}
+
+    def distribution(
+        self, timetree: TimeTree, changes: np.ndarray, sample: ParameterSampler
+    ) -> Distribution:
+        size = sample("population_size", "positive")
+        return ExponentialCoalescent(timetree, size, sample("growth_rate"))
+
+
+@dataclasses.dataclass(frozen=True)
+class SkygridPrior(AbstractTreePrior):
+    """The tree prior `"skygrid"`: a `Skygrid` whose log sizes follow a Gaussian random walk.
+
+    Args:
+        epochs: The number of epochs. All but the oldest have one length.
+        cutoff: The height at which the oldest epoch begins. By default, a guess at the root's.
+        easing: The share of an epoch over which the sampler smooths each jump of the size.
+    """
+
+    epochs: int = 10
+    cutoff: float | None = None
+    easing: float = EASING
+
+    name, history, hidden = "skygrid", HistorySource("population_sizes"), ("population_deviates",)
+
+    def default_priors(self, root_height: float, clock_rate: float) -> Mapping[str, Distribution]:
+        return _size_prior(root_height) | {"population_step": Exponential(2.0)}
+
+    def changes(self, timetree: TimeTree, root_height: float) -> npt.ArrayLike:
+        return _even_changes(self.epochs, root_height if self.cutoff is None else self.cutoff)
+
+    def distribution(
+        self, timetree: TimeTree, changes: np.ndarray, sample: ParameterSampler
+    ) -> Distribution:
+        size = sample("population_size", "positive")
+        steps = deviates("population_deviates", len(changes), by_branch=False)
+        step_size = sample("population_step", "nonnegative", hold_at_start=True)
+        walk = step_size * jnp.append(np.zeros(1), jnp.cumsum(steps))
+        sizes = numpyro.deterministic("population_sizes", size * jnp.exp(walk - walk.mean()))
+        return Skygrid(timetree, sizes, changes, easing=self.easing)
+
+
+class YulePrior(AbstractTreePrior):
+    """The tree prior `"yule"`: `Yule`, with the parameter `birth_rate`."""
+
+    name = "yule"
+
+    def default_priors(self, root_height: float, clock_rate: float) -> Mapping[str, Distribution]:
+        return {"birth_rate": LogNormal(np.log(3 / root_height), 2.0)}
+
+    def distribution(
+        self, timetree: TimeTree, changes: np.ndarray, sample: ParameterSampler
+    ) -> Distribution:
+        return Yule(timetree, sample("birth_rate", "positive"))
+
+
+class BirthDeathPrior(AbstractTreePrior):
+    """The tree prior `"birth-death"`: `BirthDeath` from the root, with constant rates."""
+
+    name, history = "birth-death", HistorySource("reproduction_number", "reproduction_number")
+    models_sampling, easing = True, EASING
+
+    def default_priors(self, root_height: float, clock_rate: float) -> Mapping[str, Distribution]:
+        return {
+            "reproduction_number": LogNormal(0.0, 1.0),
+            "removal_rate": LogNormal(np.log(10 / root_height), 1.5),
+            "sampling_proportion": Uniform(0.0, 1.0),
+            "present_sampling": Uniform(0.0, 1.0),
+        }
+
+    def distribution(
+        self, timetree: TimeTree, changes: np.ndarray, sample: ParameterSampler
+    ) -> Distribution:
+        make = functools.partial(BirthDeath, timetree, changes=changes, easing=self.easing)
+        shape = (len(changes) + 1,) if len(changes) else ()
+        rates = sample("reproduction_number", "positive", shape), sample("removal_rate", "positive")
+        proportion = sample("sampling_proportion", _SHARE_ABOVE_0)
+        if not timetree.has_past_tips:
+            if "present_sampling" in sample.given:
+                raise InputError(
+                    "All tips are of one time, so the share of living lineages in the tree is "
+                    "sampling_proportion. Give that the prior of present_sampling."
+                )
+            return make(*rates, present_sampling=proportion)
+        has_living = "present_sampling" in sample.given or _has_living_tips(timetree)
+        living = sample("present_sampling", SHARE) if has_living else 0.0
+        # Without this, the lack of samples before sampling began would count as evidence.
+        has_samples = np.append(0, changes) <= timetree.tip_bounds.max()
+        return make(*rates, proportion * has_samples, present_sampling=living)
+
+
+@dataclasses.dataclass(frozen=True)
+class BirthDeathSkylinePrior(BirthDeathPrior):
+    """The tree prior `"birth-death-skyline"`: each epoch has its own reproduction number.
+
+    Args:
+        epochs: The number of epochs. All but the oldest have one length.
+        cutoff: The height at which the oldest epoch begins. By default, 1.05 times the age of the
+            oldest tip, or if all tips have one date, a guess at the root's height.
+        easing: The share of an epoch over which the sampler smooths each jump of the birth rate.
+    """
+
+    epochs: int = 5
+    cutoff: float | None = None
+    easing: float = EASING
+
+    name = "birth-death-skyline"
+
+    def changes(self, timetree: TimeTree, root_height: float) -> npt.ArrayLike:
+        default = 1.05 * timetree.tip_bounds.max() if timetree.has_past_tips else root_height
+        return _even_changes(self.epochs, default if self.cutoff is None else self.cutoff)
+
+
+TREE_PRIORS: list[type[AbstractTreePrior]] = [
+    ConstantPrior,
+    ExponentialPrior,
+    SkygridPrior,
+    YulePrior,
+    BirthDeathPrior,
+    BirthDeathSkylinePrior,
+]
+
+
+def as_tree_prior(
+    given: str | AbstractTreePrior, epochs: int | None, cutoff: float | None, easing: float
+) -> AbstractTreePrior:
+    """The object for a tree prior's name and the options of its epochs."""
+    if isinstance(given, AbstractTreePrior):
+        if (epochs, cutoff, easing) != (None, None, EASING):
+            raise InputError("Give epochs, cutoff and easing to the tree prior's own constructor.")
+        return given
+    kind: Any = class_named(given, TREE_PRIORS, "tree prior")
+    check_easing(easing)
+    if hasattr(kind, "epochs"):
+        count = kind.epochs if epochs is None else within_limits(epochs, "epochs")
+        return kind(count, cutoff, easing)
+    if epochs is not None or cutoff is not None:
+        names = " and ".join(x.name for x in TREE_PRIORS if hasattr(x, "epochs"))
+        raise InputError(f"epochs and cutoff are for the tree priors {names}.")
+    return kind()
+
+
+def _size_prior(root_height: float) -> dict[str, Distribution]:
+    return {"population_size": LogNormal(np.log(root_height), 4.0)}
+
+
+def _even_changes(epochs: int, cutoff: float) -> np.ndarray:
+    return np.linspace(0, float(positive(cutoff, "cutoff")), within_limits(epochs, "epochs"))[1:]
+
+
+def _has_living_tips(timetree: TimeTree) -> bool:
+    """Whether several tips lie at the present, and not merely because the dates are rounded."""
+    low, high = timetree.tip_bounds.T
+    ties = np.unique(low[(low == high) & (low > 0)], return_counts=True)[1].max(initial=1)
+    return bool((high == 0).sum() > (1 if timetree.present == 0 else 2 * ties))
