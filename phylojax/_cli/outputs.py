@@ -1,4 +1,4 @@
-"""What a command writes. Its files are checked before the work, and each is written once known."""
+"""The files that a command writes. They are checked before the work, and written when ready."""
 
 import argparse
 import contextlib
@@ -14,7 +14,7 @@ from phylojax._cli import signals
 from phylojax._data.alignment import Alignment
 from phylojax._io import checkpoints
 from phylojax._trees.tree import Tree
-from phylojax._util import files as text
+from phylojax._util import files
 from phylojax._util.errors import InputError, warn
 
 Writer = Callable[..., None]  # it takes a path and `overwrite`
@@ -29,10 +29,10 @@ class Outputs:
 
     Args:
         options: The command line.
-        paths: All of them. There is a `"checkpoint"` unless all are pipes or devices.
-        records: Those that `--resume` goes on from.
-        cleared: Those that `--overwrite` clears at the start, so that none of the run before can
-            be resumed in place of this one. The others stay until the first product is written.
+        paths: All the files. There is a `"checkpoint"` unless all are pipes or devices.
+        records: The files that `--resume` goes on from.
+        cleared: The files that `--overwrite` clears at the start, so that the previous run cannot
+            be resumed in place of this one. The others stay until the first result is written.
     """
 
     def __init__(
@@ -49,22 +49,22 @@ class Outputs:
         self._written: set[str] = set()
         self._is_resumed = options.resume and any(path.exists() for path in self._records)
         self._may_replace = options.overwrite or self._is_resumed
-        self._checkpoint: checkpoints.Checkpoint | None = None
+        self._tasks: checkpoints.TaskTree | None = None
 
     @contextlib.contextmanager
     def opened(self) -> Iterator["Outputs"]:
-        """Checks the files, and keeps the checkpoint of the run inside."""
+        """Check the files, and keep a checkpoint of the run inside."""
         self._check()
         if "checkpoint" not in self.paths:
             yield self
             return
         for path in self.paths.values():
-            text.remove_temporaries(path)
-        products = [path for path in self.paths.values() if path not in self._records]
+            files.remove_temporaries(path)
+        results = [path for path in self.paths.values() if path not in self._records]
         with (
-            self._setting_aside_the_run_before(),
+            self._setting_aside_the_previous_run(),
             self._keeping_a_checkpoint(),
-            _refusing_to_read(products),
+            _refusing_to_read(results),
         ):
             yield self
 
@@ -73,7 +73,7 @@ class Outputs:
         if options.resume and (options.overwrite or not self._records):
             raise InputError("--resume needs the --output of a run, and no --overwrite.")
         for path in self.paths.values():
-            text.check_destination(path, overwrite=True)
+            files.check_destination(path, overwrite=True)
         for source in _inputs(options):
             _check_distinct(source, self.paths.values())
         for first, second in itertools.combinations(self.paths.values(), 2):
@@ -95,11 +95,11 @@ class Outputs:
                 raise InputError(f"{path}: The file exists. {advice}")
 
     @contextlib.contextmanager
-    def _setting_aside_the_run_before(self) -> Iterator[None]:
-        """Its files come back if this run is refused, as for a slip in the model."""
+    def _setting_aside_the_previous_run(self) -> Iterator[None]:
+        """Hide the previous run's files. They come back if this run is refused for bad input."""
         targets = [path.resolve() for path in self._cleared if not _is_stream(path)]
         for target in filter(Path.exists, targets):
-            self._aside[target] = target.rename(text.temporary_beside(target))
+            self._aside[target] = target.rename(files.temporary_beside(target))
         try:
             yield
         except InputError:
@@ -111,12 +111,12 @@ class Outputs:
                     hidden.rename(target)
             raise
         finally:
-            self._discard_the_run_before()
+            self._discard_the_previous_run()
 
     def _has_results(self) -> bool:
         return bool(self._written) or (".npz" in self.paths and self.paths[".npz"].exists())
 
-    def _discard_the_run_before(self) -> None:
+    def _discard_the_previous_run(self) -> None:
         while self._aside:
             self._aside.popitem()[1].unlink(missing_ok=True)
 
@@ -124,30 +124,30 @@ class Outputs:
     def _keeping_a_checkpoint(self) -> Iterator[None]:
         """A run that was stopped goes on even without --resume, as when a cluster requeues it."""
         path, interval = self.paths["checkpoint"], _interval(self._options)
-        checkpoint = checkpoints.Checkpoint(path, overwrite=False, interval=interval)
-        if checkpoint.has_ended and not self._options.resume:
-            checkpoint = checkpoints.Checkpoint(path, overwrite=True, interval=interval)
-        self._checkpoint, had_ended, checkpoint.has_ended = checkpoint, checkpoint.has_ended, False
-        with checkpoint.opened():
+        tasks = checkpoints.TaskTree(path, overwrite=False, interval=interval)
+        if tasks.has_ended and not self._options.resume:
+            tasks = checkpoints.TaskTree(path, overwrite=True, interval=interval)
+        self._tasks, had_ended, tasks.has_ended = tasks, tasks.has_ended, False
+        with tasks.opened():
             with checkpoints.task("command") as task:
                 task.check(lambda: self._options.command)
             if self._options.overwrite and any(x.is_file() for x in self.paths.values()):
-                checkpoint.save()  # it lets --resume replace them, however early this run stops
+                tasks.save()  # this lets --resume replace the files, however early this run stops
             try:
                 yield
             except KeyboardInterrupt:
                 raise KeyboardInterrupt("To go on, repeat the command with --resume.") from None
             except InputError:
-                checkpoint.has_ended = had_ended
-                if checkpoint.is_new and not self._written:  # it would block the corrected command
-                    checkpoint.discard()
+                tasks.has_ended = had_ended
+                if tasks.checkpoint.is_new and not self._written:
+                    tasks.discard()  # or it would block the corrected command
                 raise
-            checkpoint.has_ended = checkpoint.has_changed = True
+            tasks.has_ended = tasks.has_changed = True
 
     def write(self, writers: Mapping[str, Writer], stage: float = math.inf) -> None:
-        """Write those of these products that were asked for. A signal waits until that is done.
+        """Write those of these results that were asked for. A signal waits until that is done.
 
-        A product that will be written again has a `stage`, which rises as it improves. A resumed
+        A result that will be written again has a `stage`, which rises as it improves. A resumed
         run passes through the stages again, and must not put an earlier in place of a later one.
         """
         wanted = {name: write for name, write in writers.items() if name in self.paths}
@@ -157,8 +157,8 @@ class Outputs:
             reached = task.restore(float)
             if reached is not None and stage < reached:
                 return
-            if self._checkpoint and not self._checkpoint.path.exists():
-                self._checkpoint.save()  # or the products would block --resume
+            if self._tasks and not self._tasks.checkpoint.path.exists():
+                self._tasks.save()  # or the results would block --resume
             self._write_each(wanted)
             if reached is None and self._may_replace:
                 self._remove_all_but(wanted)
@@ -166,14 +166,14 @@ class Outputs:
             checkpoints.save()
 
     def _remove_all_but(self, wanted: Mapping[str, Writer]) -> None:
-        """The products of the run before would seem to belong with those of this one."""
-        self._discard_the_run_before()
+        """Delete the previous run's results, which would seem to belong to this one."""
+        self._discard_the_previous_run()
         for name, path in self.paths.items():
             if name not in wanted and path not in self._records and path.is_file():
                 path.resolve().unlink()
 
     def _write_each(self, writers: Mapping[str, Writer]) -> None:
-        """One that fails does not cost the others."""
+        """Write each file, even if an earlier one fails."""
         errors = []
         for name, write in writers.items():
             try:
@@ -186,13 +186,13 @@ class Outputs:
 
 
 def named_by_flags(options: argparse.Namespace) -> contextlib.AbstractContextManager[Outputs]:
-    """Unless `--checkpoint` names it, the checkpoint is beside the first of them."""
+    """The files that flags name. Without `--checkpoint`, the checkpoint is beside the first."""
     given = {name: getattr(options, name, None) for name in ("checkpoint", *_FILE_FLAGS)}
-    paths = {name: text.check_destination(x, True) for name, x in given.items() if x is not None}
-    files = [x.resolve() if x.is_symlink() else x for x in paths.values() if not _is_stream(x)]
-    if files:
-        paths.setdefault("checkpoint", Path(f"{files[0]}.checkpoint"))
-    if files and options.command == "search":
+    paths = {name: files.check_destination(x, True) for name, x in given.items() if x is not None}
+    regular = [x.resolve() if x.is_symlink() else x for x in paths.values() if not _is_stream(x)]
+    if regular:
+        paths.setdefault("checkpoint", Path(f"{regular[0]}.checkpoint"))
+    if regular and options.command == "search":
         paths["bootstrap_checkpoint"] = Path(f"{paths['checkpoint']}.bootstrap")
     records = [name for name in paths if name.endswith("checkpoint")]
     return Outputs(options, paths, records, cleared=records).opened()
@@ -201,7 +201,7 @@ def named_by_flags(options: argparse.Namespace) -> contextlib.AbstractContextMan
 def named_by_prefix(
     options: argparse.Namespace, endings: Sequence[str]
 ) -> contextlib.AbstractContextManager[Outputs]:
-    """The chains are kept in the `.npz`, and the search for their start in the checkpoint."""
+    """The files of a sampler: the chains go to `.npz`, the initial search to `.checkpoint`."""
     if options.output is None:
         return Outputs(options, {}, records=(), cleared=()).opened()
     if not options.output or options.output.endswith("/"):
@@ -212,7 +212,7 @@ def named_by_prefix(
 
 
 def check_same_run(options: argparse.Namespace, alignment: Alignment, tree: Tree | None) -> None:
-    """For a command that has no search or sampler of its own to refuse another run's checkpoint."""
+    """Refuse another run's checkpoint, for a command with no search or sampler that does so."""
 
     def fingerprint() -> str:
         flags = {name: x for name, x in vars(options).items() if name not in _NO_EFFECT}
@@ -235,7 +235,7 @@ def show(*lines: Any) -> None:
 
 
 def _inputs(options: argparse.Namespace) -> list[Path]:
-    """Whatever on the command line is the name of a file, by any flag."""
+    """The existing files that any flag or argument names, apart from the outputs."""
     values = [value for name, value in vars(options).items() if name not in _NO_INPUTS]
     words = [x for value in values for x in (value if isinstance(value, list) else [value])]
     return [Path(word) for word in words if isinstance(word, str) and os.path.isfile(word)]
@@ -251,13 +251,13 @@ def _check_distinct(source: Path, outputs: Iterable[Path]) -> None:
 
 
 @contextlib.contextmanager
-def _refusing_to_read(products: Sequence[Path]) -> Iterator[None]:
-    """Some inputs have no flag of their own, such as a matrix that a model string names."""
-    token = text.check_source.set(lambda source: _check_distinct(source, products))
+def _refusing_to_read(results: Sequence[Path]) -> Iterator[None]:
+    """Guard the inputs that have no flag, such as a matrix file that a model string names."""
+    token = files.check_source.set(lambda source: _check_distinct(source, results))
     try:
         yield
     finally:
-        text.check_source.reset(token)
+        files.check_source.reset(token)
 
 
 def _is_stream(path: Path) -> bool:
@@ -265,7 +265,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def _is_same_file(first: Path, second: Path) -> bool:
-    """By any symbolic or hard link, and even if it does not exist yet."""
+    """Whether two paths lead to one file, by any link, and even if it does not exist yet."""
     if first.exists() and second.exists():
         return first.is_file() and first.samefile(second)
     return os.path.realpath(first) == os.path.realpath(second)

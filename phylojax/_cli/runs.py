@@ -23,10 +23,10 @@ _OPTIONS = (
 
 
 def given(options: argparse.Namespace, checkpoint: Path | None, others: str) -> dict[str, Any]:
-    """As arguments of the function that runs the chains."""
-    found = {name: getattr(options, name) for name in f"{_OPTIONS} {others}".split()}
-    found |= {"checkpoint": checkpoint, "progress": not options.quiet}
-    return {name: value for name, value in found.items() if value is not None}
+    """The flags that were given, as keyword arguments of `sample` or `date`."""
+    values = {name: getattr(options, name) for name in f"{_OPTIONS} {others}".split()}
+    values |= {"checkpoint": checkpoint, "progress": not options.quiet}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def report(
@@ -44,7 +44,7 @@ def diagnostics(posterior: "Posterior") -> dict[str, Any]:
     return {
         "max_r_hat": posterior.max_r_hat,
         "min_ess": posterior.min_ess,
-        "split_deviation": posterior._run.get("split_deviation"),
+        "split_deviation": posterior.split_deviation,
         "divergences": None if posterior.method == "svi" else posterior.divergences,
         "converged": posterior.converged,
         "problems": posterior.problems,
@@ -56,7 +56,7 @@ def diagnostics(posterior: "Posterior") -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no records, arrays or NaN."""
+    """A value fit for JSON, which has no named tuples, arrays or NaN."""
     value = value._asdict() if hasattr(value, "_asdict") else value
     if isinstance(value, dict):
         return {name: _plain(item) for name, item in value.items()}

@@ -1,7 +1,14 @@
-"""Stored results: JSON with a format and a version, and the one way to put a tree in it."""
+"""Stored results and checkpoints, each with a format name and a version, and the tree codec.
+
+A file is one JSON object, or a NumPy archive of plain arrays with such an object as its header.
+"""
 
 import contextlib
+import io
 import json
+import os
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -14,8 +21,12 @@ from phylojax._util import files
 from phylojax._util.errors import InputError, located
 
 _DAMAGE = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
+_ZIP_DAMAGE = EOFError, OSError, zipfile.BadZipFile, zlib.error
 
 T = TypeVar("T")
+FileName = str | os.PathLike[str]
+Header = dict[str, Any]
+Arrays = dict[str, dict[str, np.ndarray]]  # by section, and then by name
 
 
 def write(stored: dict[str, Any], destination: files.Destination, overwrite: bool) -> None:
@@ -29,15 +40,44 @@ def read(source: files.Source, decode: Callable[[dict[str, Any]], T], kind: str)
         return decode(json.loads(content))
 
 
+def write_arrays(header: Header, arrays: Arrays, path: FileName, overwrite: bool) -> None:
+    """Write a NumPy archive. Its members are numbered, since an array's name may be any text."""
+    header = header | {"names": {section: list(named) for section, named in arrays.items()}}
+    members: dict[str, Any] = {
+        f"{section}_{k}": array
+        for section, named in arrays.items()
+        for k, array in enumerate(named.values())
+    }
+    content = io.BytesIO()
+    np.savez(content, **members, header=np.frombuffer(json.dumps(header).encode(), np.uint8))
+    files.write_bytes(content.getbuffer(), path, overwrite)
+
+
+def read_arrays(path: FileName, decode: Callable[[Header, Arrays], T], kind: str) -> T:
+    content = io.BytesIO(files.read_bytes(path))
+    with explaining_damage(path, kind), np.load(content, allow_pickle=False) as members:
+        header = json.loads(members["header"].tobytes())
+        arrays = {
+            section: {name: members[f"{section}_{k}"] for k, name in enumerate(names)}
+            for section, names in header["names"].items()
+        }
+        return decode(header, arrays)
+
+
+def has_arrays(path: FileName) -> bool:
+    """Whether a file is a NumPy archive, even one that was cut short."""
+    return files.read_bytes(path, most=2) == b"PK"
+
+
 @contextlib.contextmanager
 def explaining_damage(source: files.Source, kind: str) -> Iterator[None]:
-    """For code that decodes what a file held, and fails in any way if that is not as it was."""
+    """Report any failure to decode a file's content as damage to the file."""
     with located(files.name_of(source)):
         try:
             yield
         except InputError:
             raise
-        except _DAMAGE:
+        except (*_DAMAGE, *_ZIP_DAMAGE):
             raise InputError(f"This is no {kind}, or it is damaged.") from None
 
 
@@ -52,7 +92,7 @@ def check_format(stored: dict[str, Any], name: str, newest: int) -> None:
 
 
 def encode_tree(tree: Tree) -> dict[str, Any]:
-    """Unlike Newick, it keeps the numbers of the nodes."""
+    """A tree as JSON. Unlike Newick, this keeps the numbers of the nodes."""
     names, parents, lengths, rooted, notes = tree._plain()
     return {
         "names": names,

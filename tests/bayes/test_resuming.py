@@ -12,7 +12,7 @@ from numpyro.distributions import Gamma, Normal
 
 import phylojax as pj
 from phylojax import bayes
-from phylojax.bayes._inference import warmup
+from phylojax.bayes._inference.nuts import NutsSampler
 
 SAMPLES = Path(__file__).parents[1] / "support/data"
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -41,13 +41,13 @@ def test_an_extended_run_is_the_longer_run(whole, tmp_path):
 
 
 def test_a_run_that_stops_in_its_warm_up_goes_on_to_the_same_draws(whole, tmp_path, monkeypatch):
-    def window(target, chains, sampler, *others, real=warmup.window):
-        if sampler.done > 50:
+    def adapt(sampler, states, rows, window, real=NutsSampler.adapt):
+        if window == 3:
             raise KeyboardInterrupt
-        return real(target, chains, sampler, *others)
+        return real(sampler, states, rows, window)
 
     with monkeypatch.context() as patch:
-        patch.setattr(warmup, "window", window)
+        patch.setattr(NutsSampler, "adapt", adapt)
         with pytest.raises(KeyboardInterrupt):
             bayes.nuts(model, draws=150, checkpoint=tmp_path / "run")
     with pytest.raises(pj.InputError, match="stopped in its warm-up"):
@@ -106,9 +106,9 @@ def test_damaged_foreign_pickled_and_newer_files_are_refused(whole, tmp_path):
     np.savez(path, **members | {"draws_0": np.array([{}])})
     with pytest.raises(pj.InputError, match="damaged"):
         bayes.Posterior.load(path)
-    header = json.dumps(json.loads(members["header"].tobytes()) | {"version": 2})
+    header = json.dumps(json.loads(members["header"].tobytes()) | {"version": 3})
     np.savez(path, **members | {"header": np.frombuffer(header.encode(), np.uint8)})
-    with pytest.raises(pj.InputError, match=r"version 2.*Upgrade"):
+    with pytest.raises(pj.InputError, match=r"version 3.*Upgrade"):
         bayes.Posterior.load(path)
 
 

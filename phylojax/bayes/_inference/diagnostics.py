@@ -16,8 +16,10 @@ def diagnose(draws: Draws) -> tuple[Each, Each]:
     varying = np.flatnonzero((draws != draws[:1, :1]).any(axis=(0, 1)) & (half >= 2))
     for some in np.array_split(varying, 1 + draws.size // _CELLS_AT_ONCE):
         if some.size:
-            own = np.moveaxis(draws, 2, 0)[some]
-            split = np.concatenate([own[:, :, :half], own[:, :, -half:]], axis=1).astype(float)
+            chosen = np.moveaxis(draws, 2, 0)[some]
+            split = np.concatenate([chosen[:, :, :half], chosen[:, :, -half:]], axis=1).astype(
+                float
+            )
             bulk = _normal_scores(split)
             folded = _normal_scores(abs(split - np.median(split, axis=(1, 2), keepdims=True)))
             with np.errstate(divide="ignore", invalid="ignore"):
@@ -26,7 +28,7 @@ def diagnose(draws: Draws) -> tuple[Each, Each]:
 
 
 def _normal_scores(x: Float[np.ndarray, "quantity chain draw"]) -> np.ndarray:
-    """Ties share the mean of their ranks."""
+    """The normal quantile of each draw's rank. Ties share the mean of their ranks."""
     flat = x.reshape(len(x), -1)
     order, count = flat.argsort(axis=1), flat.shape[1]
     ordered, places = np.take_along_axis(flat, order, axis=1), np.arange(count)
@@ -35,13 +37,13 @@ def _normal_scores(x: Float[np.ndarray, "quantity chain draw"]) -> np.ndarray:
     ends = np.where(np.roll(starts, -1, axis=1), places, count)
     last = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
     scores = special.ndtri((np.arange(2 * count) / 2 + 5 / 8) / (count + 1 / 4))
-    found = np.empty_like(flat)
-    np.put_along_axis(found, order, scores[first + last], axis=1)
-    return found.reshape(x.shape)
+    result = np.empty_like(flat)
+    np.put_along_axis(result, order, scores[first + last], axis=1)
+    return result.reshape(x.shape)
 
 
 def _variances(x: np.ndarray) -> tuple[Each, Each]:
-    """Within the chains, and in all."""
+    """The variance within chains, and the pooled variance."""
     within, length = x.var(axis=2, ddof=1).mean(axis=1), x.shape[2]
     return within, within * (length - 1) / length + x.mean(axis=2).var(axis=1, ddof=1)
 
@@ -52,7 +54,7 @@ def _r_hat(x: np.ndarray) -> Each:
 
 
 def _ess(x: np.ndarray) -> Each:
-    """Autocorrelations are summed in pairs, for as long as those are positive (Geyer 1992)."""
+    """The effective sample size, by Geyer's (1992) initial monotone sequence."""
     (within, total), (_, chains, length) = _variances(x), x.shape
     size = fft.next_fast_len(2 * length, real=True)
     power = abs(fft.rfft(x - x.mean(axis=2, keepdims=True), size)) ** 2

@@ -1,169 +1,139 @@
-"""numpyro's NUTS kernel, run in stretches on a target that a metric has made round."""
+"""The HMC transition that all samplers use, and Stan's tuning of it for a single chain."""
 
-import operator
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
-from numpyro.infer.hmc import hmc
-from numpyro.infer.util import ParamInfo
+from jaxtyping import Array, Float, PRNGKeyArray
+from numpyro.infer import hmc_util
 
-from phylojax._util import distributed, hardware, jit
-from phylojax.bayes._inference.mass_matrix import Metric
-from phylojax.bayes._inference.target import Target
+T = TypeVar("T")
+Vector = Float[Array, " free"]
+ValueAndGradient = Callable[[Vector], tuple[Array, Vector]]
+Blocks = dict[str, Array]  # the coordinates, in the blocks of a block-diagonal mass matrix
 
-METHODS = "parallel", "vectorized"
-_LONGEST_STRETCH = 100
-_DEPTHS = 6, 10  # of shallow and of deep trajectories
-
-
-class State(NamedTuple):
-    """All that the next draw of each chain depends on, besides its number."""
-
-    point: Float[np.ndarray, "chain free"]  # in the metric's coordinates, as is the gradient
-    potential: Float[np.ndarray, " chain"]
-    gradient: Float[np.ndarray, "chain free"]
-    step_size: Float[np.ndarray, " chain"]
+_MOST_DEPTH = 10
+_DIVERGENT = 1000.0  # error in the energy
 
 
-class Stretch(NamedTuple):
-    """Its arrays have an axis for the chains, and then one for the draws."""
+class Phase(NamedTuple):
+    """A point in phase space, with the potential and its gradient there."""
 
-    states: State
-    positions: Float[np.ndarray, "chain draw free"]
-    statistics: dict[str, np.ndarray]
-
-    @property
-    def last(self) -> State:
-        return State(*(x[:, -1] for x in self.states))
+    point: Vector
+    momentum: Vector
+    potential: Array
+    gradient: Vector
 
 
-class _Orders(NamedTuple):
-    first: Any
-    length: Any
-    gains: Any
-    deep: Any
+def differentiable(function: ValueAndGradient) -> Callable[[Vector], Array]:
+    """A function's value, with its given gradient as the derivative, so it is traced only once."""
+    value = jax.custom_vjp(lambda point: function(point)[0])
+    value.defvjp(lambda point: function(point), lambda gradient, weight: (weight * gradient,))
+    return value
 
 
-def rounded(target: Target, metric: Metric) -> Any:
-    """The potential in the metric's coordinates. It reuses the target's traced gradient."""
+def transition(
+    potential: ValueAndGradient,
+    start: Phase,
+    step_size: Array,
+    key: PRNGKeyArray,
+    *,
+    depth: Array | None = None,
+    length: Array | None = None,
+) -> tuple[Phase, dict[str, Array]]:
+    """One trajectory in whitened coordinates, where the momentum is standard normal.
 
-    @jax.custom_vjp
-    def potential(point: Array) -> Array:
-        return forward(point)[0]
-
-    def forward(point: Array) -> tuple[Array, Array]:
-        value, gradient = target.value_and_gradient(metric.position(point))
-        return value, metric.pull(gradient)
-
-    potential.defvjp(forward, lambda gradient, weight: (weight * gradient,))
-    return potential
-
-
-class Chains:
-    def __init__(self, target: Target, method: str, seed: int, target_accept: float) -> None:
-        self._target, self._seed, self._target_accept = target, seed, target_accept
-        self._length, self._advance = 1, Runner(self._run, method, own=2, shared=2)
-
-    def _run(self, chain: Array, state: State, metric: Metric, orders: _Orders) -> Stretch:
-        begin, step = hmc(rounded(self._target, metric), algo="NUTS")
-        blank = begin(
-            ParamInfo(*state[:3]),
-            num_warmup=1,
-            adapt_step_size=False,
-            adapt_mass_matrix=False,
-            trajectory_length=None,
-            max_tree_depth=_DEPTHS,
+    It is NUTS with at most `depth` doublings, or else plain HMC of the given `length`. The result
+    is the next point, whose momentum is not to be used, and the trajectory's statistics.
+    """
+    kinetic, unit = hmc_util.euclidean_kinetic_energy, jnp.ones_like(start.point)
+    leapfrog = hmc_util.velocity_verlet(differentiable(potential), kinetic)[1]
+    if length is None:
+        depths = depth, _MOST_DEPTH
+        tree = hmc_util.build_tree(
+            leapfrog, kinetic, start, unit, step_size, key, _DIVERGENT, depths
         )
-        key = jax.random.fold_in(jax.random.key(self._seed), chain)
-
-        def draw(k: Array, carry: tuple[State, Stretch]) -> tuple[State, Stretch]:
-            state, rows = carry
-            found = step(
-                blank._replace(
-                    i=orders.deep.astype(blank.i.dtype),  # numpyro's first depth is for i = 0
-                    z=state.point,
-                    potential_energy=state.potential,
-                    z_grad=state.gradient,
-                    adapt_state=blank.adapt_state._replace(step_size=state.step_size),
-                    rng_key=jax.random.fold_in(key, orders.first + k),
-                )
-            )
-            change = jnp.exp(orders.gains[k] * (found.accept_prob - self._target_accept))
-            state = State(found.z, found.potential_energy, found.z_grad, state.step_size * change)
-            row = Stretch(state, metric.position(found.z), _statistics(found))
-            return state, jax.tree.map(lambda x, own: x.at[k].set(own), rows, row)
-
-        rows = jax.tree.map(
-            lambda x: jnp.zeros((_LONGEST_STRETCH, *x.shape), x.dtype),
-            Stretch(state, state.point, _statistics(blank)),
+        end = Phase(tree.z_proposal, start.momentum, tree.z_proposal_pe, tree.z_proposal_grad)
+        steps, diverging, energy = tree.num_proposals, tree.diverging, tree.z_proposal_energy
+        acceptance = tree.sum_accept_probs / steps
+    else:
+        steps = jnp.ceil(length / step_size).astype(int)
+        end = jax.lax.fori_loop(
+            0, steps, lambda _, x: Phase(*leapfrog(length / steps, unit, x)), start
         )
-        return jax.lax.fori_loop(0, orders.length, draw, (state, rows))[1]
-
-    def run(
-        self, state: State, metric: Metric, first: int, gains: np.ndarray, deep: bool = True
-    ) -> Iterator[Stretch]:
-        """A draw for each gain, which is how fast the step size adapts. They count from `first`.
-
-        A stretch lasts about a second. The draws do not depend on where it ends.
-        """
-        while len(gains):
-            started, count = time.monotonic(), min(self._length, len(gains))
-            padded = np.pad(gains[:count], (0, _LONGEST_STRETCH - count))
-            orders = _Orders(first, count, padded, deep)
-            found = self._advance(np.arange(len(state.point)), state, metric, orders)
-            stretch = jax.tree.map(operator.itemgetter(np.s_[:, :count]), found)
-            pace = count / max(time.monotonic() - started, 1e-3)
-            self._length = int(
-                distributed.agreed(np.clip(pace, 1, _LONGEST_STRETCH), self._target.is_spread)
-            )
-            yield stretch
-            state, first, gains = stretch.last, first + count, gains[count:]
+        before, after = (x.potential + kinetic(unit, x.momentum) for x in (start, end))
+        error = jnp.where(jnp.isnan(after - before), jnp.inf, after - before)
+        acceptance, diverging = jnp.minimum(jnp.exp(-error), 1), error > _DIVERGENT
+        is_accepted = jax.random.bernoulli(key, acceptance)
+        end, energy = _select(is_accepted, (end, after), (start, before))
+    statistics = {"acceptance_rate": acceptance, "diverging": diverging}
+    return end, statistics | {"energy": energy, "n_steps": steps}
 
 
-class Runner:
-    """Runs a function of one chain on all. The first arguments have a row for each."""
+class Tuning(NamedTuple):
+    """The step size and mass matrix of one chain, adapted inside jit in Stan's windows.
 
-    def __init__(self, function: Callable[..., Any], method: str, own: int, shared: int) -> None:
-        self._own, self._is_vectorized, self._is_compiled = own, method == "vectorized", False
-        if self._is_vectorized:
-            function = jax.vmap(function, (0,) * own + (None,) * shared)
-        self._compiled = distributed.jit(function, compiler_options=jit.options(2))
+    numpyro does the same, but in a state whose layout it does not promise, and this one is saved.
+    A block's covariance is a matrix, or a vector if it is diagonal.
+    """
 
-    def __call__(self, *arguments: Any) -> Any:
-        if self._is_vectorized:
-            return jax.device_get(self._compiled(*arguments))
-        count, devices = len(jax.tree.leaves(arguments)[0]), jax.local_devices()
+    draws: Array  # so far, with those of the warm-up
+    step_size: Array
+    covariances: Blocks  # the inverse mass matrix
+    prior_log_step_size: Array  # this and the next two: dual averaging (Hoffman and Gelman 2014)
+    mean_log_step_size: Array
+    mean_error: Array  # of the acceptance rate
+    means: Blocks  # this and the next: Welford's running moments of the current window
+    squares: Blocks
 
-        def of_chain(chain: int) -> Any:
-            own = jax.tree.map(operator.itemgetter(chain), arguments[: self._own])
-            with jax.default_device(devices[chain % len(devices)]):
-                return jax.device_get(self._compiled(*own, *arguments[self._own :]))
+    @classmethod
+    def start(cls, step_size: Array, covariances: Blocks) -> "Tuning":
+        means = {name: jnp.zeros(len(x)) for name, x in covariances.items()}
+        averages = jnp.log(10 * step_size), jnp.zeros(()), jnp.zeros(())
+        squares = jax.tree.map(jnp.zeros_like, covariances)
+        return cls(jnp.zeros((), int), step_size, covariances, *averages, means, squares)
 
-        found = [] if self._is_compiled else [of_chain(0)]  # or every thread would compile it
-        self._is_compiled = True
-        pool = ThreadPoolExecutor(max(len(devices), hardware.cores()))
-        try:
-            found += pool.map(of_chain, range(len(found), count))
-        finally:  # after Ctrl-C, the checkpoint must not wait for a slow draw
-            pool.shutdown(wait=False, cancel_futures=True)
-        return jax.tree.map(lambda *x: np.stack(x), *found)
+    def whitening(self, origin: Blocks) -> Callable[[Vector], Blocks]:
+        """The map from whitened coordinates, with the blocks in order of their names, to blocks."""
+        names = sorted(origin)
+        ends = np.cumsum([len(origin[name]) for name in names])[:-1]
+        roots = {
+            name: jnp.sqrt(x) if x.ndim == 1 else jnp.flip(jnp.linalg.cholesky(jnp.flip(x)))
+            for name, x in self.covariances.items()
+        }
+        return lambda point: {
+            name: origin[name] + (roots[name] * x if roots[name].ndim == 1 else roots[name] @ x)
+            for name, x in zip(names, jnp.split(point, ends), strict=True)
+        }
+
+    def updated(self, position: Blocks, error: Array, warmup: int) -> "Tuning":
+        """The tuning after one more draw, whose acceptance rate was too low by `error`."""
+        # The first and last windows tune only the step size. Each other ends with a restart.
+        starts = [window.start for window in hmc_util.build_adaptation_schedule(warmup)]
+        first, restarts, draws = starts[:2][-1], np.array([0, *starts[2:]]), self.draws + 1
+        age = draws - jnp.where(restarts < draws, restarts, 0).max()
+        mean_error = self.mean_error + (error - self.mean_error) / (age + 10)
+        log_step = self.prior_log_step_size - age**0.5 / 0.05 * mean_error
+        mean_log = self.mean_log_step_size + (log_step - self.mean_log_step_size) * age**-0.75
+        limits = jnp.finfo(log_step.dtype)
+        step_size = jnp.exp(jnp.where(draws == warmup, mean_log, log_step))
+        step_size = jnp.clip(step_size, limits.tiny, limits.max)
+        new = self._replace(step_size=step_size, mean_log_step_size=mean_log, mean_error=mean_error)
+
+        count, means, squares, covariances = jnp.minimum(age, draws - first), {}, {}, {}
+        for name, x in position.items():
+            is_dense, shift = self.squares[name].ndim == 2, x - self.means[name]
+            means[name] = self.means[name] + shift / count
+            product = (jnp.outer if is_dense else jnp.multiply)(x - means[name], shift)
+            squares[name] = self.squares[name] + product
+            ridge = 5e-3 * (jnp.eye(len(x)) if is_dense else 1)
+            covariances[name] = (squares[name] * count / (count - 1) + ridge) / (count + 5)
+        new = _select(count > 0, new._replace(means=means, squares=squares), new)
+        new = _select((restarts == draws).any(), Tuning.start(step_size, covariances), new)
+        return _select(draws <= warmup, new, self)._replace(draws=draws)
 
 
-def joined(*arrays: np.ndarray) -> np.ndarray:
-    """One after another, along the axis of the draws."""
-    return np.concatenate(arrays, axis=1)
-
-
-def _statistics(state: Any) -> dict[str, Any]:
-    return {
-        "acceptance_rate": state.accept_prob,
-        "diverging": state.diverging,
-        "energy": state.energy,
-        "n_steps": state.num_steps,
-    }
+def _select(condition: Array, first: T, second: T) -> T:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

@@ -4,8 +4,8 @@ import numpy as np
 from jaxtyping import Float
 
 from phylojax._util.errors import InputError
-from phylojax.bayes._inference import mass_matrix as metrics
-from phylojax.bayes._inference.mass_matrix import Metric
+from phylojax.bayes._inference import mass_matrix
+from phylojax.bayes._inference.mass_matrix import MassMatrix
 from phylojax.bayes._inference.target import Position, Target
 
 # The warm-up needs only a point nearby. In a hierarchical model, even the mode is no better.
@@ -22,7 +22,7 @@ NO_DENSITY = (
 )
 
 
-def approximate(target: Target) -> Metric:
+def approximate(target: Target) -> MassMatrix:
     mode = _climb(target)
     least = target.evaluate(mode)[0]
 
@@ -46,12 +46,12 @@ def approximate(target: Target) -> Metric:
     if len(mode) <= _LARGEST_HESSIAN:
         hessian = np.array([curvature(direction) for direction in np.eye(len(mode))])
         hessian *= np.outer(~target.held, ~target.held) | np.eye(len(mode), dtype=bool)
-        return metrics.from_hessian(
+        return mass_matrix.from_hessian(
             mode, (hessian + hessian.T) / 2, lambda moves: np.array([allowed(x) for x in moves])
         )
     probes = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(mode)))
     sizes = np.sqrt(np.mean([curvature(probe) ** 2 for probe in probes], axis=0))
-    return metrics.diagonal(mode, np.maximum(sizes, _SURE**-2) ** -0.5)
+    return mass_matrix.diagonal(mode, np.maximum(sizes, _SURE**-2) ** -0.5)
 
 
 def _climb(target: Target) -> Position:
@@ -61,10 +61,10 @@ def _climb(target: Target) -> Position:
         raise InputError(NO_DENSITY)
 
     def potential(position: Position) -> tuple[float, Position]:
-        found = target.evaluate(position)
-        if not is_finite(*found):
+        result = target.evaluate(position)
+        if not is_finite(*result):
             return first[0] + abs(first[0]) + 1, 0 * position
-        return found[0], found[1] * ~target.held
+        return result[0], result[1] * ~target.held
 
     options = {"maxiter": _MOST_STEPS, "maxcor": 20, "ftol": 1e-11}
     return minimize(potential, target.start, jac=True, method="L-BFGS-B", options=options).x
@@ -74,14 +74,16 @@ def is_finite(value: float, gradient: Position) -> bool:
     return bool(np.isfinite(value) and np.isfinite(gradient).all())
 
 
-def scattered(target: Target, metric: Metric, count: int, seed: int) -> Float[np.ndarray, "n free"]:
+def scattered(
+    target: Target, mass: MassMatrix, count: int, seed: int
+) -> Float[np.ndarray, "n free"]:
     """Draws from the approximation, each brought nearer until its density is about as expected."""
-    points = np.random.default_rng(seed).normal(size=(count, len(metric.centre)))
-    limit = target.evaluate(metric.centre)[0] + 2 * len(metric.centre) + 10
+    points = np.random.default_rng(seed).normal(size=(count, len(mass.centre)))
+    limit = target.evaluate(mass.centre)[0] + 2 * len(mass.centre) + 10
     for point in points:
         for _ in range(50):
-            found = target.evaluate(metric.position(point))
-            if is_finite(*found) and found[0] < limit:
+            result = target.evaluate(mass.position(point))
+            if is_finite(*result) and result[0] < limit:
                 break
             point /= 2
-    return metric.position(points)
+    return mass.position(points)

@@ -1,4 +1,4 @@
-"""A linear change of coordinates that makes a posterior round. To NUTS it is a mass matrix.
+"""The low-rank mass matrix of NUTS and SVI, as a linear map that whitens the posterior.
 
 For a normal distribution, the gradients of the potential have the inverse of its covariance. The
 geometric mean of the two estimates is exact from few draws, and it is the best compromise for other
@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
+
+from phylojax.bayes._inference.target import Target
 
 Matrix = Float[np.ndarray, "size size"]
 Rows = Float[np.ndarray, "draw free"]
@@ -18,8 +20,11 @@ Rows = Float[np.ndarray, "draw free"]
 _MOST_DIRECTIONS = 256
 
 
-class Metric(NamedTuple):
-    """A scale for each coordinate, and a further stretch along some orthonormal directions."""
+class MassMatrix(NamedTuple):
+    """A scale for each coordinate, and a further stretch along some orthonormal directions.
+
+    It maps a `point` in whitened coordinates to a `position` of the target, and back.
+    """
 
     centre: Float[np.ndarray, " free"]
     scales: Float[np.ndarray, " free"]
@@ -36,24 +41,34 @@ class Metric(NamedTuple):
         return self._stretch((position - self.centre) / self.scales, -1)
 
     def pull(self, gradient: Any) -> Any:
-        """From the gradient by a position to that by a point."""
+        """Turn a gradient with respect to the position into one with respect to the point."""
         return self._stretch(self.scales * gradient, 1)
 
     def push(self, gradient: Any) -> Any:
+        """The inverse of `pull`."""
         return self._stretch(gradient, -1) / self.scales
 
+    def whitened(self, target: Target) -> Callable[[Array], tuple[Array, Array]]:
+        """The target's potential and its gradient, as a function of the point."""
 
-def diagonal(centre: np.ndarray, scales: np.ndarray) -> Metric:
+        def value_and_gradient(point: Array) -> tuple[Array, Array]:
+            value, gradient = target.value_and_gradient(self.position(point))
+            return value, self.pull(gradient)
+
+        return value_and_gradient
+
+
+def diagonal(centre: np.ndarray, scales: np.ndarray) -> MassMatrix:
     count = min(len(centre), _MOST_DIRECTIONS)
-    return Metric(centre, scales, np.eye(count, len(centre)), np.ones(count))
+    return MassMatrix(centre, scales, np.eye(count, len(centre)), np.ones(count))
 
 
 def from_hessian(
     centre: np.ndarray, hessian: Matrix, allowed: Callable[[Rows], np.ndarray]
-) -> Metric:
-    """Away from a mode some curvatures are negative, and their sizes serve.
+) -> MassMatrix:
+    """The mass matrix of a Hessian. Away from a mode, negative curvatures count as positive.
 
-    `allowed` gives the share of each of some steps that the density leaves room for.
+    `allowed` takes steps from the centre, and gives the share of each that the density permits.
     """
     scales = np.maximum(abs(hessian.diagonal()), 1e-16) ** -0.5
     scales *= allowed(np.diag(scales))
@@ -65,39 +80,39 @@ def from_hessian(
 
 def _strongest(
     centre: np.ndarray, scales: np.ndarray, directions: Rows, stretches: np.ndarray
-) -> Metric:
+) -> MassMatrix:
     kept = np.argsort(-abs(np.log(stretches)))[:_MOST_DIRECTIONS]
-    return Metric(centre, scales, np.ascontiguousarray(directions[kept]), stretches[kept])
+    return MassMatrix(centre, scales, np.ascontiguousarray(directions[kept]), stretches[kept])
 
 
-def refined(metric: Metric, positions: Rows, gradients: Rows) -> Metric:
-    """The old metric counts as some more draws. Its correlations stay as the scales change."""
+def refined(mass: MassMatrix, positions: Rows, gradients: Rows) -> MassMatrix:
+    """A mass matrix updated with new draws. The old one counts as a few more draws."""
     centre, count = positions.mean(axis=0), len(positions)
     trust = 2 * np.sqrt(len(centre))
-    moves, slopes = positions - centre, gradients - gradients.mean(axis=0)
-    moves, slopes = moves / metric.scales, slopes * metric.scales
+    moves, forces = positions - centre, gradients - gradients.mean(axis=0)
+    moves, forces = moves / mass.scales, forces * mass.scales
     spreads = [
-        np.square(x).sum(axis=0) / (1 + (metric.stretches**power - 1) @ metric.directions**2) + 3
-        for x, power in ((moves, 2), (slopes, -2))
+        np.square(x).sum(axis=0) / (1 + (mass.stretches**power - 1) @ mass.directions**2) + 3
+        for x, power in ((moves, 2), (forces, -2))
     ]
     factors = (spreads[0] / spreads[1]) ** 0.25
-    moves, slopes = moves / factors, slopes * factors
+    moves, forces = moves / factors, forces * factors
 
-    known = np.concatenate([metric.directions, moves, slopes])
+    known = np.concatenate([mass.directions, moves, forces])
     basis = np.linalg.qr(known.T)[0] if len(known) < len(centre) else np.eye(len(centre))
-    old = metric.directions @ basis
+    old = mass.directions @ basis
 
     def covariance(rows: Rows, power: int) -> Matrix:
-        before = np.eye(old.shape[1]) + old.T * (metric.stretches**power - 1) @ old
+        before = np.eye(old.shape[1]) + old.T * (mass.stretches**power - 1) @ old
         return ((rows @ basis).T @ (rows @ basis) + trust * before) / (count + trust)
 
-    values, vectors = np.linalg.eigh(_mean(covariance(moves, 2), covariance(slopes, -2)))
+    values, vectors = np.linalg.eigh(_mean(covariance(moves, 2), covariance(forces, -2)))
     stretches = np.sqrt(np.maximum(values, 1e-12))
-    return _strongest(centre, metric.scales * factors, (basis @ vectors).T, stretches)
+    return _strongest(centre, mass.scales * factors, (basis @ vectors).T, stretches)
 
 
 def _mean(covariance: Matrix, precision: Matrix) -> Matrix:
-    """The geometric mean of the first and the inverse of the second."""
+    """The geometric mean of a covariance and the inverse of a precision."""
     values, vectors = np.linalg.eigh(precision)
     root = vectors * np.sqrt(np.maximum(values, 1e-12))
     inverse = vectors / np.sqrt(np.maximum(values, 1e-12))

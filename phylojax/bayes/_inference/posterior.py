@@ -1,20 +1,26 @@
-"""Draws from a posterior, and what they say."""
+"""The result of a sampler: its draws, their summaries and convergence checks, and its file."""
 
 import dataclasses
 import functools
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from phylojax._io import archive
 from phylojax._search.search import checked_seed
+from phylojax._trees.plain import Note, Notes
+from phylojax._trees.tree import Tree
 from phylojax._util import files
 from phylojax._util.errors import InputError, suggestion, whole_number
 from phylojax._util.tables import Tabular, as_text, optional
-from phylojax.bayes._inference import diagnostics, predictive, storage
+from phylojax.bayes._inference import diagnostics
+from phylojax.bayes._inference.target import predict
 
+FORMAT, VERSION = "phylojax posterior", 2
 MOST_R_HAT = 1.01
 LEAST_ESS = 200
 MOST_DIVERGENT = 0.01
@@ -23,15 +29,15 @@ _MOST_SHOWN = 12  # numbers of one site
 
 
 class Estimate(NamedTuple):
-    """The posterior of one number, or of each in an array.
+    """A summary of the posterior of one number, or of each number in an array.
 
     Attributes:
-        mean: That of the draws.
-        sd: Their standard deviation.
-        low: The lower end of the shortest interval that holds 95% of them.
-        high: Its upper end.
+        mean: The mean of the draws.
+        sd: The standard deviation of the draws.
+        low: The lower end of the shortest interval that holds 95% of the draws.
+        high: The upper end of that interval.
         ess: The bulk effective sample size. It is NaN for a constant, and after SVI.
-        r_hat: The rank-normalised split R-hat, likewise.
+        r_hat: The rank-normalised split R-hat. It is NaN for a constant, and after SVI.
     """
 
     mean: Any
@@ -47,8 +53,8 @@ def estimate(draws: np.ndarray, is_chain: bool) -> Estimate:
     flat = each.reshape(len(each) * each.shape[1], -1)
     checks = diagnostics.diagnose(each) if is_chain else np.full((2, flat.shape[1]), np.nan)
     shifts = flat - flat[:1]  # so that a constant is its own mean
-    found = flat[0] + shifts.mean(0), shifts.std(0), *diagnostics.shortest_interval(flat, 0.95)
-    return Estimate(*(x.reshape(shape) if shape else x.item() for x in (*found, *checks)))
+    fields = flat[0] + shifts.mean(0), shifts.std(0), *diagnostics.shortest_interval(flat, 0.95)
+    return Estimate(*(x.reshape(shape) if shape else x.item() for x in (*fields, *checks)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -57,21 +63,36 @@ class Posterior(Tabular):
 
     Attributes:
         method: `"nuts"`, `"svi"`, or `"mcmc"` if topologies were sampled.
-        draws: For each sampled or deterministic site, an array that starts with chain and draw.
-        statistics: The same for `log_prior` and `log_likelihood`, and after NUTS for `diverging`,
-            `n_steps`, `acceptance_rate` and `energy`.
+        draws: For each sampled or deterministic site, an array whose first axes are chain and draw.
+        statistics: Arrays by chain and draw of `log_prior` and `log_likelihood`, and except after
+            SVI, of `diverging`, `n_steps`, `acceptance_rate` and `energy`.
     """
 
     method: str
     draws: dict[str, np.ndarray]
     statistics: dict[str, np.ndarray]
-    _run: dict[str, Any]
-    _arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # the sampler's
-    _notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # of whoever called it
+    _run: dict[str, Any]  # the sampler's settings and progress, as JSON
+    _arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # the sampler's state
+    _notes: dict[str, Any] = dataclasses.field(default_factory=dict)
     _model: Callable[[], Any] | None = None  # with its arguments; it is not saved
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_model": None}
+    def __reduce__(self) -> tuple[Any, ...]:
+        saved = self.method, self.draws, self.statistics, self._run, self._arrays, self._notes
+        return type(self), saved
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """What `date` or `sample` saves with the draws, as JSON. It may change between versions."""
+        return self._notes
+
+    def with_model(self, model: Callable[[], Any], notes: dict[str, Any] | None = None) -> Self:
+        """A copy with another model for `predict`, which a loaded run lacks.
+
+        Args:
+            model: A function without arguments that calls numpyro, and has the same latent sites.
+            notes: The notes of the copy. By default they stay the same.
+        """
+        return dataclasses.replace(self, _model=model, _notes=notes or self._notes)
 
     def _check_draws(self) -> None:
         if not self.n_draws:
@@ -79,12 +100,12 @@ class Posterior(Tabular):
 
     @property
     def n_draws(self) -> int:
-        """How many each chain has. A checkpoint from the warm-up has none."""
+        """The number of draws in each chain. A checkpoint from the warm-up has none."""
         return self.statistics["log_prior"].shape[1] if self.statistics else 0
 
     @property
     def samples(self) -> dict[str, np.ndarray]:
-        """The draws of all chains in one row, as numpyro's `Predictive` takes them."""
+        """The draws of all chains along one axis, as numpyro's `Predictive` takes them."""
         return {name: np.concatenate(chains) for name, chains in self.draws.items()}
 
     @functools.cached_property
@@ -103,10 +124,10 @@ class Posterior(Tabular):
         return (name for name in self.draws if name not in self._run.get("by_node", ()))
 
     def _worst(self, field: str, sign: int) -> tuple[float, str]:
-        found = [
+        extremes = [
             (float(np.nanmax(values)), name)
-            for name, own in self._estimates.items()
-            if not np.isnan(values := sign * np.ravel(getattr(own, field))).all()
+            for name, summary in self._estimates.items()
+            if not np.isnan(values := sign * np.ravel(getattr(summary, field))).all()
         ]
         if self.method == "mcmc":  # it may have nothing else that every topology has
             sizes = self.draws[self._run["by_node"][1]]
@@ -115,8 +136,8 @@ class Posterior(Tabular):
                 "the tree's size": sizes.reshape(*sizes.shape[:2], -1).sum(axis=2),
             }
             checks = {name: getattr(estimate(x, is_chain=True), field) for name, x in sums.items()}
-            found += [(sign * x, name) for name, x in checks.items() if not np.isnan(x)]
-        value, name = max(found, key=lambda pair: pair[0], default=(math.nan, "every site"))
+            extremes += [(sign * x, name) for name, x in checks.items() if not np.isnan(x)]
+        value, name = max(extremes, key=lambda pair: pair[0], default=(math.nan, "every site"))
         return sign * value, name
 
     @property
@@ -131,8 +152,13 @@ class Posterior(Tabular):
 
     @property
     def divergences(self) -> int:
-        """How many of the kept draws came from a trajectory that diverged."""
+        """The number of kept draws whose trajectory diverged."""
         return int(np.sum(self.statistics.get("diverging", 0)))
+
+    @property
+    def split_deviation(self) -> float:
+        """The average standard deviation of split frequencies. NaN for one chain or topology."""
+        return float(np.array(self._run.get("split_deviation"), float))
 
     @property
     def problems(self) -> tuple[str, ...]:
@@ -141,21 +167,21 @@ class Posterior(Tabular):
             advice = "SVI has not converged: its means still move. Allow more steps, or use NUTS."
             return () if self._run["settled"] else (advice,)
         (r_hat, worst), (ess, least) = self._worst("r_hat", 1), self._worst("ess", -1)
-        faults, found = [], []
+        faults, problems = [], []
         if not r_hat < MOST_R_HAT:
             faults.append(f"R-hat is {r_hat:.3f} for {worst}, where under {MOST_R_HAT} is wanted")
         if not ess >= LEAST_ESS:
             faults.append(f"the ESS is only {ess:.0f} for {least}")
-        if (deviation := self._run.get("split_deviation") or 0) > MOST_SPLIT_DEVIATION:
+        if (deviation := self.split_deviation) > MOST_SPLIT_DEVIATION:
             faults.append(f"their split frequencies deviate by {deviation:.3f}")
         if faults:
-            found.append(f"The chains have not converged: {', and '.join(faults)}. Draw more.")
+            problems.append(f"The chains have not converged: {', and '.join(faults)}. Draw more.")
         if (share := self.statistics["diverging"].mean()) >= MOST_DIVERGENT:
-            found.append(
+            problems.append(
                 f"{share:.1%} of the draws diverged, so the results may be biased. Raise the "
                 "target acceptance rate, or narrow the priors."
             )
-        return tuple(found)
+        return tuple(problems)
 
     @property
     def converged(self) -> bool:
@@ -166,13 +192,13 @@ class Posterior(Tabular):
         """Draw the data anew from evenly spaced draws, for a posterior predictive check.
 
         Args:
-            replicates: How many sets of data to draw.
-            seed: The same seed gives the same data.
+            replicates: The number of data sets to draw.
+            seed: The random seed. The same seed gives the same data.
 
         Returns:
             For each site with `obs`, a list of alignments, or else an array with a row for each
-            replicate. Those of `date` and `sample` are `"sequences"` and `"trait"`. Alignments have
-            no gaps, and data in parts come as a dict by part.
+            replicate. In `date` and `sample` the sites are `"sequences"` and `"trait"`. Alignments
+            have no gaps, and partitioned data come as a dict by partition.
         """
         count, seed = whole_number(replicates, "replicates", 1, 100_000), checked_seed(seed)
         if self._model is None:
@@ -180,7 +206,7 @@ class Posterior(Tabular):
                 "A saved run does not hold its model. Repeat the call that made it, with its "
                 "checkpoint or else this run as resume; after SVI, with neither."
             )
-        return predictive.predict(self._model, self.samples, count, seed)
+        return predict(self._model, self.samples, count, seed)
 
     def _numbers(self, sites: Iterable[str] | None) -> Iterator[tuple[str, str, tuple[int, ...]]]:
         """The label, site and index of each number."""
@@ -194,7 +220,7 @@ class Posterior(Tabular):
                 yield f"{name}[{inside}]" if index else name, name, index
 
     def summary(self, sites: Iterable[str] | None = None) -> dict[str, Estimate]:
-        """An estimate for each single number of these sites, or of all: `frequencies[0]`."""
+        """An estimate of each single number, such as `frequencies[0]`, of these sites or all."""
         return {
             label: Estimate(*(float(np.asarray(x)[index]) for x in self[name]))
             for label, name, index in self._numbers(sites)
@@ -217,9 +243,7 @@ class Posterior(Tabular):
         prior, likelihood = self.statistics["log_prior"], self.statistics["log_likelihood"]
         columns = {"posterior": prior + likelihood, "prior": prior, "likelihood": likelihood}
         for label, name, index in self._numbers(sites):
-            columns["_".join(label.split())] = np.moveaxis(self.draws[name], (0, 1), (-2, -1))[
-                index
-            ]
+            columns["_".join(label.split())] = self.draws[name][np.s_[:, :] + index]
         rows = np.stack([x.ravel() for x in columns.values()], axis=1).tolist()
         lines = [f"# phylojax {self.method}: {self._size}, without warm-up"]
         lines.append("\t".join(["state", *map(as_text, columns)]))
@@ -227,7 +251,7 @@ class Posterior(Tabular):
         files.write("\n".join(lines) + "\n", destination, overwrite)
 
     def to_arviz(self, **groups: dict[str, Any]) -> Any:
-        """For ArviZ. Further groups, such as `log_likelihood`, have rows as in `samples`."""
+        """The draws for ArviZ. More `groups`, such as `log_likelihood`, have a row per sample."""
         self._check_draws()
         arviz = optional("arviz", "ArviZ")
         shape = self.statistics["log_prior"].shape
@@ -237,12 +261,12 @@ class Posterior(Tabular):
         for group, arrays in groups.items():
             data[group] = {k: np.reshape(x, (*shape, *np.shape(x)[1:])) for k, x in arrays.items()}
         labels = {
-            name: own
-            for name, own in self._notes.get("labels", {}).items()
+            name: items
+            for name, items in self._notes.get("labels", {}).items()
             if name in self.draws and self.draws[name].ndim == 3
         }
         axes = {
-            "coords": {f"{name}_dim_0": own for name, own in labels.items()},
+            "coords": {f"{name}_dim_0": items for name, items in labels.items()},
             "dims": {name: [f"{name}_dim_0"] for name in labels},
         }
         if arviz.__version__[:2] == "0.":
@@ -250,17 +274,24 @@ class Posterior(Tabular):
         return arviz.from_dict(data, **axes)
 
     def save(self, destination: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write all of it, with the sampler's state, to one file."""
-        header = {"method": self.method, "run": self._run, "notes": self._notes}
-        groups = {"draws": self.draws, "statistics": self.statistics, "sampler": self._arrays}
-        storage.write(header, groups, destination, overwrite)
+        """Write the whole result, with the sampler's state, to one file."""
+        header = {"format": FORMAT, "version": VERSION, "method": self.method}
+        header |= {"run": self._run, "notes": self._notes}
+        arrays = {"draws": self.draws, "statistics": self.statistics, "sampler": self._arrays}
+        archive.write_arrays(header, arrays, destination, overwrite)
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Posterior":
         """Read a saved result, or a checkpoint."""
-        header, groups = storage.read(source)
-        arrays = groups["draws"], groups["statistics"]
-        return cls(header["method"], *arrays, header["run"], groups["sampler"], header["notes"])
+
+        def decode(header: archive.Header, arrays: archive.Arrays) -> "Posterior":
+            archive.check_format(header, FORMAT, VERSION)
+            if header["version"] == 1:
+                _migrate_version_1(header, arrays)
+            head = header["method"], arrays["draws"], arrays["statistics"]
+            return cls(*head, header["run"], arrays["sampler"], header["notes"])
+
+        return archive.read_arrays(source, decode, "run saved by phylojax")
 
     @property
     def _size(self) -> str:
@@ -269,10 +300,10 @@ class Posterior(Tabular):
 
     def _table(self, sites: Iterable[str]) -> str:
         rows = [("", "mean", "sd", "95% low", "95% high", "ESS", "R-hat")]
-        for label, own in self.summary(sites).items():
-            checks = ("", "") if np.isnan(own.ess) else (f"{own.ess:.0f}", f"{own.r_hat:.3f}")
-            mean, low, high = (_rounded(x, own.sd) for x in (own.mean, own.low, own.high))
-            rows.append((label, mean, f"{own.sd:.2g}", low, high, *checks))
+        for label, row in self.summary(sites).items():
+            checks = ("", "") if np.isnan(row.ess) else (f"{row.ess:.0f}", f"{row.r_hat:.3f}")
+            mean, low, high = (_rounded(x, row.sd) for x in (row.mean, row.low, row.high))
+            rows.append((label, mean, f"{row.sd:.2g}", low, high, *checks))
         width, count = max(len(row[0]) for row in rows), 7 if self.method != "svi" else 5
         lines = [
             (row[0].ljust(width) + "".join(f" {x:>10}" for x in row[1:count])).rstrip()
@@ -300,21 +331,21 @@ class Posterior(Tabular):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class AbstractResult(Tabular):
-    """A posterior, seen as what `date` or `sample` was asked for."""
+    """The base of the results of `date` and `sample`, which are views of a posterior."""
 
     posterior: Posterior
 
     @property
     def converged(self) -> bool:
-        """That of the `posterior`, whose `problems` say why not."""
+        """Whether the convergence checks pass. If not, `posterior.problems` says why."""
         return self.posterior.converged
 
     def predict(self, replicates: int = 100, *, seed: int = 0) -> dict[str, Any]:
-        """Draw the data anew, as `Posterior.predict` does."""
+        """Draw so many `replicates` of the data from the posterior, by site name."""
         return self.posterior.predict(replicates, seed=seed)
 
     def save(self, destination: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write all of it to one file, which also serves as a checkpoint."""
+        """Write the whole result to one file, which also serves as a checkpoint."""
         self.posterior.save(destination, overwrite=overwrite)
 
     @classmethod
@@ -327,6 +358,45 @@ class AbstractResult(Tabular):
 
 
 def _rounded(value: float, sd: float) -> str:
-    """With enough digits to show the uncertainty, which in a date is far smaller than the year."""
+    """A value with enough digits to show its uncertainty, which in a year is relatively small."""
     more = math.log10(abs(value) / sd) if 0 < sd < abs(value) < math.inf else 4 * (sd == 0)
     return f"{value:.{min(3 + round(more), 9)}g}"
+
+
+# Version 1 named the arrays of a topology sampler by their place in numpyro's state of HMC.
+_NAMES_OF_VERSION_1 = {
+    r"\.(z|values)\['(.*)'\]": r"\1.\2",
+    r"\.(\w+)": r"\1",
+    r"\.hmc_state\.rng_key": "trajectory_keys",
+    r"\.hmc_state\.accept_prob": "trajectories.acceptance_rate",
+    r"\.hmc_state\.num_steps": "trajectories.n_steps",
+    r"\.hmc_state\.(diverging|energy)": r"trajectories.\1",
+    r"\.hmc_state\.i": "tuning.draws",
+    r".*\.step_size": "tuning.step_size",
+    r".*\.ss_state\[1\]": "tuning.mean_log_step_size",
+    r".*\.ss_state\[2\]": "tuning.mean_error",
+    r".*\.ss_state\[4\]": "tuning.prior_log_step_size",
+    r".*\.inverse_mass_matrix\[\('(\w+)',\)\]": r"tuning.covariances.\1",
+    r".*\.mm_state\[\('(\w+)',\)\]\[0\]": r"tuning.means.\1",
+    r".*\.mm_state\[\('(\w+)',\)\]\[1\]": r"tuning.squares.\1",
+}
+
+
+def _migrate_version_1(header: archive.Header, arrays: archive.Arrays) -> None:
+    for key in {"tree", "fitted"} & set(header["notes"]):  # date's trees had their own codec
+        old = header["notes"][key]
+        tree = Tree(old["names"], old["parents"], old["lengths"], rooted=True)
+        labels = enumerate(old["labels"], len(tree.names))
+        notes = Notes(nodes=tuple((node, Note(label)) for node, label in labels if label))
+        tree = tree._with(_notes=notes).with_marks(old["marks"])
+        header["notes"][key] = archive.encode_tree(tree)
+    if header["method"] == "mcmc":
+        arrays["sampler"] = {
+            match.expand(new_name): array
+            for name, array in arrays["sampler"].items()
+            for pattern, new_name in _NAMES_OF_VERSION_1.items()
+            if (match := re.fullmatch(pattern, name))
+        }
+        header["run"]["done"] = int(arrays["sampler"]["tuning.draws"][0, 0])
+        if statistics := arrays["statistics"]:  # early files lack the energies
+            statistics.setdefault("energy", np.nan * statistics["log_prior"])

@@ -16,10 +16,9 @@ from phylojax._search.search import checked_seed
 from phylojax._util import distributed, jit
 from phylojax._util import progress as bars
 from phylojax._util.errors import InputError, warn, whole_number, within_limits
-from phylojax.bayes._inference import laplace
-from phylojax.bayes._inference import mass_matrix as metrics
-from phylojax.bayes._inference.hmc import rounded
-from phylojax.bayes._inference.mass_matrix import Metric
+from phylojax.bayes._inference import laplace, mass_matrix
+from phylojax.bayes._inference.hmc import differentiable
+from phylojax.bayes._inference.mass_matrix import MassMatrix
 from phylojax.bayes._inference.posterior import Posterior
 from phylojax.bayes._inference.target import Target
 
@@ -43,12 +42,12 @@ def svi(
 
     Args:
         model: A function that calls numpyro.
-        arguments: The model's.
-        draws: How many to take from the approximation.
-        max_steps: Give up after so many steps, with a warning.
-        seed: The same seed gives the same draws.
-        init: For any sites, the values from which to look for the mode.
-        progress: Show a bar. By default, only on a terminal or in a notebook.
+        arguments: The positional arguments of the model.
+        draws: The number of draws to take from the approximation.
+        max_steps: The number of optimisation steps after which to give up, with a warning.
+        seed: The random seed. The same seed gives the same draws.
+        init: Values of any sites, from which to look for the mode. By default, the priors' centres.
+        progress: Show a progress bar. By default, only on a terminal or in a notebook.
     """
     draws, seed = within_limits(draws, "draws"), checked_seed(seed)
     rounds = whole_number(max_steps, "max_steps", least=_ROUND) // _ROUND
@@ -56,13 +55,13 @@ def svi(
     fit = distributed.jit(lambda *x: _fit(target, *x), compiler_options=jit.options(2))
 
     def sampled(count: int) -> np.ndarray:
-        return metric.position(centre + scales * rng.normal(size=(count, len(centre))))
+        return mass.position(centre + scales * rng.normal(size=(count, len(centre))))
 
     with bars.counter(progress, "SVI") as bar:
-        metric = laplace.approximate(target)
+        mass = laplace.approximate(target)
         for number in range(rounds):
             key = jax.random.fold_in(jax.random.key(seed), number)
-            centre, scales = jax.device_get(fit(metric, key))
+            centre, scales = jax.device_get(fit(mass, key))
             bar.update(_ROUND)
             settled = number > 0 and bool(abs(centre).max() < _SETTLED)
             if settled or number == rounds - 1:
@@ -71,20 +70,20 @@ def svi(
             gradients = np.array([target.evaluate(x)[1] for x in positions])
             if (finite := np.isfinite(gradients).all(axis=1)).mean() < 0.5:
                 raise InputError("The density is undefined on most of SVI's draws. Use NUTS.")
-            middle = metric.position(centre)
-            metric = metrics.refined(metric, positions[finite], gradients[finite])
-            metric = metric._replace(centre=middle)
+            middle = mass.position(centre)
+            mass = mass_matrix.refined(mass, positions[finite], gradients[finite])
+            mass = mass._replace(centre=middle)
     run = {"seed": seed, "steps": (number + 1) * _ROUND, "settled": settled}
     values, statistics = target.report(sampled(draws)[None])
-    found = Posterior("svi", values, statistics, run, _model=target.model)
-    if found.problems:
-        warn(" ".join(found.problems), RuntimeWarning)
-    return found
+    posterior = Posterior("svi", values, statistics, run, _model=target.model)
+    if posterior.problems:
+        warn(" ".join(posterior.problems), RuntimeWarning)
+    return posterior
 
 
-def _fit(target: Target, metric: Metric, key: PRNGKeyArray) -> tuple[Array, Array]:
-    """One round: the means and scales in the metric's coordinates, averaged over its late half."""
-    potential, zeros = rounded(target, metric), jnp.zeros_like(metric.centre)
+def _fit(target: Target, mass: MassMatrix, key: PRNGKeyArray) -> tuple[Array, Array]:
+    """One round: the means and scales in whitened coordinates, averaged over its late half."""
+    potential, zeros = differentiable(mass.whitened(target)), jnp.zeros_like(mass.centre)
 
     def model() -> None:
         point = numpyro.sample("point", Normal(zeros).to_event().mask(False))

@@ -1,18 +1,20 @@
-"""A numpyro model, as a density over one vector of unconstrained numbers."""
+"""A numpyro model as a density over one unconstrained vector, and as a source of new data."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro import distributions, handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer.util import potential_energy
 
+from phylojax._data.alignment import Alignment
 from phylojax._util import distributed, jit
 from phylojax._util.errors import InputError, suggestion
 
@@ -21,7 +23,10 @@ _REPORTED_AT_ONCE = 50
 
 
 class Target:
-    """Everything is run compiled, which is sooner done than one pass operation by operation."""
+    """The density to sample. A position is the unconstrained values of all latent sites.
+
+    Even the first pass through the model is compiled, which is quicker than running it eagerly.
+    """
 
     def __init__(
         self, model: Callable[..., Any], arguments: tuple[Any, ...], init: Mapping[str, Any] | None
@@ -33,8 +38,7 @@ class Target:
         starts = jax.device_get(_quick(lambda: self._start(init or {}))())
         if not starts or not sum(x.size for x in starts):
             raise InputError("The model has nothing to estimate: it samples no site without obs.")
-        for name in set(init or ()) - set(self.names):
-            raise InputError(f"The model samples no site {name!r}. {suggestion(name, self.names)}")
+        check_init(init or {}, self.names)
         for name, start in zip(self.names, starts, strict=True):
             if not np.isfinite(start).all():
                 raise InputError(f"The starting value of {name!r} is not inside its prior's range.")
@@ -43,7 +47,7 @@ class Target:
         self.start = np.concatenate([start.ravel() for start in starts])
         self.held = np.repeat(self._held, [start.size for start in starts])
         self.value_and_gradient = distributed.jit(jax.value_and_grad(self._potential))
-        self.is_spread = distributed.closes_over_mesh(self._potential, self.start)
+        self.is_sharded = distributed.closes_over_mesh(self._potential, self.start)
         self._evaluate = _quick(lambda position: self.value_and_gradient(position))
         self._report_some = _quick(lambda positions: jax.lax.map(self._report, positions))
 
@@ -112,6 +116,12 @@ def check_program(model: Any) -> None:
         raise InputError(f"The model must be a function that calls numpyro, not {model!r:.60}.")
 
 
+def check_init(init: Mapping[str, Any], sites: Collection[str]) -> None:
+    if unknown := [name for name in init if name not in sites]:
+        name = unknown[0]
+        raise InputError(f"The model samples no site {name!r}. {suggestion(name, sites)}")
+
+
 def is_latent(site: dict[str, Any]) -> bool:
     return site["type"] == "sample" and not site["is_observed"]
 
@@ -122,7 +132,7 @@ def log_density(site: dict[str, Any]) -> Array:
 
 
 def free_start(site: dict[str, Any], init: Mapping[str, Any]) -> Array:
-    """Where sampling starts, as unconstrained numbers."""
+    """The unconstrained value of a site where sampling starts."""
     name, prior = site["name"], site["fn"]
     if prior.support.is_discrete:
         raise InputError(
@@ -145,7 +155,7 @@ def _quick(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _centre(prior: Any) -> Any:
-    """A typical value, if one is known without drawing any."""
+    """A typical value of a prior, if one is known without drawing from it."""
     while isinstance(prior, distributions.Independent | distributions.ExpandedDistribution):
         prior = prior.base_dist
     if isinstance(prior, distributions.LogNormal):
@@ -154,3 +164,54 @@ def _centre(prior: Any) -> Any:
         return prior._start if hasattr(prior, "_start") else prior.mean
     except (NotImplementedError, ImportError):
         return None
+
+
+def predict(
+    model: Callable[[], Any], samples: Mapping[str, np.ndarray], count: int, seed: int
+) -> dict[str, Any]:
+    """Data drawn anew at `count` evenly spaced samples, for each observed site."""
+
+    def one(item: tuple[dict[str, Array], Array]) -> dict[str, Any]:
+        return _replicate(model, item[0], jax.random.fold_in(jax.random.key(seed), item[1]))
+
+    numbers = np.arange(count)
+    some = {name: x[numbers * len(x) // count] for name, x in samples.items()}
+    each = distributed.jit(lambda x: jax.lax.map(one, x), compiler_options=jit.options(2))
+    if not (stacks := jax.device_get(each((some, numbers)))):
+        raise InputError("The model has no site with obs, so there are no data to draw anew.")
+    return {name: _unstacked(x, count) if _is_alignment(x) else x for name, x in stacks.items()}
+
+
+def _replicate(
+    model: Callable[[], Any], draw: Mapping[str, Array], key: PRNGKeyArray
+) -> dict[str, Any]:
+    data, numbers = {}, itertools.count()
+
+    def choose(site: dict[str, Any]) -> Any:
+        if is_latent(site):
+            return draw[site["name"]]
+        if site["type"] != "sample" or _is_factor(distribution := site["fn"]):
+            return None
+        if not _is_alignment(site["value"]):  # one distribution may stand for many observations
+            shape = jnp.shape(site["value"])[: jnp.ndim(site["value"]) - distribution.event_dim]
+            shape = jnp.broadcast_shapes(distribution.batch_shape, shape)
+            distribution = distribution.expand(shape)
+        data[site["name"]] = distribution.sample(jax.random.fold_in(key, next(numbers)))
+        return data[site["name"]]
+
+    handlers.substitute(model, substitute_fn=choose)()
+    return data
+
+
+def _is_factor(distribution: Any) -> bool:
+    base = getattr(distribution, "base_dist", None)
+    return isinstance(distribution, distributions.Unit) if base is None else _is_factor(base)
+
+
+def _is_alignment(value: Any) -> bool:
+    return isinstance(value, Alignment | dict)
+
+
+def _unstacked(stack: Any, count: int) -> list[Any]:
+    leaves, structure = jax.tree.flatten(stack)
+    return [jax.tree.unflatten(structure, [x[k] for x in leaves]) for k in range(count)]

@@ -16,7 +16,7 @@ from phylojax._util.errors import InputError, listing
 Groups = Iterable[Iterable[str]]
 
 
-class Constraint(NamedTuple):
+class TopologyConstraint(NamedTuple):
     """Inside jit, a set of tips is known by the sum of their random 64-bit weights."""
 
     weights: Integer[np.ndarray, " node"]  # 0 at inner nodes
@@ -43,7 +43,7 @@ def sets_of(groups: Groups, tree: Tree) -> list[int]:
     return [sum(1 << tip for tip in set(positions_of(x, tree.names, "tree"))) for x in groups]
 
 
-def constraint_on(start: Tree, rooted: list[int], unrooted: list[int]) -> Constraint | None:
+def constraint_on(start: Tree, rooted: list[int], unrooted: list[int]) -> TopologyConstraint | None:
     """From the sets of tips of clades and of splits. None if every tree has them all."""
     count, whole = len(start.names), (1 << len(start.names)) - 1
     if not start.rooted:
@@ -64,7 +64,7 @@ def constraint_on(start: Tree, rooted: list[int], unrooted: list[int]) -> Constr
     sets = [(tips, number) for number, sides in enumerate(groups) for tips in sides]
     sums = np.array([weights[as_mask(tips, count)].sum() for tips, _ in sets])
     order = sums.argsort()
-    return Constraint(
+    return TopologyConstraint(
         np.pad(weights, (0, len(start.parents) + 1 - count)),
         sums[order],
         np.array([number for _, number in sets], np.int32)[order],

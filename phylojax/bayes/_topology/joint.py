@@ -16,13 +16,14 @@ from jaxtyping import Array, Float
 from numpyro import handlers
 from numpyro.distributions import Normal, constraints
 from numpyro.distributions.transforms import AffineTransform, Transform, biject_to
+from numpyro.ops.provenance import eval_provenance
 
 from phylojax._likelihood import other_data
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._likelihood.variants import with_repeats
 from phylojax._util import distributed, jit
-from phylojax._util.errors import InputError, suggestion
-from phylojax.bayes._inference.target import free_start, is_latent, log_density
+from phylojax._util.errors import InputError
+from phylojax.bayes._inference.target import check_init, free_start, is_latent, log_density
 from phylojax.bayes._phylo import Phylo
 from phylojax.bayes._priors.branch_lengths import starting_lengths
 from phylojax.bayes._priors.tree_prior import AbstractTreePrior
@@ -31,13 +32,13 @@ from phylojax.bayes._topology.distribution import Topology
 Values = dict[str, Array]  # of the sampled sites
 Sites = dict[str, dict[str, Any]]
 
-_PRIOR_SITES = 5.0  # a prior on lengths says about as much as so many
+_PRIOR_SITES = 5.0  # a prior on lengths is about as informative as this many sites
 
 
 class _Roots(Transform):
-    """Lengths as squares, whose roots the data fix to about 1 on any branch of any topology.
+    """Lengths as scaled squares, whose roots have a standard deviation near 1 on any branch.
 
-    Near zero it turns exponential, so that there is no wall.
+    Near zero the transform turns exponential, so that trajectories meet no boundary.
     """
 
     def __init__(self, sites: Array) -> None:
@@ -54,7 +55,7 @@ class _Roots(Transform):
         return jnp.log(2 * self.unit * jnp.sqrt(y)) + jax.nn.log_sigmoid(x)
 
 
-class Given(NamedTuple):
+class TrajectoryConstants(NamedTuple):
     """What stays the same along a trajectory, and is not worth computing at each of its steps."""
 
     parents: Array
@@ -64,16 +65,22 @@ class Given(NamedTuple):
 
 
 class Joint:
-    """Attributes name sites: the `topology`, its `sizes`, the `phylos` that score it, and those
-    whose densities are `moved` with it. The likelihood is the density of all observed sites.
+    """The joint density of a model's sites. Its likelihood is that of all observed sites.
+
+    Attributes:
+        topology: The name of the site with the tree's parents.
+        sizes: The name of the site with its branch lengths or node heights.
+        phylos: The observed `Phylo` sites, whose likelihood a move updates incrementally.
+        moved: The other sites whose density a move changes.
+        by_node: The sites whose values go by node number, and so have no summary.
     """
 
     def __init__(self, model: Callable[[], Any], lengths: str) -> None:
         self.model, self._lengths = model, lengths
         self.phylos: list[str] = []
         with jax.core.eval_context():  # numpyro may be tracing its chains
-            found = distributed.jit(self._inspect, compiler_options=jit.options(0))()
-            self._prepared = {name for name in self.phylos if found[name]}
+            is_prepared = distributed.jit(self._inspect, compiler_options=jit.options(0))()
+            self._prepared = {name for name in self.phylos if is_prepared[name]}
             jax.eval_shape(self._find_dependence)
 
     def on_any_data(self, model: Callable[[], Any]) -> "Joint":
@@ -83,11 +90,13 @@ class Joint:
         return joint
 
     def phylo(self, site: dict[str, Any]) -> Phylo:
-        """The distribution of one of the phylos, with a likelihood of the data that it observes."""
-        own = site["fn"]
+        """The distribution of a `Phylo` site, with a likelihood of the data that it observes."""
+        given = site["fn"]
         if site["name"] in self._prepared:
-            return own
-        return Phylo(other_data.unprepared(own.likelihood, site["value"]), own.model, own.lengths)
+            return given
+        return Phylo(
+            other_data.unprepared(given.likelihood, site["value"]), given.model, given.lengths
+        )
 
     def trace(self, value_of: Callable[[dict[str, Any]], Any], tree: Any = None) -> Sites:
         def choose(site: dict[str, Any]) -> Any:
@@ -103,8 +112,7 @@ class Joint:
     def start(self, init: Mapping[str, Any]) -> Values:
         sites = self._start(init)
         values = {name: jnp.asarray(x["value"]) for name, x in sites.items() if is_latent(x)}
-        for name in set(init) - set(values):
-            raise InputError(f"The model samples no site {name!r}. {suggestion(name, values)}")
+        check_init(init, values)
         return values
 
     def _start(self, init: Mapping[str, Any]) -> Sites:
@@ -114,7 +122,7 @@ class Joint:
             name, prior = site["name"], site["fn"]
             if not isinstance(prior, Topology):
                 free = free_start(site, init)
-                if name == self._lengths:  # a tree's own need not suit the prior
+                if name == self._lengths:  # a tree's lengths need not suit the prior
                     free = jnp.where(jnp.isfinite(free), free, 0)
                 return biject_to(prior.support)(free)
             if not prior.is_dated:
@@ -129,10 +137,10 @@ class Joint:
     def _inspect(self) -> dict[str, Any]:
         sites = self._start({})
         latent = {name: site["fn"] for name, site in sites.items() if is_latent(site)}
-        found = [name for name, prior in latent.items() if isinstance(prior, Topology)]
-        if len(found) != 1:
-            raise InputError(f"The model must call sample_topology once, not {len(found)} times.")
-        self.topology, prior = found[0], latent[found[0]]
+        names = [name for name, prior in latent.items() if isinstance(prior, Topology)]
+        if len(names) != 1:
+            raise InputError(f"The model must call sample_topology once, not {len(names)} times.")
+        self.topology, prior = names[0], latent[names[0]]
         self.names, self.is_dated = prior.tree.names, prior.is_dated
         self.sizes = _sizes_site(latent, prior, self._lengths)
         self.order = [x for x in sites if x in latent or sites[x]["type"] == "deterministic"]
@@ -149,17 +157,20 @@ class Joint:
 
         def of_shape(parents: Array, sizes: Array) -> Any:
             sites = self.at(values | {self.topology: parents, self.sizes: sizes})
-            logs = {x: log_density(own) for x, own in self._others(sites).items()}
+            logs = {x: log_density(site) for x, site in self._others(sites).items()}
             phylos = {x: sites[x]["fn"] for x in self.phylos}
-            scored = {x: (own.likelihood.parents, own.model) for x, own in phylos.items()}
+            scored = {x: (fn.likelihood.parents, fn.model) for x, fn in phylos.items()}
             derived = {
-                x: own["value"]
-                for x, own in sites.items()
-                if own["type"] == "deterministic" and jnp.shape(own["value"])[-1:] == parents.shape
+                x: site["value"]
+                for x, site in sites.items()
+                if site["type"] == "deterministic"
+                and jnp.shape(site["value"])[-1:] == parents.shape
             }
             return logs, derived, jax.tree.map(jnp.asarray, scored)
 
-        logs, derived, scored = _depends(of_shape, values[self.topology], values[self.sizes])
+        # Each array is replaced by the set of arguments that it depends on.
+        tree = {"parents": values[self.topology], "sizes": values[self.sizes]}
+        logs, derived, scored = eval_provenance(of_shape, **tree)
         # The moves keep to the topology's constraint themselves.
         self.moved = [name for name, depends in logs.items() if depends and name != self.topology]
         self.by_node += [name for name, depends in derived.items() if depends]
@@ -169,24 +180,26 @@ class Joint:
                     f"The site {name!r} is not on the sampled tree. Give Phylo the likelihood "
                     "`likelihood.with_tree(tree)`, with the tree that sample_topology returns."
                 )
-            if any(jax.tree.leaves(on_model)):  # no rows can be kept, so each move scores anew
+            if any(jax.tree.leaves(on_model)):  # then each move needs the whole likelihood
                 self.phylos.remove(name)
                 self.moved.append(name)
 
     def _others(self, sites: Sites) -> Sites:
         return {
-            x: own for x, own in sites.items() if own["type"] == "sample" and x not in self.phylos
+            x: site
+            for x, site in sites.items()
+            if site["type"] == "sample" and x not in self.phylos
         }
 
     def densities(self, sites: Sites, only_moved: bool = False) -> Float[Array, "2"]:
-        """The log prior, and the log-likelihood of all but the phylos."""
+        """The log prior, and the log-likelihood of the observed sites that are not `phylos`."""
         sums = [jnp.zeros(()), jnp.zeros(())]
         for name, site in self._others(sites).items():
             if name in self.moved or not only_moved:
                 sums[not is_latent(site)] += log_density(site)
         if not self.is_dated:  # a regraft adds lengths, and numpyro may not be checking them
-            own = sites[self.sizes]
-            sums[0] += jnp.where(own["fn"].support(own["value"]).all(), 0, -np.inf)
+            site = sites[self.sizes]
+            sums[0] += jnp.where(site["fn"].support(site["value"]).all(), 0, -np.inf)
         return jnp.stack(sums)
 
     def log_densities(self, values: Values) -> Float[Array, "2"]:
@@ -208,7 +221,7 @@ class Joint:
             return AffineTransform(site["fn"].loc, site["fn"].scale)
         return biject_to(site["fn"].support)
 
-    def unconstrained(self, values: Values, power: Array) -> tuple[Values, Given]:
+    def unconstrained(self, values: Values, power: Array) -> tuple[Values, TrajectoryConstants]:
         sites, parents = self.at(values), values[self.topology]
         free = {
             name: self._transform(sites[name], power).inv(x)
@@ -216,24 +229,26 @@ class Joint:
             if name != self.topology
         }
         likelihoods = {x: with_repeats(self.phylo(sites[x]).likelihood) for x in self.phylos}
-        return free, Given(parents, sites[self.topology]["fn"].on(parents), likelihoods, power)
+        return free, TrajectoryConstants(
+            parents, sites[self.topology]["fn"].on(parents), likelihoods, power
+        )
 
-    def constrained(self, free: Values, given: Given) -> tuple[Values, Array]:
-        """With the potential: minus the log of the heated density of the unconstrained numbers."""
-        values, jacobians = {self.topology: given.parents}, [jnp.zeros(())]
+    def constrained(self, free: Values, fixed: TrajectoryConstants) -> tuple[Values, Array]:
+        """The sites' values, and the potential: minus the heated log-density of `free`."""
+        values, jacobians = {self.topology: fixed.parents}, [jnp.zeros(())]
 
         def choose(site: dict[str, Any]) -> Array:
             if (name := site["name"]) != self.topology:
-                transform = self._transform(site, given.power)
+                transform = self._transform(site, fixed.power)
                 values[name] = transform(free[name])
                 jacobians.append(transform.log_abs_det_jacobian(free[name], values[name]).sum())
             return values[name]
 
-        sites = self.trace(choose, given.tree)
+        sites = self.trace(choose, fixed.tree)
         prior, likelihood = self.densities(sites)
-        for name, own in given.likelihoods.items():
-            likelihood += own(sites[name]["fn"].model, sites[name]["fn"].lengths)
-        return values, -(prior + sum(jacobians) + given.power * likelihood)
+        for name, function in fixed.likelihoods.items():
+            likelihood += function(sites[name]["fn"].model, sites[name]["fn"].lengths)
+        return values, -(prior + sum(jacobians) + fixed.power * likelihood)
 
 
 def _is_plain_phylo(site: dict[str, Any]) -> bool:
@@ -243,30 +258,16 @@ def _is_plain_phylo(site: dict[str, Any]) -> bool:
 
 def _sizes_site(latent: dict[str, Any], topology: Topology, lengths: str) -> str:
     if topology.is_dated:
-        found = [name for name, prior in latent.items() if isinstance(prior, AbstractTreePrior)]
-        if len(found) != 1 or latent[found[0]].timetree._order is not None:
+        names = [name for name, prior in latent.items() if isinstance(prior, AbstractTreePrior)]
+        if len(names) != 1 or latent[names[0]].timetree._order is not None:
             raise InputError(
                 "The model must sample heights once, from a tree prior on the TimeTree that "
                 "sample_topology returns."
             )
-        return found[0]
+        return names[0]
     if lengths not in latent or latent[lengths].shape()[-1:] != topology.event_shape:
         raise InputError(
             f"The model must sample {topology.event_shape[0]} branch lengths at the site "
             f"{lengths!r}. If that has another name, give it as `lengths`."
         )
     return lengths
-
-
-def _depends(function: Callable[..., Any], *arguments: Array) -> Any:
-    """For each array of the result, whether the arguments enter it. A vmap knows that."""
-    found = []
-    probe = jax.custom_batching.custom_vmap(lambda *results: results[0])
-
-    @probe.def_vmap
-    def record(_: int, is_batched: Any, *results: Any) -> Any:
-        found.append(is_batched[1])
-        return results[0], is_batched[0]
-
-    jax.vmap(lambda *own: probe(own[0], function(*own)))(*(x[None] for x in arguments))
-    return found[0]

@@ -1,25 +1,21 @@
-"""Runs of coupled chains over topologies, which go on to a target and can be resumed."""
+"""`mcmc`, which has the driver run `TreeKernel`."""
 
 import os
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from phylojax._util import jit
 from phylojax._util.errors import InputError
 from phylojax.bayes._inference import driver
-from phylojax.bayes._inference.hmc import Runner, joined
+from phylojax.bayes._inference.driver import ChainStates, Named
 from phylojax.bayes._inference.laplace import NO_DENSITY
 from phylojax.bayes._inference.posterior import Posterior
 from phylojax.bayes._topology.kernel import TreeKernel, TreeState
-from phylojax.bayes._topology.result import TreePosterior
-from phylojax.bayes._topology.split_diagnostics import SplitRecord
-
-_LONGEST_STRETCH, _STRETCH_SECONDS = 100, 3  # each stretch pays for fresh memory
+from phylojax.bayes._topology.result import SplitTrace, TreePosterior
 
 Init = Mapping[str, Any]
 
@@ -53,156 +49,124 @@ def mcmc(
 
     Args:
         model: A function that calls numpyro.
-        arguments: The model's.
-        draws: How many each chain keeps.
-        chains: How many independent runs there are.
-        warmup: The draws of each that tune the sampler, and are not kept.
-        coupled: The chains of each run, as for `TreeKernel`, like the next five.
-        heating: How much hotter each is than the last.
-        stones: How many stepping stones lead to the marginal likelihood.
-        moves: The tree moves of each draw.
-        algorithm: `"HMC"` or `"NUTS"`.
-        lengths: The site with an unrooted tree's branch lengths.
+        arguments: The positional arguments of the model.
+        draws: The number of draws that each run keeps.
+        chains: The number of independent runs.
+        warmup: The number of draws of each run that tune the sampler, and are not kept.
+        coupled: The number of Metropolis-coupled chains in a run. All but the first are heated.
+        heating: The k-th heated chain has the likelihood to the power `(1 + heating) ** -k`. By
+            default, 1.8 over the square root of the number of branches.
+        stones: The number of stepping stones for the marginal likelihood: further coupled chains,
+            whose powers fall to 0. By default there are none.
+        moves: The number of tree moves in each draw. By default 2 for each branch, or 6 with NUTS.
+        algorithm: `"HMC"`, the default for an unrooted tree, or `"NUTS"`, the one for a time tree.
+        lengths: The name of the site with an unrooted tree's branch lengths.
         target_error: Go on after `draws`, until no split's frequency has a larger standard error.
-        target_ess: As for `nuts`, like the rest.
-        max_draws: Give up on the targets after so many draws of each chain.
-        target_accept: The acceptance rate of the trajectories.
-        seed: The same seed gives the same draws.
-        init: For any sites, the values to start from; or a list of such dicts, one for each run.
-        chain_method: `"parallel"` or `"vectorized"`, for the runs. Coupled chains are vectorized.
+            By default there is no such target.
+        target_ess: Go on after `draws`, until all quantities have this effective sample size, and
+            an R-hat under 1.01. By default there is no such target.
+        max_draws: The number of draws of each run at which to give up on the targets.
+        target_accept: The acceptance rate to tune the trajectories for.
+        seed: The random seed. The same seed gives the same draws.
+        init: Values of any sites to start from, or a list of such dicts, one for each run.
+        chain_method: `"vectorized"` makes all runs in one call, and is the default on a single
+            accelerator. `"parallel"` gives each run a device or a thread of its own.
         resume: An earlier result to extend.
         checkpoint: A file that always holds the run so far. If it exists, the run goes on from it.
-        checkpoint_every: The seconds between its updates.
+        checkpoint_every: The seconds between updates of the checkpoint.
         overwrite: Start anew even if the checkpoint exists.
-        progress: Show a bar. By default, only on a terminal or in a notebook.
+        progress: Show a progress bar. By default, only on a terminal or in a notebook.
     """
-    aim = driver.checked_aim(draws, max_draws, target_ess, target_error)
-    settings = driver.checked_settings(chains, warmup, seed, target_accept, chain_method)
-    saver = driver.Checkpoint(checkpoint, checkpoint_every)
-    earlier = driver.earlier_run(resume, checkpoint, overwrite, "mcmc")
-    options: Any = {"coupled": coupled, "heating": heating, "stones": stones, "moves": moves}
-    options |= {"algorithm": algorithm}
-    kernel = TreeKernel(model, target_accept=target_accept, lengths=lengths, **options)
-    settings |= {name: np.asarray(x).item() for name, x in options.items()}
-    settings["chain_method"] = driver.chosen_method(chain_method, earlier, is_spread=False)
-    if earlier is not None:
-        driver.check_same(earlier, settings)
-    kernel._bind(warmup, arguments, {})
-    run = _Run(kernel, settings, _first_states(kernel, init, chains, seed), driver.notes_of(model))
-    if earlier is not None:
-        run.restore(earlier)
-    return TreePosterior(driver.carry_out(run, aim, earlier, saver, progress))
-
-
-def _first_states(kernel: TreeKernel, init: Any, chains: int, seed: int) -> TreeState:
-    inits = [init or {}] * chains if isinstance(init, Mapping | None) else list(init)
-    if len(inits) != chains or not all(isinstance(own, Mapping) for own in inits):
-        raise InputError(f"init must be a dict of sites and values, or {chains} of them.")
-    first = jax.jit(
-        lambda k, own: kernel._first(jax.random.fold_in(jax.random.PRNGKey(seed), k), own),
-        compiler_options=jit.options(0),
+    options = driver.RunOptions(
+        "mcmc",
+        draws=draws,
+        chains=chains,
+        warmup=warmup,
+        target_ess=target_ess,
+        target_error=target_error,
+        max_draws=max_draws,
+        target_accept=target_accept,
+        seed=seed,
+        chain_method=chain_method,
+        resume=resume,
+        checkpoint=checkpoint,
+        checkpoint_every=checkpoint_every,
+        overwrite=overwrite,
     )
-    states = [
-        first(k, {name: np.asarray(x) for name, x in own.items()}) for k, own in enumerate(inits)
-    ]
-    return jax.tree.map(lambda *x: np.stack(x), *states)
+    chosen: Any = {"coupled": coupled, "heating": heating, "stones": stones, "moves": moves}
+    chosen["algorithm"] = algorithm
+    kernel = TreeKernel(model, target_accept=target_accept, lengths=lengths, **chosen)
+    options.settings |= {name: np.asarray(x).item() for name, x in chosen.items()}
+    inits = [init or {}] * chains if isinstance(init, Mapping | None) else list(init)
+    if len(inits) != chains or not all(isinstance(values, Mapping) for values in inits):
+        raise InputError(f"init must be a dict of sites and values, or {chains} of them.")
+    kernel._bind(warmup, arguments, {})
+    sampler = TreeSampler(kernel, inits, seed)
+    return TreePosterior(driver.Run(sampler, options, model).complete(progress))
 
 
-def _by_path(state: TreeState) -> dict[str, np.ndarray]:
-    return {jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(state)}
+class TreeSampler(driver.Sampler):
+    """Each of the driver's chains is a run of coupled chains, which tune themselves."""
 
+    batch_seconds = 3.0  # each batch pays for fresh memory
 
-class _Run:
-    is_spread = False
+    def __init__(self, kernel: TreeKernel, inits: list[Init], seed: int) -> None:
+        self._kernel, self._joint, self.model = kernel, kernel._joint, kernel._joint.model
+        self._splits = SplitTrace(len(self._joint.names), self._joint.is_dated)
+        first = jax.jit(
+            lambda k, init: kernel._first(jax.random.fold_in(jax.random.PRNGKey(seed), k), init),
+            compiler_options=jit.options(0),
+        )
+        states = [
+            first(k, {name: np.asarray(x) for name, x in init.items()})
+            for k, init in enumerate(inits)
+        ]
+        self._first = jax.tree.map(lambda *x: np.stack(x), *states)
 
-    def __init__(
-        self, kernel: TreeKernel, settings: dict[str, Any], state: TreeState, notes: dict[str, Any]
-    ) -> None:
-        self.kernel, self.settings, self.state, self.notes = kernel, settings, state, notes
-        joint = kernel._joint
-        self.pieces: list[Any] = []  # draws and statistics
-        self.length = 1  # of the next stretch
-        self.record = SplitRecord(len(joint.names), joint.is_dated)
-        self.runner = Runner(self._stretch, settings["chain_method"], own=1, shared=1)
-        self._density = jax.jit(joint.log_densities, compiler_options=jit.options(0))
+    def init(self) -> ChainStates:
+        return ChainStates(self._first)
 
-    @property
-    def done(self) -> int:
-        return int(self.state.hmc_state.i[0, 0])
-
-    def _row(self, state: TreeState) -> tuple[dict[str, Any], dict[str, Any]]:
-        own = jax.tree.map(lambda x: x[0], state.hmc_state)
-        return self.kernel.postprocess_fn((), {})(state.z), {
+    def step(self, state: TreeState, shared: None, chain: Array, draw: Array) -> Any:
+        state = self._kernel._next(state)
+        statistics = {name: x[0] for name, x in state.trajectories.items()} | {
             "log_prior": state.log_prior,
             "log_likelihood": state.log_likelihoods[0],
-            "acceptance_rate": own.accept_prob,
-            "diverging": own.diverging,
-            "energy": own.energy,
-            "n_steps": own.num_steps,
             "tree_acceptance_rate": state.tree_acceptance_rate,
             "coupled_log_likelihoods": state.log_likelihoods,
             "swapped": state.swapped[:-1],
         }
+        return state, (self._kernel.postprocess_fn((), {})(state.z), statistics)
 
-    def _stretch(self, state: TreeState, count: Any) -> Any:
-        def draw(k: Any, carry: Any) -> Any:
-            state = self.kernel._next(carry[0])
-            return state, jax.tree.map(lambda x, own: x.at[k].set(own), carry[1], self._row(state))
+    def check(self, states: ChainStates) -> None:
+        if not np.isfinite(states.each.log_prior + states.each.log_likelihoods[:, 0]).all():
+            raise InputError(NO_DENSITY)
 
-        like = jax.eval_shape(self._row, state)
-        rows = jax.tree.map(lambda x: jnp.zeros((_LONGEST_STRETCH, *x.shape), x.dtype), like)
-        return jax.lax.fori_loop(0, count, draw, (state, rows))
+    def report(self, rows: tuple[Named, Named]) -> tuple[Named, Named]:
+        return {name: rows[0][name] for name in self._joint.order}, rows[1]
 
-    def restore(self, earlier: Posterior) -> None:
-        fresh, kept = _by_path(self.state), earlier._arrays
-        agrees = all(name in kept and kept[name].shape == x.shape for name, x in fresh.items())
-        if agrees and earlier._run["names"] == list(self.kernel._joint.names):
-            self.state = jax.tree.unflatten(jax.tree.structure(self.state), map(kept.get, fresh))
-            found = self._density(jax.tree.map(lambda x: x[0], self.state.z))
-            stored = self.state.log_prior[0], self.state.log_likelihoods[0, 0]
-            if not self.done or np.allclose(found, stored, 1e4 * np.finfo(found.dtype).eps, 1e-6):
-                if earlier.draws:  # a stored run may lack the energies
-                    unknown = {"energy": np.nan * earlier.statistics["log_prior"]}
-                    self.pieces = [(earlier.draws, unknown | earlier.statistics)]
-                return
-        raise InputError(driver.OTHER_PROBLEM)
-
-    def begin(self) -> None:
-        """The chains are in place from the start."""
-
-    def advance(self, goal: int, tick: driver.Tick) -> Iterator[None]:
-        warmup = self.settings["warmup"]
-        while (done := self.done) < warmup + goal:
-            count = min(self.length, (warmup if done < warmup else warmup + goal) - done)
-            started = time.monotonic()
-            state, rows = self.runner(self.state, count)
-            if not np.isfinite(state.log_prior + state.log_likelihoods[:, 0]).all():
-                raise InputError(NO_DENSITY)
-            rows = jax.tree.map(lambda x, end=count: x[:, :end].copy(), rows)
-            self.state, self.pieces = state, self.pieces + [rows] * (done >= warmup)
-            pace = count / (time.monotonic() - started)
-            self.length = int(np.clip(_STRETCH_SECONDS * pace, 1, _LONGEST_STRETCH))
-            tick(self.done)
-            yield
-
-    def split_error(self) -> float:
-        return self.record.error()
-
-    def so_far(self, goal: int) -> Posterior:
-        joint, draws, statistics = self.kernel._joint, dict[str, Any](), dict[str, Any]()
-        if self.pieces:
-            draws, statistics = jax.tree.map(joined, *self.pieces)
-            draws = {name: draws[name] for name in joint.order}
-            self.pieces = [(draws, statistics)]
-        run = self.settings | {
-            "goal": goal,
-            "powers": self.kernel._powers.tolist(),
+    def header(self, draws: Named) -> dict[str, Any]:
+        joint = self._joint
+        deviation = self._splits.update(draws[joint.topology]).deviation() if draws else None
+        return {
+            "powers": self._kernel._powers.tolist(),
             "names": list(joint.names),
             "is_dated": joint.is_dated,
             "by_node": joint.by_node,
-            "split_deviation": self.record.update(draws[joint.topology]).deviation()
-            if draws
-            else None,
+            "split_deviation": deviation,
         }
-        arrays = _by_path(self.state)
-        return Posterior("mcmc", draws, statistics, run, arrays, self.notes, joint.model)
+
+    def split_error(self) -> float:
+        return self._splits.error()
+
+    def restore(self, earlier: Posterior) -> ChainStates | None:
+        """The earlier states, if this model gives the same density at the first of them."""
+        fresh, saved = driver.by_path(self._first), earlier._arrays
+        fits = all(name in saved and saved[name].shape == x.shape for name, x in fresh.items())
+        if not fits or earlier._run["names"] != list(self._joint.names):
+            return None
+        state = jax.tree.unflatten(jax.tree.structure(self._first), map(saved.get, fresh))
+        density = jax.jit(self._joint.log_densities, compiler_options=jit.options(0))
+        now = density(jax.tree.map(lambda x: x[0], state.z))
+        before = state.log_prior[0], state.log_likelihoods[0, 0]
+        agrees = np.allclose(now, before, 1e4 * np.finfo(now.dtype).eps, 1e-6)
+        return ChainStates(state) if agrees or not earlier._run["done"] else None

@@ -1,22 +1,30 @@
-"""Proposals of a nearby topology. Nodes keep their numbers, and the root stays last.
+"""Tree moves (NNI and SPR, with or without dates), and the Metropolis-Hastings loop over them.
 
-A proposal takes a few uniform random numbers, and gives the log of its Hastings ratio with any
-Jacobian. Moves across a branch with many changes nearly always fail, so they are seldom proposed.
-The same goes for moves across a branch that a constraint holds, which always fail.
+To add a move, write it as a method of `Moves`, and list it in `proposals` and `cycle`. It takes a
+tree and a few uniform random numbers, and gives the new tree and the log of the Hastings ratio
+with any Jacobian. Nodes keep their numbers, and the root stays last.
+
+Moves across a branch with many substitutions nearly always fail, and those across a constrained
+branch always do. So each branch has an "ease" from 0 to 1, which weights the moves across it.
 """
 
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from phylojax._likelihood.incremental import Scorer, Version, chosen
+from phylojax._likelihood.likelihood import arguments_of
+from phylojax._likelihood.partition_data import bound_for_programs
 from phylojax._trees import binary
 from phylojax._trees.binary import Parents
-from phylojax.bayes._topology.constraint import Constraint
+from phylojax.bayes._topology.constraint import TopologyConstraint
+from phylojax.bayes._topology.joint import Joint, Sites, Values
 
 _FEW_CHANGES = 6.0  # on a branch: up to about so many, it is often crossed
 _STEP = 0.6  # the chance, roughly, that a regraft goes on over one more branch of length 0
@@ -27,13 +35,15 @@ Weights = Float[Array, " branch"]
 
 
 class Shape(NamedTuple):
+    """A tree as the moves see it."""
+
     parents: Parents
     sizes: Float[Array, "*part branch"] | Float[Array, " node"]  # the lengths, or the heights
-    held: Bool[Array, " branch"] | None = None  # by the constraint, if there is one
+    held: Bool[Array, " branch"] | None = None  # the branches that a constraint requires
 
     @property
     def random_numbers(self) -> int:
-        """How many a proposal takes: a regraft splits a branch anew in each part."""
+        """The number of uniforms that a move takes. SPR divides a branch anew in each partition."""
         return 2 + math.prod(self.sizes.shape[:-1])
 
 
@@ -54,7 +64,7 @@ def _nodes(parents: Parents) -> np.ndarray:
 
 
 def _with(array: Array, *changes: tuple[Array, Array]) -> Array:
-    """With new values at some places of the last axis. Selecting fuses, and scattering does not."""
+    """An array with new values on its last axis. XLA fuses a select, but not a scatter."""
     places = np.arange(array.shape[-1]).reshape((1,) * (array.ndim - 1) + (-1,))
     for node, value in changes:
         array = jnp.where(places == node, value[..., None], array)
@@ -69,16 +79,20 @@ def _child(parents: Parents, node: Array, is_first: Array, but: Array | int = -1
 
 
 class Moves:
-    """`changes` is about how many substitutions the data have per unit of length or time."""
+    """The tree moves. `changes` is the data's substitutions per unit of length or time."""
 
     def __init__(
-        self, tips: int, is_dated: bool, changes: Array, constraint: Constraint | None = None
+        self,
+        tips: int,
+        is_dated: bool,
+        changes: Array,
+        constraint: TopologyConstraint | None = None,
     ) -> None:
         self.tips, self.is_dated, self.changes = tips, is_dated, changes
         self.constraint = constraint
 
     def shape(self, parents: Parents, sizes: Array) -> tuple[Shape, Array]:
-        """With whether it meets the constraint."""
+        """The tree with these parents and sizes, and whether it meets the constraint."""
         if self.constraint is None:
             return Shape(parents, sizes), jnp.asarray(True)
         held, is_allowed = self.constraint.held(parents)
@@ -92,11 +106,11 @@ class Moves:
 
     @property
     def cycle(self) -> list[int]:
-        """The order in which they take turns."""
+        """The order in which the moves take turns, as indices into `proposals`."""
         return [0, 1, 0, 2] if self.is_dated else [0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 2]
 
     def _ease(self, shape: Shape) -> Weights:
-        """Of crossing each branch, from 0 to 1."""
+        """The ease of crossing each branch, from 0 to 1."""
         parents, sizes, held = shape
         spans = sizes[parents] - sizes[:-1] if self.is_dated else jnp.atleast_2d(sizes).mean(axis=0)
         ease = 1 / (1 + abs(spans) * self.changes / _FEW_CHANGES)
@@ -106,13 +120,13 @@ class Moves:
         return jnp.where(_nodes(shape.parents) >= self.tips, self._ease(shape) ** 2, 0)
 
     def _exchanges(self, shape: Shape) -> Weights:
-        """In time, an exchange at the root moves only the root, and so keeps every split."""
+        """The weight of an exchange at each branch. One at a time tree's root keeps all splits."""
         if self.is_dated and shape.held is not None:
             shape = shape._replace(held=shape.held & (shape.parents < len(shape.parents)))
         return self._inner_ease(shape)
 
     def exchange(self, shape: Shape, uniform: Uniform) -> tuple[Shape, Array]:
-        """NNI, or in time the narrow exchange: a node's child and its sibling trade places."""
+        """NNI, or a time tree's narrow exchange: a node's child and its sibling trade places."""
         parents, sizes, _ = shape
         weights = self._exchanges(shape)
         node = _choose(weights, uniform[0])
@@ -125,7 +139,7 @@ class Moves:
         return new, jnp.log(jnp.where(is_allowed & (sizes[sibling] < sizes[node]), ratio, 0))
 
     def rehang(self, shape: Shape, uniform: Uniform) -> tuple[Shape, Array]:
-        """The same unrooted tree from the next node. What has the root cannot be pruned."""
+        """Move an unrooted tree's root to a neighbour, since SPR cannot prune the root's side."""
         parents, root = shape.parents, len(shape.parents)
         node = _choose((parents == root).astype(uniform.dtype), uniform[0])
         parents = jnp.where(parents == node, root, jnp.where(parents == root, node, parents))
@@ -133,15 +147,15 @@ class Moves:
         new = self.shape(parents, shape.sizes)[0]
         return new, jnp.log((node >= self.tips).astype(uniform.dtype))
 
-    def _loose(self, shape: Shape) -> Weights:
-        """Of pruning each node: more where its parent has a short inner branch besides its own."""
+    def _prunings(self, shape: Shape) -> Weights:
+        """The weight of pruning each node: more if its parent has another short inner branch."""
         parents, ease = shape.parents, self._inner_ease(shape)
         around = jnp.append(ease, 0).at[parents].add(ease)[parents] - ease
         least = 0.1 * ease.mean() * (shape.held is None or around > _HELD)
         return jnp.where(parents < len(parents), around + least, 0)
 
     def _targets(self, pruned: Shape, joint: Array, start: Array, allowed: Array) -> Weights:
-        """Of each branch of the pruned tree: the product of the ease of those on the way there."""
+        """The weight of regrafting on each branch: the product of the ease on the way there."""
         parents, nodes = pruned.parents, _nodes(pruned.parents)
         costs, is_above = -jnp.log(_STEP * self._ease(pruned)), binary.lineage(parents, start)[:-1]
         signed = jnp.where(nodes == start, 0, jnp.where(is_above, -costs, costs))
@@ -151,10 +165,13 @@ class Moves:
         return jnp.exp(ways.min() - ways)
 
     def regraft(self, shape: Shape, uniform: Uniform, slides: bool = True) -> tuple[Shape, Array]:
-        """SPR. The joint goes anywhere on its new branch; or in time, unless it slides, level."""
+        """SPR. The subtree's parent, the joint, goes anywhere on its new branch.
+
+        In a time tree it keeps its height, unless it `slides`.
+        """
         parents, sizes, held = shape
-        loose, nodes = self._loose(shape), _nodes(parents)
-        node = _choose(loose, uniform[0])
+        prunings, nodes = self._prunings(shape), _nodes(parents)
+        node = _choose(prunings, uniform[0])
         joint = jnp.minimum(parents[node], len(parents) - 1)
         start = _child(parents, joint, jnp.asarray(True), but=node)
         # The joint stays where it hangs, with the subtree alone below it.
@@ -182,5 +199,77 @@ class Moves:
         new, is_allowed = self.shape(parents, sizes)
         pruned = pruned._replace(held=new.held)
         back = self._targets(pruned, joint, target, fits & ((nodes != target) | may_stay))
-        ratio = is_allowed * _chance(self._loose(new), node) / _chance(loose, node)
+        ratio = is_allowed * _chance(self._prunings(new), node) / _chance(prunings, node)
         return new, jnp.log(stretch * ratio * _chance(back, start) / _chance(onward, target))
+
+
+class _ScoredTree(NamedTuple):
+    shape: Shape
+    versions: list[Version]  # the partial likelihoods of each Phylo site
+    densities: Float[Array, "2"]  # up to a constant
+
+
+def rearrange(
+    joint: Joint, values: Values, power: Array, changes: Array, count: int, key: PRNGKeyArray
+) -> tuple[Values, Float[Array, "2"], Array]:
+    """Make `count` Metropolis-Hastings moves of the tree, with the other parameters held.
+
+    The result is the new values, their log prior and log-likelihood, and the acceptance rate.
+    `changes`, the substitutions per unit of length or time, must not depend on the values.
+    """
+
+    def values_at(shape: Shape) -> Values:
+        return values | {joint.topology: shape.parents, joint.sizes: shape.sizes}
+
+    def point(shape: Shape, sites: Sites, scored: list[Any]) -> tuple[list[Any], _ScoredTree]:
+        versions = [version for _, version in scored]
+        densities = joint.densities(sites, only_moved=True)
+        densities += np.array([0, 1]) * sum(version.log_likelihood for version in versions)
+        return [stores for stores, _ in scored], _ScoredTree(shape, versions, densities)
+
+    def step(state: tuple[Any, _ScoredTree, Array], given: Any) -> tuple[Any, None]:
+        (stores, old, accepted), (kind, uniform) = state, given
+        shape, hastings = jax.lax.switch(kind, moves.proposals, old.shape, uniform[:-1])
+        shape = chosen(hastings > -np.inf, shape, old.shape)  # or it might be no tree
+        sites = joint.at(values_at(shape))
+        each = zip(scorers, stores, old.versions, _lengths(joint, sites), strict=True)
+        stores, new = point(shape, sites, [x.update(a, b, shape.parents, c) for x, a, b, c in each])
+        prior, likelihood = new.densities - old.densities
+        is_accepted = jnp.log(uniform[-1]) < prior + power * likelihood + hastings
+        accepted += is_accepted * is_counted[kind]
+        return (stores, chosen(is_accepted, new, old), accepted), None
+
+    sites = joint.at(values)
+    constraint = sites[joint.topology]["fn"].constraint
+    moves = Moves(len(joint.names), joint.is_dated, changes * power, constraint)
+    shape = moves.shape(values[joint.topology], values[joint.sizes])[0]
+    scorers = [_scorer(joint.phylo(sites[name])) for name in joint.phylos]
+    each = zip(scorers, _lengths(joint, sites), strict=True)
+    stores, last = point(shape, sites, [x.start(shape.parents, lengths) for x, lengths in each])
+    constant = joint.densities(sites) - joint.densities(sites, only_moved=True)
+    rate = jnp.zeros(())
+    if count and len(joint.names) + joint.is_dated > 3:
+        kinds = np.resize(np.array(moves.cycle, np.int32), count)
+        is_counted = jnp.array([move != moves.rehang for move in moves.proposals])
+        uniforms = jax.random.uniform(key, (count, shape.random_numbers + 1))
+        (_, last, rate), _ = jax.lax.scan(step, (stores, last, rate), (kinds, uniforms))
+    return values_at(last.shape), last.densities + constant, rate / max(count, 1)
+
+
+def _scorer(phylo: Any) -> Scorer:
+    prepared, model, lengths = arguments_of(phylo.likelihood, phylo.model, phylo.lengths)
+    return Scorer(bound_for_programs(prepared, model), lengths.ndim > 1)
+
+
+def _lengths(joint: Joint, sites: Sites) -> list[Array]:
+    phylos = (sites[name]["fn"] for name in joint.phylos)
+    return [arguments_of(x.likelihood, x.model, x.lengths)[2] for x in phylos]
+
+
+def changes_per_unit(joint: Joint, values: Values) -> Array:
+    """Roughly how many substitutions the data have per unit of branch length or time."""
+    sites, sizes = joint.at(values), values[joint.sizes]
+    spans = sizes[values[joint.topology]] - sizes[:-1] if joint.is_dated else sizes
+    counts = (sites[name]["fn"].likelihood.n_sites for name in joint.phylos)
+    changes = sum(n * x.mean() for n, x in zip(counts, _lengths(joint, sites), strict=True))
+    return changes / spans.mean()

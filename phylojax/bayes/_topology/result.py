@@ -1,4 +1,4 @@
-"""Draws of trees, and what they have in common."""
+"""The result of sampling topologies: trees, split frequencies and the marginal likelihood."""
 
 import dataclasses
 import functools
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Integer
 
 from phylojax._io.trees import write_trees
 from phylojax._trees import newick, splits
@@ -15,15 +16,60 @@ from phylojax._trees.tree import Tree
 from phylojax._util import files
 from phylojax._util.errors import InputError, expect
 from phylojax.bayes._inference.posterior import AbstractResult, Posterior, estimate
-from phylojax.bayes._topology.split_diagnostics import SplitRecord
+
+_COMMON = 0.1  # a split counts towards the deviation if it is this frequent in some run
+_MOST_CHECKED = (
+    200  # splits whose standard errors are numbers: those with frequencies nearest a half
+)
+
+
+class SplitTrace:
+    """The splits of each draw of each run, in order, for the diagnostics of their frequencies."""
+
+    def __init__(self, tips: int, rooted: bool) -> None:
+        self._tips, self._rooted = tips, rooted
+        self.numbers: dict[int, int] = {}  # of the sets of tips, in order of appearance
+        self._pieces: list[Integer[np.ndarray, "chain _draw inner"]] = []
+
+    def update(self, parents: Integer[np.ndarray, "chain draw branch"]) -> "SplitTrace":
+        """Add those of these draws that are new."""
+        new = parents[:, sum(piece.shape[1] for piece in self._pieces) :]
+        numbers = [
+            self.numbers.setdefault(tips, len(self.numbers))
+            for row in np.concatenate(new)
+            for tips in splits.of_branches(row, range(self._tips), self._rooted)[self._tips :]
+        ]
+        self._pieces.append(np.array(numbers, np.int32).reshape(new[:, :, self._tips :].shape))
+        return self
+
+    def frequencies(self) -> Float[np.ndarray, "chain split"]:
+        draws = np.concatenate(self._pieces, axis=1)
+        counts = [np.bincount(run.ravel(), minlength=len(self.numbers)) for run in draws]
+        return np.array(counts) / draws.shape[1]
+
+    def deviation(self) -> float | None:
+        """The average standard deviation of split frequencies, as MrBayes defines it."""
+        shares = self.frequencies()
+        common = shares[:, (shares >= _COMMON).any(axis=0)]
+        if len(shares) < 2:
+            return None
+        return float(common.std(axis=0, ddof=1).mean()) if common.size else 0.0
+
+    def error(self) -> float:
+        """The greatest Monte Carlo standard error of a frequency."""
+        draws, shares = np.concatenate(self._pieces, axis=1), self.frequencies().mean(axis=0)
+        nearest = np.argsort(abs(shares - 0.5))[:_MOST_CHECKED]
+        uncertain = nearest[abs(shares[nearest] - 0.5) < 0.49]
+        each = [estimate((draws == split).any(axis=2), is_chain=True) for split in uncertain]
+        return float(np.nanmax([0, *(x.sd / np.sqrt(x.ess) for x in each)]))
 
 
 class MarginalLikelihood(NamedTuple):
-    """An estimate by stepping stones (Xie et al. 2011).
+    """An estimate of the marginal likelihood by stepping stones (Xie et al. 2011).
 
     Attributes:
         log: The log of the marginal likelihood.
-        standard_error: That of the log, from the draws' autocorrelation and the runs' agreement.
+        standard_error: The Monte Carlo standard error of `log`.
     """
 
     log: float
@@ -51,53 +97,52 @@ class TreePosterior(AbstractResult):
 
     @property
     def _shapes(self) -> list[np.ndarray]:
-        """The parents, and the lengths or heights."""
+        """The draws of the parents, and of the lengths or heights."""
         self.posterior._check_draws()
         return [self.posterior.draws[name] for name in self._run["by_node"][:2]]
 
     def trees(self) -> Iterator[Tree]:
-        """That of each draw, run after run. Lengths are times if the tips are dated."""
+        """The tree of each draw, run after run. Lengths are times if the tips are dated."""
         names, is_dated = self._run["names"], self._run["is_dated"]
         for k, (parents, sizes) in enumerate(zip(*map(np.concatenate, self._shapes), strict=True)):
             lengths = sizes[parents] - sizes[:-1] if is_dated else np.atleast_2d(sizes).mean(axis=0)
-            yield Tree(names, parents, lengths, rooted=is_dated)._with(
-                _notes=Notes(title=f"STATE_{k}")
-            )
+            tree = Tree(names, parents, lengths, rooted=is_dated)
+            yield tree._with(_notes=Notes(title=f"STATE_{k}"))
 
     @functools.cached_property
     def _tally(self) -> splits.Tally:
         return splits.Tally(self.trees(), None)
 
     @functools.cached_property
-    def _record(self) -> SplitRecord:
-        return SplitRecord(len(self._run["names"]), self._run["is_dated"]).update(self._shapes[0])
+    def _trace(self) -> SplitTrace:
+        return SplitTrace(len(self._run["names"]), self._run["is_dated"]).update(self._shapes[0])
 
     @property
     def split_frequencies(self) -> dict[frozenset[str], float]:
-        """As from `phylojax.split_frequencies`."""
+        """The share of the draws that has each split, or each clade of a time tree."""
         return self._tally.frequencies()
 
     @property
     def split_deviation(self) -> float:
-        """The runs' mean standard deviation, over splits that reach 0.1 in any; for one, NaN."""
-        return float(np.array(self._run["split_deviation"], float))
+        """MrBayes's average standard deviation of split frequencies between runs. NaN for one."""
+        return self.posterior.split_deviation
 
     @property
     def split_error(self) -> float:
         """The greatest Monte Carlo standard error of any split's frequency."""
-        return self._record.error()
+        return self._trace.error()
 
     def consensus(self, *, above: float = 0.5) -> Tree:
-        """As from `phylojax.consensus`."""
+        """The tree of the splits with a frequency `above` this, with their mean lengths."""
         return self._tally.consensus(above)
 
     def maximum_clade_credibility(self) -> Tree:
-        """As from `phylojax.maximum_clade_credibility`."""
+        """The sampled tree whose splits have the greatest product of frequencies."""
         return self._tally.most_credible(self.trees())
 
     @property
     def marginal_likelihood(self) -> MarginalLikelihood | None:
-        """After a run with `stones`. Otherwise None."""
+        """The stepping-stone estimate, if the run had `stones`, and otherwise None."""
         if (powers := np.array(self._run["powers"]))[-1] or not self.posterior.n_draws:
             return None
         logs = self.posterior.statistics["coupled_log_likelihoods"][:, :, 1:]
@@ -109,12 +154,12 @@ class TreePosterior(AbstractResult):
         return MarginalLikelihood(float((tops + np.log(means)).sum()), error)
 
     def _columns(self) -> dict[str, Any]:
-        names, record = self._run["names"], self._record
-        shares, sets = record.frequencies(), list(record.numbers)
+        names, trace = self._run["names"], self._trace
+        shares, sets = trace.frequencies(), list(trace.numbers)
         order = np.argsort(-shares.mean(axis=0), kind="stable")
         tips = [",".join(map(newick.quoted, sorted(splits.members(sets[k], names)))) for k in order]
         columns = {"split": tips, "frequency": shares.mean(axis=0)[order]}
-        return columns | {f"run_{k}": own[order] for k, own in enumerate(shares, 1)}
+        return columns | {f"run_{k}": run[order] for k, run in enumerate(shares, 1)}
 
     def write_log(self, destination: files.Destination, *, overwrite: bool = False) -> None:
         """Write a table for Tracer, whose rows match the trees of `write_trees`."""
@@ -126,7 +171,7 @@ class TreePosterior(AbstractResult):
         Those programs count clades. So unrooted trees are all written from the first tip's parent,
         unless the model is not reversible, and the root matters.
         """
-        is_rooted = self._run["is_dated"] or self.posterior._notes.get("root_matters")
+        is_rooted = self._run["is_dated"] or self.posterior.notes.get("root_matters")
         trees = self.trees() if is_rooted else map(_from_first_tip, self.trees())
         write_trees(trees, destination, format="nexus", overwrite=overwrite)
 
@@ -139,10 +184,9 @@ class TreePosterior(AbstractResult):
         if not math.isnan(self.split_deviation):
             lines.append(f"Split frequencies deviate by {self.split_deviation:.4f} between runs.")
         lines.append(f"No split's frequency has a standard error above {self.split_error:.4f}.")
-        if found := self.marginal_likelihood:
-            lines.append(
-                f"Log marginal likelihood: {found.log:.2f} +/- {found.standard_error:.2f}."
-            )
+        if marginal := self.marginal_likelihood:
+            log, error = marginal
+            lines.append(f"Log marginal likelihood: {log:.2f} +/- {error:.2f}.")
         return lines
 
     def __str__(self) -> str:
@@ -155,7 +199,7 @@ class TreePosterior(AbstractResult):
 
 
 def _from_first_tip(tree: Tree) -> Tree:
-    """The same unrooted tree. The first tip's parent trades numbers with the last node."""
+    """The same unrooted tree, with the first tip's parent as its last node."""
     parents, lengths = np.append(tree.parents, 0), np.append(np.asarray(tree.lengths), 0)
     root, path = len(tree.parents), [int(parents[0])]
     while path[-1] != root:

@@ -1,6 +1,5 @@
 """From an alignment to the posterior of its unrooted tree."""
 
-import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -56,17 +55,17 @@ def sample(
     """Infer an unrooted tree, with its branch lengths and the model's parameters.
 
     Args:
-        alignment: The data. A dict of alignments is data in parts.
-        model: As for `fit`. For DNA the default is `HKY+FO+G4`.
-        start: The tree that all runs start from. By default, each climbs to its own.
-        partitions: The parts of the alignment. Each has a model and a relative rate.
-        shared: The parameters that have one value in all parts.
-        priors: For any parameter, a distribution or a value to hold it at. One for `lengths` is
-            that of each branch, in place of `CompoundDirichlet`.
+        alignment: An alignment, or a dict with one for each partition.
+        model: A model or a model string, such as `GTR+FO+G4`. For DNA the default is `HKY+FO+G4`.
+        start: The tree that all runs start from. By default, each run finds one by hill climbing.
+        partitions: The partitions of the alignment. Each has a model and a relative rate.
+        shared: The names of the parameters that have one value in all partitions.
+        priors: For any parameter, a distribution or a value to hold it at. A prior for `lengths`
+            applies to each branch, in place of `CompoundDirichlet`.
         prior_only: Leave the sequences out of the posterior.
-        engine: As for `Likelihood`.
-        options: Those of `mcmc`. There are two runs of four coupled chains, and unless `draws` is
-            given, they go on to a split error of 0.015.
+        engine: The name of the engine that computes the likelihood. `"auto"` suits the device.
+        options: Keyword arguments for `mcmc`. By default there are two runs of four coupled chains,
+            and unless `draws` is given, they go on to a split error of 0.015 and an ESS of 400.
     """
     usual = {"coupled": 4} if options.get("stones") is None else {"draws": _DRAWS_ON_STONES}
     options = driver.handed_on(sample, mcmc, _RUNS | usual | options, _TARGETS)
@@ -89,12 +88,11 @@ def sample(
         tree = sample_topology(first)
         lengths = draw("lengths", of_lengths, first.parents.shape, CONSTRAINTS["positive"])
         numpyro.deterministic("tree_length", lengths.sum())
-        own = sample_model(whole, priors)
-        report_rates(own, problem.likelihood)
+        drawn = sample_model(whole, priors)
+        report_rates(drawn, problem.likelihood)
         if has_data:
-            numpyro.sample(
-                "sequences", Phylo(problem.likelihood.with_tree(tree), own, lengths), obs=data
-            )
+            phylo = Phylo(problem.likelihood.with_tree(tree), drawn, lengths)
+            numpyro.sample("sequences", phylo, obs=data)
 
     if start is None and "init" not in options and options.get("resume") is None:
         count = whole_number(options["chains"], "chains", least=1)
@@ -103,12 +101,12 @@ def sample(
         "labels": sequences.labels(whole, parts.alignments[0]),
         "root_matters": not is_reversible(whole),
     }
-    found = mcmc(driver.Noted(joint, notes), **options).posterior
-    return TreePosterior(dataclasses.replace(found, _model=functools.partial(joint, True)))
+    posterior = mcmc(driver.Noted(joint, notes), **options).posterior
+    return TreePosterior(posterior.with_model(functools.partial(joint, True)))
 
 
 def _starts(problem: Problem, count: int, seed: int) -> Iterator[dict[str, Any]]:
-    """Each run has its own: a random tree by parsimony, after one climb."""
+    """A start for each run: a random parsimony tree, improved by hill climbing."""
     model, least = problem.model, 0.3 / problem.parts.n_sites
     for run in range(count):
         tree = iterated_search.random_start(problem, False, np.random.default_rng([seed, run]))
