@@ -34,13 +34,13 @@ def write_alignment(path: Path, form: str, taxa: int) -> None:
         lines = (
             [f">{k}", *(x[at : at + 60] for at in range(0, len(x), 60))] for k, x in rows.items()
         )
-        path.write_text("".join("\n".join(own) + "\n" for own in lines))
+        path.write_text("".join("\n".join(entry) + "\n" for entry in lines))
     else:
         pj.write_alignment(pj.Alignment(rows), path, format=form, overwrite=True)
 
 
 def write_tree(path: Path, tips: int) -> None:
-    """With a length on every branch, and support on the inner ones."""
+    """Write a balanced tree with a length on every branch, and support on the inner ones."""
     rng = np.random.default_rng(0)
     nodes = [f"taxon_{k}" for k in range(tips)]
     while len(nodes) > 1:
@@ -53,7 +53,7 @@ def write_tree(path: Path, tips: int) -> None:
 
 
 def best_seconds(*calls: Callable[[], object]) -> list[float]:
-    """In interleaved rounds, for five seconds or two rounds."""
+    """The least time of each call, over interleaved rounds: two, or as many as take 5 s."""
     best, rounds, deadline = [math.inf] * len(calls), 0, time.perf_counter() + 5
     while (rounds := rounds + 1) <= 2 or time.perf_counter() < deadline:
         for k, call in enumerate(calls):

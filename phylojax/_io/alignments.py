@@ -92,6 +92,8 @@ def _alignment(
         line = "".join(f", line {record.line}" for record in matrix.records if record.name == taxon)
         raise InputError(f"{files.name_of(source)}{line}: {error}") from None
     kinds = matrix.kinds if alignment.alphabet.name == "mixed" else ()
+    if not kinds and not matrix.assumptions:
+        return alignment
     codes = alignment._matrix()
     return from_codes(alignment.names, alignment.alphabet, codes, kinds, matrix.assumptions)
 

@@ -234,7 +234,7 @@ def _check_ages(dates: Mapping[str, Date], heading: str) -> None:
 
 def _check_years(dates: Mapping[str, Date]) -> None:
     """Refuse such numbers as 40627, a spreadsheet's count of days, unless time starts near 0."""
-    if any(date is not None and 0 <= span(date)[0] < _EARLIEST_YEAR for date in dates.values()):
+    if any(0 <= span(date)[0] < _EARLIEST_YEAR for date in set(dates.values())):
         return
     if large := [(name, x) for name, x in _numbers(dates).items() if x >= 10_000]:
         name, number = large[0]

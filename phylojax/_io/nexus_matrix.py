@@ -199,6 +199,7 @@ class _MatrixReader:
     ) -> None:
         self.form, self.taxa, self.count, self.columns = form, taxa, count, columns
         self.length = count if form.has("transpose") else columns * form.width
+        self.is_unlabelled = form.has("nolabels") or form.settings.get("labels", "").lower() == "no"
         self.cells: dict[str, str] = {}
         self.lines, number = [], command.line
         for line in nexus.without_end(command.rest).split("\n"):
@@ -217,7 +218,7 @@ class _MatrixReader:
 
     def named(self, line: str, row: int) -> tuple[str, int]:
         """The name that starts the line, and where it ends."""
-        if self.form.has("nolabels") or self.form.settings.get("labels", "").lower() == "no":
+        if self.is_unlabelled:
             labels = () if self.form.has("transpose") else self.taxa
             return labels[row % len(labels)] if labels else str(row + 1), 0
         match = nexus.NAME.search(line)
@@ -317,7 +318,7 @@ class _MatrixReader:
         if known.isdisjoint(row.name for row in rows):
             rows = [row._replace(name=numbered.get(row.name, row.name)) for row in rows]
         if form.sign("matchchar") or form.renamed:
-            rows = [row._replace(sequence=row.sequence.upper()) for row in rows]
+            rows = [Record(line, name, sequence.upper()) for line, name, sequence in rows]
         if form.sign("matchchar"):
             rows = records.as_in_first(rows, form.sign("matchchar"))
         kinds = form.kinds(self.columns)

@@ -70,7 +70,10 @@ def squared(rows: list[TableRow], width: int = 0) -> list[TableRow]:
     for row in rows:
         if any(row.cells[width:]):
             raise InputError(f"Line {row.line} has more cells than the header, which has {width}.")
-    return [TableRow(line, (cells + [""] * width)[:width]) for line, cells in rows]
+    return [
+        row if len(row.cells) == width else TableRow(row.line, (row.cells + [""] * width)[:width])
+        for row in rows
+    ]
 
 
 def plain_heading(cell: str) -> str:
