@@ -88,10 +88,8 @@ def _read_without_tree(
         taxa.positions_of(clade, tips, "tree")
     given["calibrations"] = [
         phylojax.bayes.Calibration(data.listed(clade), **{kind: _value(value)})
-        for kind in ("age", "date")
-        for clade, value in date_inputs.named_values(
-            getattr(options, f"clade_{kind}"), f"--clade-{kind}"
-        )
+        for kind, items in (("age", options.clade_age), ("date", options.clade_date))
+        for clade, value in date_inputs.named_values(items, f"--clade-{kind}")
     ]
     return given
 
@@ -125,9 +123,9 @@ def _trait(options: argparse.Namespace, tips: Sequence[str]) -> Any:
 
 
 def _value(text: str) -> Any:
-    return (
-        tuple(end.strip() or None for end in text.strip("[]").split(":")) if ":" in text else text
-    )
+    """A calibration's value: the pair for `low:high`, and otherwise the text."""
+    ends = text.strip("[]").split(":")
+    return tuple(end.strip() or None for end in ends) if ":" in text else text
 
 
 def _writers(result: "Dating") -> dict[str, outputs.Writer]:

@@ -1,60 +1,57 @@
 """The flags that only `phylojax date` has."""
 
 import argparse
-import functools
 from collections.abc import Callable
 from typing import Any
 
 
-def add_times(parser: argparse.ArgumentParser) -> None:
-    def add(flag: str, metavar: str, help: str, **more: Any) -> None:
-        parser.add_argument(flag, metavar=metavar, help=help, **more)
+def _adder(add_argument: Callable[..., Any]) -> Callable[..., None]:
+    def add(usage: str, text: str, **options: Any) -> None:
+        flag, *metavar = usage.split()
+        kind = {"metavar": metavar[0]} if metavar else {"action": "store_true"}
+        add_argument(flag, help=text, **kind | options)
 
-    switch = functools.partial(parser.add_argument, action="store_true")
-    add("--tree", "FILE", "a Newick or NEXUS tree, rooted or not; without one, it is sampled")
-    add("--dates", "FILE", "a table of tip names and sampling dates")
-    add("--date-column", "NAME", "the heading of its column of dates; by default, detected")
-    switch("--ignore-extra-dates", help="skip rows of --dates that name no tip")
-    switch("--dates-from-names", help="read each tip's date from its name")
-    add("--date-pattern", "REGEX", "read each tip's date from its name, as the pattern's one group")
-    switch("--ages", help="read the dates as times before the present")
-    switch("--trust-dates", help="go on even if the dates seem to run backwards")
+    return add
+
+
+def add_times(parser: argparse.ArgumentParser) -> None:
+    add = _adder(parser.add_argument)
+    add("--tree FILE", "Newick or NEXUS tree, rooted or not (default: sample the whole topology)")
+    add("--dates FILE", "table of tip names and sampling dates")
+    add("--date-column NAME", "heading of the column of dates in --dates (default: detected)")
+    add("--ignore-extra-dates", "skip rows of --dates that name no tip")
+    add("--dates-from-names", "read each tip's date from its name")
+    add("--date-pattern REGEX", "read each tip's date from its name, as the pattern's one group")
+    add("--ages", "read the dates as times before the present")
+    add("--trust-dates", "go on even if the dates seem to run backwards")
     many: dict[str, Any] = {"action": "append", "default": []}
     examples = "'Homo,Pan=6:8', 'root=:90' or 'a,b=Normal(7,1)'"
-    add("--clade-age", "CLADE=VALUE", f"calibrate a clade's age, such as {examples}", **many)
-    add("--clade-date", "CLADE=VALUE", "calibrate a clade's date, such as 'root=1990:2000'", **many)
-    add("--monophyletic", "TAXA", "keep the tips a,b,... as a clade in every draw", action="append")
-    add("--local-clade", "TAXA", "give the clade of a,b,... its own clock rate", action="append")
-    add("--traits", "FILE", "a table with a discrete trait of the tips, such as location")
-    add("--trait", "COLUMN", "the trait's column in --traits, or else in --dates")
+    add("--clade-age CLADE=VALUE", f"calibrate a clade's age, such as {examples}", **many)
+    add("--clade-date CLADE=VALUE", "calibrate a clade's date, such as 'root=1990:2000'", **many)
+    add("--monophyletic TAXA", "keep the tips a,b,... as a clade in every draw", action="append")
+    add("--local-clade TAXA", "give the clade of a,b,... its own clock rate", action="append")
+    add("--traits FILE", "table with a discrete trait of the tips, such as location")
+    add("--trait COLUMN", "heading of the trait's column in --traits, or else in --dates")
 
 
 def add_model(add_argument: Callable[..., Any]) -> None:
-    def add(flag: str, metavar: str, help: str, **more: Any) -> None:
-        add_argument(flag, metavar=metavar, help=help, **more)
-
-    switch = functools.partial(add_argument, action="store_true")
-    switch("--gamma-medians", help="use the medians of the gamma rate categories, as BEAST does")
-    add("--clock", "NAME", "strict (the default), lognormal, autocorrelated or local")
-    others = "exponential, skygrid, yule, birth-death or birth-death-skyline"
-    add("--tree-prior", "NAME", f"constant (the default), {others}")
-    add("--epochs", "N", "number of epochs of a skygrid (default 10) or a skyline (5)", type=int)
-    add("--cutoff", "AGE", "age at which the oldest epoch begins; by default, guessed", type=float)
-    easing = "share of an epoch over which the sampler smooths a jump (default 0.3)"
-    add("--easing", "SHARE", f"{easing}; it affects only the speed", type=float)
-    prior = "set a parameter's prior or value, such as 'kappa=LogNormal(1,1.25)'"
-    add("--prior", "NAME=PRIOR", prior, action="append")
-    add("--clock-rate", "RATE", "a known rate per site and unit of time, or a prior for it")
-    add("--trait-model", "TEXT", "the trait's model: MK (the default), SYM or UNREST")
-    switch("--prior-only", help="sample the prior, without the likelihood of the data")
-    switch("--reroot", default=None, help="infer the root even if --tree is rooted")
-    add("--polytomies", "RULE", "resolve (the default), or keep, which fixes the topology")
-    switch("--sample-topology", default=None, help="sample the whole topology, starting at --tree")
-    add_argument(
-        "--fix-topology",
-        dest="sample_topology",
-        action="store_false",
-        default=None,
-        help="keep every branch of --tree; by default, those without support are sampled",
-    )
-    add("--method", "NAME", "nuts (the default), or svi for an approximation on a fixed topology")
+    add = _adder(add_argument)
+    add("--gamma-medians", "use the medians of the gamma rate categories, as BEAST does")
+    add("--clock NAME", "clock: strict, lognormal, autocorrelated or local (default: strict)")
+    choices = "constant, exponential, skygrid, yule, birth-death or birth-death-skyline"
+    add("--tree-prior NAME", f"tree prior: {choices} (default: constant)")
+    add("--epochs N", "number of epochs (default: 10 for a skygrid, 5 for a skyline)", type=int)
+    add("--cutoff AGE", "age at which the oldest epoch begins (default: from the data)", type=float)
+    easing = "share of an epoch over which the sampler smooths each jump between epochs"
+    add("--easing SHARE", f"{easing}; it affects only the speed (default: 0.3)", type=float)
+    prior = "prior or fixed value of a parameter, such as 'kappa=LogNormal(1,1.25)'"
+    add("--prior NAME=PRIOR", prior, action="append")
+    add("--clock-rate RATE", "known substitutions per site and unit of time, or a prior for that")
+    add("--trait-model TEXT", "model of the trait: MK, SYM or UNREST (default: MK)")
+    add("--prior-only", "sample the prior, without the likelihood of the data")
+    add("--reroot", "infer the root even if --tree is rooted", default=None)
+    add("--polytomies RULE", "resolve, or keep, which also fixes the topology (default: resolve)")
+    add("--sample-topology", "sample the whole topology, starting from --tree", default=None)
+    fix = "keep every branch of --tree (default: sample those that the data do not support)"
+    add("--fix-topology", fix, dest="sample_topology", action="store_false", default=None)
+    add("--method NAME", "nuts, or svi for an approximation on a fixed topology (default: nuts)")

@@ -49,6 +49,11 @@ def test_a_sampled_time_tree_is_the_one_that_its_parents_would_make():
         timetree = handlers.substitute(bayes.sample_topology, {"parents": parents})(start)
         return quantities(timetree, heights)
 
+    moved = start.with_topology(other)
+    assert (start.is_sampled, moved.is_sampled) == (False, True)
+    assert np.array_equal(moved.marks, fixed.marks)
+    assert np.array_equal(*(x.calibrated_heights(np.arange(9)) for x in (moved, fixed)))
+
     heights = np.array([0, 1, 1.5, 0, 2, 2.5, 4, 7, 8])
     found = jax.jit(sampled)(other.parents, heights)
     for own, expected in zip(found, jax.jit(lambda x: quantities(fixed, x))(heights), strict=True):

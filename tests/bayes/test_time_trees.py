@@ -86,7 +86,7 @@ def test_dates_may_be_days_text_or_absent():
     half_a_day = 0.5 / 366
     assert timetree.present == 2020 + half_a_day
     tops = np.array([0, 31 / 365 + half_a_day, np.inf, 10 + half_a_day, np.inf])
-    np.testing.assert_allclose(timetree._bounds.high[:5], tops)
+    np.testing.assert_allclose(timetree.tip_bounds[:5, 1], tops)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,22 +12,13 @@ from phylojax._search.support import contested_splits
 from phylojax._trees import splits
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, listing, warn
+from phylojax.bayes._dating.inputs import GivenTree
+from phylojax.bayes._dating.result import InitialTree
 from phylojax.bayes._dating.root_to_tip import root_distances
 from phylojax.bayes._priors.calibrations import Calibration, tips_of
 from phylojax.bayes._topology.constraint import as_mask
 
 _LEAST_GAIN = 1.92  # in log-likelihood: a likelihood-ratio test at 5%
-
-
-class TopologyRule(NamedTuple):
-    """The branches that the user wants sampled, and what, if anything, fixes them all the same."""
-
-    sampled: Literal["all", "unsupported", "none"]
-    obstacle: str | None
-
-    @property
-    def has_tree_moves(self) -> bool:
-        return self.sampled != "none" and not self.obstacle
 
 
 class Kept(NamedTuple):
@@ -68,18 +59,9 @@ def without_rivals(tree: Tree, branches: list[int], problem: Problem, fit: FitRe
     return [node for node in branches if sets[node] not in contested]
 
 
-def start_and_kept(
-    fitted: Tree,
-    supported: list[int],
-    named: list[int],
-    calibrations: list[Calibration],
-    rule: TopologyRule,
-    reroot: bool,
-) -> tuple[Tree, Kept | None]:
-    """The tree at which sampling starts, and what it keeps; None if the topology is fixed.
-
-    `supported` has branches of the fitted tree, and `named` has the user's clades as bit sets.
-    """
+def start_and_kept(given: GivenTree, initial: InitialTree) -> tuple[Tree, Kept | None]:
+    """The tree at which sampling starts, and what it keeps; None if the topology is fixed."""
+    fitted, rule, named = initial.fitted, given.rule, given.clades
     start = with_clades(fitted, named)
     if start is not fitted and not rule.has_tree_moves:
         raise InputError("The topology is fixed, and lacks a clade that should be monophyletic.")
@@ -87,11 +69,11 @@ def start_and_kept(
         return start, None
     if rule.sampled == "all":
         return start, Kept(_members(named, start), [], None)
-    named, below = named + _marked_or_labelled(start, calibrations), _below(fitted)
-    backed = [below[node] for node in supported if _fits(below[node], named)]
+    named, below = named + _marked_or_labelled(start, given.calibrations), _below(fitted)
+    backed = [below[node] for node in initial.supported or () if _fits(below[node], named)]
     n_sampled = _count_other_branches(named + backed, len(start.names))
     if not rule.obstacle:
-        clades, unrooted = (named, backed) if reroot else (named + backed, [])
+        clades, unrooted = (named, backed) if given.reroot else (named + backed, [])
         return start, Kept(_members(clades, start), _members(unrooted, start), n_sampled)
     if n_sampled:
         warn(
@@ -124,7 +106,14 @@ def _fits(tips: int, clades: list[int]) -> bool:
     return all(tips & other in (0, tips, other) for other in clades)
 
 
-def check_compatible(clades: list[int], tree: Tree) -> None:
+def check_given(given: GivenTree) -> None:
+    """Refuse clades, dates and calibrations that contradict each other, before any fit."""
+    _check_compatible(given.clades, given.tree)
+    if not given.reroot:
+        given.timetree(with_clades(given.tree, given.clades), "keep")
+
+
+def _check_compatible(clades: list[int], tree: Tree) -> None:
     for pair in itertools.combinations(clades, 2):
         if not _fits(pair[0], [pair[1]]):
             first, second = (listing(sorted(x)) for x in _members(list(pair), tree))
@@ -143,7 +132,6 @@ def with_clades(tree: Tree, clades: list[int]) -> Tree:
     old = {tips: node for node, tips in enumerate([*_below(tree), (1 << count) - 1])}
     if set(clades) <= set(old):
         return tree
-    check_compatible(clades, tree)
     inner = {x for x in (*old, *clades) if x.bit_count() > 1 and _fits(x, clades)}
     sets = [1 << tip for tip in range(count)] + sorted(inner, key=lambda x: (x.bit_count(), x))
     parents, sources = np.zeros(len(sets), int), np.full(len(sets), len(tree.parents))

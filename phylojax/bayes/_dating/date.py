@@ -13,11 +13,9 @@ from phylojax._data import taxa
 from phylojax._data.alignment import Alignment
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, as_parts
-from phylojax._likelihood.likelihood import is_per_site
-from phylojax._models.lowering import follows_marks
 from phylojax._models.strings.choice import ModelChoice
 from phylojax._trees.tree import Tree
-from phylojax._util.errors import InputError, expect, one_of
+from phylojax._util.errors import InputError, expect
 from phylojax.bayes._dating import clades, initial_tree, inputs
 from phylojax.bayes._dating.model import Components, DatingModel
 from phylojax.bayes._dating.result import Dating, DatingRecord, InitialTree, summary_tree
@@ -29,7 +27,7 @@ from phylojax.bayes._priors.calibrations import Calibration, check_labels
 from phylojax.bayes._priors.clocks import AbstractClock, as_clock
 from phylojax.bayes._priors.epochs import EASING
 from phylojax.bayes._priors.parameters import ParameterSampler, Priors
-from phylojax.bayes._priors.timetree import POLYTOMIES, TimeTree
+from phylojax.bayes._priors.timetree import TimeTree
 from phylojax.bayes._priors.tip_dates import Dates
 from phylojax.bayes._priors.tree_priors import AbstractTreePrior, as_tree_prior
 from phylojax.bayes._sequences import sequence_model
@@ -117,46 +115,38 @@ def date(
     parts = as_parts(alignment, partitions)
     chosen = sequence_model(model, parts, shared, gamma_medians)
     sequences = inputs.Sequences(alignment, partitions, parts, chosen, engine, mesh)
-    rule = _topology_rule(tree is not None, sample_topology, polytomies, method, sequences)
-    _settings("mcmc" if rule.has_tree_moves else method, options)
-    earlier = None if method == "svi" else _earlier_run(options)
+    rule = inputs.topology_rule(tree is not None, sample_topology, polytomies, method, sequences)
+    earlier = _earlier_run("mcmc" if rule.has_tree_moves else method, options)
     if tree is None:
         progress = options.get("progress")
         tree = initial_tree.by_search(alignment, model, partitions, shared, engine, progress)
     expect(tree, Tree, "read_tree or parse_newick")
     taxa.match(tree.names, parts.alignments[0].names, partly=len(parts.alignments) > 1)
-    named = sets_of(monophyletic, tree)
-    clades.check_compatible(named, tree)
     tip_trait = None if trait is None else inputs.trait_on(tree, trait, trait_model)
     components = Components(clock, tree_prior, sequences, tip_trait)
     priors = components.checked_priors(priors)
     needs_scale = not (prior_only or "clock_rate" in priors)
     times = inputs.known_times(dates, calibrations, tree, needs_scale, tree_prior.models_sampling)
-    dates, calibrations = times.dates(tree), times.calibrations
     reroot = not tree.rooted if reroot is None else bool(reroot)
-    if not reroot:  # this finds contradictory calibrations
-        TimeTree(clades.with_clades(tree, named), dates, calibrations, polytomies="keep")
+    given = inputs.GivenTree(tree, *times, sets_of(monophyletic, tree), reroot, rule)
+    clades.check_given(given)
 
     # Fit and root the initial tree, and choose the clades that stay.
-    initial = initial_tree.fitted_or_resumed(tree, sequences, times.spans, rule, reroot, earlier)
-    initial_tree.check_dates(initial, trust_dates, needs_scale and not calibrations)
-    check_labels(calibrations, tree, initial.fitted)
+    initial = initial_tree.fitted_or_resumed(given, sequences, earlier)
+    initial_tree.check_dates(initial, trust_dates, needs_scale and not given.calibrations)
+    check_labels(given.calibrations, tree, initial.fitted)
     inputs.check_marks(initial.fitted, clock, chosen, reroot)
-    supported = initial.supported or []
-    start, kept = clades.start_and_kept(
-        initial.fitted, supported, named, calibrations, rule, reroot
-    )
+    start, kept = clades.start_and_kept(given, initial)
     if kept and kept.n_sampled == 0 and not (reroot or _options_of_moves(options)):
         kept = None  # there is nothing for tree moves to change
 
     # Build the model on the data's time scale, and sample it.
-    rate = _known_rate(priors)
-    timetree = TimeTree(start, dates, calibrations, polytomies=polytomies, clock_rate=rate)
+    timetree = given.timetree(start, polytomies, _known_rate(priors))
     root_height, clock_rate = _time_scale(initial, timetree, parts.n_sites)
     joint = DatingModel(
         components=components,
         timetree=timetree,
-        calibrations=calibrations,
+        calibrations=given.calibrations,
         changes=np.asarray(tree_prior.changes(timetree, root_height), float),
         sample=ParameterSampler(components.default_priors(root_height, clock_rate), priors),
         likelihoods=components.likelihoods(timetree.tree),
@@ -165,32 +155,8 @@ def date(
         as_factors=kept is None,
     )
     initial = initial._replace(root_height=root_height, clock_rate=clock_rate)
-    return _run(joint, _record(joint, initial, times, reroot), method, options, earlier)
-
-
-def _topology_rule(
-    has_tree: bool, sample: bool | None, polytomies: str, method: str, sequences: inputs.Sequences
-) -> clades.TopologyRule:
-    one_of(polytomies, POLYTOMIES, "rule for polytomies")
-    one_of(method, ("nuts", "svi"), "method")
-    varies = follows_marks(sequences.model) or is_per_site(sequences.model)
-    obstacles = {
-        "SVI": method == "svi",
-        "a mesh": sequences.mesh is not None,
-        "kept polytomies": polytomies == "keep",
-        "a model that differs among branches or sites": varies,
-        "32-bit floats": jax.dtypes.canonicalize_dtype(float) != np.float64,
-    }
-    obstacle = next((name for name, applies in obstacles.items() if applies), None)
-    if sample is not None and not sample:
-        if not has_tree:
-            raise InputError("To hold the topology, give a tree, such as that of search.")
-        return clades.TopologyRule("none", obstacle)
-    if sample or not has_tree:
-        if obstacle:
-            raise InputError(f"To sample the topology, leave out {obstacle}.")
-        return clades.TopologyRule("all", None)
-    return clades.TopologyRule("none" if polytomies == "keep" else "unsupported", obstacle)
+    method = "mcmc" if kept else method
+    return _run(joint, _record(joint, given, initial), method, _settings(method, options, earlier))
 
 
 def _known_rate(priors: Priors) -> float | None:
@@ -208,20 +174,18 @@ def _time_scale(initial: InitialTree, timetree: TimeTree, n_sites: int) -> tuple
     return initial.root_height or float(timetree.start[-1]), initial.clock_rate or float(rate)
 
 
-def _record(
-    joint: DatingModel, initial: InitialTree, times: inputs.KnownTimes, rerooted: bool
-) -> DatingRecord:
+def _record(joint: DatingModel, given: inputs.GivenTree, initial: InitialTree) -> DatingRecord:
     clock, tree_prior = joint.components.clock, joint.components.tree_prior
     return DatingRecord(
         initial=initial,
         tree=joint.timetree.tree,
         present=joint.timetree.present,
-        earliest=float(times.spans[np.isfinite(times.spans)].min()),
+        earliest=float(given.spans[np.isfinite(given.spans)].min()),
         clock=clock.name,
         tree_prior=tree_prior.name,
         changes=joint.changes.tolist(),
         history=tree_prior.history,
-        rerooted=rerooted,
+        rerooted=given.reroot,
         prior_only=joint.prior_only,
         labels=joint.components.labels(initial.fitted),
         hidden=(*clock.hidden, *tree_prior.hidden),
@@ -229,18 +193,8 @@ def _record(
     )
 
 
-def _run(
-    joint: DatingModel,
-    record: DatingRecord,
-    method: str,
-    options: dict[str, Any],
-    earlier: Posterior | None,
-) -> Dating:
+def _run(joint: DatingModel, record: DatingRecord, method: str, settings: dict[str, Any]) -> Dating:
     """Sample the model, and then reconstruct the trait."""
-    method = "mcmc" if joint.kept else method
-    settings = _settings(method, options)
-    if earlier is not None:
-        settings["resume"] = earlier
     if record.n_sampled is not None:
         settings.setdefault("moves", _MOVES_PER_SAMPLED_BRANCH * (record.n_sampled + 2))
     result = METHODS[method](driver.Noted(joint, record.to_json()), **settings)
@@ -252,8 +206,8 @@ def _run(
         record = record._replace(trait={"states": states, "probabilities": by_node})
     predictive = dataclasses.replace(joint, as_factors=False, prior_only=False)
     posterior = dataclasses.replace(posterior, _notes=record.to_json(), _model=predictive)
-    if record.trait and options.get("checkpoint") is not None:
-        posterior.save(options["checkpoint"], overwrite=True)
+    if record.trait and settings.get("checkpoint") is not None:
+        posterior.save(settings["checkpoint"], overwrite=True)
     return Dating(posterior)
 
 
@@ -261,18 +215,21 @@ def _options_of_moves(given: dict[str, Any]) -> set[str]:
     return set(given) & set(driver.options_of(mcmc)) - set(driver.options_of(nuts))
 
 
-def _settings(method: str, given: dict[str, Any]) -> dict[str, Any]:
-    """The sampler's keywords, checked and with the default targets, as for a new run."""
-    if method != "mcmc" and (names := _options_of_moves(given)):
+def _settings(method: str, options: dict[str, Any], earlier: Posterior | None) -> dict[str, Any]:
+    """The sampler's keywords, checked, and with the default targets."""
+    if method != "mcmc" and (names := _options_of_moves(options)):
         name = min(names)
         raise InputError(f"The option {name!r} is for a sampled topology, but this one is fixed.")
     if method == "svi":
-        return driver.handed_on(date, svi, given, {})
-    fresh = {"max_draws": _MOST_DRAWS} | given | {"resume": None, "overwrite": True}
-    return driver.handed_on(date, METHODS[method], fresh, _TARGETS[method])
+        return driver.handed_on(date, svi, options, {})
+    fresh = {"max_draws": _MOST_DRAWS} | options | {"resume": None, "overwrite": True}
+    return driver.handed_on(date, METHODS[method], fresh, _TARGETS[method]) | {"resume": earlier}
 
 
-def _earlier_run(given: dict[str, Any]) -> Posterior | None:
-    """The run to resume, if any. Which sampler it should have is not yet known."""
-    overwrite = given.get("overwrite", False)
-    return driver.earlier_run(given.get("resume"), given.get("checkpoint"), overwrite, None)
+def _earlier_run(method: str, options: dict[str, Any]) -> Posterior | None:
+    """Check the options, and find any run to resume. It may be of either `nuts` or `mcmc`."""
+    _settings(method, options, None)
+    if method == "svi":
+        return None
+    overwrite = options.get("overwrite", False)
+    return driver.earlier_run(options.get("resume"), options.get("checkpoint"), overwrite, None)

@@ -18,7 +18,7 @@ from phylojax._search.search import INTERRUPTED, search
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, listing, warn
 from phylojax.bayes._dating import clades, root_to_tip
-from phylojax.bayes._dating.inputs import Sequences
+from phylojax.bayes._dating.inputs import GivenTree, Sequences, TopologyRule
 from phylojax.bayes._dating.result import DatingRecord, InitialTree, Regression
 from phylojax.bayes._inference.driver import OR_ELSE
 from phylojax.bayes._inference.posterior import Posterior
@@ -48,14 +48,10 @@ def by_search(
 
 
 def fitted_or_resumed(
-    tree: Tree,
-    sequences: Sequences,
-    spans: Spans,
-    rule: clades.TopologyRule,
-    reroot: bool,
-    earlier: Posterior | None,
+    given: GivenTree, sequences: Sequences, earlier: Posterior | None
 ) -> InitialTree:
     """The initial tree. A resumed run keeps the stored one, since a new fit may round otherwise."""
+    tree, spans, reroot, rule = given.tree, given.spans, given.reroot, given.rule
     shape = [tree.names, np.asarray(tree.parents).tolist(), tree.marks.tolist(), reroot]
     checksum = hashlib.sha256(json.dumps(shape).encode()).hexdigest()
     tests_branches = rule.sampled == "unsupported"
@@ -86,7 +82,7 @@ def fitted_or_resumed(
 
 
 def _supported(
-    rooted: Tree, result: FitResult, sequences: Sequences, rule: clades.TopologyRule
+    rooted: Tree, result: FitResult, sequences: Sequences, rule: TopologyRule
 ) -> list[int]:
     score = functools.partial(sequences.likelihood(rooted), result.model)
     branches = clades.supported_branches(rooted, score)

@@ -1,10 +1,11 @@
-"""The data that `date` is given, checked: sequences, dates, calibrations, a trait and marks."""
+"""What `date` is given, checked: the sequences, the tree with its times and marks, and a trait."""
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
+import jax
 import numpy as np
 from jax.sharding import Mesh
 
@@ -18,9 +19,10 @@ from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.strings.choice import ModelChoice, choose
 from phylojax._trees.tree import Tree
-from phylojax._util.errors import InputError, expect, listing, located, warn
+from phylojax._util.errors import InputError, expect, listing, located, one_of, warn
 from phylojax.bayes._priors.calibrations import Calibration, as_list, has_greatest_age
 from phylojax.bayes._priors.clocks import AbstractClock
+from phylojax.bayes._priors.timetree import POLYTOMIES, TimeTree
 from phylojax.bayes._priors.tip_dates import Dates, Spans, have_spread, spans_of
 
 _ANCESTOR = re.compile(r"(?:mrca|ancestor)\((.+)\)", re.IGNORECASE)
@@ -46,14 +48,57 @@ class Trait(NamedTuple):
     model: Model
 
 
-class KnownTimes(NamedTuple):
-    """The span of each tip's date, and the calibrations."""
+class TopologyRule(NamedTuple):
+    """The branches that the user wants sampled, and what, if anything, fixes them all the same."""
 
+    sampled: Literal["all", "unsupported", "none"]
+    obstacle: str | None
+
+    @property
+    def has_tree_moves(self) -> bool:
+        return self.sampled != "none" and not self.obstacle
+
+
+class GivenTree(NamedTuple):
+    """The user's tree, with all that the user says of its times and its topology."""
+
+    tree: Tree
     spans: Spans
     calibrations: list[Calibration]
+    clades: list[int]  # the monophyletic groups, as bit sets of tips
+    reroot: bool
+    rule: TopologyRule
 
-    def dates(self, tree: Tree) -> Dates:
-        return dict(zip(tree.names, map(tuple, self.spans), strict=True))
+    def timetree(self, rooted: Tree, polytomies: str, clock_rate: float | None = None) -> TimeTree:
+        dates = dict(zip(self.tree.names, map(tuple, self.spans), strict=True))
+        return TimeTree(
+            rooted, dates, self.calibrations, polytomies=polytomies, clock_rate=clock_rate
+        )
+
+
+def topology_rule(
+    has_tree: bool, sample: bool | None, polytomies: str, method: str, sequences: Sequences
+) -> TopologyRule:
+    one_of(polytomies, POLYTOMIES, "rule for polytomies")
+    one_of(method, ("nuts", "svi"), "method")
+    varies = follows_marks(sequences.model) or is_per_site(sequences.model)
+    obstacles = {
+        "SVI": method == "svi",
+        "a mesh": sequences.mesh is not None,
+        "kept polytomies": polytomies == "keep",
+        "a model that differs among branches or sites": varies,
+        "32-bit floats": jax.dtypes.canonicalize_dtype(float) != np.float64,
+    }
+    obstacle = next((name for name, applies in obstacles.items() if applies), None)
+    if sample is not None and not sample:
+        if not has_tree:
+            raise InputError("To hold the topology, give a tree, such as that of search.")
+        return TopologyRule("none", obstacle)
+    if sample or not has_tree:
+        if obstacle:
+            raise InputError(f"To sample the topology, leave out {obstacle}.")
+        return TopologyRule("all", None)
+    return TopologyRule("none" if polytomies == "keep" else "unsupported", obstacle)
 
 
 def trait_on(tree: Tree, trait: Alignment, given: ModelChoice) -> Trait:
@@ -84,7 +129,7 @@ def known_times(
     tree: Tree,
     needs_time_scale: bool,
     models_sampling: bool,
-) -> KnownTimes:
+) -> tuple[Spans, list[Calibration]]:
     """The dates and calibrations. As in LSD2, a date for an inner node is a calibration."""
     calibrations = as_list(calibrations)
     if dates is not None and hasattr(dates, "items"):
@@ -100,7 +145,7 @@ def known_times(
         _check_time_scale(dates, calibrations)
     if models_sampling:  # before the first sample, there may be no sampling
         spans[:, 0] = np.maximum(spans[:, 0], spans[np.isfinite(spans)].min())
-    return KnownTimes(spans, calibrations)
+    return spans, calibrations
 
 
 def clade_of(name: Any, tips: Sequence[str], labels: Sequence[str]) -> list[str]:
