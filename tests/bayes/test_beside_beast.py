@@ -107,7 +107,7 @@ def test_the_default_skygrid_through_a_bottleneck():
     ours = bayes.date(data, truth, dates, tree_prior="skygrid", gamma_medians=True)
     print(ours)
     assert ours.converged
-    notes = ours.posterior._notes
+    notes = ours.posterior.notes
     options = {"cutoff": notes["changes"][-1], "log_precision": -1, "sample_topology": True}
     xml = beast.analysis(data, truth, dates, 3_000_000, tree_prior="skygrid", rate=0.002, **options)
     peer = {name: x[len(x) // 10 :] for name, x in beast.run(xml).columns.items()}

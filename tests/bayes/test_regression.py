@@ -7,7 +7,6 @@ from scipy import stats
 import phylojax as pj
 from phylojax import bayes
 from phylojax._trees import editing
-from phylojax._trees.tree import from_plain
 
 from support.outbreaks import genealogy
 
@@ -15,7 +14,7 @@ AGES = np.linspace(0, 10, 25)
 
 
 def reroot(tree, node, distance):
-    return from_plain(editing.reroot(tree._plain(), node, distance))
+    return editing.reroot(tree, node, distance)
 
 
 def clocklike(seed, noise=0.0):

@@ -205,7 +205,7 @@ def _run(joint: DatingModel, record: DatingRecord, method: str, settings: dict[s
         states = trait.data.alphabet.states
         record = record._replace(trait={"states": states, "probabilities": by_node})
     predictive = dataclasses.replace(joint, as_factors=False, prior_only=False)
-    posterior = dataclasses.replace(posterior, _notes=record.to_json(), _model=predictive)
+    posterior = posterior.with_model(predictive, record.to_json())
     if record.trait and settings.get("checkpoint") is not None:
         posterior.save(settings["checkpoint"], overwrite=True)
     return Dating(posterior)

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +15,7 @@ from numpyro.distributions import Distribution, LogNormal
 from phylojax._analysis.ancestors import node_probabilities
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.model import Model
-from phylojax._trees.tree import Tree
+from phylojax._trees.tree import Tree, with_parents
 from phylojax._util.errors import InputError, expect, listing, located
 from phylojax.bayes import _sequences
 from phylojax.bayes._dating.clades import Kept
@@ -165,7 +164,7 @@ class DatingModel:
         def of_draw(draw: dict[str, Array], nodes: Array) -> Array:
             tree, likelihood = self.timetree.tree, self.likelihoods["trait"]
             if self.kept is not None:
-                tree = eqx.tree_at(lambda x: x.parents, tree, draw["parents"])
+                tree = with_parents(tree, draw["parents"])
                 likelihood = likelihood.with_tree(tree)
             durations = draw["heights"][tree.parents] - draw["heights"][:-1]
             arguments = handlers.substitute(self._trait_model_and_lengths, draw)(durations)

@@ -73,7 +73,7 @@ class DatingRecord(NamedTuple):
     @classmethod
     def of(cls, posterior: Posterior) -> "DatingRecord | None":
         """The record that a posterior holds, or None if `date` did not make it."""
-        stored = dict(posterior._notes)
+        stored = dict(posterior.notes)
         if "tree" not in stored:
             return None
         stored |= {name: stored[key] for name, key in _KEYS.items() if key in stored}

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Integer
 
 from phylojax._search.search import checked_seed
 from phylojax._trees import editing, levels
-from phylojax._trees.tree import Tree, from_plain
+from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, expect, listing, whole_number
 from phylojax._util.tables import Tabular
 from phylojax.bayes._priors.tip_dates import Dates, Spans, have_spread, middles, spans_of
@@ -156,7 +156,7 @@ def best_rooted(
     """The tree at the root of least squared error; for equal dates, of least variance."""
     errors, offsets, _ = _roots(tree, dates[:, None], used)
     node = int(errors.argmin())
-    return from_plain(editing.reroot(tree._plain(), node, float(offsets[node, 0])))
+    return editing.reroot(tree, node, float(offsets[node, 0]))
 
 
 def with_root_slid(

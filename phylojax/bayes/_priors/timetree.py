@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Integer
 
 from phylojax._trees import binary, editing, fold, levels
 from phylojax._trees.binary import Parents
-from phylojax._trees.tree import Tree, from_plain
+from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, expect, is_traced, one_of
 from phylojax.bayes._arguments import positive
 from phylojax.bayes._dating.root_to_tip import can_regress, regress
@@ -92,8 +92,7 @@ class TimeTree(eqx.Module):
         likely = bounds_of(tree, tips, placed, likely=True)
         if polytomies == "resolve":
             branch_tops = _guess(tree, spans, likely, placed, rate)[1]
-            plain, renumbered = editing.resolve(tree._plain(), branch_tops)
-            tree = from_plain(plain)
+            tree, renumbered = editing.resolve(tree, branch_tops)
             placed = [x._replace(node=renumbered[x.node]) for x in placed]
             likely = bounds_of(tree, tips, placed, likely=True)
         self.tree, self._bounds = tree, bounds_of(tree, tips, placed, likely=False)
