@@ -13,7 +13,7 @@ _FAULT = r"Error (?:reading|writing) persistent compilation cache entry for '([\
 
 
 def keep_compiled_code() -> None:
-    """Unless JAX has been told where already, or PHYLOJAX_CACHE is empty."""
+    """Turn the cache on, unless JAX already has a folder for it or PHYLOJAX_CACHE is empty."""
     warnings.filterwarnings("always", _FAULT)
     with contextlib.suppress(OSError, RuntimeError):  # there may be no home, or no right to write
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -25,10 +25,10 @@ def keep_compiled_code() -> None:
                 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
-def mends(warning: Any) -> bool:
-    """Whether JAX warns of a damaged entry. If so it is removed, and JAX then writes it anew.
+def remove_if_damaged(warning: Any) -> bool:
+    """Whether this is JAX's warning of a damaged entry. If so, remove it for JAX to rewrite.
 
-    The warning names only the function, so all the entries of that name go.
+    The warning names only the function, so all the entries of that name are removed.
     """
     if not (fault := re.match(_FAULT, str(warning))):
         return False

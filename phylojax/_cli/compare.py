@@ -20,7 +20,7 @@ def run(options: argparse.Namespace) -> None:
         replicates=options.replicates,
         partitions=partitions,
         branch_lengths=options.branch_lengths,
-        shared=data.listed(options.shared or ""),
+        shared=data.listed(options.shared),
         seed=options.seed,
         engine=options.engine,
         progress=not options.quiet,

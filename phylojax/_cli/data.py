@@ -1,4 +1,4 @@
-"""Reads the data that the flags name."""
+"""Reads the alignment, tree and partitions that the flags name."""
 
 import argparse
 import dataclasses
@@ -33,34 +33,27 @@ def read(options: argparse.Namespace) -> tuple[Alignment, Tree | None, dict[str,
             raise InputError("--prune needs a tree.")
         sizes = len(alignment.names), len(tree.names)
         alignment, tree = common_taxa(alignment, tree)
-        if not options.quiet:
-            print(
-                f"phylojax: Kept {len(tree.names)} taxa, of the alignment's {sizes[0]} and the "
-                f"tree's {sizes[1]}.",
-                file=sys.stderr,
-            )
+        before = f"the alignment's {sizes[0]} and the tree's {sizes[1]}"
+        remark(options, f"Kept {len(tree.names)} taxa, of {before}.")
     columns = alignment.n_sites * alignment.alphabet._width
     if options.partitions is None and _is_partition_file(options.model):
         parts = _parts_of_model_file(options, columns)
     elif options.partitions is not None:
-        parts = read_partitions(
-            options.partitions, columns, charsets=listed(options.charsets or "")
-        )
+        parts = read_partitions(options.partitions, columns, charsets=listed(options.charsets))
     elif options.charsets is not None:
         parts = read_partitions(options.alignment, columns, charsets=listed(options.charsets))
-    if parts is not None:
+    if parts is not None and options.genetic_code is not None:
         for name, part in parts.items():
-            if part.alphabet == "codon" and options.genetic_code is not None:
-                parts[name] = dataclasses.replace(
-                    part, alphabet=alphabets.codons(options.genetic_code)
-                )
+            if part.alphabet == "codon":
+                codons = alphabets.codons(options.genetic_code)
+                parts[name] = dataclasses.replace(part, alphabet=codons)
     if options.codon_positions is not None:
         parts = codon_positions(parts or columns, options.codon_positions)
     return alignment, tree, parts
 
 
 def _tree(options: argparse.Namespace, alignment: Alignment) -> Tree | None:
-    """The tree of --tree, or else that in the alignment's file, where HyPhy keeps it."""
+    """The tree of --tree, or else the one in the alignment's file, where HyPhy keeps it."""
     if options.tree is not None:
         return read_tree(options.tree)
     can_be_read_again = os.path.isfile(options.alignment)  # unlike a pipe
@@ -69,13 +62,12 @@ def _tree(options: argparse.Namespace, alignment: Alignment) -> Tree | None:
     tree = tree_beside_alignment(options.alignment, alignment.names)
     if tree is None or (unshared(tree.names, alignment.names) and not options.prune):
         return None
-    if not options.quiet:
-        print(f"phylojax: Using the tree in {options.alignment}.", file=sys.stderr)
+    remark(options, f"Using the tree in {options.alignment}.")
     return tree
 
 
 def _is_partition_file(model: str | None) -> bool:
-    """RAxML-NG takes one in place of a model, and writes its fitted models so."""
+    """Whether --model names a partition file, such as the `.bestModel` of RAxML-NG."""
     if model is None or not os.path.isfile(model):
         return False
     content = files.read(model)
@@ -84,8 +76,8 @@ def _is_partition_file(model: str | None) -> bool:
 
 
 def _parts_of_model_file(options: argparse.Namespace, columns: int) -> dict[str, Part] | None:
-    """Reads the file that --model names. One part with all the sites is just a model."""
-    parts = read_partitions(options.model, columns, charsets=listed(options.charsets or ""))
+    """The partitions in the file of --model. A single one with all sites just sets the model."""
+    parts = read_partitions(options.model, columns, charsets=listed(options.charsets))
     first, *others = parts.values()
     if others or len(first.sites) < columns or first.alphabet not in (None, "dna", "protein"):
         options.model = None
@@ -111,11 +103,18 @@ def _alignment(options: argparse.Namespace) -> Alignment:
         has_parts = options.partitions is not None or _is_partition_file(options.model)
         if not has_parts or alphabet is not None:
             raise
-        try:  # the parts may be of several kinds
+        try:  # the partitions may have different alphabets
             return read_alignment(options.alignment, "mixed")
         except InputError:
             raise error from None
 
 
-def listed(names: str) -> list[str]:
-    return [name.strip() for name in names.split(",") if name.strip()]
+def listed(names: str | None) -> list[str]:
+    """The names in a flag's comma-separated value."""
+    return [name.strip() for name in (names or "").split(",") if name.strip()]
+
+
+def remark(options: argparse.Namespace, text: str) -> None:
+    """Tell the user, on standard error, of a choice that was made for them."""
+    if not options.quiet:
+        print(f"phylojax: {text}", file=sys.stderr)

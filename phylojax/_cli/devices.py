@@ -1,25 +1,27 @@
-"""`phylojax devices`."""
+"""`phylojax devices`, and the choice of an engine and a device for the other commands."""
 
 import argparse
 import contextlib
 import json
 import math
-import sys
 from typing import Any
 
 import jax
 
 from phylojax._analysis.engine_ranking import Timing, rank_engines
 from phylojax._cli import data, outputs
+from phylojax._data.alignment import Alignment
+from phylojax._data.partitions import Partitions
 from phylojax._io.example_files import example_path
 from phylojax._likelihood.memory import instructions
+from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError
 
 
 def run(options: argparse.Namespace) -> None:
     if options.alignment is None and options.tree is None:
         options.alignment, options.tree = map(example_path, ("primates.fasta", "primates.nwk"))
-        _remark(options, "This is a tiny example. To time your own data, give them, with --tree.")
+        data.remark(options, "Timing a tiny example. To time your data, give them and --tree.")
     alignment, tree, partitions = data.read(options)
     if tree is None:
         raise InputError("This needs a topology. Give a Newick or NEXUS file with --tree.")
@@ -38,41 +40,38 @@ def run(options: argparse.Namespace) -> None:
         outputs.show(f"{engine:8}{device.device_kind:28}{seconds * 1e3:9.3f} ms{''.join(sizes)}")
 
 
-def use_fastest(options: argparse.Namespace, alignment: Any, tree: Any, partitions: Any) -> None:
-    """For a long command. Without an accelerator there is nothing to find out."""
+def use_fastest(
+    options: argparse.Namespace, alignment: Alignment, tree: Tree, partitions: Partitions | None
+) -> None:
+    """If there is an accelerator, time the engines and devices, and select the fastest."""
     if options.engine not in (None, "auto") or jax.default_backend() == "cpu":
         return
     dtype = getattr(options, "dtype", None)
     try:
         ranking = rank_engines(alignment, tree, _model(options), partitions=partitions, dtype=dtype)
     except (InputError, RuntimeError) as error:  # as when JAX was told not to use the CPU
-        _remark(options, f"Using JAX's default device, since timing failed: {error!s:.200}")
+        data.remark(options, f"Using JAX's default device, since timing failed: {error!s:.200}")
         return
     best = ranking[0]
     options.engine = best.engine
     jax.config.update("jax_default_device", best.device)
-    _remark(
+    data.remark(
         options, f"Using the {best.engine} engine on {best.device.device_kind}: it was fastest."
     )
 
 
 def use_fastest_for_moves(options: argparse.Namespace) -> None:
-    """Tree moves are many small steps in a row, which suit a CPU better than an accelerator."""
+    """Select the CPU, which suits the many small steps of tree moves better than a GPU does."""
     if options.engine in (None, "auto") and jax.default_backend() != "cpu":
         with contextlib.suppress(RuntimeError):  # JAX may have been told not to use the CPU
             jax.config.update("jax_default_device", jax.devices("cpu")[0])
-            _remark(
+            data.remark(
                 options, "Using the CPU for tree moves. For the accelerator, give --engine jax."
             )
 
 
 def _model(options: argparse.Namespace) -> str | None:
     return None if str(options.model).lower() == "auto" else options.model
-
-
-def _remark(options: argparse.Namespace, text: str) -> None:
-    if not options.quiet:
-        print(f"phylojax: {text}", file=sys.stderr)
 
 
 def _as_json(timing: Timing) -> dict[str, Any]:

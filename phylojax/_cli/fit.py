@@ -4,6 +4,9 @@ import argparse
 import functools
 import json
 import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,14 +20,14 @@ from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
 from phylojax._models.strings.naming import name_of
 from phylojax._search.search import INTERRUPTED, search
+from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, warn
 
 
 def model_options(options: argparse.Namespace) -> dict[str, Any]:
-    shared = data.listed(options.shared or "")
     return {
         "branch_lengths": options.branch_lengths,
-        "shared": shared,
+        "shared": data.listed(options.shared),
         "criterion": options.criterion,
     }
 
@@ -42,18 +45,18 @@ def _fitted(options: argparse.Namespace, files: outputs.Outputs) -> FitResult:
         if options.foreground or options.fix_lengths:
             raise InputError("--foreground and --fix-lengths need a tree. Give it with --tree.")
         devices.use_fastest_for_moves(options)
-        found = search(alignment, options.model, engine=options.engine, **common)
-        if found.message == INTERRUPTED or not (options.standard_errors or options.dtype):
-            return found
-        files.write(writers(found), stage=1)
-        tree, options.model, common["shared"] = found.tree, found.model, ()
+        searched = search(alignment, options.model, engine=options.engine, **common)
+        if searched.message == INTERRUPTED or not (options.standard_errors or options.dtype):
+            return searched
+        files.write(writers(searched), stage=1)
+        tree, options.model, common["shared"] = searched.tree, searched.model, ()
     for taxa in options.foreground or ():
         tree = tree.mark(taxa if taxa in tree.names else data.listed(taxa))
     devices.use_fastest(options, alignment, tree, partitions)
     common |= {"fix_lengths": options.fix_lengths, "engine": options.engine, "dtype": options.dtype}
 
     def fitted(standard_errors: bool) -> FitResult:
-        with checkpoints.task("fit"):  # a second call takes up the first one's optimum
+        with checkpoints.task("fit"):  # a second call starts from the first one's optimum
             return fit(alignment, tree, options.model, standard_errors=standard_errors, **common)
 
     if options.standard_errors and "checkpoint" in files.paths:
@@ -71,21 +74,32 @@ def writers(result: FitResult) -> dict[str, outputs.Writer]:
 def report(
     options: argparse.Namespace, files: outputs.Outputs, result: FitResult, **more_json: Any
 ) -> None:
-    """Write and print the last result of a run."""
-    is_interrupted = result.message == INTERRUPTED
+    """Write and print the final result of a run."""
+    is_interrupted, is_written = result.message == INTERRUPTED, False
     try:
         files.write(writers(result), stage=0 if is_interrupted else math.inf)
+        is_written = True
     finally:  # neither a failed write nor a closed pipe may lose the result
-        show(options, result, **more_json)
+        show(options, result, is_written, **more_json)
     if is_interrupted:
         raise KeyboardInterrupt
 
 
-def show(options: argparse.Namespace, result: FitResult, **more_json: Any) -> None:
+def show(
+    options: argparse.Namespace, result: FitResult, is_written: bool, **more_json: Any
+) -> None:
     if options.json:
         outputs.show(json.dumps(_as_json(result) | more_json, allow_nan=False))
     else:
-        outputs.show(result, "", *(tree.newick() for tree in result._trees_to_show()))
+        path = options.output if is_written else None
+        outputs.show(result, "", *tree_lines(result._trees_to_show(), path))
+
+
+def tree_lines(trees: Sequence[Tree], path: str | Path | None) -> list[str]:
+    """The end of a summary: the trees in Newick, or on a terminal the file that holds them."""
+    if path is not None and Path(path).is_file() and sys.stdout and sys.stdout.isatty():
+        return [f"The {'tree was' if len(trees) == 1 else 'trees were'} written to {path}."]
+    return [tree.newick() for tree in trees]
 
 
 def _as_json(result: FitResult) -> dict[str, Any]:

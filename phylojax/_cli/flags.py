@@ -1,4 +1,4 @@
-"""The commands and their flags. It imports nothing heavy, so that `--help` answers at once."""
+"""The commands and their flags. Nothing heavy is imported, so `--help` answers at once."""
 
 import argparse
 from collections.abc import Callable
@@ -9,222 +9,265 @@ from phylojax import __version__
 from phylojax._cli import date_flags
 
 Parser = argparse.ArgumentParser
+Add = Callable[..., None]
 
 SAMPLE_ENDINGS = ".npz", ".log", ".trees", ".consensus.nexus", ".mcc.nexus", ".splits.tsv"
 DATE_ENDINGS = ".npz", ".log", ".nexus", ".tree.pdf", ".history.pdf", ".trees"
 
 
-def _data(parser: Parser, is_optional: bool = False) -> None:
-    add = parser.add_argument
-    add(
-        "alignment",
-        metavar="ALIGNMENT",
-        nargs="?" if is_optional else None,
-        help="FASTA, PHYLIP, NEXUS, Clustal or Stockholm",
+_BAYES_MODEL = "(default for DNA: HKY+FO+G4)"
+_OWN_TREE = "(default: the tree in the alignment's file, or else a tree search)"
+
+
+def _adder(container: argparse._ActionsContainer) -> Add:
+    """A function that adds a flag, given as in a usage line: `--output -o FILE`, or `--json`."""
+
+    def add(usage: str, text: str, **options: Any) -> None:
+        names = usage.split()
+        if names[-1].startswith("-"):
+            container.add_argument(*names, help=text, action="store_true")
+        else:
+            container.add_argument(*names[:-1], metavar=names[-1], help=text, **options)
+
+    return add
+
+
+def _data(parser: Parser, is_optional: bool = False) -> Add:
+    add = _adder(parser)
+    formats = "FASTA, PHYLIP, NEXUS, Clustal or Stockholm"
+    add("alignment ALIGNMENT", f"alignment file: {formats}", nargs="?" if is_optional else None)
+    alphabets = "dna, protein, codon, binary, morphology or mixed"
+    add("--alphabet NAME", f"type of data: {alphabets} (default: detected)")
+    add("--genetic-code N", "NCBI number of the genetic code, for codons (default: 1)", type=int)
+    add("--partitions FILE", "partition file, in RAxML or NEXUS format")
+    add("--charsets NAMES", "NEXUS charsets to use as partitions, as a,b; or one charpartition")
+    add("--codon-positions GROUPS", "partition the sites by codon position: 1,2,3 or 12,3")
+    add("--prune", "drop the taxa that are missing from either the tree or the alignment")
+    return add
+
+
+def _model(add: Add, default: str = "(default for DNA: GTR+G4)") -> None:
+    add("--model TEXT", f"model string, such as 'HKY{{2}}+FO+I+G4', LG+G4 or M8 {default}")
+    add("--shared NAMES", "parameters that all partitions share, as kappa,shape (default: none)")
+
+
+def _branch_lengths(add: Add) -> None:
+    choices = "proportional, shared or separate (default: proportional)"
+    add("--branch-lengths HOW", f"how branch lengths are linked across partitions: {choices}")
+
+
+def _model_to_fit(add: Add) -> None:
+    _model(add, "(default for DNA: GTR+G4); auto selects the best model")
+    _branch_lengths(add)
+    choices = "AIC, AICc or BIC (default: BIC)"
+    add("--criterion NAME", f"information criterion for --model auto: {choices}", default="BIC")
+
+
+def _engine(add: Add, choices: str = "auto, native or jax", default: str | None = "auto") -> None:
+    add("--engine NAME", f"likelihood engine: {choices} (default: auto)", default=default)
+
+
+def _seed(add: Add, default: int | None = 0) -> None:
+    add("--seed N", "random seed (default: 0)", type=int, default=default)
+
+
+def _printing(add: Add, what: str = "one JSON object instead of the summary") -> None:
+    add("--json", f"print {what}")
+    add("--quiet -q", "do not show progress")
+
+
+def _restarting(add: Add) -> None:
+    add("--overwrite", "start from scratch, and replace existing output files")
+    add("--resume", "continue a stopped run from its checkpoint, or extend a finished run")
+    add("--checkpoint-every SECONDS", "time between checkpoints (default: 10)", type=float)
+
+
+def _fitted_output(add: Add) -> None:
+    add("--output -o FILE", "write the tree to FILE, as Newick, or as NEXUS if it ends in .nex")
+    add("--save FILE", "write the whole result as JSON, which FitResult.load reads")
+    _restarting(add)
+    _printing(add)
+
+
+def _chains(parser: Parser, endings: tuple[str, ...], defaults: dict[str, str]) -> None:
+    """The flags of MCMC. Their defaults are those of the function that runs the chains."""
+
+    def number(usage: str, text: str, kind: type = int) -> None:
+        add(usage, f"{text} (default: {defaults[usage.split()[0]]})", type=kind)
+
+    add = _adder(parser.add_argument_group("the run"))
+    number("--draws N", "number of draws kept from each chain")
+    number("--target-ess N", "sample until the ESS reaches N and R-hat is below 1.01", float)
+    number("--max-draws N", "stop at N draws per chain, even if the targets are not met")
+    number("--chains N", "number of independent runs")
+    number("--warmup N", "number of discarded draws that tune each chain")
+    number("--target-accept P", "target acceptance rate of HMC; raise it if draws diverge", float)
+    methods = "parallel or vectorized (default: parallel, but vectorized on one accelerator)"
+    add("--chain-method NAME", f"how the chains are run: {methods}")
+    _seed(add, default=None)
+    _engine(add, default=None)
+    add = _adder(parser.add_argument_group("if the topology is sampled"))
+    number("--coupled N", "number of Metropolis-coupled chains per run, one cold and N-1 heated")
+    number("--heating X", "heated chain k has the likelihood to the power (1+X)^-k", float)
+    number("--moves N", "number of topology moves per draw")
+    number(
+        "--target-error X", "sample until all split frequencies have standard errors <= X", float
     )
-    alphabets = "dna, protein, codon, binary, morphology, mixed"
-    add("--alphabet", metavar="NAME", help=f"{alphabets}; by default, detected")
-    add("--genetic-code", metavar="N", type=int, help="an NCBI table, for codons")
-    add("--partitions", metavar="FILE", help="a RAxML or NEXUS partition file")
-    add("--charsets", metavar="NAMES", help="which of its sets are the parts, or which partition")
-    add("--codon-positions", metavar="GROUPS", help="split the sites, or each part: 1,2,3 or 12,3")
-    add("--prune", action="store_true", help="keep the taxa that the tree and the data both have")
-
-
-def _model(add: Callable[..., Any], about: str, links: bool = False) -> None:
-    add("--model", metavar="TEXT", help=about)
-    add("--shared", metavar="NAMES", help="parameters with one value in all parts: kappa,shape")
-    if links:
-        add("--branch-lengths", metavar="HOW", help="across parts: proportional, shared, separate")
-
-
-def _model_to_fit(parser: Parser) -> None:
-    add = parser.add_argument
-    _model(add, "such as 'HKY{2}+FO+I+G4', LG+G4 or M8; or auto", links=True)
-    add("--criterion", metavar="NAME", default="BIC", help="for --model auto: AIC, AICc or BIC")
-
-
-def _printing(add: Callable[..., Any], what: str = "one JSON object, and not the summary") -> None:
-    add("--json", action="store_true", help=f"print {what}")
-    add("--quiet", "-q", action="store_true", help="show no progress")
-
-
-def _restarting(add: Callable[..., Any]) -> None:
-    add("--overwrite", action="store_true", help="start anew, and replace files that exist")
-    add("--resume", action="store_true", help="go on from the run's checkpoint, or extend that run")
-    add("--checkpoint-every", metavar="SECONDS", type=float, help="by default 10")
-
-
-def _fitted_output(parser: Parser) -> None:
-    add = parser.add_argument
-    add("--output", "-o", metavar="FILE", help="write the fitted tree too; as NEXUS for .nex")
-    add("--save", metavar="FILE", help="write the whole result, for FitResult.load")
+    add = _adder(parser.add_argument_group("the output"))
+    add("--output -o PREFIX", f"write the results to PREFIX{', '.join(endings)}")
     _restarting(add)
     _printing(add)
 
 
-def _chains(parser: Parser, endings: tuple[str, ...]) -> None:
-    add = parser.add_argument_group("the run").add_argument
-    add("--draws", metavar="N", type=int, help="for each chain; by default, enough to converge")
-    add("--target-ess", metavar="N", type=float, help="go on to this ESS, and an R-hat under 1.01")
-    add("--max-draws", metavar="N", type=int, help="give up on that after so many")
-    add("--chains", metavar="N", type=int, help="independent runs")
-    add("--warmup", metavar="N", type=int, help="draws that tune each chain")
-    add("--target-accept", metavar="P", type=float, help="the acceptance rate of trajectories")
-    add("--chain-method", metavar="NAME", help="parallel or vectorized")
-    add("--seed", metavar="N", type=int, help="by default 0")
-    add("--engine", metavar="NAME", help="auto, native or jax")
-    add = parser.add_argument_group("if the topology is sampled").add_argument
-    add("--coupled", metavar="N", type=int, help="chains in each run, all but one of them heated")
-    add("--heating", metavar="X", type=float, help="how much hotter each is than the last")
-    add("--moves", metavar="N", type=int, help="tree moves in each draw")
-    add("--target-error", metavar="X", type=float, help="go on to this error of split frequencies")
-    add = parser.add_argument_group("the output").add_argument
-    add("--output", "-o", metavar="PREFIX", help=f"write PREFIX{', '.join(endings)}")
-    _restarting(add)
-    _printing(add)
+_SAMPLE_DEFAULTS = {
+    "--draws": "1000, and more until converged",
+    "--target-ess": "400, unless --draws is given",
+    "--max-draws": "50000",
+    "--chains": "2",
+    "--warmup": "150",
+    "--target-accept": "0.8",
+    "--coupled": "4",
+    "--heating": "chosen from the size of the tree",
+    "--moves": "2 per branch",
+    "--target-error": "0.015",
+}
+_DATE_DEFAULTS = _SAMPLE_DEFAULTS | {
+    "--max-draws": "8000",
+    "--chains": "4",
+    "--warmup": "250",
+    "--target-accept": "0.85, or 0.8 if the topology is sampled",
+    "--coupled": "1",
+    "--moves": "6 per branch",
+    "--target-error": "0.03",
+}
 
 
 def _fit(parser: Parser) -> None:
-    _data(parser)
-    add = parser.add_argument
-    add(
-        "--tree",
-        metavar="FILE",
-        help="Newick or NEXUS, lengths optional; by default the alignment's own, or a search",
-    )
-    add("--foreground", metavar="TAXA", action="append", help="mark the branch to a,b,... as #1")
-    _model_to_fit(parser)
-    add("--fix-lengths", action="store_true", help="keep the tree's branch lengths")
-    add("--standard-errors", action="store_true", help="compute them too")
-    add("--engine", metavar="NAME", default="auto", help="auto, native, jax or cuda")
-    add("--dtype", metavar="NAME", help="float64, or float32 for speed")
-    _fitted_output(parser)
+    add = _data(parser)
+    add("--tree FILE", f"Newick or NEXUS tree, with or without branch lengths {_OWN_TREE}")
+    foreground = "mark the branch above the common ancestor of a,b,... as #1; can be repeated"
+    add("--foreground TAXA", foreground, action="append")
+    _model_to_fit(add)
+    add("--fix-lengths", "keep the tree's branch lengths instead of estimating them")
+    add("--standard-errors", "compute standard errors of the parameters and branch lengths")
+    _engine(add, "auto, native, jax or cuda")
+    add("--dtype NAME", "precision: float64, or the faster float32 (default: float64)")
+    _fitted_output(add)
 
 
 def _search(parser: Parser) -> None:
-    _data(parser)
-    _model_to_fit(parser)
-    add = parser.add_argument
-    add("--tree", metavar="FILE", help="the first start; by default, that of BIONJ")
-    add("--effort", metavar="X", type=float, default=1.0, help="0 for one climb; by default 1")
-    add("--seed", metavar="N", type=int, default=0, help="by default 0")
-    add("--alrt", metavar="N", type=int, help="add SH-aLRT support, from so many replicates")
-    add("--bootstrap", metavar="N", type=int, help="add bootstrap support, from so many")
-    add("--bootstrap-trees", metavar="FILE", help="write the tree of each replicate")
-    add("--checkpoint", metavar="FILE", help="keep the run so far there, not beside the output")
-    add("--engine", metavar="NAME", default="auto", help="auto, native or jax")
-    _fitted_output(parser)
+    add = _data(parser)
+    _model_to_fit(add)
+    add("--tree FILE", "starting tree, in Newick or NEXUS (default: the BIONJ tree)")
+    effort = "scales the length of the search; 0 is a single hill climb (default: 1)"
+    add("--effort X", effort, type=float, default=1.0)
+    _seed(add)
+    add("--alrt N", "number of SH-aLRT replicates (default: no SH-aLRT support)", type=int)
+    add("--bootstrap N", "number of bootstrap replicates (default: no bootstrap)", type=int)
+    add("--bootstrap-trees FILE", "write the tree of each bootstrap replicate to FILE")
+    add("--checkpoint FILE", "where to keep the checkpoint (default: OUTPUT.checkpoint)")
+    _engine(add)
+    _fitted_output(add)
 
 
 def _compare(parser: Parser) -> None:
-    _data(parser)
+    add = _data(parser)
     parser.set_defaults(tree=None)
-    add = parser.add_argument
-    add(
-        "--trees",
-        metavar="FILE",
-        required=True,
-        nargs="+",
-        help="Newick or NEXUS, with two or more in all",
-    )
-    _model(add, "as for fit", links=True)
-    add("--replicates", metavar="N", type=int, default=10_000, help="by default 10,000")
-    add("--seed", metavar="N", type=int, default=0, help="by default 0")
-    add("--engine", metavar="NAME", default="auto", help="auto, native or jax")
-    _printing(add, "one JSON object, and not the table")
+    add("--trees FILE", "Newick or NEXUS files with at least two trees", required=True, nargs="+")
+    _model(add)
+    _branch_lengths(add)
+    add("--replicates N", "number of RELL replicates (default: 10000)", type=int, default=10_000)
+    _seed(add)
+    _engine(add)
+    _printing(add, "one JSON object instead of the table")
 
 
 def _sample(parser: Parser) -> None:
-    _data(parser)
-    parser.add_argument("--tree", metavar="FILE", help="a start; by default each run has its own")
-    add = parser.add_argument_group("the model").add_argument
-    _model(add, "as for fit; for DNA the default is HKY+FO+G4")
-    add("--prior", metavar="NAME=PRIOR", action="append", help="such as 'lengths=Exponential(10)'")
-    add("--prior-only", action="store_true", help="leave the data out of the posterior")
-    add("--stones", metavar="N", type=int, help="estimate the marginal likelihood; try 48")
-    _chains(parser, SAMPLE_ENDINGS)
+    add = _data(parser)
+    add("--tree FILE", "starting tree of all runs (default: each run finds its own)")
+    add = _adder(parser.add_argument_group("the model"))
+    _model(add, _BAYES_MODEL)
+    prior = "replace a prior, as in 'lengths=Exponential(10)'; can be repeated"
+    add("--prior NAME=PRIOR", prior, action="append")
+    add("--prior-only", "sample from the prior, ignoring the sequences")
+    stones = "number of stepping stones for the marginal likelihood; try 48 (default: none)"
+    add("--stones N", stones, type=int)
+    _chains(parser, SAMPLE_ENDINGS, _SAMPLE_DEFAULTS)
 
 
 def _date(parser: Parser) -> None:
     _data(parser)
     date_flags.add_times(parser)
-    add = parser.add_argument_group("the model").add_argument
-    _model(add, "as for fit; for DNA the default is HKY+FO+G4")
-    date_flags.add_model(add)
-    _chains(parser, DATE_ENDINGS)
+    group = parser.add_argument_group("the model")
+    _model(_adder(group), _BAYES_MODEL)
+    date_flags.add_model(group.add_argument)
+    _chains(parser, DATE_ENDINGS, _DATE_DEFAULTS)
 
 
 def _place(parser: Parser) -> None:
-    _data(parser)
-    add = parser.add_argument
-    add(
-        "--tree",
-        metavar="FILE",
-        help="the reference's, in Newick or NEXUS; by default the alignment's own, or a search",
-    )
-    add("--queries", metavar="FILE", required=True, help="FASTA or FASTQ, of either strand")
-    _model(add, "as for fit")
-    add("--fix-lengths", action="store_true", help="keep the tree's branch lengths")
-    add("--aligned", action="store_true", help="the queries are in the reference's columns already")
-    add("--thorough", action="store_true", help="optimise the attachment on every branch")
-    add("--max-placements", metavar="N", type=int, default=7, help="for each query; by default 7")
-    add("--engine", metavar="NAME", default="auto", help="auto, native or jax")
-    add("--output", "-o", metavar="FILE", help="write the placements, as jplace")
-    add("--output-alignment", metavar="FILE", help="write the queries in the reference's columns")
+    add = _data(parser)
+    add("--tree FILE", f"reference tree, in Newick or NEXUS {_OWN_TREE}")
+    add("--queries FILE", "sequences to place: FASTA or FASTQ, of either strand", required=True)
+    _model(add)
+    add("--fix-lengths", "keep the tree's branch lengths instead of estimating them")
+    add("--aligned", "the queries are already aligned to the reference alignment")
+    add("--thorough", "optimise the placement on every branch, not only on the promising ones")
+    add("--max-placements N", "most placements kept per query (default: 7)", type=int, default=7)
+    _engine(add)
+    add("--output -o FILE", "write the placements to FILE, in jplace format")
+    add("--output-alignment FILE", "write the aligned queries to FILE")
     _restarting(add)
-    _printing(add, "the jplace document, and not the table")
+    _printing(add, "the jplace document instead of the table")
 
 
 def _devices(parser: Parser) -> None:
-    _data(parser, is_optional=True)
-    add = parser.add_argument
-    add("--tree", metavar="FILE", help="Newick or NEXUS; it need not have branch lengths")
-    add("--model", metavar="TEXT", help="as for fit")
-    add("--dtype", metavar="NAME", help="float64 or float32")
-    _printing(add, "one JSON object, and not the table")
+    add = _data(parser, is_optional=True)
+    add("--tree FILE", "Newick or NEXUS tree, with or without branch lengths")
+    add("--model TEXT", "model string, such as HKY+G4 or LG+G4 (default for DNA: GTR+G4)")
+    add("--dtype NAME", "precision: float64 or float32 (default: float64)")
+    _printing(add, "one JSON object instead of the table")
 
 
-class Command(NamedTuple):
+class _Subcommand(NamedTuple):
     add_flags: Callable[[Parser], None]
     about: str
     example: str
 
 
 COMMANDS = {
-    "fit": Command(
+    "fit": _Subcommand(
         _fit,
-        "Estimate branch lengths and model parameters on a given tree, or search for one.",
+        "Estimate branch lengths and model parameters on a given tree, by maximum likelihood.",
         "genes.fasta --tree genes.nwk --model GTR+G4 --output fitted.nwk",
     ),
-    "search": Command(
+    "search": _Subcommand(
         _search,
-        "Search for the most likely tree, and add support values.",
+        "Search for the maximum-likelihood tree, with optional bootstrap and SH-aLRT support.",
         "genes.fasta --model auto --bootstrap 100 --output best.nwk",
     ),
-    "compare": Command(
+    "compare": _Subcommand(
         _compare,
-        "Test which of some trees the data reject, by the KH, SH and AU tests.",
+        "Compare candidate trees with the KH, SH and AU topology tests.",
         "genes.fasta --trees best.nwk rivals.nwk --model GTR+G4",
     ),
-    "sample": Command(
+    "sample": _Subcommand(
         _sample,
         "Sample unrooted trees, with their branch lengths and the model's parameters, by MCMC.",
         "genes.fasta --model HKY+G4 --output posterior",
     ),
-    "date": Command(
+    "date": _Subcommand(
         _date,
         "Date a tree's nodes and infer the clock rate, from sampling dates or calibrations.",
         "flu.fasta --tree flu.nwk --dates flu.tsv --output flu",
     ),
-    "place": Command(
+    "place": _Subcommand(
         _place,
         "Align reads or other sequences to a reference alignment, and place them on its tree.",
         "genes.fasta --tree genes.nwk --queries reads.fastq -o reads.jplace",
     ),
-    "devices": Command(
+    "devices": _Subcommand(
         _devices,
-        "Rank the engines and devices of this machine, on your data or on an example.",
+        "Time this machine's likelihood engines and devices, on your data or on an example.",
         "genes.fasta --tree genes.nwk",
     ),
 }

@@ -45,16 +45,16 @@ def _run(options: argparse.Namespace, log: "_Log") -> int:
 
         command = importlib.import_module(f"phylojax._cli.{options.command}")
 
-    said = {INTERRUPTED}  # each warning is shown once, and an interrupt has its own message
+    shown = {INTERRUPTED}  # each warning is shown once, and an interrupt has its own message
 
     def show_warning(message: Any, *_: Any, **__: Any) -> None:
-        if not cache.mends(message) and str(message) not in said:
-            said.add(str(message))
+        if not cache.remove_if_damaged(message) and str(message) not in shown:
+            shown.add(str(message))
             log.say(f"warning: {message}")
 
     warnings.showwarning = show_warning
     cache.keep_compiled_code()
-    gc.freeze()  # or searching JAX's modules for garbage takes a tenth of a short run
+    gc.freeze()  # otherwise, scanning JAX's modules for garbage takes a tenth of a short run
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as in the files that it writes
     try:
@@ -71,14 +71,15 @@ def _run(options: argparse.Namespace, log: "_Log") -> int:
 
 
 class _Log:
-    """Standard error. A run goes on though its log fills the disk, or its terminal has gone."""
+    """Standard error, wrapped so that a full disk or a closed terminal does not end the run."""
 
     def __init__(self, stream: Any) -> None:
         self._stream, self._is_within_line = stream or io.StringIO(), False
 
     def say(self, message: str) -> None:
-        """On a line of its own, even if a progress bar is showing."""
-        self.write("\n" * self._is_within_line + f"phylojax: {message}\n")
+        """Write a message on a line of its own, even if a progress bar is showing."""
+        start = "\n" if self._is_within_line else ""
+        self.write(f"{start}phylojax: {message}\n")
 
     def write(self, text: str) -> None:
         if text:

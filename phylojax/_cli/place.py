@@ -32,20 +32,17 @@ def run(options: argparse.Namespace) -> None:
 def _placed(options: argparse.Namespace) -> Placements:
     alignment, tree, partitions = data.read(options)
     outputs.check_same_run(options, alignment, tree)
-    queries, model, shared = (
-        read_sequences(options.queries),
-        options.model,
-        data.listed(options.shared or ""),
-    )
+    queries = read_sequences(options.queries)
+    model, shared = options.model, data.listed(options.shared)
     devices.use_fastest_for_moves(options)
     common = {"partitions": partitions, "engine": options.engine, "progress": not options.quiet}
     if tree is None:
         if options.fix_lengths:
             raise InputError("--fix-lengths needs a tree. Give it with --tree.")
-        found = search(alignment, model, shared=shared, **common)
-        if found.message == INTERRUPTED:
+        searched = search(alignment, model, shared=shared, **common)
+        if searched.message == INTERRUPTED:
             raise KeyboardInterrupt
-        tree, model, shared = found.tree, found.model, []
+        tree, model, shared = searched.tree, searched.model, []
     return place(
         alignment,
         tree,
@@ -62,10 +59,15 @@ def _placed(options: argparse.Namespace) -> Placements:
 
 def _table(result: Placements) -> str:
     rows, clades = [["query", "strand", "weight", "pendant"]], ["branch above"]
-    turned = set(result.reversed)
+    reversed_names = set(result.reversed)
     for name, best in result.best.items():
         rows.append(
-            [name, "+-"[name in turned], f"{best.weight_ratio:.3f}", f"{best.pendant_length:.5f}"]
+            [
+                name,
+                "+-"[name in reversed_names],
+                f"{best.weight_ratio:.3f}",
+                f"{best.pendant_length:.5f}",
+            ]
         )
         first, *others = result.tree.clade(best.branch)
         clades.append(f"{first} to {others[-1]} ({len(others) + 1} tips)" if others else first)

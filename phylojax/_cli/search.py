@@ -43,6 +43,7 @@ def _add_support(
     """The tree is written before each kind of support is computed, and once more at the end."""
     supports: dict[str, Support] = {}
     more_files: dict[str, outputs.Writer] = {}
+    is_written = False
     try:
         if options.alrt:
             files.write(fit.writers(result), stage=1)
@@ -50,27 +51,27 @@ def _add_support(
         if options.bootstrap:
             files.write(fit.writers(_with_labels(result, supports)), stage=1 + len(supports))
             checkpoint = files.paths.get("bootstrap_checkpoint")
-            found = _bootstrap(replicates=options.bootstrap, checkpoint=checkpoint, **common)
-            supports["bootstrap"] = found
-            more_files["bootstrap_trees"] = functools.partial(write_trees, found.trees)
+            support = _bootstrap(replicates=options.bootstrap, checkpoint=checkpoint, **common)
+            supports["bootstrap"] = support
+            more_files["bootstrap_trees"] = functools.partial(write_trees, support.trees)
         files.write(fit.writers(_with_labels(result, supports)) | more_files)
-    finally:  # whatever stops these, the tree is printed
-        fit.show(options, _with_labels(result, supports), support=list(supports))
+        is_written = True
+    finally:  # even if the support is interrupted or a write fails, the tree is printed
+        fit.show(options, _with_labels(result, supports), is_written, support=list(supports))
 
 
 def _bootstrap(**arguments: Any) -> Support:
     try:
         return bootstrap(**arguments)
-    except OtherRunError:  # the search's checkpoint was this run's, so this is from a run before
+    except OtherRunError:  # the search's checkpoint matched, so this one is from an older run
         return bootstrap(overwrite=True, **arguments)
 
 
 def _with_labels(result: FitResult, supports: dict[str, Support]) -> FitResult:
-    """Two values are joined as in `87.5/92`."""
+    """The result with support as its trees' labels. Two kinds are joined as in `87.5/92`."""
     if not supports:
         return result
-    labels = [
-        "/".join(own) for own in zip(*(x.tree.labels[:-1] for x in supports.values()), strict=True)
-    ]
+    columns = (support.tree.labels[:-1] for support in supports.values())
+    labels = list(map("/".join, zip(*columns, strict=True)))
     trees = result.trees and {name: labelled(tree, labels) for name, tree in result.trees.items()}
     return dataclasses.replace(result, tree=labelled(result.tree, labels), trees=trees)

@@ -38,12 +38,12 @@ def _handle(number: int, _: Any) -> None:
 
 @contextlib.contextmanager
 def handled() -> Iterator[None]:
-    """A signal that is ignored, as under `nohup`, stays so."""
+    """Install the handlers. A signal that is ignored, as under `nohup`, stays ignored."""
     global _request
     _request, report = _Request(), sys.unraisablehook
 
     def repeat_if_lost(lost: Any) -> None:
-        """Python drops what is raised in a destructor, or in JAX's hook on garbage collection."""
+        """Send the signal again if its exception was dropped, as it is in a destructor."""
         if not (isinstance(lost.exc_value, KeyboardInterrupt) and _request.received):
             return report(lost)
         _request.raised_at = -math.inf
@@ -63,7 +63,7 @@ def handled() -> Iterator[None]:
 
 @contextlib.contextmanager
 def deferred() -> Iterator[None]:
-    """The first signal waits until this is done. A second does not."""
+    """Postpone the first signal until the end of the block. A second one acts at once."""
     before, _request.is_deferred = _request.received, True
     try:
         yield

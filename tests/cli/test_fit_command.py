@@ -1,10 +1,12 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 
 import phylojax as pj
+from phylojax._cli import fit
 from phylojax._cli.main import main
 
 ALIGNMENT, TREE = (str(pj.example_path(f"primates.{kind}")) for kind in ("fasta", "nwk"))
@@ -23,6 +25,7 @@ def test_json_is_one_object_and_the_tree_is_written(tmp_path):
     assert (result["converged"], result["engine"], result["model"]) == (True, "native", "GTR+FO+G4")
     assert (tmp_path / "out.nwk").read_text() == result["tree"] + "\n"
     assert "Fitting" in done.stderr
+    assert "" not in done.stderr.splitlines()  # as a carriage return would make
 
 
 def test_the_summary_ends_with_the_tree(capsys):
@@ -31,6 +34,31 @@ def test_the_summary_ends_with_the_tree(capsys):
     assert printed.out.startswith("GTR+F+G4 on 12 taxa")
     assert printed.out.splitlines()[-1] == pj.read_tree(TREE).newick()
     assert not printed.err
+
+
+@pytest.mark.parametrize("command", [["fit"], ["search", "--effort", "0"]], ids=lambda x: x[0])
+def test_only_a_terminal_is_told_where_the_tree_went(command, tmp_path, capsys, monkeypatch):
+    def last_line(*more):
+        assert main([*command, ALIGNMENT, "--tree", TREE, "--model", "JC", "-q", *more]) == 0
+        return capsys.readouterr().out.splitlines()[-1]
+
+    piped, shown = tmp_path / "piped.nwk", tmp_path / "shown.nwk"
+    assert last_line("-o", str(piped)) == piped.read_text().strip()
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert last_line("-o", str(shown)) == f"The tree was written to {shown}."
+    assert last_line() == last_line("-o", os.devnull) == shown.read_text().strip()
+
+
+def test_a_terminal_gets_the_tree_that_could_not_be_written(tmp_path, capsys, monkeypatch):
+    def fail(*_, **__):
+        raise pj.InputError("The disk is full.")
+
+    (old := tmp_path / "old.nwk").write_text("(a,b,c);")
+    monkeypatch.setattr(fit, "write_trees", fail)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    options = ["--tree", TREE, "--model", "JC", "-q", "-o", str(old), "--overwrite"]
+    assert main(["fit", ALIGNMENT, *options]) == 2
+    assert capsys.readouterr().out.endswith(";\n")
 
 
 def test_a_standard_error_that_does_not_exist_is_null(tmp_path, capsys):
