@@ -8,7 +8,7 @@ from phylojax._util import progress
 def test_a_log_gets_a_few_plain_lines_at_growing_intervals(capsys, monkeypatch):
     day = 24 * 60
     with progress.counter(True, "Sampling", day) as bar:
-        start = progress.monotonic()
+        start = int(progress.monotonic()) + 1
         monkeypatch.setattr(progress, "monotonic", lambda: start + 60 * bar.n)
         for _ in range(day):
             bar.update()
@@ -19,7 +19,9 @@ def test_a_log_gets_a_few_plain_lines_at_growing_intervals(capsys, monkeypatch):
     assert (minutes[0], minutes[-1]) == (0, day)
     intervals = np.diff(minutes)[:-1].tolist()
     assert intervals == sorted(intervals)
-    assert intervals[0] == 1 and intervals[-1] in (60, 61) and len(intervals) < 35
+    assert intervals[:6] == [1, 1, 1, 2, 3, 6]
+    assert max(intervals) == 60
+    assert len(intervals) < 35
 
 
 def test_nested_bars_move_no_cursor_in_a_log(capsys):

@@ -1,4 +1,4 @@
-"""Dynamic programs: write the recursion, on a tree or a table, and get the parallel program."""
+"""Dynamic programming: recursions on trees and tables, pairwise alignment, HMMs and assembly."""
 
 from phylojax.dp._assembly import ExtendedContigs, extend_contigs
 from phylojax.dp._brownian import brownian_log_likelihood

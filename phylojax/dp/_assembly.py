@@ -1,6 +1,7 @@
-"""Local assembly: contigs lengthened with the reads that match their ends."""
+"""Local assembly: extends contigs with the reads that match their ends."""
 
 import dataclasses
+import functools
 import numbers
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -12,25 +13,25 @@ from phylojax._data.strands import reverse_complement
 from phylojax._util.errors import InputError, whole_number
 from phylojax._util.tables import Tabular
 from phylojax.dp import _kmers as kmers
-from phylojax.dp._reads import Indices, Letters, Reads, encoded
+from phylojax.dp._kmers import Indices, Letters, ReadIndex, encoded
 
 Sequences = Mapping[Any, str] | Iterable[str]
 
 _STOPS = {kmers.LOOP: "loop", kmers.FORK: "fork", kmers.LOW_DEPTH: "low depth"}
 _K_STEP = 8
-_MOST_ENDS, _MOST_LETTERS = 1024, 2**20  # for one table
+_MOST_ENDS, _MOST_LETTERS = 1024, 2**20  # in one k-mer table
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ExtendedContigs(Tabular):
-    """Each attribute is a dict by the contig's name. A pair is for its left end and its right.
+    """The result of `extend_contigs`. Each attribute is a dict keyed by contig name.
 
     Attributes:
-        sequences: The contig as it was given, between the bases that were added.
-        added: The numbers of those bases.
-        stops: Why the walks ended: `"fork"`, `"loop"`, `"low depth"`, `"limit"` at `max_added`, or
-            `"too short"` if the contig is shorter than `min_k`.
-        k: The last k that was tried at that place.
+        sequences: The given contig, with the added bases at both ends.
+        added: The number of bases added, as (left, right).
+        stops: Why the extension stopped, as (left, right): `"fork"`, `"loop"`, `"low depth"`,
+            `"limit"` at `max_added`, or `"too short"` if the contig is shorter than `min_k`.
+        k: The last k-mer length that was tried, as (left, right).
     """
 
     sequences: dict[Any, str]
@@ -56,7 +57,7 @@ class ExtendedContigs(Tabular):
         return f"ExtendedContigs({len(self.sequences)} contigs, {added} bases added, stops {stops})"
 
 
-class _Options(NamedTuple):
+class _WalkOptions(NamedTuple):
     k: int
     min_k: int
     max_k: int
@@ -66,31 +67,31 @@ class _Options(NamedTuple):
 
     @property
     def window(self) -> int:
-        """How much of an end recruits reads: enough to find a repeat that the last walk entered."""
+        """The bases of an end that recruit reads: enough to find a repeat entered in one walk."""
         return self.max_k + self.min_k + kmers.STRIDE
 
 
-class _End:
+class _ContigEnd:
     """The right end of a contig or of its reverse complement, and the choice of its next k."""
 
-    def __init__(self, contig: str, options: _Options) -> None:
+    def __init__(self, contig: str, options: _WalkOptions) -> None:
         size = options.window
-        # A walk that comes round meets the contig's start, so the middle is not needed.
+        # A walk around a circle meets the contig's start first, so the middle is not needed.
         self.given = contig if len(contig) <= 2 * size else f"{contig[:size]}N{contig[-size:]}"
         self.options, self.added, self.k = options, "", options.k
         self.stop = "too short" if len(contig) < options.min_k else ""
         self.is_done = bool(self.stop)
-        self.shared = 0  # how many of the last bases another sequence has too
-        self.fresh = 0  # and how many the last walk added
+        self.shared = 0  # how many of the last bases also occur in another sequence
+        self.fresh = 0  # how many bases the last walk added
 
     @property
     def room(self) -> int:
-        """For a walk's steps. A k-mer must start before a repeat to tell its copies apart."""
+        """The most steps of the next walk. To resolve a repeat, a k-mer must start before it."""
         left = min(self.options.max_added - len(self.added), kmers.STRIDE)
         return min(left, self.k - self.shared) if self.shared else left
 
     def review(self, shared: int, forks: np.ndarray) -> None:
-        """With the reads of the new end, which may show a fork that the last walk's did not."""
+        """Undo the last walk back to any fork that only the newly recruited reads reveal."""
         if (missed := forks[len(forks) - self.fresh :]).any():
             self.added = self.added[: missed.argmax() - self.fresh]
             self.stop, self.is_done = "fork", True
@@ -103,7 +104,7 @@ class _End:
         self.k, self.stop, self.shared, self.fresh = self.options.k, "", 0, len(bases)
 
     def retry(self, stop: int) -> None:
-        """Until a base is added, k moves one way only."""
+        """Choose the next k after a walk that added nothing, or give up. k never turns back."""
         if stop == kmers.FORK and not self.shared:
             self.shared = self.options.window  # a longer k could settle it only by losing reads
         reason = "fork" if self.room <= 0 and stop != kmers.LOOP else _STOPS[stop]
@@ -128,17 +129,18 @@ def extend_contigs(
     error_rate: float = 0.01,
     max_added: int = 1000,
 ) -> ExtendedContigs:
-    """Lengthen both ends of each contig for as long as the reads agree on the next base.
+    """Extend both ends of each contig for as long as the reads agree on the next base.
 
     Args:
-        contigs: DNA by name, or a list, whose names are then 0, 1 and so on.
-        reads: Likewise, from either strand. K-mers with a letter other than ACGTU are not used.
-        k: How many bases a walk looks back, until it stops.
-        min_k: The shortest k to try after low depth.
-        max_k: The longest k to try after a fork or a loop. Longer repeats end the walk.
-        min_depth: How many more reads the next base needs than any other base has.
-        error_rate: The share of the reads' bases that are wrong. It tells errors from forks.
-        max_added: The most bases to add at each end.
+        contigs: DNA sequences, as a dict by name or as a list, whose names are 0, 1 and so on.
+        reads: Reads of either strand, as a dict or a list. K-mers with a letter other than ACGTU
+            are ignored.
+        k: The k-mer length to start with.
+        min_k: The shortest k-mer to try when the depth is too low.
+        max_k: The longest k-mer to try at a fork or a loop. Longer repeats stop the extension.
+        min_depth: How many more reads must support the next base than any other base.
+        error_rate: The per-base error rate of the reads, used to tell errors from real forks.
+        max_added: The largest number of bases to add at each end.
     """
     k, min_k = whole_number(k, "k", 4, 255), whole_number(min_k, "min_k", 4, 255)
     max_k = whole_number(max_k, "max_k", 4, 255)
@@ -148,10 +150,11 @@ def extend_contigs(
         raise InputError(f"error_rate must be a share from 0 to below 1, not {error_rate!r:.60}.")
     min_depth = whole_number(min_depth, "min_depth", 1, 10**9)
     max_added = whole_number(max_added, "max_added", 1)
-    options = _Options(k, min_k, max_k, min_depth, float(error_rate), max_added)
+    options = _WalkOptions(k, min_k, max_k, min_depth, float(error_rate), max_added)
     named = _by_name(contigs, "contig")
-    index = Reads(list(_by_name(reads, "read").values()), min_k)
-    pairs = {x: (_End(reverse_complement(y), options), _End(y, options)) for x, y in named.items()}
+    index = ReadIndex(list(_by_name(reads, "read").values()), min_k)
+    new_end = functools.partial(_ContigEnd, options=options)
+    pairs = {name: (new_end(reverse_complement(x)), new_end(x)) for name, x in named.items()}
     ends = [end for pair in pairs.values() for end in pair]
     while ends := [end for end in ends if not end.is_done]:
         for start in range(0, len(ends), _MOST_ENDS):
@@ -177,18 +180,18 @@ def _by_name(sequences: Sequences, kind: str) -> Mapping[Any, str]:
     return named
 
 
-def _recruit_and_walk(ends: list[_End], index: Reads, options: _Options) -> None:
+def _recruit_and_walk(ends: list[_ContigEnd], index: ReadIndex, options: _WalkOptions) -> None:
     windows = [(end.given + end.added)[-options.window :] for end in ends]
     owners, reads = index.matching(windows)
     sizes = np.bincount(owners, index.sizes[reads], len(ends))
     firsts = np.unique((np.cumsum(sizes) - sizes) // _MOST_LETTERS, return_index=True)[1]
     for first, last in zip(firsts, [*firsts[1:], len(ends)], strict=True):
-        own = slice(*np.searchsorted(owners, [first, last]))
-        letters, places = index.letters_of(reads[own])
-        _walk(ends[first:last], letters, owners[own][places] - first, options)
+        chosen = slice(*np.searchsorted(owners, [first, last]))
+        letters, places = index.letters_of(reads[chosen])
+        _walk(ends[first:last], letters, owners[chosen][places] - first, options)
 
 
-def _walk(ends: list[_End], letters: Letters, owners: Indices, options: _Options) -> None:
+def _walk(ends: list[_ContigEnd], letters: Letters, owners: Indices, options: _WalkOptions) -> None:
     ks, added = np.array([(end.k, len(end.added)) for end in ends]).T
     keys, table = kmers.tabulate(letters, owners, ks, options.min_depth, options.error_rate)
     sequences = [(end.given + end.added).rjust(options.window, "N") for end in ends]
@@ -196,15 +199,15 @@ def _walk(ends: list[_End], letters: Letters, owners: Indices, options: _Options
     rows = kmers.rows_of(keys, letters, np.repeat(np.arange(len(ends)), sizes), ks)
     windows = np.cumsum(sizes)[:, None] - 1 + np.arange(-options.window, 0)
     table.seen[np.delete(rows, windows[:, -1])] = True
-    found = kmers.review(table, rows[windows], letters[windows], ks, added, options.min_depth)
-    for end, shared, forks in zip(ends, *found, strict=True):
+    reviews = kmers.review(table, rows[windows], letters[windows], ks, added, options.min_depth)
+    for end, shared, forks in zip(ends, *reviews, strict=True):
         end.review(int(shared), forks)
     limits = np.array([end.room for end in ends])
     walks = kmers.walk(table, rows[windows[:, -1]], limits, options.min_depth)
     for end, bases, count, stop in zip(ends, *walks, strict=True):
         if end.is_done:
             continue
-        if count:  # whatever stopped it is judged again, with all the reads of the new end
+        if count:  # the reason it stopped is checked again with the reads of the new end
             end.extend("".join("ACGT"[base] for base in bases[:count]))
         else:
             end.retry(stop)

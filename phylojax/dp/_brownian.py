@@ -12,17 +12,17 @@ from phylojax._data.taxa import meanings
 from phylojax._trees import fold
 from phylojax._trees.tree import Tree, describe_branch
 from phylojax._util.errors import InputError, is_traced, listing
-from phylojax.dp._folds import known_lengths, topology
+from phylojax.dp._folds import floats, known_lengths, topology
 
 
-class Estimate(NamedTuple):
-    """What the tips below a node say of its traits, and the log density of their contrasts."""
+class _Subtree(NamedTuple):
+    """A node's traits as estimated from the tips below it, with their contrasts' log density."""
 
     mean: Float[Array, " trait"]
     variance: Float[Array, "trait trait"]
     is_seen: Bool[Array, " trait"]
-    is_exact: Bool[Array, " trait"]  # seen at a distance of 0
-    is_singular: Bool[Array, ""]  # some trait was seen exactly twice
+    is_exact: Bool[Array, " trait"]  # observed at a distance of 0 from the node
+    is_singular: Bool[Array, ""]  # two values of some trait are at a distance of 0
     log_density: Float[Array, ""]
 
 
@@ -38,9 +38,10 @@ def brownian_log_likelihood(
     Args:
         traits: A number or a vector for each tip: a dict by name, or an array in the order of
             `tree.names`. NaN is a missing value.
-        tree: A branch may have length 0, but two values of a trait cannot be 0 apart.
-        rate: The variance gained along a branch of length 1: one number, one for each trait, or
-            a covariance matrix.
+        tree: A tree with branch lengths. Two tips that have the same trait must not be at a
+            distance of 0.
+        rate: The variance gained per unit of branch length: one number, one for each trait, or a
+            covariance matrix.
         root: The traits at the root. By default they are integrated out under a flat prior, which
             gives the restricted likelihood (REML).
     """
@@ -66,37 +67,38 @@ def brownian_log_likelihood(
 def _log_likelihood(
     plan: fold.Joins, values: Array, lengths: Array, rate: Array, root: Array | None
 ) -> tuple[Float[Array, ""], Bool[Array, " node"]]:
-    def together(values: Array, rate: Array, root: Array | None) -> tuple[Array, Array]:
-        def lift(below: Estimate, length: Array) -> Estimate:
+    def jointly(values: Array, rate: Array, root: Array | None) -> tuple[Array, Array]:
+        def lift(below: _Subtree, length: Array) -> _Subtree:
             variance, is_exact = below.variance + length * rate, below.is_exact & (length == 0)
             return below._replace(variance=variance, is_exact=is_exact)
 
-        found = fold.upward(lift, _combine, plan, jax.vmap(_observed)(values), lengths)
-        top = jax.tree.map(lambda x: x[-1], found)
+        nodes = fold.upward(lift, _combine, plan, jax.vmap(_observed)(values), lengths)
+        top = jax.tree.map(lambda x: x[-1], nodes)
         top = top if root is None else _combine(top, _observed(root))
         is_valid = ~top.is_singular & (lengths >= 0).all() & (jnp.diag(_factor(rate)) > 0).all()
         is_valid &= root is None or jnp.isfinite(root).all()
         total = top.log_density * jnp.where(is_valid, 1, jnp.nan)
-        return total, found.is_singular.at[-1].set(top.is_singular)
+        return total, nodes.is_singular.at[-1].set(top.is_singular)
 
     count = values.shape[1]
     root = None if root is None else jnp.broadcast_to(root, count)
     with jax.default_matmul_precision("highest"):
         if rate.ndim == 2:
-            return together(values, (rate + rate.T) / 2, root)
-        alone = values.T[..., None], jnp.broadcast_to(rate, count)[:, None, None]
-        totals, is_singular = jax.vmap(together)(*alone, None if root is None else root[:, None])
+            return jointly(values, (rate + rate.T) / 2, root)
+        rates = jnp.broadcast_to(rate, count)[:, None, None]
+        roots = None if root is None else root[:, None]
+        totals, is_singular = jax.vmap(jointly)(values.T[..., None], rates, roots)
     return totals.sum(), is_singular.any(axis=0)
 
 
-def _observed(values: Float[Array, " trait"]) -> Estimate:
+def _observed(values: Float[Array, " trait"]) -> _Subtree:
     is_seen, zero = ~jnp.isnan(values), jnp.zeros((), values.dtype)
     variance = jnp.full(2 * values.shape, zero)
-    return Estimate(jnp.where(is_seen, values, 0), variance, is_seen, is_seen, zero > 0, zero)
+    return _Subtree(jnp.where(is_seen, values, 0), variance, is_seen, is_seen, zero > 0, zero)
 
 
-def _combine(left: Estimate, right: Estimate) -> Estimate:
-    """Each trait is taken from a side that has it, and corrected by the contrast of the two."""
+def _combine(left: _Subtree, right: _Subtree) -> _Subtree:
+    """Join two sister estimates. A trait that both have is corrected by their contrast."""
     shared, identity = left.is_seen & right.is_seen, jnp.eye(len(left.mean))
     contrast = jnp.where(shared, left.mean - right.mean, 0)
     spread = jnp.where(shared[:, None] & shared[None], left.variance + right.variance, identity)
@@ -105,7 +107,7 @@ def _combine(left: Estimate, right: Estimate) -> Estimate:
     from_right = jnp.diag(~left.is_seen) + jnp.where(shared[None], covariance, 0) @ inverse
     from_left = identity - from_right
     terms = contrast @ inverse @ contrast + log_determinant + shared.sum() * np.log(2 * np.pi)
-    return Estimate(
+    return _Subtree(
         from_left @ left.mean + from_right @ right.mean,
         # As a sum, which does not cancel when one branch is far shorter than the other.
         from_left @ left.variance @ from_left.T + from_right @ right.variance @ from_right.T,
@@ -135,15 +137,15 @@ def _by_tip(traits: Any, names: tuple[str, ...]) -> Any:
     if hasattr(traits, "items"):
         by_name = dict(traits.items())
         tips = meanings(by_name, names)
-        if strangers := [name for name in by_name if name not in tips]:
-            raise InputError(
-                f"The tree has no tip {listing(strangers)}. Rename or drop the traits."
-            )
+        if extra := [name for name in by_name if name not in tips]:
+            raise InputError(f"The tree has no tip {listing(extra)}. Rename or drop the traits.")
         by_tip = {tips[name]: value for name, value in by_name.items()}
-        if lost := [name for name in names if name not in by_tip]:
-            raise InputError(f"There are no traits for {listing(lost)}. Give NaN for unknown ones.")
+        if missing := [name for name in names if name not in by_tip]:
+            raise InputError(
+                f"There are no traits for {listing(missing)}. Give NaN for unknown ones."
+            )
         traits = [by_tip[name] for name in names]
-    values = _floats(traits, "The traits, with as many for every tip,")
+    values = floats(traits, "The traits, with as many for every tip, must be numbers")
     if values.shape[:1] != (len(names),) or values.ndim > 2 or not values.size:
         raise InputError(
             f"The tree has {len(names)} tips, but the traits have shape {values.shape}. Give a "
@@ -156,27 +158,19 @@ def _by_tip(traits: Any, names: tuple[str, ...]) -> Any:
 
 def _rate(given: Any, count: int) -> Any:
     rate = _numbers(given, "The rate", [(), (count,), (count, count)])
-    if not is_traced(rate):
-        is_symmetric = abs(rate - rate.T).max() <= 1e-6 * abs(rate).max()
-        if not is_symmetric or (np.linalg.eigvalsh(rate) if rate.ndim == 2 else rate).min() <= 0:
-            raise InputError(
-                "A rate must be positive, and a matrix symmetric and positive definite."
-            )
+    if is_traced(rate):
+        return rate
+    is_symmetric = abs(rate - rate.T).max() <= 1e-6 * abs(rate).max()
+    if not is_symmetric or (np.linalg.eigvalsh(rate) if rate.ndim == 2 else rate).min() <= 0:
+        raise InputError("A rate must be positive, and a matrix symmetric and positive definite.")
     return rate
 
 
 def _numbers(given: Any, name: str, shapes: list[tuple[int, ...]]) -> Any:
-    values = _floats(given, name)
+    values = floats(given, f"{name} must be numbers")
     if values.shape not in shapes:
         wanted = " or ".join(map(str, shapes))
         raise InputError(f"{name} has shape {values.shape}, but these traits need {wanted}.")
     if not is_traced(values) and not np.isfinite(values).all():
         raise InputError(f"{name} must be finite, not {given!r:.60}.")
     return values
-
-
-def _floats(given: Any, name: str) -> Any:
-    try:
-        return (jnp if is_traced(given) else np).asarray(given, float)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be numbers, not {given!r:.60}.") from None

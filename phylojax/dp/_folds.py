@@ -1,4 +1,4 @@
-"""Users' recursions on trees."""
+"""Users' recursions on trees: postorder and preorder folds."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,20 +22,20 @@ def fold_up(
     branches: PyTree = None,
     inner: PyTree = None,
 ) -> PyTree:
-    """The state of every node, from the tips to the root. Each array has a row for each node.
+    """Compute a state for every node, from the tips to the root. Arrays have a row per node.
 
-    An inner node's state is its children's, each lifted up its branch, and then combined. A state
-    is any pytree of arrays, and both functions keep its structure, shapes and types.
+    An inner node's state is found by lifting each child's state up its branch, and combining the
+    results. A state is any pytree of arrays. Both functions keep its structure, shapes and dtypes.
 
     Args:
-        lift: Takes a node's state and its branch's row of `branches`, and gives the state at the
-            top of that branch.
-        combine: Takes two states, and gives one. It must be associative, but need not commute:
-            children come in the order of their first tips, as Newick writes them.
-        tree: Its lengths may be traced, but not its topology.
-        tips: The states of the tips, as arrays with a row for each, in the order of `tree.names`.
-        branches: Arrays with a row for each branch. The default is `tree.lengths`.
-        inner: A state for each inner node, which is combined before those of its children.
+        lift: `lift(state, branch)` gives the state at the top of a branch, from the state at its
+            lower end and its row of `branches`.
+        combine: `combine(left, right)` joins two states. It must be associative, but need not be
+            commutative: children come in the order of their first tips, as in Newick.
+        tree: The tree. Its branch lengths may be traced, but not its topology.
+        tips: The states of the tips, as arrays with a row per tip, in the order of `tree.names`.
+        branches: A pytree of arrays with a row per branch. The default is `tree.lengths`.
+        inner: An optional state for each inner node, combined before those of its children.
     """
     parents, count = topology(tree), len(tree.names)
     given = _with_rows(tips, "tips", count, "tip")
@@ -54,14 +54,14 @@ def fold_up(
 def fold_down(
     step: Callable[[Any, Any], Any], tree: Tree, root: PyTree, *, branches: PyTree = None
 ) -> PyTree:
-    """The state of every node, from the root to the tips. Each array has a row for each node.
+    """Compute a state for every node, from the root to the tips. Arrays have a row per node.
 
     Args:
-        step: Takes the state of a node's parent and its branch's row of `branches`, and gives the
-            node's own state, with the same structure, shapes and types.
-        tree: Its lengths may be traced, but not its topology.
+        step: `step(state, branch)` gives a node's state, from its parent's state and its row of
+            `branches`. It keeps the state's structure, shapes and dtypes.
+        tree: The tree. Its branch lengths may be traced, but not its topology.
         root: The state of the root: any pytree of arrays.
-        branches: Arrays with a row for each branch. The default is `tree.lengths`.
+        branches: A pytree of arrays with a row per branch. The default is `tree.lengths`.
     """
     order, state = fold.schedule(topology(tree)), _arrays(root, "root")
     if not jax.tree.leaves(state):
@@ -70,17 +70,16 @@ def fold_down(
 
 
 def depths(tree: Tree, *, by: str = "length") -> Shaped[Array, " node"]:
-    """How far each node is from the root.
+    """The distance of each node from the root.
 
     Args:
-        tree: Its lengths may be traced, but not its topology.
+        tree: The tree. Its branch lengths may be traced, but not its topology.
         by: `"length"` to add up the lengths of the branches, or `"count"` to count them.
     """
     one_of(by, ("length", "count"), "measure of depth")
     order = fold.schedule(topology(tree))
-    return _depths(
-        order, known_lengths(tree) if by == "length" else np.ones(len(tree.parents), int)
-    )
+    steps = known_lengths(tree) if by == "length" else np.ones(len(tree.parents), int)
+    return _depths(order, steps)
 
 
 @jax.jit
@@ -107,6 +106,14 @@ def known_lengths(tree: Tree) -> Float[Array, " branch"]:
     return tree.lengths
 
 
+def floats(given: Any, rule: str) -> Any:
+    """A NumPy array of floats, or a JAX array if it is traced. `rule` begins the error message."""
+    try:
+        return (jnp if is_traced(given) else np).asarray(given, float)
+    except (TypeError, ValueError):
+        raise InputError(f"{rule}, not {given!r:.60}.") from None
+
+
 def _of_branches(tree: Tree, branches: PyTree) -> PyTree:
     if branches is None:
         return tree.lengths
@@ -116,11 +123,11 @@ def _of_branches(tree: Tree, branches: PyTree) -> PyTree:
 def _arrays(values: PyTree, name: str) -> PyTree:
     def array(path: Any, value: Any) -> Array:
         try:
-            found = jnp.asarray(value)
+            leaf = jnp.asarray(value)
         except (TypeError, ValueError):
             place = name + jax.tree_util.keystr(path)
             raise InputError(f"{place} must be an array or a number, not {value!r:.60}.") from None
-        return found.astype(found.dtype) if jax.typeof(found).weak_type else found
+        return leaf.astype(leaf.dtype) if jax.typeof(leaf).weak_type else leaf
 
     return jax.tree.map_with_path(array, values)
 
@@ -129,11 +136,10 @@ def _with_rows(values: PyTree, name: str, count: int, kind: str) -> PyTree:
     arrays = _arrays(values, name)
     for path, array in jax.tree.leaves_with_path(arrays):
         if array.shape[:1] != (count,):
+            advice = " A list is a pytree, so make it an array." if isinstance(values, list) else ""
             raise InputError(
                 f"{name}{jax.tree_util.keystr(path)} has shape {array.shape}, but needs {count} "
-                f"rows: one for each {kind}."
-                + " A list is a pytree, so make it an array."
-                * isinstance(values, list)
+                f"rows: one for each {kind}.{advice}"
             )
     return arrays
 
@@ -152,15 +158,14 @@ def _checked(function: Any, name: str) -> Callable[[Any, Any], Any]:
 
 def _check_alike(new: PyTree, state: PyTree, source: str) -> None:
     advice = "Every state must have one structure, with the same shapes and types."
-    found: Any = jax.tree.structure(new)
-    wanted: Any = jax.tree.structure(state)
-    if found != wanted:
-        raise InputError(f"{source} {found}, where the state is {wanted}. {advice}")
-    for (path, old), own in zip(
-        jax.tree.leaves_with_path(state), jax.tree.leaves(new), strict=True
-    ):
-        if (own.shape, own.dtype) != (old.shape, old.dtype):
+    structure: Any
+    leaves, structure = jax.tree.flatten(new)
+    old_leaves, wanted = jax.tree.flatten_with_path(state)
+    if structure != wanted:
+        raise InputError(f"{source} {structure}, where the state is {wanted}. {advice}")
+    for (path, old), leaf in zip(old_leaves, leaves, strict=True):
+        if (leaf.shape, leaf.dtype) != (old.shape, old.dtype):
             raise InputError(
-                f"{source} {own.dtype}{list(own.shape)}, where state{jax.tree_util.keystr(path)} "
+                f"{source} {leaf.dtype}{list(leaf.shape)}, where state{jax.tree_util.keystr(path)} "
                 f"is {old.dtype}{list(old.shape)}. {advice}"
             )

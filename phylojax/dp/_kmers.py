@@ -1,29 +1,89 @@
-"""A table of k-mers with the bases around them, and walks through it."""
+"""Indexes reads, counts their k-mers with the bases around them, and walks the k-mer graph."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Integer, UInt64
+from jaxtyping import Array, Bool, Integer, UInt8, UInt64
 
-from phylojax.dp._reads import UNKNOWN, Indices, Letters
+from phylojax._data.strands import reverse_complement
 
+Letters = UInt8[np.ndarray, " letter"]
+Indices = Integer[np.ndarray, " _"]
+Keys = UInt64[np.ndarray, " _"]
+
+UNKNOWN = 4  # the code of any letter but ACGTU
 STRIDE = 64  # the most bases that one walk adds
 GOING, LOOP, FORK, LOW_DEPTH = range(4)
 
+_CODES = bytes(min("ACGT".find(chr(x).upper().replace("U", "T")) % 5, UNKNOWN) for x in range(256))
+_MOST_READS = 64  # for one seed, so that a run of As or a very deep sample cannot fill the memory
 _RADIX, _SALT = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93
-_CHANCE = 1e-4  # of so many errors in one place, below which they are taken for a fork
-
-Keys = UInt64[np.ndarray, " _"]
+_CHANCE = 1e-4  # a second base is a fork if errors would give as many reads less often than this
 
 
-class Table(NamedTuple):
-    """A row for each k-mer of each end. Row 0 is empty, and stands for all that are missing.
+def encoded(sequences: Iterable[str]) -> Letters:
+    """The sequences end to end, each followed by an unknown letter, so that no k-mer spans two."""
+    text = "N".join([*sequences, ""])
+    return np.frombuffer(text.encode("ascii", "replace").translate(_CODES), np.uint8)
+
+
+def _ranges(counts: Indices) -> tuple[Indices, Indices]:
+    """The pairs (i, j) with j below `counts[i]`."""
+    groups = np.repeat(np.arange(len(counts)), counts)
+    return groups, np.arange(len(groups)) - (np.cumsum(counts) - counts)[groups]
+
+
+def _seeds(letters: Letters, starts: Indices, size: int) -> tuple[Indices, Indices]:
+    """The seeds at `starts` that have no unknown letter: their indices and their 2-bit codes."""
+    words, flags = np.zeros(len(starts), np.uint32), np.zeros(len(starts), np.uint8)
+    for offset in range(size):
+        column = letters[offset:][starts]
+        words = words << 2 | column
+        flags |= column
+    known = np.flatnonzero(flags < UNKNOWN)
+    return known, words[known].astype(np.int64)
+
+
+class ReadIndex:
+    """The reads and their reverse complements, indexed by consecutive, non-overlapping seeds."""
+
+    def __init__(self, sequences: Sequence[str], min_k: int) -> None:
+        self.seed = min(min_k, 15)
+        self.letters = encoded([*sequences, reverse_complement("N".join(sequences))])
+        lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
+        lengths = np.concatenate([lengths, lengths[::-1]])
+        self.sizes = lengths + 1
+        self.starts = np.cumsum(self.sizes) - self.sizes
+        reads, ranks = _ranges(lengths // self.seed)
+        known, words = _seeds(self.letters, self.starts[reads] + ranks * self.seed, self.seed)
+        self.index = np.sort(words << 32 | reads[known])
+
+    def matching(self, windows: Sequence[str]) -> tuple[Indices, Indices]:
+        """The (window, read) pairs that share a seed, as two arrays sorted by window."""
+        letters = encoded(windows)
+        starts, words = _seeds(letters, np.arange(len(letters) - self.seed), self.seed)
+        owners = np.repeat(np.arange(len(windows)), [len(x) + 1 for x in windows])[starts]
+        first, last = np.searchsorted(self.index, [words << 32, (words + 1) << 32])
+        taken = np.minimum(last - first, _MOST_READS)
+        seeds, ranks = _ranges(taken)
+        hits = self.index[first[seeds] + ranks * (last - first)[seeds] // taken[seeds]]
+        return np.divmod(np.unique(owners[seeds] << 32 | hits & 0xFFFFFFFF), 1 << 32)
+
+    def letters_of(self, reads: Indices) -> tuple[Letters, Indices]:
+        """The encoded letters of these reads, and for each letter its index in `reads`."""
+        places, offsets = _ranges(self.sizes[reads])
+        return self.letters[self.starts[reads][places] + offsets], places
+
+
+class KmerTable(NamedTuple):
+    """A row for each k-mer of each contig end. The empty row 0 stands for any absent k-mer.
 
     Attributes:
         before: How many reads have each base before the k-mer.
-        after: And after it.
+        after: How many reads have each base after the k-mer.
         joins: For a walk that came by each base, whether other reads come by another.
         forks: For a walk that leaves by each base, whether other reads leave by another.
         first: The k-mer's first base.
@@ -41,9 +101,9 @@ class Table(NamedTuple):
 
 
 def _hashes(letters: Letters, owners: Indices, ks: Indices) -> tuple[Indices, Keys]:
-    """Where k-mers of known letters end, and a 64-bit hash of each with its owner.
+    """The end positions of the k-mers without unknown letters, and their 64-bit hashes.
 
-    The hash is a difference of running sums, so any k costs the same, and each owner has its own.
+    A hash is a difference of running sums, so any k costs the same. It includes the owner.
     """
     places = np.arange(len(letters))
     runs = places - np.maximum.accumulate(np.where(letters == UNKNOWN, places, -1))
@@ -60,25 +120,25 @@ def _hashes(letters: Letters, owners: Indices, ks: Indices) -> tuple[Indices, Ke
 
 def tabulate(
     letters: Letters, owners: Indices, ks: Indices, min_depth: int, error_rate: float
-) -> tuple[Keys, Table]:
-    """The sorted hashes of rows 1 and on, and the table. Each letter has an end as its owner."""
+) -> tuple[Keys, KmerTable]:
+    """The sorted hashes of rows 1 and up, and the table. `owners` has each letter's contig end."""
     ends, hashes = _hashes(letters, owners, ks)
     keys, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     is_kept = counts >= min_depth  # most of the others are errors
     rows = np.zeros(len(letters), np.int32)
     rows[ends] = (np.cumsum(is_kept) * is_kept)[kinds]
     ends, size = np.flatnonzero(rows), is_kept.sum() + 1
-    own, starts = rows[ends], ends + 1 - ks[owners[ends]]
+    kmer_rows, starts = rows[ends], ends + 1 - ks[owners[ends]]
     before, after = (
-        np.bincount(own * 5 + letters[at], minlength=size * 5).reshape(size, 5)[:, :4]
+        np.bincount(kmer_rows * 5 + letters[at], minlength=size * 5).reshape(size, 5)[:, :4]
         for at in (starts - 1, ends + 1)
     )
     first, following = np.zeros(size, np.int32), np.zeros((size, 5), np.int32)
-    first[own] = letters[starts]
-    following[own, letters[ends + 1]] = rows[ends + 1]
+    first[kmer_rows] = letters[starts]
+    following[kmer_rows, letters[ends + 1]] = rows[ends + 1]
     joins, forks = _has_rival(before, error_rate), _has_rival(after, error_rate)
     seen = np.zeros(size, bool)
-    return keys[is_kept], Table(before, after, joins, forks, first, following[:, :4], seen)
+    return keys[is_kept], KmerTable(before, after, joins, forks, first, following[:, :4], seen)
 
 
 def _has_rival(counts: Integer[np.ndarray, "row 4"], error_rate: float) -> np.ndarray:
@@ -104,20 +164,20 @@ def rows_of(keys: Keys, letters: Letters, owners: Indices, ks: Indices) -> Indic
 
 
 def review(
-    table: Table,
+    table: KmerTable,
     rows: Integer[np.ndarray, "end letter"],
     letters: Integer[np.ndarray, "end letter"],
     ks: Indices,
     added: Indices,
     min_depth: int,
 ) -> tuple[Indices, Bool[np.ndarray, "end letter"]]:
-    """Where the reads of another sequence run along with the last letters of each end.
+    """Find where the last letters of each end are shared with the reads of another sequence.
 
     Waiting for the fork at a repeat's exit would not do: a deep copy can outvote a thin one there.
 
     Returns:
-        How far back such reads joined, if they have not left since. And the letters at which reads
-        leave that were not seen to join.
+        How many letters ago such reads joined, if they have not left since; and whether, at each
+        letter, reads leave that were never seen to join.
     """
     width = rows.shape[1]
     columns, is_known, bases = np.arange(width), letters < UNKNOWN, letters % UNKNOWN
@@ -131,8 +191,8 @@ def review(
     return shared, leaves & (joins.cumsum(axis=1) == joins)
 
 
-def walk(table: Table, rows: Indices, limits: Indices, min_depth: int) -> tuple[Indices, ...]:
-    """From each row, take at most so many steps.
+def walk(table: KmerTable, rows: Indices, limits: Indices, min_depth: int) -> tuple[Indices, ...]:
+    """Walk from each of `rows` along the commonest next base, for at most `limits` steps.
 
     Returns:
         For each walk, its bases, their number, and what stopped it, if anything.
@@ -141,18 +201,18 @@ def walk(table: Table, rows: Indices, limits: Indices, min_depth: int) -> tuple[
     def padded(array: np.ndarray, least: int) -> np.ndarray:
         while least < len(array):
             least *= 4
-        found = np.zeros((least, *array.shape[1:]), bool if array.dtype == bool else np.int32)
-        found[: len(array)] = array
-        return found
+        result = np.zeros((least, *array.shape[1:]), bool if array.dtype == bool else np.int32)
+        result[: len(array)] = array
+        return result
 
-    table = Table(*(padded(column, 2**14) for column in table))
-    found = _walk(table, padded(rows, 64), padded(limits, 64), min_depth)
-    return tuple(np.asarray(x)[: len(rows)] for x in found)
+    table = KmerTable(*(padded(column, 2**14) for column in table))
+    walks = _walk(table, padded(rows, 64), padded(limits, 64), min_depth)
+    return tuple(np.asarray(x)[: len(rows)] for x in walks)
 
 
 @jax.jit
 def _walk(
-    table: Table, rows: Integer[Array, " end"], limits: Integer[Array, " end"], min_depth: int
+    table: KmerTable, rows: Integer[Array, " end"], limits: Integer[Array, " end"], min_depth: int
 ) -> tuple[Array, Array, Array]:
     depths = table.after[rows].sum(axis=1)
 

@@ -15,19 +15,19 @@ from phylojax._trees import fold
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, expect, is_traced
 from phylojax._util.tables import Tabular
-from phylojax.dp._folds import topology
+from phylojax.dp._folds import floats, topology
 
-BLOCK = 128  # sites at a time, which bounds the memory for the tables of costs
+_BLOCK = 128  # sites at a time, which bounds the memory for the tables of costs
 
 
 class Parsimony(eqx.Module, Tabular):
-    """The least cost of an alignment on a tree, and one history that has that cost.
+    """The parsimony score of an alignment on a tree, and one most parsimonious history.
 
     Attributes:
-        score: The sum over the sites.
-        site_scores: The least cost of each site; infinite if no history is allowed.
-        states: Positions in the alphabet's states; -1 at a site with no allowed history. Row k is
-            for the inner node `n_tips + k`, so the root is last.
+        score: The total cost over all sites.
+        site_scores: The least cost of each site; infinite if the costs allow no history.
+        states: The ancestral states, as indices into the alphabet's states; -1 if a site has no
+            allowed history. Row k is the inner node `n_tips + k`, so the root is last.
     """
 
     score: Float[Array, ""]
@@ -41,8 +41,8 @@ class Parsimony(eqx.Module, Tabular):
         return symbols[np.asarray(self.states)]
 
     def to_dict(self) -> dict[int, str]:
-        """The sequence of each inner node, by its number. Tabs part the labels of traits."""
-        between = "\t" * self._alphabet._labelled
+        """The sequence of each inner node, by node number. Trait labels are separated by tabs."""
+        between = "\t" if self._alphabet._labelled else ""
         return {node: between.join(row) for node, row in enumerate(self._symbols(), self._tips)}
 
     def _columns(self) -> dict[str, Any]:
@@ -52,20 +52,18 @@ class Parsimony(eqx.Module, Tabular):
 
 
 def parsimony(alignment: Alignment, tree: Tree, costs: ArrayLike | None = None) -> Parsimony:
-    """The least total cost of the changes that explain an alignment, and the ancestors' states.
+    """Sankoff's parsimony: the least total cost of changes, and the ancestral states.
 
     Args:
-        alignment: An ambiguous or missing symbol takes the cheapest of its states.
-        tree: Its lengths are not used. A polytomy is one ancestor.
-        costs: `costs[i, j]` is that of a branch from state i down to state j, and is infinite to
-            forbid it. By default every change costs 1.
+        alignment: The data. An ambiguous or missing symbol takes the cheapest of its states.
+        tree: The tree. Its branch lengths are ignored, and a polytomy is a single ancestor.
+        costs: `costs[i, j]` is the cost of a branch from parent state i to child state j. Infinity
+            forbids the change. By default every change costs 1.
     """
     expect(alignment, Alignment, "read_alignment")
     parents, tips, alphabet = topology(tree), len(tree.names), alignment.alphabet
     if alphabet == MIXED:
-        raise InputError(
-            "A mixed alignment has no one set of states. Split it, and score each part."
-        )
+        raise InputError("A mixed alignment has several alphabets. Split it, and score each one.")
     codes = alignment._codes[np.array(match(tree.names, alignment.names))]
     plans = fold.joins(parents, tips), fold.schedule(parents)
     costs = _checked(costs, len(alphabet.states))
@@ -90,7 +88,7 @@ def _sankoff(
         return least[-1].min(axis=0), states[len(codes) :].T.astype(np.int32)
 
     tips, sites = codes.shape
-    width = min(sites, BLOCK)
+    width = min(sites, _BLOCK)
     blocks = jnp.pad(codes, ((0, 0), (0, -sites % width))).reshape(tips, -1, width).swapaxes(0, 1)
     scores, states = (jax.lax.collapse(x, 0, 2)[:sites] for x in jax.lax.map(of_block, blocks))
     scores *= jnp.where((costs >= 0).all(), 1, jnp.nan)
@@ -100,10 +98,7 @@ def _sankoff(
 def _checked(costs: Any, states: int) -> Any:
     if costs is None:
         return 1 - np.eye(states)
-    try:
-        matrix = (jnp if is_traced(costs) else np).asarray(costs, float)
-    except (TypeError, ValueError):
-        raise InputError(f"The costs must be a matrix of numbers, not {costs!r:.60}.") from None
+    matrix = floats(costs, "The costs must be a matrix of numbers")
     if matrix.shape != (states, states):
         raise InputError(
             f"The alphabet has {states} states, so the costs must have shape {(states, states)}, "

@@ -15,11 +15,10 @@ from phylojax._data.alignment import Alignment
 from phylojax._data.alphabets import Alphabet
 from phylojax._models.parameters import as_array, shape_of
 from phylojax._util.errors import InputError, expect, is_traced, one_of
-from phylojax.dp import _paths as paths
-from phylojax.dp._letters import as_list, encode
-from phylojax.dp._pairwise import Sequences, described
-from phylojax.dp._probabilities import TOLERANCE
-from phylojax.dp._scoring import Scoring, look_up
+from phylojax.dp import _affine_gaps as affine
+from phylojax.dp._hmm import TOLERANCE
+from phylojax.dp._pairwise import PairwiseAlignment, Sequences, with_cigar
+from phylojax.dp._scoring import Scoring, encode, look_up
 from phylojax.dp._wavefronts import Cell
 
 # Long deletions are cheap, since a sequence often lacks a whole gene.
@@ -27,15 +26,16 @@ _PRIOR_MOVES = np.array([[0.96, 0.02, 0.02], [0.3, 0.69, 0.01], [0.1, 0.01, 0.89
 
 
 class ProfileHMM(eqx.Module):
-    """A row of nodes, each with a match state, an insert state and a silent delete state.
+    """A profile HMM: a row of nodes, each with a match, an insert and a silent delete state.
 
-    Node 0 has no column: its match state is the start. The end is the last node's next match.
+    Node 0 has no column, and its match state is the start. The end acts as the match state that
+    follows the last node.
 
     Args:
-        emissions: The probability of each of the alphabet's states, for each match state.
-        background: Those of all the insert states.
-        transitions: From each node's match, insert and delete state; to the next match, the
-            node's own insert, and the next delete.
+        emissions: The emission probabilities of the match states, as `[column, letter]`.
+        background: The emission probabilities of every insert state.
+        transitions: Probabilities as `[node, from, to]`: from the node's match, insert and delete
+            state, to the next match state, the node's insert state and the next delete state.
         alphabet: `"dna"`, `"protein"`, or an `Alphabet` of single letters.
     """
 
@@ -65,13 +65,13 @@ class ProfileHMM(eqx.Module):
     def from_alignment(
         cls, alignment: Alignment, *, occupancy: float = 0.5, strength: float = 6.0
     ) -> "ProfileHMM":
-        """Estimated from an alignment, in which like sequences share their weight.
+        """Estimate a profile from an alignment, giving less weight to similar sequences.
 
         Args:
-            alignment: Of DNA, protein or other single letters.
-            occupancy: A column is a node if at least this share of the sequences have a letter.
-            strength: The data count as at most so many sequences, beside a prior that counts as
-                one. More suits closer relatives.
+            alignment: An alignment of DNA, protein or other single letters.
+            occupancy: The least fraction of sequences with a letter for a column to be a node.
+            strength: The most sequences that the data count as, beside a prior that counts as one.
+                Raise it if the queries are close relatives of the aligned sequences.
         """
         expect(alignment, Alignment, "read_alignment")
         alphabet = _of_letters(alignment.alphabet)
@@ -89,25 +89,26 @@ class ProfileHMM(eqx.Module):
         weights = _weights(codes[:, is_node], has_letter[:, is_node])
         shares = alphabet._allowed / alphabet._allowed.sum(axis=1, keepdims=True)
         shares *= ~alphabet._allowed.all(axis=1, keepdims=True)
-        counts = np.stack([weights @ own[codes[:, is_node]] for own in shares.T], axis=1)
+        counts = np.stack([weights @ share[codes[:, is_node]] for share in shares.T], axis=1)
         background = _normalised(counts.sum(axis=0) + 1)
-        prior = _normalised(counts @ _neighbours(alphabet, background) + 1e-9 * background)
+        prior = _normalised(counts @ _replacements(alphabet, background) + 1e-9 * background)
         seen = shares.any(axis=1)[codes[:, is_node]].sum(axis=0)
         emissions = _normalised(_scaled(counts, np.minimum(seen, strength)) + prior)
         moves, seen = _moves(has_letter, is_node, weights)
         moves = _scaled(moves, np.minimum(seen, strength)) + _PRIOR_MOVES
-        moves[-1, :, paths.DELETION] = 0
+        moves[-1, :, affine.DELETION] = 0
         return cls(emissions, background, _normalised(moves), alphabet)
 
     def log_odds(self, sequences: Sequences, *, mode: str = "global") -> Any:
-        """The forward sum over all paths, over the probability under the background alone.
+        """The log of each sequence's forward probability over its background probability.
 
-        The modes are those of `align`. In the others than `"global"`, any start and end is free.
+        `mode` is `"global"`, `"infix"`, `"semi-global"` or `"local"`, with the profile as the
+        target. Any start or end that the mode allows costs nothing.
         """
-        found = self._each(sequences, mode, functools.partial(paths.totals, is_sum=True))
-        found = jnp.where(jnp.asarray(found) < paths.NEVER / 2, -jnp.inf, jnp.asarray(found))
+        odds = self._each(sequences, mode, functools.partial(affine.totals, is_sum=True))
+        odds = jnp.where(jnp.asarray(odds) < affine.NEVER / 2, -jnp.inf, jnp.asarray(odds))
         is_valid = jnp.array([_are_valid(x).all() for x in jax.tree.leaves(self)]).all()
-        return found * jnp.where(is_valid, 1, jnp.nan)
+        return odds * jnp.where(is_valid, 1, jnp.nan)
 
     def log_likelihood(self, sequences: Sequences) -> Any:
         """The log probability that a path from the start to the end emits each sequence."""
@@ -117,29 +118,30 @@ class ProfileHMM(eqx.Module):
         return self.log_odds(sequences) + (logs[0] if isinstance(sequences, str) else logs)
 
     def align(self, sequences: Sequences, *, mode: str = "global") -> Any:
-        """The Viterbi path as a `PairwiseAlignment`, whose targets are the nodes; or a list.
+        """The Viterbi path of each sequence as a `PairwiseAlignment`, scored by its log-odds.
 
-        Its score is the path's log-odds, and the modes are those of `pj.dp.align`.
+        `mode` is `"global"`, `"infix"`, `"semi-global"` or `"local"`. The target is the profile.
         """
-        return self._each(
-            sequences, mode, lambda *given: [described(x, "MID") for x in paths.best(*given)]
-        )
+
+        def alignments(*arguments: Any) -> list[PairwiseAlignment]:
+            return [with_cigar(path, path.states, "MID") for path in affine.best(*arguments)]
+
+        return self._each(sequences, mode, alignments)
 
     def _encoded(self, sequences: Sequences, lead: int) -> list[np.ndarray]:
         symbols = enumerate(self.alphabet._symbols)
         codes = {x: k for k, x in symbols if x != "-" and len(x) == 1}
-        own = as_list(sequences, "sequence")
-        return encode(own, codes, "sequence", "Remove any gaps.", lead) if own else []
+        return encode(sequences, codes, "sequence", "Remove any gaps.", lead)
 
     def _each(self, sequences: Sequences, mode: str, function: Any) -> Any:
-        one_of(mode, paths.MODES, "mode")
+        one_of(mode, affine.MODES, "mode")
         if not (queries := self._encoded(sequences, lead=1)):
             return []
-        found = function(_scores(self), queries, [len(self.transitions)] * len(queries), mode)
-        return found[0] if isinstance(sequences, str) else found
+        results = function(_scorer(self), queries, [len(self.transitions)] * len(queries), mode)
+        return results[0] if isinstance(sequences, str) else results
 
 
-class _Scores(NamedTuple):
+class _ProfileScorer(NamedTuple):
     odds: Float[Array, "node symbol"]
     moves: Float[Array, "node 3 3"]
 
@@ -151,13 +153,13 @@ class _Scores(NamedTuple):
 
 
 @jax.jit
-def _scores(profile: ProfileHMM) -> _Scores:
+def _scorer(profile: ProfileHMM) -> _ProfileScorer:
     def log(x: Array) -> Array:
-        return jnp.where(x == 0, paths.NEVER, jnp.log(jnp.where(x == 0, 1, x)))
+        return jnp.where(x == 0, affine.NEVER, jnp.log(jnp.where(x == 0, 1, x)))
 
     allowed = profile.alphabet._allowed.T.astype(profile.emissions.dtype)
     odds = log(profile.emissions @ allowed) - log(profile.background @ allowed)[None]
-    return _Scores(jnp.pad(odds, ((1, 0), (0, 0))), log(profile.transitions))
+    return _ProfileScorer(jnp.pad(odds, ((1, 0), (0, 0))), log(profile.transitions))
 
 
 def _of_letters(alphabet: Alphabet) -> Alphabet:
@@ -178,7 +180,8 @@ def _probabilities(given: Any, shape: tuple[int, ...], name: str) -> Array:
         raise InputError(f"The {name} must have shape {shape}, not {values.shape}.")
     if not is_traced(values):
         rows = np.asarray(values)
-        for place in np.argwhere(~_are_valid(rows))[:1].tolist():
+        if not (is_valid := _are_valid(rows)).all():
+            place = np.argwhere(~is_valid)[0].tolist()
             raise InputError(
                 f"The probabilities of {name}{place or ''} are {rows[tuple(place)]}. They must be "
                 "from 0 to 1, and sum to 1."
@@ -195,18 +198,17 @@ def _scaled(counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
 
 
 def _weights(codes: np.ndarray, has_letter: Bool[np.ndarray, "taxon node"]) -> np.ndarray:
-    """Henikoff's: a column shares its vote among its symbols, and those among their taxa."""
+    """Henikoff's weights: a column's vote is split among its symbols, then among their taxa."""
     columns = np.arange(codes.shape[1])
     counts = np.stack([((codes == x) & has_letter).sum(axis=0) for x in range(codes.max() + 1)])
     votes = 1 / np.maximum(counts * (counts > 0).sum(axis=0), 1)
-    weights = (votes[codes, columns] * has_letter).sum(axis=1) / np.maximum(
-        has_letter.sum(axis=1), 1
-    )
+    weights = (votes[codes, columns] * has_letter).sum(axis=1)
+    weights /= np.maximum(has_letter.sum(axis=1), 1)
     return weights / max(weights.sum(), 1e-300)
 
 
-def _neighbours(alphabet: Alphabet, background: np.ndarray) -> Float[np.ndarray, "state state"]:
-    """What a relative may have in the place of each state."""
+def _replacements(alphabet: Alphabet, background: np.ndarray) -> Float[np.ndarray, "state state"]:
+    """The probability that a relative has each letter (a column) in place of each (a row)."""
     if alphabet != alphabets.PROTEIN:
         return np.tile(background, (len(background), 1))
     return _normalised(background * 2 ** (np.asarray(Scoring.blosum62().matrix)[:20, :20] / 2))
@@ -217,19 +219,19 @@ def _moves(
 ) -> tuple[Float[np.ndarray, "node 3 3"], np.ndarray]:
     """The weighted counts of the transitions, and how often each state is left."""
     edges = ((0, 0), (1, 1))
-    states = np.pad(np.where(has_letter[:, is_node], paths.PAIR, paths.DELETION), edges)
+    states = np.pad(np.where(has_letter[:, is_node], affine.PAIR, affine.DELETION), edges)
     inserted = np.pad(np.cumsum(has_letter & ~is_node, axis=1), edges, "edge")
     inserted[:, 0] = 0
     inserted = np.diff(inserted[:, np.pad(is_node, 1, constant_values=True)], axis=1)
     has, nodes = inserted > 0, 9 * np.arange(inserted.shape[1])
-    into_insert = nodes + 3 * states[:, :-1] + paths.INSERTION
-    into_next = nodes + 3 * np.where(has, paths.INSERTION, states[:, :-1]) + states[:, 1:]
+    into_insert = nodes + 3 * states[:, :-1] + affine.INSERTION
+    into_next = nodes + 3 * np.where(has, affine.INSERTION, states[:, :-1]) + states[:, 1:]
 
     def counted(weights: np.ndarray) -> np.ndarray:
         uses = (into_insert, has * weights), (into_next, np.broadcast_to(weights, has.shape))
         counts = sum(np.bincount(x.ravel(), y.ravel(), 9 * len(nodes)) for x, y in uses)
         moves = np.reshape(counts, (-1, 3, 3))
-        moves[:, paths.INSERTION, paths.INSERTION] = ((inserted - has) * weights).sum(axis=0)
+        moves[:, affine.INSERTION, affine.INSERTION] = ((inserted - has) * weights).sum(axis=0)
         return moves
 
     return counted(weights[:, None]), counted(np.ones(1)).sum(axis=-1)

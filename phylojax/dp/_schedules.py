@@ -32,7 +32,7 @@ def checked_offsets(reads: Any) -> Offsets:
     offsets = tuple(tuple(map(int, offset)) for offset in offsets)
     if (counts := _cycle(offsets)) is not None:
         steps = [
-            f"{name!r} {offset}" + f" {count} times" * (count > 1)
+            f"{name!r} {offset}" + (f" {count} times" if count > 1 else "")
             for name, offset, count in zip(reads, offsets, counts, strict=True)
             if count
         ]
@@ -48,22 +48,22 @@ def _cycle(offsets: Offsets) -> list[int] | None:
     """How often to follow each read on the shortest way back to the start, if there is one."""
     ones, goal = np.ones(len(offsets)), np.zeros(len(offsets[0]))
     rows = np.vstack([np.transpose(offsets), ones])
-    return _least(ones, rows, np.append(goal, 1), np.append(goal, np.inf))
+    return _integer_program(ones, rows, np.append(goal, 1), np.append(goal, np.inf))
 
 
 @functools.cache
 def fewest_wavefronts(offsets: Offsets, shape: tuple[int, ...]) -> tuple[int, ...]:
     """The valid schedule that takes the least time from one corner to the opposite one."""
-    # Each coefficient is a rising part less a falling part. An axis of one cell is not quite free.
+    # Each coefficient is a positive part less a negative part. An axis of size 1 costs a little.
     costs = np.tile(np.maximum(np.array(shape) - 1, 0.5), 2)
-    parts = _least(costs, np.hstack([offsets, np.negative(offsets)]), -np.inf, -1)
+    parts = _integer_program(costs, np.hstack([offsets, np.negative(offsets)]), -np.inf, -1)
     assert parts is not None
     return tuple(x - y for x, y in zip(parts[: len(shape)], parts[len(shape) :], strict=True))
 
 
-def _least(costs: np.ndarray, rows: np.ndarray, low: Any, high: Any) -> list[int] | None:
-    """The whole numbers from 0 of least cost that keep each row within its bounds."""
+def _integer_program(costs: np.ndarray, rows: np.ndarray, low: Any, high: Any) -> list[int] | None:
+    """The cheapest non-negative integers x with `low <= rows @ x <= high`, if there are any."""
     from scipy.optimize import milp
 
-    found = milp(costs, constraints=(rows, low, high), integrality=1, options={"mip_rel_gap": 0})
-    return np.rint(found.x).astype(int).tolist() if found.success else None
+    result = milp(costs, constraints=(rows, low, high), integrality=1, options={"mip_rel_gap": 0})
+    return np.rint(result.x).astype(int).tolist() if result.success else None

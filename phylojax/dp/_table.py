@@ -1,7 +1,8 @@
-"""Recursions on tables."""
+"""Users' recursions on tables: batches the problems, and runs each batch by wavefronts."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import equinox as eqx
@@ -14,14 +15,14 @@ from phylojax._util import hardware
 from phylojax._util.errors import InputError, is_traced, whole_number
 from phylojax.dp import _batches as batches
 from phylojax.dp import _wavefronts as wavefronts
-from phylojax.dp._axes import Problems, as_problems
+from phylojax.dp._batches import Problems, as_problems
 from phylojax.dp._schedules import Offsets, checked_offsets, fewest_wavefronts
-from phylojax.dp._wavefronts import Batch, Cell, Front, Index, Loop, Sweep
+from phylojax.dp._wavefronts import Batch, Cell, Geometry, Index, Loop, Wavefront
 
 _MANY_CELLS = 2**27
 
 Keep = Callable[[Any], Any]
-Program = Callable[[Batch, PyTree], PyTree]  # it is given a value like a cell's too
+Program = Callable[[Batch, PyTree], PyTree]  # its second argument is an example of a cell's value
 
 
 def _whole(value: PyTree) -> PyTree:
@@ -29,16 +30,17 @@ def _whole(value: PyTree) -> PyTree:
 
 
 class Table(eqx.Module):
-    """A recursion on a table of any number of axes, run a wavefront of cells at a time.
+    """A dynamic program on a table with any number of axes, run a wavefront of cells at a time.
 
-    Its methods take one argument for each axis: a size, a string, or arrays with a row for each
-    index. With `batch=True` they take a list of those for each axis, and sizes may differ.
+    The methods take one argument per axis: a size, a string, or arrays with a row per index. With
+    `batch=True`, each argument is a list of those, and the sizes may differ. Their `keep` is a
+    function that selects what to return of a cell's value; the default is all of it.
 
     Args:
         cell: `cell(at, **reads)` gives the value of one cell, which is any pytree of arrays.
-            `at` is a `Cell`. With `equinox.Partial`, new parameters need no new compilation.
-        reads: The name and offset of each cell that it reads: `{"above": (-1, 0)}`.
-        outside: What is read beyond the edges: a value, or a function of the indices there.
+            `at` is a `Cell`. Bind parameters with `equinox.Partial` to avoid recompiling.
+        reads: The name and offset of each cell that `cell` reads, as in `{"above": (-1, 0)}`.
+        outside: The value of cells beyond the edges, or a function of their indices.
     """
 
     cell: Callable[..., PyTree]
@@ -55,19 +57,19 @@ class Table(eqx.Module):
         self._offsets, self._names = checked_offsets(reads), tuple(reads)
 
     def schedule(self, *sizes: int) -> tuple[int, ...]:
-        """The cell at `index` is in wavefront `schedule @ index`. No valid schedule has fewer."""
+        """The schedule with the fewest wavefronts: cell `index` is in `schedule @ index`."""
         if len(sizes) != len(self._offsets[0]):
             raise InputError(f"This table has {len(self._offsets[0])} axes. Give the size of each.")
         return fewest_wavefronts(self._offsets, tuple(whole_number(x, "A size", 0) for x in sizes))
 
     def last(self, *axes: Any, keep: Keep | None = None, batch: bool = False) -> PyTree:
-        """`keep` of the corner that comes last, in the memory of a few wavefronts.
+        """The value of the corner cell that is computed last. Only a few wavefronts are stored.
 
-        On each axis, that is the last index, or 0 if the recursion runs backward there.
+        On each axis, that cell has the last index, or index 0 if the recursion runs backward.
         """
         problems = as_problems(axes, len(self._offsets[0]), batch)
-        found = batches.in_order(list(run(self, problems, eqx.Partial(_last, keep or _whole))))
-        return found if batch else jax.tree.map(lambda x: x[0], found)
+        result = batches.in_order(run(self, problems, eqx.Partial(_last, keep or _whole)))
+        return result if batch else jax.tree.map(lambda x: x[0], result)
 
     def reduce(
         self,
@@ -77,24 +79,24 @@ class Table(eqx.Module):
         keep: Keep | None = None,
         batch: bool = False,
     ) -> Array:
-        """`keep` of all the cells, combined in any order, in the memory of a few wavefronts.
+        """Combine the values of all cells, in any order. Only a few wavefronts are stored.
 
-        `keep` gives one array. `combine` works elementwise, and `initial` changes nothing in it.
+        `keep` must give one array. `combine` works elementwise, and `initial` is its identity.
         """
         problems = as_problems(axes, len(self._offsets[0]), batch)
         program = eqx.Partial(reduced, keep or _whole, combine, initial)
-        found = batches.in_order(list(run(self, problems, program)))
-        return found if batch else found[0]
+        result = batches.in_order(run(self, problems, program))
+        return result if batch else result[0]
 
     def fill(self, *axes: Any, keep: Keep | None = None, batch: bool = False) -> PyTree:
-        """`keep` of every cell, as arrays of the table's shape. A batch gives a list of tables."""
+        """The value of every cell, as arrays of the table's shape. A batch gives a list."""
         problems = as_problems(axes, len(self._offsets[0]), batch)
         tables = [None] * len(problems.sizes)
-        for bucket, found in run(self, problems, eqx.Partial(_fill, keep or _whole), stores=True):
-            found = found if is_traced(found) else jax.device_get(found)
+        for bucket, result in run(self, problems, eqx.Partial(_fill, keep or _whole), stores=True):
+            result = result if is_traced(result) else jax.device_get(result)
             for row, problem in enumerate(bucket.members[: bucket.real]):
                 window = (row, *map(slice, problems.sizes[problem].tolist()))
-                tables[problem] = jax.tree.map(lambda x, window=window: x[window], found)
+                tables[problem] = jax.tree.map(itemgetter(window), result)
         return tables if batch else tables[0]
 
     def _cell(self, like: PyTree, at: Cell, reads: list[PyTree]) -> PyTree:
@@ -106,7 +108,7 @@ class Table(eqx.Module):
 
 
 def _wide(index: Index) -> Index:
-    """As JAX's usual integers. Narrower ones would make a user's arithmetic narrow too."""
+    """Indices in JAX's default integer type, so that the user's arithmetic does not overflow."""
     return tuple(jnp.asarray(x, int) for x in index)
 
 
@@ -119,7 +121,7 @@ def _cast(value: PyTree, like: PyTree) -> PyTree:
 def run(
     table: Table, problems: Problems, program: Program, stores: bool = False
 ) -> Iterator[tuple[batches.Bucket, PyTree]]:
-    """The results of a program that `stores` all the cells or not, for each bucket of problems."""
+    """Each bucket of problems with the program's results. `stores` says if it keeps all cells."""
     like, closed_over = _values(table, problems)
     sizes = problems.sizes
     loop = Loop.UNROLLED if sizes.prod(axis=1, dtype=float).sum() > _MANY_CELLS else Loop.SHORT
@@ -128,14 +130,13 @@ def run(
     # Of the axes that time moves along, the one that leaves the smallest wavefronts.
     axis = max(np.flatnonzero(schedule).tolist(), key=lambda k: (sizes[:, k].sum(), k))
 
-    def padded(most: np.ndarray) -> tuple[int, ...]:
+    def padded(most: list[int]) -> tuple[int, ...]:
         *box, length = np.maximum(most, 32).tolist()
         if stores or loop == Loop.REVERSIBLE:
             return tuple(batches.rounded(x, 4 if x > 2048 else 2) for x in (*box, length))
         # The loop stops at the last cell, so room along this axis costs next to nothing.
-        return *(batches.rounded(x, 4) for x in box), 4 ** max(
-            5, ((length - 1).bit_length() + 1) // 2
-        )
+        power = max(5, ((length - 1).bit_length() + 1) // 2)
+        return *(batches.rounded(x, 4) for x in box), 4**power
 
     order = [k for k in range(sizes.shape[1]) if k != axis] + [axis]
     narrowest = min(x.dtype.itemsize for x in jax.tree.leaves(like))
@@ -143,36 +144,29 @@ def run(
     for bucket in batches.buckets(sizes[:, order], width, padded, 2**27 if stores else np.inf):
         shape = tuple(bucket.shape[order.index(k)] for k in range(len(order)))
         items = problems.stacked(bucket.members, shape)
-        sweep, own = Sweep(table._offsets, schedule, axis, shape), sizes[bucket.members].T
-        yield bucket, _run(table, program, like, sweep, items, own.astype(np.int32), loop)
+        geometry = Geometry(table._offsets, schedule, axis, shape)
+        real_sizes = sizes[bucket.members].T.astype(np.int32)
+        yield bucket, _run(table, program, like, (geometry, items, real_sizes, loop))
 
 
 @eqx.filter_jit
-def _run(
-    table: Table,
-    program: Program,
-    like: PyTree,
-    sweep: Sweep,
-    items: Any,
-    sizes: Array,
-    loop: Loop,
-) -> PyTree:
+def _run(table: Table, program: Program, like: PyTree, bucket: tuple[Any, ...]) -> PyTree:
     cell, outside = functools.partial(table._cell, like), functools.partial(table._outside, like)
-    return program(Batch(sweep, cell, outside, items, sizes, loop), like)
+    return program(Batch(cell, outside, *bucket), like)
 
 
 def _values(table: Table, problems: Problems) -> tuple[PyTree, list[Any]]:
-    """Zeros like a cell's value, of types that hold those outside too; and what is closed over."""
+    """Zeros of the shape and dtype of a cell's value, and the arrays that the cell closes over."""
     index = (np.int32(0),) * len(problems.axes)
     at = Cell(index, problems.example(), index)
 
     def widened(value: PyTree, at: Cell) -> PyTree:
         new = table._cell(None, at, [value] * len(table._names))
-        given, found = (jax.tree.map(jnp.shape, x) for x in (value, new))
-        if given != found or not jax.tree.leaves(new):
+        outer, inner = (jax.tree.map(jnp.shape, x) for x in (value, new))
+        if outer != inner or not jax.tree.leaves(new):
             raise InputError(
                 f"A cell's value must be like the one outside the table, but their shapes are "
-                f"{found} and {given}."
+                f"{inner} and {outer}."
             )
         return jax.tree.map(lambda x, y: x.astype(jnp.result_type(x, y)), value, new)
 
@@ -184,48 +178,43 @@ def _values(table: Table, problems: Problems) -> tuple[PyTree, list[Any]]:
 
 
 def _each(keep: Keep, batch: Batch) -> Keep:
-    """For all the cells of a wavefront."""
-    return functools.reduce(lambda f, _: jax.vmap(f), batch.sweep.box, jax.vmap(keep))
+    """`keep`, mapped over all the cells of a wavefront."""
+    return functools.reduce(lambda f, _: jax.vmap(f), batch.geometry.box, jax.vmap(keep))
 
 
 def _last(keep: Keep, batch: Batch, _: PyTree) -> PyTree:
-    sweep, problems = batch.sweep, jnp.arange(len(batch.sizes.T))
-    corner = sweep.corner(batch.sizes, last=True)
-    when, place = sweep.time(corner), (*sweep.place(corner), problems)
+    geometry, problems = batch.geometry, jnp.arange(len(batch.sizes.T))
+    corner = geometry.corner(batch.sizes, last=True)
+    when, place = geometry.time(corner), (*geometry.place(corner), problems)
     is_empty = (batch.sizes == 0).any(axis=0)
 
-    def visit(found: PyTree, front: Front) -> PyTree:
-        own = jax.tree.map(lambda x: x[place], _each(keep, batch)(front.values))
-        return wavefronts.where((front.time == when) & ~is_empty, own, found)
+    def visit(result: PyTree, front: Wavefront) -> PyTree:
+        corners = jax.tree.map(lambda x: x[place], _each(keep, batch)(front.values))
+        return wavefronts.where((front.time == when) & ~is_empty, corners, result)
 
     return wavefronts.run(batch, visit, jax.vmap(lambda x: keep(batch.outside(x)))(corner))
 
 
 def reduced(keep: Keep, combine: Any, initial: Any, batch: Batch, like: PyTree) -> Array:
-    def visit(found: Array, front: Front) -> Array:
-        return wavefronts.where(
-            front.inside, combine(found, _each(keep, batch)(front.values)), found
-        )
+    def visit(result: Array, front: Wavefront) -> Array:
+        combined = combine(result, _each(keep, batch)(front.values))
+        return wavefronts.where(front.inside, combined, result)
 
     one = jax.eval_shape(keep, like)
-    if not isinstance(one, jax.ShapeDtypeStruct) or not isinstance(
-        initial, int | float | np.ndarray | np.number | np.bool | Array
-    ):
-        raise InputError(
-            "To reduce a table, `keep` must give one array, and `initial` be a number."
-        )
-    shape = *batch.sweep.box, len(batch.sizes.T), *one.shape
-    found = wavefronts.run(
-        batch, visit, jnp.full(shape, initial, jnp.result_type(one.dtype, initial))
-    )
-    found = found.reshape(-1, *shape[len(batch.sweep.box) :])
-    return jax.lax.scan(lambda x, y: (combine(x, y), None), found[0], found[1:])[0]
+    is_number = isinstance(initial, int | float | np.ndarray | np.number | np.bool | Array)
+    if not (isinstance(one, jax.ShapeDtypeStruct) and is_number):
+        raise InputError("To reduce, `keep` must give one array, and `initial` be a number.")
+    shape = *batch.geometry.box, len(batch.sizes.T), *one.shape
+    start = jnp.full(shape, initial, jnp.result_type(one.dtype, initial))
+    result = wavefronts.run(batch, visit, start)
+    result = result.reshape(-1, *shape[len(batch.geometry.box) :])
+    return jax.lax.scan(lambda x, y: (combine(x, y), None), result[0], result[1:])[0]
 
 
 def _fill(keep: Keep, batch: Batch, like: PyTree) -> PyTree:
-    def visit(room: PyTree, front: Front) -> PyTree:
-        return wavefronts.store(batch.sweep, room, front.time, _each(keep, batch)(front.values))
+    def visit(cells: PyTree, front: Wavefront) -> PyTree:
+        return wavefronts.store(batch.geometry, cells, front.time, _each(keep, batch)(front.values))
 
-    room = wavefronts.run(batch, visit, wavefronts.stored(batch, jax.eval_shape(keep, like)))
-    address = batch.sweep.address(tuple(jnp.indices(batch.sweep.shape, np.int32)))
-    return jax.tree.map(lambda x: jnp.moveaxis(x[address], len(batch.sweep.shape), 0), room)
+    cells = wavefronts.run(batch, visit, wavefronts.stored(batch, jax.eval_shape(keep, like)))
+    address = batch.geometry.address(tuple(jnp.indices(batch.geometry.shape, np.int32)))
+    return jax.tree.map(lambda x: jnp.moveaxis(x[address], len(batch.geometry.shape), 0), cells)

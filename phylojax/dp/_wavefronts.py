@@ -9,6 +9,7 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -22,8 +23,8 @@ Index = tuple[Any, ...]
 _AXES: Any = (None, 0, 0), (0, 0, None)  # which fields of a Cell vary by problem, and by place
 
 
-class Sweep(NamedTuple):
-    """The geometry of a table of `shape`."""
+class Geometry(NamedTuple):
+    """How the cells of a table of `shape` are divided into wavefronts, and placed in them."""
 
     offsets: Offsets
     schedule: tuple[int, ...]
@@ -39,6 +40,7 @@ class Sweep(NamedTuple):
         return -self.time(offset)
 
     def rim(self, k: int) -> tuple[int, int]:
+        """How far the reads reach before and after a cell on axis k."""
         steps = [0, *(offset[k] for offset in self.offsets)]
         return -min(steps), max(steps)
 
@@ -61,7 +63,6 @@ class Sweep(NamedTuple):
 
     @property
     def wavefronts(self) -> int:
-        """The number of wavefronts."""
         return int(np.abs(self.schedule) @ (np.array(self.shape) - 1)) + 1
 
     @property
@@ -73,7 +74,7 @@ class Sweep(NamedTuple):
         return self.time(index) - self.first, *self.place(index)
 
     def indices(self, time: Array) -> Index:
-        """Those at each place of a wavefront. Where time skips cells, they are rounded."""
+        """The cell index at each place of a wavefront, rounded where the schedule skips cells."""
         places = jnp.indices(self.box, np.int32)
         index = [x - self.rim(k)[0] for k, x in zip(self.others, places, strict=True)]
         index.insert(self.axis, jnp.zeros(self.box, np.int32))
@@ -82,28 +83,22 @@ class Sweep(NamedTuple):
         return tuple(index)
 
     def inside(self, time: Array, sizes: Array, ends: Iterable[int]) -> Array:
-        """Whether each place holds a cell of each problem, minding its end on some of the axes."""
+        """Whether each place is a cell of each problem. Sizes are checked on the axes `ends`."""
         index = self.indices(time)
         mask = functools.reduce(jnp.logical_and, (x >= 0 for x in index))
         if abs(self.schedule[self.axis]) > 1:
             mask &= self.time(index) == time
-        mask, dtype = (
-            mask[..., None],
-            np.int16 if self.wavefronts < 2**14 > max(self.shape) else np.int32,
-        )
+        dtype = np.int16 if self.wavefronts < 2**14 > max(self.shape) else np.int32
+        mask, spread = mask[..., None], (None,) * len(self.box)
         for k in ends:
-            mask &= (
-                index[k].astype(dtype)[..., None] < sizes[k].astype(dtype)[(None,) * len(self.box)]
-            )
+            mask &= index[k].astype(dtype)[..., None] < sizes[k].astype(dtype)[spread]
         return mask
 
     def core(self, front: PyTree, offset: Index | None = None) -> PyTree:
-        """Without the rim: the cells of the table, or those at an offset from them."""
+        """A wavefront without its rim: the table's cells, or the cells at an offset from them."""
         starts = self.place(offset or (0,) * len(self.shape))
-        window = tuple(
-            slice(x, x + self.shape[k]) for k, x in zip(self.others, starts, strict=True)
-        )
-        return jax.tree.map(lambda x: x[window], front)
+        window = [slice(x, x + self.shape[k]) for k, x in zip(self.others, starts, strict=True)]
+        return jax.tree.map(lambda x: x[tuple(window)], front)
 
     def with_rim(self, core: PyTree) -> PyTree:
         rims = [self.rim(k) for k in self.others]
@@ -113,11 +108,11 @@ class Sweep(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Cell:
-    """What a cell function is told of its cell. Each field has an entry for each axis.
+    """The first argument of a cell function. Each field is a tuple with an entry for each axis.
 
     Attributes:
-        index: Its place in the table, from 0.
-        items: What each axis holds there, such as a letter; None for an axis given by its size.
+        index: The cell's position in the table, counting from 0.
+        items: The axes' items at that position, such as letters; None for an axis given as a size.
         sizes: The shape of the table.
     """
 
@@ -126,7 +121,7 @@ class Cell:
     sizes: Index
 
 
-class Front(NamedTuple):
+class Wavefront(NamedTuple):
     time: Array
     values: PyTree  # by place in the box, and problem
     inside: Array  # which of them are cells of their problem's table
@@ -135,55 +130,55 @@ class Front(NamedTuple):
 class Loop(enum.Enum):
     REVERSIBLE = enum.auto()  # over all of the padded table, as a gradient needs
     SHORT = enum.auto()  # up to the last cell of any problem
-    UNROLLED = enum.auto()  # the same, half as fast again, and three times as slow to compile
+    UNROLLED = enum.auto()  # like SHORT, 1.5 times as fast, but 3 times as slow to compile
 
 
 class Batch(NamedTuple):
     """Problems that are padded to one shape."""
 
-    sweep: Sweep
     cell: Callable[[Cell, list[PyTree]], PyTree]
     outside: Callable[[Index], PyTree]
+    geometry: Geometry
     items: Sequence[PyTree]
     sizes: Integer[Array, "axis problem"]
     loop: Loop
 
 
-def run(batch: Batch, visit: Callable[[PyTree, Front], PyTree], result: PyTree) -> PyTree:
-    """Passes the result through `visit` with each wavefront, and keeps only those still read."""
-    sweep, _, outside, items, sizes, loop = batch
+def run(batch: Batch, visit: Callable[[PyTree, Wavefront], PyTree], result: PyTree) -> PyTree:
+    """Fold `visit` over the wavefronts, from `result`. Only those still to be read are kept."""
+    _, outside, geometry, items, sizes, loop = batch
     by_problem, by_place = (Cell(*axes) for axes in _AXES)
     cell = jax.vmap(functools.partial(_cell, batch), (by_problem, 0, 0, 1))
     outside = jax.vmap(outside, None, axis_size=len(sizes.T))
-    for _ in sweep.box:
+    for _ in geometry.box:
         cell, outside = jax.vmap(cell, (by_place, 0, 0, None)), jax.vmap(outside)
-    lookups = [_lookup(sweep, k, own) for k, own in enumerate(items)]
-    # Beyond a problem's end the cells are spare. They need a mask only if others read them.
-    ends_read = [k for k in range(len(sizes)) if sweep.rim(k)[1]]
+    lookups = [_lookup(geometry, k, x) for k, x in enumerate(items)]
+    # Cells beyond a problem's end are padding. They need a mask only if others read them.
+    ends_read = [k for k in range(len(sizes)) if geometry.rim(k)[1]]
 
     def computed(time: Array, fronts: list[PyTree]) -> PyTree:
-        index = sweep.indices(time)
-        core = sweep.core(index)
-        own = tuple(lookup(x, time) for lookup, x in zip(lookups, core, strict=True))
-        reads = [sweep.core(fronts[-sweep.lag(x)], x) for x in sweep.offsets]
-        inside = sweep.core(sweep.inside(time, sizes, range(len(sizes))))
-        values = sweep.with_rim(cell(Cell(core, own, tuple(sizes)), reads, inside, items))
-        return where(sweep.inside(time, sizes, ends_read), values, outside(index))
+        index = geometry.indices(time)
+        core = geometry.core(index)
+        here = tuple(lookup(x, time) for lookup, x in zip(lookups, core, strict=True))
+        reads = [geometry.core(fronts[-geometry.lag(x)], x) for x in geometry.offsets]
+        inside = geometry.core(geometry.inside(time, sizes, range(len(sizes))))
+        values = geometry.with_rim(cell(Cell(core, here, tuple(sizes)), reads, inside, items))
+        return where(geometry.inside(time, sizes, ends_read), values, outside(index))
 
     def step(time: Array, state: Any, compute: Any = computed) -> Any:
         fronts, result = state
         values = compute(time, fronts)
-        inside = sweep.inside(time, sizes, range(len(sizes)))
-        return [*fronts[1:], values], visit(result, Front(time, values, inside))
+        inside = geometry.inside(time, sizes, range(len(sizes)))
+        return [*fronts[1:], values], visit(result, Wavefront(time, values, inside))
 
-    first, depth = sweep.first, max(map(sweep.lag, sweep.offsets))
-    state = [outside(sweep.indices(jnp.int32(first - k))) for k in range(depth, 0, -1)], result
-    last = jnp.max(sweep.time(sweep.corner(sizes, last=True)))
+    first, depth = geometry.first, max(map(geometry.lag, geometry.offsets))
+    state = [outside(geometry.indices(jnp.int32(first - k))) for k in range(depth, 0, -1)], result
+    last = jnp.max(geometry.time(geometry.corner(sizes, last=True)))
     if loop != Loop.UNROLLED:
-        end = np.int32(first + sweep.wavefronts) if loop == Loop.REVERSIBLE else last + 1
+        end = np.int32(first + geometry.wavefronts) if loop == Loop.REVERSIBLE else last + 1
         return jax.lax.fori_loop(np.int32(first), end, step, state)[1]
 
-    # After so many steps each wavefront is back in its own buffer, so none is copied. The branch
+    # After depth + 1 steps each wavefront is back in its own buffer, so none is copied. The branch
     # keeps XLA from fusing the steps, which it would no longer vectorise.
     def steps(carried: Any) -> Any:
         start, state = carried
@@ -200,17 +195,16 @@ def run(batch: Batch, visit: Callable[[PyTree, Front], PyTree], result: PyTree) 
 
 
 def stored(batch: Batch, like: PyTree) -> PyTree:
-    """Room for a value like this at every cell, by wavefront, place and problem."""
-    spare = max(map(batch.sweep.lag, batch.sweep.offsets))  # the loop may run over by so many
-    shape = batch.sweep.wavefronts + spare, *batch.sweep.box, len(batch.sizes.T)
+    """Zeroed storage for a value like `like` at every cell, as `[wavefront, *place, problem]`."""
+    spare = max(map(batch.geometry.lag, batch.geometry.offsets))  # the loop may overrun by this
+    shape = batch.geometry.wavefronts + spare, *batch.geometry.box, len(batch.sizes.T)
     return jax.tree.map(lambda x: jnp.zeros(shape + x.shape, x.dtype), like)
 
 
-def store(sweep: Sweep, room: PyTree, time: Array, values: PyTree) -> PyTree:
+def store(geometry: Geometry, cells: PyTree, time: Array, values: PyTree) -> PyTree:
+    at = time - geometry.first
     return jax.tree.map(
-        lambda x, new: jax.lax.dynamic_update_index_in_dim(x, new, time - sweep.first, 0),
-        room,
-        values,
+        lambda x, y: jax.lax.dynamic_update_index_in_dim(x, y, at, 0), cells, values
     )
 
 
@@ -222,32 +216,32 @@ def where(mask: Array, these: PyTree, others: PyTree) -> PyTree:
 
 
 def _cell(batch: Batch, at: Cell, reads: list[PyTree], inside: Array, items: PyTree) -> PyTree:
-    """For a gradient, a spare place computes the first cell again.
+    """The cell function. Under a gradient, padding recomputes the first cell instead of its own.
 
-    What it would compute there might be NaN, which no mask keeps from a gradient.
+    A padding cell's own value might be NaN, which no mask keeps out of a gradient.
     """
     if batch.loop == Loop.REVERSIBLE:
-        index = batch.sweep.corner(at.sizes, last=False)
-        own = tuple(jax.tree.map(lambda x, k=k: x[k], x) for x, k in zip(items, index, strict=True))
-        edges = [batch.outside(tuple(map(jnp.add, index, x))) for x in batch.sweep.offsets]
-        at, reads = where(inside, (at, reads), (Cell(index, own, at.sizes), edges))
+        index = batch.geometry.corner(at.sizes, last=False)
+        here = tuple(jax.tree.map(itemgetter(k), x) for x, k in zip(items, index, strict=True))
+        edges = [batch.outside(tuple(map(jnp.add, index, x))) for x in batch.geometry.offsets]
+        at, reads = where(inside, (at, reads), (Cell(index, here, at.sizes), edges))
     return batch.cell(at, reads)
 
 
-def _lookup(sweep: Sweep, k: int, items: PyTree) -> Callable[[Array, Array], PyTree]:
-    """What gives the items of an axis at each place of a wavefront, from its indices and time."""
+def _lookup(geometry: Geometry, k: int, items: PyTree) -> Callable[[Array, Array], PyTree]:
+    """A function of a wavefront's indices and time that gives the items of axis k there."""
 
     def gathered(index: Any, _: Any = None) -> PyTree:
         options: Any = {"mode": "clip", "wrap_negative_indices": False}
         return jax.tree.map(lambda x: x.at[index].get(**options), items)
 
-    if k != sweep.axis:
-        fixed = gathered(sweep.core(sweep.indices(jnp.int32(0))[k]))
+    if k != geometry.axis:
+        fixed = gathered(geometry.core(geometry.indices(jnp.int32(0))[k]))
         return lambda *_: fixed
-    if sweep.schedule != (1, 1):
+    if geometry.schedule != (1, 1):
         return gathered
     # On an anti-diagonal they are a slice of the reversed items, which XLA does not even copy.
-    size, last = sweep.shape[1 - k], sweep.wavefronts
+    size, last = geometry.shape[1 - k], geometry.wavefronts
     line = gathered(last - np.arange(last + size))
     return lambda _, time: jax.tree.map(
         lambda x: jax.lax.dynamic_slice_in_dim(x, last - time, size, allow_negative_indices=False),

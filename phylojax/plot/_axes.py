@@ -1,4 +1,4 @@
-"""What the plots have in common. matplotlib is imported only when one is drawn."""
+"""New figures, colours and legends. matplotlib is imported only when a plot is drawn."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""Text that stays clear of other text. Sizes are in points, of which an inch has 72."""
+"""Places text so that it overlaps nothing else. Sizes are in points (1/72 inch)."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,12 +12,12 @@ if TYPE_CHECKING:
 FONT, SMALL = 8, 7
 LINE = 10  # from one line of text to the next
 POINTER: dict[str, Any] = {"arrowstyle": "-", "color": "0.6", "linewidth": 0.5, "shrinkA": 0}
-# Where a label may lie beside its place, best first, and how much further off, with a pointer.
+# The directions in which a label may lie, best first, and its extra distances, with a pointer.
 _SIDES = np.array([(-1, 1), (-1, -1), (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (1, -1)])
 _DISTANCES = np.array([0, 7, 14, 22])
-_GRAIN = 2  # between the dots that stand for a line
-_MOST_COVERED = 10  # of those dots, by one label: about two lines that cross it
-_OVERHANG = 40  # of a label, to either side of the axes
+_GRAIN = 2  # the spacing of the dots that stand for a line
+_MOST_COVERED = 10  # dots that one label may cover: about two lines that cross it
+_OVERHANG = 40  # how far a label may reach to either side of the axes
 
 Points = Float[np.ndarray, "point 2"]
 
@@ -31,16 +31,17 @@ def size_of(ax: "Axes") -> Float[np.ndarray, " 2"]:
 
 
 def on_page(ax: "Axes", data: np.ndarray) -> np.ndarray:
+    """Convert data coordinates to points."""
     return ax.transData.transform(data.reshape(-1, 2)).reshape(data.shape) * 72 / ax.figure.dpi
 
 
 def write(ax: "Axes", text: str, point: Any, offset: Any, **style: Any) -> None:
-    """A name is never read as mathematics."""
+    """Write text at an offset from a point, without parsing `$` as mathematics."""
     ax.annotate(text, point, offset, textcoords="offset points", parse_math=False, **style)
 
 
 def spread(places: np.ndarray, gap: float, low: float, high: float) -> np.ndarray:
-    """Rising numbers, moved a little so that they are a gap apart and within bounds."""
+    """Shift sorted positions so that they are at least `gap` apart and within the bounds."""
     steps = gap * np.arange(len(places))
     slack = places - steps
     level = (np.maximum.accumulate(slack) + np.minimum.accumulate(slack[::-1])[::-1]) / 2
@@ -55,16 +56,16 @@ def dots_along(starts: Points, ends: Points) -> Points:
 
 class Spot(NamedTuple):
     offset: Float[np.ndarray, " 2"]
-    is_far: bool  # so that it needs a pointer
+    is_far: bool  # whether it needs a pointer
 
 
 def find_spots(
     ax: "Axes", texts: Sequence[str], places: Points, lines: Points, solid: Points, margin: float
 ) -> list[Spot | None]:
-    """For each text in turn, the spot by its place that covers least of the lines.
+    """For each text in turn, the spot near its place that covers the least of `lines`, or None.
 
-    It covers nothing solid and no earlier text, and is None if there is no room. The places are in
-    the data's units, and the dots of what is drawn are on the page.
+    A spot covers no `solid` dot and no earlier text. `places` are in data coordinates, and the
+    dots of `lines` and `solid` are in points.
     """
     corner = np.array([[ax.bbox.x0, ax.bbox.y0]]) * 72 / ax.figure.dpi - [[_OVERHANG, 0]]
     shape = size_of(ax).astype(int) + np.array([2 * _OVERHANG, 0])

@@ -1,4 +1,4 @@
-"""The names of a tree's tips."""
+"""Writes the names of a tree's tips."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _GAP = 7  # points, from a tip to its name
-_MOST_AT_TIPS = 16  # of an unrooted tree. With more, its branches are too nearly parallel
+_MOST_AT_TIPS = 16  # in an unrooted tree. With more tips, the names stand in a ring
 
 
 def _directions(angles: np.ndarray) -> Points:
@@ -21,7 +21,7 @@ def _directions(angles: np.ndarray) -> Points:
 
 
 def reaches(names: Sequence[str]) -> np.ndarray:
-    """How many points each takes."""
+    """The distance in points from each tip to the end of its name."""
     return np.array([_GAP + labels.width_of(name, FONT) for name in names])
 
 
@@ -30,7 +30,7 @@ def _shares(names: Sequence[str], side: float) -> np.ndarray:
 
 
 def in_rows(ax: "Axes", drawing: Layout, names: Sequence[str]) -> Layout:
-    """Like `around`, it gives where they begin, and which way they run."""
+    """Write the names of a rectangular tree. Returns their starting points and directions."""
     places = Layout(drawing.points[: len(names)], drawing.lines[:0], np.zeros(len(names)))
     if ax.figure.figure.get_layout_engine() is None:  # nothing else makes room
         left, right = ax.get_xlim()
@@ -41,7 +41,7 @@ def in_rows(ax: "Axes", drawing: Layout, names: Sequence[str]) -> Layout:
 
 
 def around(ax: "Axes", drawing: Layout, names: Sequence[str]) -> Layout:
-    """Those of an unrooted tree: at its tips, or in a ring that dotted lines lead to."""
+    """Write the names of an unrooted tree, at its tips or in a ring with dotted lines to them."""
     from matplotlib.collections import LineCollection
 
     side = min(labels.size_of(ax))
@@ -64,7 +64,7 @@ def around(ax: "Axes", drawing: Layout, names: Sequence[str]) -> Layout:
 
 
 def _ring(tips: Points, angles: np.ndarray, least_angle: float) -> Layout:
-    """Each branch is drawn on to a circle, and the ends are spread along that."""
+    """Extend each tip branch to a circle, and spread the ends out along it."""
     centre, ways = (tips.min(axis=0) + tips.max(axis=0))[None] / 2, _directions(angles)
     along, squares = ((tips - centre) * ways).sum(axis=1), ((tips - centre) ** 2).sum(axis=1)
     radius = 1.02 * np.sqrt(squares.max()) or 1
@@ -89,7 +89,7 @@ def _write(ax: "Axes", places: Layout, names: Sequence[str]) -> None:
 
 
 def ink_of(ax: "Axes", places: Layout, names: Sequence[str]) -> Points:
-    """On the page, dots along the top, middle and foot of each."""
+    """Dots, in points, along the top, middle and bottom of each name, for labels to avoid."""
     at, ways = labels.on_page(ax, places.points), _directions(places.angles)
     starts, ends = at + _GAP * ways, at + reaches(names)[:, None] * ways
     up = FONT / 2 * _directions(places.angles + np.pi / 2)

@@ -1,4 +1,4 @@
-"""Values along an alignment."""
+"""Plots values along an alignment."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from phylojax.plot._axes import add_legend, axes_for, palette
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_BARS, _WINDOWS = 2000, 500  # more sites than the first are drawn in about so many windows
+_MOST_BARS, _WINDOWS = 2000, 500  # over 2000 sites are drawn as about 500 windows
 
 
 def sites(
@@ -24,19 +24,19 @@ def sites(
     states: Sequence[str] | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw a bar for each site. Sites are numbered from 1.
+    """Draw a bar for each site, numbered from 1, and return the axes.
 
-    Beyond 2,000 sites, a bar stands for a window of them: its extremes, or mean probabilities.
+    With over 2,000 sites, a bar shows a window of sites: its extremes, or its mean probabilities.
 
     Args:
-        values: One for each site, or a row of probabilities, which are stacked.
-        label: What the values are.
-        threshold: A line is drawn here, and the sites above it are picked out, with their
-            numbers if there is room.
+        values: A number for each site, or a row of probabilities, which are drawn stacked.
+        label: The label of the vertical axis.
+        threshold: Draw a line at this value, and highlight the sites above it. They are numbered
+            if there is room.
         states: The name of each column of probabilities, for a legend.
-        ax: Where to draw. By default, in a new figure.
+        ax: The matplotlib axes to draw in. By default, those of a new figure.
     """
-    table = np.asarray(None if hasattr(values, "_fields") else values)  # a record, and no field
+    table = np.asarray(None if hasattr(values, "_fields") else values)  # refuses a named tuple
     if table.ndim not in (1, 2) or not table.size or table.dtype.kind not in "biuf":
         raise InputError(f"Expected a number or a row for each site, not {values!r:.40}.")
     table = np.where(np.isfinite(table), table, 0).reshape(len(table), -1)
@@ -45,16 +45,15 @@ def sites(
     edges, colors = np.append(np.arange(0, len(table), window), len(table)), palette(table.shape[1])
     for (foot, top), color in zip(_bars(table, edges), colors, strict=True):
         # A lone peak needs an outline, or it can fall between two pixels.
-        outline = {"edgecolor": color, "linewidth": 0.3 * (len(colors) == 1)}
+        outline = {"edgecolor": color, "linewidth": 0.3 if len(colors) == 1 else 0}
         ax.stairs(top, edges + 0.5, baseline=foot, fill=True, facecolor=color, **outline)
     if states is not None:
         add_legend(ax, states, colors)
     if threshold is not None:
         _pick_out(ax, table.sum(axis=1), threshold)
-    summary = f" (a bar is the {'extreme' if len(colors) == 1 else 'mean'} of {window:,})" * (
-        window > 1
-    )
-    ax.set(xlabel=f"Site{summary}", xlim=(0.5, len(table) + 0.5))
+    statistic = "extreme" if len(colors) == 1 else "mean"
+    title = f"Site (a bar is the {statistic} of {window:,})" if window > 1 else "Site"
+    ax.set(xlabel=title, xlim=(0.5, len(table) + 0.5))
     if table.min() >= 0:
         ax.set_ylim(bottom=0)
     ax.set_ylabel(label, parse_math=False, wrap=True)
@@ -64,7 +63,7 @@ def sites(
 
 
 def _bars(table: np.ndarray, edges: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each column, the foot and the top in each window."""
+    """For each column, the bottom and the top of its bar in each window."""
     if table.shape[1] == 1:
         low, high = (x.reduceat(table[:, 0], edges[:-1]) for x in (np.minimum, np.maximum))
         return [(np.minimum(low, 0), np.maximum(high, 0))]
@@ -74,7 +73,7 @@ def _bars(table: np.ndarray, edges: np.ndarray) -> list[tuple[np.ndarray, np.nda
 
 
 def _pick_out(ax: "Axes", values: np.ndarray, threshold: float) -> None:
-    """The numbers stand in a row along the top, each with a line to its site."""
+    """Highlight the sites above the threshold, and number them in a row along the top."""
     above = np.flatnonzero(values > threshold) + 1
     ax.axhline(threshold, color="0.4", linewidth=0.8, linestyle="--")
     ax.plot(above, values[above - 1], "o", color="C3", markersize=3, clip_on=False)

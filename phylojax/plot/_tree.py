@@ -1,4 +1,4 @@
-"""A tree."""
+"""Draws a tree, with its colours, support values and pie charts."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from matplotlib.text import Text
 
 _MOST_NAMED = {"rectangular": 200, "unrooted": 80}  # in a new figure
-_MOST_SUPPORTED = 40  # branches, where the tips have no names and so no rows of their own
-_FEW = 16  # tips: so many have room in any layout and any axes
+_MOST_SUPPORTED = 40  # the most support values to show if the tips' names are hidden
+_FEW = 16  # this many names have room in any layout and any axes
 _ROW, _WIDE_ROW, _LARGEST = 0.18, 0.25, 600  # inches
 
 
@@ -40,33 +40,32 @@ def tree(
     unit: str = "substitutions per site",
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw a tree.
+    """Draw a tree, and return the axes.
 
     Arrays follow this tree's node numbers, which rooting and ladderizing change.
 
     Args:
-        tree: One without lengths is drawn with equal ones.
-        layout: `"rectangular"` or `"unrooted"`. By default, the first if the tree is rooted, or
-            has 17 to 200 tips and support, which needs the room.
-        colors: For each branch, a number or a matplotlib colour. By default, those of its marks.
-        color_label: What the numbers are, for the colour bar.
-        cmap: The name of their colour map.
+        tree: The tree. If it has no branch lengths, all branches are drawn equally long.
+        layout: `"rectangular"` or `"unrooted"`. The default is rectangular for a rooted tree, and
+            for one with support values and 17 to 200 tips.
+        colors: A number or a matplotlib colour for each branch. By default, marks set the colours.
+        color_label: The label of the colour bar, if `colors` are numbers.
+        cmap: The name of the colour map, if `colors` are numbers.
         support: A `Support`, which is matched to this tree's splits; or a number or text for each
-            branch, or for each inner node. A list of several such is shown as `87.5/92`. True
-            shows the tree's own labels, as is the default whenever the names show. What finds no
-            room is left out, with a note.
-        pies: A row of probabilities for each inner node, or for every node.
+            branch or inner node; or a list of these, shown as `87.5/92`. True shows the tree's own
+            labels, which is the default if names are shown. A note says if some did not fit.
+        pies: Probabilities to draw as pie charts: a row for each inner node, or for every node.
         states: The name of each column of `pies`, for a legend.
-        names: Show those of the tips. By default they show if there is room.
-        unit: That of the branch lengths.
-        ax: Where to draw. By default, in a new figure that suits the tree's size.
+        names: Whether to show the tips' names. By default they are shown if there is room.
+        unit: The unit of the branch lengths, for the axis or the scale bar.
+        ax: The matplotlib axes to draw in. By default, those of a new figure sized for the tree.
     """
     expect(tree, Tree, "read_tree or parse_newick")
     tips, lengths = len(tree.names), np.asarray(tree.lengths)
-    own = support is None or support is True
-    texts = (
-        list(tree.labels[tips:]) if own else _as_text(_matched(support, tree), tips, len(lengths))
-    )
+    if support is None or support is True:
+        texts = list(tree.labels[tips:])
+    else:
+        texts = _as_text(_matched(support, tree), tips, len(lengths))
     is_crowded = any(texts) and _FEW < tips <= _MOST_NAMED["rectangular"]
     layout = layout or ("rectangular" if tree.rooted or is_crowded else "unrooted")
     if layout not in _MOST_NAMED:
@@ -95,7 +94,7 @@ def tree(
 def canvas(
     tree: Tree, layout: str, names: bool | None, ax: "Axes | None", row: float = _ROW
 ) -> tuple[bool, "Axes"]:
-    """Whether names are shown, and where to draw."""
+    """Whether to show the tips' names, and the axes to draw in."""
     tips, rectangular = len(tree.names), layout == "rectangular"
     if rectangular:
         needed = tips * labels.LINE * 0.8
@@ -132,21 +131,21 @@ def draw_branches(ax: "Axes", drawing: Layout, colors: Any, cmap: str, label: st
 
 
 def _matched(support: Any, tree: Tree) -> Any:
-    """With each `Support` as its values for the branches of this tree."""
+    """Replace each `Support` by its values for the branches of this tree."""
     if isinstance(support, list | tuple):
-        return [_matched(own, tree) for own in support]
+        return [_matched(item, tree) for item in support]
     if not isinstance(support, Support):
         return support
-    found = np.full(len(tree.parents), np.nan)
-    for rooted in False, tree.rooted and support.tree.rooted:  # a root parts one split in two
+    values = np.full(len(tree.parents), np.nan)
+    for rooted in False, tree.rooted and support.tree.rooted:  # a root divides a split in two
         tally = splits.Tally([tree], rooted)
         known = dict(zip(tally.sets_of(support.tree), support.values, strict=True))
-        found = np.array(list(map(known.get, tally.sets_of(tree), found)))
-    return found
+        values = np.array(list(map(known.get, tally.sets_of(tree), values)))
+    return values
 
 
 def _as_text(support: Any, tips: int, branches: int) -> list[str]:
-    """For each inner node."""
+    """The support label of each inner node."""
     if support is False:
         return []
     inner, table = branches + 1 - tips, np.atleast_2d(np.asarray(support, object))
@@ -161,16 +160,16 @@ def _as_text(support: Any, tips: int, branches: int) -> list[str]:
             return ""
         return f"{value:.3g}" if isinstance(value, float) else str(value)
 
-    rows = [list(map(shown, row)) for row in table.T[tips * (table.shape[1] == branches) :]]
+    rows = [list(map(shown, row)) for row in table.T[tips if table.shape[1] == branches else 0 :]]
     return ["/".join(row) if any(row) else "" for row in rows] + [""] * (inner - len(rows))
 
 
 def _support(
     ax: "Axes", tree: Tree, drawing: Layout, texts: list[str], named: Layout | None, radius: float
 ) -> None:
-    """By each node, whose pie has this radius; or without a root, by the middle of its branch.
+    """Write support beside each node and its pie of `radius`, or if unrooted beside its branch.
 
-    The largest clades go first. If some find no room, a note says how many are shown.
+    The largest clades are labelled first. If some labels do not fit, a note says how many do.
     """
     tips, is_unrooted = len(tree.names), drawing.angles.any()
     places = nodes = drawing.points[tips:]
@@ -189,22 +188,22 @@ def _support(
         rim = np.linspace(0, 2 * np.pi, 20) if radius else ()
         solid = [centres[:0], *(centres + radius * np.array([[np.cos(x), np.sin(x)]]) for x in rim)]
         solid += [naming.ink_of(ax, named, tree.names)] if named else []
-        own = [texts[k] for k in tried]
-        return labels.find_spots(ax, own, places[tried], lines, np.vstack(solid), margin)
+        words = [texts[k] for k in tried]
+        return labels.find_spots(ax, words, places[tried], lines, np.vstack(solid), margin)
 
-    found = spots()
-    if sum(map(bool, found)) < len(wanted):
+    placed = spots()
+    if sum(map(bool, placed)) < len(wanted):
         note = _note(ax)
-        found = spots()  # again, since the note takes room
-        count = f"{sum(map(bool, found)):,} of {len(wanted):,}"
+        placed = spots()  # again, since the note takes room
+        count = f"{sum(map(bool, placed)):,} of {len(wanted):,}"
         note.set_text(f"There is room for the support of {count} branches")
-    for k, spot in zip(tried, found, strict=True):
+    for k, spot in zip(tried, placed, strict=True):
         if spot:
             labels.write_at(ax, texts[k], places[k], spot, margin)
 
 
 def _note(ax: "Axes") -> "Text":
-    """A line below the axes and their label, which has its room but not yet its words."""
+    """Reserve a line of text below the axes and their label, to be filled in later."""
     above = ax.xaxis.label if ax.axison else ax
     style: Any = {"size": "small", "color": "0.3", "ha": "center", "va": "top"}
     return ax.annotate("Support", (0.5, 0), (0, -3), above, "offset points", **style)
@@ -213,7 +212,7 @@ def _note(ax: "Axes") -> "Text":
 def _pies(
     ax: "Axes", drawing: Layout, shares: np.ndarray, tips: int, states: Sequence[str] | None
 ) -> float:
-    """It gives their radius, in points."""
+    """Draw the pie charts, and return their radius in points."""
     from matplotlib.collections import PathCollection
     from matplotlib.path import Path
     from matplotlib.transforms import IdentityTransform
@@ -246,7 +245,7 @@ def _pies(
 
 
 def set_rows(ax: "Axes", tips: int) -> None:
-    """The first tip is at the top, and the only axis is below."""
+    """Put the first tip at the top, and hide every axis but the bottom one."""
     margin = 0.7 + 0.01 * tips
     ax.set(yticks=[], ylim=(tips - 1 + margin, -margin))
     ax.spines[["left", "top", "right"]].set_visible(False)
@@ -257,7 +256,8 @@ def _distance_axis(ax: "Axes", tree: Tree, unit: str | None) -> None:
     if unit is None:
         ax.set_axis_off()
     else:
-        ax.set_xlabel(f"Distance{' from the root' * tree.rooted} ({unit})", parse_math=False)
+        title = "Distance from the root" if tree.rooted else "Distance"
+        ax.set_xlabel(f"{title} ({unit})", parse_math=False)
 
 
 def _scale_bar(ax: "Axes", drawing: Layout, unit: str | None) -> None:
@@ -267,7 +267,7 @@ def _scale_bar(ax: "Axes", drawing: Layout, unit: str | None) -> None:
     ax.set_axis_off()
     if unit is not None and (span := np.ptp(drawing.points, axis=0).max()) > 0:
         size = 10 ** np.floor(np.log10(span / 3))
-        label = f"{size:g}{'.0' * int(size == 1)} {unit}"
+        label = f"1.0 {unit}" if size == 1 else f"{size:g} {unit}"
         bar = AnchoredSizeBar(ax.transData, size, label, "lower left", sep=5, frameon=False)
         bar.txt_label.get_children()[0].set(parse_math=False, size="small")
         ax.add_artist(bar)

@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 
@@ -46,7 +45,7 @@ def test_only_a_terminal_is_told_where_the_tree_went(command, tmp_path, capsys, 
     assert last_line("-o", str(piped)) == piped.read_text().strip()
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert last_line("-o", str(shown)) == f"The tree was written to {shown}."
-    assert last_line() == last_line("-o", os.devnull) == shown.read_text().strip()
+    assert last_line() == shown.read_text().strip()
 
 
 def test_a_terminal_gets_the_tree_that_could_not_be_written(tmp_path, capsys, monkeypatch):

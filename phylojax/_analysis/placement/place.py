@@ -1,4 +1,4 @@
-"""From unaligned sequences to their places on a tree."""
+"""`place`: from unaligned sequences to their placements on a reference tree."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from phylojax._analysis.placement import query_alignment
-from phylojax._analysis.placement.attachment import Reference, Sites
+from phylojax._analysis.placement.attachment import QuerySites, Reference
 from phylojax._analysis.placement.candidates import Placer
 from phylojax._analysis.placement.result import Placement, Placements
 from phylojax._data.alignment import Alignment, with_assumptions
@@ -46,18 +46,18 @@ def place(
     """Fit the reference, align each query to it, and find the branches where the query belongs.
 
     Args:
-        alignment: The reference: DNA, codons or protein.
-        tree: Its tree.
+        alignment: The reference alignment, of DNA, codons or protein.
+        tree: The reference tree.
         queries: Sequences by name, as from `read_sequences`. DNA may be of either strand.
-        model: As for `fit`, like the next three and the last two.
-        partitions: They must all be of one alphabet.
-        shared: The parameters that have one value in all parts.
-        fix_lengths: Keep the tree's branch lengths.
-        aligned: The queries are in the reference's columns already.
-        thorough: Optimise the attachment on every branch, and not only on the promising ones.
-        max_placements: The most to keep for a query. Those of weight under 0.001 are dropped.
-        engine: That which fits the reference.
-        progress: Show bars.
+        model: A model or a model string. The default suits the data, and is `GTR+G4` for DNA.
+        partitions: The sites of each partition, by name. All must have the same alphabet.
+        shared: The names of the parameters that have one value in all partitions.
+        fix_lengths: Keep the tree's branch lengths instead of fitting them.
+        aligned: Whether the queries are already aligned to the reference's columns.
+        thorough: Optimise the attachment on every branch, not only on the promising ones.
+        max_placements: The most placements to keep per query. Weights under 0.001 are dropped.
+        engine: The likelihood engine: `"auto"`, `"native"`, `"jax"` or `"cuda"`.
+        progress: Whether to show progress. By default, only on a terminal or in a notebook.
     """
     expect(alignment, Alignment, "read_alignment")
     most = whole_number(max_placements, "max_placements", least=1)
@@ -65,35 +65,26 @@ def place(
     if len({piece.alphabet for piece in parts.alignments}) > 1:
         raise InputError("To place queries, all the parts must be of one alphabet.")
     letters, distinct = query_alignment.in_letters(alignment), list(dict.fromkeys(queries.values()))
-    options: Any = {
-        "shared": shared,
-        "fix_lengths": fix_lengths,
-        "engine": engine,
-        "progress": progress,
-    }
-    fitted = fit(alignment, tree, model, partitions=partitions, **options)
+    options: Any = {"partitions": partitions, "shared": shared, "fix_lengths": fix_lengths}
+    fitted = fit(alignment, tree, model, engine=engine, progress=progress, **options)
     reference = _reference(parts, fitted, engine)
 
     with bars.counter(progress, "Aligning", len(distinct)) as bar:
-        found = (
-            [query_alignment.as_given(x, letters) for x in distinct]
-            if aligned
-            else query_alignment.aligned(distinct, letters, bar.update)
-        )
-    by_sequence = dict(zip(distinct, found, strict=True))
+        if aligned:
+            results = [query_alignment.as_given(x, letters) for x in distinct]
+        else:
+            results = query_alignment.aligned(distinct, letters, bar.update)
+    by_sequence = dict(zip(distinct, results, strict=True))
     rows = {name: by_sequence[query] for name, query in queries.items()}
     unplaced = {name: row.problem for name, row in rows.items() if row.problem}
     placements, in_columns = {}, None
     if usable := {name: row.letters for name, row in rows.items() if not row.problem}:
         in_columns = Alignment(usable, alignment.alphabet)
         excluding = with_assumptions(in_columns, alignment._assumptions.with_deleted(()))
-        places = _places(
-            reference, as_parts(excluding, partitions), fitted, bool(thorough), most, progress
-        )
-        placements = {name: own for name, own in zip(usable, places, strict=True) if own}
-        unplaced |= {
-            name: "it covers no site that is modelled" for name in usable if name not in placements
-        }
+        query_parts = as_parts(excluding, partitions)
+        places = _places(reference, query_parts, fitted, bool(thorough), most, progress)
+        placements = {name: ranked for name, ranked in zip(usable, places, strict=True) if ranked}
+        unplaced |= {x: "it covers no site that is modelled" for x in usable if x not in placements}
         in_columns = in_columns.select(placements) if placements else None
     if unplaced:
         name, problem = next(iter(unplaced.items()))
@@ -101,13 +92,9 @@ def place(
             f"{len(unplaced)} of the {len(queries)} queries were not placed. The first is "
             f"{name!r}: {problem}."
         )
-    reversed_ = [name for name in placements if rows[name].is_reversed]
+    reverse = [name for name in placements if rows[name].is_reversed]
     return Placements(
-        placements=placements,
-        unplaced=unplaced,
-        reversed=reversed_,
-        queries=in_columns,
-        fit=fitted,
+        placements=placements, unplaced=unplaced, reversed=reverse, queries=in_columns, fit=fitted
     )
 
 
@@ -125,7 +112,7 @@ def _checked(queries: Any) -> Mapping[str, str]:
 
 def _reference(parts: Parts, fitted: FitResult, engine: str) -> Reference:
     model = fitted.model
-    # A correction for ascertainment is of the reference's columns, so it is alike for all places.
+    # An ascertainment correction concerns the reference's columns, so it is the same everywhere.
     if is_per_site(model) or follows_marks(model):
         raise InputError("Placement takes no model by site or by branch.")
     prepared = prepare(parts, fitted.tree, choose_setup(engine, None), per_site=False)
@@ -143,32 +130,27 @@ def _places(
     codes = np.hstack([piece._codes for piece in queries.alignments])
     allowed = queries.alignments[0].alphabet._allowed
     is_known = allowed.sum(axis=1) < allowed.shape[1]
-    used = np.flatnonzero(
-        np.isin(np.arange(len(allowed)), codes) & is_known | (allowed.sum(axis=1) == 1)
-    )
+    is_present = np.isin(np.arange(len(allowed)), codes)
+    used = np.flatnonzero(is_present & is_known | (allowed.sum(axis=1) == 1))
     sets, symbols = np.unique(allowed[used], axis=0, return_inverse=True)
     symbols = np.bincount(used, symbols, len(allowed)).astype(int)
     patterns = np.asarray(reference.prepared.sites)[queries.positions].astype(int)
 
-    def sites(row: np.ndarray) -> Sites:
-        pairs, counts = np.unique(
-            (patterns * len(sets) + symbols[row])[is_known[row]], return_counts=True
-        )
-        return Sites(pairs // len(sets), pairs % len(sets), counts.astype(float))
+    def sites(row: np.ndarray) -> QuerySites:
+        known = (patterns * len(sets) + symbols[row])[is_known[row]]
+        pairs, counts = np.unique(known, return_counts=True)
+        return QuerySites(pairs // len(sets), pairs % len(sets), counts.astype(float))
 
     placer = Placer(reference._replace(allowed=sets.astype(float)), thorough)
     rows = [row.tobytes() for row in codes]
-    distinct = {
-        key: sites(row)
-        for key, row in dict(zip(rows, codes, strict=True)).items()
-        if is_known[row].any()
-    }
-    found: dict[bytes, list[Any]] = {}
+    by_key = dict(zip(rows, codes, strict=True))
+    distinct = {key: sites(row) for key, row in by_key.items() if is_known[row].any()}
+    placements: dict[bytes, list[Any]] = {}
     keys, halves = list(distinct), _halves_of_root_branch(fitted)
 
     def placed(batch: list[bytes]) -> list[list[Placement]]:
         values, is_done = placer([distinct[key] for key in batch])
-        if halves:  # they count once, as the better of the two
+        if halves:  # only the better of the two counts
             for k in range(len(batch)):
                 values[0, k, halves[values[0, k, halves].argmin()]] = -np.inf
         base = fitted.log_likelihood
@@ -181,13 +163,13 @@ def _places(
     ):
         task.check(lambda: hashlib.sha256(b"".join(keys)).hexdigest())
         for batch, places in zip(batches, task.map(placed, batches), strict=True):
-            found |= dict(zip(batch, places, strict=True))
+            placements |= dict(zip(batch, places, strict=True))
             bar.update(len(batch))
-    return ([Placement(*place) for place in found.get(key, ())] for key in rows)
+    return ([Placement(*place) for place in placements.get(key, ())] for key in rows)
 
 
 def _halves_of_root_branch(fitted: FitResult) -> list[int]:
-    """A reversible model sees no root, and so the two branches at a root are one to it."""
+    """The two branches at the root, if the model is reversible and so treats them as one."""
     at_root = np.flatnonzero(fitted.tree.parents == len(fitted.tree.parents)).tolist()
     return at_root if len(at_root) == 2 and is_reversible(fitted.model) else []
 
@@ -198,7 +180,5 @@ def _ranked(values: np.ndarray, is_done: np.ndarray, base: float) -> list[Placem
     weights /= weights.sum()
     kept = np.flatnonzero(is_done & (weights >= min(_LEAST_WEIGHT, weights.max())))
     rows = np.stack([base + gains, weights, distals, pendants], axis=1)
-    return [
-        Placement(x, *rows[x].tolist())
-        for x in kept[np.argsort(-gains[kept], kind="stable")].tolist()
-    ]
+    order = kept[np.argsort(-gains[kept], kind="stable")]
+    return [Placement(branch, *rows[branch].tolist()) for branch in order.tolist()]

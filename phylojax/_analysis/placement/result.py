@@ -13,14 +13,14 @@ from phylojax._util.tables import Tabular
 
 
 class Placement(NamedTuple):
-    """One place for a query.
+    """One possible attachment of a query to the reference tree.
 
     Attributes:
-        branch: The node below the branch.
-        log_likelihood: That of the reference and this query together.
-        weight_ratio: This branch's share of the likelihoods of all branches.
-        distal_length: From the lower end of the branch up to where the query attaches.
-        pendant_length: From there to the query.
+        branch: The branch, by the number of the node below it.
+        log_likelihood: The log-likelihood of the reference together with this query.
+        weight_ratio: The likelihood weight ratio: this branch's share of the sum over all branches.
+        distal_length: The length from the lower end of the branch up to the point of attachment.
+        pendant_length: The length of the new branch from that point to the query.
     """
 
     branch: int
@@ -32,14 +32,14 @@ class Placement(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Placements(Tabular):
-    """Where queries belong on a reference tree. Each is in `placements` or in `unplaced`.
+    """Where queries belong on a reference tree. Each query is in `placements` or in `unplaced`.
 
     Attributes:
-        placements: For each query, its places, with the best first.
-        unplaced: For each of the others, the reason.
-        reversed: The queries whose other strand was placed.
-        queries: The placed queries in the reference's columns; None if there are none.
-        fit: That of the reference, with its model.
+        placements: The placements of each query, with the best first.
+        unplaced: For each query that was not placed, the reason.
+        reversed: The names of the queries that were placed as their reverse complement.
+        queries: The placed queries, aligned to the reference; None if none was placed.
+        fit: The fit of the model and branch lengths to the reference.
     """
 
     placements: dict[str, list[Placement]]
@@ -55,23 +55,22 @@ class Placements(Tabular):
 
     @property
     def best(self) -> dict[str, Placement]:
-        """The first place of each query."""
+        """The best placement of each query."""
         return {name: places[0] for name, places in self.placements.items()}
 
     def to_jplace(self) -> dict[str, Any]:
-        """As a jplace document of version 3, whose edges are numbered in postorder."""
+        """The placements as a jplace document (version 3), with edges numbered in postorder."""
         metadata = {"software": "phylojax", "unplaced": self.unplaced, "reversed": self.reversed}
         return jplace.document(self.tree, self.placements, metadata)
 
     def write_jplace(self, destination: files.Destination, *, overwrite: bool = False) -> None:
-        """Write that document, gzipped if the name ends in `.gz`."""
+        """Write a jplace file, gzipped if the name ends in `.gz`."""
         files.write(json.dumps(self.to_jplace(), allow_nan=False) + "\n", destination, overwrite)
 
     def _columns(self) -> dict[str, Any]:
         rows = [(name, *place) for name, places in self.placements.items() for place in places]
-        return {
-            key: [row[k] for row in rows] for k, key in enumerate(("query", *Placement._fields))
-        }
+        keys = "query", *Placement._fields
+        return {key: [row[k] for row in rows] for k, key in enumerate(keys)}
 
     def __repr__(self) -> str:
         return (

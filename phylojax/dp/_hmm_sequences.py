@@ -1,4 +1,4 @@
-"""What a hidden Markov model is given to explain, in each of its forms."""
+"""Checks and batches the sequences, or log emissions, that an HMM is given."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -20,38 +20,35 @@ class Observations(NamedTuple):
     rows: Any
     lengths: Any
     single: bool
-    narrow: bool = False  # a byte holds each symbol
+    narrow: bool = False  # whether a symbol fits in a byte
 
     def map(self, recursion: Callable[[Any, Any], tuple[Any, Any]], states: int) -> tuple[Any, Any]:
-        """`recursion` gives a result by sequence and one by site, either of which may be None."""
+        """Run a recursion that returns a result per sequence and one per site, or None for one."""
         if self.lengths is None:
-            found = _bucketed(recursion, self.rows, states, self.narrow)
+            totals, by_site = self._in_buckets(recursion, states)
         else:
-            found = recursion(jnp.moveaxis(self.rows, 0, -1), self.lengths)
+            totals, by_site = recursion(jnp.moveaxis(self.rows, 0, -1), self.lengths)
         if self.single:
-            return jax.device_put(tuple(None if x is None else x[0] for x in found))
-        return jax.device_put(found[0]), found[1]
+            return jax.device_put(tuple(None if x is None else x[0] for x in (totals, by_site)))
+        return jax.device_put(totals), by_site
 
-
-def _bucketed(
-    recursion: Callable, rows: Sequence[Any], states: int, narrow: bool
-) -> tuple[Any, list]:
-    if not rows:
-        return np.zeros(0), []
-    lengths = np.fromiter(map(len, rows), int, len(rows))
-    room = max(1, _MOST_CELLS // (states * int(lengths.max()) + 1))
-    totals, by_site = [], [None] * len(rows)
-    for bucket in buckets(lengths[:, None], min(_WIDTH, 1 << room.bit_length() - 1)):
-        observed = stacked([rows[k] for k in bucket.members.tolist()], *bucket.shape)
-        if narrow and not is_traced(observed):
-            observed = observed.astype(np.uint8, "C")
-        total, sites = recursion(observed.swapaxes(1, -1), lengths[bucket.members])
-        totals.append((bucket, total))
-        if sites is not None:
-            sites = sites if is_traced(sites) else np.asarray(sites)
-            for row, k in enumerate(bucket.members[: bucket.real]):
-                by_site[k] = sites[row, : lengths[k]]
-    return in_order(totals), by_site
+    def _in_buckets(self, recursion: Callable, states: int) -> tuple[Any, list]:
+        if not (rows := self.rows):
+            return np.zeros(0), []
+        lengths = np.fromiter(map(len, rows), int, len(rows))
+        room = max(1, _MOST_CELLS // (states * int(lengths.max()) + 1))
+        totals, by_site = [], [None] * len(rows)
+        for bucket in buckets(lengths[:, None], min(_WIDTH, 1 << room.bit_length() - 1)):
+            observed = stacked([rows[k] for k in bucket.members.tolist()], *bucket.shape)
+            if self.narrow and not is_traced(observed):
+                observed = observed.astype(np.uint8, "C")
+            total, sites = recursion(observed.swapaxes(1, -1), lengths[bucket.members])
+            totals.append((bucket, total))
+            if sites is not None:
+                sites = sites if is_traced(sites) else np.asarray(sites)
+                for row, k in enumerate(bucket.members[: bucket.real]):
+                    by_site[k] = sites[row, : lengths[k]]
+        return in_order(totals), by_site
 
 
 def of_symbols(given: Any, lengths: Any, symbols: tuple[str, ...]) -> Observations:
@@ -72,10 +69,10 @@ def of_symbols(given: Any, lengths: Any, symbols: tuple[str, ...]) -> Observatio
         given = given.tolist()
     single = not _is_batch(given, symbols)
     if isinstance(given, str) or (isinstance(given, list | tuple) and not single):
-        found = _ragged(encoded([given] if single else given), lengths, single, check)
+        batch = _ragged(encoded([given] if single else given), lengths, single, check)
     else:
-        found = _padded(_codes(given, symbols, 2 - single), lengths, single, check)
-    return found._replace(narrow=len(symbols) <= 256)
+        batch = _padded(_codes(given, symbols, 2 - single), lengths, single, check)
+    return batch._replace(narrow=len(symbols) <= 256)
 
 
 def of_log_emissions(given: Any, lengths: Any, states: int) -> Observations:
@@ -151,7 +148,8 @@ def _codes(row: Any, symbols: tuple[str, ...], ndim: int = 1) -> Any:
     codes = _array(row)
     if codes.dtype.kind == "U" and codes.ndim == 1:
         names, places = np.unique(codes, return_inverse=True)
-        for name in set(names.tolist()) - set(symbols):
+        if unknown := set(names.tolist()) - set(symbols):
+            name = min(unknown, key=codes.tolist().index)
             raise _unknown(name, f"at site {codes.tolist().index(name) + 1}", symbols)
         return np.array([symbols.index(name) for name in names], int)[places]
     if codes.ndim != ndim or (codes.size and codes.dtype.kind not in "iu"):
@@ -163,7 +161,7 @@ def _codes(row: Any, symbols: tuple[str, ...], ndim: int = 1) -> Any:
 
 
 def _letters(rows: Sequence[str], symbols: tuple[str, ...]) -> list[np.ndarray]:
-    """All at once, since a call of NumPy for each would cost as much as the recursion."""
+    """Encode strings all at once: a NumPy call for each would cost as much as the recursion."""
     text, ends = "".join(rows), np.cumsum([len(row) for row in rows], dtype=int).tolist()
     places = {ord(symbol): k for k, symbol in enumerate(symbols) if len(symbol) == 1}
     if text.isascii() and len(symbols) < 255:
@@ -175,7 +173,8 @@ def _letters(rows: Sequence[str], symbols: tuple[str, ...]) -> list[np.ndarray]:
         at = int(codes.argmax())
         row = int(np.searchsorted(ends, at, "right"))
         place = f"at site {at - ends[row] + len(rows[row]) + 1}"
-        raise _unknown(text[at], place + f" of sequence {row + 1}" * (len(rows) > 1), symbols)
+        place += f" of sequence {row + 1}" if len(rows) > 1 else ""
+        raise _unknown(text[at], place, symbols)
     return [codes[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 

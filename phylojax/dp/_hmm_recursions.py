@@ -1,4 +1,4 @@
-"""The recursions of a hidden Markov chain, on arrays whose last axis runs over sequences."""
+"""The forward, backward and Viterbi algorithms. The last axis of an array is the sequence."""
 
 import functools
 from collections.abc import Callable
@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Integer
 
-# Symbols, or else log emissions.
+# Either symbols or log emission probabilities.
 Observed = Integer[Array, "site sequence"] | Float[Array, "site state sequence"]
 Lengths = Integer[Array, " sequence"]
-Edges = Float[Array, "state+1 state+1"]  # the last row leaves the start; the last column ends
+Edges = Float[Array, "state+1 state+1"]  # the last row is the start, the last column the end
 
 _STRETCH = 16  # sites between rescalings, whose logarithm costs more than a small step
-_FEW_STATES = 6  # up to here, a product written out is faster than a call for it
+_FEW_STATES = 6  # up to this many, an unrolled matrix product is faster than matmul
 
 
 class Chain(NamedTuple):
-    """Log probabilities. No edge leads to a silent state."""
+    """The log probabilities of an HMM whose silent states have been bypassed."""
 
     edges: Edges
     emissions: Float[Array, "state symbol"]
@@ -26,7 +26,7 @@ class Chain(NamedTuple):
 
 
 def log(x: Array) -> Array:
-    """With a slope of zero at zero."""
+    """The logarithm, with a gradient of zero at zero."""
     return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
 
 
@@ -35,22 +35,22 @@ def _peak(logs: Array) -> Array:
     return jnp.where(top == -jnp.inf, 0, top)
 
 
-def _total(logs: Array) -> Array:
+def _log_sum(logs: Array) -> Array:
     top = _peak(logs)
     return top + log(jnp.exp(logs - top[None]).sum(axis=0))
 
 
-def _best(logs: Array) -> Array:
+def _log_max(logs: Array) -> Array:
     top = logs.max(axis=0)
-    return jnp.where(top == -jnp.inf, -jnp.inf, top)  # where no path is best, there is no slope
+    return jnp.where(top == -jnp.inf, -jnp.inf, top)  # no gradient where there is no path
 
 
-def bridged(
+def bypass_silent(
     edges: Edges, silent: tuple[int, ...], best: bool
 ) -> tuple[Edges, Integer[Array, "state+1 state+1"], Bool[Array, ""]]:
-    """Edges that stand for all the paths through silent states, or for the best of them.
+    """Bypass the silent states, by summing the paths through them or by taking the `best`.
 
-    Also gives the first step of each best path, and whether the silent states have no cycle.
+    Returns the new edges, the first step of each best path, and whether there is no silent cycle.
     """
     hops = jnp.broadcast_to(jnp.arange(len(edges)), edges.shape)
     if not silent:
@@ -60,7 +60,7 @@ def bridged(
         edges, hops = known
         detour = edges[:, state, None] + edges[None, state, :]
         hops = jnp.where(detour > edges, hops[:, state, None], hops)
-        return ((_best if best else _total)(jnp.stack([edges, detour])), hops), None
+        return ((_log_max if best else _log_sum)(jnp.stack([edges, detour])), hops), None
 
     at = jnp.array(silent)
     (edges, hops), _ = jax.lax.scan(through, (edges, hops), at)
@@ -75,8 +75,10 @@ def _within(observed: Observed, lengths: Lengths) -> Bool[Array, "site sequence"
     return jnp.arange(len(observed))[:, None] < lengths[None]
 
 
-def _spoiler(chain: Chain, observed: Observed, lengths: Lengths) -> Float[Array, " sequence"]:
-    """1, or NaN for what would be refused if its values could be seen."""
+def _nan_if_invalid(
+    chain: Chain, observed: Observed, lengths: Lengths
+) -> Float[Array, " sequence"]:
+    """A factor for the results: 1, or NaN for traced inputs that are invalid."""
     if observed.ndim == 3:
         known = (observed < jnp.inf).all(axis=1)
     else:
@@ -88,7 +90,7 @@ def _spoiler(chain: Chain, observed: Observed, lengths: Lengths) -> Float[Array,
 def _sweep(
     chain: Chain, observed: Observed, lengths: Lengths, join: Callable[[Array], Array]
 ) -> tuple[Float[Array, " sequence"], Float[Array, "site state sequence"]]:
-    """The score of each sequence, and, up to a constant, that of each state at each site."""
+    """The score of each sequence, and the score of each state at each site up to a constant."""
 
     @jax.checkpoint  # or the gradient would keep a matrix for each site
     def step(carry: tuple[Array, Array], site: tuple[Array, Array]) -> tuple[Any, Array]:
@@ -105,14 +107,14 @@ def _sweep(
 
 
 def _in_logs(chain: Chain, observed: Observed, lengths: Lengths) -> Float[Array, " sequence"]:
-    return _sweep(chain, observed, lengths, _total)[0]
+    return _sweep(chain, observed, lengths, _log_sum)[0]
 
 
 @jax.custom_jvp
 def _scaled(chain: Chain, symbols: Array, lengths: Lengths) -> Float[Array, " sequence"]:
-    """As `_in_logs`, but by products of matrices, unless a path could be lost to underflow.
+    """The forward algorithm on scaled probabilities, or in logs if a path could underflow.
 
-    Scaling protects only the likeliest state, and later sites may rule out all but the least.
+    Scaling protects only the likeliest state, and later sites may rule out all but the rarest.
     """
     emissions, edges = jnp.exp(chain.emissions), jnp.exp(chain.edges)
     rarest = sum(jnp.where(x > -jnp.inf, x, 0).min() for x in (chain.edges, chain.emissions))
@@ -154,25 +156,25 @@ _scaled.defjvp(functools.partial(jax.jvp, _in_logs))
 @jax.jit
 def forward(chain: Chain, observed: Observed, lengths: Lengths) -> Float[Array, " sequence"]:
     method = _scaled if observed.ndim == 2 else _in_logs
-    return method(chain, observed, lengths) * _spoiler(chain, observed, lengths)
+    return method(chain, observed, lengths) * _nan_if_invalid(chain, observed, lengths)
 
 
 @jax.jit
 def posterior(
     chain: Chain, observed: Observed, lengths: Lengths
 ) -> Float[Array, "sequence site state"]:
-    """The backward recursion is the forward one's gradient by the log emissions."""
+    """Posterior state probabilities: the forward score's gradient in the log emissions."""
     logs = jax.vmap(functools.partial(_emitted, chain))(observed)
-    found = jax.grad(lambda x: _in_logs(chain, x, lengths).sum())(logs)
-    return found.transpose(2, 0, 1) * _spoiler(chain, observed, lengths)[:, None, None]
+    gradient = jax.grad(lambda x: _in_logs(chain, x, lengths).sum())(logs)
+    return gradient.transpose(2, 0, 1) * _nan_if_invalid(chain, observed, lengths)[:, None, None]
 
 
 @jax.jit
 def viterbi(
     chain: Chain, observed: Observed, lengths: Lengths
 ) -> tuple[Float[Array, " sequence"], Integer[Array, "sequence site"]]:
-    score, scores = _sweep(chain, observed, lengths, _best)
-    score *= _spoiler(chain, observed, lengths)
+    score, scores = _sweep(chain, observed, lengths, _log_max)
+    score *= _nan_if_invalid(chain, observed, lengths)
 
     def back(following: Array, site: tuple[Array, Array]) -> tuple[Array, Array]:
         here, live = site
