@@ -51,13 +51,13 @@ nav:
   - phylojax: index.md
   - Start:
       - Getting started: getting-started.md
-      - Studies and scripts: examples.md
+      - Examples: examples.md
       - The command line: command-line.md
       - Coming from other programs: other-programs.md
   - Data:
       - Alignments and trees: alignments-and-trees.md
-      - Files: file-formats.md
-      - Other tools: other-libraries.md
+      - File formats: file-formats.md
+      - Other libraries: other-libraries.md
   - Models:
       - Models: models.md
       - Codons and selection: codons.md
@@ -66,21 +66,21 @@ nav:
       - The likelihood: likelihood.md
   - Maximum likelihood:
       - Fitting: fitting.md
-      - Finding the tree: search.md
-      - After a fit: analyses.md
+      - Tree search: search.md
+      - Analyses after a fit: analyses.md
       - Placement: placement.md
   - Bayesian inference:
-      - Models in numpyro: bayes.md
+      - Bayesian models in numpyro: bayes.md
       - Sampling trees: sampling.md
       - Dating: dating.md
       - Time trees: timetrees.md
-  - Dynamic programs:
+  - Recursions and sequences:
       - Recursions on trees: tree-recursions.md
-      - Recursions on tables: dynamic-programming.md
+      - Dynamic programming: dynamic-programming.md
       - Pairwise alignment: pairwise-alignment.md
       - Hidden Markov models: hmm.md
       - Local assembly: assembly.md
-  - Numbers:
+  - Accuracy and performance:
       - Numerical conventions: conventions.md
       - Precision, memory and hardware: hardware.md
       - Speed: speed.md

@@ -1,6 +1,7 @@
-"""Fits one model with the patterns spread over all processes of a SLURM job, or over one.
+"""Fits one model with its site patterns divided among the processes of a SLURM job.
 
-Submit it with `sbatch cluster.slurm`. Every process runs the whole script.
+Submit it with `sbatch cluster.slurm`. Every process runs the whole script. Without SLURM, it runs
+as a single process.
 """
 
 import os

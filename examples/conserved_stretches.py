@@ -1,4 +1,4 @@
-"""Find the conserved stretches of an alignment, with a phylo-HMM that is trained by gradient."""
+"""Find the conserved stretches of an alignment, with a phylo-HMM trained by gradient descent."""
 
 from typing import Any
 
@@ -74,8 +74,8 @@ for k, name in enumerate(STATES):
     rate, length = np.exp(free["rates"][k]), 1 / (1 - hmm.transitions[k, k])
     print(f"{name}: rate {rate:.2f}, in stretches of {length:.0f} sites on average")
 
-found = np.asarray(hmm.viterbi(log_emissions=emissions).states) == STATES.index("conserved")
-edges = np.flatnonzero(np.diff(found, prepend=False, append=False)).reshape(-1, 2)
+inferred = np.asarray(hmm.viterbi(log_emissions=emissions).states) == STATES.index("conserved")
+edges = np.flatnonzero(np.diff(inferred, prepend=False, append=False)).reshape(-1, 2)
 print("planted:", *(f"{first + 1}-{last}" for first, last in PLANTED))
 print("found:  ", *(f"{first + 1}-{last}" for first, last in edges))
-print(f"{(found == conserved).mean():.1%} of the sites are in the right state.")
+print(f"{(inferred == conserved).mean():.1%} of the sites are in the right state.")

@@ -31,19 +31,19 @@ def cheapest_cut(tree: pj.Tree, costs: jax.Array, k: int) -> tuple[jax.Array, ja
         tips = np.tile(np.where(sizes == 1, 0, np.inf), (len(tree.names), 1))
         return least(pj.dp.fold_up(lift, combine, tree, tips, branches=costs)[-1])
 
-    cost, slopes = jax.jit(jax.value_and_grad(total))(costs)
-    return cost, slopes > 0
+    cost, gradient = jax.jit(jax.value_and_grad(total))(costs)
+    return cost, gradient > 0
 
 
 def pieces(tree: pj.Tree, is_cut: jax.Array) -> list[list[str]]:
-    """The leaves of each piece. A piece is known by its top node."""
+    """The leaves of each piece. A piece is identified by its top node."""
     root = len(tree.parents)
-    own = jnp.where(is_cut, np.arange(root), -1)
-    tops = pj.dp.fold_down(lambda top, x: jnp.where(x < 0, top, x), tree, root, branches=own)
-    found: dict[int, list[str]] = {}
+    cut_nodes = jnp.where(is_cut, np.arange(root), -1)
+    tops = pj.dp.fold_down(lambda top, x: jnp.where(x < 0, top, x), tree, root, branches=cut_nodes)
+    leaves: dict[int, list[str]] = {}
     for name, top in zip(tree.names, tops.tolist(), strict=False):
-        found.setdefault(top, []).append(name)
-    return list(found.values())
+        leaves.setdefault(top, []).append(name)
+    return list(leaves.values())
 
 
 if __name__ == "__main__":

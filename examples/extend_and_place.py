@@ -1,4 +1,4 @@
-"""Lengthen short marker contigs with simulated reads, and place them on a tree before and after."""
+"""Extend short marker contigs with simulated reads, and place them on a tree before and after."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ genes = {name: alignment.to_dict()[name].replace("-", "") for name in sampled}
 
 
 def simulate_reads(gene: str, rng: np.random.Generator) -> list[str]:
-    """Of 100 bases and either strand, at a depth of 30, with 1% errors."""
+    """Reads of 100 bases from either strand, at a depth of 30, with 1% errors."""
     codes = np.array(["ACGT".index(base) for base in gene])
     starts = rng.integers(0, len(gene) - 99, 30 * len(gene) // 100)
     reads = codes[starts[:, None] + np.arange(100)]
@@ -27,7 +27,7 @@ contigs = {name: gene[300:360] for name, gene in genes.items()}
 extended = pj.dp.extend_contigs(contigs, reads)
 print(extended)
 
-# One call fits the model once for both.
+# Placing both sets in one call fits the model only once.
 queries = {f"{name} before": contig for name, contig in contigs.items()}
 queries |= {f"{name} after": contig for name, contig in extended.sequences.items()}
 result = pj.place(alignment.select(known), tree.select(known), queries, "HKY+G4")

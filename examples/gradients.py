@@ -14,6 +14,6 @@ gradient = jax.jit(jax.grad(pj.Likelihood.__call__, argnums=(1, 2)))
 for name, lengths in {"given": tree.lengths, "fitted": result.tree.lengths}.items():
     by_model, by_length = gradient(likelihood, result.model, lengths)
     print(
-        f"At the {name} lengths, the slope is {by_model.rates.shape:.3f} for the gamma shape, "
+        f"At the {name} lengths, the derivative is {by_model.rates.shape:.3f} for the gamma shape, "
         f"and at most {abs(by_length).max():.3f} for a branch."
     )
