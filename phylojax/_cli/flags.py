@@ -36,7 +36,7 @@ def _data(parser: Parser, is_optional: bool = False) -> Add:
     add = _adder(parser)
     formats = "FASTA, PHYLIP, NEXUS, Clustal or Stockholm"
     add("alignment ALIGNMENT", f"alignment file: {formats}", nargs="?" if is_optional else None)
-    alphabets = "dna, protein, codon, binary, morphology or mixed"
+    alphabets = "dna, protein, codon, binary, morphology, mixed"
     add("--alphabet NAME", f"type of data: {alphabets} (default: detected)")
     add("--genetic-code N", "NCBI number of the genetic code, for codons (default: 1)", type=int)
     add("--partitions FILE", "partition file, in RAxML or NEXUS format")
@@ -52,7 +52,7 @@ def _model(add: Add, default: str = "(default for DNA: GTR+G4)") -> None:
 
 
 def _branch_lengths(add: Add) -> None:
-    choices = "proportional, shared or separate (default: proportional)"
+    choices = "proportional, shared, separate (default: proportional)"
     add("--branch-lengths HOW", f"how branch lengths are linked across partitions: {choices}")
 
 
