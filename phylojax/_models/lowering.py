@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from phylojax._models import named_parameters, stacked
+from phylojax._models import stacked
 from phylojax._models.gamma import Gamma
 from phylojax._models.model import Model
+from phylojax._models.named_parameters import conditions
 from phylojax._models.omega import BranchSite
 from phylojax._models.parameters import components
 from phylojax._models.partitioned import Partitioned
@@ -46,7 +47,7 @@ def lower(model: Model) -> Lowered:
     if not isinstance(model.substitution, BySite):
         process = jax.tree.map(lambda x: x[None], process)
     rates, weights = _categories(model)
-    conditions = [process.matrices >= 0, process.frequencies >= 0, rates >= 0, weights >= 0]
+    signs = [process.matrices >= 0, process.frequencies >= 0, rates >= 0, weights >= 0]
     mean = process.mean_speed().mean(axis=0, keepdims=True)
     process = process.times(jnp.broadcast_to(reciprocal(mean), process.speeds[:, 0].shape))
     root = process.weights[..., None] * process.frequencies
@@ -62,7 +63,7 @@ def lower(model: Model) -> Lowered:
         root=weights[None, None, :, None] * root[:, :, None, :],
         invariant=invariant,
         speeds=process.speeds[..., 0],
-        valid=jnp.full(len(root), _all([*named_parameters.conditions(model), *conditions])),
+        valid=jnp.full(len(root), _all([*conditions(model), *signs])),
     )
 
 
@@ -81,10 +82,10 @@ def _categories(model: Model) -> tuple[Float[Array, " category"], Float[Array, "
     return rates / abs(shares(weights) * rates).sum(), shares(weights)
 
 
-def _all(conditions: list[Bool[Array, "..."]]) -> Bool[Array, ""]:
-    """Whether all the conditions hold, in one reduction, since XLA compiles a kernel for each."""
-    size = max(condition.size for condition in conditions)
-    padded = (jax.lax.pad(x.ravel(), True, [(0, size - x.size, 0)]) for x in conditions)
+def _all(masks: list[Bool[Array, "..."]]) -> Bool[Array, ""]:
+    """Whether all the masks are true, in one reduction, since XLA compiles a kernel for each."""
+    size = max(mask.size for mask in masks)
+    padded = (jax.lax.pad(x.ravel(), True, [(0, size - x.size, 0)]) for x in masks)
     return functools.reduce(operator.and_, padded).all()
 
 

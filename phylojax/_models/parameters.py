@@ -129,6 +129,11 @@ def components(model: Any, kind: Any) -> list[Any]:
     return [node for node in nodes if isinstance(node, kind)]
 
 
+def fixed_names(model: AbstractParameterised) -> frozenset[str]:
+    """The model's own fields that are fixed, without those of its components."""
+    return model._fixed
+
+
 def title_of(owner: AbstractParameterised, field: dataclasses.Field) -> str:
     return f"{type(owner).__name__}'s {field.name.lstrip('_')}"
 

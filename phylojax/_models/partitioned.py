@@ -91,3 +91,16 @@ def check_same_parts(given: Sequence[str], wanted: Sequence[str], what: str) -> 
         faults = {"lack": set(wanted) - set(given), "have the unknown": set(given) - set(wanted)}
         told = [f"{fault} {listing(sorted(x, key=str))}" for fault, x in faults.items() if x]
         raise InputError(f"{what} must match the partitions, but they {', and '.join(told)}.")
+
+
+def rate_array(model: Model | Partitioned) -> Float[Array, " part"] | None:
+    """The rates of the partitions in the model's order, or None if it has no such rates."""
+    return model._rates if isinstance(model, Partitioned) else None
+
+
+def with_rate_array(model: Partitioned, rates: Float[Array, " part"]) -> Partitioned:
+    return eqx.tree_at(lambda x: x._rates, model, rates)
+
+
+def stacked_models(model: Partitioned) -> StackedModels:
+    return model._models

@@ -97,6 +97,11 @@ class AbstractReversible(AbstractSubstitution):
     """A substitution model that is reversible for all values of its parameters."""
 
 
+def mean_rate(process: AbstractProcess) -> Float[Array, "*site mark"]:
+    """The mean rate of a process before a `Model` scales it to 1."""
+    return process._process().mean_speed()
+
+
 def expect_process(value: object, place: str) -> None:
     if not isinstance(value, AbstractProcess):
         raise InputError(

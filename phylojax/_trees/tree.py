@@ -267,6 +267,11 @@ def notes_of(tree: Tree) -> Notes:
     return tree._notes
 
 
+def arrays_of(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
+    """The parents and lengths of one untraced tree, as NumPy arrays."""
+    return tree._arrays()
+
+
 def with_notes(tree: Tree, notes: Notes) -> Tree:
     return dataclasses.replace(tree, _notes=notes)
 
