@@ -86,7 +86,7 @@ def _translate(
         )
     names = [table.get(name, name) for name in tips]
     if comments:
-        nodes = dict(notes.nodes)
+        nodes = notes.by_node()
         for tip, name in enumerate(names):
             nodes[tip] = Note(comment=comments.get(name, "")).joined(nodes.get(tip, Note()))
         notes = notes.with_nodes(nodes)

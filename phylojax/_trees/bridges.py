@@ -78,7 +78,7 @@ def from_dendropy(tree: Any) -> str:
 def _nodes(tree: "Tree") -> list[tuple[Note, float | None, list[int]]]:
     """The note, branch length and children of each node."""
     parents, branch_lengths = tree._arrays()
-    notes, lengths = dict(tree._notes.nodes), [*branch_lengths.tolist(), math.nan]
+    notes, lengths = tree._notes.by_node(), [*branch_lengths.tolist(), math.nan]
     return [
         (notes.get(node, Note()), None if math.isnan(lengths[node]) else lengths[node], children)
         for node, children in enumerate(levels.children_in_order(parents))

@@ -58,7 +58,7 @@ def branches_of(
 
 def read_marks(notes: Notes, parents: np.ndarray) -> Integer[np.ndarray, " branch"]:
     """Each branch's class. As in PAML, `#1` marks a branch and `$1` a clade; the nearest wins."""
-    written = {node: note.mark for node, note in notes.nodes if note.mark}
+    written = {node: mark for node, (_, _, _, mark) in notes.nodes if mark}
     marks = np.zeros(len(parents) + 1, np.int32)
     if any(mark[0] == "$" for mark in written.values()):
         if is_traced(parents):
@@ -75,7 +75,7 @@ def read_marks(notes: Notes, parents: np.ndarray) -> Integer[np.ndarray, " branc
 
 
 def write_marks(notes: Notes, marks: Integer[np.ndarray, " branch"]) -> Notes:
-    nodes = {node: note._replace(mark="") for node, note in notes.nodes}
+    nodes = {node: note._replace(mark="") for node, note in notes.by_node().items()}
     for node in np.flatnonzero(marks).tolist():
         nodes[node] = nodes.get(node, Note())._replace(mark=f"#{marks[node]}")
     return notes.with_nodes(nodes)

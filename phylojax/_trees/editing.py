@@ -38,7 +38,8 @@ def _branches(tree: "Tree") -> tuple[Branches, Note]:
     parents, lengths = tree._arrays()
     marked = clades.write_marks(tree._notes, tree.marks)
     notes = {
-        node: note._replace(label=_name_and_support(note.label)[1]) for node, note in marked.nodes
+        node: note._replace(label=_name_and_support(note.label)[1])
+        for node, note in marked.by_node().items()
     }
     pairs, blank = zip(parents.tolist(), lengths.tolist(), strict=True), Note()
     branches = {node: (*pair, notes.get(node, blank)) for node, pair in enumerate(pairs)}
@@ -60,7 +61,7 @@ def _assemble(
     parents, lengths, notes = zip(*(branches[node] for node in old[:-1]), strict=True)
     written = [_at_tip(x) if any(x) else x for x in notes[: len(tips)]]
     written += [*notes[len(tips) :], note]
-    for node, old_note in tree._notes.nodes:
+    for node, old_note in tree._notes.by_node().items():
         if node in new and (name := _name_and_support(old_note.label)[0]):
             support = written[new[node]].label
             label = f"{name}/{support}" if support else name

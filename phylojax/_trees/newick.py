@@ -78,6 +78,7 @@ def split(pieces: Iterable[str]) -> Iterator[TreeText]:
 
 # A node's opening parentheses, label, comment, branch comment, length, mark and final delimiter.
 _Node = tuple[int, str, str, str, str | None, str, str]
+_BareNotes = dict[int, tuple[str, ...]]  # the fields of each node's `Note`
 
 
 class _NewickParser:
@@ -166,13 +167,13 @@ class _NewickParser:
             self.fail("a colon has no branch length after it")
         return opens, label or "", comments[0], comments[1], length, mark, token[0].strip(";")
 
-    def nodes(self) -> tuple[list[str], list[int], list[float], list[bool], dict[int, Note]]:
+    def nodes(self) -> tuple[list[str], list[int], list[float], list[bool], _BareNotes]:
         """The names of the tips; each node's parent, length and whether it is inner; the notes."""
         names: list[str] = []
         parents: list[int] = []
         lengths: list[float] = []
         inner: list[bool] = []
-        notes: dict[int, Note] = {}
+        notes: _BareNotes = {}
         waiting: list[int] = []  # the nodes whose parents have not ended
         unclosed: list[int] = []  # for each open parenthesis, where its children start in `waiting`
         end, text, simple = ",", self.text, _SIMPLE_NODE.match
@@ -214,8 +215,10 @@ class _NewickParser:
                 lengths.append(length)
                 inner.append(is_inner)
             if label or comment or branch_comment or mark:
-                note = Note(label, comment, branch_comment, mark)
-                notes[number] = notes[number].joined(note) if number in notes else note
+                note = label, comment, branch_comment, mark
+                notes[number] = (
+                    Note(*notes[number]).joined(Note(*note)) if number in notes else note
+                )
         return names, parents, lengths, inner, notes
 
 
@@ -237,16 +240,16 @@ def parse(written: TreeText) -> tuple[list[str], np.ndarray, np.ndarray, bool | 
     order = np.argsort(inner, kind="stable")
     numbers = np.empty_like(order)
     numbers[order] = np.arange(len(order))
-    noted = sorted(zip(numbers[list(notes)].tolist(), notes.values(), strict=True))
+    noted = sorted(zip(numbers[list(notes)].tolist(), map(Note._make, notes.values()), strict=True))
     rooted = next((_ROOTING[x.upper()] for x in comments[::-1] if x.upper() in _ROOTING), None)
     preamble = "".join(x for x in comments if x.upper() not in _ROOTING)
     above = numbers[np.array(parents)[order[:-1]]]
     return names, above, lengths[order[:-1]], rooted, Notes(preamble, tuple(noted))
 
 
-def _with_sets_numbered(notes: dict[int, Note]) -> dict[int, Note]:
+def _with_sets_numbered(notes: _BareNotes) -> _BareNotes:
     """Turns HyPhy's branch sets into marks: 0 for the background, then 1, 2... alphabetically."""
-    marks = {note.mark for note in notes.values() if note.mark}
+    marks = {mark for *_, mark in notes.values() if mark}
     if not (sets := {mark for mark in marks if mark.startswith("{")}):
         return notes
     if sets != marks:
@@ -256,7 +259,7 @@ def _with_sets_numbered(notes: dict[int, Note]) -> dict[int, Note]:
         )
     foreground = sorted({mark.lower() for mark in sets}.difference(_BACKGROUND))
     numbers = {mark: f"#{k}" for k, mark in enumerate(foreground, 1)}
-    notes = {k: x._replace(mark=numbers.get(x.mark.lower(), "")) for k, x in notes.items()}
+    notes = {k: (*rest, numbers.get(mark.lower(), "")) for k, (*rest, mark) in notes.items()}
     return {node: note for node, note in notes.items() if any(note)}
 
 
@@ -288,7 +291,7 @@ def write(
         raise InputError("Newick cannot hold a branch of infinite length.")
     names, notes = names or tree.names, notes or tree._notes
     children = levels.children_in_order(parents)
-    at_node, lengths, blank = dict(notes.nodes), [*branch_lengths.tolist(), math.nan], Note()
+    at_node, lengths, blank = notes.by_node(), [*branch_lengths.tolist(), math.nan], Note()
 
     def ending(node: int) -> str:
         note = at_node.get(node, blank)

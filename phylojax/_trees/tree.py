@@ -103,7 +103,7 @@ class Tree(eqx.Module, Tabular):
     @property
     def labels(self) -> tuple[str, ...]:
         """The label of each node: a tip's name, an inner node's name or support, or else `""`."""
-        notes = dict(self._notes.nodes)
+        notes = self._notes.by_node()
         inner = range(len(self.names), len(self.parents) + 1)
         return (*self.names, *(notes[node].label if node in notes else "" for node in inner))
 
@@ -116,7 +116,7 @@ class Tree(eqx.Module, Tabular):
     def support(self) -> Float[np.ndarray, " branch"]:
         """The support of each inner branch, from its label or its comments; elsewhere NaN."""
         values = np.full(len(self.parents) + 1, np.nan)
-        for node, note in self._notes.nodes:
+        for node, note in self._notes.by_node().items():
             values[node] = annotations.support(note) if node >= len(self.names) else np.nan
         return values[:-1]
 
@@ -125,7 +125,7 @@ class Tree(eqx.Module, Tabular):
         """The values in each node's comments, as a dict. The root also has the whole tree's."""
         values: list[dict[str, Any]] = [{} for _ in range(len(self.parents))]
         values.append(annotations.parse(self._notes.preamble))
-        for node, note in self._notes.nodes:
+        for node, note in self._notes.by_node().items():
             values[node] |= annotations.parse(note.comment + note.branch_comment)
         return values
 
@@ -136,7 +136,7 @@ class Tree(eqx.Module, Tabular):
             columns: For each key, a value for each node or each branch: a number, a text or a
                 list. Where it is None, the node is left without that key.
         """
-        count, notes = len(self.parents), dict(self._notes.nodes)
+        count, notes = len(self.parents), self._notes.by_node()
         if not isinstance(columns, Mapping) or any(
             np.shape(np.asarray(x, object))[:1] not in [(count,), (count + 1,)]
             for x in columns.values()
