@@ -314,7 +314,8 @@ def from_codes(
     assumptions: Assumptions = NO_ASSUMPTIONS,
 ) -> Alignment:
     """An alignment from positions in the alphabet's symbols, which may be traced."""
-    return Alignment({}, _encoded=_Encoded(tuple(names), alphabet, codes, kinds, assumptions))
+    names = tuple(map(str, names))  # Equinox would take NumPy's strings for arrays
+    return Alignment({}, _encoded=_Encoded(names, alphabet, codes, kinds, assumptions))
 
 
 def on_taxa(alignment: Alignment, names: Sequence[str], rows: Sequence[int]) -> Alignment:

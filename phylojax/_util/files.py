@@ -101,8 +101,12 @@ def _decoded(blocks: Iterator[bytes]) -> Iterator[str]:
 def _encoding(sample: bytes) -> str:
     from charset_normalizer import from_bytes
 
-    # Sequences and trees do not look like prose, so no encoding may lose for looking messy.
-    if not (matches := from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)):
+    # Sequences do not look like prose, so no encoding may lose for looking messy. Nor does a
+    # `charset` in NEXUS declare an encoding.
+    matches = from_bytes(
+        sample, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    if not matches:
         raise UnicodeError
     return min((match.encoding for match in matches), key=_ENCODINGS.index)
 

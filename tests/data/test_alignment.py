@@ -155,3 +155,9 @@ def test_an_alphabet_equals_its_pickled_copy_and_no_other(alignment):
     copy = pickle.loads(pickle.dumps(alignment))
     assert {copy.alphabet} == {alignment.alphabet} != {pj.Alphabet("012", name="morphology")}
     assert copy.to_dict() == alignment.to_dict()
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_may_be_numpys_strings():
+    traits = pj.Alignment.from_traits(dict(zip(np.array(["a", "b"]), "xy", strict=True)))
+    assert traits.rename({"a": np.str_("c")}).names == ("c", "b")

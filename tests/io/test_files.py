@@ -43,7 +43,7 @@ def test_an_encoding_that_shows_late_in_a_file_is_found(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-32"])
 @pytest.mark.parametrize("name", ["é", "ÄÖÜäöüß", "São_Tomé", "€±µ¿§", "Œ½þÿ"])
 def test_names_that_are_not_prose_keep_their_letters(name, encoding):
-    for text in name, f"({name}:0.1,b:0.2);":
+    for text in name, f"({name}:0.1,b:0.2);", f"charset cp1252 = {name};":
         assert files.read(io.BytesIO(text.encode(encoding))) == text
 
 
