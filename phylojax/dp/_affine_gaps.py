@@ -25,7 +25,7 @@ PAIR, INSERTION, DELETION, START = range(4)
 NEVER = -1e30  # minus infinity would give gradients of NaN
 
 
-class Scorer(Protocol):
+class Scores(Protocol):
     def _pair(self, at: Cell) -> Float[Array, ""]: ...
 
     def _moves(self, j: Array) -> Float[Array, "3 3"]:
@@ -66,7 +66,7 @@ def _sum(*scores: Array) -> tuple[Array, Array]:
 
 
 def _cell(
-    scores: Scorer,
+    scores: Scores,
     mode: str,
     add: Any,
     at: Cell,
@@ -92,7 +92,7 @@ def _cell(
     return _StateScores(states, end, from_diagonal | from_above << 2 | from_left << 4 | final << 6)
 
 
-def _table(scores: Scorer, mode: str, add: Any) -> Table:
+def _table(scores: Scores, mode: str, add: Any) -> Table:
     never = np.float32(NEVER)  # the table widens it to the type of the scores
     outside = _StateScores((never,) * 3, never, np.uint8(0))
     return Table(eqx.Partial(_cell, scores, mode, add), READS, outside)
@@ -109,7 +109,7 @@ def _empty_score(mode: str, sizes: np.ndarray) -> Any:
 
 
 def totals(
-    scores: Scorer, queries: list[Any], targets: list[Any], mode: str, is_sum: bool
+    scores: Scores, queries: list[Any], targets: list[Any], mode: str, is_sum: bool
 ) -> Float[Array, " pair"]:
     """The best score of each pair, or the log of the sum of exp(score) over its alignments."""
     add, combine = (_sum, jnp.logaddexp) if is_sum else (_best, jnp.maximum)
@@ -118,7 +118,7 @@ def totals(
     return combine(total, _empty_score(mode, as_problems((queries, targets), 2, True).sizes))
 
 
-def best(scores: Scorer, queries: list[Any], targets: list[Any], mode: str) -> list[Traceback]:
+def best(scores: Scores, queries: list[Any], targets: list[Any], mode: str) -> list[Traceback]:
     """The best alignment of each pair."""
     problems = as_problems((queries, targets), 2, True)
     empty = np.asarray(_empty_score(mode, problems.sizes))
