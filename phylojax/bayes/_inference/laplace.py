@@ -1,8 +1,11 @@
-"""Where sampling starts: a normal approximation at the mode."""
+"""Where sampling starts: the Laplace approximation, a normal distribution at the mode."""
+
+import itertools
 
 import numpy as np
 from jaxtyping import Float
 
+from phylojax._fit import lbfgs
 from phylojax._util.errors import InputError
 from phylojax.bayes._inference import mass_matrix
 from phylojax.bayes._inference.mass_matrix import MassMatrix
@@ -10,6 +13,7 @@ from phylojax.bayes._inference.target import Position, Target
 
 # The warm-up needs only a point nearby. In a hierarchical model, even the mode is no better.
 _MOST_STEPS = 300
+_TOLERANCE = 1e-11  # the relative gain of a step at which the optimisation ends
 # Beyond this size, the whole Hessian costs more than the warm-up that it saves.
 _LARGEST_HESSIAN = 2000
 _PROBES = 64
@@ -23,11 +27,11 @@ NO_DENSITY = (
 
 
 def approximate(target: Target) -> MassMatrix:
-    mode = _climb(target)
+    mode = _mode(target)
     least = target.evaluate(mode)[0]
 
     def curvature(direction: Position) -> Position:
-        """Over a fair step, since a mode may lie on a kink, which would pass for a narrow well."""
+        """The Hessian times a direction, over a long step, since the mode may lie on a kink."""
         for step in _STEPS:
             ends = [target.evaluate(mode + sign * step * direction) for sign in (1, -1)]
             if all(is_finite(*end) and end[0] < least + 10 for end in ends):
@@ -35,7 +39,7 @@ def approximate(target: Target) -> MassMatrix:
         return direction
 
     def allowed(move: Position) -> float:
-        """A density may be flat at its mode and steep nearby, so long moves are tried out."""
+        """The share of a move that stays near the mode's density, which may be flat only there."""
         share = 1.0
         while share * np.linalg.norm(move) > _SURE and not all(
             target.evaluate(mode + sign * share * move)[0] < least + 2 for sign in (-1, 1)
@@ -54,20 +58,19 @@ def approximate(target: Target) -> MassMatrix:
     return mass_matrix.diagonal(mode, np.maximum(sizes, _SURE**-2) ** -0.5)
 
 
-def _climb(target: Target) -> Position:
-    from scipy.optimize import minimize
+def _mode(target: Target) -> Position:
+    def evaluate(position: Position) -> lbfgs.Iterate:
+        potential, gradient = target.evaluate(position)
+        value = -potential if is_finite(potential, gradient) else -np.inf
+        return lbfgs.Iterate(position, value, -gradient * ~target.held)
 
-    if not is_finite(*(first := target.evaluate(target.start))):
+    if (best := evaluate(target.start)).value == -np.inf:
         raise InputError(NO_DENSITY)
-
-    def potential(position: Position) -> tuple[float, Position]:
-        result = target.evaluate(position)
-        if not is_finite(*result):
-            return first[0] + abs(first[0]) + 1, 0 * position
-        return result[0], result[1] * ~target.held
-
-    options = {"maxiter": _MOST_STEPS, "maxcor": 20, "ftol": 1e-11}
-    return minimize(potential, target.start, jac=True, method="L-BFGS-B", options=options).x
+    for step in itertools.islice(lbfgs.ascend(evaluate, best, lambda _: np.inf), _MOST_STEPS):
+        gain, best = step.value - best.value, step
+        if gain <= _TOLERANCE * max(abs(best.value), 1):
+            break
+    return best.x
 
 
 def is_finite(value: float, gradient: Position) -> bool:
