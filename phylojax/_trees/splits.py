@@ -1,34 +1,62 @@
-"""What many trees have in common. A set of tips is a number with a bit for each."""
+"""Splits and clades, their frequencies in many trees, and consensus trees.
+
+Everywhere outside jit, a set of tips is a Python integer with one bit for each tip.
+"""
 
 import math
 import numbers
+import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Integer
+from jaxtyping import Bool, Integer
 
 from phylojax._data import taxa
-from phylojax._trees import clades, levels
-from phylojax._trees.plain import Note
-from phylojax._trees.tree import Tree
+from phylojax._trees import levels
+from phylojax._trees.annotations import Note
+from phylojax._trees.tree import Tree, notes_of, with_notes
 from phylojax._util.errors import InputError, expect, listing
+
+Groups = Iterable[Iterable[str]]
 
 
 def of_branches(
-    parents: Integer[np.ndarray, " branch"], places: Sequence[int], rooted: bool
+    parents: Integer[np.ndarray, " branch"],
+    places: Sequence[int],
+    rooted: bool,
+    hashed: bool = False,
 ) -> list[int]:
-    """The tips below each branch; or without a root, those on the side away from the first.
+    """The set of tips below each branch, or without a root, on the side away from tip 0.
 
-    `places` has the bit of each of the tree's tips.
+    `places` has the bit of each of the tree's tips. `hashed` gives 128-bit hashes of the sets,
+    which can only be compared, but whose memory does not grow with the square of the tips.
     """
-    sets, above = [1 << place for place in places], parents.tolist()
-    sets += [0] * (len(parents) + 1 - len(places))
+    if hashed:
+        source = random.Random(0)
+        keys = [source.getrandbits(128) << 1 | (place == 0) for place in range(len(places))]
+    sets = [keys[place] if hashed else 1 << place for place in places]
+    sets, above = sets + [0] * (len(parents) + 1 - len(places)), parents.tolist()
     for node in levels.from_root(parents)[:0:-1]:
-        sets[above[node]] |= sets[node]
+        sets[above[node]] ^= sets[node]
     whole = sets.pop()
-    return sets if rooted else [own ^ whole if own & 1 else own for own in sets]
+    return sets if rooted else [tips ^ whole if tips & 1 else tips for tips in sets]
+
+
+def of_groups(groups: Groups, tree: Tree) -> list[int]:
+    """The set of tips of each group of names."""
+    groups = list(groups) if isinstance(groups, Iterable) else [groups]
+    if any(isinstance(x, str) or not isinstance(x, Iterable) for x in groups):
+        raise InputError(
+            f"Give a list with the tips of each clade, such as [['a', 'b']], not {groups!r:.60}."
+        )
+    return [sum(1 << tip for tip in set(taxa.positions_of(x, tree.names, "tree"))) for x in groups]
+
+
+def as_mask(tips: int, count: int) -> Bool[np.ndarray, " tip"]:
+    packed = np.frombuffer(tips.to_bytes(count // 8 + 1, "little"), np.uint8)
+    return np.unpackbits(packed, count=count, bitorder="little").astype(bool)
 
 
 def members(tips: int, names: Sequence[str]) -> frozenset[str]:
@@ -40,16 +68,16 @@ def is_trivial(tips: int, count: int, rooted: bool) -> bool:
 
 
 def labelled(tree: Tree, labels: Iterable[str]) -> Tree:
-    """With a label for each branch, of which those of the inner ones are kept."""
-    notes = dict(tree._notes.nodes)
+    """The tree with new labels, given one for each branch. The tips' labels are ignored."""
+    notes = dict(notes_of(tree).nodes)
     for node, label in enumerate(labels):
         if node >= len(tree.names):
             notes[node] = notes.get(node, Note())._replace(label=label)
-    return tree._with(_notes=clades.with_nodes(tree._notes, notes))
+    return with_notes(tree, notes_of(tree).with_nodes(notes))
 
 
 class Tally:
-    """It takes the trees once, as they come."""
+    """The count and the total length of each split in some trees, which are read only once."""
 
     def __init__(self, trees: Iterable[Tree], rooted: bool | None) -> None:
         if isinstance(trees, str | Tree) or not isinstance(trees, Iterable):
@@ -83,7 +111,7 @@ class Tally:
         return of_branches(np.asarray(tree.parents), places, self.rooted)
 
     def inner(self) -> Iterator[tuple[int, float]]:
-        """With their frequencies, the commonest first."""
+        """The splits of inner branches with their frequencies, the commonest first."""
         for tips, count in self.counts.most_common():
             if not is_trivial(tips, len(self.names), self.rooted):
                 yield tips, count / self.total
@@ -105,11 +133,11 @@ class Tally:
             (1 << count) - 1,
         ]
         parents = [
-            next(k for k in range(max(node + 1, count), len(sets)) if sets[k] & own)
-            for node, own in enumerate(sets[:-1])
+            next(k for k in range(max(node + 1, count), len(sets)) if sets[k] & tips)
+            for node, tips in enumerate(sets[:-1])
         ]
-        own = of_branches(np.array(parents), range(count), self.rooted)
-        lengths = [self.lengths[tips] / self.counts[tips] / own.count(tips) for tips in own]
+        below = of_branches(np.array(parents), range(count), self.rooted)
+        lengths = [self.lengths[tips] / self.counts[tips] / below.count(tips) for tips in below]
         return self.supported(Tree(self.names, parents, lengths, rooted=self.rooted))
 
     def most_credible(self, trees: Iterable[Tree]) -> Tree:
@@ -128,9 +156,9 @@ def split_frequencies(
     """The share of the trees that has each inner branch, the commonest first.
 
     Args:
-        trees: On the same taxa. They may come one at a time, as from `iter_trees`.
-        rooted: Count clades. By default, if the first tree is rooted. Otherwise a split is named
-            by the side that lacks the first tree's first tip.
+        trees: Trees on the same taxa. They may come one at a time, as from `iter_trees`.
+        rooted: Count clades, not splits. By default, this is done if the trees are rooted. A split
+            is named by its side that lacks the first tree's first tip.
     """
     return Tally(trees, rooted).frequencies()
 
@@ -139,10 +167,10 @@ def consensus(trees: Iterable[Tree], *, above: float = 0.5, rooted: bool | None 
     """The tree of the common splits, with their frequencies as support, and their mean lengths.
 
     Args:
-        trees: As for `split_frequencies`.
+        trees: Trees on the same taxa. They may come one at a time, as from `iter_trees`.
         above: The frequency that a split must exceed. Below a half, splits are added, the commonest
-            first, if they fit. At 1, the tree has those that all share.
-        rooted: As for `split_frequencies`.
+            first, if they are compatible. At 1, the tree has the splits that all trees share.
+        rooted: Count clades, not splits. By default, this is done if the trees are rooted.
     """
     return Tally(trees, rooted).consensus(above)
 
@@ -150,7 +178,9 @@ def consensus(trees: Iterable[Tree], *, above: float = 0.5, rooted: bool | None 
 def maximum_clade_credibility(trees: Iterable[Tree], *, rooted: bool | None = None) -> Tree:
     """The tree whose splits have the greatest product of frequencies, with these as its support.
 
-    It keeps its own lengths. The arguments are as for `split_frequencies`.
+    Args:
+        trees: Trees on the same taxa. The result is one of them, with its own branch lengths.
+        rooted: Count clades, not splits. By default, this is done if the trees are rooted.
     """
     trees = list(trees) if isinstance(trees, Iterator) else trees
     return Tally(trees, rooted).most_credible(trees)

@@ -15,7 +15,7 @@ SHARE = CONSTRAINTS["proportion"]._replace(
 
 
 def checked(value: Any, name: str, constraint: Constraint, size: int | None = None) -> Array:
-    """One number; or so many, for which one may stand. If it is traced and invalid, NaN."""
+    """A valid number, or `size` of them by broadcasting. An invalid traced value becomes NaN."""
     try:
         array = jnp.asarray(value, float) if is_traced(value) else np.asarray(value, float)
     except (TypeError, ValueError):

@@ -19,26 +19,24 @@ from phylojax._util.errors import expect
 
 @jax.tree_util.register_pytree_node_class
 class Alignments(dict[str, Alignment]):
-    """A dict with an alignment for each part. Unlike a plain one, numpyro takes it as a value."""
+    """A dict with an alignment for each partition, which numpyro accepts as a site's value."""
 
     shape, ndim = (), 0
 
     def tree_flatten(self) -> Any:
-        """It is a pytree."""
+        """The alignments and their names, for JAX."""
         return list(self.values()), tuple(self)
 
     @classmethod
     def tree_unflatten(cls, names: tuple[str, ...], values: Any) -> "Alignments":
-        """It is a pytree."""
+        """The dict of these names and alignments, for JAX."""
         return cls(zip(names, values, strict=True))
 
 
 def as_observed(parts: Parts) -> Alignment | Alignments:
-    return (
-        Alignments(zip(parts.names, parts.alignments, strict=True))
-        if parts.names
-        else parts.alignments[0]
-    )
+    if not parts.names:
+        return parts.alignments[0]
+    return Alignments(zip(parts.names, parts.alignments, strict=True))
 
 
 class _AnyData(constraints.ParameterFreeConstraint):
@@ -52,10 +50,10 @@ class Phylo(Distribution):
     """The distribution of alignments that evolve on a tree.
 
     Args:
-        likelihood: It gives the topology, and the size and alphabet of the data. The data that it
-            was prepared with are scored fastest.
+        likelihood: A `Likelihood`, which gives the topology and the size and alphabet of the data.
+            The alignment that it was made with is scored fastest.
         model: The substitution model.
-        lengths: The branch lengths.
+        lengths: The branch lengths, in substitutions per site.
         pointwise: Give a log-probability for each site, as cross-validation needs, not their sum.
     """
 
@@ -78,7 +76,7 @@ class Phylo(Distribution):
         super().__init__(*shapes, validate_args=False)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        """The log-likelihood of an alignment, a dict of them by part, or a stack of either."""
+        """The log-likelihood of an alignment, of a dict by partition, or of a stack of either."""
 
         def of_likelihood(likelihood: Likelihood) -> Array:
             return (likelihood.sites if self.pointwise else likelihood)(self.model, self.lengths)
@@ -93,7 +91,7 @@ class Phylo(Distribution):
         return _map(of_data, jax.tree.map(lambda x: x.reshape(-1, *x.shape[-2:]), value), stack)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
-        """An alignment without gaps, or for data in parts, `Alignments`."""
+        """A simulated alignment without gaps, or `Alignments` if the data are partitioned."""
 
         def draw(key: PRNGKeyArray) -> Any:
             data = simulate_like(self.likelihood, self.model, self.lengths, key).alignment

@@ -19,7 +19,7 @@ def sequence_model(
     given: Any, parts: Parts, shared: Iterable[str], medians: bool = False
 ) -> Model | Partitioned:
     if shared and not parts.names:
-        raise InputError("shared ties parts together, so it needs partitions.")
+        raise InputError("shared ties parameters across partitions, so it needs partitions.")
     if isinstance(given, str) and given.lower() == "auto":
         raise InputError(
             "Choose the model first, with choose_model or `phylojax fit --model auto`."
@@ -31,9 +31,9 @@ def sequence_model(
 
 
 def labels(model: Model | Partitioned, data: Alignment) -> dict[str, list[str]]:
-    """For some sites, what their first axis runs over: parts or states."""
+    """The labels along the first axis of each site that goes by partition or by state."""
     parts = model.names if isinstance(model, Partitioned) else ()
-    found = {"part_rates": list(parts)}
+    by_site = {"part_rates": list(parts)}
     for entry in free_parameters(model):
         names = entry.parts
         if isinstance(entry.owner, Partitioned):
@@ -41,5 +41,5 @@ def labels(model: Model | Partitioned, data: Alignment) -> dict[str, list[str]]:
         elif entry.name == "frequencies" and isinstance(model, Model) and not entry.stacked:
             names = data.alphabet.states
         if names and entry.key == entry.name:
-            found[entry.key] = list(names)
-    return found
+            by_site[entry.key] = list(names)
+    return by_site

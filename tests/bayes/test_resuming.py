@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import io
 import json
 import pickle
@@ -148,3 +149,37 @@ def test_a_file_of_format_1_opens_whole_and_says_that_it_cannot_go_on():
     )
     with pytest.raises(pj.InputError, match=r"cannot be continued.*can still be read"):
         sample_run(draws=14, resume=stored)  # its skygrid was eased, and its topology fixed
+
+
+def on_any_topology():
+    tree = bayes.sample_topology(pj.parse_newick("(a,b,(c,(d,e)));"))
+    numpyro.sample("lengths", bayes.CompoundDirichlet(tree))
+    model()
+
+
+RUNS = {
+    "nuts": functools.partial(bayes.nuts, model, chains=2, warmup=30),
+    "mcmc": functools.partial(bayes.mcmc, on_any_topology, chains=1, coupled=2, warmup=30),
+}
+
+
+@pytest.mark.parametrize("name", ["posterior-2.npz", "topologies-2.npz"])
+@pytest.mark.quick("posterior")
+def test_a_file_of_format_2_can_be_extended(name):
+    """Never replace these files. A change to the format or a sampler's state must migrate them."""
+    stored = bayes.Posterior.load(SAMPLES / name)
+    longer = RUNS[stored.method](draws=12, resume=stored)
+    for site, draws in getattr(longer, "posterior", longer).draws.items():
+        assert draws.shape[1] == 12
+        np.testing.assert_array_equal(draws[:, :8], stored.draws[site])
+
+
+@pytest.mark.slow
+def test_a_warm_up_of_format_1_goes_on_to_the_draws_of_a_run_that_never_stopped():
+    stopped, whole = (
+        bayes.Posterior.load(SAMPLES / x) for x in ("warmup-1.npz", "topologies-2.npz")
+    )
+    resumed = RUNS["mcmc"](draws=8, resume=stopped).posterior
+    assert stopped.n_draws == 0
+    for site, draws in whole.draws.items():
+        np.testing.assert_allclose(resumed.draws[site], draws, rtol=1e-4)

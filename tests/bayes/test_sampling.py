@@ -11,12 +11,12 @@ import numpy as np
 import numpyro
 import pytest
 from numpyro.distributions import Bernoulli, LogNormal, MultivariateNormal, Normal, Uniform
-from numpyro.infer import MCMC, NUTS
+from numpyro.infer import MCMC, NUTS, hmc_util
 from scipy import stats
 
 import phylojax as pj
 from phylojax import bayes
-from phylojax.bayes._inference import laplace
+from phylojax.bayes._inference import hmc, laplace
 from phylojax.bayes._inference.posterior import estimate
 
 from support.outbreaks import assert_mean, coalesce
@@ -194,6 +194,26 @@ def test_the_diagnostics_equal_those_of_arviz():
     np.testing.assert_array_equal(data["log_likelihood"]["y"], noise)
     width = 2 * 1.96 / np.sqrt(1 - 0.3**2)
     assert found["x"].high[1] - found["x"].low[1] == pytest.approx(width, rel=0.05)
+
+
+@pytest.mark.parametrize("warmup", [10, 40, 300])
+@pytest.mark.quick("300")
+def test_a_chain_is_tuned_as_numpyro_would_tune_it(warmup):
+    rng = np.random.default_rng(0)
+    positions, rates = rng.normal(size=(310, 3)), rng.uniform(0.6, 1, 310)
+    covariances = {"dense": jnp.eye(3), "diagonal": jnp.ones(3)}
+    init, update = hmc_util.warmup_adapter(warmup, dense_mass=[("dense",)])
+    theirs = init((dict.fromkeys(covariances, positions[0]),), jax.random.key(0), 0.2)
+    ours = hmc.Tuning.start(jnp.array(0.2), covariances)
+    update, updated = jax.jit(update), jax.jit(hmc.Tuning.updated, static_argnums=3)
+    for draw in range(warmup + 10):
+        position = {"dense": positions[draw], "diagonal": positions[draw] ** 2}
+        ours = updated(ours, position, 0.8 - rates[draw], warmup)
+        if draw < warmup:
+            theirs = update(draw, rates[draw], (position,), theirs)
+        assert float(ours.step_size) == pytest.approx(float(theirs.step_size))
+    for name, covariance in ours.covariances.items():
+        np.testing.assert_allclose(covariance, theirs.inverse_mass_matrix[name,])
 
 
 def test_poor_convergence_is_said_plainly():

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import phylojax as pj
+from phylojax._trees import splits
 
 from support.problems import random_tree
 from support.topologies import regrafted
@@ -25,6 +26,16 @@ def test_frequencies_consensus_and_credibility_are_dendropys():
         (pj.maximum_clade_credibility(iter(trees)), theirs.maximum_product_of_split_support_tree()),
     ]:
         assert pj.robinson_foulds(ours, pj.Tree.from_dendropy(own)) == 0
+
+
+@pytest.mark.parametrize("rooted", [False, True])
+def test_hashes_are_equal_where_the_sets_are(rooted):
+    rng, sets, hashes = np.random.default_rng(0), [], []
+    for _ in range(30):
+        tree = np.asarray(random_tree(rng, 6).parents), rng.permutation(6).tolist(), rooted
+        sets += splits.of_branches(*tree)
+        hashes += splits.of_branches(*tree, hashed=True)
+    assert len(set(sets)) == len(set(hashes)) == len(set(zip(sets, hashes, strict=True)))
 
 
 def test_a_consensus_has_frequencies_and_mean_lengths():

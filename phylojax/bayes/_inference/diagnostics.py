@@ -2,7 +2,8 @@
 
 import numpy as np
 from jaxtyping import Float
-from scipy import fft, special
+from numpyro.diagnostics import effective_sample_size, gelman_rubin
+from scipy import special
 
 Draws = Float[np.ndarray, "chain draw quantity"]
 Each = Float[np.ndarray, " quantity"]
@@ -17,17 +18,19 @@ def diagnose(draws: Draws) -> tuple[Each, Each]:
     for some in np.array_split(varying, 1 + draws.size // _CELLS_AT_ONCE):
         if some.size:
             chosen = np.moveaxis(draws, 2, 0)[some]
-            split = np.concatenate([chosen[:, :, :half], chosen[:, :, -half:]], axis=1).astype(
-                float
-            )
-            bulk = _normal_scores(split)
+            split = np.concatenate([chosen[..., :half], chosen[..., -half:]], axis=1).astype(float)
+            bulk, size = _normal_scores(split), split[0].size
             folded = _normal_scores(abs(split - np.median(split, axis=(1, 2), keepdims=True)))
             with np.errstate(divide="ignore", invalid="ignore"):
-                ess[some], r_hat[some] = _ess(bulk), np.fmax(_r_hat(bulk), _r_hat(folded))
+                r_hat[some] = np.fmax(gelman_rubin(bulk), gelman_rubin(folded))
+                # The bound of Stan, since short chains may give a negative autocorrelation time.
+                ess[some] = 1 / np.maximum(
+                    1 / effective_sample_size(bulk), 1 / size / np.log10(size)
+                )
     return ess, r_hat
 
 
-def _normal_scores(x: Float[np.ndarray, "quantity chain draw"]) -> np.ndarray:
+def _normal_scores(x: Float[np.ndarray, "quantity chain draw"]) -> Draws:
     """The normal quantile of each draw's rank. Ties share the mean of their ranks."""
     flat = x.reshape(len(x), -1)
     order, count = flat.argsort(axis=1), flat.shape[1]
@@ -39,31 +42,7 @@ def _normal_scores(x: Float[np.ndarray, "quantity chain draw"]) -> np.ndarray:
     scores = special.ndtri((np.arange(2 * count) / 2 + 5 / 8) / (count + 1 / 4))
     result = np.empty_like(flat)
     np.put_along_axis(result, order, scores[first + last], axis=1)
-    return result.reshape(x.shape)
-
-
-def _variances(x: np.ndarray) -> tuple[Each, Each]:
-    """The variance within chains, and the pooled variance."""
-    within, length = x.var(axis=2, ddof=1).mean(axis=1), x.shape[2]
-    return within, within * (length - 1) / length + x.mean(axis=2).var(axis=1, ddof=1)
-
-
-def _r_hat(x: np.ndarray) -> Each:
-    within, total = _variances(x)
-    return np.sqrt(total / within)
-
-
-def _ess(x: np.ndarray) -> Each:
-    """The effective sample size, by Geyer's (1992) initial monotone sequence."""
-    (within, total), (_, chains, length) = _variances(x), x.shape
-    size = fft.next_fast_len(2 * length, real=True)
-    power = abs(fft.rfft(x - x.mean(axis=2, keepdims=True), size)) ** 2
-    covariances = fft.irfft(power.mean(axis=1), size)[:, : length // 2 * 2] / length
-    correlations = 1 - (within[:, None] - covariances) / total[:, None]
-    correlations[:, 0] = 1
-    pairs = np.minimum.accumulate(correlations.reshape(len(x), -1, 2).sum(axis=2), axis=1)
-    time = 2 * np.maximum(pairs, 0).sum(axis=1) - 1
-    return chains * length / np.maximum(time, 1 / np.log10(chains * length))
+    return np.moveaxis(result.reshape(x.shape), 0, 2)
 
 
 def shortest_interval(draws: Float[np.ndarray, "draw quantity"], mass: float) -> tuple[Each, Each]:

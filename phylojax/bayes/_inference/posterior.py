@@ -12,8 +12,8 @@ import numpy as np
 
 from phylojax._io import archive
 from phylojax._search.search import checked_seed
-from phylojax._trees.plain import Note, Notes
-from phylojax._trees.tree import Tree
+from phylojax._trees.annotations import Note, Notes
+from phylojax._trees.tree import Tree, with_notes
 from phylojax._util import files
 from phylojax._util.errors import InputError, suggestion, whole_number
 from phylojax._util.tables import Tabular, as_text, optional
@@ -388,7 +388,7 @@ def _migrate_version_1(header: archive.Header, arrays: archive.Arrays) -> None:
         tree = Tree(old["names"], old["parents"], old["lengths"], rooted=True)
         labels = enumerate(old["labels"], len(tree.names))
         notes = Notes(nodes=tuple((node, Note(label)) for node, label in labels if label))
-        tree = tree._with(_notes=notes).with_marks(old["marks"])
+        tree = with_notes(tree, notes).with_marks(old["marks"])
         header["notes"][key] = archive.encode_tree(tree)
     if header["method"] == "mcmc":
         arrays["sampler"] = {

@@ -1,23 +1,25 @@
 """Clades and splits that every sampled topology must have."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Integer
 
-from phylojax._data.taxa import positions_of
 from phylojax._trees import binary, splits
 from phylojax._trees.binary import Parents
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, listing
 
-Groups = Iterable[Iterable[str]]
+Groups = splits.Groups
+as_mask, sets_of = splits.as_mask, splits.of_groups  # for dating
 
 
 class TopologyConstraint(NamedTuple):
-    """Inside jit, a set of tips is known by the sum of their random 64-bit weights."""
+    """The required sets of tips, each hashed to the sum of its tips' random 64-bit weights.
+
+    It is checked at every move inside jit, where integers cannot have a bit for each tip.
+    """
 
     weights: Integer[np.ndarray, " node"]  # 0 at inner nodes
     sums: Integer[np.ndarray, " set"]  # in order; a split has one for each side
@@ -25,26 +27,16 @@ class TopologyConstraint(NamedTuple):
     wanted: Bool[np.ndarray, " group"]  # all true
 
     def held(self, parents: Parents) -> tuple[Bool[Array, " branch"], Bool[Array, ""]]:
-        """The branches that the constraint asks for, and whether the tree has them all."""
-        own = binary.from_tips(parents, jnp.asarray(self.weights), "add")[:-1]
-        places = jnp.searchsorted(self.sums[:-1], own, method="scan_unrolled")
-        is_held, count = jnp.asarray(self.sums)[places] == own, len(self.wanted)
+        """The branches that the constraint requires, and whether the tree has them all."""
+        below = binary.from_tips(parents, jnp.asarray(self.weights), "add")[:-1]
+        places = jnp.searchsorted(self.sums[:-1], below, method="scan_unrolled")
+        is_held, count = jnp.asarray(self.sums)[places] == below, len(self.wanted)
         groups = jnp.where(is_held, jnp.asarray(self.groups)[places], count)
         return is_held, ~jnp.asarray(self.wanted).at[groups].set(False, mode="drop").any()
 
 
-def sets_of(groups: Groups, tree: Tree) -> list[int]:
-    """Each group of names as a number, with a bit for each of its tips."""
-    groups = list(groups) if isinstance(groups, Iterable) else [groups]
-    if any(isinstance(x, str) or not isinstance(x, Iterable) for x in groups):
-        raise InputError(
-            f"Give a list with the tips of each clade, such as [['a', 'b']], not {groups!r:.60}."
-        )
-    return [sum(1 << tip for tip in set(positions_of(x, tree.names, "tree"))) for x in groups]
-
-
 def constraint_on(start: Tree, rooted: list[int], unrooted: list[int]) -> TopologyConstraint | None:
-    """From the sets of tips of clades and of splits. None if every tree has them all."""
+    """The constraint to these clades and splits, or None if every tree has them all."""
     count, whole = len(start.names), (1 << len(start.names)) - 1
     if not start.rooted:
         rooted, unrooted = [], rooted + unrooted
@@ -62,7 +54,7 @@ def constraint_on(start: Tree, rooted: list[int], unrooted: list[int]) -> Topolo
             raise InputError(f"The starting tree has no clade of {listing(tips)}.")
     weights = np.random.default_rng(0).integers(2**64, size=count, dtype=np.uint64)
     sets = [(tips, number) for number, sides in enumerate(groups) for tips in sides]
-    sums = np.array([weights[as_mask(tips, count)].sum() for tips, _ in sets])
+    sums = np.array([weights[splits.as_mask(tips, count)].sum() for tips, _ in sets])
     order = sums.argsort()
     return TopologyConstraint(
         np.pad(weights, (0, len(start.parents) + 1 - count)),
@@ -70,8 +62,3 @@ def constraint_on(start: Tree, rooted: list[int], unrooted: list[int]) -> Topolo
         np.array([number for _, number in sets], np.int32)[order],
         np.ones(len(groups), bool),
     )
-
-
-def as_mask(tips: int, count: int) -> Bool[np.ndarray, " tip"]:
-    packed = np.frombuffer(tips.to_bytes(count // 8 + 1, "little"), np.uint8)
-    return np.unpackbits(packed, count=count, bitorder="little").astype(bool)

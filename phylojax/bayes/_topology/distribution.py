@@ -12,11 +12,12 @@ from numpyro.distributions import Distribution, constraints
 
 from phylojax._trees import binary, levels
 from phylojax._trees.binary import Parents
-from phylojax._trees.tree import Tree
+from phylojax._trees.splits import Groups, of_groups
+from phylojax._trees.tree import Tree, with_parents
 from phylojax._util.errors import InputError, expect, is_traced
 from phylojax.bayes._priors.height_bounds import Bounds
 from phylojax.bayes._priors.timetree import TimeTree
-from phylojax.bayes._topology.constraint import Groups, constraint_on, sets_of
+from phylojax.bayes._topology.constraint import constraint_on
 
 AnyTree = TypeVar("AnyTree", Tree, TimeTree)
 
@@ -27,12 +28,12 @@ def sample_topology(
     """A tree like `start`, whose `parents` are a numpyro site for `TreeKernel` or `mcmc` to sample.
 
     Args:
-        start: A binary tree, where sampling starts. If it is an unrooted `Tree`, all topologies
-            are equally likely. Of a `TimeTree`, the prior of the heights is also the topology's.
+        start: A binary tree, where sampling starts. For an unrooted `Tree`, all topologies are
+            equally likely. For a `TimeTree`, the prior of the heights is also the topology's.
         name: The name of the site.
         clades: Groups of tips that stay monophyletic. The start must have them.
-        splits: Groups of tips that one branch always parts from the rest. Unlike a clade, such a
-            group may have the root inside it. The start must have them.
+        splits: Groups of tips that one branch always separates from the rest. Unlike a clade, such
+            a group may have the root inside it. The start must have them.
     """
     prior = Topology(start, clades, splits)
     parents = numpyro.sample(name, prior)
@@ -47,6 +48,8 @@ class _Parents(constraints.ParameterFreeConstraint):
 
 
 class Topology(Distribution):
+    """The uniform prior on topologies. For a time tree it is flat, and the tree prior acts."""
+
     support = _Parents()
     pytree_data_fields = ("start", "constraint")
     placed: Any = None  # a sampler that has the tree already may leave it here
@@ -65,8 +68,8 @@ class Topology(Distribution):
         binary.check(self.tree.parents, len(self.tree.names))
         if self.is_dated and len(self.tree.parents) % 2:
             raise InputError("To sample a time tree's topology, let its polytomies be resolved.")
-        rooted = [*_exact_clades(start), *sets_of(clades, self.tree)]
-        self.constraint = constraint_on(self.tree, rooted, sets_of(splits, self.tree))
+        rooted = [*_exact_clades(start), *of_groups(clades, self.tree)]
+        self.constraint = constraint_on(self.tree, rooted, of_groups(splits, self.tree))
         super().__init__((), self.tree.parents.shape, validate_args=False)
 
     @property
@@ -92,7 +95,8 @@ class Topology(Distribution):
         )
 
     def on(self, parents: Any) -> Any:
-        tree = self.tree.with_marks(self.tree.marks)._with(parents=jnp.asarray(parents, np.int32))
+        """The starting tree with another topology."""
+        tree = with_parents(self.tree.with_marks(self.tree.marks), jnp.asarray(parents, np.int32))
         return _in_time(self.start, tree) if isinstance(self.start, TimeTree) else tree
 
 
@@ -101,7 +105,7 @@ def _exact_clades(start: Tree | TimeTree) -> list[int]:
     if not isinstance(start, TimeTree):
         return []
     nodes = start._calibrated[start._ends[:, 0] == start._ends[:, 1]]
-    return sets_of([start.tree.clade(int(node)) for node in nodes], start.tree)
+    return of_groups([start.tree.clade(int(node)) for node in nodes], start.tree)
 
 
 def _in_time(start: TimeTree, tree: Tree) -> TimeTree:

@@ -11,8 +11,8 @@ from jaxtyping import Float, Integer
 
 from phylojax._io.trees import write_trees
 from phylojax._trees import newick, splits
-from phylojax._trees.plain import Notes
-from phylojax._trees.tree import Tree
+from phylojax._trees.annotations import Notes
+from phylojax._trees.tree import Tree, notes_of, with_notes
 from phylojax._util import files
 from phylojax._util.errors import InputError, expect
 from phylojax.bayes._inference.posterior import AbstractResult, Posterior, estimate
@@ -107,7 +107,7 @@ class TreePosterior(AbstractResult):
         for k, (parents, sizes) in enumerate(zip(*map(np.concatenate, self._shapes), strict=True)):
             lengths = sizes[parents] - sizes[:-1] if is_dated else np.atleast_2d(sizes).mean(axis=0)
             tree = Tree(names, parents, lengths, rooted=is_dated)
-            yield tree._with(_notes=Notes(title=f"STATE_{k}"))
+            yield with_notes(tree, Notes(title=f"STATE_{k}"))
 
     @functools.cached_property
     def _tally(self) -> splits.Tally:
@@ -208,4 +208,4 @@ def _from_first_tip(tree: Tree) -> Tree:
     numbers = np.arange(root + 1)
     numbers[[path[0], root]] = root, path[0]
     turned = Tree(tree.names, numbers[parents[numbers[:-1]]], lengths[numbers[:-1]], rooted=False)
-    return turned._with(_notes=tree._notes)
+    return with_notes(turned, notes_of(tree))
