@@ -44,7 +44,7 @@ def of_branches(
     return sets if rooted else [tips ^ whole if tips & 1 else tips for tips in sets]
 
 
-def of_groups(groups: Groups, tree: Tree) -> list[int]:
+def sets_of(groups: Groups, tree: Tree) -> list[int]:
     """The set of tips of each group of names."""
     groups = list(groups) if isinstance(groups, Iterable) else [groups]
     if any(isinstance(x, str) or not isinstance(x, Iterable) for x in groups):

@@ -12,7 +12,7 @@ from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, listing
 
 Groups = splits.Groups
-as_mask, sets_of = splits.as_mask, splits.of_groups  # for dating
+as_mask, sets_of = splits.as_mask, splits.sets_of  # for dating
 
 
 class TopologyConstraint(NamedTuple):

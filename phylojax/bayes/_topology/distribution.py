@@ -12,7 +12,7 @@ from numpyro.distributions import Distribution, constraints
 
 from phylojax._trees import binary, levels
 from phylojax._trees.binary import Parents
-from phylojax._trees.splits import Groups, of_groups
+from phylojax._trees.splits import Groups, sets_of
 from phylojax._trees.tree import Tree, with_parents
 from phylojax._util.errors import InputError, expect, is_traced
 from phylojax.bayes._priors.height_bounds import Bounds
@@ -68,8 +68,8 @@ class Topology(Distribution):
         binary.check(self.tree.parents, len(self.tree.names))
         if self.is_dated and len(self.tree.parents) % 2:
             raise InputError("To sample a time tree's topology, let its polytomies be resolved.")
-        rooted = [*_exact_clades(start), *of_groups(clades, self.tree)]
-        self.constraint = constraint_on(self.tree, rooted, of_groups(splits, self.tree))
+        rooted = [*_exact_clades(start), *sets_of(clades, self.tree)]
+        self.constraint = constraint_on(self.tree, rooted, sets_of(splits, self.tree))
         super().__init__((), self.tree.parents.shape, validate_args=False)
 
     @property
@@ -105,7 +105,7 @@ def _exact_clades(start: Tree | TimeTree) -> list[int]:
     if not isinstance(start, TimeTree):
         return []
     nodes = start._calibrated[start._ends[:, 0] == start._ends[:, 1]]
-    return of_groups([start.tree.clade(int(node)) for node in nodes], start.tree)
+    return sets_of([start.tree.clade(int(node)) for node in nodes], start.tree)
 
 
 def _in_time(start: TimeTree, tree: Tree) -> TimeTree:
