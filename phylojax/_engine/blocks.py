@@ -4,6 +4,7 @@ A piece is what one device takes at one time. The sizes depend on the data and t
 on the number of cores, so neither do the results.
 """
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -44,7 +45,16 @@ def cut(parts: Sequence[int], size: int, pieces: int = 1) -> Integer[np.ndarray,
     return np.stack(columns, axis=1).astype(np.int32)
 
 
-class Sample:
+def part_sizes(patterns: Patterns) -> list[int]:
+    return np.bincount(patterns.blocks[:, 0], patterns.blocks[:, 2]).astype(int).tolist()
+
+
+def recut(patterns: Patterns, size: int, pieces: int) -> Patterns:
+    blocks = cut(part_sizes(patterns), size, pieces)
+    return dataclasses.replace(patterns, blocks=blocks, width=int(blocks[:, 2].max()))
+
+
+class RowEstimate:
     """Estimates how many rows the patterns have, from some in their middle."""
 
     def __init__(self, patterns: Patterns, route: Route, itemsize: int) -> None:
@@ -77,13 +87,13 @@ class Sample:
             size = half
         return size
 
-    def turns(self, count: int) -> int:
+    def pieces(self, count: int) -> int:
         """In how many pieces an engine that holds all of a piece's rows must take so many."""
         limit = _MOST_AT_ONCE if hardware.platform() == "cpu" else hardware.memory() / 8
         if count * len(self.route.branches) * self.row_bytes <= limit:
             return 1
-        size, turns = min(count, USUAL), 1
+        size, pieces_needed = min(count, USUAL), 1
         needed = self.rows(size) / size * count * self.row_bytes
-        while needed > limit * turns and count % (2 * turns) == 0:
-            turns *= 2
-        return turns
+        while needed > limit * pieces_needed and count % (2 * pieces_needed) == 0:
+            pieces_needed *= 2
+        return pieces_needed

@@ -1,14 +1,10 @@
-"""The arrays that all engines take and give.
-
-An engine offers three operations: the log-likelihood of each pattern; those with the gradient of
-their weighted sum; and the inside and outside vectors of some patterns at every node.
-"""
+"""The arrays that all engines take and return. A new kind of input is a field of `Parameters`."""
 
 import dataclasses
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
-from jaxtyping import Array, Bool, Float, Integer
+from jaxtyping import Array, Bool, Float, Int32, Integer
 
 Stored: TypeAlias = Any  # a NumPy array while a plan is made, and a JAX array afterwards
 
@@ -72,6 +68,20 @@ class Rows(NamedTuple):
 
     spans: Integer[Stored, "block node 2"]  # the first row, and the number of rows
     pairs: Integer[Stored, "row 2"]
+
+
+class TiledPlan(NamedTuple):
+    """The rows in batches of tiles, as jax/tiles.py lays them out.
+
+    Until it is filled, a tile has four numbers in place of its sources: its first pair, its
+    number of pairs, and where the rows of each child start.
+    """
+
+    sources: Int32[Stored, "batch 2 tile row"]  # the rows of the left and right child
+    matrices: Int32[Stored, "batch tile"]  # the matrix that the tile is multiplied by
+    roots: Int32[Stored, " pattern"]  # the row at the root
+    constants: Int32[Stored, " pattern"]  # the position of its constant symbol in [part, symbol]
+    offsets: Int32[Stored, " row"]  # 0, 1, 2 and so on
 
 
 class Vectors(NamedTuple):

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
-from phylojax._engine import engines
 from phylojax._engine.contract import Parameters, Patterns, Steps
+from phylojax._engine.jax.exponential import transition_matrices
 
 
 def best_states(
@@ -17,7 +17,7 @@ def best_states(
     This is pruning with a maximum in place of each sum, except over the states that a tip allows.
     The states that are given for the tips mean nothing.
     """
-    matrices, root = engines.matrices(parameters, steps.labels)[0], parameters.root[0]
+    matrices, root = transition_matrices(parameters, steps.labels)[0], parameters.root[0]
     tips, count = patterns.symbols.shape
     nodes, states, each = len(steps.branches), root.shape[-1], np.arange(count)
 

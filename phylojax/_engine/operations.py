@@ -14,12 +14,14 @@ its matrix is transposed. A program therefore need not know which way is up.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 from jaxtyping import Array, Bool, Float, Int32
 
 from phylojax._engine.contract import Parameters, Patterns
+
+Buffers = list[Any]  # one for each group, in the engine's own form
 
 SEND, SCORE, FIT = range(3)
 FIELDS = 7
@@ -28,10 +30,9 @@ SHORTEST, LONGEST = 1e-8, 100.0  # of the lengths that a fit gives
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class Room:
+class Slots:
     """The slots of a store. A light one can only take the message from a single tip."""
 
-    engine: str
     tips: int
     light: int
     dense: int
@@ -57,7 +58,7 @@ class Room:
         return self.first_dense + self.dense
 
 
-class Sheet(NamedTuple):
+class GroupData(NamedTuple):
     """Patterns of one number of states, and the model that a program scores them under."""
 
     patterns: Patterns
@@ -72,7 +73,7 @@ class Program(NamedTuple):
     lengths: Float[Array, "length column"]
 
 
-class Results(NamedTuple):
+class ProgramResults(NamedTuple):
     lengths: Float[Array, "length column"]
     scores: Float[Array, " instruction"]
     log_likelihoods: list[Float[Array, " pattern"]]  # by sheet, if the program ends with a SCORE

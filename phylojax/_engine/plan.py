@@ -1,65 +1,16 @@
 """A plan: all that an engine needs besides the parameters."""
 
 import dataclasses
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Integer
 
-from phylojax._engine import blocks as cutting
-from phylojax._engine import meshes, repeats
-from phylojax._engine.contract import Patterns, Route, Rows, Steps, bucket
-from phylojax._engine.jax import plan as tiled
-from phylojax._engine.steps import plan_route, plan_steps, trace_steps
+from phylojax._engine import meshes
+from phylojax._engine.contract import PRIOR, Patterns, Route, Steps
+from phylojax._engine.engine import Plan, Setup
 from phylojax._trees import levels
 from phylojax._util.errors import is_traced
-
-
-@dataclasses.dataclass(frozen=True)
-class Setup:
-    """How a likelihood is to be computed."""
-
-    engine: str
-    single: bool = False  # rows are 32-bit floats
-    mesh: jax.sharding.Mesh | None = None
-
-    @property
-    def shards(self) -> int:
-        return meshes.size(self.mesh, meshes.PATTERNS)
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    """Without a route, an engine runs dense: one row per pattern at every node of the steps.
-
-    The patterns fall into `pieces` of equal size, with equally many blocks. Each piece numbers its
-    own rows and tiles, and those of all pieces are joined along their first axis.
-    """
-
-    setup: Setup = dataclasses.field(metadata={"static": True})
-    patterns: Patterns
-    steps: Steps
-    route: Route | None = None
-    rows: Rows | None = None  # for the native engine; the others' tiles are filled in already
-    tiles: tiled.TiledPlan | None = None  # the native engine needs them for higher derivatives
-    pieces: int = dataclasses.field(default=1, metadata={"static": True})
-
-    def on_other(self, patterns: Patterns) -> "Plan":
-        """A dense plan for other patterns, on one device."""
-        return Plan(dataclasses.replace(self.setup, mesh=None), patterns, self.steps)
-
-    def cut_axes(self) -> "Plan":
-        """For each array, the axis along which the pieces lie; or -1 if they share it."""
-
-        def filled(tree: Any, axis: int) -> Any:
-            return jax.tree.map(lambda _: axis, tree)
-
-        patterns = dataclasses.replace(self.patterns, symbols=1, table=-1, constant=0, blocks=0)
-        own = {"rows": filled(self.rows, 0), "tiles": filled(self.tiles, 0)}
-        return dataclasses.replace(filled(self, -1), patterns=patterns, **own)
 
 
 def make_plan(
@@ -85,49 +36,79 @@ def make_plan(
     steps = Steps(*plan_steps(np.asarray(parents), tips), labels)
     if dense or is_traced(patterns):
         return Plan(setup, patterns, steps, pieces=setup.shards)
-    route = plan_route(steps)
-    patterns, pieces = _cut(meshes.on_host(patterns), route, setup)
-    return Plan(setup, patterns, steps, route, *_rows(patterns, route, setup, pieces), pieces)
+    return setup.engine.plan(meshes.on_host(patterns), steps, plan_route(steps), setup)
 
 
-def _cut(patterns: Patterns, route: Route, setup: Setup) -> tuple[Patterns, int]:
-    parts = np.bincount(patterns.blocks[:, 0], patterns.blocks[:, 2]).astype(int).tolist()
-    sample, share = (
-        cutting.Sample(patterns, route, 4 if setup.single else 8),
-        sum(parts) // setup.shards,
-    )
-    if setup.engine == "native":
-        size, pieces = sample.block_size(min(max(parts), share)), setup.shards
-    else:
-        size, pieces = cutting.USUAL, setup.shards * sample.turns(share)
-    blocks = cutting.cut(parts, size, pieces)
-    return dataclasses.replace(patterns, blocks=blocks, width=int(blocks[:, 2].max())), pieces
+_LARGE_POLYTOMY = 16
 
 
-def _rows(
-    patterns: Patterns, route: Route, setup: Setup, pieces: int
-) -> tuple[Rows | None, tiled.TiledPlan]:
-    """A process finds those of its own pieces alone."""
-    found, turns, by_piece = [], pieces // setup.shards, np.split(patterns.blocks, pieces)
-    for shard in meshes.own_shards(setup.mesh):
-        for blocks in by_piece[shard * turns : (shard + 1) * turns]:
-            own = slice(blocks[0, 1], blocks[-1, 1] + blocks[-1, 2])
-            parts, sizes = blocks[:, 0], blocks[:, 2]
-            if setup.engine != "native":  # one buffer holds everything, so a part shares its rows
-                parts, starts = np.unique(parts, return_index=True)
-                sizes = np.add.reduceat(sizes, starts)
-            rows = repeats.find_rows(patterns.symbols[:, own], sizes, route.children)
-            constants = np.repeat(parts, sizes) * len(patterns.table) + patterns.constant[own]
-            found.append((rows, parts, constants))
-    all_rows = [rows for rows, _, _ in found]
-    most = meshes.largest(setup.mesh, max(len(rows.pairs) for rows in all_rows))
-    layout = tiled.Layout(route, len(patterns.table), most)
-    tiles = [layout.tiles(*own) for own in found]
-    batches = bucket(meshes.largest(setup.mesh, max(len(own.matrices) for own in tiles)))
-    tiles = [tiled.padded(own, batches) for own in tiles]
-    if setup.engine != "native":
-        filled = [tiled.filled(own, rows.pairs) for own, rows in zip(tiles, all_rows, strict=True)]
-        return None, meshes.join(setup.mesh, filled)
-    spare = [((0, bucket(most, 2) - len(rows.pairs)), (0, 0)) for rows in all_rows]
-    all_rows = [x._replace(pairs=np.pad(x.pairs, n)) for x, n in zip(all_rows, spare, strict=True)]
-    return meshes.join(setup.mesh, all_rows), meshes.join(setup.mesh, tiles)
+def plan_steps(parents: Integer[np.ndarray, " branch"], tips: int) -> tuple[np.ndarray, np.ndarray]:
+    """Depth-first steps, with the larger subtree first, so that few rows are live at once."""
+    children = levels.children_of(parents)
+    root, rng = len(parents), np.random.default_rng(0)
+    for node in range(tips, root + 1):
+        group = children[node]
+        if len(group) > _LARGE_POLYTOMY:
+            # No change happens within a polytomy, so a state that a long run of like children
+            # makes unlikely would underflow, and call for the slow path of underflow.py.
+            rng.shuffle(group)
+        while len(group) > 2:
+            paired = [group[k : k + 2] for k in range(0, len(group) - 1, 2)]
+            group = [*range(len(children), len(children) + len(paired)), *group[2 * len(paired) :]]
+            children += paired
+        children[node] = group
+
+    sizes = [1] * len(children)
+    for node in reversed(levels.downward(children, root)):
+        if children[node]:
+            children[node].sort(key=sizes.__getitem__, reverse=True)
+            sizes[node] = sum(sizes[child] for child in children[node])
+    inner, pending = [], [root]
+    while pending:
+        if (node := pending.pop()) >= tips:
+            inner.append(node)
+            pending += children[node]
+    inner.reverse()
+
+    nodes = np.array([*range(tips), *inner], np.int32)
+    position = np.argsort(nodes).astype(np.int32)
+    pairs = position[np.array([children[node] for node in inner])]
+    return pairs, np.where(nodes < root, nodes, -1)
+
+
+def plan_route(steps: Steps) -> Route:
+    children, tips = steps.children.tolist(), len(steps.children) + 1
+    sizes = [1] * tips
+    for left, right in children:
+        sizes.append(sizes[left] + sizes[right])
+    path = [len(sizes) - 1]
+    while 2 * sizes[path[-1]] > tips:
+        path.append(max(children[path[-1] - tips], key=sizes.__getitem__))
+    if len(path) > 2 and sizes[path[-1]] < tips - sizes[path[-2]]:
+        path.pop()
+    # The new root is above the last node of the path, and takes the number after the old one.
+    parents, branches = np.empty(len(sizes), np.int32), steps.branches.copy()
+    parents[steps.children] = np.arange(tips, len(sizes))[:, None]
+    parents[path[:-2]], branches[path[:-2]] = path[1:-1], steps.branches[path[1:-1]]
+    parents[path[-2:]], branches[path[-2]] = len(sizes), -1
+    flipped = np.isin(np.arange(len(steps.labels)), steps.branches[path[1:-1]])
+    pairs, nodes = plan_steps(np.insert(parents, tips, path[0]) + 1, tips + 1)
+    return Route(pairs, np.append(np.insert(branches, tips, PRIOR), np.int32(-1))[nodes], flipped)
+
+
+def trace_steps(parents: Integer[Array, " branch"], tips: int) -> tuple[Array, Array]:
+    """Steps for a tree that is not known until run time, from its deepest nodes upward."""
+    root = len(parents)
+    order = jnp.lexsort((parents, -levels.depths(parents)[parents])).astype(np.int32)
+    # Siblings are now adjacent. Each but the first is joined to what came before it.
+    parent = parents[order]
+    joins = jnp.concatenate([jnp.zeros(1, bool), parent[1:] == parent[:-1]])
+    made = tips - 1 + jnp.cumsum(joins, dtype=np.int32)
+    position = jnp.where(jnp.arange(root + 1) < tips, jnp.arange(root + 1, dtype=np.int32), 0)
+    position = position.at[parent].max(made)
+    so_far = jnp.where(joins, made, position[order])
+    (at,) = jnp.nonzero(joins, size=tips - 1)
+    children = jnp.stack([so_far[at - 1], position[order[at]]], axis=1)
+    branches = jnp.full(2 * tips - 1, -1, np.int32)
+    branches = branches.at[position[:-1]].set(jnp.arange(root, dtype=np.int32))
+    return children, branches

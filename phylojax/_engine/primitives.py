@@ -23,9 +23,11 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float
 
-from phylojax._engine import engines
+from phylojax._engine import sharding
 from phylojax._engine.contract import Parameters
-from phylojax._engine.plan import Plan
+from phylojax._engine.engine import Plan
+from phylojax._util import hardware
+from phylojax._util.errors import InputError
 
 _values_p = Primitive("phylojax_values")
 _gradient_p = Primitive("phylojax_gradient")  # gives the values too, as they come free
@@ -48,7 +50,16 @@ def _gradient(
 
 
 def _evaluate(*leaves: Array, structure: Any) -> list[Array]:
-    return jax.tree.leaves(engines.evaluate(*jax.tree.unflatten(structure, leaves)))
+    plan, x, weights, directions = jax.tree.unflatten(structure, leaves)
+    order = len(directions) + (weights is not None)
+    needed = plan.setup.engine.working_memory(plan, x, order, forward=bool(directions))
+    if needed > (available := hardware.memory()):
+        raise InputError(
+            f"This likelihood needs about {needed / 2**30:.3g} GiB, but its device has "
+            f"{available / 2**30:.3g}. Use dtype='float32', fewer rate categories or a mesh of "
+            "more devices. Second derivatives, and trees that change inside jit, need the most."
+        )
+    return jax.tree.leaves(sharding.evaluate(plan, x, weights, directions))
 
 
 def _shapes(*leaves: Any, structure: Any) -> list[Any]:

@@ -4,7 +4,7 @@ As in derivatives.py, every operand has a leading batch axis. JAX differentiates
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -15,23 +15,17 @@ from jaxtyping import Array
 
 from phylojax._engine import meshes
 from phylojax._engine.contract import Parameters
-from phylojax._engine.plan import Plan
-
-Engine = Callable[[Plan, Parameters, Array | None, Sequence[Parameters]], Any]
+from phylojax._engine.engine import Plan
 
 
-def run(
-    engine: Engine,
-    plan: Plan,
-    parameters: Parameters,
-    weights: Array | None,
-    directions: Sequence[Parameters],
+def evaluate(
+    plan: Plan, parameters: Parameters, weights: Array | None, directions: Sequence[Parameters]
 ) -> Any:
     if (mesh := plan.setup.mesh) is None:
-        return _in_turn(engine, plan, parameters, weights, directions)
+        return _in_turn(plan, parameters, weights, directions)
 
     def on_device(own: Plan, *operands: Any) -> Any:
-        found = _in_turn(engine, _alone(own, plan.pieces // plan.setup.shards), *operands)
+        found = _in_turn(_alone(own, plan.pieces // plan.setup.shards), *operands)
         if weights is None or meshes.PATTERNS not in mesh.axis_names:
             return found
         flat, unravel = ravel_pytree(found[1])  # one message takes less time than four
@@ -64,14 +58,11 @@ def _alone(plan: Plan, pieces: int) -> Plan:
 
 
 def _in_turn(
-    engine: Engine,
-    plan: Plan,
-    parameters: Parameters,
-    weights: Array | None,
-    directions: Sequence[Parameters],
+    plan: Plan, parameters: Parameters, weights: Array | None, directions: Sequence[Parameters]
 ) -> Any:
+    engine = plan.setup.engine
     if plan.pieces == 1:
-        return engine(plan, parameters, weights, directions)
+        return engine.evaluate(plan, parameters, weights, directions)
 
     def step(total: Parameters | None, piece: Array) -> tuple[Parameters | None, Array]:
         def cut(array: Array, axis: int) -> Array:
@@ -80,8 +71,8 @@ def _in_turn(
 
         own = jax.tree.map(lambda x, axis: x if axis < 0 else cut(x, axis), plan, plan.cut_axes())
         if weights is None:
-            return None, engine(_alone(own, 1), parameters, None, directions)
-        values, gradient = engine(_alone(own, 1), parameters, cut(weights, 0), directions)
+            return None, engine.evaluate(_alone(own, 1), parameters, None, directions)
+        values, gradient = engine.evaluate(_alone(own, 1), parameters, cut(weights, 0), directions)
         return jax.tree.map(jnp.add, total, gradient), values
 
     start = None if weights is None else jax.tree.map(jnp.zeros_like, parameters)

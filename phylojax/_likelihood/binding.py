@@ -11,10 +11,10 @@ from jaxtyping import Array, Bool, Float, Integer
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.characters import CharacterType
 from phylojax._data.genetic_codes import translation
-from phylojax._engine import engines
 from phylojax._engine.contract import Parameters, Patterns
+from phylojax._engine.engine import Plan
+from phylojax._engine.jax import exponential
 from phylojax._engine.patterns import is_variable, part_of
-from phylojax._engine.plan import Plan
 from phylojax._likelihood.prepared import Prepared
 from phylojax._models.codon import genetic_codes_of
 from phylojax._models.lowering import Lowered, Stack, join, lower_parts, on_fewer_states
@@ -112,7 +112,7 @@ def _parameters(lowered: Lowered, lengths: Lengths) -> Parameters:
 def transition_matrices(
     lowered: Lowered, lengths: Lengths, marks: Integer[Array, " branch"]
 ) -> Float[Array, "part branch class state state"]:
-    return engines.matrices(_parameters(lowered, lengths), marks)
+    return exponential.transition_matrices(_parameters(lowered, lengths), marks)
 
 
 def spoiler(bound: Sequence[Bound]) -> Float[Array, ""]:

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int32
 
-from phylojax._engine.following import Stores, empty_stores, follow
-from phylojax._engine.operations import SCORE, SEND, Program, Room
+from phylojax._engine.operations import SCORE, SEND, Buffers, Program, Slots
 from phylojax._likelihood.binding import Bound, Lengths, spoiler
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of, checked_lengths
 from phylojax._likelihood.partition_data import (
     bound_for_programs,
+    empty_buffers,
     sheets_of,
     total,
     without_underflow,
@@ -41,16 +41,17 @@ class Scorer:
         self.groups, self.sheets = groups, sheets_of(groups, separate)
         self.tips, self.spoiler = len(plan.patterns.symbols), spoiler(groups)
         inner = len(plan.steps.labels) - self.tips
-        self.room = Room(plan.setup.engine, self.tips, 2 * self.tips, 2 * inner)
+        self.setup, self.room = plan.setup, Slots(self.tips, 2 * self.tips, 2 * inner)
 
-    def start(self, parents: Array, lengths: Lengths) -> tuple[Stores, Version]:
+    def start(self, parents: Array, lengths: Lengths) -> tuple[Buffers, Version]:
         unknown = jnp.full_like(jnp.atleast_2d(lengths).T, jnp.nan)
         blank = Version(parents, unknown, jnp.zeros(len(parents), bool), jnp.zeros(()))
-        return self.update(empty_stores(self.room, self.sheets), blank, parents, lengths)
+        stores = empty_buffers(self.setup.engine, self.room, self.sheets)
+        return self.update(stores, blank, parents, lengths)
 
     def update(
-        self, stores: Stores, old: Version, parents: Array, lengths: Lengths
-    ) -> tuple[Stores, Version]:
+        self, stores: Buffers, old: Version, parents: Array, lengths: Lengths
+    ) -> tuple[Buffers, Version]:
         """Only the messages between the changes and the root are sent again."""
         room, tips, root = self.room, self.tips, len(parents)
         lengths, nodes = jnp.atleast_2d(lengths).T, np.arange(root, dtype=np.int32)
@@ -67,8 +68,9 @@ class Scorer:
         last = [SCORE, 0, *slots[at_root], *[room.nothing] * (3 - len(at_root)), 0, -1]
         table = jnp.concatenate([jnp.concatenate(sends, axis=1), jnp.array([last])])
         program = Program(table[order].astype(np.int32), is_stale.sum(dtype=np.int32), lengths)
-        stores, found = follow(room, self.sheets, stores, program, fits=False)
-        logs = without_underflow(self.sheets, found, parents, self.groups[0].plan.setup)
+        sheets, program = jax.lax.stop_gradient((self.sheets, program))
+        stores, found = self.setup.engine.run_program(room, sheets, stores, program, fits=False)
+        logs = without_underflow(self.sheets, found, parents, self.setup)
         value = total(self.groups, logs) * self.spoiler
         return stores, Version(parents, lengths, sides, value)
 
@@ -92,7 +94,7 @@ class Incremental(eqx.Module):
 
     _likelihood: Likelihood
     _model: Any
-    _stores: Stores
+    _stores: Buffers
     _now: Version
     _before: Version
 
@@ -152,7 +154,7 @@ def _guarded(parents: Array, lengths: Lengths, tips: int) -> tuple[Array, Length
 @eqx.filter_jit
 def _start(
     likelihood: Likelihood, model: Any, parents: Array, lengths: Lengths
-) -> tuple[Stores, Version]:
+) -> tuple[Buffers, Version]:
     scorer = Scorer(bound_for_programs(likelihood._prepared, model), lengths.ndim > 1)
     return scorer.start(*_guarded(parents, lengths, scorer.tips))
 

@@ -15,8 +15,8 @@ from phylojax._data import taxa
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, Outline, Parts, as_parts
 from phylojax._engine import meshes, primitives
-from phylojax._engine.engines import choose as choose_setup
-from phylojax._engine.plan import Setup
+from phylojax._engine.engine import Setup
+from phylojax._engine.registry import choose_setup
 from phylojax._likelihood import ascertainment, partials
 from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler
 from phylojax._likelihood.prepared import Prepared, on_tree, prepare
@@ -102,7 +102,7 @@ class Likelihood:
     @property
     def engine(self) -> str:
         """The engine that runs: `"native"`, `"jax"` or `"cuda"`."""
-        return self._prepared.setup.engine
+        return self._prepared.setup.engine.name
 
     @property
     def dtype(self) -> np.dtype:
@@ -189,7 +189,7 @@ def of_parts(parts: Parts, tree: Tree, setup: Setup, per_site: bool) -> Likeliho
         parts,
         tree,
         per_site=per_site,
-        engine=setup.engine,
+        engine=setup.engine.name,
         dtype="float32" if setup.single else None,
         mesh=setup.mesh,
     )

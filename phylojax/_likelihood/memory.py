@@ -5,7 +5,7 @@ from typing import NamedTuple
 import equinox as eqx
 import numpy as np
 
-from phylojax._engine import engines, memory
+from phylojax._engine import registry
 from phylojax._engine.native import library
 from phylojax._likelihood.binding import bind
 from phylojax._likelihood.likelihood import Likelihood
@@ -53,8 +53,9 @@ def estimate_memory(likelihood: Likelihood, model: AnyModel) -> Memory:
         lengths,
     )
     pairs = [(group.plan, own) for group, own in zip(prepared.groups, parameters, strict=True)]
-    held = prepared.sites.nbytes + sum(memory.of_plan(plan) for plan, _ in pairs)
-    peaks = [held + sum(memory.working(*pair, order) for pair in pairs) for order in range(3)]
+    held = prepared.sites.nbytes + sum(plan.nbytes for plan, _ in pairs)
+    working = prepared.setup.engine.working_memory
+    peaks = [held + sum(working(*pair, order, False) for pair in pairs) for order in range(3)]
     return Memory(held, peaks[0], peaks[1], peaks[2], hardware.memory())
 
 
@@ -65,4 +66,4 @@ def instructions() -> str:
 
 
 def usable_engines(platform: str) -> list[str]:
-    return [name for name in engines.ENGINES[1:] if not engines.obstacle_to(name, platform)]
+    return [engine.name for engine in registry.usable_engines(platform)]

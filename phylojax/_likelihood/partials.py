@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Integer
 
-from phylojax._engine import engines, joint, meshes
-from phylojax._engine.contract import Vectors
+from phylojax._engine import joint, meshes
+from phylojax._engine.contract import Parameters, Patterns, Steps, Vectors
 from phylojax._engine.jax.arithmetic import exponent_of, power_of_two
 from phylojax._engine.patterns import block_of, select
 from phylojax._likelihood.binding import Bound
@@ -31,7 +31,12 @@ class Chunk(NamedTuple):
     weights: Float[Array, " pattern"]
 
     def _vectors(self) -> Vectors:
-        return engines.vectors(self.bound.plan, self.bound.parameters, self.part, self.patterns)
+        return self.bound.plan.setup.engine.vectors(*self._problem())
+
+    def _problem(self) -> tuple[Patterns, Steps, Parameters]:
+        plan, parameters = self.bound.plan, jax.lax.stop_gradient(self.bound.parameters)
+        of_part = jax.tree.map(lambda x: x[self.part, None], parameters)
+        return select(plan.patterns, self.patterns), plan.steps, of_part
 
     def _steps(self) -> Integer[Array, " branch"]:
         """The node of the plan below each branch."""
@@ -79,10 +84,7 @@ class Chunk(NamedTuple):
 
     def best_states(self) -> tuple[Integer[Array, "pattern node"], Float[Array, " pattern"]]:
         """The most probable history, by node of the tree, and the log of its joint probability."""
-        plan = self.bound.plan
-        parameters = jax.tree.map(lambda x: x[self.part, None], self.bound.parameters)
-        patterns = select(plan.patterns, self.patterns)
-        states, logs = joint.best_states(patterns, plan.steps, parameters)
+        states, logs = joint.best_states(*self._problem())
         return states[jnp.append(self._steps(), len(states) - 1)].T, logs
 
 

@@ -10,8 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._engine.following import Stores, empty_stores, follow
-from phylojax._engine.operations import FIELDS, FIT, SCORE, SEND, SHORTEST, Program, Room, Sheet
+from phylojax._engine.engine import Engine
+from phylojax._engine.operations import (
+    FIELDS,
+    FIT,
+    SCORE,
+    SEND,
+    SHORTEST,
+    Buffers,
+    GroupData,
+    Program,
+    Slots,
+)
+from phylojax._likelihood.likelihood import Likelihood
+from phylojax._likelihood.partition_data import empty_buffers
 from phylojax._trees.unrooted import Node, Web
 
 SPARE_SLOTS, SPARE_LENGTHS = 96, 256
@@ -27,10 +39,13 @@ class Workbench:
     edges', then their halves, and then spare ones. A row must not be set while the program uses it.
     """
 
-    def __init__(self, engine: str, sheets: Sequence[Sheet], web: Web, columns: int) -> None:
+    def __init__(
+        self, likelihood: Likelihood, sheets: Sequence[GroupData], web: Web, columns: int
+    ) -> None:
         tips = len(sheets[0].patterns.symbols)
         dense = 2 * (web.edges - web.leaves)
-        self.room = room = Room(engine, tips, tips + 1, dense + SPARE_SLOTS)
+        self._engine = likelihood._prepared.setup.engine
+        self.room = room = Slots(tips, tips + 1, dense + SPARE_SLOTS)
         self.web, self.tips = Web(web.leaves, web.nodes()), tips
         self.lengths = np.zeros((2 * web.edges + SPARE_LENGTHS, columns))
         self.least_half = 0.0
@@ -40,13 +55,13 @@ class Workbench:
         self._slots = [x for slot in of_leaves[: web.leaves] for x in (slot, -1)]
         self._slots += range(room.first_dense, self.spare_slot)
         self._program, self._scores = array.array("i"), list[float]()
-        self._stores = jax.jit(empty_stores, static_argnums=0)(room, sheets)
+        self._stores = jax.jit(empty_buffers, static_argnums=(0, 1))(self._engine, room, sheets)
         self.use(sheets)
 
-    def use(self, sheets: Sequence[Sheet]) -> None:
+    def use(self, sheets: Sequence[GroupData]) -> None:
         """Another model, or other weights."""
         self._sheets, structure = jax.tree.flatten(list(sheets))
-        self._follow = _compiled(self.room, structure)
+        self._follow = _compiled(self._engine, self.room, structure)
         self._is_fresh = [False] * len(self._slots)
 
     def sides(self, arrow: int) -> Sides:
@@ -135,12 +150,14 @@ class Workbench:
 
 
 @functools.cache
-def _compiled(room: Room, structure: Any) -> Any:
+def _compiled(engine: Engine, room: Slots, structure: Any) -> Any:
     """Each argument and result adds to the time of a call, so they are few and flat."""
 
-    def run(stores: Stores, sheets: list[Array], packed: Array, lengths: Array) -> Any:
+    def run(stores: Buffers, sheets: list[Array], packed: Array, lengths: Array) -> Any:
         program = Program(packed[:-1].reshape(-1, FIELDS), packed[-1], lengths)
-        stores, found = follow(room, structure.unflatten(sheets), stores, program)
+        stores, found = engine.run_program(
+            room, structure.unflatten(sheets), stores, program, fits=True
+        )
         return stores, jnp.concatenate([found.scores, found.lengths.ravel()]), found.log_likelihoods
 
     return jax.jit(run, donate_argnums=0)

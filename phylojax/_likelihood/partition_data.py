@@ -13,11 +13,12 @@ from jaxtyping import Array, Float, Integer
 from phylojax._data.parts import Parts
 from phylojax._engine import primitives
 from phylojax._engine.contract import Patterns, Steps
+from phylojax._engine.engine import Engine, Plan, Setup
 from phylojax._engine.jax.arithmetic import largest_in_batch
 from phylojax._engine.jax.underflow import SAFE_LOG_LIKELIHOOD
-from phylojax._engine.operations import Results, Sheet
-from phylojax._engine.plan import Plan, Setup, make_plan
-from phylojax._engine.steps import trace_steps
+from phylojax._engine.operations import Buffers, GroupData, ProgramResults, Slots
+from phylojax._engine.plan import make_plan, trace_steps
+from phylojax._engine.registry import choose_setup
 from phylojax._likelihood import ascertainment
 from phylojax._likelihood.binding import Bound, Lengths, bind
 from phylojax._likelihood.prepared import Prepared, prepare
@@ -25,6 +26,7 @@ from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax._trees.tree import Tree
+from phylojax._util import hardware
 from phylojax._util.errors import InputError
 
 
@@ -41,7 +43,7 @@ def columns_of(prepared: Prepared) -> list[Columns]:
 
 def columns_on(parts: Parts, tree: Tree) -> list[Columns]:
     """Before there is a likelihood. The tree only gives the order of the tips."""
-    return columns_of(prepare(parts, tree, Setup("jax"), per_site=False, dense=True))
+    return columns_of(prepare(parts, tree, choose_setup("jax"), per_site=False, dense=True))
 
 
 def on_parents(prepared: Prepared, tree: Tree) -> Prepared:
@@ -73,7 +75,7 @@ def bound_for_programs(prepared: Prepared, model: Model | Partitioned) -> list[B
     return bind(prepared, model, jnp.ones(1))
 
 
-def sheets_of(groups: Sequence[Bound], separate: bool) -> list[Sheet]:
+def sheets_of(groups: Sequence[Bound], separate: bool) -> list[GroupData]:
     """That of each group, and then those of the constant patterns that corrections need."""
     constants = [ascertainment.constants(x) for x in groups if ascertainment.applies(x)]
     sheets = []
@@ -82,12 +84,15 @@ def sheets_of(groups: Sequence[Bound], separate: bool) -> list[Sheet]:
         patterns = dataclasses.replace(patterns, symbols=patterns.symbols.astype(np.uint16))
         columns = np.array(bound.parts, np.int32) * separate
         columns = np.broadcast_to(columns, len(bound.parameters.root))
-        sheets.append(Sheet(patterns, bound.weights, jnp.asarray(columns), bound.parameters))
+        sheets.append(GroupData(patterns, bound.weights, jnp.asarray(columns), bound.parameters))
     return sheets
 
 
 def without_underflow(
-    sheets: Sequence[Sheet], found: Results, parents: Integer[Array, " branch"], setup: Setup
+    sheets: Sequence[GroupData],
+    found: ProgramResults,
+    parents: Integer[Array, " branch"],
+    setup: Setup,
 ) -> list[Float[Array, " pattern"]]:
     """Each sheet's log-likelihoods, after a program that scored this tree with a length a branch.
 
@@ -133,7 +138,7 @@ def by_pattern(
     return jnp.concatenate(found)
 
 
-def linearised(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> list[Sheet]:
+def linearised(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> list[GroupData]:
     """Constant patterns weigh as much as they are expected to be missing, at these lengths.
 
     A correction is convex in their log-likelihoods, so what raises the weighted sum raises the true
@@ -147,3 +152,16 @@ def linearised(prepared: Prepared, model: Model | Partitioned, lengths: Lengths)
         weights = slopes(ascertainment.constant_logs(bound), bound)
         sheets[k] = sheets[k]._replace(weights=weights.ravel())
     return sheets
+
+
+def empty_buffers(engine: Engine, room: Slots, sheets: Sequence[GroupData]) -> Buffers:
+    def make() -> Buffers:
+        return [engine.empty_buffer(room, sheet) for sheet in sheets]
+
+    needed = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(make)))
+    if needed > hardware.memory():
+        raise InputError(
+            f"To rearrange this tree takes about {needed / 2**30:.3g} GiB, but the device has "
+            f"{hardware.memory() / 2**30:.3g}. Use fewer sites, taxa or rate categories."
+        )
+    return make()

@@ -16,8 +16,9 @@ from phylojax._data.characters import CharacterType, character_types
 from phylojax._data.parts import Outline, Parts
 from phylojax._engine import meshes
 from phylojax._engine.contract import Stored
+from phylojax._engine.engine import Plan, Setup
 from phylojax._engine.patterns import compress, one_by_one
-from phylojax._engine.plan import Plan, Setup, make_plan
+from phylojax._engine.plan import make_plan
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import is_traced
 
@@ -108,7 +109,7 @@ def on_tree(
         symbols = group.plan.patterns.symbols
         symbols = (symbols if is_traced(symbols) else meshes.on_host(symbols))[order]
         patterns = dataclasses.replace(group.plan.patterns, symbols=symbols)
-        dense = prepared.per_site or (briefly and prepared.setup.engine != "native")
+        dense = prepared.per_site or (briefly and not prepared.setup.engine.plans_share_shapes)
         plan = make_plan(patterns, tree.parents, group.plan.setup, tree.marks, dense)
         plan = dataclasses.replace(plan, tiles=None) if briefly else plan
         groups.append(dataclasses.replace(group, plan=plan))

@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from phylojax._data import taxa
-from phylojax._engine.native import plan as native_plan
 from phylojax._likelihood.likelihood import Likelihood, assemble
 from phylojax._likelihood.prepared import Group, on_tree
 from phylojax._trees.tree import Tree
@@ -23,13 +22,11 @@ def briefly_on(likelihood: Likelihood, tree: Tree) -> Likelihood:
 
 def with_repeats(likelihood: Likelihood) -> Likelihood:
     """Inside jit, for many first derivatives on one tree. Only the native engine can find them."""
-    if likelihood.engine != "native" or likelihood._prepared.per_site:
+    prepared = likelihood._prepared
+    if prepared.per_site:
         return likelihood
-    groups = []
-    for group in likelihood._prepared.groups:
-        route, rows = native_plan.with_repeats(group.plan.patterns, group.plan.steps)
-        plan = dataclasses.replace(group.plan, route=route, rows=rows, tiles=None)
-        groups.append(dataclasses.replace(group, plan=plan))
+    find = prepared.setup.engine.with_repeats
+    groups = (dataclasses.replace(group, plan=find(group.plan)) for group in prepared.groups)
     return _with_groups(likelihood, groups)
 
 

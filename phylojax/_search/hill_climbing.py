@@ -61,14 +61,14 @@ class Climber:
     def __init__(self, problem: Problem, fitted: FitResult) -> None:
         self.problem = problem
         web, _ = webs.from_parents(fitted.tree.parents, len(problem.names))
-        columns, engine = len(fitted.trees or [0]), problem.likelihood.engine
-        self.bench = Workbench(engine, self._sheets_of(fitted), web, columns)
+        columns = len(fitted.trees or [0])
+        self.bench = Workbench(problem.likelihood, self._sheets_of(fitted), web, columns)
         self.bench.least_half = _HALF_FLOOR / fitted.n_sites
         self._highest_value = fitted.log_likelihood
         self._highest: Callable[[], Position] | None = None
         self._take_tree(fitted)
 
-    def _sheets_of(self, fitted: FitResult) -> list[partition_data.Sheet]:
+    def _sheets_of(self, fitted: FitResult) -> list[partition_data.GroupData]:
         prepared = partition_data.on_parents(self.problem.likelihood._prepared, fitted.tree)
         return quick_jit(partition_data.linearised)(prepared, fitted.model, _lengths_of(fitted))
 

@@ -9,10 +9,11 @@ from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 from scipy import linalg
 
-from phylojax._engine import engines, primitives
+from phylojax._engine import primitives
 from phylojax._engine.contract import Parameters
-from phylojax._engine.patterns import compress
-from phylojax._engine.plan import Setup, make_plan
+from phylojax._engine.patterns import compress, select
+from phylojax._engine.plan import make_plan
+from phylojax._engine.registry import choose_setup
 
 from support import plain
 from support.problems import random_tree
@@ -29,7 +30,7 @@ class Setting:
         branches, parts = len(self.tree.parents), len(sizes)
         self.labels = rng.integers(labels, size=branches, dtype=np.int32)
         patterns, self.sites = compress(self.codes, self.allowed)
-        self.plan = make_plan(patterns, self.tree.parents, Setup(engine), self.labels)
+        self.plan = make_plan(patterns, self.tree.parents, choose_setup(engine), self.labels)
         self.parameters = Parameters(
             rates=rng.gamma(2, 1 / states, (parts, components, labels, states, states)),
             times=rng.exponential(0.3, (parts, branches, classes)),
@@ -79,7 +80,8 @@ def test_parts_components_and_labels_run_in_one_call(engine, states, components,
 def test_inside_times_outside_is_the_posterior_found_by_enumeration(engine, states):
     setting = Setting(engine, 6, [4, 7], states, components=1, classes=2)
     part, parents, chosen = 1, setting.tree.parents, setting.sites[4:]
-    found = jax.jit(engines.vectors)(setting.plan, setting.parameters, part, chosen)
+    plan, of_part = setting.plan, jax.tree.map(lambda x: x[part, None], setting.parameters)
+    found = jax.jit(plan.setup.engine.vectors)(select(plan.patterns, chosen), plan.steps, of_part)
     tips, inner = setting.allowed[setting.codes[part]], len(parents) + 1 - 6
     joint = np.zeros((inner, 7, 2, states))
     for k, root in enumerate(setting.parameters.root[part]):

@@ -14,16 +14,17 @@ from numpy.testing import assert_allclose
 import phylojax as pj
 from phylojax._engine import primitives
 from phylojax._engine.contract import Parameters
-from phylojax._engine.cuda import library
+from phylojax._engine.cuda import engine as cuda
+from phylojax._engine.engine import Setup
 from phylojax._engine.patterns import compress
-from phylojax._engine.plan import Setup, make_plan
+from phylojax._engine.plan import make_plan
 from phylojax._util import hardware
 
 from support import plain
 from support.extremes import Extreme, assert_exact
 from support.problems import assert_gradient_is_right, random_problem, random_tree
 
-SOURCES, HEADERS = Path(library.__file__).parent, Path(jaxlib.__file__).parent / "include"
+SOURCES, HEADERS = Path(cuda.__file__).parent, Path(jaxlib.__file__).parent / "include"
 FLAGS = ["-std=c++17", "-O2", "-shared", "-isystem", HEADERS, "-I", SOURCES]
 
 
@@ -44,15 +45,15 @@ def kernels(tmp_path_factory, as_on_a_gpu):
                 Path(__file__).with_name("on_host.cpp"),
             )
             subprocess.run(["g++", *FLAGS, "-fPIC", source, "-o", path], check=True)
-            library.register(str(path), "cpu")
-            assert "runs on a GPU" in library.obstacle("cpu")
-            patch.setattr(library, "obstacle", lambda platform: "")
+            cuda.register(str(path), "cpu")
+            assert "runs on a GPU" in cuda.load("cpu")
+            patch.setattr(cuda, "load", lambda platform: "")
         yield
 
 
 def test_it_is_chosen_on_a_gpu_unless_it_was_not_built(kernels, primates, monkeypatch):
     assert pj.Likelihood(*primates).engine == "cuda"
-    monkeypatch.setattr(library, "obstacle", lambda platform: "it was not built")
+    monkeypatch.setattr(cuda, "load", lambda platform: "it was not built")
     assert pj.Likelihood(*primates).engine == "jax"
     with pytest.raises(pj.InputError, match="cuda engine is not available: it was not built"):
         pj.Likelihood(*primates, engine="cuda")

@@ -10,9 +10,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import phylojax as pj
-from phylojax._engine import engines
+from phylojax._engine import registry
 from phylojax._engine.contract import Parameters
-from phylojax._engine.native import library, sweep
+from phylojax._engine.native import library
+from phylojax._engine.native.engine import KernelPlan, prune
 
 from support.problems import random_problem
 
@@ -65,7 +66,7 @@ def test_the_result_does_not_depend_on_the_number_of_threads(widest):
 
 def test_without_the_kernel_the_jax_engine_runs_and_says_so_once(monkeypatch, primates):
     monkeypatch.setattr(library, "load", lambda: library.Status(None, "it was not built"))
-    engines._warn_once.cache_clear()
+    registry._warn_once.cache_clear()
     with pytest.warns(RuntimeWarning, match="JAX engine.*not built") as caught:
         chosen = [pj.Likelihood(*primates).engine for _ in range(2)]
     assert (chosen, len(caught)) == (["jax", "jax"], 1)
@@ -81,7 +82,7 @@ def operands():
     )
     patterns = dataclasses.replace(plan.patterns, symbols=None)  # the kernel does not take them
     arguments = (
-        sweep.Problem(patterns, plan.route, plan.rows, plan.steps.labels),
+        KernelPlan(patterns, plan.route, plan.rows, plan.steps.labels),
         parameters,
         np.ones(len(patterns.constant)),
     )
@@ -89,7 +90,7 @@ def operands():
 
 
 LEAVES, STRUCTURE = operands()
-call = jax.jit(sweep.gradient)
+call = jax.jit(prune)
 
 
 def call_with(k, leaf):

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 
 import phylojax as pj
 from phylojax._engine import blocks, repeats
-from phylojax._engine.steps import plan_route
+from phylojax._engine.plan import plan_route
+from phylojax._util import hardware
 
 from support import plain
 from support.problems import random_problem
@@ -65,7 +66,7 @@ def test_patterns_that_are_too_many_at_once_are_taken_in_turn(engine, monkeypatc
 
 def test_what_cannot_fit_is_refused_before_it_runs(monkeypatch):
     problem = random_problem(5, tips=17, sites=333)
-    monkeypatch.setattr(pj._hardware, "memory", lambda: 1000)
+    monkeypatch.setattr(hardware, "memory", lambda: 1000)
     with pytest.raises(pj.InputError, match=r"needs about .* GiB, but its device has"):
         problem.score(problem.x, problem.likelihood("auto"))
 

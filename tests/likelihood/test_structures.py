@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import phylojax as pj
-from phylojax._engine import memory
+from phylojax._engine.jax import engine as jax_engine
 
 from support import plain
 from support.problems import assert_gradient_is_right, random_alignment, random_tree, tips_of
@@ -84,7 +84,7 @@ def test_each_branch_follows_the_model_of_its_mark(engine):
 @pytest.mark.quick("native-True|jax-False")
 def test_each_site_follows_its_own_model(engine, streamed, monkeypatch):
     if streamed:
-        monkeypatch.setattr(memory, "_MATRIX_CELLS_AT_ONCE", 0)
+        monkeypatch.setattr(jax_engine, "_MATRIX_CELLS_AT_ONCE", 0)
         jax.clear_caches()
     rates = np.linspace(0.5, 2, 20)
     model = pj.Model(pj.BySite(pj.HKY(3.0), frequencies=PROFILES, rates=rates), pj.Gamma(0.5, 2))

@@ -10,11 +10,20 @@ import numpy as np
 from jaxtyping import Array, Float, Int32
 
 from phylojax._engine.contract import Parameters
-from phylojax._engine.jax.arithmetic import add_at, dot, exponent_of, largest, take, total
-from phylojax._engine.jax.exponential import Exponential
-from phylojax._engine.jax.mixture import Mixture
+from phylojax._engine.engine import Plan
+from phylojax._engine.jax.arithmetic import (
+    add_at,
+    dot,
+    exponent_of,
+    largest,
+    power_of_two,
+    take,
+    total,
+)
+from phylojax._engine.jax.exponential import Uniformisation
 from phylojax._engine.patterns import part_of
-from phylojax._engine.plan import Plan
+
+_NONE = -(2**30)  # below every exponent
 
 # The root's weights on a diagonal, an identity, and then the matrix of each branch.
 Matrices = Float[Array, "part matrix class state state"]
@@ -36,6 +45,38 @@ def _without(is_trace: Array, x: Array) -> Array:
     return jnp.where(is_trace, x - jax.lax.stop_gradient(x), x)
 
 
+class ClassSum:
+    """A class contributes `terms * 2**exponents`. The invariant term has exponent 0."""
+
+    def __init__(
+        self,
+        terms: Float[Array, "pattern class"],
+        exponents: Int32[Array, "pattern class"],
+        invariant: Float[Array, " pattern"],
+    ) -> None:
+        """The terms may have a narrower type than the sums, which have the invariant term's."""
+
+        def factor(gap: Array, like: Array) -> Array:
+            # Only a term of zero can lie far above the top. The cap keeps its derivative finite.
+            return power_of_two(
+                jnp.minimum(gap, jnp.finfo(like.dtype).maxexp // 2), invariant.dtype
+            )
+
+        top = largest(jnp.where(terms > 0, exponents, _NONE))
+        top = jnp.where((invariant > 0) | (top == _NONE), 0, top)
+        self.factors, self.invariant_factor = (
+            factor(exponents - top[:, None], terms),
+            factor(-top, invariant),
+        )
+        self.sums = total(terms * self.factors) + invariant * self.invariant_factor
+        self.log_likelihoods = jnp.log(self.sums) + top.astype(invariant.dtype) * math.log(2)
+
+    def reverse(self, weights: Float[Array, " pattern"]) -> tuple[Array, Array]:
+        """The derivatives of the weighted sum by `terms` and by `invariant`."""
+        shares = weights / jnp.where((weights == 0) & (self.sums == 0), 1, self.sums)
+        return shares[:, None] * self.factors, shares * self.invariant_factor
+
+
 class Evaluation:
     """The way up. It keeps what `gradient` needs for the way down."""
 
@@ -48,7 +89,7 @@ class Evaluation:
             if plan.tiles
             else part_of(plan.patterns) * len(self.table) + plan.patterns.constant
         )
-        self.exponential = Exponential(parameters.rates, parameters.times, plan.steps.labels)
+        self.exponential = Uniformisation(parameters.rates, parameters.times, plan.steps.labels)
         # On a route, a class without weight gets a trace of it. Rows of zeros could not be
         # rescaled, and the derivative by the weight would be lost on the way.
         self.is_empty = is_empty = (largest(parameters.root) == 0) & (plan.route is not None)
@@ -69,8 +110,8 @@ class Evaluation:
     def _up(self, walk: Walk, matrices: Matrices) -> tuple[Terms, Int32[Array, "pattern class"]]:
         return walk.up(self.table.astype(self.dtype), matrices.astype(self.dtype))
 
-    def _mixture(self, terms: Terms, exponents: Int32[Array, "pattern class"]) -> Mixture:
-        return Mixture(_without(self.is_trace, terms), exponents, self.invariant)
+    def _mixture(self, terms: Terms, exponents: Int32[Array, "pattern class"]) -> ClassSum:
+        return ClassSum(_without(self.is_trace, terms), exponents, self.invariant)
 
     def by_class(self) -> Float[Array, "pattern class"]:
         """Roughly, the log-likelihood in each class. An empty one has that of its trace."""

@@ -21,6 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
+from phylojax._engine.contract import Parameters
 from phylojax._engine.jax.arithmetic import (
     FEW_STATES,
     dot,
@@ -44,7 +45,7 @@ Times = Float[Array, "part branch class"]
 Matrices = Float[Array, "part branch class state state"]
 
 
-class Exponential:
+class Uniformisation:
     """Makes `matrices`, and keeps what `reverse` needs, by part, component, branch and class."""
 
     def __init__(self, rates: Rates, times: Times, labels: Int32[Array, " branch"]) -> None:
@@ -172,3 +173,8 @@ def _by_class(array: Array) -> Array:
 def _poisson(mean: Float[Array, " *shape"]) -> Float[Array, "*shape term"]:
     reciprocals = _RECIPROCALS.astype(mean.dtype)[(None,) * mean.ndim]
     return jnp.exp(-mean)[..., None] * reciprocals * integer_powers(mean, _TERMS)
+
+
+def transition_matrices(parameters: Parameters, labels: Int32[Array, " branch"]) -> Matrices:
+    """P(t) on every branch, for uses other than pruning."""
+    return Uniformisation(parameters.rates, parameters.times, labels).matrices

@@ -9,18 +9,18 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
 from phylojax._engine.jax.arithmetic import dot, largest_in_batch, power_of_two, shift_of, total
-from phylojax._engine.jax.exponential import Exponential
-from phylojax._engine.jax.mixture import Mixture
+from phylojax._engine.jax.evaluation import ClassSum
+from phylojax._engine.jax.exponential import Uniformisation
 from phylojax._engine.jax.sweep import times
 from phylojax._engine.operations import (
     LONGEST,
     SCORE,
     SEND,
     SHORTEST,
+    GroupData,
     Program,
-    Results,
-    Room,
-    Sheet,
+    ProgramResults,
+    Slots,
 )
 from phylojax._engine.patterns import block_of
 
@@ -56,21 +56,21 @@ def _select(condition: Array, a: Any, b: Any) -> Any:
 
 
 class _Tiles:
-    def __init__(self, sheet: Sheet) -> None:
-        patterns, self.parameters, self.columns = sheet.patterns, sheet.parameters, sheet.columns
+    def __init__(self, data: GroupData) -> None:
+        patterns, self.parameters, self.columns = data.patterns, data.parameters, data.columns
         self.part, first, size = patterns.blocks.T
         offsets, block = np.arange(patterns.width)[None, :], block_of(patterns)
         self.chosen = first[:, None] + jnp.minimum(offsets, size[:, None] - 1)
         self.places = block, jnp.arange(len(block)) - first[block]
-        self.weights = jnp.where(offsets < size[:, None], sheet.weights[self.chosen], 0)
+        self.weights = jnp.where(offsets < size[:, None], data.weights[self.chosen], 0)
         self.root = self.parameters.root[self.part, None]
         by_symbol = dot(self.parameters.invariant, patterns.table.T)
         self.invariant = by_symbol[self.part[:, None], patterns.constant[self.chosen]]
 
     def matrices(self, lengths: Lengths) -> Float[Array, "block class state state"]:
         spans = self.parameters.times * lengths[self.columns, None, None]
-        own = Exponential(self.parameters.rates, spans, jnp.zeros(1, np.int32))
-        return own.matrices[self.part, 0]
+        exponential = Uniformisation(self.parameters.rates, spans, jnp.zeros(1, np.int32))
+        return exponential.matrices[self.part, 0]
 
     def send(self, a: Message, b: Message, lengths: Lengths) -> Message:
         both, matrices = _joined(a, b), self.matrices(lengths)
@@ -78,11 +78,11 @@ class _Tiles:
         has_underflowed = both.has_underflowed | _has_tiny(matrices) | _has_tiny(rows)
         return both._replace(rows=rows, has_underflowed=has_underflowed)
 
-    def mixture(self, a: Message, b: Message) -> Mixture:
+    def mixture(self, a: Message, b: Message) -> ClassSum:
         rows, exponents, has_prior, _ = _joined(a, b)
         terms = total(rows * jnp.where(has_prior, 1, self.root))
         flat = (jax.lax.collapse(x, 0, 2) for x in (terms, exponents, self.invariant))
-        return Mixture(*flat)
+        return ClassSum(*flat)
 
     def by_column(self, values: Float[Array, "block row"], count: int) -> Float[Array, " column"]:
         sums = jnp.where(self.weights == 0, 0, self.weights * values).sum(axis=1)
@@ -137,19 +137,19 @@ def _fit(
     return lengths, best[0].sum()
 
 
-def empty_store(room: Room, sheet: Sheet) -> Message:
-    tiles, patterns = _Tiles(sheet), sheet.patterns
+def empty_buffer(slots: Slots, data: GroupData) -> Message:
+    tiles, patterns = _Tiles(data), data.patterns
     shape = (*tiles.chosen.shape, *tiles.root.shape[2:])
     tips = patterns.table[patterns.symbols[:, tiles.chosen]][:, :, :, None]
-    rows = jnp.ones((room.slots + 1, *shape), tips.dtype).at[: room.tips].set(tips)
-    has_prior = jnp.arange(len(rows)) == room.prior
+    rows = jnp.ones((slots.slots + 1, *shape), tips.dtype).at[: slots.tips].set(tips)
+    has_prior = jnp.arange(len(rows)) == slots.prior
     return Message(rows, jnp.zeros(rows.shape[:-1], np.int32), has_prior, jnp.zeros_like(has_prior))
 
 
-def follow(
-    room: Room, sheets: Sequence[Sheet], stores: Sequence[Message], program: Program, fits: bool
-) -> tuple[list[Message], Results]:
-    tiles = list(map(_Tiles, sheets))
+def run_program(
+    slots: Slots, data: Sequence[GroupData], buffers: list[Message], program: Program, fits: bool
+) -> tuple[list[Message], ProgramResults]:
+    tiles = list(map(_Tiles, data))
 
     def send(given: Any, lengths: Lengths, logs: Any) -> Any:
         sent = [x.send(a, b, lengths) for x, (a, b, _, _) in zip(tiles, given, strict=True)]
@@ -167,12 +167,14 @@ def follow(
         sides = [(_joined(a, b), _joined(c, d)) for a, b, c, d in given]
         return [own[0] for own in given], *_fit(tiles, sides, lengths), logs
 
-    def step(k: Array, state: tuple[list[Message], Results]) -> tuple[list[Message], Results]:
-        stores, (lengths, scores, logs, has_underflowed) = state
+    def step(
+        k: Array, state: tuple[list[Message], ProgramResults]
+    ) -> tuple[list[Message], ProgramResults]:
+        buffers, (lengths, scores, logs, has_underflowed) = state
         operation, out, *sources, row = program.instructions[k]
         operation = jnp.where(k < program.count, operation, SEND)
-        out = jnp.where((k < program.count) & (operation == SEND), out, room.slots)
-        given = [[Message(*(x[slot] for x in store)) for slot in sources] for store in stores]
+        out = jnp.where((k < program.count) & (operation == SEND), out, slots.slots)
+        given = [[Message(*(x[slot] for x in buffer)) for slot in sources] for buffer in buffers]
         own = jnp.where(row < 0, 0, lengths[row])
         sent, own, value, logs = jax.lax.switch(
             operation, [send, score, fit][: 2 + fits], given, own, logs
@@ -181,19 +183,19 @@ def follow(
         has_underflowed |= (operation == SCORE) & flags.any()
         if fits:
             lengths = lengths.at[row].set(jnp.where(row < 0, lengths[row], own))
-        stores = jax.tree.map(
-            lambda x, y: jax.lax.dynamic_update_index_in_dim(x, y, out, 0), stores, sent
+        buffers = jax.tree.map(
+            lambda x, y: jax.lax.dynamic_update_index_in_dim(x, y, out, 0), buffers, sent
         )
-        return stores, Results(lengths, scores.at[k].set(value), logs, has_underflowed)
+        return buffers, ProgramResults(lengths, scores.at[k].set(value), logs, has_underflowed)
 
-    stores = [
-        store._replace(rows=store.rows.at[room.prior].set(x.root))
-        for x, store in zip(tiles, stores, strict=True)
+    buffers = [
+        buffer._replace(rows=buffer.rows.at[slots.prior].set(x.root))
+        for x, buffer in zip(tiles, buffers, strict=True)
     ]
     scores = jnp.zeros(len(program.instructions), program.lengths.dtype)
     blank = [jnp.zeros_like(x.weights) for x in tiles]
-    start = Results(program.lengths, scores, blank, jnp.zeros((), bool))
+    start = ProgramResults(program.lengths, scores, blank, jnp.zeros((), bool))
     # A loop that ran longer for some members of a vmap would copy their stores at each step.
-    stores, found = jax.lax.fori_loop(0, largest_in_batch(program.count), step, (stores, start))
-    logs = [own[x.places] for x, own in zip(tiles, found.log_likelihoods, strict=True)]
-    return list(stores), found._replace(log_likelihoods=logs)
+    buffers, results = jax.lax.fori_loop(0, largest_in_batch(program.count), step, (buffers, start))
+    logs = [own[x.places] for x, own in zip(tiles, results.log_likelihoods, strict=True)]
+    return list(buffers), results._replace(log_likelihoods=logs)

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
-from phylojax._engine.jax import plan as tiles
+from phylojax._engine.engine import Plan
+from phylojax._engine.jax import tiles
 from phylojax._engine.jax.arithmetic import (
     FEW_STATES,
     add_at,
@@ -23,7 +24,6 @@ from phylojax._engine.jax.arithmetic import (
     total,
 )
 from phylojax._engine.jax.evaluation import Matrices, Terms
-from phylojax._engine.plan import Plan
 from phylojax._util import hardware
 
 Tiles = Float[Array, "tile row class state"]
@@ -45,7 +45,7 @@ def _outer(above: Tiles, below: Tiles) -> Float[Array, "tile class state state"]
     return (above[..., :, None] * below[..., None, :]).sum(axis=1)
 
 
-class Walk:
+class TileWalk:
     def __init__(self, plan: Plan) -> None:
         own = plan.tiles or tiles.dense(plan.patterns, plan.steps)
         self.plan = tiles.filled(own, plan.rows.pairs) if plan.rows else own

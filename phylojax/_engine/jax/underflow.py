@@ -24,11 +24,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from phylojax._engine.contract import Parameters
+from phylojax._engine.engine import Plan
 from phylojax._engine.jax.arithmetic import largest, largest_in_batch
 from phylojax._engine.jax.evaluation import Evaluation
-from phylojax._engine.jax.extended.sweep import Sweep
+from phylojax._engine.jax.extended_sweep import ExtendedSweep
 from phylojax._engine.patterns import select
-from phylojax._engine.plan import Plan
 
 SAFE_LOG_LIKELIHOOD = -620.0
 _TOLERANCE = 1e-11
@@ -39,7 +39,7 @@ _MOST_PATTERNS, _MOST_CELLS = 32, 2**21  # that are pruned again at once
 Harmed = Bool[Array, " pattern"]
 
 
-class Results(NamedTuple):
+class WalkResults(NamedTuple):
     """All that was asked of a walk."""
 
     log_likelihoods: Float[Array, " pattern"]
@@ -52,7 +52,7 @@ def results(
     weights: Float[Array, " pattern"] | None,
     by_node: bool = False,
     is_differentiated: bool = False,
-) -> Results:
+) -> WalkResults:
     """Finishes an evaluation. Single precision is left as it is."""
     is_checked = found.dtype == np.float64
     harmed = _harmed(found, for_gradient=weights is not None) if is_checked else False
@@ -61,7 +61,7 @@ def results(
         harmed |= is_checked & (found.is_trace & (shares > np.log(_TOLERANCE))).any(axis=1)
     gradient = None if weights is None else found.gradient(jnp.where(harmed, 0, weights))
     walk: Any = found.walk
-    plain = Results(found.log_likelihoods, gradient, walk.by_node() if by_node else None)
+    plain = WalkResults(found.log_likelihoods, gradient, walk.by_node() if by_node else None)
     return _mended(found.plan, found.parameters, weights, harmed, plain) if is_checked else plain
 
 
@@ -95,13 +95,13 @@ def _can_underflow(found: Evaluation) -> Bool[Array, ""]:
 
 
 def _mended(
-    plan: Plan, parameters: Parameters, weights: Array | None, harmed: Any, plain: Results
-) -> Results:
+    plan: Plan, parameters: Parameters, weights: Array | None, harmed: Any, plain: WalkResults
+) -> WalkResults:
     """It takes a few harmed patterns of one block at a time."""
     cells = len(plan.steps.branches) * parameters.root[0].size
     count = max(1, min(plan.patterns.width, _MOST_PATTERNS, _MOST_CELLS // cells))
 
-    def step(state: tuple[Harmed, Results]) -> tuple[Harmed, Results]:
+    def step(state: tuple[Harmed, WalkResults]) -> tuple[Harmed, WalkResults]:
         left, (logs, gradient, by_node) = state
         first, blocks = left.argmax(), plan.patterns.blocks
         part, start, size = blocks[(blocks[:, 1] <= first).sum() - 1]
@@ -109,7 +109,7 @@ def _mended(
         places = jnp.where(left & (each < start + size), each, len(left)).sort()[:count]
         chosen = jnp.where(places < len(left), places, first)
         own = jax.tree.map(lambda x: x[part], parameters)
-        sweep = Sweep(select(plan.patterns, chosen), plan.steps, own)
+        sweep = ExtendedSweep(select(plan.patterns, chosen), plan.steps, own)
         logs = logs.at[places].set(sweep.likelihoods.log(), mode="drop")
         if weights is not None:
             more = sweep.gradient(weights.at[places].get(mode="fill", fill_value=0))
@@ -117,7 +117,7 @@ def _mended(
         if by_node is not None:
             pairs = zip(by_node, sweep.by_node(), strict=True)
             by_node = [x.at[:, places].set(y, mode="drop") for x, y in pairs]
-        return left.at[chosen].set(False), Results(logs, gradient, by_node)
+        return left.at[chosen].set(False), WalkResults(logs, gradient, by_node)
 
     return jax.lax.cond(  # or XLA would move some of the work out of a loop that never runs
         largest_in_batch(harmed.any()),

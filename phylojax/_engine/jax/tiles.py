@@ -6,29 +6,17 @@ rows of one node and part, which share their matrices. Padding joins ones, and n
 """
 
 import math
-from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Int32
 
-from phylojax._engine.contract import PRIOR, Patterns, Route, Rows, Steps, Stored, bucket
+from phylojax._engine import meshes, repeats
+from phylojax._engine.contract import PRIOR, Patterns, Route, Rows, Steps, Stored, TiledPlan, bucket
 from phylojax._engine.patterns import block_of
 from phylojax._trees import levels
 from phylojax._util import hardware
-
-
-class TiledPlan(NamedTuple):
-    """Until it is `filled`, a tile's sources are four numbers from which they follow.
-
-    Those are its first pair, how many it has, and where the rows of each child start.
-    """
-
-    sources: Int32[Stored, "batch 2 tile row"]  # the rows of the left and right child
-    matrices: Int32[Stored, "batch tile"]  # see _matrices_of
-    roots: Int32[Stored, " pattern"]  # the row at the root
-    constants: Int32[Stored, " pattern"]  # the position of its constant symbol in [part, symbol]
-    offsets: Int32[Stored, " row"]  # 0, 1, 2 and so on
 
 
 def _matrices_of(branches: Stored, count: int, parts: Stored) -> Int32[Stored, "node part"]:
@@ -36,7 +24,7 @@ def _matrices_of(branches: Stored, count: int, parts: Stored) -> Int32[Stored, "
     return branches[:, None] + 2 + parts[None, :] * (count + 2)
 
 
-class Layout:
+class _Tiling:
     """What the pieces of a plan have in common."""
 
     def __init__(self, route: Route, symbols: int, most_rows: int) -> None:
@@ -81,7 +69,33 @@ class Layout:
         return TiledPlan(*(np.ascontiguousarray(x, np.int32) for x in arrays))
 
 
-def padded(plan: TiledPlan, batches: int) -> TiledPlan:
+def rows_and_tiles(
+    patterns: Patterns, route: Route, mesh: Mesh | None, pieces: int, across_blocks: bool
+) -> tuple[list[Rows], list[TiledPlan], int]:
+    """The rows and unfilled tiles of this process's pieces, and the most rows in any piece.
+
+    With `across_blocks`, all the blocks of a partition in a piece share their rows.
+    """
+    all_rows, owners, by_piece = [], [], np.split(patterns.blocks, pieces)
+    per_shard = pieces // meshes.size(mesh, meshes.PATTERNS)
+    for shard in meshes.own_shards(mesh):
+        for blocks in by_piece[shard * per_shard : (shard + 1) * per_shard]:
+            span = slice(blocks[0, 1], blocks[-1, 1] + blocks[-1, 2])
+            parts, sizes = blocks[:, 0], blocks[:, 2]
+            if across_blocks:
+                parts, starts = np.unique(parts, return_index=True)
+                sizes = np.add.reduceat(sizes, starts)
+            all_rows.append(repeats.find_rows(patterns.symbols[:, span], sizes, route.children))
+            constants = np.repeat(parts, sizes) * len(patterns.table) + patterns.constant[span]
+            owners.append((parts, constants))
+    most = meshes.largest(mesh, max(len(rows.pairs) for rows in all_rows))
+    tiling = _Tiling(route, len(patterns.table), most)
+    tiles = [tiling.tiles(rows, *owner) for rows, owner in zip(all_rows, owners, strict=True)]
+    batches = bucket(meshes.largest(mesh, max(len(piece.matrices) for piece in tiles)))
+    return all_rows, [_padded(piece, batches) for piece in tiles], most
+
+
+def _padded(plan: TiledPlan, batches: int) -> TiledPlan:
     spare = (0, batches - len(plan.matrices))
     return plan._replace(
         sources=np.pad(plan.sources, (spare, (0, 0), (0, 0))),

@@ -1,0 +1,148 @@
+"""The JAX engine. It also takes the higher derivatives for the other engines."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Integer
+
+from phylojax._engine import blocks, meshes
+from phylojax._engine.contract import Parameters, Patterns, Route, Steps, Vectors
+from phylojax._engine.engine import Engine, Plan, Setup, operand_memory
+from phylojax._engine.jax import operations, tiles, underflow
+from phylojax._engine.jax.evaluation import Evaluation, Walk
+from phylojax._engine.jax.sweep import TileWalk
+from phylojax._engine.patterns import block_of, select
+from phylojax._util import hardware
+
+# A Hessian is a batch of as many sweeps as there are parameters. They run a few at a time.
+_BYTES_AT_ONCE = 2**33
+# With more transition probabilities than this in all partitions, blocks are taken one at a time.
+_MATRIX_CELLS_AT_ONCE = 2**23
+
+
+class JaxEngine(Engine):
+    name = "jax"
+    empty_buffer = staticmethod(operations.empty_buffer)
+    run_program = staticmethod(operations.run_program)
+
+    def obstacle(self, platform: str) -> str:
+        return ""
+
+    def walk(self, plan: Plan) -> Walk:
+        """The traversal for values and first derivatives. A subclass may put a kernel here."""
+        return TileWalk(plan)
+
+    def plan(self, patterns: Patterns, steps: Steps, route: Route, setup: Setup) -> Plan:
+        share = len(patterns.constant) // setup.shards
+        pieces = setup.shards * blocks.RowEstimate(patterns, route, setup.itemsize).pieces(share)
+        patterns = blocks.recut(patterns, blocks.USUAL, pieces)
+        rows, unfilled, _ = tiles.rows_and_tiles(patterns, route, setup.mesh, pieces, True)
+        filled = [tiles.filled(piece, x.pairs) for piece, x in zip(unfilled, rows, strict=True)]
+        return Plan(setup, patterns, steps, route, None, meshes.join(setup.mesh, filled), pieces)
+
+    def working_memory(self, plan: Plan, parameters: Parameters, order: int, forward: bool) -> int:
+        parts, branches, classes = parameters.times.shape[-3:]
+        states, nodes = parameters.rates.shape[-1], plan.steps.branches.shape[-1]
+        if _takes_blocks_in_turn(parameters):
+            rows, parts = nodes * plan.patterns.width, 1
+        elif plan.tiles:
+            tile_count = math.prod(plan.tiles.matrices.shape[-2:])
+            rows = tile_count * plan.tiles.offsets.shape[-1] // plan.pieces**2
+        else:
+            rows = nodes * plan.patterns.blocks.shape[-2] * plan.patterns.width // plan.pieces
+        copies = 2 ** max(order, forward)
+        matrices = 3 * copies * parts * branches * classes * states**2 * 8
+        row = classes * (copies * states * plan.setup.itemsize + 4)
+        return operand_memory(plan, parameters) + matrices + rows * row
+
+    def evaluate(
+        self,
+        plan: Plan,
+        parameters: Parameters,
+        weights: Array | None,
+        directions: Sequence[Parameters],
+    ) -> Any:
+        """A batch runs side by side on an accelerator, and in turn on a CPU, for its cache."""
+
+        def first(tree: Any) -> Any:
+            return jax.tree.map(lambda leaf: leaf[0], tree)
+
+        run = self._evaluate_blocks if _takes_blocks_in_turn(parameters) else self._evaluate_one
+        operands, at_once = (parameters, weights, directions), None
+        if len(parameters.rates) == 1:
+            return jax.tree.map(lambda leaf: leaf[None], run(*first((plan, *operands))))
+        if hardware.platform() != "cpu":
+            room = min(hardware.memory() / 4, _BYTES_AT_ONCE)
+            each = self.working_memory(plan, parameters, order=2, forward=False)
+            at_once = int(np.clip(room // each, 1, len(parameters.rates)))
+        if len(plan.steps.children) == 1:
+            return jax.lax.map(lambda x: run(first(plan), *x), operands, batch_size=at_once)
+        return jax.lax.map(lambda x: run(*x), (plan, *operands), batch_size=at_once)
+
+    def _evaluate_one(
+        self,
+        plan: Plan,
+        parameters: Parameters,
+        weights: Array | None,
+        directions: Sequence[Parameters],
+    ) -> Any:
+        def evaluate_at(at: Parameters) -> Any:
+            walk = TileWalk(plan) if directions else self.walk(plan)
+            evaluation = Evaluation(plan, walk, at)
+            logs, gradient, _ = underflow.results(
+                evaluation, weights, is_differentiated=bool(directions)
+            )
+            return logs if weights is None else (logs, gradient)
+
+        function: Callable[[Parameters], Any] = evaluate_at
+        for direction in directions:
+            function = functools.partial(_along, function, direction)
+        return function(parameters)
+
+    def _evaluate_blocks(
+        self,
+        plan: Plan,
+        parameters: Parameters,
+        weights: Array | None,
+        directions: Sequence[Parameters],
+    ) -> Any:
+        patterns, offsets = plan.patterns, np.arange(plan.patterns.width, dtype=np.int32)
+
+        def of_block(block: Integer[Array, "3"]) -> Any:
+            part, first, size = block
+            chosen = first + jnp.minimum(offsets, size - 1)
+            block_plan = plan.on_other(select(patterns, chosen))
+            at, along = jax.tree.map(lambda leaf: leaf[part, None], (parameters, directions))
+            shares = None if weights is None else jnp.where(offsets < size, weights[chosen], 0)
+            return self._evaluate_one(block_plan, at, shares, along)
+
+        results, block = jax.lax.map(of_block, patterns.blocks), block_of(patterns)
+        places = block, jnp.arange(len(block)) - patterns.blocks[block, 1]
+        if weights is None:
+            return results[places]
+        parts = patterns.blocks[:, 0], len(parameters.root)
+        return results[0][places], Parameters(
+            *(jax.ops.segment_sum(x[:, 0], *parts) for x in results[1])
+        )
+
+    def vectors(self, patterns: Patterns, steps: Steps, parameters: Parameters) -> Vectors:
+        plan = Plan(Setup(self), patterns, steps)
+        weights = jnp.ones(len(patterns.constant), parameters.root.dtype)
+        evaluation = Evaluation(plan, TileWalk(plan), parameters)
+        logs, _, by_node = underflow.results(evaluation, weights, by_node=True)
+        return Vectors(logs, *by_node or ())
+
+
+def _takes_blocks_in_turn(parameters: Parameters) -> bool:
+    parts, branches, classes = parameters.times.shape[-3:]
+    cells = parts * branches * classes * parameters.rates.shape[-1] ** 2
+    return parts > 1 and cells > _MATRIX_CELLS_AT_ONCE
+
+
+def _along(function: Callable[[Parameters], Any], direction: Parameters, at: Parameters) -> Any:
+    return jax.jvp(function, (at,), (direction,))[1]
