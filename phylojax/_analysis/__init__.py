@@ -1,1 +1,1 @@
-"""What is done with a likelihood."""
+"""What follows a fit: ancestors, sites, branches, selection, simulation and placement."""

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Integer
 
 from phylojax._data.alphabets import Alphabet
 from phylojax._likelihood import partials
-from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler, transition_matrices
+from phylojax._likelihood.binding import Bound, Lengths, bind, nan_if_invalid, transition_matrices
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._likelihood.prepared import Prepared
 from phylojax._models.model import Model
@@ -18,12 +18,12 @@ from phylojax._util.tables import Tabular
 
 
 class AncestralStates(eqx.Module, Tabular):
-    """A reconstruction. Row k is for the inner node `n_tips + k`, so the root is last.
+    """Reconstructed states. Row k is for the inner node `n_tips + k`, so the root is last.
 
     Attributes:
-        states: Positions in the alphabet's states; -1 for a site in no part, or an impossible one.
+        states: Indices into the alphabet's states; -1 for an impossible or unassigned site.
         probabilities: The marginal probability of each state.
-        joint_probabilities: For a joint reconstruction, its probability at each site. Else None.
+        joint_probabilities: The probability of each site's joint reconstruction, if one was made.
     """
 
     states: Integer[Array, "inner site"]
@@ -42,7 +42,7 @@ class AncestralStates(eqx.Module, Tabular):
         return cells
 
     def to_dict(self) -> dict[int, str]:
-        """The sequence of each inner node, by its number. Tabs part the labels of traits."""
+        """The sequence of each inner node, by its number. A trait's labels are joined by tabs."""
         between = "\t" * any(alphabet._labelled for alphabet in self._alphabets)
         return {node: between.join(row) for node, row in enumerate(self._symbols(), self._tips)}
 
@@ -64,8 +64,8 @@ def ancestral_states(
 
     Args:
         likelihood: The data on a tree.
-        model: Usually a fitted one.
-        lengths: Its branch lengths.
+        model: A model with the values to use, such as `result.model` of a fit.
+        lengths: The branch lengths, in the order of the tree's, such as `result.lengths` of a fit.
         joint: Take the states from the most probable history of each site, over all nodes and the
             site's class together. By default each node has its own most probable state.
     """
@@ -75,7 +75,7 @@ def ancestral_states(
 def node_probabilities(
     likelihood: Likelihood, model: Model, lengths: Lengths
 ) -> Float[Array, "node site state"]:
-    """The marginal probabilities at the tips too, for data of one part."""
+    """The marginal probabilities at all nodes, tips included, for unpartitioned data."""
     prepared, whole, lengths = arguments_of(likelihood, model, lengths)
     (bound,), tips = bind(prepared, whole, lengths), len(likelihood.taxa)
     matrices = transition_matrices(bound.lowered, lengths, bound.plan.steps.labels)[0, :tips]
@@ -112,13 +112,13 @@ def _reconstruct(
         states, best = chunk.best_states()
         return marginal, states[:, tips:], jnp.exp(best - logs)
 
-    found = [partials.by_pattern(bound, of_chunk) for bound in groups]
-    marginal, states, chances = partials.by_site(prepared, found)
-    marginal = marginal.swapaxes(0, 1) * spoiler(groups)
+    by_group = [partials.by_pattern(bound, of_chunk) for bound in groups]
+    marginal, states, chances = partials.by_site(prepared, by_group)
+    marginal = marginal.swapaxes(0, 1) * nan_if_invalid(groups)
     return AncestralStates(
         states=jnp.where(marginal.sum(axis=-1) > 0, states.T, -1),
         probabilities=marginal,
-        joint_probabilities=None if chances is None else chances * spoiler(groups),
+        joint_probabilities=None if chances is None else chances * nan_if_invalid(groups),
         _parts=partials.by_site(prepared, list(map(_parts, groups)), fill=-1),
         _alphabets=prepared.alphabets,
         _tips=tips,

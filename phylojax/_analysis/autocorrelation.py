@@ -26,7 +26,7 @@ class AutocorrelatedRates(eqx.Module, Tabular):
     """The likelihood of an alignment, and what all its sites say of the rate of each.
 
     Attributes:
-        log_likelihood: Of the whole alignment.
+        log_likelihood: The log-likelihood of the whole alignment.
         rates: The posterior mean of the categories' rates. It is 1 for a site of average speed.
         categories: The posterior probability of each category, from slowest to fastest.
     """
@@ -48,13 +48,13 @@ def autocorrelated_rates(
 ) -> AutocorrelatedRates:
     """Score a model whose gamma categories follow a Markov chain along the alignment.
 
-    It is differentiable in the model, the lengths and the correlation.
+    It is differentiable with respect to the model, the lengths and the correlation.
 
     Args:
-        likelihood: Its sites are taken to be neighbours in the order of the alignment.
-        model: It must have `Gamma` rates, and neither invariant sites nor ascertainment.
-        lengths: As in a call of the likelihood.
-        correlation: Above -1 and below 1: baseml's `rho`. It is that of the normal variables
+        likelihood: The data on a tree. Sites are neighbours in the order of the alignment.
+        model: A model with `Gamma` rates, and with neither invariant sites nor ascertainment.
+        lengths: The branch lengths, in the order of the tree's, such as `result.lengths` of a fit.
+        correlation: baseml's `rho`, above -1 and below 1: the correlation of the normal variables
             whose quantiles give the categories of two neighbours. At 0, sites are independent.
     """
     _, whole, lengths = arguments_of(likelihood, model, lengths)
@@ -87,11 +87,11 @@ def _along_sites(
 
 
 def transitions(correlation: Array, count: int) -> Float[Array, "category category"]:
-    """Between `count` equally likely intervals of two normal variables with this correlation.
+    """The transition matrix between `count` quantile bins of two correlated normal variables.
 
-    The slope of their distribution function by the correlation is their density. It is integrated
-    from a correlation of 1, where no category changes, so rare changes are not lost in rounding.
-    Taking the correlation as the cosine of an angle removes the density's pole there.
+    The derivative of their distribution function with respect to the correlation is their density.
+    It is integrated from a correlation of 1, where no category changes, so rare changes are not
+    lost in rounding. Taking the correlation as the cosine of an angle removes the pole there.
     """
     cuts = np.array([NormalDist().inv_cdf(k / count) for k in range(1, count)])
     x, y = cuts[:, None, None], cuts[None, :, None]

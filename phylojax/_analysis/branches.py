@@ -1,4 +1,4 @@
-"""For every branch at once: derivatives by its length, and the substitutions along it."""
+"""For all branches at once: derivatives with respect to their lengths, and substitution counts."""
 
 import functools
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from phylojax._likelihood import ascertainment, partials
-from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler
+from phylojax._likelihood.binding import Bound, Lengths, bind, nan_if_invalid
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._likelihood.prepared import Prepared
 from phylojax._models import stacked
@@ -22,10 +22,10 @@ _TERMS = 16  # of a series for the exponential, enough below half a jump
 
 
 class BranchDerivatives(NamedTuple):
-    """Those of the log-likelihood. With separate lengths they have a row for each part.
+    """Derivatives of the log-likelihood. With separate lengths, each partition has a row.
 
     Attributes:
-        first: The gradient.
+        first: The gradient with respect to the branch lengths.
         second: The diagonal of the Hessian.
     """
 
@@ -36,7 +36,13 @@ class BranchDerivatives(NamedTuple):
 def branch_derivatives(
     likelihood: Likelihood, model: AnyModel, lengths: AnyLengths
 ) -> BranchDerivatives:
-    """The first and second derivative by each branch length, in time linear in the tree's size."""
+    """The first and second derivative with respect to each branch length, in linear time.
+
+    Args:
+        likelihood: The data on a tree.
+        model: A model with the values to use, such as `result.model` of a fit.
+        lengths: The branch lengths, in the order of the tree's, such as `result.lengths` of a fit.
+    """
     return _derivatives(*arguments_of(likelihood, model, lengths))
 
 
@@ -45,9 +51,9 @@ def _derivatives(
     prepared: Prepared, model: Model | Partitioned, lengths: Lengths
 ) -> BranchDerivatives:
     groups = bind(prepared, model, lengths)
-    found = stacked.in_order([_summed_by_part(bound, _of_parts(bound)) for bound in groups])
-    found = found.swapaxes(0, 1) if lengths.ndim > 1 else found.sum(axis=0)
-    return BranchDerivatives(*(found * spoiler(groups)))
+    derivatives = stacked.in_order([_summed_by_part(bound, _of_parts(bound)) for bound in groups])
+    derivatives = derivatives.swapaxes(0, 1) if lengths.ndim > 1 else derivatives.sum(axis=0)
+    return BranchDerivatives(*(derivatives * nan_if_invalid(groups)))
 
 
 def _summed_by_part(bound: Bound, values: Array) -> tuple[list[int], Array]:
@@ -63,8 +69,8 @@ def _of_parts(bound: Bound) -> Float[Array, "part 2 branch"]:
         weights = chunk.weights[:, None, None]
         return jnp.where(weights > 0, weights * _of_patterns(chunk), 0).sum(axis=0)
 
-    found = partials.by_part(bound, total)
-    return found + _of_correction(bound) if ascertainment.applies(bound) else found
+    sums = partials.by_part(bound, total)
+    return sums + _of_correction(bound) if ascertainment.applies(bound) else sums
 
 
 def _generators(bound: Bound, part: Array) -> Float[Array, "branch component state state"]:
@@ -89,27 +95,34 @@ def _of_patterns(chunk: partials.Chunk) -> Float[Array, "pattern 2 branch"]:
 
 
 def _of_correction(bound: Bound) -> Float[Array, "part 2 branch"]:
-    """The chain rule, through the log-likelihoods of the constant patterns."""
+    """The derivatives of the ascertainment correction, through the constant patterns."""
     logs = jax.lax.stop_gradient(ascertainment.constant_logs(bound))
-    own = partials.by_pattern(ascertainment.constants(bound), _of_patterns)
-    own = jnp.where(logs[..., None, None] > -jnp.inf, own.reshape(*logs.shape, 2, -1), 0)
-    slopes, bend = jax.linearize(jax.grad(lambda x: ascertainment.by_part(bound, x).sum()), logs)
-    bent = (own[:, :, 0] * jax.vmap(bend, -1, -1)(own[:, :, 0])).sum(axis=1)
-    return (slopes[..., None, None] * own).sum(axis=1).at[:, 1].add(bent)
+    derivatives = partials.by_pattern(ascertainment.constants(bound), _of_patterns)
+    derivatives = jnp.where(
+        logs[..., None, None] > -jnp.inf, derivatives.reshape(*logs.shape, 2, -1), 0
+    )
+    gradient, bend = jax.linearize(jax.grad(lambda x: ascertainment.by_part(bound, x).sum()), logs)
+    bent = (derivatives[:, :, 0] * jax.vmap(bend, -1, -1)(derivatives[:, :, 0])).sum(axis=1)
+    return (gradient[..., None, None] * derivatives).sum(axis=1).at[:, 1].add(bent)
 
 
 def substitution_counts(likelihood: Likelihood, model: AnyModel, lengths: AnyLengths) -> Any:
     """The expected number of changes on each branch, given the data, summed over the sites.
 
-    The array has the axes `[branch, from, to]`. With partitions, there is a dict of them by part.
+    The array has the axes `[branch, from, to]`. With partitions, there is a dict of such arrays.
+
+    Args:
+        likelihood: The data on a tree.
+        model: A model with the values to use, such as `result.model` of a fit.
+        lengths: The branch lengths, in the order of the tree's, such as `result.lengths` of a fit.
     """
     prepared, model, lengths = arguments_of(likelihood, model, lengths)
-    found = {
+    of_parts = {
         part: counts
         for group, by_part in zip(prepared.groups, _counts(prepared, model, lengths), strict=True)
         for part, counts in zip(dict.fromkeys(group.parts), by_part, strict=True)
     }
-    return {name: found[part] for part, name in enumerate(prepared.names)} or found[0]
+    return {name: of_parts[part] for part, name in enumerate(prepared.names)} or of_parts[0]
 
 
 @eqx.filter_jit
@@ -121,13 +134,13 @@ def _counts(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) ->
         return jax.lax.map(lambda x: _changes(bound, *x), (jnp.arange(len(ends)), ends))
 
     groups = bind(prepared, model, lengths)
-    return [_summed_by_part(bound, of_group(bound))[1] * spoiler(groups) for bound in groups]
+    return [_summed_by_part(bound, of_group(bound))[1] * nan_if_invalid(groups) for bound in groups]
 
 
 def _changes(
     bound: Bound, part: Array, ends: Float[Array, "branch class state state"]
 ) -> Float[Array, "branch state state"]:
-    """A rate times the log-likelihood's derivative by it, with the diagonal held, is a count."""
+    """Expected counts: each rate times the derivative with respect to it, the diagonal held."""
 
     def of_class(exponent: Array, by_matrix: Array) -> Array:
         return jnp.maximum(exponent, 0) * jax.jvp(_exponential, (exponent.T,), (by_matrix,))[1]
@@ -139,7 +152,7 @@ def _changes(
 
 
 def _exponential(exponent: Float[Array, "state state"]) -> Float[Array, "state state"]:
-    """That of any matrix near a generator, with no negative term, so that tiny entries are right.
+    """The exponential of a matrix near a generator, from terms that are never negative.
 
     It is halved as if each step of the longest path between two states were one more jump.
     """

@@ -12,7 +12,13 @@ from jax.typing import DTypeLike
 
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, Parts, as_parts
-from phylojax._likelihood.likelihood import Likelihood, choose_setup, is_per_site, of_parts
+from phylojax._likelihood.likelihood import (
+    Likelihood,
+    arguments_of,
+    choose_setup,
+    is_per_site,
+    of_parts,
+)
 from phylojax._likelihood.memory import Memory, estimate_memory, usable_engines
 from phylojax._models.strings.choice import ModelChoice, choose
 from phylojax._trees.tree import Tree
@@ -23,13 +29,13 @@ _USUAL_LENGTH, _SHORTEST = 0.1, 1e-6
 
 
 class Timing(NamedTuple):
-    """One way to compute a likelihood.
+    """The speed of one engine on one device.
 
     Attributes:
-        engine: As `Likelihood` takes it.
-        device: As `jax.default_device` takes it.
+        engine: The engine's name, for the `engine` argument of `Likelihood` or `fit`.
+        device: The device, for `jax.default_device`.
         seconds: The best time for the value and all gradients, once they are compiled.
-        memory: As from `estimate_memory`.
+        memory: The estimate of the memory that they need.
     """
 
     engine: str
@@ -48,23 +54,29 @@ def rank_engines(
 ) -> list[Timing]:
     """Time each engine on each kind of device that is present. The fastest comes first.
 
-    One that fails, or that disagrees with the JAX engine on the CPU, is left out with a warning.
-    The arguments are those of `fit`.
+    An engine that fails, or disagrees with the JAX engine on the CPU, is left out with a warning.
+
+    Args:
+        alignment: The sequences. A dict of alignments gives each partition its own data.
+        tree: The tree. Branches without a length get 0.1.
+        model: A model, a model string such as `"GTR+G4"`, or a dict of those by partition. By
+            default, the usual model for the alphabet.
+        partitions: The partitions of the alignment, as `read_partitions` returns them.
+        dtype: `"float64"` (the default), or `"float32"`, which is faster and accurate to about
+            1e-6.
     """
     parts = as_parts(alignment, partitions)
     expect(tree, Tree, "read_tree or parse_newick")
     whole, lengths = choose(model, parts, estimates=False), np.asarray(tree.lengths)
     lengths = np.where(np.isfinite(lengths), np.maximum(lengths, _SHORTEST), _USUAL_LENGTH)
     problem = parts, tree, jax.device_get(whole), lengths, dtype
-    (engine, device), *others = [
-        (x, own) for own in _devices() for x in usable_engines(own.platform)
-    ]
+    (engine, device), *others = [(x, y) for y in _devices() for x in usable_engines(y.platform)]
     first, expected, tolerance = _measure(engine, device, *problem)
     if not all(np.isfinite(x).all() for x in expected):
         raise InputError(
             "The likelihood or its gradient is not finite, so nothing can be compared."
         )
-    found = [first]
+    timings = [first]
     for engine, device in others:
         try:
             timing, numbers, _ = _measure(engine, device, *problem)
@@ -73,12 +85,12 @@ def rank_engines(
         except (InputError, jax.errors.JaxRuntimeError) as error:
             warn(f"The {engine} engine on {device} was left out: {error!s:.300}", RuntimeWarning)
         else:
-            found.append(timing)
-    return sorted(found, key=lambda timing: timing.seconds)
+            timings.append(timing)
+    return sorted(timings, key=lambda timing: timing.seconds)
 
 
 def _devices() -> list[Any]:
-    """One of each kind, from the CPU on."""
+    """One device of each kind, the CPU first."""
     kinds: dict[str, Any] = {}
     for device in *jax.local_devices(backend="cpu"), *jax.local_devices():
         kinds.setdefault(device.device_kind, device)
@@ -94,10 +106,10 @@ def _value_and_gradient(arguments: tuple[Any, Any], likelihood: Likelihood) -> t
 def _measure(
     engine: str, device: Any, parts: Parts, tree: Tree, model: Any, lengths: Any, dtype: Any
 ) -> tuple[Timing, Any, float]:
-    """With the value and gradient, and how far those of two engines may differ."""
+    """The timing, the value and gradient, and by how much two engines may differ in them."""
     with jax.default_device(device):
         likelihood = of_parts(parts, tree, choose_setup(engine, dtype), is_per_site(model))
-        likelihood._checked(model, lengths)
+        arguments_of(likelihood, model, lengths)
         arguments = jax.tree.map(
             lambda x: jax.device_put(x) if eqx.is_array(x) else x, (model, lengths)
         )
@@ -111,5 +123,5 @@ def _measure(
     return timing, numbers, math.sqrt(np.finfo(likelihood.dtype).eps)
 
 
-def _is_close(found: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
-    return bool(np.max(abs(found - expected)) <= tolerance * max(1, np.max(abs(expected))))
+def _is_close(actual: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
+    return bool(np.max(abs(actual - expected)) <= tolerance * max(1, np.max(abs(expected))))

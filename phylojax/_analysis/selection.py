@@ -29,9 +29,9 @@ class SiteSelection(eqx.Module, Tabular):
     """Posteriors for each codon. Under a branch-site model they are for the marked branches.
 
     Attributes:
-        probabilities: That omega is above 1.
-        omegas: The mean of omega.
-        method: `"BEB"` or `"NEB"`.
+        probabilities: The posterior probability that omega is above 1.
+        omegas: The posterior mean of omega.
+        method: `"BEB"` (Bayes empirical Bayes) or `"NEB"` (naive empirical Bayes).
     """
 
     probabilities: Float[Array, " site"]
@@ -51,9 +51,10 @@ def site_selection(
     Args:
         likelihood: Codons on a tree.
         model: A fitted `M1a`, `M2a`, `M7`, `M8` or `BranchSite`.
-        lengths: Its branch lengths.
-        method: `"NEB"` takes the estimates as true. `"BEB"` averages over the classes' weights and
-            omegas. It is the default for `M2a`, `M8` and `BranchSite`, if their omega is free.
+        lengths: The branch lengths, in the order of the tree's, such as `result.lengths` of a fit.
+        method: `"NEB"` (naive empirical Bayes) takes the estimates as true. `"BEB"` (Bayes
+            empirical Bayes) averages over the weights and omegas of the classes. It is the default
+            for `M2a`, `M8` and `BranchSite`, if their omega is free.
     """
     prepared, whole, lengths = arguments_of(likelihood, model, lengths)
     if not isinstance(whole, Model) or not isinstance(whole.substitution, AbstractOmegaClasses):

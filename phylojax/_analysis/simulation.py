@@ -36,11 +36,11 @@ _MOST_REDRAWS = 100_000
 
 
 class Simulation(NamedTuple):
-    """Simulated data, and the truth behind them. For a partitioned model each is a dict by part.
+    """Simulated data, and the truth behind them. With partitions, each field is a dict of them.
 
     Attributes:
         alignment: The sequences at the tips.
-        ancestors: The state of each inner node at each site, in the form of `AncestralStates`.
+        ancestors: The state of each inner node at each site, as an index into the alphabet.
         rates: The rate of each site.
         components: The component of a mixture, or class of omega, that each site followed.
     """
@@ -70,12 +70,16 @@ def simulate(
     """Evolve sites down a tree. It works under jit and vmap.
 
     Args:
-        tree: Its root starts from the model's frequencies.
-        model: A model or its spelling. Under `+ASC`, only variable sites are drawn.
-        n_sites: How many; for a partitioned model, in each part or by part. `BySite` has its own.
-        seed: A number, or a JAX key.
-        lengths: These take the place of the tree's, as in a call of a `Likelihood`.
-        alphabet: By default, the usual one for the model's number of states.
+        tree: The tree. The state at its root is drawn from the model's frequencies.
+        model: A model, or a model string such as `"HKY{4}"`. Under `+ASC`, only variable sites are
+            drawn.
+        n_sites: The number of sites; for a partitioned model, the number in each partition, or a
+            dict of them. A `BySite` model needs none.
+        seed: A whole number, or a JAX key.
+        lengths: Branch lengths to use in place of the tree's. With separate lengths, a dict of them
+            by partition.
+        alphabet: The alphabet of the sequences. By default, the usual one for the model's number of
+            states.
     """
     expect(tree, Tree, "read_tree or parse_newick")
     whole = as_whole(parse_model(model) if isinstance(model, str) else model)
@@ -94,7 +98,7 @@ def simulate(
 def simulate_like(
     likelihood: Likelihood, model: AnyModel, lengths: AnyLengths, key: PRNGKeyArray
 ) -> Simulation:
-    """On its tree, with as many sites in each part as its data have. It may be traced."""
+    """Simulate on a likelihood's tree, with as many sites as its data have. It may be traced."""
     prepared, whole, lengths = arguments_of(likelihood, model, lengths)
     marks, names = prepared.groups[0].plan.steps.labels, prepared.names
     if isinstance(whole, Partitioned):
@@ -104,19 +108,19 @@ def simulate_like(
     types = tuple(
         x for group in prepared.groups for x in zip(group.parts, group.types, strict=True)
     )
-    found = _simulate(whole, topology, lengths, key, names, sizes, prepared.alphabets, types)
-    return _checked(found, names)
+    drawn = _simulate(whole, topology, lengths, key, names, sizes, prepared.alphabets, types)
+    return _checked(drawn, names)
 
 
-def _checked(found: list[Simulation], names: Sequence[str]) -> Simulation:
-    if not is_traced(found) and any(np.isnan(np.asarray(x.rates)).any() for x in found):
+def _checked(drawn: list[Simulation], names: Sequence[str]) -> Simulation:
+    if not is_traced(drawn) and any(np.isnan(np.asarray(x.rates)).any() for x in drawn):
         raise InputError(
             "No sites can be drawn: the model has a negative rate, or +ASC wants variable sites "
             "where almost none occur."
         )
     if not names:
-        return found[0]
-    return Simulation(*(dict(zip(names, x, strict=True)) for x in zip(*found, strict=True)))
+        return drawn[0]
+    return Simulation(*(dict(zip(names, x, strict=True)) for x in zip(*drawn, strict=True)))
 
 
 def _each(value: Any, names: Sequence[str], what: str) -> list[Any]:
@@ -146,18 +150,18 @@ def _simulate(
     wanted: tuple[Any, ...],
     types: tuple[tuple[int, CharacterType | None], ...] = (),
 ) -> list[Simulation]:
-    tips, found = len(tree.names), {}
+    tips, by_part = len(tree.names), {}
     for stack in lower_parts(model, names, jnp.asarray(sizes, float)):
         binding.check_marks(stack, tree.n_marks)
         counts = [sizes[part] for part in stack.parts]
         typed, rows = _by_character_type(stack, counts, types)
-        own = lengths if lengths.ndim == 1 else lengths[np.array(typed.parts)]
-        drawn = _of_stack(typed, tree, own, jax.random.fold_in(key, stack.parts[0]), rows)
+        part_lengths = lengths if lengths.ndim == 1 else lengths[np.array(typed.parts)]
+        drawn = _of_stack(typed, tree, part_lengths, jax.random.fold_in(key, stack.parts[0]), rows)
         for part, end, count in zip(stack.parts, np.cumsum(counts), counts, strict=True):
             states, rates, components = (x[..., end - count : end] for x in drawn)
             alignment = from_codes(tree.names, _alphabet(stack, wanted[part]), states[:tips])
-            found[part] = Simulation(alignment, states[tips:], rates, components)
-    return [found[part] for part in sorted(found)]
+            by_part[part] = Simulation(alignment, states[tips:], rates, components)
+    return [by_part[part] for part in sorted(by_part)]
 
 
 class _Sites(NamedTuple):
@@ -171,13 +175,13 @@ def _by_character_type(
 ) -> tuple[Stack, Integer[np.ndarray, " site"]]:
     """The stack with a row for each type of morphological character, and the row of each site."""
     rows = np.repeat(np.arange(len(counts)), counts)
-    own = [(part, kind) for part, kind in types if part in stack.parts]
-    if not any(kind for _, kind in own):
+    typed = [(part, kind) for part, kind in types if part in stack.parts]
+    if not any(kind for _, kind in typed):
         return stack, rows
     sites = dict(zip(stack.parts, np.split(np.arange(len(rows)), np.cumsum(counts)), strict=False))
-    for row, (part, kind) in enumerate(own):
+    for row, (part, kind) in enumerate(typed):
         rows[sites[part] if kind is None else sites[part][kind.sites]] = row
-    parts, kinds = zip(*own, strict=True)
+    parts, kinds = zip(*typed, strict=True)
     lowered = binding.by_character_type(
         stack.lowered, parts, kinds, dict.fromkeys(parts, stack.model)
     )
@@ -224,15 +228,21 @@ def _draw(
     downward = jnp.argsort(levels.depths(parents))[1:]
 
     def attempt(key: PRNGKeyArray) -> _Sites:
-        def step(found: Array, node: Array) -> tuple[Array, None]:
-            above = found[parents[node]]
-            rows = matrices[parts, node, jnp.minimum(own, classes - 1), above]
+        def step(by_node: Array, node: Array) -> tuple[Array, None]:
+            above = by_node[parents[node]]
+            rows = matrices[parts, node, jnp.minimum(site_class, classes - 1), above]
             below = _choose(jax.random.fold_in(key, node), rows)
-            return found.at[node].set(jnp.where(own == classes, above, below)), None
+            return by_node.at[node].set(jnp.where(site_class == classes, above, below)), None
 
-        own, top = jnp.divmod(_choose(jax.random.fold_in(key, len(parents)), root[parts]), states)
-        found = jax.lax.scan(step, jnp.tile(top, (len(parents) + 1, 1)), downward)[0]
-        return _Sites(found, rates[parts, own], jnp.where(own == classes, -1, own // categories))
+        site_class, top = jnp.divmod(
+            _choose(jax.random.fold_in(key, len(parents)), root[parts]), states
+        )
+        by_node = jax.lax.scan(step, jnp.tile(top, (len(parents) + 1, 1)), downward)[0]
+        return _Sites(
+            by_node,
+            rates[parts, site_class],
+            jnp.where(site_class == classes, -1, site_class // categories),
+        )
 
     def constant(sites: _Sites) -> Bool[Array, " site"]:
         return (sites.states[: len(tree.names)] == sites.states[:1]).all(axis=0)

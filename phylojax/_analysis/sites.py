@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from phylojax._likelihood import ascertainment, partials
-from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler
+from phylojax._likelihood.binding import Bound, Lengths, bind, nan_if_invalid
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._likelihood.prepared import Prepared
 from phylojax._models.model import Model
@@ -21,7 +21,7 @@ class SitePosteriors(eqx.Module, Tabular):
     """Empirical Bayes estimates. Together with `invariant`, a row of probabilities sums to 1.
 
     Attributes:
-        log_likelihoods: As from `Likelihood.sites`.
+        log_likelihoods: The log-likelihood of each site.
         rates: The posterior mean rate. It is 1 for a site of average speed.
         categories: The probability of each category of rates.
         components: The probability of each component of a mixture, or class of omega.
@@ -46,24 +46,30 @@ class SitePosteriors(eqx.Module, Tabular):
 
 
 def site_posteriors(likelihood: Likelihood, model: AnyModel, lengths: AnyLengths) -> SitePosteriors:
-    """The likelihood, rate and class of each site."""
+    """The log-likelihood, the mean rate and the class probabilities of each site.
+
+    Args:
+        likelihood: The data on a tree.
+        model: A model with the values to use, such as `result.model` of a fit.
+        lengths: The branch lengths, in the order of the tree's, such as `result.lengths` of a fit.
+    """
     return posteriors(*arguments_of(likelihood, model, lengths))
 
 
 @eqx.filter_jit
 def posteriors(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> SitePosteriors:
     groups = bind(prepared, model, lengths)
-    found = partials.by_site(prepared, list(map(_of_group, groups)))
-    return jax.tree.map(lambda x: x * spoiler(groups), found)
+    by_site = partials.by_site(prepared, list(map(_of_group, groups)))
+    return jax.tree.map(lambda x: x * nan_if_invalid(groups), by_site)
 
 
 def _of_group(bound: Bound) -> SitePosteriors:
-    found = partials.by_pattern(bound, _of_chunk)
+    by_pattern = partials.by_pattern(bound, _of_chunk)
     if ascertainment.applies(bound):
         constants = ascertainment.constant_logs(bound)
-        logs = ascertainment.corrected(bound, found.log_likelihoods, constants)
-        return dataclasses.replace(found, log_likelihoods=logs)
-    return found
+        logs = ascertainment.corrected(bound, by_pattern.log_likelihoods, constants)
+        return dataclasses.replace(by_pattern, log_likelihoods=logs)
+    return by_pattern
 
 
 def _of_chunk(chunk: partials.Chunk) -> SitePosteriors:

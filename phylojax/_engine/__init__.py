@@ -1,1 +1,1 @@
-"""The engines. They know arrays, and nothing of models or files."""
+"""The engines that prune. They know arrays, and nothing of models or files. See engine.py."""

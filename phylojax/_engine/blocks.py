@@ -1,6 +1,6 @@
-"""How patterns are cut: into pieces of equal size, and those into blocks.
+"""Cuts the site patterns into pieces of equal size, and those into blocks.
 
-A piece is what one device takes at one time. The sizes depend on the data and the tree, and never
+A piece is what one device holds at one time. The sizes depend on the data and the tree, and never
 on the number of cores, so neither do the results.
 """
 
@@ -55,7 +55,7 @@ def recut(patterns: Patterns, size: int, pieces: int) -> Patterns:
 
 
 class RowEstimate:
-    """Estimates how many rows the patterns have, from some in their middle."""
+    """Estimates how many rows the patterns have, from a sample in their middle."""
 
     def __init__(self, patterns: Patterns, route: Route, itemsize: int) -> None:
         self.symbols, self.route = patterns.symbols, route
@@ -65,8 +65,8 @@ class RowEstimate:
 
     def _rows(self, size: int) -> int:
         first = (self.symbols.shape[1] - size) // 2
-        own = self.symbols[:, first : first + size]
-        return len(repeats.find_rows(own, np.array([size]), self.route.children).pairs)
+        symbols = self.symbols[:, first : first + size]
+        return len(repeats.find_rows(symbols, np.array([size]), self.route.children).pairs)
 
     def _exceeds(self, size: int, limit: int) -> bool:
         most = size * len(self.route.branches)
@@ -88,7 +88,7 @@ class RowEstimate:
         return size
 
     def pieces(self, count: int) -> int:
-        """In how many pieces an engine that holds all of a piece's rows must take so many."""
+        """The number of pieces for so many patterns, if all rows of a piece are held at once."""
         limit = _MOST_AT_ONCE if hardware.platform() == "cpu" else hardware.memory() / 8
         if count * len(self.route.branches) * self.row_bytes <= limit:
             return 1

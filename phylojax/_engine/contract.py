@@ -26,7 +26,7 @@ class Parameters(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Patterns:
-    """The distinct columns of each part, part after part, cut into blocks."""
+    """The distinct columns of each partition, one partition after another, cut into blocks."""
 
     symbols: Integer[Stored, "tip pattern"]  # rows of the table
     table: Float[Stored, "symbol state"]  # the likelihood of a symbol, given each state
@@ -100,6 +100,6 @@ class Vectors(NamedTuple):
 
 
 def bucket(size: int, per_doubling: int = 8) -> int:
-    """The next of a few sizes, so that like problems share compiled code."""
+    """Round up to one of a few sizes, so that problems of similar size share compiled code."""
     step = max(1, (1 << (size - 1).bit_length()) // (2 * per_doubling))
     return -(-size // step) * step

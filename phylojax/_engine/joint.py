@@ -36,13 +36,13 @@ def best_states(
     at_root = (best[-1] + jnp.log(root)[None]).reshape(count, -1)
     classes, top = jnp.divmod(at_root.argmax(axis=1).astype(np.int32), states)
 
-    def down(done: Array, found: Array) -> Array:
+    def down(done: Array, history: Array) -> Array:
         node = nodes - 1 - done
         children = steps.children[node - tips]
-        return found.at[children].set(choices[children][:, each, classes, found[node]])
+        return history.at[children].set(choices[children][:, each, classes, history[node]])
 
-    found = jax.lax.fori_loop(0, nodes - tips, down, jnp.tile(top, (nodes, 1)))
+    history = jax.lax.fori_loop(0, nodes - tips, down, jnp.tile(top, (nodes, 1)))
     invariant = jnp.log(patterns.table[patterns.constant] * parameters.invariant)
     unchanged = invariant.max(axis=1) > at_root.max(axis=1)
-    found = jnp.where(unchanged[None], invariant.argmax(axis=1).astype(np.int32)[None], found)
-    return found, jnp.maximum(invariant.max(axis=1), at_root.max(axis=1))
+    history = jnp.where(unchanged[None], invariant.argmax(axis=1).astype(np.int32)[None], history)
+    return history, jnp.maximum(invariant.max(axis=1), at_root.max(axis=1))

@@ -14,7 +14,7 @@ PATTERNS, CHAINS = "patterns", "chains"
 
 
 def checked(mesh: Any) -> Mesh | None:
-    """Of the kind on which the compiler places the rest of a program."""
+    """The same mesh with automatic axes, on which the compiler places the rest of a program."""
     if mesh is None:
         return None
     if not isinstance(mesh, Mesh) or not set(mesh.axis_names) <= {PATTERNS, CHAINS}:
@@ -30,7 +30,7 @@ def size(mesh: Mesh | None, axis: str) -> int:
 
 
 def spec(mesh: Mesh, axis: int, first: Sequence[str | None] = ()) -> PartitionSpec:
-    """For an array whose patterns lie along this axis, after any `first` ones. -1 is none."""
+    """The sharding of an array whose patterns lie along `axis`, after any `first` axes."""
     is_cut = axis >= 0 and PATTERNS in mesh.axis_names
     return PartitionSpec(*first, *([None] * axis + [PATTERNS] if is_cut else []))
 
@@ -43,7 +43,7 @@ def own_shards(mesh: Mesh | None) -> list[int]:
 
 
 def largest(mesh: Mesh | None, number: int) -> int:
-    """Among the processes."""
+    """The largest of the numbers that the processes give."""
     if mesh is None or not mesh.is_multi_process:
         return number
     with jax.ensure_compile_time_eval():
@@ -51,7 +51,7 @@ def largest(mesh: Mesh | None, number: int) -> int:
 
 
 def join(mesh: Mesh | None, pieces: Sequence[Any]) -> Any:
-    """Along the first axis of each array. The pieces are those of this process's shards."""
+    """Concatenate the pieces of this process's shards into arrays on the mesh."""
     whole = jax.tree.map(lambda *x: np.concatenate(x) if x[1:] else x[0], *pieces)
     if mesh is None:
         return whole
@@ -74,7 +74,7 @@ def join(mesh: Mesh | None, pieces: Sequence[Any]) -> Any:
 
 
 def place(mesh: Mesh | None, tree: Any, axes: Any) -> Any:
-    """Every process has the whole of these arrays, and keeps its share."""
+    """Put arrays on the mesh. Every process has the whole of them, and keeps its shards."""
 
     def put(leaf: Any, axis: int) -> Any:
         if is_traced(leaf) or (mesh is not None and isinstance(leaf, jax.Array)):
@@ -90,7 +90,7 @@ def place(mesh: Mesh | None, tree: Any, axes: Any) -> Any:
 
 
 def on_host(tree: Any) -> Any:
-    """As NumPy arrays. All processes must ask together."""
+    """Fetch arrays as NumPy arrays. All processes must call this together."""
 
     def fetch(leaf: Any) -> np.ndarray:
         if not isinstance(leaf, jax.Array) or leaf.is_fully_addressable or leaf.is_fully_replicated:
@@ -102,7 +102,7 @@ def on_host(tree: Any) -> Any:
 
 
 def everywhere(mesh: Mesh | None, tree: Any) -> Any:
-    """Inside jit: results of which every process gets the whole."""
+    """Inside jit, give every process the whole of these results."""
     if mesh is None:
         return tree
     return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))

@@ -1,8 +1,9 @@
-"""Pruning for a tree that keeps changing: its steps come as a program, and its rows are kept.
+"""Pruning for a tree that keeps changing, as a program of operations on kept partials.
 
-A message is the row of every pattern at one end of a branch, given all that lies beyond the other.
-Messages live in the numbered slots of a store, which goes into each call and comes out changed. An
-instruction is `(operation, out, a, b, c, d, length)`, where `length` is a row of the lengths:
+A message is the partial likelihood of every pattern at one end of a branch, given all the data
+beyond the other end. Messages live in the numbered slots of a buffer, which goes into each call and
+comes out changed. An operation is `(kind, out, a, b, c, d, length)`, where `length` is a row of the
+table of lengths:
 
     SEND   slot `out` becomes `P(length) @ (a * b)`; a length of -1 stands for no branch
     SCORE  the log-likelihood at a node where `a`, `b` and `c` meet
@@ -31,7 +32,7 @@ SHORTEST, LONGEST = 1e-8, 100.0  # of the lengths that a fit gives
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Slots:
-    """The slots of a store. A light one can only take the message from a single tip."""
+    """The numbers of slots in a buffer. A light slot holds only the message from a single tip."""
 
     tips: int
     light: int
@@ -59,7 +60,7 @@ class Slots:
 
 
 class GroupData(NamedTuple):
-    """Patterns of one number of states, and the model that a program scores them under."""
+    """The patterns of one group of partitions, and the model that a program scores them under."""
 
     patterns: Patterns
     weights: Float[Array, " pattern"]
@@ -76,5 +77,5 @@ class Program(NamedTuple):
 class ProgramResults(NamedTuple):
     lengths: Float[Array, "length column"]
     scores: Float[Array, " instruction"]
-    log_likelihoods: list[Float[Array, " pattern"]]  # by sheet, if the program ends with a SCORE
-    has_underflowed: Bool[Array, ""]  # or may have, on the way to a SCORE; see underflow.py
+    log_likelihoods: list[Float[Array, " pattern"]]  # by group, if the program ends with a SCORE
+    has_underflowed: Bool[Array, ""]  # or may have, on the way to a SCORE; see jax/underflow.py

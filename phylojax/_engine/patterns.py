@@ -22,7 +22,7 @@ def compress(
     allowed: Bool[np.ndarray, "code state"],
     shards: int = 1,
 ) -> Compressed:
-    """Finds the patterns of each part. Sites are listed part after part."""
+    """Find the patterns of each partition. Sites are listed one partition after another."""
     states = allowed.shape[1]
     used = np.zeros(len(allowed), bool)
     for codes in parts:
@@ -105,13 +105,14 @@ def block_of(patterns: Patterns) -> Integer[Array, " pattern"]:
 
 
 def select(patterns: Patterns, chosen: Integer[Array, " chosen"]) -> Patterns:
-    """Some patterns of one part, as a single block of part 0."""
+    """Some patterns of one partition, as a single block of partition 0."""
     block = jnp.asarray([[0, 0, len(chosen)]], np.int32)
     symbols, constant = patterns.symbols[:, chosen], patterns.constant[chosen]
     return Patterns(symbols, patterns.table, constant, block, len(chosen))
 
 
 def part_of(patterns: Patterns) -> Integer[Array, " pattern"]:
+    """The partition that holds each pattern."""
     return patterns.blocks[block_of(patterns), 0]
 
 
@@ -121,7 +122,7 @@ def is_variable(patterns: Patterns) -> Bool[Array, " pattern"]:
 
 
 def one_by_one(patterns: Patterns, sites: Integer[np.ndarray, " site"]) -> Patterns:
-    """Each site as a part of its own."""
+    """Make each site a partition of its own, for a model that differs at every site."""
     each = np.arange(len(sites), dtype=np.int32)
     blocks = np.stack([each, each, np.ones_like(each)], axis=1)
     return Patterns(patterns.symbols[:, sites], patterns.table, patterns.constant[sites], blocks, 1)
@@ -133,8 +134,8 @@ def constant_patterns(patterns: Patterns, parts: int) -> Patterns:
     The table starts with the symbol of each state, and then that of missing data.
     """
     states = patterns.table.shape[1]
-    own = jnp.tile(jnp.arange(states, dtype=np.int32), parts)
+    constant = jnp.tile(jnp.arange(states, dtype=np.int32), parts)
     blocks = jnp.asarray([(part, part * states, states) for part in range(parts)], np.int32)
     has_data = jax.ops.segment_max((patterns.symbols != states).T, part_of(patterns), parts)
-    symbols = jnp.where(jnp.repeat(has_data.T, states, axis=1), own[None], states)
-    return Patterns(symbols, patterns.table, own, blocks, states)
+    symbols = jnp.where(jnp.repeat(has_data.T, states, axis=1), constant[None], states)
+    return Patterns(symbols, patterns.table, constant, blocks, states)

@@ -1,4 +1,4 @@
-"""A plan: all that an engine needs besides the parameters."""
+"""From a tree's `parents` to the binary steps of pruning, and from those to a plan."""
 
 import dataclasses
 
@@ -20,14 +20,14 @@ def make_plan(
     labels: Integer[np.ndarray, " branch"] | None = None,
     dense: bool = False,
 ) -> Plan:
-    """Finds the site repeats, unless the tree or the data are not known until run time.
+    """A plan with site repeats, or a dense one if the tree or the data are traced.
 
     The number of patterns must be a multiple of the shards, and so must the blocks of a dense plan.
     """
     tips = len(patterns.symbols)
     labels = np.zeros(len(parents), np.int32) if labels is None else labels
     if is_traced(parents):
-        # What is no tree is scored on some other tree, with tips that spoil the result.
+        # What is no tree is scored on some other tree, with tips that invalidate the result.
         valid = levels.is_tree(jnp.asarray(parents), tips)
         parents = jnp.where(valid, parents, levels.ladder(tips, len(parents)))
         patterns = dataclasses.replace(patterns, table=jnp.where(valid, patterns.table, jnp.nan))
@@ -50,7 +50,7 @@ def plan_steps(parents: Integer[np.ndarray, " branch"], tips: int) -> tuple[np.n
         group = children[node]
         if len(group) > _LARGE_POLYTOMY:
             # No change happens within a polytomy, so a state that a long run of like children
-            # makes unlikely would underflow, and call for the slow path of underflow.py.
+            # makes unlikely would underflow, and call for the slow path of jax/underflow.py.
             rng.shuffle(group)
         while len(group) > 2:
             paired = [group[k : k + 2] for k in range(0, len(group) - 1, 2)]
@@ -77,6 +77,7 @@ def plan_steps(parents: Integer[np.ndarray, " branch"], tips: int) -> tuple[np.n
 
 
 def plan_route(steps: Steps) -> Route:
+    """Hang the steps from the middle of the tree, where the nodes have the fewest rows."""
     children, tips = steps.children.tolist(), len(steps.children) + 1
     sizes = [1] * tips
     for left, right in children:

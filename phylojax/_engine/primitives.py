@@ -99,10 +99,10 @@ def _jvp(
         values = _values(plan, x, directions)
         return [values], [_sum(changes, values)]
     values, gradient = _gradient(plan, x, weights, directions)
-    slopes = [_gradient(plan, x, weights, others)[1] for others in varied]
+    gradients = [_gradient(plan, x, weights, others)[1] for others in varied]
     if not _is_zero(dweights):
-        slopes.append(_gradient(plan, x, dweights, directions)[1])
-    return [values, *gradient], [_sum(changes, values), *_sum(slopes, gradient)]
+        gradients.append(_gradient(plan, x, dweights, directions)[1])
+    return [values, *gradient], [_sum(changes, values), *_sum(gradients, gradient)]
 
 
 def _transpose(cotangents: Sequence[Any], *leaves: Any, structure: Any) -> list[Any]:

@@ -16,7 +16,7 @@ def find_rows(
     sizes: Integer[np.ndarray, " block"],
     children: Integer[np.ndarray, "inner 2"],
 ) -> Rows:
-    """The steps have one tip more than the symbols: the prior, which shows the symbol 0."""
+    """The rows of each node in each block. The last tip is the prior, and shows the symbol 0."""
     dtype = np.uint16 if sizes.max() <= 2**16 else np.int32
     find = _with_kernel if library.load().target else _with_numpy
     spans, pairs = find(symbols, sizes, children, dtype)
@@ -36,24 +36,26 @@ def _with_kernel(
     symbols: np.ndarray, sizes: np.ndarray, children: np.ndarray, dtype: type
 ) -> tuple[np.ndarray, np.ndarray]:
     tips, children = len(symbols) + 1, np.ascontiguousarray(children, np.int32)
-    spans, found, total = np.empty((len(sizes), 2 * tips - 1, 2), np.int64), list[np.ndarray](), 0
+    spans, pairs, total = np.empty((len(sizes), 2 * tips - 1, 2), np.int64), list[np.ndarray](), 0
     room = np.empty((2 * tips * int(sizes.max()), 2), np.int32)  # of which little is ever touched
     for block, (start, end) in enumerate(itertools.pairwise([0, *np.cumsum(sizes).tolist()])):
-        own = np.zeros((tips, end - start), np.uint16)
-        own[:-1] = symbols[:, start:end]
-        addresses = (ctypes.c_void_p(x.ctypes.data) for x in (own, children, spans[block], room))
+        columns = np.zeros((tips, end - start), np.uint16)
+        columns[:-1] = symbols[:, start:end]
+        addresses = (
+            ctypes.c_void_p(x.ctypes.data) for x in (columns, children, spans[block], room)
+        )
         if (count := library.load().find_rows(tips, end - start, *addresses)) < 0:
             raise MemoryError
         spans[block, :, 0] += total
-        found.append(room[:count].astype(dtype))
+        pairs.append(room[:count].astype(dtype))
         total += count
-    return spans, np.concatenate(found)
+    return spans, np.concatenate(pairs)
 
 
 def _with_numpy(
     symbols: np.ndarray, sizes: np.ndarray, children: np.ndarray, dtype: type
 ) -> tuple[np.ndarray, np.ndarray]:
-    """All blocks at once, node after node."""
+    """Find the rows of all blocks at once, node after node."""
     tips, blocks = len(symbols) + 1, len(sizes)
     root, block = 2 * tips - 2, np.repeat(np.arange(blocks), sizes)
     counts = np.empty((root + 1, blocks), np.int64)

@@ -1,6 +1,6 @@
-"""Runs the pieces of a plan: side by side on a mesh, and in turn on each device.
+"""Runs the pieces of a plan: side by side on a mesh, and one after another on each device.
 
-As in derivatives.py, every operand has a leading batch axis. JAX differentiates none of this.
+As in primitives.py, every operand has a leading batch axis. JAX differentiates none of this.
 """
 
 import dataclasses
@@ -24,12 +24,12 @@ def evaluate(
     if (mesh := plan.setup.mesh) is None:
         return _in_turn(plan, parameters, weights, directions)
 
-    def on_device(own: Plan, *operands: Any) -> Any:
-        found = _in_turn(_alone(own, plan.pieces // plan.setup.shards), *operands)
+    def on_device(shard: Plan, *operands: Any) -> Any:
+        results = _in_turn(_alone(shard, plan.pieces // plan.setup.shards), *operands)
         if weights is None or meshes.PATTERNS not in mesh.axis_names:
-            return found
-        flat, unravel = ravel_pytree(found[1])  # one message takes less time than four
-        return found[0], unravel(jax.lax.psum(flat, meshes.PATTERNS))
+            return results
+        flat, unravel = ravel_pytree(results[1])  # one message takes less time than four
+        return results[0], unravel(jax.lax.psum(flat, meshes.PATTERNS))
 
     count = meshes.size(mesh, meshes.CHAINS)
     chains = meshes.CHAINS if count > 1 and len(parameters.rates) % count == 0 else None
@@ -69,10 +69,14 @@ def _in_turn(
             share = array.shape[axis + 1] // plan.pieces
             return jax.lax.dynamic_slice_in_dim(array, piece * share, share, axis + 1)
 
-        own = jax.tree.map(lambda x, axis: x if axis < 0 else cut(x, axis), plan, plan.cut_axes())
+        sliced = jax.tree.map(
+            lambda x, axis: x if axis < 0 else cut(x, axis), plan, plan.cut_axes()
+        )
         if weights is None:
-            return None, engine.evaluate(_alone(own, 1), parameters, None, directions)
-        values, gradient = engine.evaluate(_alone(own, 1), parameters, cut(weights, 0), directions)
+            return None, engine.evaluate(_alone(sliced, 1), parameters, None, directions)
+        values, gradient = engine.evaluate(
+            _alone(sliced, 1), parameters, cut(weights, 0), directions
+        )
         return jax.tree.map(jnp.add, total, gradient), values
 
     start = None if weights is None else jax.tree.map(jnp.zeros_like, parameters)

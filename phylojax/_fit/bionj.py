@@ -10,7 +10,7 @@ from phylojax._data.parts import Parts
 from phylojax._likelihood.partition_data import Columns, columns_on
 from phylojax._trees import levels
 from phylojax._trees.tree import Tree
-from phylojax._trees.unrooted import Web
+from phylojax._trees.unrooted import UnrootedTree
 from phylojax._util.errors import InputError
 
 _MOST_SATURATED = 0.95
@@ -23,13 +23,13 @@ def bionj_tree(parts: Parts) -> Tree:
     if len(names) == 2:
         return Tree(names, [2, 2], rooted=False)
     columns = columns_on(parts, Tree(names, levels.ladder(len(names), len(names))))
-    web, lengths = bionj(distances(columns))
-    parents, edges = web.hung(0, is_root=False)
+    unrooted, lengths = bionj(distances(columns))
+    parents, edges = unrooted.hung(0, is_root=False)
     return Tree(names, parents, np.maximum(lengths[edges], 0), rooted=False)
 
 
 def distances(groups: Sequence[Columns]) -> Float[np.ndarray, "tip tip"]:
-    """Under equal rates and frequencies, over the sites where both tips have a plain state."""
+    """Jukes-Cantor distances, over the sites where both tips have an unambiguous state."""
     tips = len(groups[0].patterns.symbols)
     shared, same, by_chance = np.zeros((3, tips, tips))
     for patterns, weights in groups:
@@ -43,13 +43,15 @@ def distances(groups: Sequence[Columns]) -> Float[np.ndarray, "tip tip"]:
         same += sum(both(patterns.symbols == state) for state in range(states))
     has_any = shared > 0
     saturation = np.clip((shared - same) / np.where(has_any, by_chance, 1), 0, _MOST_SATURATED)
-    found = -by_chance / np.where(has_any, shared, 1) * np.log1p(-saturation)
-    return np.where(has_any, found, found.max()) * (1 - np.eye(tips))
+    corrected = -by_chance / np.where(has_any, shared, 1) * np.log1p(-saturation)
+    return np.where(has_any, corrected, corrected.max()) * (1 - np.eye(tips))
 
 
-def bionj(distances: Float[np.ndarray, "tip tip"]) -> tuple[Web, Float[np.ndarray, " edge"]]:
+def bionj(
+    distances: Float[np.ndarray, "tip tip"],
+) -> tuple[UnrootedTree, Float[np.ndarray, " edge"]]:
     tips = len(distances)
-    web, lengths = Web(tips), np.zeros(2 * tips - 3)
+    unrooted, lengths = UnrootedTree(tips), np.zeros(2 * tips - 3)
     arrows, both = list(range(0, 2 * tips, 2)), np.stack([distances, distances])
     for count in range(tips, 3, -1):
         apart, variances = both[:, :count, :count]
@@ -57,19 +59,22 @@ def bionj(distances: Float[np.ndarray, "tip tip"]) -> tuple[Web, Float[np.ndarra
         criterion = apart - sums[:, None] - sums[None, :]
         np.fill_diagonal(criterion, np.inf)
         i, j = sorted(divmod(int(criterion.argmin()), count))
-        own = (apart[i, j] + (sums[i] - sums[j]) * np.array([1, -1])) / 2
+        pair_lengths = (apart[i, j] + (sums[i] - sums[j]) * np.array([1, -1])) / 2
         lean = (variances[j] - variances[i]).sum() / (2 * (count - 2) * variances[i, j] + 1e-300)
         share = np.clip(0.5 + lean, 0, 1)
-        less = [[share * own[0] + (1 - share) * own[1]], [share * (1 - share) * variances[i, j]]]
+        less = [
+            [share * pair_lengths[0] + (1 - share) * pair_lengths[1]],
+            [share * (1 - share) * variances[i, j]],
+        ]
         both[:, i] = both[:, :, i] = share * both[:, i] + (1 - share) * both[:, j] - np.array(less)
         both[:, i, i] = 0
-        lengths[[arrows[i] >> 1, arrows[j] >> 1]] = own
+        lengths[[arrows[i] >> 1, arrows[j] >> 1]] = pair_lengths
         joined = 2 * (2 * tips - count)
-        web.link([(joined + 1, arrows[i], arrows[j])])
+        unrooted.link([(joined + 1, arrows[i], arrows[j])])
         both[:, j] = both[:, count - 1]  # the last takes the place that is free
         both[:, :, j] = both[:, :, count - 1]
         arrows[i], arrows[j] = joined, arrows[count - 1]
-    web.link([(arrows[0], arrows[1], arrows[2])])
+    unrooted.link([(arrows[0], arrows[1], arrows[2])])
     apart = both[0, :3, :3]
     lengths[[arrow >> 1 for arrow in arrows[:3]]] = apart.sum(axis=1) - apart.sum() / 4
-    return web, lengths
+    return unrooted, lengths

@@ -13,10 +13,10 @@ Blocks = Integer[np.ndarray, "block coordinate"]  # among the model's coordinate
 
 
 class Curvature:
-    """A Hessian of blocks, as `values` along orthogonal axes.
+    """A block-diagonal Hessian, as eigen`values` along orthogonal axes.
 
-    A part's parameters do not change the gradient of another's, so one evaluation measures a
-    parameter of every part.
+    The parameters of one partition do not change the gradient of another's, so one evaluation
+    measures a parameter of every partition.
     """
 
     def __init__(self, objective: Objective, point: Point) -> None:
@@ -49,7 +49,7 @@ class Curvature:
 
 
 def _blocks(objective: Objective, count: int) -> list[list[Blocks]]:
-    """The blocks of the parts, and then the one of all that they share."""
+    """The blocks of the partitions, and then the one block of all that they share."""
     stacks: dict[tuple[str, ...], list[Blocks]] = {}
     for slot in objective.slots:
         parts = slot.entry.parts if count > _MOST_COUPLED else ()

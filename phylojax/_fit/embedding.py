@@ -32,7 +32,7 @@ class Embedding(NamedTuple):
 
 
 def embed(model: Model) -> Embedding:
-    """The model must come from a spelling, which fixes all of its exchangeabilities or none."""
+    """Express a model as a GTR with ties. It must fix all its exchangeabilities or none."""
     named: Any = model.substitution
     entries = parameters_of(named)
     frequencies = next((x for x in entries if x.name == "frequencies"), None)

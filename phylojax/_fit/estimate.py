@@ -1,4 +1,4 @@
-"""One fit of one model: from the starts to the result."""
+"""One fit of one model, from the starting values to the result."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
@@ -15,7 +15,7 @@ from phylojax._fit.objective import Objective, Point, Ties, Whole
 from phylojax._fit.optimiser import Outcome, maximise
 from phylojax._fit.result import FitResult
 from phylojax._fit.starts import restarts, starts
-from phylojax._likelihood.likelihood import Likelihood
+from phylojax._likelihood.likelihood import Likelihood, arguments_of
 from phylojax._models.model import is_scale
 from phylojax._models.named_parameters import parameters_of
 from phylojax._models.observed import count_observed, count_sites
@@ -58,16 +58,16 @@ def estimate(
 ) -> FitResult:
     shape = (len(parts.names),) * settings.separate + (len(tree.parents),)
     lengths = np.broadcast_to(np.asarray(tree.lengths, float), shape)
-    likelihood._checked(model, np.where(settings.is_free, 0, lengths))
+    arguments_of(likelihood, model, np.where(settings.is_free, 0, lengths))
     is_free = np.broadcast_to(settings.is_free, shape)
     objective = Objective(likelihood, model, lengths, is_free, ties)
-    outcome = _highest_peak(objective, settings)
+    outcome = _best_optimum(objective, settings)
     peak, sets = outcome.point, (-1, len(tree.parents))
     model, _ = objective.unpack(peak.x)
 
     has_data, is_free = identifiability.taxa_with_data(tree, parts), is_free.reshape(sets)
     identified = identifiability.identify(tree, model, has_data, is_free, np.zeros_like(is_free))
-    redundant = sum(own.n_redundant for own in identified)
+    redundant = sum(x.n_redundant for x in identified)
     peak = _without_trace_of_start(objective, peak, identified)
     model, lengths = objective.unpack(peak.x)
 
@@ -107,7 +107,7 @@ def estimate(
 
 
 def hold_lengths_for_trait(settings: Settings, parts: Parts, tree: Tree) -> Settings:
-    """One trait cannot tell the branch lengths, so with it the tree's are held."""
+    """Hold the tree's lengths if the data are one trait, which cannot tell them."""
     if (
         parts.n_sites > 1
         or not parts.alignments[0].alphabet._labelled
@@ -120,9 +120,9 @@ def hold_lengths_for_trait(settings: Settings, parts: Parts, tree: Tree) -> Sett
 
 
 def hold_redundant_scales(model: M, settings: Settings) -> M:
-    """Free lengths, or the rates of parts, can do all that a model's `scale` can.
+    """Fix a model's `scale` where free lengths or the rates of partitions make it redundant.
 
-    The exception is parts that share their lengths, where scales are what sets them apart.
+    It is not redundant among partitions that share their lengths: there it sets them apart.
     """
     model, parted = jax.tree.map(lambda leaf: leaf, model), isinstance(model, Partitioned)
     has_rates = isinstance(model, Partitioned) and model._rates is not None
@@ -133,8 +133,8 @@ def hold_redundant_scales(model: M, settings: Settings) -> M:
     return model
 
 
-def _highest_peak(objective: Objective, settings: Settings) -> Outcome:
-    def climbed(start: Point, number: int) -> Outcome:
+def _best_optimum(objective: Objective, settings: Settings) -> Outcome:
+    def optimised(start: Point, number: int) -> Outcome:
         title = f"Fitting from start {number}" if number > 1 else "Fitting"
         with bars.convergence(settings.progress, title, settings.tolerance) as report:
             return maximise(objective, start, settings.tolerance, settings.max_iterations, report)
@@ -143,9 +143,9 @@ def _highest_peak(objective: Objective, settings: Settings) -> Outcome:
         return outcome.point.value + settings.tolerance * outcome.converged
 
     points = starts(objective)[-1:] if settings.near else starts(objective)
-    outcomes = [climbed(start, number) for number, start in enumerate(points, 1)]
+    outcomes = [optimised(start, number) for number, start in enumerate(points, 1)]
     further = restarts(objective, max(outcomes, key=height).point)
-    outcomes += [climbed(start, number) for number, start in enumerate(further, len(points) + 1)]
+    outcomes += [optimised(start, number) for number, start in enumerate(further, len(points) + 1)]
     return max(outcomes, key=height)
 
 
@@ -155,9 +155,9 @@ def _without_trace_of_start(
     """Branches without data get length 0, and those of which only a sum is known equal shares."""
     lengths = np.zeros(objective.shape)
     lengths.flat[objective.free] = peak.x[: objective.branches]
-    for row, own in zip(np.atleast_2d(lengths), identified, strict=True):
-        row[own.without_data] = 0
-        for path in own.sums:
+    for row, known in zip(np.atleast_2d(lengths), identified, strict=True):
+        row[known.without_data] = 0
+        for path in known.sums:
             row[path] = row[path].mean()
     x = np.concatenate([lengths.flat[objective.free], peak.x[objective.branches :]])
     if np.array_equal(x, peak.x):
@@ -173,9 +173,9 @@ def _mean_lengths(
     identified: list[Identifiability],
     is_saturated: Bool[np.ndarray, "part branch"],
 ) -> Float[np.ndarray, " branch"]:
-    """By site, over the parts that say anything of a branch."""
+    """The mean of each branch, weighted by sites, over the partitions that can tell it."""
     counts = ~is_saturated
-    for row, own in zip(counts, identified, strict=True):
-        row[own.without_data] = False
+    for row, known in zip(counts, identified, strict=True):
+        row[known.without_data] = False
     counts = np.where(counts.any(axis=0), counts, is_saturated | ~is_saturated.any(axis=0))
     return np.average(lengths, axis=0, weights=counts * np.array(sizes)[:, None])

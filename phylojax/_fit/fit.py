@@ -63,26 +63,33 @@ def fit(
     mesh: Mesh | None = None,
     progress: bool | None = None,
 ) -> FitResult:
-    """Estimate the branch lengths and the model's free parameters together.
+    """Estimate the branch lengths and the model's free parameters by maximum likelihood.
 
     Args:
-        alignment: The data. A dict of alignments is data in parts.
-        tree: The topology. Its lengths, if it has any, are only a place to start.
-        model: A model, whose values are a place to start, or its spelling, or `"auto"` for the
-            choice of `choose_model`. Parts take one for all, a dict of them, or a `Partitioned`.
-        partitions: The parts of the alignment, as from `read_partitions`.
-        branch_lengths: Across parts: `"proportional"` (the default), `"shared"` or `"separate"`.
-        shared: The parameters that have one value in all parts.
-        criterion: For the model `"auto"`.
-        fix_lengths: Hold the tree's lengths as they are: all, or those where a mask is true. For
-            a single trait they are always held.
-        standard_errors: Compute them too, from the exact Hessian.
+        alignment: The sequences. A dict of alignments gives each partition its own data.
+        tree: The topology. Its lengths, if it has any, are only starting values.
+        model: A model, whose values are starting values; a model string such as `"GTR+G4"`; or
+            `"auto"` for the choice of `choose_model`. Partitions take one for all, a dict of them,
+            or a `Partitioned`. By default, the usual model for the alphabet.
+        partitions: The partitions of the alignment, as `read_partitions` returns them.
+        branch_lengths: How partitions share branch lengths: `"proportional"` (the default; one set,
+            and a rate for each partition), `"shared"` or `"separate"`.
+        shared: The names of the parameters that have one value in all partitions.
+        criterion: The information criterion that chooses the model `"auto"`: `"BIC"`, `"AIC"` or
+            `"AICc"`.
+        fix_lengths: Hold the tree's lengths: all of them, or those where a boolean array is true.
+            For a single trait they are always held.
+        standard_errors: Also compute standard errors, from the exact Hessian.
         tolerance: Stop when less than this much log-likelihood is left to gain.
-        max_iterations: Give up after this many steps, with a warning.
-        engine: As for `Likelihood`, like the next two.
-        dtype: In `"float32"` the tolerance is no finer than its rounding.
-        mesh: Every process of it must make the same call.
-        progress: Show a bar. By default, only on a terminal or in a notebook.
+        max_iterations: Give up, with a warning, after this many steps from one start.
+        engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"` for the
+            fastest that can run.
+        dtype: `"float64"` (the default), or `"float32"`, which is faster and accurate to about
+            1e-6.
+        mesh: Devices over which to spread the site patterns. Every process of the mesh must make
+            the same call.
+        progress: Whether to show a progress bar. By default it shows on a terminal or in a
+            notebook.
     """
     parts = as_parts(alignment, partitions)
     expect(tree, Tree, "read_tree or parse_newick")
@@ -146,7 +153,7 @@ def model_to_fit(
 def _chosen(
     model: Any, parts: Parts, tree: Tree, criterion: str, setup: Setup, settings: Settings
 ) -> Any:
-    """The choices, with the best spelling in the place of each "auto"."""
+    """The choices of model, with the best model string in place of each "auto"."""
 
     def best(choice: Any, part: int) -> Any:
         candidates = choice.model_strings if isinstance(choice, Candidates) else None
@@ -154,9 +161,9 @@ def _chosen(
             return choice
         data = parts.alignments[part]
         data = _on_all_tips(data, tree) if parts.names else data
-        own = settings._replace(is_free=settings.is_free | bool(parts.names))
+        for_part = settings._replace(is_free=settings.is_free | bool(parts.names))
         ranking = model_selection.rank(
-            data, tree, candidates, criterion, setup, own, corrections[part]
+            data, tree, candidates, criterion, setup, for_part, corrections[part]
         )
         return next(iter(ranking.fits))
 
@@ -168,5 +175,5 @@ def _chosen(
 
 
 def _on_all_tips(alignment: Alignment, tree: Tree) -> Alignment:
-    """A part may lack some taxa, which then have missing data."""
+    """The alignment with missing data for the tips that it lacks."""
     return on_taxa(alignment, tree.names, match(tree.names, alignment.names, partly=True))

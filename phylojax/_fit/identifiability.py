@@ -100,9 +100,9 @@ def _solve(
     """Each path is an equation in the free lengths."""
     without_data = np.flatnonzero(is_free & (paths < 0).all(axis=0))
     is_open = is_free & (paths >= 0).any(axis=0)
-    for own in paths:  # most branches are a whole path in some part
-        on_path = np.flatnonzero(is_open & (own >= 0))
-        is_open[on_path[np.bincount(own[on_path])[own[on_path]] == 1]] = False
+    for row in paths:  # most branches are a whole path in some part
+        on_path = np.flatnonzero(is_open & (row >= 0))
+        is_open[on_path[np.bincount(row[on_path])[row[on_path]] == 1]] = False
     sums, entangled, n_redundant = [], list[int](), len(without_data)
     for branches, equations in _independent_systems(paths, np.flatnonzero(is_open)):
         strengths, axes = np.linalg.eigh(equations.T @ equations)
@@ -120,9 +120,9 @@ def _independent_systems(
 ) -> list[tuple[Branches, np.ndarray]]:
     """The groups of branches that paths tie together, each with a 0/1 matrix of its paths."""
     equations = {
-        frozenset(branches[own == path].tolist())
-        for own in paths[:, branches]
-        for path in np.unique(own[own >= 0])
+        frozenset(branches[row == path].tolist())
+        for row in paths[:, branches]
+        for path in np.unique(row[row >= 0])
     }
     groups = {branch: frozenset([branch]) for branch in branches.tolist()}
     for equation in equations:
@@ -132,4 +132,4 @@ def _independent_systems(
     for equation in equations:
         group = groups[min(equation)]
         rows[group].append([branch in equation for branch in sorted(group)])
-    return [(np.array(sorted(group)), np.array(own, float)) for group, own in rows.items()]
+    return [(np.array(sorted(group)), np.array(row, float)) for group, row in rows.items()]

@@ -1,4 +1,4 @@
-"""Choosing a model by an information criterion."""
+"""Choosing among models, by an information criterion or a likelihood-ratio test."""
 
 import dataclasses
 import itertools
@@ -38,11 +38,11 @@ _MOST_SHOWN = 10
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Ranking(Tabular):
-    """Candidate models, in order of merit. Printing it gives a table of the first.
+    """Candidate models, the best first. Printing it gives a table of the ten best.
 
     Attributes:
-        fits: The fit of each candidate by its spelling, best first.
-        criterion: That by which they are ranked.
+        fits: The fit of each candidate, by its model string.
+        criterion: The information criterion by which they are ranked.
     """
 
     fits: dict[str, FitResult]
@@ -101,13 +101,16 @@ def choose_model(
     """Fit candidate models, each with its own branch lengths, and rank them.
 
     Args:
-        alignment: The data. For data in parts, `fit` with the model `"auto"` chooses for each.
-        tree: The topology. By default, that of BIONJ, from which a search starts too.
-        candidates: Their spellings. By default, the usual ones for the alphabet.
-        criterion: `"AIC"`, `"AICc"` or `"BIC"`.
-        fix_lengths: Hold the tree's lengths, as a trait needs: all, or those where a mask is true.
-        engine: As for `Likelihood`.
-        progress: Show a bar. By default, only on a terminal or in a notebook.
+        alignment: The sequences. To choose a model for each partition, give `fit` the model
+            `"auto"`.
+        tree: The topology. By default, the BIONJ tree.
+        candidates: The model strings to compare. By default, the usual ones for the alphabet.
+        criterion: The information criterion: `"BIC"`, `"AIC"` or `"AICc"`.
+        fix_lengths: Hold the tree's lengths: all of them, or those where a boolean array is true.
+        engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"` for the
+            fastest that can run.
+        progress: Whether to show a progress bar. By default it shows on a terminal or in a
+            notebook.
     """
     expect(alignment, Alignment, "read_alignment")
     parts = as_parts(alignment, None)
@@ -140,7 +143,7 @@ def rank(
     settings: Settings,
     correction: str,
 ) -> Ranking:
-    """`correction` is the option that the usual candidates get, if no site is constant."""
+    """Fit and rank candidates. The usual ones get the `correction` if no site is constant."""
     parts, fits = as_parts(alignment, None), dict[str, FitResult]()
     likelihood = of_parts(parts, tree, setup, per_site=False)
     bases = _usual(alignment)
@@ -161,7 +164,7 @@ def rank(
     )
     models = {name: parse_model(name, alignment) for name in names}
     if not models:
-        raise InputError("There are no candidates. Give a list of spellings.")
+        raise InputError("There are no candidates. Give a list of model strings.")
     if correction and all(model.ascertainment is None for model in models.values()):
         defaults.warn_of_no_correction(alignment, correction, "the alignment")
 
@@ -173,12 +176,12 @@ def rank(
         model = models[name] if name in models else parse_model(name, alignment)
         general, ties, special = embed(hold_redundant_scales(model, settings))
         start = best().tree if fits else tree
-        own = Settings(settings.is_free, tolerance=_TOLERANCE, near=bool(fits))
-        found = estimate(parts, likelihood, start, general, own, ties)
-        model = special(found.model)
-        observed = count_observed(model, parts) - count_observed(found.model, parts)
+        rough = Settings(settings.is_free, tolerance=_TOLERANCE, near=bool(fits))
+        fitted = estimate(parts, likelihood, start, general, rough, ties)
+        model = special(fitted.model)
+        observed = count_observed(model, parts) - count_observed(fitted.model, parts)
         fits[name] = dataclasses.replace(
-            found, model=model, n_parameters=found.n_parameters + observed
+            fitted, model=model, n_parameters=fitted.n_parameters + observed
         )
 
     def best() -> FitResult:
@@ -202,7 +205,7 @@ def rank(
 
 
 def _usual(alignment: Alignment) -> Sequence[str]:
-    """The most general comes first, and gives the others their starting lengths."""
+    """The usual candidates. The most general is first, and gives the others their start."""
     match alignment.alphabet.name:
         case "dna":
             return [
@@ -246,9 +249,9 @@ def likelihood_ratio_test(
     Args:
         null: The fit of the special case.
         alternative: The fit of the general model.
-        df: By default, the difference in their numbers of parameters.
-        boundary: The null puts one parameter on the edge of its range, as M8a does within M8. The
-            distribution is then an equal mixture of those with `df` and `df - 1`.
+        df: The degrees of freedom. By default, the difference in the numbers of parameters.
+        boundary: Whether the null puts one parameter on the edge of its range, as M8a does within
+            M8. The distribution is then an equal mixture of those with `df` and `df - 1`.
     """
     from scipy import special
 

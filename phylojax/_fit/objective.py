@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Integer
 
 from phylojax._likelihood.likelihood import Likelihood
+from phylojax._likelihood.variants import is_compiled_by_xla
 from phylojax._models.fixing import unconstrain
 from phylojax._models.lowering import part_rates
 from phylojax._models.model import Model
@@ -41,9 +42,9 @@ class Slot(NamedTuple):
 
 
 class Objective:
-    """The coordinates are the free branch lengths, then the model's unconstrained parameters.
+    """The log-likelihood and its gradient at the free lengths and the unconstrained parameters.
 
-    Ties act outside the compiled code, so the special cases of one model all share it.
+    Ties are applied outside the compiled code, so all special cases of one model share that code.
     """
 
     def __init__(
@@ -55,14 +56,13 @@ class Objective:
         ties: Ties | None = None,
     ) -> None:
         self.likelihood, self.model, self.shape = likelihood, model, lengths.shape
-        # Around the native kernel, XLA has only a little arithmetic to do.
-        jit: Any = quick_jit if likelihood.engine == "native" else eqx.filter_jit
+        jit: Any = eqx.filter_jit if is_compiled_by_xla(likelihood) else quick_jit
         self._evaluate = jit(_value_and_gradient)
         # Relative to the value. With wider sums, the errors of single patterns mostly cancel.
         self.rounding = float(
             max(30 * jnp.finfo(jnp.result_type(float)).eps, jnp.finfo(likelihood.dtype).eps)
         )
-        sizes = np.asarray(likelihood._prepared.sizes)
+        sizes = np.array(likelihood.part_sizes, float)
         self.free, self.total_sites = np.flatnonzero(is_free), sizes.sum()
         self.branches, self.held_lengths = len(self.free), lengths[~is_free]
         by_length = sizes[:, None] if lengths.ndim > 1 else self.total_sites
@@ -74,9 +74,9 @@ class Objective:
         entries, first = {entry.key: entry for entry in parameters_of(model)}, self.branches
         self.slots = []
         for key, image in images.items():
-            own = (ties or {}).get(key, np.arange(image.size))
-            sources.append(np.where(own < 0, -1, first + own))
-            positions = first + np.arange(own.max() + 1)
+            tied = (ties or {}).get(key, np.arange(image.size))
+            sources.append(np.where(tied < 0, -1, first + tied))
+            positions = first + np.arange(tied.max() + 1)
             first += len(positions)
             if len(positions):
                 shaped = positions.reshape(image.shape if len(positions) == image.size else -1)
@@ -91,9 +91,9 @@ class Objective:
         full[self._used] = x[self._source]
         return full
 
-    def _collect(self, slopes: Array) -> Vector:
+    def _collect(self, gradient: Array) -> Vector:
         return np.bincount(
-            self._source, np.asarray(slopes, float)[self._used], len(self.given)
+            self._source, np.asarray(gradient, float)[self._used], len(self.given)
         ).astype(float)
 
     def __call__(self, x: Vector) -> Point:
@@ -140,7 +140,7 @@ def at_mean_one(model: Whole, likelihood: Likelihood) -> Whole:
 
     model = jax.tree.map(scaled, model, is_leaf=lambda node: isinstance(node, FreeRates))
     if isinstance(model, Partitioned) and model._rates is not None and "rates" not in model._fixed:
-        rates = part_rates(model, likelihood._prepared.names, likelihood._prepared.sizes)
+        rates = part_rates(model, likelihood.part_names, jnp.array(likelihood.part_sizes, float))
         return eqx.tree_at(lambda x: x._rates, model, rates)
     return model
 
@@ -154,7 +154,7 @@ def _score(
 
 
 def _value_and_gradient(*arguments: Any) -> tuple[tuple[Array, Whole], Array]:
-    """Of the model it gives only the arrays."""
+    """The log-likelihood with the model's arrays, and the gradient."""
     (value, model), gradient = eqx.filter_value_and_grad(_score, has_aux=True)(*arguments)
     return (value, eqx.filter(model, eqx.is_array)), gradient
 

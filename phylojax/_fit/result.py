@@ -26,19 +26,19 @@ class FitResult(Tabular):
     """Maximum-likelihood estimates. Printing it gives a summary.
 
     Attributes:
-        log_likelihood: That of `model` on `tree`.
-        model: The fitted model. What was fixed is still marked so.
-        tree: The tree with its fitted branch lengths. If they are separate, their mean by site
-            over the parts that have data on each branch.
-        trees: If the parts have separate branch lengths, the tree of each. Otherwise None.
+        log_likelihood: The log-likelihood of `model` on `tree`.
+        model: The fitted model. Its fixed parameters are still fixed.
+        tree: The tree with its fitted branch lengths. With separate lengths, each is the mean,
+            weighted by sites, over the partitions that have data on that branch.
+        trees: With separate branch lengths, the tree of each partition. Otherwise None.
         converged: Whether the convergence test was passed.
         message: Why the fit stopped.
         n_parameters: How many identifiable parameters were estimated, with the branch lengths and
             any observed frequencies.
-        n_sites: How many sites they were estimated from.
+        n_sites: The number of sites, which is the sample size for BIC and AICc.
         iterations: How many steps the optimiser took.
         engine: The engine that ran.
-        standard_errors: If asked for, by the name of each free parameter, and `"lengths"`.
+        standard_errors: If they were asked for, the errors by parameter name and `"lengths"`.
         undetermined: The values that are no estimates, each with the reason, as in
             `{"omega2": "at the upper bound", "branch to Pan": "no data"}`.
     """
@@ -69,7 +69,7 @@ class FitResult(Tabular):
 
     @property
     def lengths(self) -> Any:
-        """The branch lengths as a `Likelihood` takes them: the tree's, or a dict by part."""
+        """The branch lengths as a `Likelihood` takes them: the tree's, or a dict by partition."""
         return {name: x.lengths for name, x in (self.trees or {}).items()} or self.tree.lengths
 
     @property
@@ -89,16 +89,25 @@ class FitResult(Tabular):
         return self.n_parameters * math.log(self.n_sites) - 2 * self.log_likelihood
 
     def save(self, destination: files.Destination, *, overwrite: bool = False) -> None:
-        """Write all of it as JSON."""
+        """Write the whole result as JSON.
+
+        Args:
+            destination: A path or an open file.
+            overwrite: Replace the file if it exists.
+        """
         archive.write(storage.encode(vars(self)), destination, overwrite)
 
     @classmethod
     def load(cls, source: files.Source) -> "FitResult":
-        """Read what `save` wrote. A class of your own that the model has must be defined by now."""
+        """Read a result that `save` wrote.
+
+        Args:
+            source: A path or an open file. If the model has a class of your own, define it first.
+        """
         return cls(**archive.read(source, storage.decode, "fit saved by phylojax"))
 
     def _trees_to_show(self) -> list[Tree]:
-        """The tree; or with separate lengths that of each part, on the taxa that it has."""
+        """The tree; or with separate lengths, each partition's tree on the taxa that it has."""
         shown, branches = [], undetermined.branch_names(self.tree)
         for part, tree in (self.trees or {}).items():
             reasons = [self.undetermined.get(undetermined.in_part(part, x)) for x in branches]
@@ -113,10 +122,12 @@ class FitResult(Tabular):
     def _columns(self) -> dict[str, Any]:
         errors, fixed, rows = self.standard_errors or {}, set(self.fixed), []
         for name, values in self.parameters.items():
-            own = np.asarray(errors.get(name, np.full(values.shape, np.nan)))
+            spread = np.asarray(errors.get(name, np.full(values.shape, np.nan)))
             for index, label in undetermined.elements(name, values.shape):
                 reason = self.undetermined.get(label, "")
-                rows.append((label, float(values[index]), float(own[index]), name in fixed, reason))
+                rows.append(
+                    (label, float(values[index]), float(spread[index]), name in fixed, reason)
+                )
         headings = ["parameter", "value", "standard_error", "fixed"]
         if any(reason for *_, reason in rows):
             headings.append("undetermined")
@@ -165,7 +176,7 @@ class FitResult(Tabular):
 def _part_rows(
     model: Partitioned, shown: dict[str, str], trees: dict[str, Tree]
 ) -> list[tuple[str, str]]:
-    """What the parts share, and then each part."""
+    """The parameters that the partitions share, and then those of each partition."""
     entries = parameters_of(model)
     rows = [(x.name, shown[x.name]) for x in entries if not x.parts and x.owner is not model]
     for k, member in enumerate(model._models.models(range(min(len(model.names), _MOST_PARTS)))):
@@ -176,9 +187,9 @@ def _part_rows(
             title += f" with tree length {np.asarray(trees[part].lengths).sum():.5g}"
         rows.append((part, title))
         rows += [(f"  {x.name}", shown[f"{part}.{x.name}"]) for x in entries if part in x.parts]
-    return rows + [("...", f"and {len(model.names) - _MOST_PARTS} more parts")] * (
-        len(model.names) > _MOST_PARTS
-    )
+    if len(model.names) > _MOST_PARTS:
+        rows.append(("...", f"and {len(model.names) - _MOST_PARTS} more parts"))
+    return rows
 
 
 def _undetermined_rows(reasons: dict[str, str]) -> list[tuple[str, str]]:
@@ -186,8 +197,8 @@ def _undetermined_rows(reasons: dict[str, str]) -> list[tuple[str, str]]:
     for name, reason in reasons.items():
         names.setdefault(reason, []).append(name.replace(" ", _GLUE))
     return [
-        ("undetermined", f"{_shortened(own[:_MOST_SHOWN], len(own))} ({reason})")
-        for reason, own in names.items()
+        ("undetermined", f"{_shortened(listed[:_MOST_SHOWN], len(listed))} ({reason})")
+        for reason, listed in names.items()
     ]
 
 

@@ -24,7 +24,7 @@ def standard_errors(
     identified: Sequence[Identifiability],
     track: Callable[[list[int]], Iterable[int]],
 ) -> dict[str, np.ndarray]:
-    """By parameter name and `"lengths"`. They are NaN for what is fixed, on a boundary or flat.
+    """The errors by parameter name and `"lengths"`; NaN for what is fixed, at a bound or flat.
 
     Branches of which only a sum is known each get the error of that sum.
     """
@@ -37,25 +37,27 @@ def standard_errors(
     flat = curvatures < _FLAT
 
     def errors(along_axes: np.ndarray) -> np.ndarray:
-        """From the derivatives of some values along the axes, by the delta method."""
+        """The errors of some values from their derivatives along the axes (the delta method)."""
         variances = (along_axes[..., ~flat] ** 2 / curvatures[~flat]).sum(axis=-1)
         squares = along_axes**2
         unknown = squares[..., flat].sum(axis=-1) >= 1e-3 * squares.sum(axis=-1)
         return np.where(unknown, np.nan, np.sqrt(variances))
 
     model = objective.model
-    slopes = _slopes(model, x[branches:], objective.likelihood) if len(x) > branches else {}
-    found = by_name(model, {k: errors(np.asarray(v) @ axes[branches:]) for k, v in slopes.items()})
+    jacobians = _jacobians(model, x[branches:], objective.likelihood) if len(x) > branches else {}
+    by_key = by_name(
+        model, {k: errors(np.asarray(v) @ axes[branches:]) for k, v in jacobians.items()}
+    )
     if branches:
         along_axes = np.zeros((*objective.shape, len(x)))
         along_axes.reshape(-1, len(x))[objective.free] = x[:branches, None] * axes[:branches]
-        for rows, own in zip(
+        for rows, known in zip(
             along_axes.reshape(len(identified), -1, len(x)), identified, strict=True
         ):
-            for path in own.sums:
+            for path in known.sums:
                 rows[path] = rows[path].sum(axis=0)
-        found["lengths"] = errors(along_axes)
-    return found
+        by_key["lengths"] = errors(along_axes)
+    return by_key
 
 
 def without(
@@ -63,7 +65,7 @@ def without(
     undetermined: Collection[str],
     is_saturated: Bool[np.ndarray, "set branch"],
 ) -> dict[str, np.ndarray]:
-    """With NaN for the parameters of these names, and for saturated branches."""
+    """The errors with NaN for the undetermined parameters and the saturated branches."""
     kept = {}
     for name, values in errors.items():
         is_lost = [label in undetermined for _, label in elements(name, values.shape)]
@@ -73,7 +75,7 @@ def without(
 
 
 @eqx.filter_jit
-def _slopes(model: Whole, coordinates: Vector, likelihood: Likelihood) -> dict[str, Array]:
+def _jacobians(model: Whole, coordinates: Vector, likelihood: Likelihood) -> dict[str, Array]:
     def natural(at: Array) -> dict[str, Array]:
         entries = parameters_of(at_mean_one(with_coordinates(model, at), likelihood))
         return {entry.key: entry.value for entry in entries if not entry.fixed}

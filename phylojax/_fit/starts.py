@@ -1,4 +1,4 @@
-"""Where a fit starts, and how it leaves places so flat that their gradient says nothing."""
+"""The starting values of a fit, and the ways off plateaus where the gradient says nothing."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -32,7 +32,7 @@ class _Extreme(NamedTuple):
     bounded: bool
 
     def is_wanted(self, gradient: Vector) -> bool:
-        """Whether its slope leads further out, and is more than rounding."""
+        """Whether the gradient leads further out, by more than rounding."""
         slopes = self.inward * gradient[self.coordinates]
         return bool(slopes.sum() < -1e-9 * abs(slopes).sum() and self.depth < _LOST_IN_ROUNDING)
 
@@ -68,7 +68,7 @@ def _best(objective: Objective, candidates: Iterable[Vector]) -> Point:
 
 
 def _at_length(objective: Objective, x: Vector, length: float) -> Vector:
-    """Free branches get this length. A free scale gives it to the held ones, on average."""
+    """Give the free branches this length; or with a free scale, the held ones on average."""
     x = np.where(np.arange(len(x)) < objective.branches, length, x)
     for entry, positions in objective.slots if objective.held_lengths.any() else ():
         if is_scale(entry):
@@ -98,12 +98,12 @@ def starts(objective: Objective) -> list[Point]:
     lengths = np.clip(np.where(np.isnan(given), first.x, given), _SHORTEST_START, _LONGEST_START)
     if len(np.unique(lengths[is_length])) == 1:
         lengths = first.x
-    own = objective(np.where(is_length, lengths, given))
-    return [first, own] if own.value > first.value else [first]
+    second = objective(np.where(is_length, lengths, given))
+    return [first, second] if second.value > first.value else [first]
 
 
 def restarts(objective: Objective, peak: Point) -> Iterator[Point]:
-    """Further starts, near a peak, for models of classes: these usually have several peaks."""
+    """Further starting values near a peak, for mixtures, which usually have several peaks."""
     nodes = jax.tree.leaves(objective.model, is_leaf=lambda node: isinstance(node, Mixture))
     mixed = {id(x) for node in nodes if isinstance(node, Mixture) for x in jax.tree.leaves(node)}
     spread, selected = np.zeros(len(peak.x)), peak.x.copy()
@@ -117,12 +117,13 @@ def restarts(objective: Objective, peak: Point) -> Iterator[Point]:
     further = [
         centre + spread * rng.normal(size=len(spread)) for _ in range(_RESTARTS * spread.any())
     ]
-    further += [selected] * bool((selected != peak.x).any())
+    if (selected != peak.x).any():
+        further.append(selected)
     return (point for point in map(objective, further) if point.value > -np.inf)
 
 
 def _select_few(x: Vector, omega: np.ndarray, weights: np.ndarray) -> None:
-    """Where the class of selected sites has vanished, it comes back small, with a high omega."""
+    """Bring back a class of selected sites that has vanished, small and with a high omega."""
     vanished = (x[omega] < -_EXTREME_RATE) | (x[weights].max(axis=-1) > _EXTREME_WEIGHT)
     x[omega] = np.where(vanished, np.log(_HIGH_OMEGA), x[omega])
     ratios = np.maximum(x[weights] - x[weights].max(axis=-1, keepdims=True), -_MODERATE)

@@ -51,13 +51,13 @@ def of_branches(
     identified: Sequence[Identifiability],
     is_saturated: Bool[np.ndarray, "set branch"],
 ) -> dict[str, str]:
-    """`parts` has the name of each set of lengths, or nothing if there is only the shared one."""
+    """The reason for each undetermined branch. `parts` names the sets of separate lengths."""
     names, reasons = branch_names(tree), dict[str, str]()
-    for part, own, saturated in zip(parts or [""], identified, is_saturated, strict=True):
+    for part, known, saturated in zip(parts or [""], identified, is_saturated, strict=True):
         for reason, branches in [
-            (NO_DATA, own.without_data),
+            (NO_DATA, known.without_data),
             (SATURATED, np.flatnonzero(saturated)),
-            (IN_A_SUM, np.concatenate([*own.sums, own.entangled])),
+            (IN_A_SUM, np.concatenate([*known.sums, known.entangled])),
         ]:
             reasons |= {in_part(part, names[branch]): reason for branch in branches}
     return reasons
@@ -81,10 +81,10 @@ def branch_names(tree: Tree) -> list[str]:
 def of_part_rates(
     model: Whole, parts: Sequence[str], has_data: Bool[np.ndarray, "part tip"]
 ) -> dict[str, str]:
-    """The rate of an empty part only rescales the tree, so its own curvature does not show it."""
+    """The rates of partitions without data. They only rescale the tree, so look curved."""
     if not isinstance(model, Partitioned) or model._rates is None or "rates" in model._fixed:
         return {}
-    empty = [part for part, own in zip(parts, has_data, strict=True) if own.sum() < 2]
+    empty = [part for part, tips in zip(parts, has_data, strict=True) if tips.sum() < 2]
     return {f"rates[{model.names.index(part)}]": NO_DATA for part in empty}
 
 

@@ -40,7 +40,7 @@ def constant_logs(bound: Bound) -> Logs:
 
 
 def _for_each_site(bound: Bound, logs: Logs) -> Float[Array, " part"]:
-    """Lewis (2001): the likelihood is conditional on a site being variable."""
+    """The correction of each site by Lewis (2001): it is conditional on being variable."""
     lewis = np.array([kind in CONDITIONAL for kind in bound.ascertainments])
     constant = jnp.where(lewis, jax.nn.logsumexp(logs, axis=1), -1)
     return jnp.where(lewis, -jnp.log(-jnp.expm1(constant)), 0)
@@ -51,7 +51,7 @@ def corrected(
 ) -> Float[Array, " pattern"]:
     """The log-likelihoods of the patterns, with their corrections. Those left out have 0."""
     patterns = bound.plan.patterns
-    by_pattern += _for_each_site(bound, logs)[part_of(patterns)] * _spoiler(bound)
+    by_pattern += _for_each_site(bound, logs)[part_of(patterns)] * _nan_if_constant(bound)
     if VARIABLE in bound.ascertainments:
         return jnp.where(is_left_out(patterns, bound.ascertainments), 0, by_pattern)
     return by_pattern
@@ -68,11 +68,11 @@ def by_part(bound: Bound, logs: Logs) -> Float[Array, " part"]:
     sizes = jax.ops.segment_sum(
         bound.weights.astype(float), part_of(bound.plan.patterns), len(logs)
     )
-    return (sizes * _for_each_site(bound, logs) + known) * _spoiler(bound)
+    return (sizes * _for_each_site(bound, logs) + known) * _nan_if_constant(bound)
 
 
-def _spoiler(bound: Bound) -> Float[Array, ""]:
-    """Under jit the data cannot be seen, so a constant site gives NaN."""
+def _nan_if_constant(bound: Bound) -> Float[Array, ""]:
+    """NaN if a site is constant under `+ASC`, which inside jit cannot raise an error; else 1."""
     lewis = jnp.asarray([kind == LEWIS for kind in bound.ascertainments])
     patterns = bound.plan.patterns
     faults = lewis[part_of(patterns)] & (bound.weights > 0) & ~is_variable(patterns)
@@ -80,9 +80,9 @@ def _spoiler(bound: Bound) -> Float[Array, ""]:
 
 
 def check_variable(prepared: Prepared, model: Model | Partitioned) -> None:
-    """Names the columns that Lewis's correction assumes cannot occur."""
+    """Refuse constant sites under Lewis's correction, which assumes that there are none."""
     if isinstance(model, Model):
-        parts = list(range(len(prepared.alphabets))) * (model.ascertainment == LEWIS)
+        parts = list(range(len(prepared.alphabets))) if model.ascertainment == LEWIS else []
     else:
         stacks = [x for x, member in model._models.stacks() if member.ascertainment == LEWIS]
         names = {model.names[row] for stack in stacks for row in stack.rows}

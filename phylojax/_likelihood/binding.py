@@ -1,4 +1,4 @@
-"""A model and lengths, joined to prepared data as the arguments of an engine."""
+"""Joins a model and branch lengths to prepared data, as the arguments of an engine."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ Lengths = Float[Array, "*part branch"]
 
 
 class Bound(NamedTuple):
-    """One group of parts, ready for an engine."""
+    """One group of partitions under a model, ready for an engine."""
 
     plan: Plan
     parameters: Parameters
@@ -67,17 +67,17 @@ def bind(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> li
         at = np.array(group.parts)
         parameters = _parameters(lowered, lengths if lengths.ndim == 1 else lengths[at])
         parameters = Parameters(*(x.astype(group.weights.dtype) for x in parameters))
-        own, weights = [models[part].ascertainment for part in group.parts], group.weights
-        if VARIABLE in own:
-            weights = jnp.where(is_left_out(plan.patterns, own), 0, weights)
-        bound.append(Bound(plan, parameters, weights, lowered, group.parts, own))
+        corrections, weights = [models[part].ascertainment for part in group.parts], group.weights
+        if VARIABLE in corrections:
+            weights = jnp.where(is_left_out(plan.patterns, corrections), 0, weights)
+        bound.append(Bound(plan, parameters, weights, lowered, group.parts, corrections))
     return bound
 
 
 def is_left_out(
     patterns: Patterns, ascertainments: Sequence[Ascertainment]
 ) -> Bool[Array, " pattern"]:
-    """The patterns that may be constant, in the parts whose models take only variable sites."""
+    """Whether each pattern may be constant, in a partition that takes only variable sites."""
     is_selective = jnp.asarray([kind == VARIABLE for kind in ascertainments])
     return is_selective[part_of(patterns)] & ~is_variable(patterns)
 
@@ -88,7 +88,7 @@ def by_character_type(
     types: Sequence[CharacterType | None],
     models: Mapping[int, Model],
 ) -> Lowered:
-    """A row for each type of character. All models follow its order, and some its states too."""
+    """The model for each type of character: ordered or not, and with its number of states."""
     rows = np.unique(parts, return_inverse=True)[1]
     lowered, most = Lowered(*(x[rows] for x in lowered)), lowered.root.shape[-1]
     states = [
@@ -115,8 +115,8 @@ def transition_matrices(
     return exponential.transition_matrices(_parameters(lowered, lengths), marks)
 
 
-def spoiler(bound: Sequence[Bound]) -> Float[Array, ""]:
-    """1, or NaN for an invalid model. Multiplying by it spoils the gradient too."""
+def nan_if_invalid(bound: Sequence[Bound]) -> Float[Array, ""]:
+    """1, or NaN for an invalid model. Multiplying by it makes the gradient NaN too."""
     return jnp.where(jnp.concatenate([x.lowered.valid for x in bound]).all(), 1, jnp.nan)
 
 

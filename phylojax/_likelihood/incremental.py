@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int32
 
 from phylojax._engine.operations import SCORE, SEND, Buffers, Program, Slots
-from phylojax._likelihood.binding import Bound, Lengths, spoiler
+from phylojax._likelihood.binding import Bound, Lengths, nan_if_invalid
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of, checked_lengths
 from phylojax._likelihood.partition_data import (
     bound_for_programs,
     empty_buffers,
-    sheets_of,
+    groups_data,
     total,
     without_underflow,
 )
@@ -25,7 +25,7 @@ from phylojax._util.errors import InputError, expect, is_traced
 
 
 class Version(NamedTuple):
-    """Each node has two slots. An update writes to the one that its version does not use."""
+    """A scored tree. Each node has two slots, and an update writes to the one not in use."""
 
     parents: Int32[Array, " branch"]
     lengths: Float[Array, "branch column"]
@@ -34,45 +34,45 @@ class Version(NamedTuple):
 
 
 class Scorer:
-    """What stays the same from one version to the next."""
+    """The data and model under which successive versions of a tree are scored."""
 
     def __init__(self, groups: list[Bound], separate: bool) -> None:
         plan = groups[0].plan
-        self.groups, self.sheets = groups, sheets_of(groups, separate)
-        self.tips, self.spoiler = len(plan.patterns.symbols), spoiler(groups)
+        self.groups, self.data = groups, groups_data(groups, separate)
+        self.tips, self.nan_if_invalid = len(plan.patterns.symbols), nan_if_invalid(groups)
         inner = len(plan.steps.labels) - self.tips
         self.setup, self.room = plan.setup, Slots(self.tips, 2 * self.tips, 2 * inner)
 
     def start(self, parents: Array, lengths: Lengths) -> tuple[Buffers, Version]:
         unknown = jnp.full_like(jnp.atleast_2d(lengths).T, jnp.nan)
         blank = Version(parents, unknown, jnp.zeros(len(parents), bool), jnp.zeros(()))
-        stores = empty_buffers(self.setup.engine, self.room, self.sheets)
-        return self.update(stores, blank, parents, lengths)
+        buffers = empty_buffers(self.setup.engine, self.room, self.data)
+        return self.update(buffers, blank, parents, lengths)
 
     def update(
-        self, stores: Buffers, old: Version, parents: Array, lengths: Lengths
+        self, buffers: Buffers, old: Version, parents: Array, lengths: Lengths
     ) -> tuple[Buffers, Version]:
-        """Only the messages between the changes and the root are sent again."""
-        room, tips, root = self.room, self.tips, len(parents)
+        """Score a new tree. Only the messages between the changes and the root are computed."""
+        layout, tips, root = self.room, self.tips, len(parents)
         lengths, nodes = jnp.atleast_2d(lengths).T, np.arange(root, dtype=np.int32)
         changed = jnp.append((lengths != old.lengths).any(axis=1), True)
         changed = changed.at[parents].max(parents != old.parents)
         order, is_stale = binary.upward_from(parents, changed)
         sides = old.sides ^ is_stale[:-1]
-        slots = room.first_light + 2 * nodes + sides
+        slots = layout.first_light + 2 * nodes + sides
         pairs, at_root = binary.children(parents, tips)
-        own_data = np.stack([nodes[:tips], np.full(tips, room.nothing)], axis=1)
+        own_data = np.stack([nodes[:tips], np.full(tips, layout.nothing)], axis=1)
         sources = jnp.concatenate([own_data, slots[pairs]])
         blank = np.zeros((root, 1), np.int32)
         sends: list[Any] = [blank + SEND, slots[:, None], sources, blank, blank, nodes[:, None]]
-        last = [SCORE, 0, *slots[at_root], *[room.nothing] * (3 - len(at_root)), 0, -1]
+        last = [SCORE, 0, *slots[at_root], *[layout.nothing] * (3 - len(at_root)), 0, -1]
         table = jnp.concatenate([jnp.concatenate(sends, axis=1), jnp.array([last])])
         program = Program(table[order].astype(np.int32), is_stale.sum(dtype=np.int32), lengths)
-        sheets, program = jax.lax.stop_gradient((self.sheets, program))
-        stores, found = self.setup.engine.run_program(room, sheets, stores, program, fits=False)
-        logs = without_underflow(self.sheets, found, parents, self.setup)
-        value = total(self.groups, logs) * self.spoiler
-        return stores, Version(parents, lengths, sides, value)
+        data, program = jax.lax.stop_gradient((self.data, program))
+        buffers, results = self.setup.engine.run_program(layout, data, buffers, program, fits=False)
+        logs = without_underflow(self.data, results, parents, self.setup)
+        value = total(self.groups, logs) * self.nan_if_invalid
+        return buffers, Version(parents, lengths, sides, value)
 
 
 def chosen(condition: ArrayLike, first: Any, second: Any) -> Any:
@@ -80,21 +80,21 @@ def chosen(condition: ArrayLike, first: Any, second: Any) -> Any:
 
 
 class Incremental(eqx.Module):
-    """A scored tree, with the rows that let a like tree be scored in a fraction of the time.
+    """A scored tree, with the partial likelihoods that let a similar tree be scored quickly.
 
     It is a pytree, and its methods return a new one. Carry it through `lax.scan` or a loop inside
-    jit, where its rows change in place. It has no derivatives.
+    jit, where its buffers change in place. It has no derivatives.
 
     Args:
-        likelihood: The data. Its own topology does not matter.
-        model: It stays the same for all trees.
+        likelihood: The data. The topology that it was prepared with does not matter.
+        model: The model, which stays the same for all trees.
         tree: A binary tree on the same taxa, rooted or not.
-        lengths: In place of the tree's own, as for parts with separate lengths.
+        lengths: Branch lengths to use in place of the tree's, such as a dict by partition.
     """
 
     _likelihood: Likelihood
     _model: Any
-    _stores: Buffers
+    _buffers: Buffers
     _now: Version
     _before: Version
 
@@ -103,9 +103,9 @@ class Incremental(eqx.Module):
     ) -> None:
         expect(likelihood, Likelihood, "Likelihood(alignment, tree)")
         self._likelihood = likelihood.with_tree(tree)
-        own = tree.lengths if lengths is None else lengths
-        _, self._model, own = arguments_of(self._likelihood, model, own)
-        self._stores, self._now = _start(self._likelihood, self._model, _parents(tree), own)
+        checked = tree.lengths if lengths is None else lengths
+        _, self._model, checked = arguments_of(self._likelihood, model, checked)
+        self._buffers, self._now = _start(self._likelihood, self._model, _parents(tree), checked)
         self._before = self._now
 
     @property
@@ -114,25 +114,27 @@ class Incremental(eqx.Module):
         return self._now.log_likelihood
 
     def update(self, tree: Tree, lengths: AnyLengths | None = None) -> "Incremental":
-        """Score another tree. That is fast if few nodes differ.
+        """Score another tree. This is fast if few nodes differ.
 
         Args:
             tree: A binary tree with the same tips in the same order, and as many branches.
-            lengths: In place of the tree's own.
+            lengths: Branch lengths to use in place of the tree's.
         """
         expect(tree, Tree, "read_tree or parse_newick")
-        names, (branches, columns) = self._likelihood._names, self._now.lengths.shape
+        names, (branches, columns) = self._likelihood.taxa, self._now.lengths.shape
         if (tree.names, np.shape(tree.parents)) != (names, (branches,)):
             raise InputError(
                 f"This tree needs the tips of the first in their order, and {branches} branches."
             )
-        parts = self._likelihood._prepared.names * (columns > 1)
-        own = checked_lengths(tree.lengths if lengths is None else lengths, names, branches, parts)
-        own = jnp.broadcast_to(own, (columns, branches)) if parts else own
-        return _update(self, _parents(tree), own)
+        parts = self._likelihood.part_names if columns > 1 else ()
+        checked = checked_lengths(
+            tree.lengths if lengths is None else lengths, names, branches, parts
+        )
+        checked = jnp.broadcast_to(checked, (columns, branches)) if parts else checked
+        return _update(self, _parents(tree), checked)
 
     def undo(self, where: ArrayLike = True) -> "Incremental":
-        """As before the last update, if `where` is true. Nothing is computed again."""
+        """Go back to the tree before the last update, if `where` is true. Nothing is recomputed."""
         now = chosen(where, self._before, self._now)
         return eqx.tree_at(lambda x: (x._now, x._before), self, (now, now))
 
@@ -144,7 +146,7 @@ def _parents(tree: Tree) -> Array:
 
 
 def _guarded(parents: Array, lengths: Lengths, tips: int) -> tuple[Array, Lengths]:
-    """What is no binary tree is scored as one that is, with lengths that spoil the result."""
+    """Replace parents that are no binary tree by a ladder with NaN lengths."""
     valid = levels.is_tree(parents, tips) & binary.is_binary(parents, tips)
     valid &= (lengths >= 0).all()
     parents = jnp.where(valid, parents, levels.ladder(tips, len(parents)))
@@ -163,5 +165,5 @@ def _start(
 def _update(state: Incremental, parents: Array, lengths: Lengths) -> Incremental:
     groups = bound_for_programs(state._likelihood._prepared, state._model)
     scorer = Scorer(groups, lengths.ndim > 1)
-    found = scorer.update(state._stores, state._now, *_guarded(parents, lengths, scorer.tips))
-    return eqx.tree_at(lambda x: (x._stores, x._now, x._before), state, (*found, state._now))
+    updated = scorer.update(state._buffers, state._now, *_guarded(parents, lengths, scorer.tips))
+    return eqx.tree_at(lambda x: (x._buffers, x._now, x._before), state, (*updated, state._now))

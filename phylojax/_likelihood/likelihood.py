@@ -18,7 +18,7 @@ from phylojax._engine import meshes, primitives
 from phylojax._engine.engine import Setup
 from phylojax._engine.registry import choose_setup
 from phylojax._likelihood import ascertainment, partials
-from phylojax._likelihood.binding import Bound, Lengths, bind, spoiler
+from phylojax._likelihood.binding import Bound, Lengths, bind, nan_if_invalid
 from phylojax._likelihood.prepared import Prepared, on_tree, prepare
 from phylojax._models import named_parameters
 from phylojax._models.lowering import is_reversible
@@ -40,14 +40,17 @@ class Likelihood:
     Pass it to jitted functions as an argument, so that its arrays are not compiled in.
 
     Args:
-        alignment: Its taxa are matched to the tree's tips by name. A dict of alignments, of any
-            alphabets, is data in parts.
-        tree: Only its topology and marks are used.
-        partitions: The parts of the alignment, as from `read_partitions`.
-        per_site: Prepare for a `BySite` model, under which no sites repeat.
-        engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"`.
-        dtype: `"float32"` is faster, and right to about 1e-6. Sums and results stay 64-bit.
-        mesh: Devices, over whose axis `"patterns"` the data are spread, and `"chains"` a `vmap`.
+        alignment: The sequences. A dict of alignments gives each partition its own data. Taxa are
+            matched to the tree's tips by name.
+        tree: The tree. Only its topology and its marks are used.
+        partitions: The partitions of the alignment, as `read_partitions` returns them.
+        per_site: Prepare for a `BySite` model, which has other parameters at each site.
+        engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"` for the
+            fastest that can run.
+        dtype: `"float64"` (the default), or `"float32"`, which is faster and accurate to about
+            1e-6.
+        mesh: The devices to use. The site patterns are spread over its axis `"patterns"`, and the
+            members of a `vmap` over its axis `"chains"`.
     """
 
     _names: tuple[str, ...]
@@ -112,13 +115,13 @@ class Likelihood:
     def __call__(self, model: AnyModel, lengths: AnyLengths) -> Float[Array, ""]:
         """The log-likelihood, for branch lengths in the order of `tree.lengths`.
 
-        Parts with separate lengths take a dict of them, or an array with a row for each part.
+        Partitions with separate lengths take a dict of them, or an array with a row for each.
         Invalid values raise `InputError`. Inside jit, where they cannot be seen, they give NaN.
         """
         return self._score(model, lengths, by_site=False)
 
     def sites(self, model: AnyModel, lengths: AnyLengths) -> Float[Array, " site"]:
-        """The log-likelihood of each site of the alignment, or 0 for a site in no part.
+        """The log-likelihood of each site of the alignment, or 0 for one in no partition.
 
         It takes the same arguments as a call, and is differentiable too.
         """
@@ -133,22 +136,8 @@ class Likelihood:
         order = np.array(taxa.match(tree.names, self._names))
         return assemble(tree.names, self._outline, on_tree(self._prepared, tree, order))
 
-    def _checked(self, model: Any, lengths: Any) -> tuple[Prepared, Model | Partitioned, Lengths]:
-        """The arguments of `bind`, after the checks that need to see their values."""
-        check_not_forked()
-        model, prepared = as_whole(model), self._prepared
-        named_parameters.check(model)
-        if prepared.sites.ndim != 1:
-            raise InputError("This is a stack of likelihoods. Use jax.vmap to score it.")
-        ascertainment.check_variable(prepared, model)
-        return (
-            prepared,
-            model,
-            checked_lengths(lengths, self._names, len(prepared.parents), prepared.names),
-        )
-
     def _score(self, model: Any, lengths: Any, by_site: bool) -> Array:
-        result = _score(*self._checked(model, lengths), by_site)
+        result = _score(*arguments_of(self, model, lengths), by_site)
         if not is_traced(result) and np.isnan(np.asarray(result)).any():
             raise InputError(
                 "The likelihood is undefined. The model's rates and frequencies must be finite "
@@ -167,7 +156,7 @@ class Likelihood:
         return result
 
     def __repr__(self) -> str:
-        parts = f"{len(self._prepared.names)} parts, " * bool(self._prepared.names)
+        parts = f"{len(self.part_names)} parts, " if self.part_names else ""
         return f"Likelihood({len(self._names)} taxa, {parts}engine={self.engine!r})"
 
 
@@ -198,8 +187,16 @@ def of_parts(parts: Parts, tree: Tree, setup: Setup, per_site: bool) -> Likeliho
 def arguments_of(
     likelihood: Likelihood, model: Any, lengths: Any
 ) -> tuple[Prepared, Model | Partitioned, Lengths]:
+    """The arguments of `bind`, after the checks that need to see their values."""
     expect(likelihood, Likelihood, "Likelihood(alignment, tree)")
-    return likelihood._checked(model, lengths)
+    check_not_forked()
+    model, prepared = as_whole(model), likelihood._prepared
+    named_parameters.check(model)
+    if prepared.sites.ndim != 1:
+        raise InputError("This is a stack of likelihoods. Use jax.vmap to score it.")
+    ascertainment.check_variable(prepared, model)
+    lengths = checked_lengths(lengths, likelihood.taxa, len(prepared.parents), prepared.names)
+    return prepared, model, lengths
 
 
 def log_likelihood(
@@ -214,13 +211,15 @@ def log_likelihood(
     """Score a tree once, at its own branch lengths. To score it many times, make a `Likelihood`.
 
     Args:
-        alignment: Its taxa are matched to the tree's tips by name. A dict of alignments, of any
-            alphabets, is data in parts.
-        tree: It must have branch lengths.
-        model: A model or its spelling, or a dict of those by part. Nothing in it is fitted.
-        partitions: The parts of the alignment, as from `read_partitions`.
-        engine: As for `Likelihood`.
-        dtype: As for `Likelihood`.
+        alignment: The sequences. A dict of alignments gives each partition its own data.
+        tree: The tree, with branch lengths in substitutions per site.
+        model: A model, a model string such as `"HKY{4}+G4{0.5}"`, or a dict of those by partition.
+            Nothing in it is fitted.
+        partitions: The partitions of the alignment, as `read_partitions` returns them.
+        engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"` for the
+            fastest that can run.
+        dtype: `"float64"` (the default), or `"float32"`, which is faster and accurate to about
+            1e-6.
     """
     parts = as_parts(alignment, partitions)
     model = choose(model, parts, estimates=False)
@@ -248,10 +247,10 @@ def _score(
 ) -> Array:
     groups = bind(prepared, model, lengths)
     if by_site:
-        return partials.by_site(prepared, list(map(_patterns, groups))) * spoiler(groups)
+        return partials.by_site(prepared, list(map(_patterns, groups))) * nan_if_invalid(groups)
     # This also tells an outer jit of the mesh, if the likelihood is one of its constants.
     total = meshes.everywhere(prepared.setup.mesh, sum(map(_total, groups[1:]), _total(groups[0])))
-    return total * spoiler(groups)
+    return total * nan_if_invalid(groups)
 
 
 def _patterns(bound: Bound) -> Float[Array, " pattern"]:
@@ -276,8 +275,9 @@ def checked_lengths(
         lengths = jnp.stack([as_lengths(lengths[part], branches) for part in parts])
     separate = parts and shape_of(lengths)[:-1] == (len(parts),)
     lengths = as_lengths(lengths, branches, rows=(len(parts),) if separate else ())
-    for row in () if is_traced(lengths) else np.atleast_2d(np.asarray(lengths)):
-        _check_values(row, tips)
+    if not is_traced(lengths):
+        for row in np.atleast_2d(np.asarray(lengths)):
+            _check_values(row, tips)
     return lengths
 
 
@@ -286,7 +286,8 @@ def _check_values(lengths: Float[np.ndarray, " branch"], names: tuple[str, ...])
         raise InputError(
             "The tree has no branch lengths. Give it some with with_lengths, or fit them."
         )
-    for node in np.flatnonzero(~((lengths >= 0) & (lengths < np.inf)))[:1]:
+    if not (is_valid := (lengths >= 0) & (lengths < np.inf)).all():
+        node = is_valid.argmin()
         fault = "negative" if lengths[node] < 0 else "infinite" if lengths[node] > 0 else "missing"
         raise InputError(
             f"The length of the branch above {describe_branch(names, int(node))} is {fault} "

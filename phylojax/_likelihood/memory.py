@@ -1,4 +1,4 @@
-"""What a likelihood needs of its machine."""
+"""The memory that a likelihood needs, and the engines that can run it."""
 
 from typing import NamedTuple
 
@@ -15,14 +15,14 @@ from phylojax._util.errors import expect
 
 
 class Memory(NamedTuple):
-    """Estimates in bytes, for each device. All but the last include the plan.
+    """Estimates in bytes, for each device. The three peaks include the plan.
 
     Attributes:
-        plan: What the `Likelihood` holds.
+        plan: The arrays that the `Likelihood` holds.
         value: The peak while it is scored.
-        gradient: The same with all first derivatives.
-        hessian: The same with a column of second derivatives.
-        available: All that the device has.
+        gradient: The peak while all first derivatives are computed.
+        hessian: The peak while one column of second derivatives is computed.
+        available: The memory that the device has.
     """
 
     plan: int
@@ -40,8 +40,8 @@ def estimate_memory(likelihood: Likelihood, model: AnyModel) -> Memory:
     """The memory that scoring this model takes, without scoring it.
 
     Args:
-        likelihood: The prepared data.
-        model: Only the shapes of its parameters matter, and not their values.
+        likelihood: The data on a tree.
+        model: The model. Only the shapes of its parameters matter.
     """
     expect(likelihood, Likelihood, "Likelihood(alignment, tree)")
     prepared, whole = likelihood._prepared, as_whole(model)
@@ -52,7 +52,9 @@ def estimate_memory(likelihood: Likelihood, model: AnyModel) -> Memory:
         whole,
         lengths,
     )
-    pairs = [(group.plan, own) for group, own in zip(prepared.groups, parameters, strict=True)]
+    pairs = [
+        (group.plan, shapes) for group, shapes in zip(prepared.groups, parameters, strict=True)
+    ]
     held = prepared.sites.nbytes + sum(plan.nbytes for plan, _ in pairs)
     working = prepared.setup.engine.working_memory
     peaks = [held + sum(working(*pair, order, False) for pair in pairs) for order in range(3)]

@@ -1,4 +1,4 @@
-"""The score of any data on the tree of a likelihood, be they its own, others or traced."""
+"""Scores any data on the tree of a likelihood: its own, other data, or traced data."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
@@ -22,7 +22,7 @@ from phylojax._util.errors import InputError, expect, is_traced
 
 
 def score(likelihood: Likelihood, data: Any, function: Callable[[Likelihood], Array]) -> Array:
-    """`function` of the likelihood of these data. Its own data take the plan that it has."""
+    """Apply `function` to the likelihood of these data. Its own data keep their plan."""
     parts = _as_parts(likelihood, data)
     is_own = _is_own(likelihood, parts)
     if is_traced(is_own):
@@ -34,13 +34,13 @@ def score(likelihood: Likelihood, data: Any, function: Callable[[Likelihood], Ar
     if is_traced((likelihood, parts.alignments)):
         return function(_dense(likelihood, parts))
     prepared = likelihood._prepared
-    tree = Tree(likelihood._names, np.asarray(prepared.parents))
+    tree = Tree(likelihood.taxa, np.asarray(prepared.parents))
     tree = tree.with_marks(np.asarray(prepared.groups[0].plan.steps.labels))
     return function(of_parts(parts, tree, prepared.setup, prepared.per_site))
 
 
 def are_own(likelihood: Likelihood, data: Any) -> Any:
-    """Whether it was prepared with these data."""
+    """Whether the likelihood was prepared with these data."""
     return _is_own(likelihood, _as_parts(likelihood, data))
 
 
@@ -80,36 +80,39 @@ def _cut(likelihood: Likelihood, whole: Alignment) -> list[Alignment]:
     if is_traced(whole) and set(alphabets) != {whole.alphabet}:
         raise InputError("Inside jit, parts with alphabets of their own must come split already.")
     return [
-        piece_of(whole, Part(np.add.outer(columns, np.arange(own._width)).ravel(), alphabet=own))
-        for sites, own in zip(outline.positions, alphabets, strict=True)
+        piece_of(
+            whole,
+            Part(np.add.outer(columns, np.arange(alphabet._width)).ravel(), alphabet=alphabet),
+        )
+        for sites, alphabet in zip(outline.positions, alphabets, strict=True)
         for columns in [sites * whole.alphabet._width]
     ]
 
 
 def _by_group(likelihood: Likelihood, parts: Parts) -> Iterator[tuple[Group, Any, Any, Any]]:
-    """With the codes of each group's parts, their meaning, and the places of their sites."""
-    rows = rows_of(parts.alignments, likelihood._names)
+    """Each group, followed by what `group_data` gives for these data."""
+    rows = rows_of(parts.alignments, likelihood.taxa)
     for group in likelihood._prepared.groups:
-        if Outline.of(parts).sizes != likelihood._outline.sizes:  # the characters are others
+        if Outline.of(parts).sizes != likelihood.part_sizes:  # the characters are others
             members = tuple(dict.fromkeys(group.parts))
             group = dataclasses.replace(group, parts=members, types=(None,) * len(members))
         yield group, *group_data(parts, rows, group.parts, group.types)
 
 
 def _is_own(likelihood: Likelihood, parts: Parts) -> Any:
-    if Outline.of(parts).sizes != likelihood._outline.sizes:
+    if Outline.of(parts).sizes != likelihood.part_sizes:
         return False
     xp: Any = jnp if is_traced((likelihood, parts.alignments)) else np
     same, first = True, 0
     for group, codes, allowed, places in _by_group(likelihood, parts):
         patterns = group.plan.patterns
         patterns = patterns if is_traced(patterns) else meshes.on_host(patterns)
-        own = xp.asarray(patterns.symbols)[
+        symbols = xp.asarray(patterns.symbols)[
             :, xp.asarray(likelihood._prepared.sites)[places] - first
         ]
         table = patterns.table
         differences = table @ ~allowed.T + (1 - table) @ allowed.T
-        same &= xp.asarray(differences == 0)[own, xp.concatenate(codes, axis=1)].all()
+        same &= xp.asarray(differences == 0)[symbols, xp.concatenate(codes, axis=1)].all()
         first += len(group.weights)
     return same
 
@@ -129,4 +132,4 @@ def _dense(likelihood: Likelihood, parts: Parts) -> Likelihood:
         first += len(places)
     sizes = np.array(outline.sizes, float)
     changed = dataclasses.replace(prepared, groups=tuple(groups), sites=sites, sizes=sizes)
-    return assemble(likelihood._names, outline, changed)
+    return assemble(likelihood.taxa, outline, changed)

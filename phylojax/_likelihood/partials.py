@@ -1,4 +1,4 @@
-"""The inside and outside vectors, and what else is too large to hold for all patterns at once."""
+"""The inside and outside vectors, computed a block of patterns at a time to bound memory."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -23,7 +23,7 @@ Side = Float[Array, "branch pattern class state"]
 
 
 class Chunk(NamedTuple):
-    """Some patterns of one part. Repeats of the last, with weight zero, fill it up."""
+    """A block of patterns of one partition. Repeats of the last, with weight zero, fill it up."""
 
     bound: Bound
     part: Integer[Array, ""]
@@ -45,7 +45,7 @@ class Chunk(NamedTuple):
         return order[: len(self.bound.plan.steps.labels)]
 
     def vectors(self) -> Vectors:
-        """By branch of the tree."""
+        """The inside and outside vectors at the upper end of each branch of the tree."""
         logs, *by_node = self._vectors()
         return Vectors(logs, *(array[self._steps()] for array in by_node))
 
@@ -69,7 +69,7 @@ class Chunk(NamedTuple):
         return logs, above[self._steps()], below[self._steps()]
 
     def ends(self) -> Float[Array, "branch class state state"]:
-        """Times a transition probability, the expected number of sites with those two ends."""
+        """Times a transition probability, this is the expected number of sites with those ends."""
         _, above, below = self.sides()
         weights = self.weights[None, :, None, None]
         above = jnp.where(weights == 0, 0, above * weights)
@@ -110,7 +110,7 @@ def _refuse(*_: Any) -> NoReturn:
 
 
 def _chunks(bound: Bound) -> tuple[Callable[[Array], Chunk], int, int]:
-    """What makes each chunk, how many a block has, and their size."""
+    """A function that makes each chunk, the number of chunks in a plan's block, and their size."""
     patterns = bound.plan.patterns
     bound = bound._replace(parameters=_constant(bound.parameters))
     cells = len(bound.plan.steps.branches) * bound.parameters.root[0].size
@@ -127,7 +127,7 @@ def _chunks(bound: Bound) -> tuple[Callable[[Array], Chunk], int, int]:
 
 
 def by_pattern(bound: Bound, function: Callable[[Chunk], Any]) -> Any:
-    """The function gives arrays whose first axis is the chunk's patterns."""
+    """Join the results of `function`, whose first axis runs over the patterns of a chunk."""
     patterns, (chunk, count, size) = bound.plan.patterns, _chunks(bound)
     indices = jnp.arange(len(patterns.blocks) * count, dtype=np.int32)
     results = jax.lax.map(lambda index: function(chunk(index)), indices)
@@ -141,8 +141,8 @@ def by_part(bound: Bound, function: Callable[[Chunk], Array]) -> Float[Array, "p
     chunk, count, _ = _chunks(bound)
 
     def add(index: Array, totals: Array) -> Array:
-        own = chunk(index)  # where each site is a part to the engine, all are one part here
-        return totals.at[jnp.minimum(own.part, len(totals) - 1)].add(function(own))
+        block = chunk(index)  # where each site is a part to the engine, all are one part here
+        return totals.at[jnp.minimum(block.part, len(totals) - 1)].add(function(block))
 
     like = jax.eval_shape(lambda index: function(chunk(index)), np.int32(0))
     totals = jnp.zeros((len(bound.parts), *like.shape), like.dtype)
@@ -152,7 +152,7 @@ def by_part(bound: Bound, function: Callable[[Chunk], Array]) -> Float[Array, "p
 
 
 def by_site(prepared: Prepared, results: Sequence[Any], fill: float = 0) -> Any:
-    """From the patterns of each group to the sites. Groups are padded with zeros to one shape."""
+    """Expand results from the patterns of each group to the sites, padding groups to one shape."""
 
     def gather(*arrays: Array) -> Array:
         shape = np.max([array.shape for array in arrays], axis=0)

@@ -1,4 +1,4 @@
-"""One tree under one model, with its messages at hand, for a search to try changes on."""
+"""The cached partial likelihoods of one tree, on which a search tries its rearrangements."""
 
 import array
 import functools
@@ -24,7 +24,7 @@ from phylojax._engine.operations import (
 )
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._likelihood.partition_data import empty_buffers
-from phylojax._trees.unrooted import Node, Web
+from phylojax._trees.unrooted import Node, UnrootedTree
 
 SPARE_SLOTS, SPARE_LENGTHS = 96, 256
 _AT_ONCE = 256  # instructions
@@ -32,68 +32,73 @@ _AT_ONCE = 256  # instructions
 Sides = tuple[int, int]  # two slots whose product is what enters a branch
 
 
-class Workbench:
-    """It sends a message only when one is asked for that a change has spoiled.
+class PartialsCache:
+    """Computes a message only when it is asked for and a change has made it stale.
 
-    `send`, `score` and `fit` add to a program, and `run` follows it. Rows of `lengths` are the
-    edges', then their halves, and then spare ones. A row must not be set while the program uses it.
+    `send`, `score` and `fit` add an operation to a program, and `run` runs it. The rows of
+    `lengths` are the edges', then their halves, and then spare ones. A row must not be set while
+    the pending program uses it.
     """
 
     def __init__(
-        self, likelihood: Likelihood, sheets: Sequence[GroupData], web: Web, columns: int
+        self,
+        likelihood: Likelihood,
+        data: Sequence[GroupData],
+        unrooted: UnrootedTree,
+        columns: int,
     ) -> None:
-        tips = len(sheets[0].patterns.symbols)
-        dense = 2 * (web.edges - web.leaves)
+        tips = len(data[0].patterns.symbols)
+        dense = 2 * (unrooted.edges - unrooted.leaves)
         self._engine = likelihood._prepared.setup.engine
         self.room = room = Slots(tips, tips + 1, dense + SPARE_SLOTS)
-        self.web, self.tips = Web(web.leaves, web.nodes()), tips
-        self.lengths = np.zeros((2 * web.edges + SPARE_LENGTHS, columns))
+        self.unrooted, self.tips = UnrootedTree(unrooted.leaves, unrooted.nodes()), tips
+        self.lengths = np.zeros((2 * unrooted.edges + SPARE_LENGTHS, columns))
         self.least_half = 0.0
         self.spare_light, self.spare_slot = room.first_dense - 1, room.first_dense + dense
-        self.spare_length = 2 * web.edges
+        self.spare_length = 2 * unrooted.edges
         of_leaves = [room.first_light + tip for tip in range(tips)] + [room.prior]
-        self._slots = [x for slot in of_leaves[: web.leaves] for x in (slot, -1)]
+        self._slots = [x for slot in of_leaves[: unrooted.leaves] for x in (slot, -1)]
         self._slots += range(room.first_dense, self.spare_slot)
         self._program, self._scores = array.array("i"), list[float]()
-        self._stores = jax.jit(empty_buffers, static_argnums=(0, 1))(self._engine, room, sheets)
-        self.use(sheets)
+        self._buffers = jax.jit(empty_buffers, static_argnums=(0, 1))(self._engine, room, data)
+        self.use(data)
 
-    def use(self, sheets: Sequence[GroupData]) -> None:
-        """Another model, or other weights."""
-        self._sheets, structure = jax.tree.flatten(list(sheets))
-        self._follow = _compiled(self._engine, self.room, structure)
+    def use(self, data: Sequence[GroupData]) -> None:
+        """Take another model or other weights, which makes every message stale."""
+        self._data, structure = jax.tree.flatten(list(data))
+        self._run = _compiled(self._engine, self.room, structure)
         self._is_fresh = [False] * len(self._slots)
 
     def sides(self, arrow: int) -> Sides:
-        if sources := self.web.sources[arrow]:
+        if sources := self.unrooted.sources[arrow]:
             return self.message(sources[0]), self.message(sources[1])
         return (arrow >> 1 if arrow >> 1 < self.tips else self.room.prior), self.room.nothing
 
     def message(self, arrow: int) -> int:
-        """The slot of the one at an arrow's head."""
+        """The slot of the message at the head of an arrow, which is brought up to date."""
         is_fresh, stale = self._is_fresh, [arrow]
         if is_fresh[arrow]:
             return self._slots[arrow]
-        for own in stale:
-            stale += [source for source in self.web.sources[own] if not is_fresh[source]]
-        for own in reversed(stale):
-            self.send(self._slots[own], self.sides(own), own >> 1)
-            is_fresh[own] = True
+        for pending in stale:
+            stale += [source for source in self.unrooted.sources[pending] if not is_fresh[source]]
+        for pending in reversed(stale):
+            self.send(self._slots[pending], self.sides(pending), pending >> 1)
+            is_fresh[pending] = True
         return self._slots[arrow]
 
     def send(self, out: int, sides: Sides, length: int) -> int:
-        """The slot that will have the message. The root's weights have no branch to pass."""
+        """Pass a message along a branch, and return its slot. The root's weights pass no branch."""
         if sides == (self.room.prior, self.room.nothing):
             return self.room.prior
         self._add(SEND, out, *sides, 0, 0, length)
         return out
 
     def score(self, a: int, b: int, c: int) -> int:
-        """Its place among the scores."""
+        """Score the node where three messages meet, and return the index of that score."""
         return self._add(SCORE, 0, a, b, c, 0, -1)
 
     def fit(self, near: Sides, far: Sides, length: int) -> int:
-        """Its place among the scores."""
+        """Optimise the length between two sides, and return the index of the score there."""
         if near == (self.room.prior, self.room.nothing):
             return self.score(near[0], *far)
         return self._add(FIT, 0, *near, *far, length)
@@ -105,28 +110,28 @@ class Workbench:
         return len(self._scores) + len(self._program) // FIELDS - 1
 
     def _flush(self) -> None:
-        count, edges, lengths = len(self._program) // FIELDS, self.web.edges, self.lengths
+        count, edges, lengths = len(self._program) // FIELDS, self.unrooted.edges, self.lengths
         np.maximum(lengths[:edges] / 2, self.least_half, out=lengths[edges : 2 * edges])
         packed = np.empty(_AT_ONCE * FIELDS + 1, np.int32)
         packed[: len(self._program)], packed[-1] = self._program, count
         del self._program[:]
-        self._stores, found, self._logs = self._follow(self._stores, self._sheets, packed, lengths)
-        found = np.asarray(found)
-        lengths[:] = found[_AT_ONCE:].reshape(lengths.shape)
-        self._scores += found[:count].tolist()
+        self._buffers, output, self._logs = self._run(self._buffers, self._data, packed, lengths)
+        output = np.asarray(output)
+        lengths[:] = output[_AT_ONCE:].reshape(lengths.shape)
+        self._scores += output[:count].tolist()
 
     def run(self) -> list[float]:
-        """The score of each instruction since the last run."""
+        """Run the pending operations, and return the score of each since the last run."""
         self._flush()
         scores, self._scores = self._scores, []
         return scores
 
     def pattern_log_likelihoods(self) -> list[Float[Array, " pattern"]]:
-        """By sheet, after a run that ended with a score."""
+        """The log-likelihoods of each group's patterns, after a run that ended with a score."""
         return self._logs
 
-    def spoil(self, arrows: Iterable[int]) -> None:
-        is_fresh, sources = self._is_fresh, self.web.sources
+    def invalidate(self, arrows: Iterable[int]) -> None:
+        is_fresh, sources = self._is_fresh, self.unrooted.sources
         pending = list(arrows)
         while pending:
             if is_fresh[arrow := pending.pop()]:
@@ -134,16 +139,16 @@ class Workbench:
                 pending += [source ^ 1 for source in sources[arrow ^ 1]]
 
     def link(self, nodes: Sequence[Node]) -> None:
-        self.web.link(nodes)
-        self.spoil(arrow ^ 1 for node in nodes for arrow in node)
+        self.unrooted.link(nodes)
+        self.invalidate(arrow ^ 1 for node in nodes for arrow in node)
 
     def set_length(self, edge: int, length: Any) -> None:
         self.lengths[edge] = length
-        self.spoil((2 * edge, 2 * edge + 1))
+        self.invalidate((2 * edge, 2 * edge + 1))
 
     def become(self, nodes: Sequence[Node], lengths: Float[np.ndarray, "edge column"]) -> None:
-        """Another tree. The messages that it shares with this one stay."""
-        sources, lengths = self.web.sources, np.maximum(lengths, SHORTEST)
+        """Change to another tree, and keep the messages that it shares with this one."""
+        sources, lengths = self.unrooted.sources, np.maximum(lengths, SHORTEST)
         self.link([node for node in nodes if sources[node[0] ^ 1] != node[1:]])
         for edge in np.flatnonzero((self.lengths[: len(lengths)] != lengths).any(axis=1)).tolist():
             self.set_length(edge, lengths[edge])
@@ -151,13 +156,17 @@ class Workbench:
 
 @functools.cache
 def _compiled(engine: Engine, room: Slots, structure: Any) -> Any:
-    """Each argument and result adds to the time of a call, so they are few and flat."""
+    """The jitted runner of programs. Its arguments are few and flat, since each costs time."""
 
-    def run(stores: Buffers, sheets: list[Array], packed: Array, lengths: Array) -> Any:
+    def run(buffers: Buffers, data: list[Array], packed: Array, lengths: Array) -> Any:
         program = Program(packed[:-1].reshape(-1, FIELDS), packed[-1], lengths)
-        stores, found = engine.run_program(
-            room, structure.unflatten(sheets), stores, program, fits=True
+        buffers, results = engine.run_program(
+            room, structure.unflatten(data), buffers, program, fits=True
         )
-        return stores, jnp.concatenate([found.scores, found.lengths.ravel()]), found.log_likelihoods
+        return (
+            buffers,
+            jnp.concatenate([results.scores, results.lengths.ravel()]),
+            results.log_likelihoods,
+        )
 
     return jax.jit(run, donate_argnums=0)

@@ -1,4 +1,4 @@
-"""Data and a model, in the form that the programs of a changing tree are followed on."""
+"""A likelihood's data and model, in the form that the operations on a changing tree take."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Integer
+from jaxtyping import Array, ArrayLike, Float, Integer
 
 from phylojax._data.parts import Parts
 from phylojax._engine import primitives
@@ -21,6 +21,7 @@ from phylojax._engine.plan import make_plan, trace_steps
 from phylojax._engine.registry import choose_setup
 from phylojax._likelihood import ascertainment
 from phylojax._likelihood.binding import Bound, Lengths, bind
+from phylojax._likelihood.likelihood import Likelihood
 from phylojax._likelihood.prepared import Prepared, prepare
 from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
@@ -28,33 +29,42 @@ from phylojax._models.partitioned import Partitioned
 from phylojax._trees.tree import Tree
 from phylojax._util import hardware
 from phylojax._util.errors import InputError
+from phylojax._util.jit import quick_jit
 
 
 class Columns(NamedTuple):
-    """A group's data, on the host."""
+    """The patterns of one group and their weights, as NumPy arrays."""
 
     patterns: Patterns
     weights: Float[np.ndarray, " pattern"]
 
 
-def columns_of(prepared: Prepared) -> list[Columns]:
+def columns_of(likelihood: Likelihood) -> list[Columns]:
+    return _on_host(likelihood._prepared)
+
+
+def _on_host(prepared: Prepared) -> list[Columns]:
     return jax.device_get([Columns(x.plan.patterns, x.weights) for x in prepared.groups])
 
 
 def columns_on(parts: Parts, tree: Tree) -> list[Columns]:
-    """Before there is a likelihood. The tree only gives the order of the tips."""
-    return columns_of(prepare(parts, tree, choose_setup("jax"), per_site=False, dense=True))
+    """The patterns of data that have no likelihood yet. The tree only orders the tips."""
+    return _on_host(prepare(parts, tree, choose_setup("jax"), per_site=False, dense=True))
 
 
-def on_parents(prepared: Prepared, tree: Tree) -> Prepared:
-    """With plans that are dense, and so of one shape for all trees on these tips."""
+def for_search(
+    likelihood: Likelihood, tree: Tree, model: Model | Partitioned, lengths: ArrayLike
+) -> list[GroupData]:
+    """The data under a fitted model. Dense plans let all trees share the compiled code."""
+    prepared = likelihood._prepared
     groups = (
         dataclasses.replace(
             x, plan=make_plan(x.plan.patterns, tree.parents, x.plan.setup, dense=True)
         )
         for x in prepared.groups
     )
-    return dataclasses.replace(prepared, groups=tuple(groups), parents=tree.parents, marks=1)
+    prepared = dataclasses.replace(prepared, groups=tuple(groups), parents=tree.parents, marks=1)
+    return quick_jit(_linearised)(prepared, model, lengths)
 
 
 def check_movable(model: Model | Partitioned) -> None:
@@ -75,88 +85,96 @@ def bound_for_programs(prepared: Prepared, model: Model | Partitioned) -> list[B
     return bind(prepared, model, jnp.ones(1))
 
 
-def sheets_of(groups: Sequence[Bound], separate: bool) -> list[GroupData]:
-    """That of each group, and then those of the constant patterns that corrections need."""
+def groups_data(groups: Sequence[Bound], separate: bool) -> list[GroupData]:
+    """The data of each group, followed by the constant patterns for ascertainment."""
     constants = [ascertainment.constants(x) for x in groups if ascertainment.applies(x)]
-    sheets = []
+    data = []
     for bound in *groups, *constants:
         patterns = bound.plan.patterns
         patterns = dataclasses.replace(patterns, symbols=patterns.symbols.astype(np.uint16))
         columns = np.array(bound.parts, np.int32) * separate
         columns = np.broadcast_to(columns, len(bound.parameters.root))
-        sheets.append(GroupData(patterns, bound.weights, jnp.asarray(columns), bound.parameters))
-    return sheets
+        data.append(GroupData(patterns, bound.weights, jnp.asarray(columns), bound.parameters))
+    return data
 
 
 def without_underflow(
-    sheets: Sequence[GroupData],
-    found: ProgramResults,
+    data: Sequence[GroupData],
+    results: ProgramResults,
     parents: Integer[Array, " branch"],
     setup: Setup,
 ) -> list[Float[Array, " pattern"]]:
-    """Each sheet's log-likelihoods, after a program that scored this tree with a length a branch.
+    """The log-likelihoods of each group's patterns, after a program has scored this tree.
 
-    Where underflow may have harmed them, the whole tree is pruned anew.
+    If underflow may have harmed them, the whole tree is pruned again.
     """
 
     def anew() -> list[Float[Array, " pattern"]]:
-        tips, labels = len(sheets[0].patterns.symbols), np.zeros(len(parents), np.int32)
+        tips, labels = len(data[0].patterns.symbols), np.zeros(len(parents), np.int32)
         steps, logs = Steps(*trace_steps(parents, tips), labels), []
-        for patterns, _, columns, parameters in jax.lax.stop_gradient(sheets):
-            times = parameters.times * found.lengths.T[columns, :, None]
-            plan, own = Plan(setup, patterns, steps), parameters._replace(times=times)
-            logs.append(primitives.pattern_log_likelihoods(plan, own))
+        for patterns, _, columns, parameters in jax.lax.stop_gradient(data):
+            times = parameters.times * results.lengths.T[columns, :, None]
+            plan, timed = Plan(setup, patterns, steps), parameters._replace(times=times)
+            logs.append(primitives.pattern_log_likelihoods(plan, timed))
         return logs
 
-    is_unlikely = jnp.concatenate(found.log_likelihoods) < SAFE_LOG_LIKELIHOOD
+    is_unlikely = jnp.concatenate(results.log_likelihoods) < SAFE_LOG_LIKELIHOOD
     return jax.lax.cond(
-        largest_in_batch(found.has_underflowed & is_unlikely.any()),
+        largest_in_batch(results.has_underflowed & is_unlikely.any()),
         anew,
-        lambda: list(found.log_likelihoods),
+        lambda: list(results.log_likelihoods),
     )
 
 
 def total(groups: Sequence[Bound], logs: Sequence[Float[Array, " pattern"]]) -> Float[Array, ""]:
-    """The log-likelihood, from those of each sheet's patterns."""
+    """The log-likelihood of the whole, from the log-likelihoods of each group's patterns."""
     pairs = zip(groups, logs, strict=False)
-    sums = [jnp.where(x.weights > 0, x.weights * own, 0).sum() for x, own in pairs]
+    sums = [jnp.where(x.weights > 0, x.weights * group_logs, 0).sum() for x, group_logs in pairs]
     corrected = zip(filter(ascertainment.applies, groups), logs[len(groups) :], strict=True)
-    sums += [ascertainment.by_part(x, own.reshape(len(x.parts), -1)).sum() for x, own in corrected]
+    sums += [
+        ascertainment.by_part(x, group_logs.reshape(len(x.parts), -1)).sum()
+        for x, group_logs in corrected
+    ]
     return sum(sums[1:], sums[0])
 
 
 @eqx.filter_jit
 def by_pattern(
-    prepared: Prepared, model: Model | Partitioned, logs: Sequence[Float[Array, " _pattern"]]
+    likelihood: Likelihood, model: Model | Partitioned, logs: Sequence[Float[Array, " _pattern"]]
 ) -> Float[Array, " pattern"]:
-    """Those of all groups in a row and with their corrections, from those of each sheet."""
-    constants, found = iter(logs[len(prepared.groups) :]), []
-    for bound, own in zip(bound_for_programs(prepared, model), logs, strict=False):
+    """The log-likelihoods of the patterns of all groups in one array, with their corrections."""
+    prepared = likelihood._prepared
+    constants, corrected = iter(logs[len(prepared.groups) :]), []
+    for bound, group_logs in zip(bound_for_programs(prepared, model), logs, strict=False):
         if ascertainment.applies(bound):
-            own = ascertainment.corrected(bound, own, next(constants).reshape(len(bound.parts), -1))
-        found.append(own)
-    return jnp.concatenate(found)
+            group_logs = ascertainment.corrected(
+                bound, group_logs, next(constants).reshape(len(bound.parts), -1)
+            )
+        corrected.append(group_logs)
+    return jnp.concatenate(corrected)
 
 
-def linearised(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> list[GroupData]:
-    """Constant patterns weigh as much as they are expected to be missing, at these lengths.
+def _linearised(
+    prepared: Prepared, model: Model | Partitioned, lengths: Lengths
+) -> list[GroupData]:
+    """The data, with each constant pattern weighted by how often it is expected to be missing.
 
-    A correction is convex in their log-likelihoods, so what raises the weighted sum raises the true
-    likelihood by at least as much.
+    A correction for ascertainment is convex in the log-likelihoods of those patterns. So whatever
+    raises the weighted sum raises the true likelihood by at least as much.
     """
     groups = bound_for_programs(prepared, model)
-    sheets = sheets_of(groups, lengths.ndim > 1)
+    data = groups_data(groups, lengths.ndim > 1)
     corrected = filter(ascertainment.applies, bind(prepared, model, lengths))
     for k, bound in enumerate(corrected, len(groups)):
-        slopes = jax.grad(lambda x, own: ascertainment.by_part(own, x).sum())
-        weights = slopes(ascertainment.constant_logs(bound), bound)
-        sheets[k] = sheets[k]._replace(weights=weights.ravel())
-    return sheets
+        gradient = jax.grad(lambda x, group: ascertainment.by_part(group, x).sum())
+        weights = gradient(ascertainment.constant_logs(bound), bound)
+        data[k] = data[k]._replace(weights=weights.ravel())
+    return data
 
 
-def empty_buffers(engine: Engine, room: Slots, sheets: Sequence[GroupData]) -> Buffers:
+def empty_buffers(engine: Engine, room: Slots, data: Sequence[GroupData]) -> Buffers:
     def make() -> Buffers:
-        return [engine.empty_buffer(room, sheet) for sheet in sheets]
+        return [engine.empty_buffer(room, sheet) for sheet in data]
 
     needed = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(make)))
     if needed > hardware.memory():

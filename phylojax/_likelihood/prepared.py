@@ -30,9 +30,9 @@ def _static() -> Any:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """The parts that have one number of states. They run in one call of the engine.
+    """The partitions that have one number of states, and so run in one call of the engine.
 
-    To the engine, each type of morphological character is a part, so `parts` may have repeats.
+    To the engine, each type of morphological character is a partition, so `parts` may repeat.
     """
 
     plan: Plan
@@ -44,7 +44,7 @@ class Group:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Prepared:
-    """It leaves out the taxa's names, so that problems of like size share compiled code."""
+    """The arrays of a likelihood. Without taxon names, similar problems share compiled code."""
 
     groups: tuple[Group, ...]
     sites: Integer[Stored, " site"]  # among the patterns of all groups; beyond them, if in no part
@@ -67,9 +67,9 @@ def prepare(
     by_states: dict[int, list[tuple[int, CharacterType | None]]] = {}
     for part, alignment in enumerate(parts.alignments):
         types: Sequence[CharacterType | None] = () if per_site else character_types(alignment)
-        own = by_states.setdefault(len(alignment.alphabet.states), [])
-        own += [(part, kind) for kind in types or [None]]
-    groups, found, first = [], [], 0
+        listed = by_states.setdefault(len(alignment.alphabet.states), [])
+        listed += [(part, kind) for kind in types or [None]]
+    groups, placed, first = [], [], 0
     for entries in by_states.values():
         members, types = zip(*entries, strict=True)
         codes, allowed, places = group_data(parts, rows, members, types)
@@ -79,11 +79,11 @@ def prepare(
         weights = np.bincount(sites, minlength=len(patterns.constant)).astype(float)
         plan = make_plan(patterns, tree.parents, setup, tree.marks, dense=dense or per_site)
         groups.append(Group(plan, weights, tuple(members), tuple(types)))
-        found.append((places, sites + first))
+        placed.append((places, sites + first))
         first += len(weights)
     sites = np.full(parts.n_sites, first, np.int32)
-    for places, own_patterns in found:
-        sites[places] = own_patterns
+    for places, indices in placed:
+        sites[places] = indices
     prepared = Prepared(
         groups=tuple(groups),
         sites=sites,
@@ -100,7 +100,7 @@ def prepare(
 def on_tree(
     prepared: Prepared, tree: Tree, order: Integer[np.ndarray, " tip"], briefly: bool = False
 ) -> Prepared:
-    """`order` gives the place of each of the new tree's tips among the old one's.
+    """The same data on another tree. `order` has the old position of each of the new tips.
 
     The plan of a tree that is used `briefly` has no tiles, whose shapes would call for compiling.
     """
@@ -127,11 +127,11 @@ def rows_of(alignments: Sequence[Alignment], tips: Sequence[str]) -> list[np.nda
     deleted = taxa.meanings({x for data in alignments for x in data._assumptions.deleted}, tips)
     lists = dict.fromkeys(alignment.names for alignment in alignments)
     partly = len(lists) > 1 or bool(deleted)
-    found = {names: np.array(taxa.match(tips, names, partly)) for names in lists}
-    for tip in np.flatnonzero(np.max(list(found.values()), axis=0) < 0).tolist():
+    matched = {names: np.array(taxa.match(tips, names, partly)) for names in lists}
+    for tip in np.flatnonzero(np.max(list(matched.values()), axis=0) < 0).tolist():
         if tips[tip] not in deleted.values():
             raise taxa.mismatch([tips[tip]], [])
-    return [found[alignment.names] for alignment in alignments]
+    return [matched[alignment.names] for alignment in alignments]
 
 
 def group_data(
@@ -140,12 +140,12 @@ def group_data(
     members: Sequence[int],
     types: Sequence[CharacterType | None],
 ) -> tuple[list[Integer[Stored, "tip _site"]], Bool[np.ndarray, "code state"], np.ndarray]:
-    """The codes of each of a group's parts, their meaning, and the places of their sites."""
+    """The codes of each partition of a group, the states they allow, and the sites' positions."""
     codes, allowed = codes_of([parts.alignments[k] for k in members], [rows[k] for k in members])
     positions = Outline.of(parts).positions
     chosen = [slice(None) if kind is None else kind.sites for kind in types]
     places = [positions[part][sites] for part, sites in zip(members, chosen, strict=True)]
-    codes = [own[:, sites] for own, sites in zip(codes, chosen, strict=True)]
+    codes = [of_part[:, sites] for of_part, sites in zip(codes, chosen, strict=True)]
     return codes, allowed, np.concatenate(places)
 
 
@@ -158,11 +158,11 @@ def codes_of(
     allowed = np.concatenate([*(alphabet._allowed for alphabet in alphabets), anything])
     starts = np.cumsum([0, *(len(alphabet._allowed) for alphabet in alphabets)]).tolist()
     parts = []
-    for alignment, own in zip(alignments, rows, strict=True):
+    for alignment, tip_rows in zip(alignments, rows, strict=True):
         xp: Any = jnp if is_traced(alignment) else np
-        codes = xp.asarray(alignment._codes)[own].astype(np.min_scalar_type(len(allowed)))
+        codes = xp.asarray(alignment._codes)[tip_rows].astype(np.min_scalar_type(len(allowed)))
         codes += starts[alphabets.index(alignment.alphabet)]
-        parts.append(xp.where(own[:, None] < 0, len(allowed) - 1, codes))
+        parts.append(xp.where(tip_rows[:, None] < 0, len(allowed) - 1, codes))
     return parts, allowed
 
 

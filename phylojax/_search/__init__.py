@@ -1,1 +1,1 @@
-"""The search for the most likely topology. search.py is where it starts."""
+"""The search for the most likely topology, support values, and tests of trees."""

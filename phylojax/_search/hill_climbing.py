@@ -1,4 +1,4 @@
-"""Rounds of rearrangements up to a local optimum, and the shakes that leave it."""
+"""Hill climbing by NNI and SPR moves, and the perturbations that leave a local optimum."""
 
 import copy
 import functools
@@ -12,30 +12,29 @@ from jaxtyping import Float
 from phylojax._fit.result import FitResult
 from phylojax._io import checkpoints
 from phylojax._likelihood import partition_data
-from phylojax._likelihood.partials_cache import Workbench
+from phylojax._likelihood.partials_cache import PartialsCache
 from phylojax._search import moves
 from phylojax._search.problem import Problem
-from phylojax._trees import unrooted as webs
+from phylojax._trees import unrooted as half_edges
 from phylojax._trees.tree import Tree
-from phylojax._util.jit import quick_jit
 
 LEAST_GAIN = 0.01
 _PROMISING = 2.0  # an interchange that loses less with one branch fitted is tried with all five
-_SHAKEN = 24  # edges
+_PERTURBED = 24  # edges
 _REGRAFTS_AT_ONCE = 32  # subtrees, between two records of a climb
 _HALF_FLOOR = 0.15  # changes in all sites: on less, one conflict would hide a good regraft
 
 
 class Position(NamedTuple):
     log_likelihood: float
-    nodes: list[webs.Node]
+    nodes: list[half_edges.Node]
     lengths: Float[np.ndarray, "edge column"]
 
     def tree(self, names: Sequence[str]) -> Tree:
-        """Separate lengths are averaged."""
-        web = webs.Web((len(self.lengths) + 3) // 2, self.nodes)
-        rooted = web.leaves > len(names)
-        parents, edges = web.hung(len(names) * rooted, rooted)
+        """The position as a `Tree`. Separate lengths are averaged."""
+        unrooted = half_edges.UnrootedTree((len(self.lengths) + 3) // 2, self.nodes)
+        rooted = unrooted.leaves > len(names)
+        parents, edges = unrooted.hung(len(names) * rooted, rooted)
         return Tree(names, parents, self.lengths[edges].mean(axis=1), rooted=rooted)
 
     def encode(self) -> list[Any]:
@@ -48,7 +47,7 @@ class Position(NamedTuple):
 
 
 class _Agenda(NamedTuple):
-    """What is left of a climb: interchanges until none gains, then regrafts, and so on."""
+    """The moves still to try: interchanges until none gains, then regrafts, and so on."""
 
     edges: Sequence[int] = ()  # where to try interchanges next
     subtrees: Sequence[int] = ()  # the arrows of those still to regraft
@@ -56,25 +55,25 @@ class _Agenda(NamedTuple):
 
 
 class Climber:
-    """It holds a tree under the model of a fit."""
+    """A tree that is rearranged under the model of a fit."""
 
     def __init__(self, problem: Problem, fitted: FitResult) -> None:
         self.problem = problem
-        web, _ = webs.from_parents(fitted.tree.parents, len(problem.names))
+        unrooted, _ = half_edges.from_parents(fitted.tree.parents, len(problem.names))
         columns = len(fitted.trees or [0])
-        self.bench = Workbench(problem.likelihood, self._sheets_of(fitted), web, columns)
-        self.bench.least_half = _HALF_FLOOR / fitted.n_sites
+        self.cache = PartialsCache(problem.likelihood, self._data_of(fitted), unrooted, columns)
+        self.cache.least_half = _HALF_FLOOR / fitted.n_sites
         self._highest_value = fitted.log_likelihood
         self._highest: Callable[[], Position] | None = None
         self._take_tree(fitted)
 
-    def _sheets_of(self, fitted: FitResult) -> list[partition_data.GroupData]:
-        prepared = partition_data.on_parents(self.problem.likelihood._prepared, fitted.tree)
-        return quick_jit(partition_data.linearised)(prepared, fitted.model, _lengths_of(fitted))
+    def _data_of(self, fitted: FitResult) -> list[partition_data.GroupData]:
+        likelihood, lengths = self.problem.likelihood, _lengths_of(fitted)
+        return partition_data.for_search(likelihood, fitted.tree, fitted.model, lengths)
 
     def take(self, fitted: FitResult) -> None:
-        """Its model and its tree."""
-        self.bench.use(self._sheets_of(fitted))
+        """Take over the model and the tree of a fit."""
+        self.cache.use(self._data_of(fitted))
         self._take_tree(fitted)
 
     def _take_tree(self, fitted: FitResult) -> None:
@@ -82,25 +81,28 @@ class Climber:
         self.fitted, self.taken = fitted, self.value
 
     def start_at(self, tree: Tree, lengths: np.ndarray | None = None) -> None:
-        web, self.edges = webs.from_parents(tree.parents, len(tree.names))
-        own = np.zeros((web.edges, self.bench.lengths.shape[1]))
-        own[self.edges] = np.atleast_2d(tree.lengths if lengths is None else lengths).T
-        self.bench.become(web.nodes(), own)
-        self.value = moves.score(self.bench, 0)
+        unrooted, self.edges = half_edges.from_parents(tree.parents, len(tree.names))
+        by_edge = np.zeros((unrooted.edges, self.cache.lengths.shape[1]))
+        by_edge[self.edges] = np.atleast_2d(tree.lengths if lengths is None else lengths).T
+        self.cache.become(unrooted.nodes(), by_edge)
+        self.value = moves.score(self.cache, 0)
 
     @property
     def position(self) -> Position:
         return self._snapshot()()
 
     def _snapshot(self) -> Callable[[], Position]:
-        """The position now, to be had later. Most are never asked for, and nodes take time."""
-        web, value = copy.copy(self.bench.web), self.value
-        web.sources, lengths = web.sources.copy(), self.bench.lengths[: web.edges].copy()
-        return lambda: Position(value, web.nodes(), lengths)
+        """A function that gives the present position. Most are never called, which saves time."""
+        unrooted, value = copy.copy(self.cache.unrooted), self.value
+        unrooted.sources, lengths = (
+            unrooted.sources.copy(),
+            self.cache.lengths[: unrooted.edges].copy(),
+        )
+        return lambda: Position(value, unrooted.nodes(), lengths)
 
     @property
     def highest(self) -> Position | None:
-        """The best that any move has led to. It is whole even if a climb was interrupted."""
+        """The best position that any move has led to. It is whole even after an interrupt."""
         return self._highest() if self._highest else None
 
     def _note_if_highest(self) -> None:
@@ -108,7 +110,7 @@ class Climber:
             self._highest_value, self._highest = self.value, self._snapshot()
 
     def go_to(self, position: Position) -> None:
-        self.bench.become(position.nodes, position.lengths)
+        self.cache.become(position.nodes, position.lengths)
         self.value = position.log_likelihood
 
     def climb(
@@ -117,11 +119,11 @@ class Climber:
         regrafts: bool = True,
         known: Set[int] = frozenset(),
     ) -> None:
-        """From these edges or all, and then from wherever the tree has changed.
+        """Make moves around these edges, or all, and then wherever the tree has changed.
 
         No regraft is looked for where all splits are `known` to be good.
         """
-        first = _Agenda(self.bench.web.in_order() if edges is None else edges)
+        first = _Agenda(self.cache.unrooted.in_order() if edges is None else edges)
         with checkpoints.task("climb", self.value) as task:
             agenda = task.restore(self._resume) or first
             while agenda.edges or agenda.subtrees:
@@ -137,55 +139,57 @@ class Climber:
         return _Agenda(stored["edges"], stored["subtrees"], set(stored["touched"]))
 
     def _round_of_interchanges(self, agenda: _Agenda, regrafts: bool, known: Set[int]) -> _Agenda:
-        self.value = moves.smooth(self.bench, agenda.edges)
-        seen, web = {*agenda.touched, *agenda.edges}, self.bench.web
+        self.value = moves.smooth(self.cache, agenda.edges)
+        seen, unrooted = {*agenda.touched, *agenda.edges}, self.cache.unrooted
         edges = self._near(self._interchange(agenda.edges), 1)
         if edges or not regrafts:
             return _Agenda(edges, touched=seen)
-        new = (edge for edge, split in enumerate(web.splits()) if split not in known)
-        edges = self._near(seen.intersection(web.around(new, 1)), 0)
+        new = (edge for edge, split in enumerate(unrooted.splits()) if split not in known)
+        edges = self._near(seen.intersection(unrooted.around(new, 1)), 0)
         return _Agenda(subtrees=[arrow for edge in edges for arrow in (2 * edge, 2 * edge + 1)])
 
     def _some_regrafts(self, agenda: _Agenda) -> _Agenda:
         changed = set(agenda.touched)
         for subtree in agenda.subtrees[:_REGRAFTS_AT_ONCE]:
-            if self.bench.web.sources[subtree ^ 1]:
-                self._consider(moves.best_regraft(self.bench, subtree, self.value), changed)
+            if self.cache.unrooted.sources[subtree ^ 1]:
+                self._consider(moves.best_regraft(self.cache, subtree, self.value), changed)
         if others := agenda.subtrees[_REGRAFTS_AT_ONCE:]:
             return _Agenda(subtrees=others, touched=changed)
         return _Agenda(self._near(changed, 1))
 
     def _near(self, edges: set[int], steps: int) -> list[int]:
-        """In an order in which few messages are spoiled between one and the next."""
-        wanted = set(self.bench.web.around(edges, steps))
-        return [edge for edge in self.bench.web.in_order() if edge in wanted] if wanted else []
+        """The edges within so many steps, in an order that leaves few messages stale."""
+        wanted = set(self.cache.unrooted.around(edges, steps))
+        return [edge for edge in self.cache.unrooted.in_order() if edge in wanted] if wanted else []
 
     def _consider(self, move: moves.Move | None, changed: set[int]) -> None:
         if move and move.log_likelihood > self.value + LEAST_GAIN:
-            moves.apply(self.bench, move)
+            moves.apply(self.cache, move)
             self.value = move.log_likelihood
             changed.update(move.lengths)
             self._note_if_highest()
 
     def _interchange(self, edges: Sequence[int]) -> set[int]:
-        bench, changed = self.bench, set[int]()
-        choices = [(edge, which) for edge in edges if edge >= bench.web.leaves for which in (0, 1)]
-        before, rough = self.value, moves.interchanges(bench, choices, rounds=0)
+        cache, changed = self.cache, set[int]()
+        choices = [
+            (edge, which) for edge in edges if edge >= cache.unrooted.leaves for which in (0, 1)
+        ]
+        before, rough = self.value, moves.interchanges(cache, choices, rounds=0)
         for choice, move in zip(choices, rough, strict=True):
             gain = move.log_likelihood - before
             # A tie is across a branch of length 0, where no interchange changes anything.
             if gain > -_PROMISING and abs(gain) > LEAST_GAIN:
-                self._consider(moves.interchanges(bench, [choice], rounds=1)[0], changed)
+                self._consider(moves.interchanges(cache, [choice], rounds=1)[0], changed)
         return changed
 
-    def shake(self, rng: np.random.Generator) -> None:
-        """Makes random interchanges in a region of the tree, and climbs again."""
-        web = self.bench.web
-        known, centre = set(web.splits()), int(rng.integers(web.leaves, web.edges))
-        region = web.around([centre], _SHAKEN)[:_SHAKEN]
-        inner = [edge for edge in region if edge >= web.leaves]
+    def perturb(self, rng: np.random.Generator) -> None:
+        """Make random interchanges in one region of the tree, and climb again."""
+        unrooted = self.cache.unrooted
+        known, centre = set(unrooted.splits()), int(rng.integers(unrooted.leaves, unrooted.edges))
+        region = unrooted.around([centre], _PERTURBED)[:_PERTURBED]
+        inner = [edge for edge in region if edge >= unrooted.leaves]
         for edge in rng.choice(inner, math.ceil(len(inner) * rng.uniform(0.3, 1.5))).tolist():
-            self.bench.link(web.interchanged(edge, int(rng.integers(2))))
+            self.cache.link(unrooted.interchanged(edge, int(rng.integers(2))))
         self.climb(self._near(set(region), 0), known=known)
 
 

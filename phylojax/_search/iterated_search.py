@@ -1,4 +1,7 @@
-"""The course of a search, in steps. A step depends only on the seed and on the state before it."""
+"""Iterated local search: hill climbing from several starting trees, then from perturbations.
+
+Each step depends only on the seed and on the state before it, so a search can be resumed.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,9 +24,9 @@ _SUCCESS = 0.1  # a gain after which the model is fitted again, and patience is 
 
 class State(NamedTuple):
     best: FitResult
-    position: Position | None = None  # where shakes have led since that fit
+    position: Position | None = None  # where perturbations have led since that fit
     steps: int = 0
-    failures: int = 0  # shakes since the last success
+    failures: int = 0  # perturbations since the last success
 
     def encode(self) -> dict[str, Any]:
         position = self.position and self.position.encode()
@@ -37,7 +40,7 @@ class State(NamedTuple):
 
 
 def begin(problem: Problem, tree: Tree) -> State:
-    """Only a fit shows whether the model is reversible, or the tree needs a root."""
+    """Fit the first tree. It gets a root if the fitted model is not reversible."""
     rooted = not is_reversible(problem.model)
     fitted = problem.fit(resolved(tree, rooted), problem.model, ROUGH, near=False)
     if not rooted and not is_reversible(fitted.model):
@@ -58,7 +61,7 @@ def has_choice(tree: Tree) -> bool:
 
 
 def _patience(problem: Problem) -> float:
-    """In failed shakes. Short alignments have more local optima, and are cheap to shake."""
+    """The failed perturbations before a search ends. Short alignments have more local optima."""
     tips, shortness = len(problem.names), min(1, 1000 / len(problem.weights)) ** 2
     return min(20 + tips / 4 + 130 * shortness, tips**2 / 4)
 
@@ -76,7 +79,7 @@ class Course:
         self.climber = climber = Climber(self.problem, self.state.best)
         while self.state.steps < self.starts or self.state.failures < self.patience:
             rng = np.random.default_rng([*self.seed, self.state.steps])
-            step = self._start if self.state.steps < self.starts else self._shake
+            step = self._start if self.state.steps < self.starts else self._perturb
             self.state = step(climber, rng)._replace(steps=self.state.steps + 1)
             yield self.state
 
@@ -88,7 +91,7 @@ class Course:
         return State(_better(best, self._settled(climber, best)))
 
     def _settled(self, climber: Climber, fitted: FitResult) -> FitResult:
-        """Climbs and fits in turn, until a climb gains little."""
+        """Alternate hill climbing and fits of the model, until the climbing gains little."""
         climber.climb(regrafts=False)
         for _ in range(10):
             fitted = self._fitted(climber.position, fitted)
@@ -99,17 +102,17 @@ class Course:
                 break
         return self._fitted(climber.position, fitted)
 
-    def _shake(self, climber: Climber, rng: np.random.Generator) -> State:
+    def _perturb(self, climber: Climber, rng: np.random.Generator) -> State:
         best, position, _, failures = self.state
         if climber.fitted is not best or position is None:
             climber.take(best)
         position = position or climber.position
         climber.go_to(position)
-        climber.shake(rng)
+        climber.perturb(rng)
         if climber.value > climber.taken + _SUCCESS:
-            found = self._fitted(climber.position, best)
-            if found.log_likelihood > best.log_likelihood + LEAST_GAIN:
-                return State(found)
+            refitted = self._fitted(climber.position, best)
+            if refitted.log_likelihood > best.log_likelihood + LEAST_GAIN:
+                return State(refitted)
         if climber.value > max(position.log_likelihood, climber.taken) - LEAST_GAIN:
             position = climber.position
         return State(best, position, failures=failures + 1)
@@ -140,6 +143,6 @@ def _better(first: FitResult, second: FitResult) -> FitResult:
 
 
 def random_start(problem: Problem, rooted: bool, rng: np.random.Generator) -> Tree:
-    web, lengths = Parsimony(problem.columns).tree(rng)
-    parents, edges = web.hung(0, is_root=False)
+    unrooted, lengths = Parsimony(problem.columns).tree(rng)
+    parents, edges = unrooted.hung(0, is_root=False)
     return resolved(Tree(problem.names, parents, np.maximum(lengths[edges], 1e-4)), rooted)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from phylojax._likelihood.partition_data import Columns
-from phylojax._trees.unrooted import Web
+from phylojax._trees.unrooted import UnrootedTree
 
 
 def _packed(bits: Bool[np.ndarray, "site bit"]) -> int:
@@ -42,30 +42,30 @@ class Parsimony:
         conflicts = self._conflicts(a, b)
         return (a & b) | ((a | b) & (conflicts - (conflicts >> self.states)))
 
-    def tree(self, rng: np.random.Generator) -> tuple[Web, Float[np.ndarray, " edge"]]:
-        """With the changes per site on each edge, as rough lengths."""
-        web, order = Web(len(self.tips)), rng.permutation(len(self.tips)).tolist()
-        sets, on_edge = [-1] * (2 * web.edges), dict[int, int]()  # at the tail of each arrow
+    def tree(self, rng: np.random.Generator) -> tuple[UnrootedTree, Float[np.ndarray, " edge"]]:
+        """A tree by stepwise addition, and the changes per site on each edge as rough lengths."""
+        unrooted, order = UnrootedTree(len(self.tips)), rng.permutation(len(self.tips)).tolist()
+        sets, on_edge = [-1] * (2 * unrooted.edges), dict[int, int]()  # at the tail of each arrow
 
         def spread(arrows: list[int]) -> None:
             for arrow in arrows:
-                sources = web.sources[arrow]
-                own = self._joined(*(sets[x] for x in sources))
-                if own != sets[arrow]:
-                    sets[arrow] = own
-                    arrows += [source ^ 1 for source in web.sources[arrow ^ 1]]
+                sources = unrooted.sources[arrow]
+                joined = self._joined(*(sets[x] for x in sources))
+                if joined != sets[arrow]:
+                    sets[arrow] = joined
+                    arrows += [source ^ 1 for source in unrooted.sources[arrow ^ 1]]
             for arrow in arrows:
                 on_edge[arrow >> 1] = self._joined(sets[arrow], sets[arrow ^ 1])
 
-        sets[: 2 * web.leaves : 2] = self.tips
-        web.link([(2 * order[0], 2 * order[1], 2 * order[2])])
+        sets[: 2 * unrooted.leaves : 2] = self.tips
+        unrooted.link([(2 * order[0], 2 * order[1], 2 * order[2])])
         spread([2 * tip + 1 for tip in order[:3]])
-        for new, tip in enumerate(order[3:], web.leaves):
+        for new, tip in enumerate(order[3:], unrooted.leaves):
             costs = [self._conflicts(x, self.tips[tip]).bit_count() for x in on_edge.values()]
             far = 2 * list(on_edge)[int(np.argmin(costs + rng.random(len(costs))))]
-            a, b = web.sources[far + 1]
-            web.link([(2 * new, a, b), (2 * tip, far, 2 * new + 1)])
+            a, b = unrooted.sources[far + 1]
+            unrooted.link([(2 * new, a, b), (2 * tip, far, 2 * new + 1)])
             sets[2 * new + 1], sets[far + 1] = sets[far + 1], -1
             spread([2 * new, far + 1, 2 * tip + 1])
         changes = [self._conflicts(*sets[k : k + 2]).bit_count() for k in range(0, len(sets), 2)]
-        return web, np.array(changes) / self.sites
+        return unrooted, np.array(changes) / self.sites

@@ -24,7 +24,7 @@ from phylojax._likelihood.likelihood import (
     is_per_site,
     of_parts,
 )
-from phylojax._likelihood.variants import briefly_on, with_weights
+from phylojax._likelihood.variants import briefly_on, pattern_weights, site_patterns, with_weights
 from phylojax._models.named_parameters import parameters_of
 from phylojax._models.strings.choice import ModelChoice
 from phylojax._trees import editing
@@ -48,7 +48,7 @@ class Problem:
 
     @property
     def columns(self) -> list[partition_data.Columns]:
-        return partition_data.columns_of(self.likelihood._prepared)
+        return partition_data.columns_of(self.likelihood)
 
     def fit(
         self, tree: Tree, model: Whole, tolerance: float, near: bool = True, **more: Any
@@ -59,30 +59,30 @@ class Problem:
 
     @functools.cached_property
     def weights(self) -> Float[np.ndarray, " pattern"]:
-        """Those of all groups in a row."""
-        return np.concatenate([group.weights for group in self.likelihood._prepared.groups])
+        """The number of sites that have each pattern."""
+        return pattern_weights(self.likelihood)
 
     @functools.cached_property
     def _patterns_by_part(self) -> list[Integer[np.ndarray, " _site"]]:
-        sites = np.asarray(self.likelihood._prepared.sites)
-        return [sites[positions] for positions in self.likelihood._outline.positions]
+        return [patterns for _, patterns in site_patterns(self.likelihood)]
 
     def drawn_weights(self, rng: np.random.Generator, scale: float = 1) -> np.ndarray:
-        """Each part's sites are drawn again with replacement, `scale` times as many."""
+        """The weights of a replicate that draws `scale` times each partition's number of sites."""
         drawn = [
-            own[rng.integers(len(own), size=math.floor(scale * len(own) + rng.random()))]
-            for own in self._patterns_by_part
+            patterns[
+                rng.integers(len(patterns), size=math.floor(scale * len(patterns) + rng.random()))
+            ]
+            for patterns in self._patterns_by_part
         ]
         return np.bincount(np.concatenate(drawn), minlength=len(self.weights))
 
     def resampled(self, rng: np.random.Generator) -> "Problem":
         """A bootstrap replicate. Only its weights are new."""
-        ends = np.cumsum([len(group.weights) for group in self.likelihood._prepared.groups])
-        weights = np.split(self.drawn_weights(rng), ends[:-1])
-        return dataclasses.replace(self, likelihood=with_weights(self.likelihood, weights))
+        likelihood = with_weights(self.likelihood, self.drawn_weights(rng))
+        return dataclasses.replace(self, likelihood=likelihood)
 
     def fingerprint(self, *others: Any) -> str:
-        """Of the data, the model and some settings, to tell whether a checkpoint is this run's."""
+        """A hash of the data, model and settings, to tell whether a checkpoint is this run's."""
         entries = parameters_of(self.model)
         model = [(x.key, type(x.owner).__name__, x.fixed) for x in entries]
         digest = hashlib.sha256(json.dumps([model, self.separate, others]).encode())
@@ -127,7 +127,7 @@ def _check_for_data(problem: Problem) -> None:
 
 
 def resolved(tree: Tree, rooted: bool) -> Tree:
-    """Binary, and bare of notes. If it needs a root and has none, that is put in its middle."""
+    """The tree made binary, without labels. If it needs a root and has none, at its midpoint."""
     lengths = np.nan_to_num(np.asarray(tree.lengths), nan=0.1).clip(0)
     tree = Tree(tree.names, tree.parents, lengths, rooted=tree.rooted)
     if rooted and not tree.rooted:

@@ -42,20 +42,25 @@ def search(
     Ctrl-C ends it with a warning, and with the best tree so far as a result that has not converged.
 
     Args:
-        alignment: The data. A dict of alignments is data in parts.
-        model: As for `fit`, like the options that the two share. `"auto"` is chosen on the start.
-        start: The first tree to climb from. By default, that of BIONJ.
-        partitions: The parts of the alignment, as from `read_partitions`.
-        branch_lengths: Across parts: `"proportional"` (the default), `"shared"` or `"separate"`.
-        shared: The parameters that have one value in all parts.
-        criterion: For the model `"auto"`.
-        effort: Scales the number of further starts, and of failed tries before it stops. At 0
-            there is one climb.
-        seed: The same seed gives the same tree.
-        engine: As for `Likelihood`.
-        checkpoint: A file that always holds the search so far. If it exists, it goes on from there.
-        overwrite: Start anew even if the checkpoint exists.
-        progress: Show a bar. By default, only on a terminal or in a notebook.
+        alignment: The sequences. A dict of alignments gives each partition its own data.
+        model: A model, a model string such as `"GTR+G4"`, or a dict of those by partition. By
+            default, the usual model for the alphabet. `"auto"` chooses one on the starting tree.
+        start: The first starting tree. By default, the BIONJ tree.
+        partitions: The partitions of the alignment, as `read_partitions` returns them.
+        branch_lengths: How partitions share branch lengths: `"proportional"` (the default; one set,
+            and a rate for each partition), `"shared"` or `"separate"`.
+        shared: The names of the parameters that have one value in all partitions.
+        criterion: The information criterion that chooses the model `"auto"`: `"BIC"`, `"AIC"` or
+            `"AICc"`.
+        effort: Scales the number of starting trees and perturbations. At 0, the search climbs once
+            from the starting tree.
+        seed: The seed of the random numbers. The same seed gives the same result.
+        engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"` for the
+            fastest that can run.
+        checkpoint: A file that holds the progress. If it exists, the search goes on from it.
+        overwrite: Start again even if the checkpoint exists.
+        progress: Whether to show a progress bar. By default it shows on a terminal or in a
+            notebook.
     """
     if isinstance(model, Tree):
         raise InputError("search takes a model second. Give a tree to begin from as `start`.")
@@ -104,17 +109,17 @@ def _best_fit(
 
 
 def _numbered_as_written(result: FitResult) -> FitResult:
-    """With the nodes in the order in which its Newick text is read, so that `lengths` fit both."""
+    """Number the nodes as the Newick text reads back, so that `lengths` fit both trees."""
     tree = result.tree
     tips = [str(tip) for tip in range(len(tree.names))]
     numbers_as_lengths = Tree(tips, tree.parents, np.arange(len(tree.parents), dtype=float))
     read = parse_newick(numbers_as_lengths.newick())
     order, names = np.asarray(read.lengths).astype(int), [tree.names[int(x)] for x in read.names]
 
-    def renumbered(own: Tree) -> Tree:
-        return Tree(names, read.parents, np.asarray(own.lengths)[order], rooted=own.rooted)
+    def renumbered(other: Tree) -> Tree:
+        return Tree(names, read.parents, np.asarray(other.lengths)[order], rooted=other.rooted)
 
-    trees = result.trees and {part: renumbered(own) for part, own in result.trees.items()}
+    trees = result.trees and {part: renumbered(other) for part, other in result.trees.items()}
     return dataclasses.replace(result, tree=renumbered(tree), trees=trees)
 
 

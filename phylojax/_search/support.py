@@ -36,8 +36,8 @@ class Support(Tabular):
 
     Attributes:
         tree: The given tree, with the values as the labels of its inner nodes.
-        values: For each branch, in per cent. It is NaN if the branch parts one tip from the rest.
-        trees: That of each bootstrap replicate. After `sh_alrt`, none.
+        values: The support of each branch, in per cent. It is NaN for the branch to a tip.
+        trees: The tree of each bootstrap replicate. `sh_alrt` has none.
     """
 
     tree: Tree
@@ -71,24 +71,29 @@ def bootstrap(
     overwrite: bool = False,
     progress: bool | None = None,
 ) -> Support:
-    """How often a search finds each branch when the sites are drawn again (Felsenstein 1985).
+    """How often a search finds each branch when the sites are resampled (Felsenstein 1985).
 
-    Sites are drawn within each part. Each replicate has its own start and its own fit of the model.
+    Sites are drawn within each partition. Each replicate has its own start and its own fit.
 
     Args:
-        alignment: The data.
+        alignment: The sequences. A dict of alignments gives each partition its own data.
         tree: The tree whose branches are counted.
-        model: As for `fit`, such as that of the search.
-        replicates: How many, up to 100,000. A larger number extends a checkpoint.
-        partitions: As for `search`, like the rest.
-        branch_lengths: Across parts.
-        shared: The parameters that have one value in all parts.
-        effort: That of each replicate's search.
-        seed: The same seed gives the same replicates.
-        engine: As for `Likelihood`.
-        checkpoint: A file that always holds the finished replicates.
-        overwrite: Start anew even if the checkpoint exists.
-        progress: Show a bar.
+        model: A model, a model string such as `"GTR+G4"`, or a dict of those by partition. By
+            default, the usual model for the alphabet.
+        replicates: The number of replicates, up to 100,000. A larger number extends a checkpoint.
+        partitions: The partitions of the alignment, as `read_partitions` returns them.
+        branch_lengths: How partitions share branch lengths: `"proportional"` (the default; one set,
+            and a rate for each partition), `"shared"` or `"separate"`.
+        shared: The names of the parameters that have one value in all partitions.
+        effort: The effort of each replicate's search. At 0, it climbs once.
+        seed: The seed of the random numbers. The same seed gives the same result.
+        engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"` for the
+            fastest that can run.
+        checkpoint: A file that holds the finished replicates. If it exists, the run goes on from
+            it.
+        overwrite: Start again even if the checkpoint exists.
+        progress: Whether to show a progress bar. By default it shows on a terminal or in a
+            notebook.
     """
     count = whole_number(replicates, "replicates", *LIMITS["bootstrap"])
     effort, seed = checked_effort(effort), checked_seed(seed)
@@ -129,11 +134,11 @@ def _replicates(
 
 def _replicate(problem: Problem, fitted: FitResult, effort: float, seed: list[int]) -> Tree:
     rng = np.random.default_rng(seed)
-    own, start = problem.resampled(rng), fitted.tree
+    resampled, start = problem.resampled(rng), fitted.tree
     if iterated_search.has_choice(start):  # a common start would lend its support to every tie
-        start = iterated_search.random_start(own, start.rooted, rng)
+        start = iterated_search.random_start(resampled, start.rooted, rng)
     run = iterated_search.Course(
-        own, iterated_search.State(own.fit(start, fitted.model, ROUGH)), effort, seed
+        resampled, iterated_search.State(resampled.fit(start, fitted.model, ROUGH)), effort, seed
     )
     for _ in run.run():
         pass
@@ -158,16 +163,20 @@ def sh_alrt(
     A replicate only reweighs the sites' log-likelihoods, so this is far quicker than `bootstrap`.
 
     Args:
-        alignment: The data.
+        alignment: The sequences. A dict of alignments gives each partition its own data.
         tree: The tree whose branches are tested.
-        model: As for `fit`, such as that of the search.
-        replicates: How often the sites are drawn again, within each part. At most 100,000.
-        partitions: As for `search`, like the rest.
-        branch_lengths: Across parts.
-        shared: The parameters that have one value in all parts.
-        seed: The same seed gives the same values.
-        engine: As for `Likelihood`.
-        progress: Show a bar.
+        model: A model, a model string such as `"GTR+G4"`, or a dict of those by partition. By
+            default, the usual model for the alphabet.
+        replicates: How often the sites are resampled, within each partition. At most 100,000.
+        partitions: The partitions of the alignment, as `read_partitions` returns them.
+        branch_lengths: How partitions share branch lengths: `"proportional"` (the default; one set,
+            and a rate for each partition), `"shared"` or `"separate"`.
+        shared: The names of the parameters that have one value in all partitions.
+        seed: The seed of the random numbers. The same seed gives the same result.
+        engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"` for the
+            fastest that can run.
+        progress: Whether to show a progress bar. By default it shows on a terminal or in a
+            notebook.
     """
     count = whole_number(replicates, "replicates", *LIMITS["alrt"])
     seed = checked_seed(seed)
@@ -181,13 +190,13 @@ def sh_alrt(
         progress=progress,
     )
     fitted = iterated_search.begin(problem, tree).best
-    fitted, found = problem.fit(fitted.tree, fitted.model, FINE), dict[int, float]()
+    fitted, by_split = problem.fit(fitted.tree, fitted.model, FINE), dict[int, float]()
     tally, tips = splits.Tally([fitted.tree], fitted.tree.rooted and tree.rooted), len(tree.names)
     if iterated_search.has_choice(fitted.tree):
         values = _inner_alrts(problem, fitted, count, seed, progress)
-        found = dict(zip(tally.sets_of(fitted.tree)[tips:], values, strict=True))
+        by_split = dict(zip(tally.sets_of(fitted.tree)[tips:], values, strict=True))
     sets = tally.sets_of(tree)
-    return _support(tree, sets, [found.get(split, 100.0) for split in sets])
+    return _support(tree, sets, [by_split.get(split, 100.0) for split in sets])
 
 
 def _inner_alrts(
@@ -201,17 +210,13 @@ def _inner_alrts(
 
 
 def _alrt(climber: Climber, edge: int, weights: Float[np.ndarray, "replicate pattern"]) -> float:
-    bench, position, logs = climber.bench, climber.position, []
-    for move in [None, *moves.interchanges(bench, [(edge, 0), (edge, 1)], _ROUNDS)]:
+    cache, position, logs = climber.cache, climber.position, []
+    for move in [None, *moves.interchanges(cache, [(edge, 0), (edge, 1)], _ROUNDS)]:
         if move:
-            moves.apply(bench, move)
-        moves.score(bench, edge)
-        prepared = climber.problem.likelihood._prepared
-        logs.append(
-            partition_data.by_pattern(
-                prepared, climber.fitted.model, bench.pattern_log_likelihoods()
-            )
-        )
+            moves.apply(cache, move)
+        moves.score(cache, edge)
+        likelihood, model = climber.problem.likelihood, climber.fitted.model
+        logs.append(partition_data.by_pattern(likelihood, model, cache.pattern_log_likelihoods()))
         climber.go_to(position)
     totals, centred = rell.centred_sums(climber.problem, np.array(logs), weights)
     ranked = np.sort(centred, axis=1)
@@ -229,14 +234,14 @@ def contested_splits(
     """
     tree = resolved(fitted.tree, rooted=not is_reversible(fitted.model))
     climber = Climber(problem, dataclasses.replace(fitted, tree=tree))
-    bench, least = climber.bench, climber.value - loss
+    cache, least = climber.cache, climber.value - loss
     sets = splits.of_branches(np.asarray(tree.parents), range(len(tree.names)), rooted=False)
     split_at = {edge: x for edge, x in zip(climber.edges, sets, strict=True) if x in tested}
     standing = set(split_at)
-    for edge in bench.web.in_order():
+    for edge in cache.unrooted.in_order():
         for subtree in 2 * edge, 2 * edge + 1:
-            if standing and bench.web.sources[subtree ^ 1]:
-                standing -= moves.broken_by_regrafts(bench, subtree, standing, least)
+            if standing and cache.unrooted.sources[subtree ^ 1]:
+                standing -= moves.broken_by_regrafts(cache, subtree, standing, least)
     return {split for edge, split in split_at.items() if edge not in standing}
 
 
@@ -249,6 +254,6 @@ def _support(
     tree: Tree, sets: list[int], values: list[float], trees: tuple[Tree, ...] = ()
 ) -> Support:
     of_tips = set(sets[: len(tree.names)])
-    own = np.where([split in of_tips for split in sets], math.nan, values)
-    labels = ("" if math.isnan(x) else f"{x:.3g}" for x in own)
-    return Support(splits.labelled(tree, labels), own, trees)
+    inner = np.where([split in of_tips for split in sets], math.nan, values)
+    labels = ("" if math.isnan(x) else f"{x:.3g}" for x in inner)
+    return Support(splits.labelled(tree, labels), inner, trees)

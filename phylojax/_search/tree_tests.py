@@ -10,7 +10,7 @@ from jaxtyping import Float
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Data, as_parts
 from phylojax._fit.result import FitResult
-from phylojax._likelihood.variants import briefly_on
+from phylojax._likelihood.variants import briefly_on, site_patterns
 from phylojax._models.strings.choice import ModelChoice
 from phylojax._search import rell
 from phylojax._search.problem import FINE, Problem, pose
@@ -33,10 +33,10 @@ class TreeComparison(Tabular):
 
     Attributes:
         fits: The fit of each tree, by its name.
-        bp: The share of the replicates in which it is best.
-        kh: The p-value of Kishino and Hasegawa (1989), one-sided, against the best other tree.
-        sh: That of Shimodaira and Hasegawa (1999), which allows for having chosen the best.
-        au: That of the approximately unbiased test (Shimodaira 2002).
+        bp: The bootstrap proportion: the share of the replicates in which the tree is best.
+        kh: The one-sided p-value of Kishino and Hasegawa (1989), against the best other tree.
+        sh: The p-value of Shimodaira and Hasegawa (1999), which allows for choosing the best.
+        au: The p-value of the approximately unbiased test (Shimodaira 2002).
     """
 
     fits: dict[str, FitResult]
@@ -82,16 +82,21 @@ def compare_trees(
     """Fit each tree, and test it by the KH, SH and AU tests.
 
     Args:
-        alignment: The data.
-        trees: Two or more topologies. Those of a list are named by their numbers, from 1.
-        model: As for `fit`. Its free parameters are estimated on each tree.
-        replicates: How often the sites are drawn again, within each part.
-        partitions: As for `fit`, like the rest.
-        branch_lengths: Across parts.
-        shared: The parameters that have one value in all parts.
-        seed: The same seed gives the same p-values.
-        engine: As for `Likelihood`.
-        progress: Show a bar.
+        alignment: The sequences. A dict of alignments gives each partition its own data.
+        trees: Two or more topologies, in a list or by name. Those of a list are numbered from 1.
+        model: A model, a model string such as `"GTR+G4"`, or a dict of those by partition. By
+            default, the usual model for the alphabet. Its free parameters are estimated on each
+            tree.
+        replicates: How often the sites are resampled, within each partition.
+        partitions: The partitions of the alignment, as `read_partitions` returns them.
+        branch_lengths: How partitions share branch lengths: `"proportional"` (the default; one set,
+            and a rate for each partition), `"shared"` or `"separate"`.
+        shared: The names of the parameters that have one value in all partitions.
+        seed: The seed of the random numbers. The same seed gives the same result.
+        engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"` for the
+            fastest that can run.
+        progress: Whether to show a progress bar. By default it shows on a terminal or in a
+            notebook.
     """
     named = _named(trees)
     count = within_limits(replicates, "replicates")
@@ -106,20 +111,21 @@ def compare_trees(
         engine=engine,
         progress=progress,
     )
-    fits, logs = {}, np.zeros((len(named), len(problem.weights) + 1))
+    fits, logs = {}, np.zeros((len(named), len(problem.weights)))
     for k, name in enumerate(bars.tracker(progress, "Fitting")(list(named))):
         with located(f"Tree {name}"):
             fits[name] = fit = problem.fit(named[name], problem.model, FINE, near=False)
-        own = briefly_on(problem.likelihood, fit.tree)
-        logs[k, own._prepared.sites] = own.sites(fit.model, fit.lengths)
+        by_site = np.asarray(briefly_on(problem.likelihood, fit.tree).sites(fit.model, fit.lengths))
+        for sites, patterns in site_patterns(problem.likelihood):
+            logs[k, patterns] = by_site[sites]
 
-    totals, centred = _sums(problem, logs[:, :-1], rng, count, 1)
+    totals, centred = _sums(problem, logs, rng, count, 1)
     best, second = np.argsort(-totals)[:2]
     rivals = np.where(np.arange(len(totals)) == best, second, best)
     kh = centred[:, rivals] - centred > (totals[rivals] - totals - _TIE)[None]
     sh = centred.max(axis=1, keepdims=True) - centred > (totals[best] - totals - _TIE)[None]
-    shares = [_wins(*_sums(problem, logs[:, :-1], rng, count, scale)) for scale in _SCALES]
-    au = np.array([_unbiased(own, count) for own in np.transpose(shares)])
+    shares = [_wins(*_sums(problem, logs, rng, count, scale)) for scale in _SCALES]
+    au = np.array([_unbiased(by_scale, count) for by_scale in np.transpose(shares)])
     wins = _is_best(totals, centred)
     bp = (wins / wins.sum(axis=1, keepdims=True)).mean(axis=0)
     return TreeComparison(fits, bp, kh.mean(axis=0), sh.mean(axis=0), au)
@@ -140,15 +146,15 @@ def _named(trees: Any) -> dict[str, Tree]:
 def _sums(
     problem: Problem, logs: np.ndarray, rng: np.random.Generator, count: int, scale: float
 ) -> tuple[ByTree, Float[np.ndarray, "replicate tree"]]:
-    found = [
+    batches = [
         rell.centred_sums(problem, logs, rell.draw_weights(problem, rng, len(x), scale))
         for x in np.array_split(range(count), -(-count // _AT_ONCE))
     ]
-    return found[0][0], np.concatenate([centred for _, centred in found])
+    return batches[0][0], np.concatenate([centred for _, centred in batches])
 
 
 def _is_best(totals: ByTree, centred: np.ndarray) -> np.ndarray:
-    """Copies of a tree all are, so that they cannot reject each other."""
+    """Whether each tree is best in each replicate. Copies tie, so cannot reject each other."""
     sums = totals[None] + centred
     return sums > sums.max(axis=1, keepdims=True) - 10 * _TIE
 
@@ -158,7 +164,7 @@ def _wins(totals: ByTree, centred: np.ndarray) -> ByTree:
 
 
 def _unbiased(shares: Float[np.ndarray, " scale"], count: int) -> float:
-    """A share's normal score is `distance * sqrt(scale) + curvature / sqrt(scale)`."""
+    """The AU p-value. A share's z-score is `distance * sqrt(scale) + curvature / sqrt(scale)`."""
     from scipy import special
 
     tells = (shares * count >= 2) & ((1 - shares) * count >= 2)

@@ -1,8 +1,8 @@
-"""A binary tree without a root, in the form in which it is cheap to rearrange.
+"""An unrooted binary tree of half-edges, which is cheap to rearrange.
 
-Edge e has the arrows 2e and 2e + 1, one each way, so `arrow ^ 1` is the opposite. The first edges
-are those of the leaves, and arrow 2e leaves leaf e. There are no node numbers: a node is the three
-arrows that enter it. A root, where one matters, is one more leaf after the tips.
+Edge e has two half-edges or arrows, 2e and 2e + 1, so `arrow ^ 1` is the opposite one. The first
+edges are those of the leaves, and arrow 2e leaves leaf e. There are no node numbers: a node is the
+three arrows that enter it. A root, where one matters, is one more leaf after the tips.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,8 +16,8 @@ from phylojax._trees import levels
 Node = tuple[int, int, int]
 
 
-class Web:
-    """`sources[arrow]` are the other two arrows that enter where it starts; at a leaf, none."""
+class UnrootedTree:
+    """`sources[arrow]` are the two other arrows that enter the arrow's tail; at a leaf, none."""
 
     def __init__(self, leaves: int, nodes: Iterable[Node] = ()) -> None:
         self.leaves, self.edges = leaves, 2 * leaves - 3
@@ -29,38 +29,40 @@ class Web:
             self.sources[a ^ 1], self.sources[b ^ 1], self.sources[c ^ 1] = (b, c), (c, a), (a, b)
 
     def nodes(self) -> list[Node]:
-        entering: Any = ((arrow ^ 1, *own) for arrow, own in enumerate(self.sources) if own)
+        entering: Any = (
+            (arrow ^ 1, *others) for arrow, others in enumerate(self.sources) if others
+        )
         return [node for node in entering if node[0] == min(node)]
 
     def behind(self, arrow: int) -> Iterator[int]:
-        """It and all the arrows that lead to it, depth first."""
+        """The arrow and all the arrows that lead to it, depth first."""
         pending = [arrow]
         while pending:
             yield (arrow := pending.pop())
             pending += self.sources[arrow]
 
     def in_order(self) -> list[int]:
-        """All edges, so that most follow a neighbour."""
+        """All edges, in an order in which most follow a neighbour."""
         return [arrow >> 1 for arrow in self.behind(1)]
 
     def around(self, edges: Iterable[int], steps: int) -> list[int]:
         """These edges, and those up to so many steps away, the nearest first."""
-        found = dict.fromkeys(edges)
-        front = [arrow for edge in found for arrow in (2 * edge, 2 * edge + 1)]
+        reached = dict.fromkeys(edges)
+        front = [arrow for edge in reached for arrow in (2 * edge, 2 * edge + 1)]
         for _ in range(steps):
-            front = [x for arrow in front for x in self.sources[arrow] if x >> 1 not in found]
-            found |= dict.fromkeys(arrow >> 1 for arrow in front)
-        return list(found)
+            front = [x for arrow in front for x in self.sources[arrow] if x >> 1 not in reached]
+            reached |= dict.fromkeys(arrow >> 1 for arrow in front)
+        return list(reached)
 
     def splits(self) -> list[int]:
         """For each edge, a number with a bit for each leaf on its side away from the first."""
-        found = [0] * self.edges
+        tips = [0] * self.edges
         for arrow in list(self.behind(1))[::-1]:
-            own = self.sources[arrow]
-            found[arrow >> 1] = (
-                found[own[0] >> 1] | found[own[1] >> 1] if own else 1 << (arrow >> 1)
+            below = self.sources[arrow]
+            tips[arrow >> 1] = (
+                tips[below[0] >> 1] | tips[below[1] >> 1] if below else 1 << (arrow >> 1)
             )
-        return found
+        return tips
 
     def interchanged(self, edge: int, which: int) -> list[Node]:
         """The nodes of one of the two nearest-neighbour interchanges across an inner edge."""
@@ -91,8 +93,10 @@ class Web:
         return parents, [arrow >> 1 for arrow in number][:-1]
 
 
-def from_parents(parents: Integer[np.ndarray, " branch"], tips: int) -> tuple[Web, list[int]]:
-    """Of a binary tree, with the edge of each branch. A root with two children becomes a leaf."""
+def from_parents(
+    parents: Integer[np.ndarray, " branch"], tips: int
+) -> tuple[UnrootedTree, list[int]]:
+    """Convert a binary tree, and give the edge of each branch. A binary root becomes a leaf."""
     has_root = len(parents) == 2 * tips - 2
     edges = [node + (has_root and node >= tips) for node in range(len(parents))]
     upward = [2 * edge for edge in edges]
@@ -100,4 +104,4 @@ def from_parents(parents: Integer[np.ndarray, " branch"], tips: int) -> tuple[We
     for node, children in enumerate(levels.children_of(parents)[tips:], tips):
         above = [upward[node] ^ 1] if node < len(parents) else [2 * tips] * has_root
         nodes.append((*above, *(upward[child] for child in children)))
-    return Web(tips + has_root, nodes), edges
+    return UnrootedTree(tips + has_root, nodes), edges

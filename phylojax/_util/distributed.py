@@ -1,4 +1,4 @@
-"""Programs that run on a mesh, and that several processes must go through in step."""
+"""Programs that run on a mesh, or that several processes must go through in step."""
 
 import functools
 from collections.abc import Callable
@@ -40,10 +40,11 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
 
         def run(data: list[Any], *leaves: Any) -> Any:
             constants = [
-                own if x is None else x for x, own in zip(data, traced.consts, strict=True)
+                constant if x is None else x
+                for x, constant in zip(data, traced.consts, strict=True)
             ]
-            found = jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)
-            return jax.tree.unflatten(jax.tree.structure(results), found)
+            outputs = jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)
+            return jax.tree.unflatten(jax.tree.structure(results), outputs)
 
         with jax.ensure_compile_time_eval():
             data = [jnp.asarray(x) if _is_data(x) else None for x in traced.consts]
@@ -57,7 +58,7 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
 
 
 def agreed(number: float, is_spread: bool) -> float:
-    """What the first process says, where a choice depends on the clock."""
+    """The first process's number, for a choice that depends on the clock."""
     if not is_spread or jax.process_count() == 1:
         return number
     return float(multihost_utils.broadcast_one_to_all(np.float32(number)))

@@ -1,4 +1,4 @@
-"""Compiling for small programs, which in a fit take longer to optimise than to run."""
+"""Compiling with little optimisation, for programs that take longer to optimise than to run."""
 
 import functools
 from collections.abc import Callable
@@ -29,7 +29,7 @@ def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @functools.cache
 def options(level: int) -> dict[str, Any]:
-    """For a level of optimisation from 0 to 3: those that this version of XLA knows."""
+    """The compiler options for an optimisation level from 0 to 3 that this XLA knows."""
     wanted: dict[str, Any] = {
         "xla_backend_optimization_level": level,
         "xla_cpu_use_fusion_emitters": False,

@@ -25,19 +25,23 @@ def climber_on(primates, spelling, engine):
 @pytest.mark.quick("native")
 def test_each_move_scores_as_the_tree_that_it_makes(primates, spelling, engine):
     climber, rng = climber_on(primates, spelling, engine), np.random.default_rng(0)
-    bench, web, model = climber.bench, climber.bench.web, climber.fitted.model
+    cache, unrooted, model = climber.cache, climber.cache.unrooted, climber.fitted.model
     assert climber.fitted.tree.rooted == (spelling == "UNREST")
     likelihood, checked = pj.Likelihood(*primates, engine="native"), 0
     for _ in range(40):
-        tried = moves.interchanges(bench, [(rng.integers(web.leaves, web.edges), 1)], rounds=1)
-        if web.sources[(subtree := int(rng.integers(2 * web.edges))) ^ 1]:
-            tried += filter(None, [moves.best_regraft(bench, subtree, now=-np.inf)])
+        tried = moves.interchanges(
+            cache, [(rng.integers(unrooted.leaves, unrooted.edges), 1)], rounds=1
+        )
+        if unrooted.sources[(subtree := int(rng.integers(2 * unrooted.edges))) ^ 1]:
+            tried += filter(None, [moves.best_regraft(cache, subtree, now=-np.inf)])
         checked += len(tried)
-        moves.apply(bench, tried[-1])
+        moves.apply(cache, tried[-1])
         tree = climber.position.tree(primates[1].names)
         expected = float(likelihood.with_tree(tree)(model, tree.lengths))
         assert tried[-1].log_likelihood == pytest.approx(expected, abs=1e-7)
-        assert moves.score(bench, int(rng.integers(web.edges))) == pytest.approx(expected, abs=1e-7)
+        assert moves.score(cache, int(rng.integers(unrooted.edges))) == pytest.approx(
+            expected, abs=1e-7
+        )
     assert checked > 60
 
 
@@ -46,8 +50,8 @@ def test_newton_steps_reach_the_lengths_of_a_fit_from_far_off(primates, length, 
     climber = climber_on(primates, "HKY{4}+F+I{0.1}+G4{0.8}", engine)
     for edge in 0, 5, 14, 19:
         best = climber.position
-        climber.bench.set_length(edge, max(length, 1e-8))
-        assert moves.smooth(climber.bench, [edge]) == pytest.approx(best.log_likelihood, abs=0.02)
+        climber.cache.set_length(edge, max(length, 1e-8))
+        assert moves.smooth(climber.cache, [edge]) == pytest.approx(best.log_likelihood, abs=0.02)
         climber.go_to(best)
 
 
@@ -55,8 +59,8 @@ def test_bionj_recovers_a_tree_from_its_distances():
     tree = random_tree(np.random.default_rng(0), 25).unroot()
     matrix = tree.to_dendropy().phylogenetic_distance_matrix()
     taxa = [matrix.taxon_namespace.get_taxon(name) for name in tree.names]
-    web, lengths = bionj.bionj(np.array([[matrix(a, b) for a in taxa] for b in taxa]))
-    parents, edges = web.hung(0, is_root=False)
+    unrooted, lengths = bionj.bionj(np.array([[matrix(a, b) for a in taxa] for b in taxa]))
+    parents, edges = unrooted.hung(0, is_root=False)
     assert pj.robinson_foulds(pj.Tree(tree.names, parents), tree) == 0
     np.testing.assert_allclose(np.sort(lengths[edges]), np.sort(tree.lengths))
 
@@ -66,5 +70,5 @@ def test_parsimony_finds_the_tree_of_perfect_characters_in_any_order():
     rows = {x: "".join("AC"[x in tree.clade(k)] for k in range(20, 38)) for x in tree.names}
     parsimony = Parsimony(pose(as_parts(pj.Alignment(rows, "dna"), None), tree, "JC").columns)
     for seed in range(5):
-        web, _ = parsimony.tree(np.random.default_rng(seed))
-        assert pj.robinson_foulds(pj.Tree(tree.names, web.hung(0, False)[0]), tree) == 0
+        unrooted, _ = parsimony.tree(np.random.default_rng(seed))
+        assert pj.robinson_foulds(pj.Tree(tree.names, unrooted.hung(0, False)[0]), tree) == 0

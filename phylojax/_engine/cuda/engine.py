@@ -1,4 +1,4 @@
-"""Finds the compiled CUDA kernels, and registers them with XLA."""
+"""The CUDA engine: it loads and calls the kernels, and leaves the rest to the JAX engine."""
 
 import ctypes
 import functools

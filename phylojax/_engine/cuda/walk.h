@@ -1,6 +1,6 @@
 // What each thread does. device.cu runs it on a GPU, and the tests run it on the host.
 //
-// The plan is the JAX engine's (../tiled/plan.py). The tiles of a batch need nothing of each other,
+// The plan is the JAX engine's (../jax/tiles.py). The tiles of a batch need nothing of each other,
 // so each is cut into tasks: a run of its rows, in one class and chain. A team of threads takes a
 // task. It provides `each(count, f)`, which shares the calls f(0) to f(count - 1) among its
 // threads, `wait()` for all that they have written, and an atomic `add`.

@@ -27,14 +27,14 @@ def product(
 
 
 def total(x: Float[Array, "*batch k"]) -> Float[Array, " *batch"]:
-    """The sum along the last axis, likewise."""
+    """The sum along the last axis, written out if that is short."""
     return (
         x.sum(axis=-1) if x.shape[-1] > FEW_STATES else functools.reduce(operator.add, _columns(x))
     )
 
 
 def largest(x: Array) -> Array:
-    """The maximum along the last axis, likewise."""
+    """The maximum along the last axis, written out if that is short."""
     return (
         x.max(axis=-1) if x.shape[-1] > FEW_STATES else functools.reduce(jnp.maximum, _columns(x))
     )
@@ -69,7 +69,7 @@ def power_of_two(exponent: Int32[Array, " *shape"], dtype: np.dtype) -> Float[Ar
 
 
 def integer_powers(x: Float[Array, " *shape"], count: int) -> Float[Array, "*shape power"]:
-    """They are products of repeated squares, which is one kernel, and smooth at zero."""
+    """The powers of x from 0, as products of repeated squares: one kernel, smooth at zero."""
     m = np.arange(count).reshape((1,) * x.ndim + (-1,))
     square, powers = x[..., None], jnp.ones((*x.shape, count), x.dtype)
     for bit in range((count - 1).bit_length()):
@@ -79,7 +79,7 @@ def integer_powers(x: Float[Array, " *shape"], count: int) -> Float[Array, "*sha
 
 @jax.custom_batching.custom_vmap
 def largest_in_batch(x: Array) -> Array:
-    """The same for all members of a vmap, so that a loop or a branch on it stays one."""
+    """The maximum over the members of a vmap, so that a loop or branch on it stays unbatched."""
     return x
 
 

@@ -37,7 +37,7 @@ class Walk(Protocol):
         """The likelihood of each pattern in each class, and its exponent."""
 
     def down(self, by_terms: Terms) -> Matrices:
-        """The gradient by the matrices."""
+        """The gradient with respect to the matrices."""
 
 
 def _without(is_trace: Array, x: Array) -> Array:
@@ -46,7 +46,10 @@ def _without(is_trace: Array, x: Array) -> Array:
 
 
 class ClassSum:
-    """A class contributes `terms * 2**exponents`. The invariant term has exponent 0."""
+    """Sums the classes of each pattern, and its invariant term, into a log-likelihood.
+
+    A class contributes `terms * 2**exponents`. The invariant term has exponent 0.
+    """
 
     def __init__(
         self,
@@ -72,13 +75,13 @@ class ClassSum:
         self.log_likelihoods = jnp.log(self.sums) + top.astype(invariant.dtype) * math.log(2)
 
     def reverse(self, weights: Float[Array, " pattern"]) -> tuple[Array, Array]:
-        """The derivatives of the weighted sum by `terms` and by `invariant`."""
+        """The derivatives of the weighted sum with respect to `terms` and `invariant`."""
         shares = weights / jnp.where((weights == 0) & (self.sums == 0), 1, self.sums)
         return shares[:, None] * self.factors, shares * self.invariant_factor
 
 
 class Evaluation:
-    """The way up. It keeps what `gradient` needs for the way down."""
+    """The sweep from the tips to the root. It keeps what `gradient` needs for the sweep back."""
 
     def __init__(self, plan: Plan, walk: Walk, parameters: Parameters) -> None:
         self.plan, self.walk, self.table = plan, walk, plan.patterns.table
@@ -120,8 +123,8 @@ class Evaluation:
 
     def upper_bounds(self, floor: float) -> Float[Array, " pattern"]:
         """The log-likelihoods, had every probability of change been larger by `floor`."""
-        found = self._up(copy.copy(self.walk), jax.lax.stop_gradient(self.matrices) + floor)
-        return self._mixture(*found).log_likelihoods
+        at_root = self._up(copy.copy(self.walk), jax.lax.stop_gradient(self.matrices) + floor)
+        return self._mixture(*at_root).log_likelihoods
 
     def _flipped(self, matrices: Array) -> Array:
         if self.plan.route is None:

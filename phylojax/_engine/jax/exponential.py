@@ -46,7 +46,7 @@ Matrices = Float[Array, "part branch class state state"]
 
 
 class Uniformisation:
-    """Makes `matrices`, and keeps what `reverse` needs, by part, component, branch and class."""
+    """Computes the transition `matrices`, and keeps what `reverse` needs."""
 
     def __init__(self, rates: Rates, times: Times, labels: Int32[Array, " branch"]) -> None:
         parts, components, label_count, states, _ = rates.shape
@@ -121,7 +121,7 @@ def uniformised(rates: Float[Array, "*batch state state"]) -> tuple[Array, Array
 
 
 def _longest_path(powers: Powers) -> Int32[Array, "part component label"]:
-    """Between two states; or 0 if the sum converges at half a jump, and so at any less."""
+    """A bound on the jumps between two states; or 0 if the series converges at half a jump."""
     weights = _RECIPROCALS / 2.0 ** np.arange(_TERMS)
     weights[-1] /= -_NEGLIGIBLE
     weights = weights.astype(powers.dtype)[None, None, None, :, None, None]
@@ -134,7 +134,7 @@ def _is_looped() -> bool:
 
 
 def _in_a_loop(jump: Rates) -> tuple[Powers, Callable[[Powers], Rates]]:
-    """The powers, and what takes a gradient back from them. A CPU compiles this the soonest."""
+    """The powers of R, and the function that takes a gradient back. A CPU compiles this soonest."""
 
     def reverse(by_powers: Powers) -> Rates:
         def horner(count: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -149,7 +149,7 @@ def _in_a_loop(jump: Rates) -> tuple[Powers, Callable[[Powers], Rates]]:
 
 
 def _by_doubling(jump: Rates) -> tuple[Powers, Callable[[Powers], Rates]]:
-    """The same in a quarter of the launches, each of which an accelerator must wait for."""
+    """Like `_in_a_loop`, in a quarter of the kernel launches, which suits an accelerator."""
 
     def powers_of(jump: Rates) -> Powers:
         powers = jump[:, :, :, None]

@@ -1,6 +1,7 @@
-"""The method of tiled/exponential.py in extended range, for one node at a time.
+"""Plain pruning in extended range, a node at a time, for the patterns that underflow has harmed.
 
-The series has enough terms for a path through all the states.
+It uses the method of exponential.py, with enough terms for a path through all the states.
+native/extended_sweep.h is the same in C++.
 """
 
 import math
@@ -46,7 +47,7 @@ class ExtendedUniformisation:
     def reverse(
         self, node: Array, matrices: Extended, gradient: Extended, by_powers: Extended
     ) -> tuple[Float[Array, " class"], Extended]:
-        """From a gradient by the matrices: that by the times, and `by_powers` with its share."""
+        """Take a gradient back from a node's matrices to its times, and add to `by_powers`."""
 
         def unsquare(count: Array, state: tuple[Extended, Extended]) -> tuple[Extended, Extended]:
             power, gradient = state
@@ -99,7 +100,7 @@ _LARGEST_OUTSIDE = 900  # as an exponent
 
 
 class ExtendedSweep:
-    """The way up, for the parameters of one part. Vectors are by node, pattern, class and state."""
+    """The sweep to the root, for one partition. Vectors are [node, pattern, class, state]."""
 
     def __init__(self, patterns: Patterns, steps: Steps, parameters: Parameters) -> None:
         def step(inside: Extended, node: Array) -> tuple[Extended, Extended]:
@@ -122,7 +123,7 @@ class ExtendedSweep:
         self.likelihoods = (self.inside[-1] * extend(parameters.root)[None]).sum(1, 2) + invariant
 
     def gradient(self, weights: Float[Array, " pattern"]) -> Parameters:
-        """That of the weighted sum of the log-likelihoods."""
+        """The gradient of the weighted sum of the log-likelihoods."""
 
         def step(state: Any, node: Array) -> tuple[Any, Array]:
             (outside, by_below, by_powers), matrices = state, self.matrices[node]
@@ -157,14 +158,14 @@ class ExtendedSweep:
         return [inside.rounded(-exponents), exponents, outside.rounded(exponents)]
 
     def _below(self, inside: Extended, node: Array) -> Extended:
-        """At the lower end of a node's branch."""
+        """The inside vector at the lower end of a node's branch."""
         tips = len(self.patterns.symbols)
         left, right = self.steps.children[jnp.maximum(node - tips, 0)]
         shown = self.patterns.table[self.patterns.symbols[jnp.minimum(node, tips - 1)]]
         return where(node < tips, extend(shown)[:, None], inside[left] * inside[right])
 
     def _outside(self, by_below: Extended, node: Array) -> Extended:
-        """At the upper end."""
+        """The outside vector at the upper end of a node's branch."""
         place = self.places[node]
         parent, sibling = (
             len(self.patterns.symbols) + place // 2,

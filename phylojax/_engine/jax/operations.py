@@ -1,4 +1,4 @@
-"""Follows a program in JAX. A block of patterns is a tile, and is padded with its last."""
+"""Runs a program of operations in JAX. Each block of patterns is one tile, padded at its end."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -32,7 +32,7 @@ Curve = Float[Array, "3 column"]  # the log-likelihood, and its first and second
 
 
 class Message(NamedTuple):
-    """A store is a stack of them, with one more slot for what is not kept."""
+    """One message. A buffer is a stack of them, with one more slot for what is not kept."""
 
     rows: Float[Array, "block row class state"]
     exponents: Int32[Array, "block row class"]
@@ -107,9 +107,9 @@ class _Tiles:
 
 
 def _newton_step(lengths: Lengths, curve: Curve) -> Lengths:
-    """To the top of `k log(t) - s t`, which a branch with k changes follows closely.
+    """Step to the maximum of `k log(t) - s t`, which fits a branch with k changes closely.
 
-    Where that has no clear top, the branch is far too short, and Newton's own step is tripled.
+    Where that has no clear maximum, the branch is far too short, and Newton's own step is tripled.
     """
     slope, pull = curve[1], -lengths * curve[2]
     factor = jnp.where(pull > 2 * slope, pull / (pull - slope), 1 + 3 * slope / pull)
@@ -126,9 +126,9 @@ def _fit(
 
     def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
         step, lengths, best, trial = state
-        found: Any = sum(x.curve(*pair, trial) for x, pair in zip(tiles, sides, strict=True))
-        is_better = (step == 0) | (is_open(state) & (found[0] > best[0]))
-        lengths, best = jnp.where(is_better, trial, lengths), _select(is_better[None], found, best)
+        curve: Any = sum(x.curve(*pair, trial) for x, pair in zip(tiles, sides, strict=True))
+        is_better = (step == 0) | (is_open(state) & (curve[0] > best[0]))
+        lengths, best = jnp.where(is_better, trial, lengths), _select(is_better[None], curve, best)
         trial = jnp.where(is_better, _newton_step(lengths, best), jnp.sqrt(lengths * trial))
         return step + 1, lengths, best, trial
 
@@ -160,12 +160,12 @@ def run_program(
             x.mixture(_joined(a, b), c).log_likelihoods.reshape(x.weights.shape)
             for x, (a, b, c, _) in zip(tiles, given, strict=True)
         ]
-        sums = (x.by_column(own, len(lengths)).sum() for x, own in zip(tiles, logs, strict=True))
-        return [own[0] for own in given], lengths, sum(sums), logs
+        sums = (x.by_column(y, len(lengths)).sum() for x, y in zip(tiles, logs, strict=True))
+        return [messages[0] for messages in given], lengths, sum(sums), logs
 
     def fit(given: Any, lengths: Lengths, logs: Any) -> Any:
         sides = [(_joined(a, b), _joined(c, d)) for a, b, c, d in given]
-        return [own[0] for own in given], *_fit(tiles, sides, lengths), logs
+        return [messages[0] for messages in given], *_fit(tiles, sides, lengths), logs
 
     def step(
         k: Array, state: tuple[list[Message], ProgramResults]
@@ -175,14 +175,14 @@ def run_program(
         operation = jnp.where(k < program.count, operation, SEND)
         out = jnp.where((k < program.count) & (operation == SEND), out, slots.slots)
         given = [[Message(*(x[slot] for x in buffer)) for slot in sources] for buffer in buffers]
-        own = jnp.where(row < 0, 0, lengths[row])
-        sent, own, value, logs = jax.lax.switch(
-            operation, [send, score, fit][: 2 + fits], given, own, logs
+        length = jnp.where(row < 0, 0, lengths[row])
+        sent, length, value, logs = jax.lax.switch(
+            operation, [send, score, fit][: 2 + fits], given, length, logs
         )
-        flags = jnp.array([x.has_underflowed for own in given for x in own[:3]])
+        flags = jnp.array([x.has_underflowed for messages in given for x in messages[:3]])
         has_underflowed |= (operation == SCORE) & flags.any()
         if fits:
-            lengths = lengths.at[row].set(jnp.where(row < 0, lengths[row], own))
+            lengths = lengths.at[row].set(jnp.where(row < 0, lengths[row], length))
         buffers = jax.tree.map(
             lambda x, y: jax.lax.dynamic_update_index_in_dim(x, y, out, 0), buffers, sent
         )
@@ -195,7 +195,7 @@ def run_program(
     scores = jnp.zeros(len(program.instructions), program.lengths.dtype)
     blank = [jnp.zeros_like(x.weights) for x in tiles]
     start = ProgramResults(program.lengths, scores, blank, jnp.zeros((), bool))
-    # A loop that ran longer for some members of a vmap would copy their stores at each step.
+    # A loop that ran longer for some members of a vmap would copy their buffers at each step.
     buffers, results = jax.lax.fori_loop(0, largest_in_batch(program.count), step, (buffers, start))
-    logs = [own[x.places] for x, own in zip(tiles, results.log_likelihoods, strict=True)]
+    logs = [y[x.places] for x, y in zip(tiles, results.log_likelihoods, strict=True)]
     return list(buffers), results._replace(log_likelihoods=logs)

@@ -47,8 +47,8 @@ def _outer(above: Tiles, below: Tiles) -> Float[Array, "tile class state state"]
 
 class TileWalk:
     def __init__(self, plan: Plan) -> None:
-        own = plan.tiles or tiles.dense(plan.patterns, plan.steps)
-        self.plan = tiles.filled(own, plan.rows.pairs) if plan.rows else own
+        tiled = plan.tiles or tiles.dense(plan.patterns, plan.steps)
+        self.plan = tiles.filled(tiled, plan.rows.pairs) if plan.rows else tiled
         self.offset = 1 + len(plan.patterns.table)
         self.batch_rows = math.prod(self.plan.sources.shape[2:])
 

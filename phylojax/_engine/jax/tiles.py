@@ -25,7 +25,7 @@ def _matrices_of(branches: Stored, count: int, parts: Stored) -> Int32[Stored, "
 
 
 class _Tiling:
-    """What the pieces of a plan have in common."""
+    """The sizes of tiles and batches, which all pieces of a plan share."""
 
     def __init__(self, route: Route, symbols: int, most_rows: int) -> None:
         self.route, self.symbols = route, symbols
@@ -39,7 +39,7 @@ class _Tiling:
             self.batch_tiles = min(max(bucket(per_level, 1), 16), 4096)
 
     def tiles(self, rows: Rows, parts: np.ndarray, constants: np.ndarray) -> TiledPlan:
-        """`parts` has that of each block in which the rows were found."""
+        """The unfilled tiles of one piece. `parts` has the partition of each block of rows."""
         children, tips = self.route.children, len(self.route.children) + 1
         # A segment is the rows of one node in one block. Each starts a new tile.
         firsts, sizes = rows.spans.T.reshape(2, -1)
@@ -104,7 +104,7 @@ def _padded(plan: TiledPlan, batches: int) -> TiledPlan:
 
 
 def filled(plan: TiledPlan, pairs: Stored) -> TiledPlan:
-    """With the sources of every row. It takes NumPy arrays, or traced ones."""
+    """The plan with the sources of every row. The arrays may be NumPy arrays or traced."""
     xp, offsets = pairs.__array_namespace__(), plan.offsets[None, None, :]
     first, count, left, right = (plan.sources[:, k, :, None] for k in range(4))
     is_row = offsets < count

@@ -48,48 +48,57 @@ class WalkResults(NamedTuple):
 
 
 def results(
-    found: Evaluation,
+    evaluation: Evaluation,
     weights: Float[Array, " pattern"] | None,
     by_node: bool = False,
     is_differentiated: bool = False,
 ) -> WalkResults:
-    """Finishes an evaluation. Single precision is left as it is."""
-    is_checked = found.dtype == np.float64
-    harmed = _harmed(found, for_gradient=weights is not None) if is_checked else False
+    """Finish an evaluation, and mend what underflow has harmed. Single precision is not mended."""
+    is_checked = evaluation.dtype == np.float64
+    harmed = _harmed(evaluation, for_gradient=weights is not None) if is_checked else False
     if is_differentiated:  # the trace of weight that an empty class gets must stay negligible
-        shares = found.by_class() - found.log_likelihoods[:, None]
-        harmed |= is_checked & (found.is_trace & (shares > np.log(_TOLERANCE))).any(axis=1)
-    gradient = None if weights is None else found.gradient(jnp.where(harmed, 0, weights))
-    walk: Any = found.walk
-    plain = WalkResults(found.log_likelihoods, gradient, walk.by_node() if by_node else None)
-    return _mended(found.plan, found.parameters, weights, harmed, plain) if is_checked else plain
+        shares = evaluation.by_class() - evaluation.log_likelihoods[:, None]
+        harmed |= is_checked & (evaluation.is_trace & (shares > np.log(_TOLERANCE))).any(axis=1)
+    gradient = None if weights is None else evaluation.gradient(jnp.where(harmed, 0, weights))
+    walk: Any = evaluation.walk
+    plain = WalkResults(evaluation.log_likelihoods, gradient, walk.by_node() if by_node else None)
+    return (
+        _mended(evaluation.plan, evaluation.parameters, weights, harmed, plain)
+        if is_checked
+        else plain
+    )
 
 
-def _harmed(found: Evaluation, for_gradient: bool) -> Harmed:
-    lower = jax.lax.stop_gradient(found.log_likelihoods)
+def _harmed(evaluation: Evaluation, for_gradient: bool) -> Harmed:
+    lower = jax.lax.stop_gradient(evaluation.log_likelihoods)
     least, floor = lower, _VALUE_FLOOR
     if for_gradient:
-        least, floor = -largest(jnp.where(found.is_trace, 0, -found.by_class())), _GRADIENT_FLOOR
+        least, floor = (
+            -largest(jnp.where(evaluation.is_trace, 0, -evaluation.by_class())),
+            _GRADIENT_FLOOR,
+        )
     is_unlikely = least < SAFE_LOG_LIKELIHOOD
     return jax.lax.cond(
-        largest_in_batch(is_unlikely.any() & _can_underflow(found)),
-        lambda: is_unlikely & (found.upper_bounds(floor) > lower + _TOLERANCE),
+        largest_in_batch(is_unlikely.any() & _can_underflow(evaluation)),
+        lambda: is_unlikely & (evaluation.upper_bounds(floor) > lower + _TOLERANCE),
         lambda: jnp.zeros_like(is_unlikely),
     )
 
 
-def _can_underflow(found: Evaluation) -> Bool[Array, ""]:
+def _can_underflow(evaluation: Evaluation) -> Bool[Array, ""]:
     """A branch leaves no state less likely than its least probability of change.
 
     So the states of a row drift further apart only over steps without a branch, or of length zero.
     """
-    parameters, matrices = jax.lax.stop_gradient((found.parameters, found.exponential.matrices))
+    parameters, matrices = jax.lax.stop_gradient(
+        (evaluation.parameters, evaluation.exponential.matrices)
+    )
     is_still = parameters.times == 0
     least = jnp.minimum(
         jnp.where(is_still[..., None, None], 1, matrices).min(),
         jnp.where(parameters.root == 0, 1, parameters.root).min(),
     )
-    polytomies = len(found.plan.steps.branches) - len(found.plan.steps.labels)
+    polytomies = len(evaluation.plan.steps.branches) - len(evaluation.plan.steps.labels)
     factors = is_still.any(axis=(0, 2)).sum() + polytomies + 4
     return factors * jnp.log2(2 * matrices.shape[-1] / least) > 1000
 
@@ -97,7 +106,7 @@ def _can_underflow(found: Evaluation) -> Bool[Array, ""]:
 def _mended(
     plan: Plan, parameters: Parameters, weights: Array | None, harmed: Any, plain: WalkResults
 ) -> WalkResults:
-    """It takes a few harmed patterns of one block at a time."""
+    """Prune the harmed patterns again, a few of one block at a time."""
     cells = len(plan.steps.branches) * parameters.root[0].size
     count = max(1, min(plan.patterns.width, _MOST_PATTERNS, _MOST_CELLS // cells))
 
@@ -108,8 +117,8 @@ def _mended(
         each = np.arange(len(left))
         places = jnp.where(left & (each < start + size), each, len(left)).sort()[:count]
         chosen = jnp.where(places < len(left), places, first)
-        own = jax.tree.map(lambda x: x[part], parameters)
-        sweep = ExtendedSweep(select(plan.patterns, chosen), plan.steps, own)
+        of_part = jax.tree.map(lambda x: x[part], parameters)
+        sweep = ExtendedSweep(select(plan.patterns, chosen), plan.steps, of_part)
         logs = logs.at[places].set(sweep.likelihoods.log(), mode="drop")
         if weights is not None:
             more = sweep.gradient(weights.at[places].get(mode="fill", fill_value=0))

@@ -1,5 +1,5 @@
 // P(t) = exp(Q t) for many t, and its derivative, by uniformisation and squaring.
-// phylojax/_engine/tiled/exponential.py is the same method in JAX, and explains it.
+// ../jax/exponential.py is the same method in JAX, and explains it.
 #pragma once
 
 #include <array>

@@ -1,5 +1,5 @@
 // Numbers of extended range, and transition matrices made of them. They are slow, but cannot
-// underflow. ../extended/ has the same in JAX, and ../underflow.py says when they are needed.
+// underflow. ../jax/extended_numbers.py is the same in JAX; see ../jax/underflow.py.
 #pragma once
 
 #include <cmath>

@@ -1,4 +1,4 @@
-// The messages of one block of patterns, kept between calls. ../programs.py says what they are.
+// The messages of one block of patterns, kept between calls. ../operations.py says what they are.
 // The arithmetic is that of a sweep: only the order of the steps comes from elsewhere.
 #pragma once
 

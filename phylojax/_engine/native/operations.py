@@ -1,4 +1,4 @@
-"""Has the C++ kernel follow a program. Its store is one array for each sheet."""
+"""Has the C++ kernel run a program of operations. Each group has one array as its buffer."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ _LEAST_CUT = 512  # see program_call.h
 
 
 def empty_buffer(slots: Slots, data: GroupData) -> Array:
-    """Large enough for the layout of any processor, in doubles."""
+    """An array of doubles that is large enough for the layout of any processor."""
     (classes, states), patterns = data.parameters.root.shape[-2:], data.patterns
     values = -(-classes // 2) * 8 if states <= 4 else classes * -(-states // 8) * 8
     row = values + -(-classes // 4) * 2  # with the exponents

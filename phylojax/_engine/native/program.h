@@ -1,5 +1,5 @@
-// Follows a program over the messages of all blocks. ../programs.py explains it, and
-// ../tiled/program.py the steps on a branch's length.
+// Runs a program over the messages of all blocks. ../operations.py explains it, and
+// ../jax/operations.py the steps on a branch's length.
 #pragma once
 
 #include <cmath>

@@ -1,4 +1,4 @@
-// The buffers of one XLA call that follows a program. program.py lists them.
+// The buffers of one XLA call that runs a program. operations.py lists them.
 #pragma once
 
 #include <initializer_list>

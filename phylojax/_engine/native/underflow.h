@@ -1,5 +1,5 @@
 // Prunes a block in plain floats, and again in extended range the patterns that underflow has
-// harmed. ../underflow.py explains the test.
+// harmed. ../jax/underflow.py explains the test.
 #pragma once
 
 #include "extended_sweep.h"
