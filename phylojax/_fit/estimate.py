@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
 from phylojax._data.parts import Parts
-from phylojax._fit import identifiability, undetermined
+from phylojax._fit import identifiability, tree_length, undetermined
 from phylojax._fit import standard_errors as uncertainty
 from phylojax._fit.identifiability import Identifiability
 from phylojax._fit.objective import Objective, Point, Ties, Whole
@@ -62,10 +62,15 @@ def estimate(
     is_free = np.broadcast_to(settings.is_free, shape)
     objective = Objective(likelihood, model, lengths, is_free, ties)
     outcome = _best_optimum(objective, settings)
+    is_fine, lacks_scale = settings.tolerance <= _FINE_ENOUGH, tree_length.is_in_doubt(objective)
+    if lacks_scale:
+        outcome = tree_length.off_zero(
+            objective, outcome, settings.tolerance, settings.max_iterations
+        )
     peak, sets = outcome.point, (-1, len(tree.parents))
     model, _ = objective.unpack(peak.x)
 
-    has_data, is_free = identifiability.taxa_with_data(tree, parts), is_free.reshape(sets)
+    has_data, is_free = identifiability.taxa_with_data(tree, parts, is_fine), is_free.reshape(sets)
     identified = identifiability.identify(tree, model, has_data, is_free, np.zeros_like(is_free))
     redundant = sum(x.n_redundant for x in identified)
     peak = _without_trace_of_start(objective, peak, identified)
@@ -75,8 +80,10 @@ def estimate(
     if is_saturated.any():
         identified = identifiability.identify(tree, model, has_data, is_free, is_saturated)
     reasons = {}
-    if outcome.converged and settings.tolerance <= _FINE_ENOUGH:
+    if outcome.converged and is_fine:
         reasons = undetermined.of_parameters(objective, peak, model)
+    if is_fine and lacks_scale and lengths.any() and tree_length.is_unknown(objective, peak):
+        reasons["tree length"] = tree_length.REASON
     reasons |= undetermined.of_part_rates(model, parts.names, has_data)
     owners = parts.names if settings.separate else ()
     reasons |= undetermined.of_branches(tree, owners, identified, is_saturated)
@@ -84,7 +91,7 @@ def estimate(
     if settings.standard_errors:
         track = bars.tracker(settings.progress, "Standard errors")
         errors = uncertainty.standard_errors(objective, peak.x, identified, track)
-        errors = uncertainty.without(errors, reasons, is_saturated)
+        errors = uncertainty.without(errors, reasons, is_saturated | ("tree length" in reasons))
     sizes, trees = [alignment.n_sites for alignment in parts.alignments], None
     if settings.separate:
         trees = dict(zip(parts.names, map(tree.with_lengths, lengths), strict=True))

@@ -55,7 +55,7 @@ class Objective:
         is_free: Bool[np.ndarray, "*part branch"],
         ties: Ties | None = None,
     ) -> None:
-        self.likelihood, self.model, self.shape = likelihood, model, lengths.shape
+        self.likelihood, self.model, self.shape, self.ties = likelihood, model, lengths.shape, ties
         jit: Any = eqx.filter_jit if is_compiled_by_xla(likelihood) else quick_jit
         self._evaluate = jit(_value_and_gradient)
         # Relative to the value. With wider sums, the errors of single patterns mostly cancel.

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from phylojax._fit.curvature import Curvature
-from phylojax._fit.identifiability import Identifiability
+from phylojax._fit.identifiability import Coverage, Identifiability
 from phylojax._fit.objective import Objective, Point, Vector, Whole
 from phylojax._models.named_parameters import by_name, parameters_of
 from phylojax._models.partitioned import Partitioned
@@ -21,7 +21,7 @@ AT_UPPER_BOUND = "at the upper bound"
 NO_EFFECT = "next to no effect on the likelihood"
 
 _LONG = 1.0  # substitutions per site, from which a branch is tested for saturation
-_HALF_CHI_SQUARE = 1.92  # the fall in log-likelihood at the ends of a 95% interval
+HALF_CHI_SQUARE = 1.92  # the fall in log-likelihood at the ends of a 95% interval
 _MOST_FAILED_TESTS = 3
 _FLAT = 0.01  # in log coordinates, less curvature is a standard error of over 10 log units
 _FAR_OUT = 4  # log units from 1, beyond which a value that lies flat has run to a bound
@@ -38,7 +38,7 @@ def saturated_branches(objective: Objective, peak: Point) -> Bool[np.ndarray, "*
             break
         stretched = peak.x.copy()
         stretched[k] *= 1000
-        if objective(stretched).value > peak.value - _HALF_CHI_SQUARE:
+        if objective(stretched).value > peak.value - HALF_CHI_SQUARE:
             is_saturated.flat[objective.free[k]] = True
         else:
             failed += 1
@@ -78,13 +78,11 @@ def branch_names(tree: Tree) -> list[str]:
     return [f"branch to {node}" for node in nodes]
 
 
-def of_part_rates(
-    model: Whole, parts: Sequence[str], has_data: Bool[np.ndarray, "part tip"]
-) -> dict[str, str]:
+def of_part_rates(model: Whole, parts: Sequence[str], has_data: list[Coverage]) -> dict[str, str]:
     """The rates of partitions without data. They only rescale the tree, so look curved."""
     if not isinstance(model, Partitioned) or model._rates is None or "rates" in model._fixed:
         return {}
-    empty = [part for part, tips in zip(parts, has_data, strict=True) if tips.sum() < 2]
+    empty = [part for part, tips in zip(parts, has_data, strict=True) if tips.sum(axis=1).max() < 2]
     return {f"rates[{model.names.index(part)}]": NO_DATA for part in empty}
 
 

@@ -102,3 +102,9 @@ def check_variable(prepared: Prepared, model: Model | Partitioned) -> None:
             f"missing data: site {listing((sites + 1).tolist())} (counting from 1). Remove them, "
             "or write +ASC_VAR to leave them out, or drop +ASC."
         )
+
+
+def is_conditional(model: Model | Partitioned) -> bool:
+    """Whether the sites of every partition are conditional on varying."""
+    members = [model] if isinstance(model, Model) else [x for _, x in model._models.stacks()]
+    return all(member.ascertainment in CONDITIONAL for member in members)

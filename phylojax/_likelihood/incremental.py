@@ -41,19 +41,19 @@ class Scorer:
         self.groups, self.data = groups, groups_data(groups, separate)
         self.tips, self.nan_if_invalid = len(plan.patterns.symbols), nan_if_invalid(groups)
         inner = len(plan.steps.labels) - self.tips
-        self.setup, self.room = plan.setup, Slots(self.tips, 2 * self.tips, 2 * inner)
+        self.setup, self.layout = plan.setup, Slots(self.tips, 2 * self.tips, 2 * inner)
 
     def start(self, parents: Array, lengths: Lengths) -> tuple[Buffers, Version]:
         unknown = jnp.full_like(jnp.atleast_2d(lengths).T, jnp.nan)
         blank = Version(parents, unknown, jnp.zeros(len(parents), bool), jnp.zeros(()))
-        buffers = empty_buffers(self.setup.engine, self.room, self.data)
+        buffers = empty_buffers(self.setup.engine, self.layout, self.data)
         return self.update(buffers, blank, parents, lengths)
 
     def update(
         self, buffers: Buffers, old: Version, parents: Array, lengths: Lengths
     ) -> tuple[Buffers, Version]:
         """Score a new tree. Only the messages between the changes and the root are computed."""
-        layout, tips, root = self.room, self.tips, len(parents)
+        layout, tips, root = self.layout, self.tips, len(parents)
         lengths, nodes = jnp.atleast_2d(lengths).T, np.arange(root, dtype=np.int32)
         changed = jnp.append((lengths != old.lengths).any(axis=1), True)
         changed = changed.at[parents].max(parents != old.parents)

@@ -50,29 +50,29 @@ class PartialsCache:
         tips = len(data[0].patterns.symbols)
         dense = 2 * (unrooted.edges - unrooted.leaves)
         self._engine = likelihood._prepared.setup.engine
-        self.room = room = Slots(tips, tips + 1, dense + SPARE_SLOTS)
+        self.layout = layout = Slots(tips, tips + 1, dense + SPARE_SLOTS)
         self.unrooted, self.tips = UnrootedTree(unrooted.leaves, unrooted.nodes()), tips
         self.lengths = np.zeros((2 * unrooted.edges + SPARE_LENGTHS, columns))
         self.least_half = 0.0
-        self.spare_light, self.spare_slot = room.first_dense - 1, room.first_dense + dense
+        self.spare_light, self.spare_slot = layout.first_dense - 1, layout.first_dense + dense
         self.spare_length = 2 * unrooted.edges
-        of_leaves = [room.first_light + tip for tip in range(tips)] + [room.prior]
+        of_leaves = [layout.first_light + tip for tip in range(tips)] + [layout.prior]
         self._slots = [x for slot in of_leaves[: unrooted.leaves] for x in (slot, -1)]
-        self._slots += range(room.first_dense, self.spare_slot)
+        self._slots += range(layout.first_dense, self.spare_slot)
         self._program, self._scores = array.array("i"), list[float]()
-        self._buffers = jax.jit(empty_buffers, static_argnums=(0, 1))(self._engine, room, data)
+        self._buffers = jax.jit(empty_buffers, static_argnums=(0, 1))(self._engine, layout, data)
         self.use(data)
 
     def use(self, data: Sequence[GroupData]) -> None:
         """Take another model or other weights, which makes every message stale."""
         self._data, structure = jax.tree.flatten(list(data))
-        self._run = _compiled(self._engine, self.room, structure)
+        self._run = _compiled(self._engine, self.layout, structure)
         self._is_fresh = [False] * len(self._slots)
 
     def sides(self, arrow: int) -> Sides:
         if sources := self.unrooted.sources[arrow]:
             return self.message(sources[0]), self.message(sources[1])
-        return (arrow >> 1 if arrow >> 1 < self.tips else self.room.prior), self.room.nothing
+        return (arrow >> 1 if arrow >> 1 < self.tips else self.layout.prior), self.layout.nothing
 
     def message(self, arrow: int) -> int:
         """The slot of the message at the head of an arrow, which is brought up to date."""
@@ -88,8 +88,8 @@ class PartialsCache:
 
     def send(self, out: int, sides: Sides, length: int) -> int:
         """Pass a message along a branch, and return its slot. The root's weights pass no branch."""
-        if sides == (self.room.prior, self.room.nothing):
-            return self.room.prior
+        if sides == (self.layout.prior, self.layout.nothing):
+            return self.layout.prior
         self._add(SEND, out, *sides, 0, 0, length)
         return out
 
@@ -99,7 +99,7 @@ class PartialsCache:
 
     def fit(self, near: Sides, far: Sides, length: int) -> int:
         """Optimise the length between two sides, and return the index of the score there."""
-        if near == (self.room.prior, self.room.nothing):
+        if near == (self.layout.prior, self.layout.nothing):
             return self.score(near[0], *far)
         return self._add(FIT, 0, *near, *far, length)
 
@@ -155,13 +155,13 @@ class PartialsCache:
 
 
 @functools.cache
-def _compiled(engine: Engine, room: Slots, structure: Any) -> Any:
+def _compiled(engine: Engine, layout: Slots, structure: Any) -> Any:
     """The jitted runner of programs. Its arguments are few and flat, since each costs time."""
 
     def run(buffers: Buffers, data: list[Array], packed: Array, lengths: Array) -> Any:
         program = Program(packed[:-1].reshape(-1, FIELDS), packed[-1], lengths)
         buffers, results = engine.run_program(
-            room, structure.unflatten(data), buffers, program, fits=True
+            layout, structure.unflatten(data), buffers, program, fits=True
         )
         return (
             buffers,

@@ -172,9 +172,9 @@ def _linearised(
     return data
 
 
-def empty_buffers(engine: Engine, room: Slots, data: Sequence[GroupData]) -> Buffers:
+def empty_buffers(engine: Engine, slots: Slots, data: Sequence[GroupData]) -> Buffers:
     def make() -> Buffers:
-        return [engine.empty_buffer(room, sheet) for sheet in data]
+        return [engine.empty_buffer(slots, group) for group in data]
 
     needed = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(make)))
     if needed > hardware.memory():

@@ -144,7 +144,7 @@ def _halfway(cache: PartialsCache, place: _Place, near: int, far: int) -> Sides:
 
 def _explore(cache: PartialsCache, subtree: int, now: float) -> list[tuple[float, _Place]]:
     """Score the middles of edges, a step at a time outward from the subtree. Best first."""
-    sources, free = cache.unrooted.sources, iter(range(cache.spare_slot + 4, cache.room.slots))
+    sources, free = cache.unrooted.sources, iter(range(cache.spare_slot + 4, cache.layout.slots))
     pruned = cache.send(cache.spare_slot + 2, cache.sides(subtree), cache.spare_length + 1)
     ends = sources[subtree ^ 1]
     paths = [

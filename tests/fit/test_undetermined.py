@@ -117,7 +117,7 @@ def test_what_is_identified_is_what_the_distances_between_tips_tell(seed):
     is_known = np.isclose(np.diag(np.linalg.pinv(design) @ design), 1)
 
     (found,) = identifiability.identify(
-        tree, pj.Model(pj.JC()), has_data, is_free[None], is_cut[None]
+        tree, pj.Model(pj.JC()), [has_data], is_free[None], is_cut[None]
     )
     assert found.n_redundant == len(branches) - np.linalg.matrix_rank(design)
     assert found.without_data.tolist() == branches[~design.any(axis=0)].tolist()
@@ -144,3 +144,46 @@ def test_the_parameters_of_an_empty_part_are_named():
     assert result.undetermined["rates[1]"] == "no data"
     assert result.undetermined["empty.kappa"] == "next to no effect on the likelihood"
     assert {"rates", "empty.kappa"} <= set(result.parameters)
+
+
+def test_sisters_that_share_no_site_are_known_only_in_sums_with_their_stem():
+    rows = pj.simulate(TREE, "JC", 600, seed=0).alignment.to_dict()
+    halves = {"a": rows["a"][:300] + "-" * 300, "b": "-" * 300 + rows["b"][300:]}
+    result = pj.fit(pj.Alignment(rows | halves), TREE, "JC")
+    assert result.undetermined == {f"branch to {x}": IN_A_SUM for x in ("a", "b", "mrca(a,b)")}
+    assert result.n_parameters == 12
+    overlapping = halves | {"a": rows["a"][:330] + "-" * 270}
+    assert not pj.fit(pj.Alignment(rows | overlapping), TREE, "JC").undetermined
+
+
+def variable_sites(factor, count, seed):
+    data = pj.simulate(TREE, "JC", count, seed=seed, lengths=TREE.lengths * factor).alignment
+    letters = np.array([list(row) for row in data.to_dict().values()])
+    return data.select(sites=np.flatnonzero((letters != letters[:1]).any(axis=0)))
+
+
+def test_snps_that_each_changed_once_give_the_proportions_but_not_the_length_of_the_tree():
+    counts = np.arange(1, 14)
+    clades = [TREE.clade(node) for node in np.repeat(range(13), counts)]
+    snps = pj.Alignment({x: "".join("AG"[x in clade] for clade in clades) for x in TREE.names})
+    result = pj.fit(snps, TREE, "JC+ASC")
+    lengths = np.asarray(result.lengths)
+    assert result.converged
+    assert "ASC_FELS" in result.undetermined["tree length"]
+    assert lengths.min() > 1e-7  # well above the least length of a search
+    np.testing.assert_allclose(lengths / lengths.sum(), counts / counts.sum(), rtol=0.01)
+    # In the limit, each site is one change, on a branch drawn by length, of 4 x 3 kinds.
+    supremum = (counts * np.log(counts / counts.sum() / 12)).sum()
+    assert supremum - 0.011 < result.log_likelihood < supremum
+
+
+def test_the_length_of_a_tree_of_variable_sites_is_named_where_unequal_rates_hide_it():
+    snps = variable_sites(3, 200, seed=SEED)
+    plain = pj.fit(snps, TREE, "JC+ASC")
+    assert "tree length" not in plain.undetermined
+    # With a tiny shape, three categories never vary, and the fourth has four times the rate.
+    alias = pj.log_likelihood(snps, plain.tree.with_lengths(plain.lengths / 4), "JC+G4{0.01}+ASC")
+    assert float(alias) == pytest.approx(plain.log_likelihood, abs=1e-3)
+    short = pj.fit(snps, TREE, "JC+G4+ASC")
+    assert short.lengths.sum() < plain.lengths.sum() / 3
+    assert "tree length" in short.undetermined

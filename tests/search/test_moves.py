@@ -68,7 +68,7 @@ def test_bionj_recovers_a_tree_from_its_distances():
 def test_parsimony_finds_the_tree_of_perfect_characters_in_any_order():
     tree = random_problem(0, tips=20).tree
     rows = {x: "".join("AC"[x in tree.clade(k)] for k in range(20, 38)) for x in tree.names}
-    parsimony = Parsimony(pose(as_parts(pj.Alignment(rows, "dna"), None), tree, "JC").columns)
+    parsimony = Parsimony(pose(as_parts(pj.Alignment(rows, "dna"), None), tree, "JC+ASC").columns)
     for seed in range(5):
         unrooted, _ = parsimony.tree(np.random.default_rng(seed))
         assert pj.robinson_foulds(pj.Tree(tree.names, unrooted.hung(0, False)[0]), tree) == 0

@@ -49,7 +49,7 @@ def run_program(
 
     @call.def_vmap
     def of_batch(size: int, is_batched: Any, *arguments: Any) -> tuple[list[Array], list[bool]]:
-        """Members share what they can, but each needs a store of its own."""
+        """Members share what they can, but each needs a buffer of its own."""
         buffers, others = jax.tree.map(
             lambda x, has: x if has else x[None], arguments, tuple(is_batched)
         )
