@@ -18,7 +18,7 @@ from phylojax._models.strings.families import alphabet_of, is_data_type
 from phylojax._trees.comparison import common_taxa
 from phylojax._trees.tree import Tree
 from phylojax._util import files
-from phylojax._util.errors import InputError
+from phylojax._util.errors import InputError, listing, warn
 
 
 def read(options: argparse.Namespace) -> tuple[Alignment, Tree | None, dict[str, Part] | None]:
@@ -60,7 +60,10 @@ def _tree(options: argparse.Namespace, alignment: Alignment) -> Tree | None:
     if options.command not in ("fit", "place") or not can_be_read_again:
         return None
     tree = tree_beside_alignment(options.alignment, alignment.names)
-    if tree is None or (unshared(tree.names, alignment.names) and not options.prune):
+    if tree is None:
+        return None
+    if (others := unshared(tree.names, alignment.names)) and not options.prune:
+        warn(f"The tree in {options.alignment} is not used: its taxa differ in {listing(others)}.")
         return None
     remark(options, f"Using the tree in {options.alignment}.")
     return tree

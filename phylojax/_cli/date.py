@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import phylojax
 from phylojax._cli import data, date_inputs, devices, flags, outputs, runs
 from phylojax._data import taxa
+from phylojax._data.alignment import Alignment
 from phylojax._io.dates import dates_from_names, read_dates
 from phylojax._io.traits import read_traits
 from phylojax._trees.tree import Tree
@@ -39,7 +40,7 @@ def _dated(options: argparse.Namespace, saved: Path | None) -> "Dating":
     alignment, tree, partitions = data.read(options)
     shared, is_svi = data.listed(options.shared or ""), options.method == "svi"
     if is_svi:  # SVI cannot be resumed, so it is run again
-        outputs.check_same_run(options, alignment, tree)
+        outputs.check_same_run(options, alignment, tree, partitions)
         if saved and saved.exists() and phylojax.bayes.Posterior.load(saved).method != "svi":
             raise InputError(f"{saved} holds chains, which --method svi cannot continue.")
     if tree is not None and (is_svi or options.sample_topology is False):
@@ -52,11 +53,13 @@ def _dated(options: argparse.Namespace, saved: Path | None) -> "Dating":
         if is_svi or options.sample_topology is False:
             raise InputError("SVI and a fixed topology need a tree. Give it with --tree.")
         options.sample_topology = True
-        _read_without_tree(options, alignment.names)  # so that errors come before the search
+        _read_without_tree(
+            options, alignment, alignment.names
+        )  # so that errors come before the search
         engine = options.engine or "auto"
         tree = by_search(alignment, options.model, partitions, shared, engine, not options.quiet)
     given = runs.given(options, None if is_svi else saved, _MODEL_OPTIONS)
-    given |= _read_inputs(options, tree)
+    given |= _read_inputs(options, alignment, tree)
     if is_svi:
         given.pop("checkpoint_every", None)
     return phylojax.bayes.date(
@@ -64,9 +67,9 @@ def _dated(options: argparse.Namespace, saved: Path | None) -> "Dating":
     )
 
 
-def _read_inputs(options: argparse.Namespace, tree: Tree) -> dict[str, Any]:
+def _read_inputs(options: argparse.Namespace, alignment: Alignment, tree: Tree) -> dict[str, Any]:
     """The arguments of `bayes.date` that hold the tree, the times and the trait."""
-    given = _read_without_tree(options, tree.names, tree.labels)
+    given = _read_without_tree(options, alignment, tree.names, tree.labels)
     for clade in options.local_clade or ():
         names = clade if clade in tree.names else data.listed(clade)
         tree = tree.mark(names, int(tree.marks.max()) + 1, clade=True)
@@ -78,10 +81,13 @@ def _read_inputs(options: argparse.Namespace, tree: Tree) -> dict[str, Any]:
 
 
 def _read_without_tree(
-    options: argparse.Namespace, tips: Sequence[str], labels: Sequence[str] = ()
+    options: argparse.Namespace,
+    alignment: Alignment,
+    tips: Sequence[str],
+    labels: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The arguments of `bayes.date` that can be read before there is a tree."""
-    given = {"dates": _dates(options, tips, labels), "trait": _trait(options, tips)}
+    given = {"dates": _dates(options, alignment, tips, labels), "trait": _trait(options, tips)}
     given |= {"priors": date_inputs.priors(options), "trust_dates": options.trust_dates}
     given["monophyletic"] = [data.listed(clade) for clade in options.monophyletic or ()]
     for clade in given["monophyletic"]:
@@ -94,7 +100,9 @@ def _read_without_tree(
     return given
 
 
-def _dates(options: argparse.Namespace, tips: Sequence[str], labels: Sequence[str]) -> Any:
+def _dates(
+    options: argparse.Namespace, alignment: Alignment, tips: Sequence[str], labels: Sequence[str]
+) -> Any:
     from phylojax.bayes._dating.inputs import clade_of
 
     ages = options.ages or None
@@ -107,8 +115,9 @@ def _dates(options: argparse.Namespace, tips: Sequence[str], labels: Sequence[st
             raise InputError("--ages needs --dates or --dates-from-names.")
         return None
     dates = read_dates(options.dates, options.date_column, ages=ages, taxa=tips)
+    deleted = taxa.meanings(dates, sorted(alignment._assumptions.deleted))
     if not (options.ignore_extra_dates or options.prune):
-        return dates
+        return {name: date for name, date in dates.items() if name not in deleted}
     if not (meant := taxa.meanings(dates, tips)):
         raise InputError(f"The dates name no tip. Tips have names such as {tips[0]!r}.")
     return {x: date for x, date in dates.items() if x in meant or clade_of(x, tips, labels)}

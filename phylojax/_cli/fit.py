@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _fitted(options: argparse.Namespace, files: outputs.Outputs) -> FitResult:
     alignment, tree, partitions = data.read(options)
-    outputs.check_same_run(options, alignment, tree)
+    outputs.check_same_run(options, alignment, tree, partitions)
     common: Any = model_options(options) | {"partitions": partitions, "progress": not options.quiet}
     if tree is None:
         if options.foreground or options.fix_lengths:

@@ -12,6 +12,7 @@ from typing import Any
 
 from phylojax._cli import signals
 from phylojax._data.alignment import Alignment
+from phylojax._data.partitions import Part
 from phylojax._io import checkpoints
 from phylojax._trees.tree import Tree
 from phylojax._util import files
@@ -131,6 +132,7 @@ class Outputs:
         with tasks.opened():
             with checkpoints.task("command") as task:
                 task.check(lambda: self._options.command)
+            self._claim_files()
             if self._options.overwrite and any(x.is_file() for x in self.paths.values()):
                 tasks.save()  # this lets --resume replace the files, however early this run stops
             try:
@@ -143,6 +145,21 @@ class Outputs:
                     tasks.discard()  # or it would block the corrected command
                 raise
             tasks.has_ended = tasks.has_changed = True
+
+    def _claim_files(self) -> None:
+        """Record the run's files, so that resuming it replaces no others."""
+        folder = self.paths["checkpoint"].resolve().parent
+        results = [path for path in self.paths.values() if path not in self._records]
+        by_name = {os.path.relpath(path.resolve(), folder): path for path in results}
+        with checkpoints.task("files") as task:
+            claimed = task.restore(set)
+            for name, path in by_name.items():
+                if claimed is not None and name not in claimed and path.is_file():
+                    raise InputError(
+                        f"{path}: The file exists, and is no output of the run that is resumed. "
+                        "Choose another name, or remove it."
+                    )
+            task.record(lambda: sorted({*(claimed or ()), *by_name}))
 
     def write(self, writers: Mapping[str, Writer], stage: float = math.inf) -> None:
         """Write those of these results that were asked for. A signal waits until that is done.
@@ -211,13 +228,19 @@ def named_by_prefix(
     return Outputs(options, paths, ["checkpoint", ".npz"], cleared=list(paths)).opened()
 
 
-def check_same_run(options: argparse.Namespace, alignment: Alignment, tree: Tree | None) -> None:
+def check_same_run(
+    options: argparse.Namespace,
+    alignment: Alignment,
+    tree: Tree | None,
+    partitions: Mapping[str, Part] | None,
+) -> None:
     """Refuse another run's checkpoint, for a command with no search or sampler that does so."""
 
     def fingerprint() -> str:
         flags = {name: x for name, x in vars(options).items() if name not in _NO_EFFECT}
         contents = {"alignment": alignment.to_dict(), "tree": tree and tree.newick()}
-        return checkpoints.digest(flags | contents)
+        parts = [(x.sites.tolist(), x.model) for x in (partitions or {}).values()]
+        return checkpoints.digest(flags | contents, parts)
 
     with checkpoints.task("options") as task:
         task.check(fingerprint)

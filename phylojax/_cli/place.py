@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _placed(options: argparse.Namespace) -> Placements:
     alignment, tree, partitions = data.read(options)
-    outputs.check_same_run(options, alignment, tree)
+    outputs.check_same_run(options, alignment, tree, partitions)
     queries = read_sequences(options.queries)
     model, shared = options.model, data.listed(options.shared)
     devices.use_fastest_for_moves(options)

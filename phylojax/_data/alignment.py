@@ -70,8 +70,7 @@ class Alignment(eqx.Module, Tabular):
         self.alphabet, self._codes = decode(sequences, alphabet, genetic_code)
         self.names, self._kinds, self._assumptions = tuple(sequences), (), NO_ASSUMPTIONS
         if self.alphabet.genetic_code is not None:
-            if not isinstance(alphabet, Alphabet):  # a given Alphabet's frame has been checked
-                check_reading_frame(sequences.values(), self.alphabet.genetic_code)
+            check_reading_frame(sequences.values(), self.alphabet.genetic_code)
             _warn_of_stops([(self, np.arange(self.n_sites), "at site")])
 
     @classmethod

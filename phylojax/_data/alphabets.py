@@ -119,6 +119,11 @@ class Alphabet:
         plain = np.eye(len(self.states), dtype=bool)
         return np.vstack([plain, [rows[allowed] for _, allowed in self._ambiguous]])
 
+    @functools.cached_property
+    def _is_missing(self) -> Bool[np.ndarray, " symbol"]:
+        """Whether each symbol allows every state."""
+        return np.asarray(self._allowed.all(axis=1))
+
 
 class DerivedAlphabet(Alphabet):
     """An alphabet that phylojax makes itself. Its symbols are taken as they are, unchecked."""

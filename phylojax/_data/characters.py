@@ -10,6 +10,7 @@ from phylojax._data.alignment import Alignment, with_assumptions
 from phylojax._data.partitions import kind_of
 
 _FIRST_LOOK = 256  # the sites in which to look for a constant one before looking in all
+_MOST_MASKED = 0.1  # the share of SNPs whose second state may be hidden by missing data
 
 
 class CharacterType(NamedTuple):
@@ -31,7 +32,7 @@ def character_types(alignment: Alignment) -> list[CharacterType]:
     if not (alphabet.name == "morphology" or has_order) or len(alphabet.states) == 2:
         return []
     highest = len(alphabet.states) - alphabet._allowed[:, ::-1].argmax(axis=1)
-    needed = np.where(alphabet._allowed.all(axis=1), 2, highest.clip(2)).astype(np.uint16)
+    needed = np.where(alphabet._is_missing, 2, highest.clip(2)).astype(np.uint16)
     states = needed[alignment._matrix()].max(axis=0)
     ordered = np.isin(np.arange(len(states)), list(alignment._assumptions.ordered)) & (states > 2)
     types = []
@@ -62,12 +63,18 @@ def states_shown(alignment: Alignment, sites: slice = slice(None)) -> Integer[np
 
 
 def has_constant_site(alignment: Alignment) -> bool:
-    """Whether some site shows just one state, counting taxa that have been removed too."""
+    """Whether the data hold constant sites, counting taxa that have been removed too.
+
+    Among SNPs, a few sites may show one state only because the other was masked. They do not count.
+    """
     if alignment._assumptions.all_varied:
         return False
-    if (states_shown(alignment, slice(_FIRST_LOOK)) == 1).any():  # which settles most alignments
+    if (states_shown(alignment, slice(_FIRST_LOOK)) == 1).mean() > _MOST_MASKED:  # as most data do
         return True
-    return bool((states_shown(alignment) == 1).any())
+    shown = states_shown(alignment)
+    is_missing = alignment.alphabet._is_missing[alignment._matrix()[:, shown == 1]]
+    may_be_snps = (shown == 1).mean() <= _MOST_MASKED and (shown == 2).mean() > 0.5
+    return bool((shown == 1).any()) and not (may_be_snps and is_missing.any(axis=0).all())
 
 
 def as_subset_of(whole: Alignment, subset: Alignment) -> Alignment:

@@ -3,6 +3,7 @@
 import calendar
 import datetime
 import functools
+import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -111,6 +112,13 @@ def looks_like_date(text: str) -> bool:
     """Whether the text is meant as a date, even if there is no such day."""
     text = _plain(text)
     return all(_is_unknown(x) or _is_number(x) or _is_calendar(x) for x in _ends(text) or [text])
+
+
+def are_calendar_dates(texts: Iterable[str]) -> bool:
+    """Whether most of the first known texts of a column name a day or a month."""
+    known = itertools.islice(itertools.filterfalse(_is_unknown, map(_plain, texts)), 100)
+    verdicts = [_is_calendar(text) for text in known]
+    return 2 * sum(verdicts) > len(verdicts)
 
 
 def _plain(text: str) -> str:
@@ -223,6 +231,8 @@ def _single_date(text: str, conventions: _Conventions) -> Date:
         return None
     if conventions.has_calendar and re.fullmatch(r"\d{4}", text, re.ASCII):
         return _on_calendar(text)
+    if conventions.has_calendar and text == "0":
+        raise _AmbiguousError("is no year on the calendar. Write ? if the date is unknown")
     if conventions.has_dotted_days and _MONTH_OR_DECIMAL.fullmatch(text):
         raise _AmbiguousError(
             "is ambiguous: beside calendar dates with dots, it may be a month or a decimal year. "

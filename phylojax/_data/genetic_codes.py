@@ -63,6 +63,7 @@ _UNKNOWN = len(CODONS)  # a codon with a gap or an ambiguity
 # The commoner tables first. Those with no stop codon at all would fit anything.
 _CODES = 1, 2, 5, 4, 9, 13, 3, 14, 21, 24, 25, 10, 6, 15, 16, 22, 23, 29, 30, 32, 33
 _COMMON_CODES = 4
+_RARE_CODE = 5  # the cost of a remedy that needs one of the others
 _BASES = np.full(256, 4, np.uint8)
 _BASES[list(b"ACGTUacgtu")] = [0, 1, 2, 3, 3] * 2
 
@@ -94,6 +95,8 @@ def check_reading_frame(sequences: Iterable[str], genetic_code: int) -> None:
     advice = "No other reading frame or code fits either: look for frameshifts and introns."
     if remedies:
         advice = min(remedies).advice
+        if min(remedies).cost >= _RARE_CODE:  # such codes have few stops, so they fit much else
+            advice += " That code is rare, so look for frameshifts and introns first."
     raise InputError(
         f"Under genetic code {genetic_code}, {share:.1%} of the codons are stops inside the "
         f"sequences. {advice} If the stops are real, as in pseudogenes, replace them with NNN."
@@ -124,7 +127,7 @@ def _remedies(bases: Bases, genetic_code: int) -> Iterator[_Remedy]:
         for number, (codons, frame) in enumerate(frames):
             changes = [change for change in (other_code, frame) if change]
             cost = 0 if number == 0 else 2 if number < 3 else 3
-            cost += 0 if rank == 0 else 2 if code in _CODES[:_COMMON_CODES] else 5
+            cost += 0 if rank == 0 else 2 if code in _CODES[:_COMMON_CODES] else _RARE_CODE
             stops = int(_inner_stops(codons, code).sum())
             yield _Remedy(cost, rank, stops, f"They fit {', with '.join(changes)}.")
 

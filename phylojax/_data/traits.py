@@ -14,6 +14,7 @@ from phylojax._util.errors import InputError, TaxonError, listing, suggestion
 from phylojax._util.tables import means_unknown
 
 _CONTINENTS = {"AF", "AS", "EU", "OC", "SA"}  # beside which NA may be North America
+_NEIGHBOURS_OF_NAMIBIA = {"AO", "BW", "ZA", "ZM", "ZW"}  # whose code is NA
 _MIXED_CASE = re.compile("[a-z][A-Z]")  # as in the genotype AaBb
 _PROBABILITY = re.compile(r"(?:^|[:=(] ?)(?:0?\.\d+|\d+%)\)?$")  # 0.99, UK:0.99 or UK (99%)
 
@@ -46,7 +47,8 @@ def _states_among(counts: Counter[str]) -> list[str]:
     """The labels that are states, sorted. Labels that mean the same take the commonest form."""
     is_doubtful = {
         "None": True,
-        "NA": not _CONTINENTS.isdisjoint(counts),
+        "-": "+" in counts,
+        "NA": not _CONTINENTS.isdisjoint(counts) or not _NEIGHBOURS_OF_NAMIBIA.isdisjoint(counts),
         "ND": sum(len(label) == len("ND") for label in counts) == 1,  # or else North Dakota
     }
     for label in counts:

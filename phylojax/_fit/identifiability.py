@@ -40,7 +40,7 @@ def taxa_with_data(tree: Tree, parts: Parts, by_site: bool) -> list[Coverage]:
     coverages, most = [], _MOST_CELLS // (len(tree.parents) * len(parts.alignments))
     for alignment in parts.alignments:
         codes = np.asarray(alignment._codes)
-        is_informative = ~alignment.alphabet._allowed.all(axis=1)
+        is_informative = ~alignment.alphabet._is_missing
         has_any = np.array(  # a few of its sites mostly settle it
             [is_informative[row[::100]].any() or is_informative[row].any() for row in codes]
         )

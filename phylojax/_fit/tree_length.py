@@ -62,14 +62,11 @@ def _maximise_holding(
     steps: int,
 ) -> tuple[Outcome, Vector]:
     """The outcome with only some lengths free, and its point with all the lengths."""
-    lengths, mask = (
-        x[: objective.branches].reshape(objective.shape),
-        is_free.reshape(objective.shape),
-    )
+    lengths = x[: objective.branches].reshape(objective.shape)
+    mask = is_free.reshape(objective.shape)
     held = Objective(objective.likelihood, objective.model, lengths, mask, objective.ties)
-    held.sites = held.sites / min(
-        1, lengths.sum()
-    )  # with the constant ones, which set the curvature
+    # The constant sites that a short tree implies set the curvature too.
+    held.sites = held.sites / min(1, lengths.sum())
     varies, whole = np.pad(is_free, (0, len(x) - len(is_free)), constant_values=True), x.copy()
     outcome = maximise(held, held(x[varies]), tolerance, steps, lambda *_: None)
     whole[varies] = outcome.point.x

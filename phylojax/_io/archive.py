@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from phylojax._models import storage
-from phylojax._trees.plain import Note, Notes, Plain
-from phylojax._trees.tree import Tree, from_plain
+from phylojax._trees.annotations import Note, Notes
+from phylojax._trees.tree import Tree, arrays_of, notes_of, with_notes
 from phylojax._util import files
 from phylojax._util.errors import InputError, located
 
@@ -93,12 +93,12 @@ def check_format(stored: dict[str, Any], name: str, newest: int) -> None:
 
 def encode_tree(tree: Tree) -> dict[str, Any]:
     """A tree as JSON. Unlike Newick, this keeps the numbers of the nodes."""
-    names, parents, lengths, rooted, notes = tree._plain()
+    (parents, lengths), notes = arrays_of(tree), notes_of(tree)
     return {
-        "names": names,
+        "names": tree.names,
         "parents": parents.tolist(),
         "lengths": storage.numbers(lengths),
-        "rooted": bool(rooted),
+        "rooted": bool(tree.rooted),
         "title": notes.title,
         "comments": notes.preamble,
         "notes": [[node, *note] for node, note in notes.nodes],
@@ -109,7 +109,7 @@ def decode_tree(stored: dict[str, Any]) -> Tree:
     nodes = tuple((int(node), Note(*map(str, note))) for node, *note in stored["notes"])
     notes = Notes(str(stored["comments"]), nodes, str(stored["title"]))
     arrays = np.array(stored["parents"]), np.array(stored["lengths"], float)
-    tree = from_plain(Plain(stored["names"], *arrays, bool(stored["rooted"]), notes))
+    tree = with_notes(Tree(stored["names"], *arrays, rooted=bool(stored["rooted"])), notes)
     if (tree.marks < 0).any():
         raise ValueError
     return tree

@@ -1,13 +1,22 @@
 """Sampling dates, from a table or from the names of the taxa."""
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from phylojax._data.dates import MONTH_NAME, Date, interpret, looks_like_date, span
+from phylojax._data.dates import (
+    MONTH_NAME,
+    Date,
+    are_calendar_dates,
+    interpret,
+    looks_like_date,
+    span,
+)
 from phylojax._io import table
 from phylojax._io.table import TableRow
 from phylojax._util import files
 from phylojax._util.errors import InputError, TaxonError, check_names, listing, suggestion
+from phylojax._util.tables import means_unknown
 
 _EARLIEST_YEAR, _LATEST_YEAR = 1500, 2100  # a number in a name passes for a year between these
 
@@ -22,6 +31,14 @@ _CALENDAR_DATE = re.compile(
     rf"|{_YEAR}([-_/. ]?)(?:{MONTH_NAME})(?:\3[0-3]?\d)?)(?=$|[|_/@ ])",
     re.ASCII | re.IGNORECASE,
 )
+# Such numbers may also be those of an isolate, as in A/Oita/3/1983 or A/swine/Iowa/15/3/1999.
+_DATE_OR_ISOLATE = re.compile(
+    rf"[-|_/@ ]([0-3]?\d([-_/.])[0-3]?\d\2{_YEAR}|(?<=[|_@ ])(?:0?[1-9]|1[012])[-/]{_YEAR})$",
+    re.ASCII,
+)
+# Ends of names whose last number may be no date, or only a piece of an age.
+_SECOND_YEAR = re.compile(rf"(?<![0-9A-Za-z]){_YEAR}[-|_/@ ](?:.*[-|_/@ ])?1[567]\d\d$", re.ASCII)
+_SPLIT_AGE = re.compile(r"[|_/@ ](?:\d{3,}-\d{3,}|\d{1,3}[_ ]0\d\d)(?:_?y?BP)?$", re.ASCII)
 _MONTH_OR_WORD = re.compile(rf"(?:{MONTH_NAME})[_/ ].*|.*[_/ ](?:{MONTH_NAME})", re.IGNORECASE)
 _UNKNOWN = r"\?|NA|[Uu]nknown|XXXX-XX-XX"
 _LAST_NUMBER = re.compile(
@@ -30,7 +47,7 @@ _LAST_NUMBER = re.compile(
 _LAST_AGE = re.compile(rf"[|_/@ -](-?\d+(?:\.\d+)?|{_UNKNOWN})(?:_?y?BP)?$", re.ASCII)
 
 _DATE_HEADINGS = "date", "collectiondate", "samplingdate", "sampledate"
-_NOT_OF_SAMPLING = re.compile("submi|release|creat|updat|modif")
+_NOT_OF_SAMPLING = re.compile("submi|release|creat|updat|modif|birth|born|dob|valid|publi")
 _AGE = re.compile(
     r"\b(?:(?:tip|sample|node)?(?:age|height)s?|(?:cal|[km]?y|[km]?yrs?|years?|ka)?bp"
     r"|[km](?:a|ya|yrs?)|ago|before|bce?)\b"
@@ -142,9 +159,12 @@ def _with_whole_dates(header: TableRow, rows: list[TableRow]) -> list[TableRow]:
     """The table with a last column of dates, made from the columns year, month and day."""
     headings = _headings(header)
     places = [headings.index(x) for x in ("year", "month", "day") if x in headings]
+
+    def whole(cells: list[str]) -> str:
+        return "-".join(itertools.takewhile(lambda x: not means_unknown(x), cells))
+
     return [TableRow(header.line, [*header.cells, "date"])] + [
-        TableRow(line, [*cells, "-".join(cells[k] for k in places).rstrip("-")])
-        for line, cells in rows
+        TableRow(line, [*cells, whole([cells[k] for k in places])]) for line, cells in rows
     ]
 
 
@@ -162,16 +182,17 @@ def _date_column(header: TableRow, rows: list[TableRow], ages: bool | None) -> i
     headings = dict(enumerate(_headings(header)))
     any_date = [k for k, heading in headings.items() if "date" in heading]
     aged = [k for k, cell in enumerate(header.cells) if _means_ages(cell)]
+    of_sampling = {k: x for k, x in headings.items() if not _NOT_OF_SAMPLING.search(x)}
+    headed = (
+        [k for k in any_date if k in of_sampling]
+        or [k for k, x in headings.items() if re.fullmatch("(collection|sampling)?years?", x)]
+        or [k for k, x in headings.items() if x == "time"]
+    )
+    unheaded = set(of_sampling) - {0, *table.name_columns(header)}
     choices = [
         aged if ages else [],
         [k for x in _DATE_HEADINGS for k, heading in headings.items() if heading == x][:1],
-        [k for k in any_date if not _NOT_OF_SAMPLING.search(headings[k])],
-        [
-            k
-            for k, heading in headings.items()
-            if re.fullmatch("(collection|sampling)?years?", heading)
-        ],
-        [k for k, heading in headings.items() if heading == "time"],
+        sorted({*headed, *(k for k in unheaded if are_calendar_dates(x.cells[k] for x in rows))}),
         aged,
         any_date,
     ]
@@ -262,7 +283,7 @@ def dates_from_names(
     if pattern is not None:
         texts = _matched_by(_compiled(pattern), names)
     else:
-        texts = _matched_by(_LAST_AGE if ages else _LAST_NUMBER, names) | _calendar_dates(names)
+        texts = _last_numbers(names, bool(ages)) | _calendar_dates(names)
     if lacking := [name for name in names if name not in texts]:
         raise InputError(
             f"No date was found in {listing(lacking)}. Give a pattern that finds it, or a table."
@@ -291,6 +312,21 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 def _matched_by(finder: re.Pattern[str], names: list[str]) -> dict[str, str]:
     matches = {name: match for name in names if (match := finder.search(name))}
     return {name: x[x.lastindex] if x.lastindex else "?" for name, x in matches.items()}
+
+
+def _last_numbers(names: list[str], ages: bool) -> dict[str, str]:
+    """The number that ends each name, with the day and month before it if most names have them."""
+    for name in names:
+        if end := (_SPLIT_AGE if ages else _SECOND_YEAR).search(name):
+            raise InputError(
+                f"{name!r} ends in {end[0]!r}, so it is ambiguous which number is its date. Give a "
+                "pattern that finds the date, or a table."
+            )
+    if ages:
+        return _matched_by(_LAST_AGE, names)
+    dates = _matched_by(_DATE_OR_ISOLATE, names)
+    are_dates = 2 * len(dates.keys() | _calendar_dates(names)) > len(names)
+    return _matched_by(_LAST_NUMBER, names) | (dates if are_dates else {})
 
 
 def _calendar_dates(names: list[str]) -> dict[str, str]:

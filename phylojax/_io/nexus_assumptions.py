@@ -12,8 +12,9 @@ from phylojax._models.strings.terms import split_outside_braces
 from phylojax._trees.scanner import unquoted
 from phylojax._util.errors import InputError, located
 
-_ABBREVIATED = "exclude", "include", "delete", "restore", "undelete", "ctype"
-_ANALYSES = "mcmc", "ss", "hsearch", "bandb", "alltrees", "bootstrap", "jackknife"
+_ANALYSES = "mcmc", "ss", "hsearch", "bandb", "alltrees", "bootstrap", "jackknife", "lscores", "nj"
+_ABBREVIATED = "exclude", "include", "delete", "restore", "undelete", "ctype", "weights", *_ANALYSES
+_SELECTABLE = "exset", "typeset", "wtset"
 _ONLY = re.compile(r"/\s*(only\b)?[a-z\s]*$", re.IGNORECASE)  # PAUP's options
 
 
@@ -27,8 +28,8 @@ def parse(
     reader, has_run = _AssumptionsReader(columns, taxa, is_discrete), False
     try:
         for command in commands:
-            has_run = command.word in _ANALYSES or (has_run and command.word != "begin")
-            if command.block in nexus.SET_BLOCKS and not has_run:
+            has_run = _word(command) in _ANALYSES or (has_run and command.word != "begin")
+            if applies(command) and not has_run:
                 with located(f"Line {command.line}"):
                     reader.follow(command)
         return reader.assumptions()
@@ -36,28 +37,43 @@ def parse(
         return Assumptions(problem=str(error))
 
 
+def applies(command: nexus.Command) -> bool:
+    """Whether a command stands where assumptions are made."""
+    return command.block in nexus.SET_BLOCKS or command.word == "eliminate"
+
+
+def _word(command: nexus.Command) -> str:
+    """The command's word in full, since PAUP and MrBayes take any unambiguous start of it."""
+    word = {"hs": "hsearch", "wts": "weights"}.get(command.word, command.word)
+    return next((x for x in _ABBREVIATED if len(word) >= 3 and x.startswith(word)), word)
+
+
 class _AssumptionsReader:
     def __init__(self, columns: int, taxa: Sequence[str], is_discrete: bool) -> None:
         self.taxa, self.is_discrete = taxa, is_discrete
         self.excluded, self.deleted = np.zeros(columns, bool), np.zeros(len(taxa), bool)
         self.types, self.default_type = np.full(columns, "", object), "unord"
+        self.weights = np.full(columns, "1", object)
         # Sets are read when they are used, so that a faulty one which is not used does no harm.
         self.definitions: dict[tuple[str, str], str] = {}
 
     def follow(self, command: nexus.Command) -> None:
-        word = command.word
-        word = next((x for x in _ABBREVIATED if len(word) >= 3 and x.startswith(word)), word)
-        if word in ("charset", "taxset", "exset", "typeset"):
+        word = _word(command)
+        if word in ("charset", "taxset", *_SELECTABLE):
             self.define(word, command.rest.strip())
         elif word in ("exclude", "include"):
             self.set_members(self.excluded, "charset", command.rest, word == "exclude")
+        elif word == "eliminate":
+            self.weights[self.members("charset", command.rest)] = "0"
+        elif word == "weights":
+            self.set_by_site(self.weights, command.rest)
         elif word in ("delete", "restore", "undelete"):
             self.set_members(self.deleted, "taxset", command.rest, word == "delete")
-        elif word == "ctype":
-            self.set_types(command.rest)
+        elif word == "ctype" and self.is_discrete:
+            self.set_by_site(self.types, command.rest)
         elif word in ("options", "assume"):
             self.default_type = command.settings.get("deftype", self.default_type).lower()
-            for kind in {"exset", "typeset"} & set(command.settings):
+            for kind in set(_SELECTABLE) & set(command.settings):
                 self.use(kind, command.settings[kind].lower())
 
     def define(self, kind: str, text: str) -> None:
@@ -67,15 +83,17 @@ class _AssumptionsReader:
         if "vector" in (match["form"] or "").lower():
             body = _as_list(body, kind)
         self.definitions[kind, name] = body
-        if match["star"] and kind in ("exset", "typeset"):
+        if match["star"] and kind in _SELECTABLE:
             self.use(kind, name)
 
     def use(self, kind: str, name: str) -> None:
         if (kind, name) not in self.definitions:
             raise InputError(f"There is no {kind} {name!r:.40}.")
-        if kind == "typeset":
-            self.set_types(self.definitions[kind, name])
-        else:
+        if kind == "wtset":
+            self.set_by_site(self.weights, self.definitions[kind, name])
+        elif kind == "typeset" and self.is_discrete:
+            self.set_by_site(self.types, self.definitions[kind, name])
+        elif kind == "exset":
             self.excluded[:] = False
             self.set_members(self.excluded, "charset", self.definitions[kind, name], True)
 
@@ -86,10 +104,10 @@ class _AssumptionsReader:
                 flags[:] = not value
         flags[self.members(kind, text)] = value
 
-    def set_types(self, text: str) -> None:
-        for entry in split_outside_braces(text, ",") if self.is_discrete else ():
-            name, _, listed = entry.partition(":")
-            self.types[self.members("charset", listed)] = name.strip().lower()
+    def set_by_site(self, values: np.ndarray, text: str) -> None:
+        for entry in split_outside_braces(text, ","):
+            value, _, listed = entry.partition(":")
+            values[self.members("charset", listed)] = value.strip().lower()
 
     def members(self, kind: str, text: str, within: tuple[str, ...] = ()) -> np.ndarray:
         """The positions of the sites or taxa in a list. `within` are the enclosing sets."""
@@ -112,6 +130,13 @@ class _AssumptionsReader:
         return ranges.parse(text, within[-1] if within else text.strip()[:30], count, named)
 
     def assumptions(self) -> Assumptions:
+        for site, weight in enumerate(self.weights):
+            self.excluded[site] |= not weight.strip("0.")
+            if not re.fullmatch(r"1(\.0*)?", weight) and not self.excluded[site]:
+                raise InputError(
+                    f"Site {site + 1} has the weight {weight:.40}, but only 0 and 1 are supported. "
+                    "Weights that are meant for parsimony can be taken out of the file."
+                )
         types = np.where(self.types == "", self.default_type, self.types)
         ordered = np.array([self.is_discrete and x.startswith("ord") for x in types], bool)
         for site, name in enumerate(types if self.is_discrete else ()):
@@ -145,7 +170,7 @@ def write(assumptions: Assumptions, taxa: Sequence[str]) -> Iterator[str]:
 
 def _as_list(vector: str, kind: str) -> str:
     """A set in vector form, with a type or a 0 or 1 for each site or taxon, as a plain list."""
-    if kind == "typeset":
+    if kind in ("typeset", "wtset"):
         return ",".join(f"{name}: {site}" for site, name in enumerate(vector.split(), 1))
     digits = "".join(vector.split())
     return " ".join(str(site) for site, digit in enumerate(digits, 1) if digit == "1")

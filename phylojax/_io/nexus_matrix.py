@@ -149,7 +149,7 @@ def parse(pieces: Iterable[str]) -> list[Matrix]:
     instructions = []
     for command in nexus.commands(pieces):
         taxa.follow(command)
-        if command.block in nexus.SET_BLOCKS:
+        if nexus_assumptions.applies(command):
             instructions.append(command)
         if command.block == "unaligned":
             raise InputError("An UNALIGNED block is not supported. Align the sequences first.")

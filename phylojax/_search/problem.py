@@ -28,7 +28,7 @@ from phylojax._likelihood.variants import briefly_on, pattern_weights, site_patt
 from phylojax._models.named_parameters import parameters_of
 from phylojax._models.strings.choice import ModelChoice
 from phylojax._trees import editing
-from phylojax._trees.tree import Tree, from_plain
+from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, expect, listing, warn
 
 ROUGH, FINE = 0.02, 1e-4  # tolerances of fits
@@ -132,5 +132,5 @@ def resolved(tree: Tree, rooted: bool) -> Tree:
     tree = Tree(tree.names, tree.parents, lengths, rooted=tree.rooted)
     if rooted and not tree.rooted:
         tree = tree.with_lengths(lengths + 1e-9).root_at_midpoint()
-    tree = from_plain(editing.resolve(tree._plain(), np.asarray(tree.lengths))[0])
+    tree = editing.resolve(tree, np.asarray(tree.lengths))[0]
     return tree if rooted else tree.unroot()

@@ -13,7 +13,6 @@ from jaxtyping import Array, ArrayLike, Float, Integer
 from phylojax._data.taxa import renamed
 from phylojax._trees import annotations, bridges, clades, editing, layout, levels, newick
 from phylojax._trees.annotations import NO_NOTES, Note, Notes
-from phylojax._trees.plain import Plain
 from phylojax._util.errors import (
     InputError,
     check_names,
@@ -87,14 +86,6 @@ class Tree(eqx.Module, Tabular):
         if is_traced(self) or np.ndim(self.lengths) != 1:
             raise InputError("This takes one tree, outside jit and vmap.")
         return np.asarray(self.parents), np.asarray(self.lengths)
-
-    def _plain(self) -> Any:
-        return Plain(self.names, *self._arrays(), self.rooted, self._notes)
-
-    def _with(self, **fields: Any) -> "Tree":
-        if "parents" in fields:
-            return with_parents(self, fields["parents"])
-        return dataclasses.replace(self, **fields)
 
     def with_lengths(self, lengths: ArrayLike | Sequence[float]) -> "Tree":
         """A copy of the tree with other branch lengths: one for each node but the root."""
@@ -257,10 +248,6 @@ def parse_newick(text: str) -> Tree:
             f"Newick must be text, not {type(text).__name__}. For files, use read_tree."
         )
     return parse_one(newick.split([text.replace("\r\n", "\n").replace("\r", "\n")]))
-
-
-def from_plain(plain: Any) -> Tree:
-    return Tree(plain.names, plain.parents, plain.lengths, rooted=plain.rooted, _notes=plain._notes)
 
 
 def notes_of(tree: Tree) -> Notes:

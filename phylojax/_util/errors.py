@@ -48,7 +48,7 @@ class InputWarning(UserWarning):
 
 def warn(message: str, category: type[Warning] = InputWarning) -> None:
     """Warn at the nearest line of the user's own code."""
-    libraries = (str(Path(__file__).parent), str(Path(jax.__file__).parent.parent))
+    libraries = (str(Path(__file__).parent.parent), str(Path(jax.__file__).parent.parent))
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(libraries):
         frame, level = frame.f_back, level + 1

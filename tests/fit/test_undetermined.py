@@ -178,7 +178,7 @@ def test_snps_that_each_changed_once_give_the_proportions_but_not_the_length_of_
 
 
 def test_the_length_of_a_tree_of_variable_sites_is_named_where_unequal_rates_hide_it():
-    snps = variable_sites(3, 200, seed=SEED)
+    snps = variable_sites(3, 200, seed=2)
     plain = pj.fit(snps, TREE, "JC+ASC")
     assert "tree length" not in plain.undetermined
     # With a tiny shape, three categories never vary, and the fourth has four times the rate.

@@ -10,7 +10,8 @@ from phylojax._analysis.placement import query_alignment
 from phylojax._analysis.placement.attachment import QuerySites, Reference
 from phylojax._analysis.placement.candidates import Placer
 from phylojax._analysis.placement.result import Placement, Placements
-from phylojax._data.alignment import Alignment, with_assumptions
+from phylojax._data.alignment import Alignment, from_codes, with_assumptions
+from phylojax._data.decoding import decode
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Parts, as_parts
 from phylojax._fit.estimate import FixedLengths
@@ -79,7 +80,7 @@ def place(
     unplaced = {name: row.problem for name, row in rows.items() if row.problem}
     placements, in_columns = {}, None
     if usable := {name: row.letters for name, row in rows.items() if not row.problem}:
-        in_columns = Alignment(usable, alignment.alphabet)
+        in_columns = from_codes(tuple(usable), *decode(usable, alignment.alphabet, None))
         excluding = with_assumptions(in_columns, alignment._assumptions.with_deleted(()))
         query_parts = as_parts(excluding, partitions)
         places = _places(reference, query_parts, fitted, bool(thorough), most, progress)

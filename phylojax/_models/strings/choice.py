@@ -57,7 +57,8 @@ def choose(
         defaults.report_correction(max(corrected.values()), subject_of(list(corrected), parts))
     if not parts.names:
         return as_whole(models[""])
-    rates = np.ones(len(models)) if proportional else None
+    has_rates = all("scale" in model._fixed for model in models.values())  # RAxML-NG's +BU{...}
+    rates = np.ones(len(models)) if proportional and not has_rates else None
     return as_whole(Partitioned(models, rates, shared=shared))
 
 
@@ -139,6 +140,8 @@ def _completed(label: str, single: Any, data: Alignment, suits: bool) -> str | M
     with located(f"Model {label!r:.200}"):
         options = read(label)[1]
     has_rates = "rates" in options or "invariant" in options
+    if single is None and label.upper() in ("DNAF", "DNAX"):  # `DNA`, with a kind of frequencies
+        single = defaults.DNA_MODEL
     if isinstance(single, Model) and not has_rates and single.rates is not None:
         model = parse_model(label, data)
         invariant = None if model.ascertainment else single.invariant

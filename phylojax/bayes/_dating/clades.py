@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phylojax._fit.result import FitResult
+from phylojax._fit.undetermined import HALF_CHI_SQUARE
 from phylojax._search.problem import Problem
 from phylojax._search.support import contested_splits
 from phylojax._trees import splits
@@ -17,8 +18,6 @@ from phylojax.bayes._dating.result import InitialTree
 from phylojax.bayes._dating.root_to_tip import root_distances
 from phylojax.bayes._priors.calibrations import Calibration, tips_of
 from phylojax.bayes._topology.constraint import as_mask
-
-_LEAST_GAIN = 1.92  # in log-likelihood: a likelihood-ratio test at 5%
 
 
 class Kept(NamedTuple):
@@ -43,7 +42,7 @@ def supported_branches(tree: Tree, score: Callable[[np.ndarray], Any]) -> list[i
 
     def is_supported(node: int) -> bool:
         branch = at_root if at_root[node] and at_root.sum() == 2 else nodes == node
-        return best - float(score(np.where(branch, 0, lengths))) > _LEAST_GAIN
+        return best - float(score(np.where(branch, 0, lengths))) > HALF_CHI_SQUARE
 
     return [node for node in range(len(tree.names), len(nodes)) if is_supported(node)]
 
@@ -55,7 +54,7 @@ def without_rivals(tree: Tree, branches: list[int], problem: Problem, fit: FitRe
     sites that would place it.
     """
     sets = splits.of_branches(np.asarray(tree.parents), range(len(tree.names)), rooted=False)
-    contested = contested_splits(problem, fit, {sets[node] for node in branches}, _LEAST_GAIN)
+    contested = contested_splits(problem, fit, {sets[node] for node in branches}, HALF_CHI_SQUARE)
     return [node for node in branches if sets[node] not in contested]
 
 
