@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -121,6 +122,28 @@ def test_a_folder_imports_only_from_those_above_it():
             assert own != "_engine" or other not in ("_data", "_models", "_io"), (
                 f"{path} imports {name}"
             )
+
+
+def nodes_in(folder):
+    for path in (PACKAGE / folder).rglob("*.py"):
+        yield from ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+
+
+def test_no_two_classes_have_one_name():
+    names = Counter(x.name for x in nodes_in("") if isinstance(x, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+@pytest.mark.parametrize("folder", LAYERS[:-1])
+def test_a_folder_reads_no_private_field_of_another(folder):
+    nodes = list(nodes_in(folder))
+    attributes = [x for x in nodes if isinstance(x, ast.Attribute)]
+    own = {x.name for x in nodes if isinstance(x, ast.FunctionDef)}
+    own |= {x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
+    own |= {x.attr for x in attributes if isinstance(x.ctx, ast.Store)}
+    own |= {"_asdict", "_fields", "_make", "_replace", "_exit", "_getframe"}  # Python's
+    own |= {"_columns"}  # of every table
+    assert {x.attr for x in attributes if re.match("_[a-z]", x.attr)} - own == set()
 
 
 def in_a_new_process(program, **variables):

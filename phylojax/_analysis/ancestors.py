@@ -9,9 +9,15 @@ from jaxtyping import Array, Float, Integer
 
 from phylojax._data.alphabets import Alphabet
 from phylojax._likelihood import partials
-from phylojax._likelihood.binding import Bound, Lengths, bind, nan_if_invalid, transition_matrices
+from phylojax._likelihood.binding import (
+    BoundGroup,
+    Lengths,
+    bind,
+    nan_if_invalid,
+    transition_matrices,
+)
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
-from phylojax._likelihood.prepared import Prepared
+from phylojax._likelihood.prepared import PreparedData
 from phylojax._models.model import Model
 from phylojax._models.partitioned import AnyModel, Partitioned
 from phylojax._util.tables import Tabular
@@ -37,13 +43,13 @@ class AncestralStates(eqx.Module, Tabular):
         states, parts = np.asarray(self.states), np.asarray(self._parts)
         cells = np.full(states.shape, "?" if (parts >= 0).all() else "", object)
         for part, alphabet in enumerate(self._alphabets):
-            symbols = np.array([*alphabet.states, "?" * alphabet._width], object)
+            symbols = np.array([*alphabet.states, "?" * alphabet.width], object)
             cells[:, parts == part] = symbols[states[:, parts == part]]
         return cells
 
     def to_dict(self) -> dict[int, str]:
         """The sequence of each inner node, by its number. A trait's labels are joined by tabs."""
-        between = "\t" * any(alphabet._labelled for alphabet in self._alphabets)
+        between = "\t" * any(alphabet.is_labelled for alphabet in self._alphabets)
         return {node: between.join(row) for node, row in enumerate(self._symbols(), self._tips)}
 
     def _columns(self) -> dict[str, Any]:
@@ -80,7 +86,7 @@ def node_probabilities(
     (bound,), tips = bind(prepared, whole, lengths), len(likelihood.taxa)
     matrices = transition_matrices(bound.lowered, lengths, bound.plan.steps.labels)[0, :tips]
 
-    def of_chunk(chunk: partials.Chunk) -> Float[Array, "pattern tip state"]:
+    def of_chunk(chunk: partials.PatternChunk) -> Float[Array, "pattern tip state"]:
         logs, _, exponents, outside = chunk.vectors()
         above = outside[:tips] * jnp.exp2(-exponents[:tips])
         allowed = bound.plan.patterns.table[bound.plan.patterns.symbols[:, chunk.patterns].T]
@@ -93,7 +99,7 @@ def node_probabilities(
 
 @eqx.filter_jit
 def _reconstruct(
-    prepared: Prepared, model: Model | Partitioned, lengths: Lengths, joint: bool
+    prepared: PreparedData, model: Model | Partitioned, lengths: Lengths, joint: bool
 ) -> AncestralStates:
     groups, branches = bind(prepared, model, lengths), len(prepared.parents)
     tips = len(groups[0].plan.patterns.symbols)
@@ -103,7 +109,7 @@ def _reconstruct(
         .max(np.arange(branches, dtype=np.int32))[tips:]
     )
 
-    def of_chunk(chunk: partials.Chunk) -> tuple[Array, Array, Array | None]:
+    def of_chunk(chunk: partials.PatternChunk) -> tuple[Array, Array, Array | None]:
         logs, inside, _, outside = chunk.vectors()
         marginal = (inside[a_child] * outside[a_child]).sum(axis=2) + chunk.invariant(logs)[None]
         marginal = marginal.swapaxes(0, 1)
@@ -125,7 +131,7 @@ def _reconstruct(
     )
 
 
-def _parts(bound: Bound) -> Integer[Array, " pattern"]:
+def _parts(bound: BoundGroup) -> Integer[Array, " pattern"]:
     parts = jnp.asarray(bound.parts)
     return partials.by_pattern(
         bound, lambda chunk: jnp.full(len(chunk.patterns), parts.at[chunk.part].get(mode="clip"))

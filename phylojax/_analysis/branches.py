@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from phylojax._likelihood import ascertainment, partials
-from phylojax._likelihood.binding import Bound, Lengths, bind, nan_if_invalid
+from phylojax._likelihood.binding import BoundGroup, Lengths, bind, nan_if_invalid
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
-from phylojax._likelihood.prepared import Prepared
+from phylojax._likelihood.prepared import PreparedData
 from phylojax._models import stacked
 from phylojax._models.model import Model
 from phylojax._models.partitioned import AnyModel, Partitioned
@@ -48,7 +48,7 @@ def branch_derivatives(
 
 @eqx.filter_jit
 def _derivatives(
-    prepared: Prepared, model: Model | Partitioned, lengths: Lengths
+    prepared: PreparedData, model: Model | Partitioned, lengths: Lengths
 ) -> BranchDerivatives:
     groups = bind(prepared, model, lengths)
     derivatives = stacked.in_order([_summed_by_part(bound, _of_parts(bound)) for bound in groups])
@@ -56,7 +56,7 @@ def _derivatives(
     return BranchDerivatives(*(derivatives * nan_if_invalid(groups)))
 
 
-def _summed_by_part(bound: Bound, values: Array) -> tuple[list[int], Array]:
+def _summed_by_part(bound: BoundGroup, values: Array) -> tuple[list[int], Array]:
     """The parts, and for each the sum of the values over its types of characters."""
     parts, rows = np.unique(bound.parts, return_inverse=True)
     if len(parts) < len(rows):
@@ -64,8 +64,8 @@ def _summed_by_part(bound: Bound, values: Array) -> tuple[list[int], Array]:
     return parts.tolist(), values
 
 
-def _of_parts(bound: Bound) -> Float[Array, "part 2 branch"]:
-    def total(chunk: partials.Chunk) -> Array:
+def _of_parts(bound: BoundGroup) -> Float[Array, "part 2 branch"]:
+    def total(chunk: partials.PatternChunk) -> Array:
         weights = chunk.weights[:, None, None]
         return jnp.where(weights > 0, weights * _of_patterns(chunk), 0).sum(axis=0)
 
@@ -73,11 +73,11 @@ def _of_parts(bound: Bound) -> Float[Array, "part 2 branch"]:
     return sums + _of_correction(bound) if ascertainment.applies(bound) else sums
 
 
-def _generators(bound: Bound, part: Array) -> Float[Array, "branch component state state"]:
+def _generators(bound: BoundGroup, part: Array) -> Float[Array, "branch component state state"]:
     return with_diagonal(bound.lowered.matrices[part]).swapaxes(0, 1)[bound.plan.steps.labels]
 
 
-def _of_patterns(chunk: partials.Chunk) -> Float[Array, "pattern 2 branch"]:
+def _of_patterns(chunk: partials.PatternChunk) -> Float[Array, "pattern 2 branch"]:
     """The derivative of P(t) is Q P(t), and an inside vector has been through P(t) already."""
     _, inside, _, outside = chunk.vectors()
     generators, rates = _generators(chunk.bound, chunk.part), chunk.bound.lowered.rates[chunk.part]
@@ -94,7 +94,7 @@ def _of_patterns(chunk: partials.Chunk) -> Float[Array, "pattern 2 branch"]:
     return jnp.stack([first, second - first**2], axis=1)
 
 
-def _of_correction(bound: Bound) -> Float[Array, "part 2 branch"]:
+def _of_correction(bound: BoundGroup) -> Float[Array, "part 2 branch"]:
     """The derivatives of the ascertainment correction, through the constant patterns."""
     logs = jax.lax.stop_gradient(ascertainment.constant_logs(bound))
     derivatives = partials.by_pattern(ascertainment.constants(bound), _of_patterns)
@@ -117,20 +117,22 @@ def substitution_counts(likelihood: Likelihood, model: AnyModel, lengths: AnyLen
         lengths: The branch lengths, in the order of the tree's, such as `result.lengths` of a fit.
     """
     prepared, model, lengths = arguments_of(likelihood, model, lengths)
-    of_parts = {
+    likelihood_of = {
         part: counts
         for group, by_part in zip(prepared.groups, _counts(prepared, model, lengths), strict=True)
         for part, counts in zip(dict.fromkeys(group.parts), by_part, strict=True)
     }
-    return {name: of_parts[part] for part, name in enumerate(prepared.names)} or of_parts[0]
+    return {name: likelihood_of[part] for part, name in enumerate(prepared.names)} or likelihood_of[
+        0
+    ]
 
 
 @eqx.filter_jit
-def _counts(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> list[Array]:
-    def of_group(bound: Bound) -> Float[Array, "part branch state state"]:
+def _counts(prepared: PreparedData, model: Model | Partitioned, lengths: Lengths) -> list[Array]:
+    def of_group(bound: BoundGroup) -> Float[Array, "part branch state state"]:
         if prepared.per_site:
             return partials.by_part(bound, lambda chunk: _changes(bound, chunk.part, chunk.ends()))
-        ends = partials.by_part(bound, partials.Chunk.ends)
+        ends = partials.by_part(bound, partials.PatternChunk.ends)
         return jax.lax.map(lambda x: _changes(bound, *x), (jnp.arange(len(ends)), ends))
 
     groups = bind(prepared, model, lengths)
@@ -138,7 +140,7 @@ def _counts(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) ->
 
 
 def _changes(
-    bound: Bound, part: Array, ends: Float[Array, "branch class state state"]
+    bound: BoundGroup, part: Array, ends: Float[Array, "branch class state state"]
 ) -> Float[Array, "branch state state"]:
     """Expected counts: each rate times the derivative with respect to it, the diagonal held."""
 

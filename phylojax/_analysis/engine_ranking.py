@@ -17,7 +17,7 @@ from phylojax._likelihood.likelihood import (
     arguments_of,
     choose_setup,
     is_per_site,
-    of_parts,
+    likelihood_of,
 )
 from phylojax._likelihood.memory import Memory, estimate_memory, usable_engines
 from phylojax._models.strings.choice import ModelChoice, choose
@@ -108,7 +108,7 @@ def _measure(
 ) -> tuple[Timing, Any, float]:
     """The timing, the value and gradient, and by how much two engines may differ in them."""
     with jax.default_device(device):
-        likelihood = of_parts(parts, tree, choose_setup(engine, dtype), is_per_site(model))
+        likelihood = likelihood_of(parts, tree, choose_setup(engine, dtype), is_per_site(model))
         arguments_of(likelihood, model, lengths)
         arguments = jax.tree.map(
             lambda x: jax.device_put(x) if eqx.is_array(x) else x, (model, lengths)

@@ -12,10 +12,12 @@ from jaxtyping import Array, Float
 from phylojax._analysis.sites import posteriors
 from phylojax._likelihood.binding import Lengths
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
-from phylojax._likelihood.prepared import Prepared
+from phylojax._likelihood.prepared import PreparedData
 from phylojax._models.model import Model
 from phylojax._models.omega import M8, AbstractOmegaClasses, BranchSite, M2a
+from phylojax._models.parameters import fixed_names
 from phylojax._models.partitioned import AnyModel
+from phylojax._models.substitution import mean_rate
 from phylojax._util.errors import InputError
 from phylojax._util.tables import Tabular
 
@@ -64,7 +66,7 @@ def site_selection(
         )
     classes = whole.substitution
     # The prior would overrule a null model, in which the selected sites' omega is held at 1.
-    has_prior = isinstance(classes, M2a | M8 | BranchSite) and classes._fixed.isdisjoint(
+    has_prior = isinstance(classes, M2a | M8 | BranchSite) and fixed_names(classes).isdisjoint(
         ["omega", "omega2"]
     )
     methods = ["BEB", "NEB"] if has_prior else ["NEB"]
@@ -77,7 +79,9 @@ def site_selection(
 
 
 @eqx.filter_jit
-def _selection(prepared: Prepared, model: Model, lengths: Lengths, method: str) -> SiteSelection:
+def _selection(
+    prepared: PreparedData, model: Model, lengths: Lengths, method: str
+) -> SiteSelection:
     classes = model.substitution
     assert isinstance(classes, AbstractOmegaClasses)
     if method == "NEB":
@@ -102,12 +106,12 @@ class _Grid(AbstractOmegaClasses):
 
 
 def _averaged(
-    prepared: Prepared, model: Model, classes: AbstractOmegaClasses, lengths: Lengths
+    prepared: PreparedData, model: Model, classes: AbstractOmegaClasses, lengths: Lengths
 ) -> tuple[Array, Float[Array, "site class"]]:
     """Bayes empirical Bayes. As in codeml, the synonymous lengths stay at their estimates."""
     omegas, weights = _beta_prior() if isinstance(classes, M8) else _triangle_prior(classes)
     grid = _Grid(classes.codons, jnp.asarray(omegas))
-    stretch = grid._process().mean_speed() / classes._process().mean_speed()
+    stretch = mean_rate(grid) / mean_rate(classes)
     marks = prepared.groups[0].plan.steps.labels
     lengths *= jnp.broadcast_to(stretch.at[marks].get(mode="clip"), lengths.shape)
     relative = posteriors(

@@ -26,7 +26,13 @@ from phylojax._models.codon import genetic_codes_of
 from phylojax._models.lowering import Lowered, Stack, lower_parts
 from phylojax._models.mk import Mk
 from phylojax._models.model import CONDITIONAL, Model
-from phylojax._models.partitioned import AnyModel, Partitioned, as_whole, check_same_parts
+from phylojax._models.partitioned import (
+    AnyModel,
+    Partitioned,
+    as_whole,
+    check_same_parts,
+    stacked_models,
+)
 from phylojax._models.strings.parse import parse_model
 from phylojax._trees import levels
 from phylojax._trees.tree import Tree
@@ -86,7 +92,7 @@ def simulate(
     named_parameters.check(whole)
     names = whole.names if isinstance(whole, Partitioned) else ()
     if n_sites is None and is_per_site(whole):
-        n_sites = len(whole.substitution._models)  # type: ignore[union-attr]
+        n_sites = len(stacked_models(whole.substitution))  # type: ignore[union-attr, arg-type]
     sizes = tuple(whole_number(x, "n_sites", least=1) for x in _each(n_sites, names, "n_sites"))
     lengths = tree.lengths if lengths is None else lengths
     lengths = checked_lengths(lengths, tree.names, len(tree.parents), names)

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from phylojax._likelihood import ascertainment, partials
-from phylojax._likelihood.binding import Bound, Lengths, bind, nan_if_invalid
+from phylojax._likelihood.binding import BoundGroup, Lengths, bind, nan_if_invalid
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
-from phylojax._likelihood.prepared import Prepared
+from phylojax._likelihood.prepared import PreparedData
 from phylojax._models.model import Model
 from phylojax._models.partitioned import AnyModel, Partitioned
 from phylojax._util.tables import Tabular
@@ -57,13 +57,15 @@ def site_posteriors(likelihood: Likelihood, model: AnyModel, lengths: AnyLengths
 
 
 @eqx.filter_jit
-def posteriors(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> SitePosteriors:
+def posteriors(
+    prepared: PreparedData, model: Model | Partitioned, lengths: Lengths
+) -> SitePosteriors:
     groups = bind(prepared, model, lengths)
     by_site = partials.by_site(prepared, list(map(_of_group, groups)))
     return jax.tree.map(lambda x: x * nan_if_invalid(groups), by_site)
 
 
-def _of_group(bound: Bound) -> SitePosteriors:
+def _of_group(bound: BoundGroup) -> SitePosteriors:
     by_pattern = partials.by_pattern(bound, _of_chunk)
     if ascertainment.applies(bound):
         constants = ascertainment.constant_logs(bound)
@@ -72,7 +74,7 @@ def _of_group(bound: Bound) -> SitePosteriors:
     return by_pattern
 
 
-def _of_chunk(chunk: partials.Chunk) -> SitePosteriors:
+def _of_chunk(chunk: partials.PatternChunk) -> SitePosteriors:
     logs, inside, _, outside = chunk.vectors()
     lowered = chunk.bound.lowered
     rates = lowered.rates[chunk.part] * lowered.speeds[chunk.part][:, None]

@@ -6,7 +6,7 @@ import os
 import sys
 
 from phylojax._data import alphabets
-from phylojax._data.alignment import Alignment
+from phylojax._data.alignment import Alignment, assumptions_in
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.partitions import Part, codon_positions
 from phylojax._data.taxa import meanings, unshared
@@ -35,7 +35,7 @@ def read(options: argparse.Namespace) -> tuple[Alignment, Tree | None, dict[str,
         alignment, tree = common_taxa(alignment, tree)
         before = f"the alignment's {sizes[0]} and the tree's {sizes[1]}"
         remark(options, f"Kept {len(tree.names)} taxa, of {before}.")
-    columns = alignment.n_sites * alignment.alphabet._width
+    columns = alignment.n_sites * alignment.alphabet.width
     if options.partitions is None and _is_partition_file(options.model):
         parts = _parts_of_model_file(options, columns)
     elif options.partitions is not None:
@@ -90,7 +90,7 @@ def _parts_of_model_file(options: argparse.Namespace, columns: int) -> dict[str,
 
 
 def _without_deleted(tree: Tree, alignment: Alignment) -> Tree:
-    deleted = set(meanings(alignment._assumptions.deleted, tree.names).values())
+    deleted = set(meanings(assumptions_in(alignment).deleted, tree.names).values())
     return tree.select([tip for tip in tree.names if tip not in deleted]) if deleted else tree
 
 

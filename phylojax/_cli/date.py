@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import phylojax
-from phylojax._cli import data, date_inputs, devices, flags, outputs, runs
+from phylojax._cli import data, devices, flags, outputs, runs
 from phylojax._data import taxa
-from phylojax._data.alignment import Alignment
+from phylojax._data.alignment import Alignment, assumptions_in
 from phylojax._io.dates import dates_from_names, read_dates
 from phylojax._io.traits import read_traits
 from phylojax._trees.tree import Tree
@@ -88,14 +88,14 @@ def _read_without_tree(
 ) -> dict[str, Any]:
     """The arguments of `bayes.date` that can be read before there is a tree."""
     given = {"dates": _dates(options, alignment, tips, labels), "trait": _trait(options, tips)}
-    given |= {"priors": date_inputs.priors(options), "trust_dates": options.trust_dates}
+    given |= {"priors": runs.priors(options), "trust_dates": options.trust_dates}
     given["monophyletic"] = [data.listed(clade) for clade in options.monophyletic or ()]
     for clade in given["monophyletic"]:
         taxa.positions_of(clade, tips, "tree")
     given["calibrations"] = [
         phylojax.bayes.Calibration(data.listed(clade), **{kind: _value(value)})
         for kind, items in (("age", options.clade_age), ("date", options.clade_date))
-        for clade, value in date_inputs.named_values(items, f"--clade-{kind}")
+        for clade, value in runs.named_values(items, f"--clade-{kind}")
     ]
     return given
 
@@ -115,7 +115,7 @@ def _dates(
             raise InputError("--ages needs --dates or --dates-from-names.")
         return None
     dates = read_dates(options.dates, options.date_column, ages=ages, taxa=tips)
-    deleted = taxa.meanings(dates, sorted(alignment._assumptions.deleted))
+    deleted = taxa.meanings(dates, sorted(assumptions_in(alignment).deleted))
     if not (options.ignore_extra_dates or options.prune):
         return {name: date for name, date in dates.items() if name not in deleted}
     if not (meant := taxa.meanings(dates, tips)):

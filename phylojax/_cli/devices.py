@@ -16,6 +16,7 @@ from phylojax._io.example_files import example_path
 from phylojax._likelihood.memory import instructions
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError
+from phylojax._util.tables import aligned
 
 
 def run(options: argparse.Namespace) -> None:
@@ -33,11 +34,13 @@ def run(options: argparse.Namespace) -> None:
             json.dumps({"instructions": instructions(), "ranking": list(map(_as_json, ranking))})
         )
         return
-    outputs.show(f"{alignment!r}\nVector instructions: {instructions()}\n")
-    outputs.show(f"{'engine':8}{'device':28}{'gradient':>12}{'memory':>14}{'of':>14}")
+    rows = [("engine", "device", "gradient", "memory", "of")]
     for engine, device, seconds, memory in ranking:
-        sizes = (f"{size / 2**20:10,.0f} MiB" for size in (memory.gradient, memory.available))
-        outputs.show(f"{engine:8}{device.device_kind:28}{seconds * 1e3:9.3f} ms{''.join(sizes)}")
+        needed, available = (f"{x / 2**20:,.0f} MiB" for x in (memory.gradient, memory.available))
+        rows.append((engine, device.device_kind, f"{seconds * 1e3:.3f} ms", needed, available))
+    outputs.show(
+        repr(alignment), f"Vector instructions: {instructions()}\n", *aligned(rows, (0, 1))
+    )
 
 
 def use_fastest(

@@ -13,7 +13,7 @@ import numpy as np
 
 from phylojax._cli import data, devices, outputs
 from phylojax._fit.fit import fit
-from phylojax._fit.result import FitResult
+from phylojax._fit.result import FitResult, trees_to_show
 from phylojax._io import checkpoints
 from phylojax._io.trees import write_trees
 from phylojax._models.lowering import follows_marks
@@ -68,7 +68,7 @@ def _fitted(options: argparse.Namespace, files: outputs.Outputs) -> FitResult:
 
 
 def writers(result: FitResult) -> dict[str, outputs.Writer]:
-    return {"save": result.save, "output": functools.partial(write_trees, result._trees_to_show())}
+    return {"save": result.save, "output": functools.partial(write_trees, trees_to_show(result))}
 
 
 def report(
@@ -92,7 +92,7 @@ def show(
         outputs.show(json.dumps(_as_json(result) | more_json, allow_nan=False))
     else:
         path = options.output if is_written else None
-        outputs.show(result, "", *tree_lines(result._trees_to_show(), path))
+        outputs.show(result, "", *tree_lines(trees_to_show(result), path))
 
 
 def tree_lines(trees: Sequence[Tree], path: str | Path | None) -> list[str]:
@@ -108,7 +108,7 @@ def _as_json(result: FitResult) -> dict[str, Any]:
             name: np.where(np.isfinite(x), x, np.array(None)).tolist() for name, x in arrays.items()
         }
 
-    newicks = [tree.newick() for tree in result._trees_to_show()]
+    newicks = [tree.newick() for tree in trees_to_show(result)]
     errors, model = result.standard_errors, result.model
     return {
         "log_likelihood": result.log_likelihood,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import phylojax
-from phylojax._cli import data, date_inputs, devices, flags, outputs, runs
+from phylojax._cli import data, devices, flags, outputs, runs
 from phylojax._io.trees import write_tree
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> None:
             start=tree,
             partitions=partitions,
             shared=data.listed(options.shared or ""),
-            priors=date_inputs.priors(options),
+            priors=runs.priors(options),
             **runs.given(options, files.paths.get(".npz"), "prior_only stones"),
         )
         try:

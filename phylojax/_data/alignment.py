@@ -48,11 +48,12 @@ class Alignment(eqx.Module, Tabular):
     Attributes:
         names: The names of the taxa, in order.
         alphabet: The `Alphabet` that was given or detected.
+        codes: For each taxon and site, the position of its symbol in `alphabet.symbols`.
     """
 
     names: tuple[str, ...] = eqx.field(static=True)
     alphabet: Alphabet = eqx.field(static=True)
-    _codes: Integer[np.ndarray, "taxon site"]  # positions in the alphabet's symbols
+    codes: Integer[np.ndarray, "taxon site"]
     _kinds: Kinds = eqx.field(static=True)  # of a mixed alignment, if they are known
     _assumptions: Assumptions = eqx.field(static=True, default=NO_ASSUMPTIONS)  # of a NEXUS file
 
@@ -65,9 +66,9 @@ class Alignment(eqx.Module, Tabular):
         _encoded: _Encoded | None = None,
     ) -> None:
         if _encoded is not None:
-            self.names, self.alphabet, self._codes, self._kinds, self._assumptions = _encoded
+            self.names, self.alphabet, self.codes, self._kinds, self._assumptions = _encoded
             return
-        self.alphabet, self._codes = decode(sequences, alphabet, genetic_code)
+        self.alphabet, self.codes = decode(sequences, alphabet, genetic_code)
         self.names, self._kinds, self._assumptions = tuple(sequences), (), NO_ASSUMPTIONS
         if self.alphabet.genetic_code is not None:
             check_reading_frame(sequences.values(), self.alphabet.genetic_code)
@@ -124,27 +125,27 @@ class Alignment(eqx.Module, Tabular):
     @property
     def n_sites(self) -> int:
         """The number of columns. In a codon alignment, a site is a codon."""
-        return self._codes.shape[-1]
+        return self.codes.shape[-1]
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The numbers of taxa and sites, after any axes that vmap has added."""
-        return self._codes.shape
+        return self.codes.shape
 
     @property
     def ndim(self) -> int:
         """The number of axes in `shape`. numpyro needs both of an observation."""
-        return self._codes.ndim
+        return self.codes.ndim
 
     def _matrix(self) -> Integer[np.ndarray, "taxon site"]:
         check_single(self)
-        return np.asarray(self._codes)
+        return np.asarray(self.codes)
 
     def to_dict(self) -> dict[str, str]:
         """The sequences as they were given, in upper case. Tabs separate a trait's labels."""
-        codes, symbols = self._matrix(), self.alphabet._symbols
-        if self.alphabet._labelled or len(set(map(len, symbols))) > 1:
-            between, table = "\t" if self.alphabet._labelled else "", np.array(symbols, object)
+        codes, symbols = self._matrix(), self.alphabet.symbols
+        if self.alphabet.is_labelled or len(set(map(len, symbols))) > 1:
+            between, table = "\t" if self.alphabet.is_labelled else "", np.array(symbols, object)
             rows = [between.join(table[row]) for row in codes]
         else:
             table = np.array(symbols, dtype=bytes)
@@ -164,7 +165,7 @@ class Alignment(eqx.Module, Tabular):
         return bridges.to_dendropy(self.to_dict(), self.alphabet, taxon_namespace)
 
     def _columns(self) -> dict[str, Any]:
-        heading = "trait" if self.alphabet._labelled else "sequence"
+        heading = "trait" if self.alphabet.is_labelled else "sequence"
         return {"taxon": list(self.names), heading: list(self.to_dict().values())}
 
     def select(self, taxa: str | Iterable[str] | None = None, sites: Any = None) -> "Alignment":
@@ -184,7 +185,7 @@ class Alignment(eqx.Module, Tabular):
         if sites is not None:
             columns = _site_positions(sites, self.n_sites)
             codes, kinds = codes[:, columns], select_kinds(kinds, columns)
-            assumptions = assumptions.select(_columns_of(columns, self.alphabet._width))
+            assumptions = assumptions.select(_columns_of(columns, self.alphabet.width))
         return from_codes(names, self.alphabet, codes, kinds, assumptions)
 
     def rename(self, names: Mapping[str, str]) -> "Alignment":
@@ -197,7 +198,7 @@ class Alignment(eqx.Module, Tabular):
         changes = dict(zip(self.names, new, strict=True))
         deleted = (changes.get(name, name) for name in self._assumptions.deleted)
         assumptions = self._assumptions.with_deleted(deleted)
-        return from_codes(new, self.alphabet, self._codes, self._kinds, assumptions)
+        return from_codes(new, self.alphabet, self.codes, self._kinds, assumptions)
 
     def translate(self, genetic_code: int | None = None) -> "Alignment":
         """The protein alignment, with `*` for a stop, `-` for `---`, and `X` where in doubt.
@@ -221,15 +222,13 @@ class Alignment(eqx.Module, Tabular):
         """
         check_single(self)
         pieces, decoded = {}, []
-        for name, part in checked(partitions, self.n_sites * self.alphabet._width).items():
+        for name, part in checked(partitions, self.n_sites * self.alphabet.width).items():
             with located(f"Partition {name!r}"):
                 pieces[name] = piece = piece_of(self, part)
                 if (code := piece.alphabet.genetic_code) and piece.alphabet != self.alphabet:
                     check_reading_frame(piece.to_dict().values(), code)
             if piece.alphabet != self.alphabet:
-                decoded.append(
-                    (piece, part.sites[:: piece.alphabet._width], f"in {name!r} at site")
-                )
+                decoded.append((piece, part.sites[:: piece.alphabet.width], f"in {name!r} at site"))
         _warn_of_stops(decoded)
         return pieces
 
@@ -239,24 +238,7 @@ class Alignment(eqx.Module, Tabular):
         As in IQ-TREE, ambiguous and missing characters are shared among their states in
         proportion to the estimate, in eight rounds. Wholly missing codons do not count.
         """
-        return self._frequencies(constant_sites=())
-
-    def _frequencies(self, constant_sites: Sequence[float]) -> Float[np.ndarray, " state"]:
-        """The observed frequencies, after adding these numbers of constant sites, by state."""
-        allowed = self.alphabet._allowed
-        counts = np.pad(constant_sites, (0, len(allowed) - len(constant_sites))) * len(self.names)
-        counts = sum((np.bincount(row, minlength=len(allowed)) for row in self._matrix()), counts)
-        if self.alphabet.genetic_code is not None:
-            counts = counts * ~allowed.all(axis=1)
-        frequencies = np.full(allowed.shape[1], 1 / allowed.shape[1])
-        used = np.flatnonzero(counts)
-        if not used.size:
-            return frequencies
-        for _ in range(8):
-            shares = allowed[used] * frequencies
-            frequencies = np.take(counts, used) @ (shares / shares.sum(axis=1, keepdims=True))
-            frequencies /= frequencies.sum()
-        return frequencies
+        return frequencies_with(self, constant_sites=())
 
     def __repr__(self) -> str:
         return f"Alignment({len(self.names)} taxa, {self.n_sites} sites, {self.alphabet.name})"
@@ -265,15 +247,15 @@ class Alignment(eqx.Module, Tabular):
         """The first rows and columns, in colour."""
         if self.ndim != 2:
             return None
-        alphabet, sites = self.alphabet, _SHOWN_COLUMNS // self.alphabet._width
+        alphabet, sites = self.alphabet, _SHOWN_COLUMNS // self.alphabet.width
 
         def cell(code: int) -> str:
-            text, hue = escape(alphabet._symbols[code]), (120 + code * _GOLDEN_ANGLE) % 360
+            text, hue = escape(alphabet.symbols[code]), (120 + code * _GOLDEN_ANGLE) % 360
             coloured = f'<span style="background:hsla({hue:.0f},70%,55%,.4)">{text}</span>'
             return coloured if code < len(alphabet.states) else text
 
         names = [name[:40] for name in self.names[:_SHOWN_TAXA]]
-        between, more = " " if alphabet._labelled else "", " ..." if self.n_sites > sites else ""
+        between, more = " " if alphabet.is_labelled else "", " ..." if self.n_sites > sites else ""
         lines = [
             f"{escape(name.ljust(max(map(len, names))))}  {between.join(map(cell, row))}{more}"
             for name, row in zip(names, self._matrix()[:, :sites], strict=False)
@@ -319,7 +301,7 @@ def from_codes(
 
 def on_taxa(alignment: Alignment, names: Sequence[str], rows: Sequence[int]) -> Alignment:
     """The alignment of these rows under these names. Row -1 is wholly missing data."""
-    missing = alignment.alphabet._symbols.index("?" * alignment.alphabet._width)
+    missing = alignment.alphabet.symbols.index("?" * alignment.alphabet.width)
     codes = alignment._matrix()[list(rows)]
     codes[np.less(rows, 0)] = missing
     return from_codes(names, alignment.alphabet, codes, alignment._kinds, alignment._assumptions)
@@ -327,13 +309,13 @@ def on_taxa(alignment: Alignment, names: Sequence[str], rows: Sequence[int]) -> 
 
 def with_assumptions(alignment: Alignment, assumptions: Assumptions) -> Alignment:
     return from_codes(
-        alignment.names, alignment.alphabet, alignment._codes, alignment._kinds, assumptions
+        alignment.names, alignment.alphabet, alignment.codes, alignment._kinds, assumptions
     )
 
 
 def apply_assumptions(alignment: Alignment) -> tuple[Alignment, Integer[np.ndarray, " site"]]:
     """The alignment without its excluded sites and deleted taxa, and the sites that are left."""
-    assumptions, width = alignment._assumptions, alignment.alphabet._width
+    assumptions, width = alignment._assumptions, alignment.alphabet.width
     sites = np.arange(alignment.n_sites)
     if not assumptions or assumptions.is_applied:
         return alignment, sites
@@ -345,7 +327,7 @@ def apply_assumptions(alignment: Alignment) -> tuple[Alignment, Integer[np.ndarr
     sites = sites[~is_excluded[:, 0]]
     rows = [row for row, name in enumerate(alignment.names) if name not in assumptions.deleted]
     applied = dataclasses.replace(assumptions.select(_columns_of(sites, width)), is_applied=True)
-    codes = alignment._codes if is_traced(alignment) else np.asarray(alignment._codes)
+    codes = alignment.codes if is_traced(alignment) else np.asarray(alignment.codes)
     names = [alignment.names[row] for row in rows]
     return from_codes(
         names, alignment.alphabet, codes[np.array(rows, int)][:, sites], (), applied
@@ -358,7 +340,7 @@ def _columns_of(sites: Integer[np.ndarray, " site"], width: int) -> Integer[np.n
 
 def piece_of(whole: Alignment, part: Part) -> Alignment:
     """The alignment of one partition, in the partition's alphabet."""
-    width = whole.alphabet._width
+    width = whole.alphabet.width
     sites = part.sites[::width] // width
     if not np.array_equal(_columns_of(sites, width), part.sites):
         raise InputError(
@@ -366,7 +348,7 @@ def piece_of(whole: Alignment, part: Part) -> Alignment:
             "nucleotides, and takes all of each codon; to model codon positions, read the "
             "alignment as DNA."
         )
-    codes = whole._codes if is_traced(whole) else np.asarray(whole._codes)
+    codes = whole.codes if is_traced(whole) else np.asarray(whole.codes)
     assumptions = whole._assumptions.select(part.sites)
     piece = from_codes(whole.names, whole.alphabet, codes[:, sites], (), assumptions)
     # Nucleotides pass for amino acids, and codons for nucleotides, unless the partition says so.
@@ -388,8 +370,8 @@ def _warn_of_stops(pieces: Sequence[tuple[Alignment, np.ndarray, str]]) -> None:
         if (code := piece.alphabet.genetic_code) is None:
             continue
         acids = translation(code)
-        is_stop = [acids.get(x.replace("U", "T")) == STOP for x in piece.alphabet._symbols]
-        taxa, sites = np.nonzero(np.array(is_stop)[piece._codes])
+        is_stop = [acids.get(x.replace("U", "T")) == STOP for x in piece.alphabet.symbols]
+        taxa, sites = np.nonzero(np.array(is_stop)[piece.codes])
         count += taxa.size
         if taxa.size and not first:
             first = (
@@ -398,3 +380,33 @@ def _warn_of_stops(pieces: Sequence[tuple[Alignment, np.ndarray, str]]) -> None:
             )
     if count:
         warn(f"Stop codons count as missing data. There are {count}, the first in {first}")
+
+
+def assumptions_in(alignment: Alignment) -> Assumptions:
+    """What the alignment's NEXUS file asks of analyses."""
+    return alignment._assumptions
+
+
+def kinds_in(alignment: Alignment) -> Kinds:
+    """The kinds of data along a mixed alignment, if they are known."""
+    return alignment._kinds
+
+
+def frequencies_with(
+    alignment: Alignment, constant_sites: Sequence[float]
+) -> Float[np.ndarray, " state"]:
+    """The observed frequencies, after adding these numbers of constant sites, by state."""
+    allowed = alignment.alphabet.allowed
+    counts = np.pad(constant_sites, (0, len(allowed) - len(constant_sites))) * len(alignment.names)
+    counts = sum((np.bincount(row, minlength=len(allowed)) for row in alignment._matrix()), counts)
+    if alignment.alphabet.genetic_code is not None:
+        counts = counts * ~allowed.all(axis=1)
+    frequencies = np.full(allowed.shape[1], 1 / allowed.shape[1])
+    used = np.flatnonzero(counts)
+    if not used.size:
+        return frequencies
+    for _ in range(8):
+        shares = allowed[used] * frequencies
+        frequencies = np.take(counts, used) @ (shares / shares.sum(axis=1, keepdims=True))
+        frequencies /= frequencies.sum()
+    return frequencies

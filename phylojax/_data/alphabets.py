@@ -24,10 +24,13 @@ class Alphabet:
         ambiguous: Further symbols, each with the states that it allows. By default there are none
             but `-` and `?`, repeated to the length of a symbol, which always allow every state.
         name: What messages call the alphabet. The default is `"custom"`.
+
+    Attributes:
+        is_labelled: Whether the states are the labels of a trait, which may be any text.
     """
 
     _genetic_code: int | None = None
-    _labelled = False  # whether the symbols are any text, so that they cannot be run together
+    is_labelled = False
 
     def __init__(
         self,
@@ -85,7 +88,7 @@ class Alphabet:
         return self._genetic_code
 
     def _key(self) -> tuple[object, ...]:
-        return self._states, self._name, self._genetic_code, self._labelled, self._ambiguous
+        return self._states, self._name, self._genetic_code, self.is_labelled, self._ambiguous
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Alphabet) and self._key() == other._key()
@@ -97,22 +100,22 @@ class Alphabet:
         return f"Alphabet({self.name!r}, {len(self.states)} states)"
 
     @property
-    def _width(self) -> int:
+    def width(self) -> int:
         """The number of columns that one site takes."""
-        return 1 if self._labelled else len(self.states[0])
+        return 1 if self.is_labelled else len(self.states[0])
 
     @functools.cached_property
-    def _symbols(self) -> tuple[str, ...]:
-        """The states, then the other symbols. An alignment's codes are positions in this."""
+    def symbols(self) -> tuple[str, ...]:
+        """The states, and then the ambiguous symbols. `Alignment.codes` are positions in this."""
         return (*self.states, *(symbol for symbol, _ in self._ambiguous))
 
     @functools.cached_property
-    def _meanings(self) -> dict[str, tuple[str, ...]]:
+    def meanings(self) -> dict[str, tuple[str, ...]]:
         """The states that each symbol allows."""
         return {state: (state,) for state in self.states} | dict(self._ambiguous)
 
     @functools.cached_property
-    def _allowed(self) -> Bool[np.ndarray, "symbol state"]:
+    def allowed(self) -> Bool[np.ndarray, "symbol state"]:
         """Whether each symbol allows each state."""
         sets = {allowed for _, allowed in self._ambiguous}
         rows = {allowed: [state in allowed for state in self.states] for allowed in sets}
@@ -120,9 +123,9 @@ class Alphabet:
         return np.vstack([plain, [rows[allowed] for _, allowed in self._ambiguous]])
 
     @functools.cached_property
-    def _is_missing(self) -> Bool[np.ndarray, " symbol"]:
+    def is_missing(self) -> Bool[np.ndarray, " symbol"]:
         """Whether each symbol allows every state."""
-        return np.asarray(self._allowed.all(axis=1))
+        return np.asarray(self.allowed.all(axis=1))
 
 
 class DerivedAlphabet(Alphabet):
@@ -137,7 +140,7 @@ class DerivedAlphabet(Alphabet):
         labelled: bool = False,
     ) -> None:
         self._states, self._ambiguous, self._name = tuple(states), tuple(ambiguous), name
-        self._genetic_code, self._labelled = genetic_code, labelled
+        self._genetic_code, self.is_labelled = genetic_code, labelled
 
 
 def _upper(symbols: object) -> tuple[str, ...]:
@@ -172,7 +175,7 @@ def codons(genetic_code: int) -> Alphabet:
     """
     sense = tuple(codon for codon, acid in translation(genetic_code).items() if acid != STOP)
     others, is_sense = dict.fromkeys(["---", "???"], sense), set(sense).__contains__
-    for triple in map("".join, itertools.product(DNA._symbols, repeat=3)):
+    for triple in map("".join, itertools.product(DNA.symbols, repeat=3)):
         if triple not in sense:
             allowed = () if "-" in triple else tuple(filter(is_sense, _codons_meant(triple)))
             others[triple] = allowed or sense
@@ -190,12 +193,12 @@ def amino_acids(genetic_code: int) -> UInt8[np.ndarray, " symbol"]:
         possible = {acids[x] for x in _codons_meant(codon)}
         return possible.pop() if len(possible) == 1 and "-" not in codon else "X"
 
-    symbols = codons(genetic_code)._symbols
-    return np.array([PROTEIN._symbols.index(acid_of(codon)) for codon in symbols], np.uint8)
+    symbols = codons(genetic_code).symbols
+    return np.array([PROTEIN.symbols.index(acid_of(codon)) for codon in symbols], np.uint8)
 
 
 def _codons_meant(triple: str) -> Iterable[str]:
-    return map("".join, itertools.product(*map(DNA._meanings.__getitem__, triple)))
+    return map("".join, itertools.product(*map(DNA.meanings.__getitem__, triple)))
 
 
 def choose(
@@ -247,7 +250,7 @@ def _detect(counts: Mapping[str, int]) -> str:
         return "dna"
     if share(string.digits) >= 0.5:
         return "binary" if share("01") == 1 else "morphology"
-    if not set(seen) <= set(DNA._symbols):
+    if not set(seen) <= set(DNA.symbols):
         return "protein"
     if share("ACGTU") < 0.5:
         raise InputError(

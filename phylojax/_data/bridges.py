@@ -26,7 +26,7 @@ def from_biopython(given: Any) -> dict[str, str]:
 
 
 def to_biopython(rows: Mapping[str, str], alphabet: Alphabet) -> Any:
-    if alphabet._labelled or any("{" in row for row in rows.values()):
+    if alphabet.is_labelled or any("{" in row for row in rows.values()):
         raise InputError("Biopython cannot hold traits, or cells such as {01}. Use to_dict.")
     record, sequence = (getattr(optional(f"Bio.{x}", "Biopython"), x) for x in ("SeqRecord", "Seq"))
     molecule = {"dna": "DNA", "codon": "DNA", "protein": "protein"}.get(alphabet.name)
@@ -58,7 +58,7 @@ def from_dendropy(matrix: Any) -> tuple[dict[str, str], str | Alphabet]:
 
 def to_dendropy(rows: Mapping[str, str], alphabet: Alphabet, namespace: Any) -> Any:
     dendropy = optional("dendropy", "DendroPy")
-    if alphabet._labelled or alphabet.name == "mixed":
+    if alphabet.is_labelled or alphabet.name == "mixed":
         raise InputError("DendroPy cannot hold traits or mixed data. Use split, or to_dict.")
     if namespace is None:
         namespace = dendropy.TaxonNamespace(is_case_sensitive=True)

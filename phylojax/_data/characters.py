@@ -31,8 +31,8 @@ def character_types(alignment: Alignment) -> list[CharacterType]:
     has_order = alignment._assumptions.ordered and kind_of(alphabet.name) == "discrete"
     if not (alphabet.name == "morphology" or has_order) or len(alphabet.states) == 2:
         return []
-    highest = len(alphabet.states) - alphabet._allowed[:, ::-1].argmax(axis=1)
-    needed = np.where(alphabet._is_missing, 2, highest.clip(2)).astype(np.uint16)
+    highest = len(alphabet.states) - alphabet.allowed[:, ::-1].argmax(axis=1)
+    needed = np.where(alphabet.is_missing, 2, highest.clip(2)).astype(np.uint16)
     states = needed[alignment._matrix()].max(axis=0)
     ordered = np.isin(np.arange(len(states)), list(alignment._assumptions.ordered)) & (states > 2)
     types = []
@@ -44,7 +44,7 @@ def character_types(alignment: Alignment) -> list[CharacterType]:
 
 def may_be_constant(alignment: Alignment) -> Bool[np.ndarray, " site"]:
     """For each site, whether some state is allowed by every taxon."""
-    bits = np.packbits(alignment.alphabet._allowed, axis=1)
+    bits = np.packbits(alignment.alphabet.allowed, axis=1)
     common = np.full((alignment.n_sites, bits.shape[1]), 255, np.uint8)
     for row in alignment._matrix():
         common &= bits[row]
@@ -53,7 +53,7 @@ def may_be_constant(alignment: Alignment) -> Bool[np.ndarray, " site"]:
 
 def states_shown(alignment: Alignment, sites: slice = slice(None)) -> Integer[np.ndarray, " site"]:
     """How many states the taxa have or may have at each site, missing data aside."""
-    allowed = alignment.alphabet._allowed
+    allowed = alignment.alphabet.allowed
     bits = np.packbits(allowed & ~allowed.all(axis=1, keepdims=True), axis=1)
     codes = alignment._matrix()[:, sites]
     shown = np.zeros((codes.shape[1], bits.shape[1]), np.uint8)
@@ -72,7 +72,7 @@ def has_constant_site(alignment: Alignment) -> bool:
     if (states_shown(alignment, slice(_FIRST_LOOK)) == 1).mean() > _MOST_MASKED:  # as most data do
         return True
     shown = states_shown(alignment)
-    is_missing = alignment.alphabet._is_missing[alignment._matrix()[:, shown == 1]]
+    is_missing = alignment.alphabet.is_missing[alignment._matrix()[:, shown == 1]]
     may_be_snps = (shown == 1).mean() <= _MOST_MASKED and (shown == 2).mean() > 0.5
     return bool((shown == 1).any()) and not (may_be_snps and is_missing.any(axis=0).all())
 

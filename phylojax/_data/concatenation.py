@@ -35,7 +35,7 @@ def concatenate(genes: Mapping[str, Alignment]) -> tuple[Alignment, dict[str, Pa
         label: on_taxa(gene, names, [row_of.get(name, -1) for name in names])
         for (label, gene), row_of in zip(genes.items(), rows, strict=True)
     }
-    sizes = [piece.n_sites * piece.alphabet._width for piece in pieces.values()]
+    sizes = [piece.n_sites * piece.alphabet.width for piece in pieces.values()]
     parts = {
         label: Part(np.arange(end - size, end), alphabet=_stated(piece.alphabet))
         for (label, piece), size, end in zip(pieces.items(), sizes, np.cumsum(sizes), strict=True)
@@ -47,7 +47,7 @@ def concatenate(genes: Mapping[str, Alignment]) -> tuple[Alignment, dict[str, Pa
             assumptions |= piece._assumptions.select(np.arange(sum(sizes)) - part.sites[0])
     if any(piece.alphabet != first.alphabet for piece in others):
         return with_assumptions(_mixed(pieces, sizes), assumptions), parts
-    codes = np.hstack([piece._codes for piece in pieces.values()])
+    codes = np.hstack([piece.codes for piece in pieces.values()])
     runs = [piece._kinds for piece in pieces.values()]
     kinds = sum(runs, ()) if all(runs) else ()
     return from_codes(names, first.alphabet, codes, kinds, assumptions), parts
@@ -63,7 +63,7 @@ def _mixed(pieces: dict[str, Alignment], sizes: list[int]) -> Alignment:
     runs: Kinds = ()
     for (label, piece), size in zip(pieces.items(), sizes, strict=True):
         alphabet = piece.alphabet
-        if alphabet._labelled or not set("".join(alphabet.states)) <= set(alphabets.MIXED.states):
+        if alphabet.is_labelled or not set("".join(alphabet.states)) <= set(alphabets.MIXED.states):
             with located(f"Gene {label!r}"):
                 raise InputError(
                     "Its states are not letters or digits, so it cannot join other kinds of data. "

@@ -105,7 +105,7 @@ def _encode(sequences: Mapping[str, str], alphabet: Alphabet) -> Codes:
             f"The sequences have length {length}, which is not a multiple of "
             f"{'three' if width == 3 else width}, as the {alphabet.name} alphabet needs."
         )
-    symbols = [symbol for symbol in alphabet._symbols if len(symbol) == width]
+    symbols = [symbol for symbol in alphabet.symbols if len(symbol) == width]
     look_up = _single_symbols if width == 1 else _long_symbols
     codes = look_up(list(sequences.values()), symbols)
     if codes.max() >= len(symbols):

@@ -67,7 +67,7 @@ def _with_assumptions_applied(parts: Parts) -> Parts:
     """The data without excluded sites, deleted taxa, and partitions that those leave empty."""
     alignments, sites = zip(*map(apply_assumptions, parts.alignments), strict=True)
     alignments = tuple(map(as_subset_of, parts.alignments, alignments))
-    kept = [part for part, alignment in enumerate(alignments) if alignment._codes.size]
+    kept = [part for part, alignment in enumerate(alignments) if alignment.codes.size]
     if not kept:
         raise InputError("The NEXUS file excludes all the sites, or deletes all the taxa.")
     positions = Outline.of(parts).positions
@@ -96,7 +96,7 @@ def _split(data: Any, partitions: Partitions | None) -> Parts:
         return Parts(names, alignments, [None] * len(alignments), np.arange(total), total)
     if by_name:
         raise InputError("A dict of alignments is partitioned already. See Alignment.split.")
-    width = data.alphabet._width
+    width = data.alphabet.width
     parts = partitioning.checked(partitions, data.n_sites * width)
     if not all(isinstance(part, Part) for part in partitions.values()):  # else the reader warned
         partitioning.warn_of_unassigned(parts, data.n_sites * width)
@@ -104,7 +104,7 @@ def _split(data: Any, partitions: Partitions | None) -> Parts:
         data = with_assumptions(data, data._assumptions | assumptions)
     pieces = data.split(parts)
     positions = [
-        part.sites[:: pieces[name].alphabet._width] // width for name, part in parts.items()
+        part.sites[:: pieces[name].alphabet.width] // width for name, part in parts.items()
     ]
     models = [part.model for part in parts.values()]
     return Parts(

@@ -36,7 +36,7 @@ def extract(sequences: Mapping[str, str]) -> tuple[dict[str, str], Cells]:
 
 def symbol_of(members: str, alphabet: Alphabet) -> str | None:
     """The symbol for a set of states, such as `R` or else `{01}`. None if they are not states."""
-    meanings = alphabet._meanings
+    meanings = alphabet.meanings
     if not members or not set(members) <= set(meanings):
         return None
     if len(members) == 1:
@@ -60,14 +60,14 @@ def _symbols_of(cells: Cells, names: tuple[str, ...], alphabet: Alphabet) -> lis
 
 def _extended(alphabet: Alphabet, symbols: Iterable[str]) -> Alphabet:
     """The alphabet, with those of these symbols that it lacks."""
-    meanings = alphabet._meanings
+    meanings = alphabet.meanings
     more = tuple(
         (symbol, tuple(x for x in alphabet.states if any(x in meanings[m] for m in symbol[1:-1])))
         for symbol in sorted(set(symbols) - set(meanings))
     )
     if not more:
         return alphabet
-    rest = alphabet.name, alphabet.genetic_code, alphabet._labelled
+    rest = alphabet.name, alphabet.genetic_code, alphabet.is_labelled
     return DerivedAlphabet(alphabet.states, alphabet._ambiguous + more, *rest)
 
 
@@ -77,7 +77,7 @@ def insert(
     """The alphabet and the codes, with the cells in their places."""
     symbols = _symbols_of(cells, names, alphabet)
     alphabet = _extended(alphabet, symbols)
-    position = {symbol: code for code, symbol in enumerate(alphabet._symbols)}
+    position = {symbol: code for code, symbol in enumerate(alphabet.symbols)}
     codes = codes.astype(np.min_scalar_type(len(position)))
     taxa, columns, _ = zip(*cells, strict=True)
     codes[taxa, columns] = [position[symbol] for symbol in symbols]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-import jax
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
@@ -11,25 +10,25 @@ from phylojax._data.parts import Parts
 from phylojax._fit import identifiability, tree_length, undetermined
 from phylojax._fit import standard_errors as uncertainty
 from phylojax._fit.identifiability import Identifiability
-from phylojax._fit.objective import Objective, Point, Ties, Whole
+from phylojax._fit.objective import Objective, Point, Ties, WholeModel
 from phylojax._fit.optimiser import Outcome, maximise
 from phylojax._fit.result import FitResult
 from phylojax._fit.starts import restarts, starts
 from phylojax._likelihood.likelihood import Likelihood, arguments_of
 from phylojax._models.model import is_scale
-from phylojax._models.named_parameters import parameters_of
+from phylojax._models.named_parameters import parameters_of, with_fixed
 from phylojax._models.observed import count_observed, count_sites
-from phylojax._models.partitioned import Partitioned
+from phylojax._models.partitioned import Partitioned, rate_array
 from phylojax._trees.tree import Tree
 from phylojax._util import progress as bars
 from phylojax._util.errors import InputError
 
-M = TypeVar("M", bound=Whole)
+M = TypeVar("M", bound=WholeModel)
 FixedLengths = bool | ArrayLike | Sequence[bool]
 _FINE_ENOUGH = 1e-3  # a fit of wider tolerance stops before it shows which values run to a bound
 
 
-class Settings(NamedTuple):
+class FitSettings(NamedTuple):
     is_free: Bool[np.ndarray, " branch"]
     separate: bool = False  # each part has lengths of its own
     standard_errors: bool = False
@@ -52,8 +51,8 @@ def estimate(
     parts: Parts,
     likelihood: Likelihood,
     tree: Tree,
-    model: Whole,
-    settings: Settings,
+    model: WholeModel,
+    settings: FitSettings,
     ties: Ties | None = None,
 ) -> FitResult:
     shape = (len(parts.names),) * settings.separate + (len(tree.parents),)
@@ -113,11 +112,11 @@ def estimate(
     )
 
 
-def hold_lengths_for_trait(settings: Settings, parts: Parts, tree: Tree) -> Settings:
+def hold_lengths_for_trait(settings: FitSettings, parts: Parts, tree: Tree) -> FitSettings:
     """Hold the tree's lengths if the data are one trait, which cannot tell them."""
     if (
         parts.n_sites > 1
-        or not parts.alignments[0].alphabet._labelled
+        or not parts.alignments[0].alphabet.is_labelled
         or not settings.is_free.all()
     ):
         return settings
@@ -126,21 +125,20 @@ def hold_lengths_for_trait(settings: Settings, parts: Parts, tree: Tree) -> Sett
     return settings._replace(is_free=~settings.is_free)
 
 
-def hold_redundant_scales(model: M, settings: Settings) -> M:
+def hold_redundant_scales(model: M, settings: FitSettings) -> M:
     """Fix a model's `scale` where free lengths or the rates of partitions make it redundant.
 
     It is not redundant among partitions that share their lengths: there it sets them apart.
     """
-    model, parted = jax.tree.map(lambda leaf: leaf, model), isinstance(model, Partitioned)
-    has_rates = isinstance(model, Partitioned) and model._rates is not None
-    if has_rates or (settings.is_free.all() and (settings.separate or not parted)):
-        for entry in parameters_of(model):
-            if is_scale(entry):
-                entry.mark(fixed=True)
+    is_redundant = settings.is_free.all() and (
+        settings.separate or not isinstance(model, Partitioned)
+    )
+    if is_redundant or rate_array(model) is not None:
+        return with_fixed(model, filter(is_scale, parameters_of(model)))
     return model
 
 
-def _best_optimum(objective: Objective, settings: Settings) -> Outcome:
+def _best_optimum(objective: Objective, settings: FitSettings) -> Outcome:
     def optimised(start: Point, number: int) -> Outcome:
         title = f"Fitting from start {number}" if number > 1 else "Fitting"
         with bars.convergence(settings.progress, title, settings.tolerance) as report:

@@ -14,8 +14,8 @@ from phylojax._data.parts import Data, Parts, as_parts
 from phylojax._data.taxa import match
 from phylojax._fit import model_selection
 from phylojax._fit.estimate import (
+    FitSettings,
     FixedLengths,
-    Settings,
     estimate,
     free_branches,
     hold_lengths_for_trait,
@@ -26,11 +26,11 @@ from phylojax._likelihood.likelihood import (
     Setup,
     choose_setup,
     is_per_site,
-    of_parts,
+    likelihood_of,
     warn_if_root_matters,
 )
 from phylojax._models.model import Model
-from phylojax._models.partitioned import Partitioned
+from phylojax._models.partitioned import Partitioned, rate_array
 from phylojax._models.strings import defaults
 from phylojax._models.strings.choice import (
     Candidates,
@@ -96,7 +96,7 @@ def fit(
     if not isinstance(tolerance, numbers.Real) or not 0 < float(tolerance) < np.inf:
         raise InputError(f"The tolerance must be a number above 0, not {tolerance!r}.")
     link = link_of(branch_lengths, model, parts, shared)
-    settings = Settings(
+    settings = FitSettings(
         is_free=free_branches(fix_lengths, len(tree.parents)),
         separate=link == "separate",
         standard_errors=standard_errors,
@@ -108,7 +108,7 @@ def fit(
     setup = choose_setup(engine, dtype, mesh)
     whole = model_to_fit(model, parts, tree, link, shared, criterion, setup, settings)
     result = estimate(
-        parts, of_parts(parts, tree, setup, is_per_site(whole)), tree, whole, settings
+        parts, likelihood_of(parts, tree, setup, is_per_site(whole)), tree, whole, settings
     )
     warn_if_root_matters(tree, result.model)
     if not result.converged:
@@ -123,7 +123,7 @@ def link_of(given: str | None, model: Any, parts: Parts, shared: Iterable[str]) 
         raise InputError(f"branch_lengths cannot be {given!r}. {suggestion(given, LINKS)}")
     if not isinstance(model, Partitioned):
         return given or LINKS[0]
-    if shared or (given and (given == "proportional") != (model._rates is not None)):
+    if shared or (given and (given == "proportional") != (rate_array(model) is not None)):
         raise InputError(
             "A Partitioned model has its own `shared`, and it has rates if and only if the branch "
             "lengths are proportional. Change the model, or give a dict of models."
@@ -139,7 +139,7 @@ def model_to_fit(
     shared: Iterable[str],
     criterion: str,
     setup: Setup,
-    settings: Settings,
+    settings: FitSettings,
 ) -> Model | Partitioned:
     criterion = model_selection.checked_criterion(criterion)
     if isinstance(model, FitResult):
@@ -151,7 +151,7 @@ def model_to_fit(
 
 
 def _chosen(
-    model: Any, parts: Parts, tree: Tree, criterion: str, setup: Setup, settings: Settings
+    model: Any, parts: Parts, tree: Tree, criterion: str, setup: Setup, settings: FitSettings
 ) -> Any:
     """The choices of model, with the best model string in place of each "auto"."""
 

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Integer
 
 from phylojax._data import taxa
 from phylojax._data.parts import Parts
-from phylojax._fit.objective import Whole
+from phylojax._fit.objective import WholeModel
 from phylojax._models.lowering import follows_marks, is_reversible
 from phylojax._trees import levels
 from phylojax._trees.tree import Tree
@@ -39,8 +39,8 @@ def taxa_with_data(tree: Tree, parts: Parts, by_site: bool) -> list[Coverage]:
     """
     coverages, most = [], _MOST_CELLS // (len(tree.parents) * len(parts.alignments))
     for alignment in parts.alignments:
-        codes = np.asarray(alignment._codes)
-        is_informative = ~alignment.alphabet._is_missing
+        codes = np.asarray(alignment.codes)
+        is_informative = ~alignment.alphabet.is_missing
         has_any = np.array(  # a few of its sites mostly settle it
             [is_informative[row[::100]].any() or is_informative[row].any() for row in codes]
         )
@@ -56,7 +56,7 @@ def taxa_with_data(tree: Tree, parts: Parts, by_site: bool) -> list[Coverage]:
 
 def identify(
     tree: Tree,
-    model: Whole,
+    model: WholeModel,
     has_data: list[Coverage],
     is_free: Bool[np.ndarray, "set branch"],
     is_saturated: Bool[np.ndarray, "set branch"],

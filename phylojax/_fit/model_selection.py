@@ -12,15 +12,15 @@ from phylojax._data.parts import as_parts
 from phylojax._fit.bionj import bionj_tree
 from phylojax._fit.embedding import embed
 from phylojax._fit.estimate import (
+    FitSettings,
     FixedLengths,
-    Settings,
     estimate,
     free_branches,
     hold_lengths_for_trait,
     hold_redundant_scales,
 )
 from phylojax._fit.result import FitResult
-from phylojax._likelihood.likelihood import Setup, choose_setup, of_parts
+from phylojax._likelihood.likelihood import Setup, choose_setup, likelihood_of
 from phylojax._models import protein
 from phylojax._models.observed import count_observed
 from phylojax._models.strings import defaults, families
@@ -121,7 +121,7 @@ def choose_model(
             raise InputError("fix_lengths holds the lengths of a tree, so give one.")
         tree = bionj_tree(parts)
     expect(tree, Tree, "read_tree or parse_newick")
-    settings = Settings(free_branches(fix_lengths, len(tree.parents)), progress=progress)
+    settings = FitSettings(free_branches(fix_lengths, len(tree.parents)), progress=progress)
     criterion, setup = checked_criterion(criterion), choose_setup(engine)
     (correction,) = defaults.corrections(parts)
     return rank(parts.alignments[0], tree, candidates, criterion, setup, settings, correction)
@@ -140,12 +140,12 @@ def rank(
     candidates: Iterable[str] | None,
     criterion: str,
     setup: Setup,
-    settings: Settings,
+    settings: FitSettings,
     correction: str,
 ) -> Ranking:
     """Fit and rank candidates. The usual ones get the `correction` if no site is constant."""
     parts, fits = as_parts(alignment, None), dict[str, FitResult]()
-    likelihood = of_parts(parts, tree, setup, per_site=False)
+    likelihood = likelihood_of(parts, tree, setup, per_site=False)
     bases = _usual(alignment)
     rate_options: Sequence[str] = defaults.RATES if alignment.n_sites > 1 else [""]
     if defaults.is_morphology(alignment):
@@ -176,7 +176,7 @@ def rank(
         model = models[name] if name in models else parse_model(name, alignment)
         general, ties, special = embed(hold_redundant_scales(model, settings))
         start = best().tree if fits else tree
-        rough = Settings(settings.is_free, tolerance=_TOLERANCE, near=bool(fits))
+        rough = FitSettings(settings.is_free, tolerance=_TOLERANCE, near=bool(fits))
         fitted = estimate(parts, likelihood, start, general, rough, ties)
         model = special(fitted.model)
         observed = count_observed(model, parts) - count_observed(fitted.model, parts)

@@ -17,13 +17,13 @@ from phylojax._models.fixing import unconstrain
 from phylojax._models.lowering import part_rates
 from phylojax._models.model import Model
 from phylojax._models.named_parameters import Parameter, parameters_of
-from phylojax._models.parameters import shape_of
-from phylojax._models.partitioned import Partitioned
+from phylojax._models.parameters import fixed_names, shape_of
+from phylojax._models.partitioned import Partitioned, has_free_rates, with_rate_array
 from phylojax._models.rates import FreeRates
 from phylojax._util.jit import quick_jit
 
 Vector = Float[np.ndarray, " coordinate"]
-Whole = Model | Partitioned
+WholeModel = Model | Partitioned
 # For some parameters, a number for each unconstrained value: like ones are tied, and -1 is held.
 Ties = Mapping[str, Integer[np.ndarray, " value"]]
 
@@ -50,7 +50,7 @@ class Objective:
     def __init__(
         self,
         likelihood: Likelihood,
-        model: Whole,
+        model: WholeModel,
         lengths: Float[np.ndarray, "*part branch"],
         is_free: Bool[np.ndarray, "*part branch"],
         ties: Ties | None = None,
@@ -110,50 +110,50 @@ class Objective:
             _hessian_product(full, direction, self.likelihood, self.model, self.shape)
         )
 
-    def unpack(self, x: Vector) -> tuple[Whole, Float[np.ndarray, "*part branch"]]:
+    def unpack(self, x: Vector) -> tuple[WholeModel, Float[np.ndarray, "*part branch"]]:
         full = self._spread(x, self._all)
         (_, model), _ = self._evaluate(full, self.likelihood, self.model, self.shape)
         return eqx.combine(model, self.model), full[: np.prod(self.shape)].reshape(self.shape)
 
 
-def _images(model: Whole) -> dict[str, Array]:
+def _images(model: WholeModel) -> dict[str, Array]:
     return unconstrain(model)[0]
 
 
-def with_coordinates(model: Whole, coordinates: Float[Array, " coordinate"]) -> Whole:
+def with_coordinates(model: WholeModel, coordinates: Float[Array, " coordinate"]) -> WholeModel:
     free, rebuild = unconstrain(model)
     return rebuild(ravel_pytree(free)[1](coordinates) if free else {})
 
 
-def at_mean_one(model: Whole, likelihood: Likelihood) -> Whole:
+def at_mean_one(model: WholeModel, likelihood: Likelihood) -> WholeModel:
     """The same model, with the estimated rates of its categories and parts scaled as they act."""
 
     def scaled(node: Any) -> Any:
-        free = isinstance(node, FreeRates) and "rates" not in node._fixed
+        free = isinstance(node, FreeRates) and "rates" not in fixed_names(node)
         if free and shape_of(node.rates) == shape_of(node.weights) != ():  # not if just one is tied
             arrays = [node.weights, node.category_rates]
-            if "weights" not in node._fixed:  # from slow to fast
+            if "weights" not in fixed_names(node):  # from slow to fast
                 order = jnp.argsort(node.rates, axis=-1)
                 arrays = [jnp.take_along_axis(x, order, axis=-1) for x in arrays]
             return eqx.tree_at(lambda x: [x.weights, x.rates], node, arrays)
         return node
 
     model = jax.tree.map(scaled, model, is_leaf=lambda node: isinstance(node, FreeRates))
-    if isinstance(model, Partitioned) and model._rates is not None and "rates" not in model._fixed:
+    if has_free_rates(model):
         rates = part_rates(model, likelihood.part_names, jnp.array(likelihood.part_sizes, float))
-        return eqx.tree_at(lambda x: x._rates, model, rates)
+        return with_rate_array(model, rates)
     return model
 
 
 def _score(
-    full: Any, likelihood: Likelihood, model: Whole, shape: tuple[int, ...]
-) -> tuple[Array, Whole]:
+    full: Any, likelihood: Likelihood, model: WholeModel, shape: tuple[int, ...]
+) -> tuple[Array, WholeModel]:
     lengths, coordinates = jnp.split(full, [math.prod(shape)])
     model = with_coordinates(model, coordinates)
     return likelihood(model, lengths.reshape(shape)), at_mean_one(model, likelihood)
 
 
-def _value_and_gradient(*arguments: Any) -> tuple[tuple[Array, Whole], Array]:
+def _value_and_gradient(*arguments: Any) -> tuple[tuple[Array, WholeModel], Array]:
     """The log-likelihood with the model's arrays, and the gradient."""
     (value, model), gradient = eqx.filter_value_and_grad(_score, has_aux=True)(*arguments)
     return (value, eqx.filter(model, eqx.is_array)), gradient
@@ -161,7 +161,11 @@ def _value_and_gradient(*arguments: Any) -> tuple[tuple[Array, Whole], Array]:
 
 @eqx.filter_jit
 def _hessian_product(
-    full: Vector, direction: Vector, likelihood: Likelihood, model: Whole, shape: tuple[int, ...]
+    full: Vector,
+    direction: Vector,
+    likelihood: Likelihood,
+    model: WholeModel,
+    shape: tuple[int, ...],
 ) -> Array:
     gradient = jax.grad(lambda x: _score(x, likelihood, model, shape)[0])
     return jax.jvp(gradient, (jnp.asarray(full),), (jnp.asarray(direction),))[1]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,11 @@ from phylojax._fit import storage, undetermined
 from phylojax._io import archive
 from phylojax._models.model import Model
 from phylojax._models.named_parameters import by_name, parameters_of
-from phylojax._models.partitioned import Partitioned
+from phylojax._models.partitioned import Partitioned, rate_array, stacked_models
 from phylojax._models.strings.naming import name_of
 from phylojax._trees.tree import Tree
 from phylojax._util import files
-from phylojax._util.tables import Tabular, html_table
+from phylojax._util.tables import Tabular, aligned, html_table
 
 _MOST_SHOWN, _MOST_PARTS = 20, 50
 _GLUE = "\N{NO-BREAK SPACE}"
@@ -106,19 +105,6 @@ class FitResult(Tabular):
         """
         return cls(**archive.read(source, storage.decode, "fit saved by phylojax"))
 
-    def _trees_to_show(self) -> list[Tree]:
-        """The tree; or with separate lengths, each partition's tree on the taxa that it has."""
-        shown, branches = [], undetermined.branch_names(self.tree)
-        for part, tree in (self.trees or {}).items():
-            reasons = [self.undetermined.get(undetermined.in_part(part, x)) for x in branches]
-            kept = [
-                x
-                for x, reason in zip(tree.names, reasons, strict=False)
-                if reason != undetermined.NO_DATA
-            ]
-            shown.append(tree.select(kept) if 2 <= len(kept) < len(tree.names) else tree)
-        return shown or [self.tree]
-
     def _columns(self) -> dict[str, Any]:
         errors, fixed, rows = self.standard_errors or {}, set(self.fixed), []
         for name, values in self.parameters.items():
@@ -161,13 +147,8 @@ class FitResult(Tabular):
         ]
 
     def __repr__(self) -> str:
-        rows, lines = self._rows(), [self._title()]
-        width = max(len(name) for name, _ in rows) + 2
-        for name, shown in rows:
-            lines += textwrap.wrap(
-                shown, 100, initial_indent=f"  {name:{width}}", subsequent_indent=" " * (width + 2)
-            )
-        return "\n".join([*lines, self.message]).replace(_GLUE, " ")
+        lines = [f"  {line}" for line in aligned(self._rows(), left=(0, 1), wrap_at=98)]
+        return "\n".join([self._title(), *lines, self.message]).replace(_GLUE, " ")
 
     def _repr_html_(self) -> str:
         return html_table(self._title(), [*self._rows(), ("outcome", self.message)])
@@ -179,10 +160,12 @@ def _part_rows(
     """The parameters that the partitions share, and then those of each partition."""
     entries = parameters_of(model)
     rows = [(x.name, shown[x.name]) for x in entries if not x.parts and x.owner is not model]
-    for k, member in enumerate(model._models.models(range(min(len(model.names), _MOST_PARTS)))):
+    for k, member in enumerate(
+        stacked_models(model).models(range(min(len(model.names), _MOST_PARTS)))
+    ):
         part, title = model.names[k], name_of(member)
-        if model._rates is not None:
-            title += f" at rate {np.asarray(model._rates)[k]:.5g}"
+        if (rates := rate_array(model)) is not None:
+            title += f" at rate {np.asarray(rates)[k]:.5g}"
         if part in trees:
             title += f" with tree length {np.asarray(trees[part].lengths).sum():.5g}"
         rows.append((part, title))
@@ -219,3 +202,17 @@ def _numbers(values: np.ndarray, errors: np.ndarray | None) -> str:
 
 def _shortened(shown: list[str], count: int) -> str:
     return ", ".join(shown) + (f" and {count - len(shown)} more" if count > len(shown) else "")
+
+
+def trees_to_show(result: FitResult) -> list[Tree]:
+    """The tree; or with separate lengths, each partition's tree on the taxa that it has."""
+    shown, branches = [], undetermined.branch_names(result.tree)
+    for part, tree in (result.trees or {}).items():
+        reasons = [result.undetermined.get(undetermined.in_part(part, x)) for x in branches]
+        kept = [
+            x
+            for x, reason in zip(tree.names, reasons, strict=False)
+            if reason != undetermined.NO_DATA
+        ]
+        shown.append(tree.select(kept) if 2 <= len(kept) < len(tree.names) else tree)
+    return shown or [result.tree]

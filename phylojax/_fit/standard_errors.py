@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from phylojax._fit.identifiability import Identifiability
-from phylojax._fit.objective import Objective, Vector, Whole, at_mean_one, with_coordinates
+from phylojax._fit.objective import Objective, Vector, WholeModel, at_mean_one, with_coordinates
 from phylojax._fit.undetermined import elements
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.named_parameters import by_name, parameters_of
@@ -75,7 +75,7 @@ def without(
 
 
 @eqx.filter_jit
-def _jacobians(model: Whole, coordinates: Vector, likelihood: Likelihood) -> dict[str, Array]:
+def _jacobians(model: WholeModel, coordinates: Vector, likelihood: Likelihood) -> dict[str, Array]:
     def natural(at: Array) -> dict[str, Array]:
         entries = parameters_of(at_mean_one(with_coordinates(model, at), likelihood))
         return {entry.key: entry.value for entry in entries if not entry.fixed}

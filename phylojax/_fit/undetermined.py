@@ -7,9 +7,9 @@ from jaxtyping import Bool, Float
 
 from phylojax._fit.curvature import Curvature
 from phylojax._fit.identifiability import Coverage, Identifiability
-from phylojax._fit.objective import Objective, Point, Vector, Whole
+from phylojax._fit.objective import Objective, Point, Vector, WholeModel
 from phylojax._models.named_parameters import by_name, parameters_of
-from phylojax._models.partitioned import Partitioned
+from phylojax._models.partitioned import has_free_rates
 from phylojax._trees import levels
 from phylojax._trees.tree import Tree
 
@@ -78,15 +78,17 @@ def branch_names(tree: Tree) -> list[str]:
     return [f"branch to {node}" for node in nodes]
 
 
-def of_part_rates(model: Whole, parts: Sequence[str], has_data: list[Coverage]) -> dict[str, str]:
+def of_part_rates(
+    model: WholeModel, parts: Sequence[str], has_data: list[Coverage]
+) -> dict[str, str]:
     """The rates of partitions without data. They only rescale the tree, so look curved."""
-    if not isinstance(model, Partitioned) or model._rates is None or "rates" in model._fixed:
+    if not has_free_rates(model):
         return {}
     empty = [part for part, tips in zip(parts, has_data, strict=True) if tips.sum(axis=1).max() < 2]
     return {f"rates[{model.names.index(part)}]": NO_DATA for part in empty}
 
 
-def of_parameters(objective: Objective, peak: Point, model: Whole) -> dict[str, str]:
+def of_parameters(objective: Objective, peak: Point, model: WholeModel) -> dict[str, str]:
     """The values that change along directions in which the likelihood is flat.
 
     A value at a bound is one of them, since its unconstrained coordinate has no end.
@@ -111,7 +113,7 @@ def of_parameters(objective: Objective, peak: Point, model: Whole) -> dict[str, 
     }
 
 
-def _unbounded(model: Whole) -> dict[str, Float[np.ndarray, "..."]]:
+def _unbounded(model: WholeModel) -> dict[str, Float[np.ndarray, "..."]]:
     """Each free value on a scale that is infinite at its bounds: mostly, as its logarithm."""
     free = {}
     for entry in (entry for entry in parameters_of(model) if not entry.fixed):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from phylojax._data.alignment import Alignment, check_single, from_codes
+from phylojax._data.alignment import Alignment, assumptions_in, check_single, from_codes, kinds_in
 from phylojax._data.alphabets import Alphabet
 from phylojax._io import clustal, fasta, formats, nexus_assumptions, nexus_matrix, phylip, stockholm
 from phylojax._io.records import Matrix
@@ -94,7 +94,7 @@ def _alignment(
     kinds = matrix.kinds if alignment.alphabet.name == "mixed" else ()
     if not kinds and not matrix.assumptions:
         return alignment
-    codes = alignment._matrix()
+    codes = alignment.codes
     return from_codes(alignment.names, alignment.alphabet, codes, kinds, matrix.assumptions)
 
 
@@ -119,7 +119,7 @@ def write_alignment(
     """
     check_single(alignment)
     form = formats.to_write(format, destination, _ENDINGS)
-    if alignment.alphabet._labelled:
+    if alignment.alphabet.is_labelled:
         raise InputError("These formats cannot hold the labels of a trait. Use write_csv.")
     if interleave and form in ("fasta", "stockholm"):
         raise InputError(f"The format {form!r} is not written interleaved.")
@@ -133,8 +133,8 @@ def write_alignment(
 def _lines(alignment: Alignment, form: str, interleave: bool) -> Iterable[str]:
     rows = alignment.to_dict()
     if form == "nexus":
-        matrix = nexus_matrix.write(rows, alignment.alphabet, alignment._kinds, interleave)
-        return [*matrix, *nexus_assumptions.write(alignment._assumptions, alignment.names)]
+        matrix = nexus_matrix.write(rows, alignment.alphabet, kinds_in(alignment), interleave)
+        return [*matrix, *nexus_assumptions.write(assumptions_in(alignment), alignment.names)]
     for name, row in rows.items():
         if sign := next(filter(row.__contains__, "{.;>_~"), None):
             what = "cells such as {01}" if sign == "{" else f"the symbol {sign!r}"

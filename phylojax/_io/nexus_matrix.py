@@ -133,11 +133,11 @@ def _format_settings(alphabet: Alphabet, kinds: Kinds) -> str:
         return f"datatype=mixed({','.join(spans)})" if kinds else ""
     if kind_of(alphabet.name) != "discrete":
         return f"datatype={kind_of(alphabet.name)}"
-    symbols = (" " if alphabet._width > 1 else "").join(alphabet.states)
+    symbols = (" " if alphabet.width > 1 else "").join(alphabet.states)
     equations = [
         f"{symbol}={{{''.join(states)}}}"
-        for symbol, states in alphabet._ambiguous
-        if len(symbol) == 1 and symbol not in "-?"
+        for symbol, states in alphabet.meanings.items()
+        if len(symbol) == 1 and symbol not in ("-", "?", *alphabet.states)
     ]
     equate = f' equate="{" ".join(equations)}"' if equations else ""
     return f'datatype=standard symbols="{symbols}"{equate}'
@@ -183,7 +183,7 @@ def _with_assumptions(matrix: Matrix, commands: list[nexus.Command], matrices: i
     columns = len(polymorphisms.CELL.sub("?", matrix.records[0].sequence))
     is_discrete = matrix.alphabet not in ("dna", "protein")
     assumptions = nexus_assumptions.parse(commands, columns, names, is_discrete)
-    if assumptions and (matrices > 1 or getattr(matrix.alphabet, "_width", 1) > 1):
+    if assumptions and (matrices > 1 or getattr(matrix.alphabet, "width", 1) > 1):
         assumptions = Assumptions(
             problem="Sites can be excluded or ordered, and taxa deleted, only in a file with one "
             "matrix whose states are single symbols."
@@ -361,7 +361,7 @@ def write(
     if set("".join(alphabet.states)) & set("()[]{};,'\"=~"):
         raise InputError(f"NEXUS cannot hold the states {listing(alphabet.states)}.")
     first = polymorphisms.CELL.sub("?", next(iter(rows.values())))
-    columns = len(first) // (1 if alphabet.name == "codon" else alphabet._width)
+    columns = len(first) // (1 if alphabet.name == "codon" else alphabet.width)
     settings = [
         _format_settings(alphabet, kinds),
         "missing=? gap=-",

@@ -9,20 +9,20 @@ from jaxtyping import Array, Float
 
 from phylojax._engine import meshes, primitives
 from phylojax._engine.patterns import constant_patterns, is_variable, part_of
-from phylojax._likelihood.binding import Bound, is_left_out
-from phylojax._likelihood.prepared import Prepared
+from phylojax._likelihood.binding import BoundGroup, is_left_out
+from phylojax._likelihood.prepared import PreparedData
 from phylojax._models.model import CONDITIONAL, LEWIS, VARIABLE, Model
-from phylojax._models.partitioned import Partitioned
+from phylojax._models.partitioned import Partitioned, stacked_models
 from phylojax._util.errors import InputError, is_traced, listing
 
 Logs = Float[Array, "part state"]  # of the chance of each constant pattern
 
 
-def applies(bound: Bound) -> bool:
+def applies(bound: BoundGroup) -> bool:
     return any(kind is not None for kind in bound.ascertainments)
 
 
-def constants(bound: Bound) -> Bound:
+def constants(bound: BoundGroup) -> BoundGroup:
     """The same model, on the constant pattern of each state in each part."""
     patterns = constant_patterns(bound.plan.patterns, len(bound.parts))
     if len(set(bound.parts)) < len(bound.parts):  # a taxon has data in a part if in any type of it
@@ -34,12 +34,12 @@ def constants(bound: Bound) -> Bound:
     return bound._replace(plan=plan, weights=jnp.ones(len(patterns.constant), bound.weights.dtype))
 
 
-def constant_logs(bound: Bound) -> Logs:
+def constant_logs(bound: BoundGroup) -> Logs:
     logs = primitives.pattern_log_likelihoods(constants(bound).plan, bound.parameters)
     return logs.reshape(len(bound.parts), -1)
 
 
-def _for_each_site(bound: Bound, logs: Logs) -> Float[Array, " part"]:
+def _for_each_site(bound: BoundGroup, logs: Logs) -> Float[Array, " part"]:
     """The correction of each site by Lewis (2001): it is conditional on being variable."""
     lewis = np.array([kind in CONDITIONAL for kind in bound.ascertainments])
     constant = jnp.where(lewis, jax.nn.logsumexp(logs, axis=1), -1)
@@ -47,7 +47,7 @@ def _for_each_site(bound: Bound, logs: Logs) -> Float[Array, " part"]:
 
 
 def corrected(
-    bound: Bound, by_pattern: Float[Array, " pattern"], logs: Logs
+    bound: BoundGroup, by_pattern: Float[Array, " pattern"], logs: Logs
 ) -> Float[Array, " pattern"]:
     """The log-likelihoods of the patterns, with their corrections. Those left out have 0."""
     patterns = bound.plan.patterns
@@ -57,7 +57,7 @@ def corrected(
     return by_pattern
 
 
-def by_part(bound: Bound, logs: Logs) -> Float[Array, " part"]:
+def by_part(bound: BoundGroup, logs: Logs) -> Float[Array, " part"]:
     """The whole correction. Known numbers of constant sites count as data."""
     counts, totals = np.zeros(logs.shape), np.zeros(len(logs))
     for part, kind in enumerate(bound.ascertainments):
@@ -71,7 +71,7 @@ def by_part(bound: Bound, logs: Logs) -> Float[Array, " part"]:
     return (sizes * _for_each_site(bound, logs) + known) * _nan_if_constant(bound)
 
 
-def _nan_if_constant(bound: Bound) -> Float[Array, ""]:
+def _nan_if_constant(bound: BoundGroup) -> Float[Array, ""]:
     """NaN if a site is constant under `+ASC`, which inside jit cannot raise an error; else 1."""
     lewis = jnp.asarray([kind == LEWIS for kind in bound.ascertainments])
     patterns = bound.plan.patterns
@@ -79,12 +79,14 @@ def _nan_if_constant(bound: Bound) -> Float[Array, ""]:
     return jnp.where(faults.any(), jnp.nan, 1)
 
 
-def check_variable(prepared: Prepared, model: Model | Partitioned) -> None:
+def check_variable(prepared: PreparedData, model: Model | Partitioned) -> None:
     """Refuse constant sites under Lewis's correction, which assumes that there are none."""
     if isinstance(model, Model):
         parts = list(range(len(prepared.alphabets))) if model.ascertainment == LEWIS else []
     else:
-        stacks = [x for x, member in model._models.stacks() if member.ascertainment == LEWIS]
+        stacks = [
+            x for x, member in stacked_models(model).stacks() if member.ascertainment == LEWIS
+        ]
         names = {model.names[row] for stack in stacks for row in stack.rows}
         parts = [part for part, name in enumerate(prepared.names) if name in names]
     if not parts or is_traced(prepared):
@@ -106,5 +108,7 @@ def check_variable(prepared: Prepared, model: Model | Partitioned) -> None:
 
 def is_conditional(model: Model | Partitioned) -> bool:
     """Whether the sites of every partition are conditional on varying."""
-    members = [model] if isinstance(model, Model) else [x for _, x in model._models.stacks()]
+    members = (
+        [model] if isinstance(model, Model) else [x for _, x in stacked_models(model).stacks()]
+    )
     return all(member.ascertainment in CONDITIONAL for member in members)

@@ -15,7 +15,7 @@ from phylojax._engine.contract import Parameters, Patterns
 from phylojax._engine.engine import Plan
 from phylojax._engine.jax import exponential
 from phylojax._engine.patterns import is_variable, part_of
-from phylojax._likelihood.prepared import Prepared
+from phylojax._likelihood.prepared import PreparedData
 from phylojax._models.codon import genetic_codes_of
 from phylojax._models.lowering import Lowered, Stack, join, lower_parts, on_fewer_states
 from phylojax._models.mk import MkByCharacter
@@ -27,7 +27,7 @@ from phylojax._util.errors import InputError
 Lengths = Float[Array, "*part branch"]
 
 
-class Bound(NamedTuple):
+class BoundGroup(NamedTuple):
     """One group of partitions under a model, ready for an engine."""
 
     plan: Plan
@@ -38,7 +38,7 @@ class Bound(NamedTuple):
     ascertainments: list[Ascertainment]
 
 
-def bind(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> list[Bound]:
+def bind(prepared: PreparedData, model: Model | Partitioned, lengths: Lengths) -> list[BoundGroup]:
     if isinstance(model, Partitioned) and not prepared.names:
         raise InputError("A Partitioned model needs data with partitions.")
     if isinstance(model, Partitioned):
@@ -70,7 +70,7 @@ def bind(prepared: Prepared, model: Model | Partitioned, lengths: Lengths) -> li
         corrections, weights = [models[part].ascertainment for part in group.parts], group.weights
         if VARIABLE in corrections:
             weights = jnp.where(is_left_out(plan.patterns, corrections), 0, weights)
-        bound.append(Bound(plan, parameters, weights, lowered, group.parts, corrections))
+        bound.append(BoundGroup(plan, parameters, weights, lowered, group.parts, corrections))
     return bound
 
 
@@ -115,7 +115,7 @@ def transition_matrices(
     return exponential.transition_matrices(_parameters(lowered, lengths), marks)
 
 
-def nan_if_invalid(bound: Sequence[Bound]) -> Float[Array, ""]:
+def nan_if_invalid(bound: Sequence[BoundGroup]) -> Float[Array, ""]:
     """1, or NaN for an invalid model. Multiplying by it makes the gradient NaN too."""
     return jnp.where(jnp.concatenate([x.lowered.valid for x in bound]).all(), 1, jnp.nan)
 
@@ -147,7 +147,7 @@ def check_marks(stack: Stack, marks: int) -> None:
         )
 
 
-def _check_sites(stack: Stack, prepared: Prepared) -> None:
+def _check_sites(stack: Stack, prepared: PreparedData) -> None:
     if prepared.per_site and stack.model.ascertainment is not None:
         raise InputError("A likelihood with per_site=True cannot correct for ascertainment.")
     if not isinstance(stack.model.substitution, BySite):

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int32
 
 from phylojax._engine.operations import SCORE, SEND, Buffers, Program, Slots
-from phylojax._likelihood.binding import Bound, Lengths, nan_if_invalid
+from phylojax._likelihood.binding import BoundGroup, Lengths, nan_if_invalid
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of, checked_lengths
 from phylojax._likelihood.partition_data import (
     bound_for_programs,
@@ -33,10 +33,10 @@ class Version(NamedTuple):
     log_likelihood: Float[Array, ""]
 
 
-class Scorer:
+class IncrementalScorer:
     """The data and model under which successive versions of a tree are scored."""
 
-    def __init__(self, groups: list[Bound], separate: bool) -> None:
+    def __init__(self, groups: list[BoundGroup], separate: bool) -> None:
         plan = groups[0].plan
         self.groups, self.data = groups, groups_data(groups, separate)
         self.tips, self.nan_if_invalid = len(plan.patterns.symbols), nan_if_invalid(groups)
@@ -157,13 +157,13 @@ def _guarded(parents: Array, lengths: Lengths, tips: int) -> tuple[Array, Length
 def _start(
     likelihood: Likelihood, model: Any, parents: Array, lengths: Lengths
 ) -> tuple[Buffers, Version]:
-    scorer = Scorer(bound_for_programs(likelihood._prepared, model), lengths.ndim > 1)
+    scorer = IncrementalScorer(bound_for_programs(likelihood._prepared, model), lengths.ndim > 1)
     return scorer.start(*_guarded(parents, lengths, scorer.tips))
 
 
 @eqx.filter_jit
 def _update(state: Incremental, parents: Array, lengths: Lengths) -> Incremental:
     groups = bound_for_programs(state._likelihood._prepared, state._model)
-    scorer = Scorer(groups, lengths.ndim > 1)
+    scorer = IncrementalScorer(groups, lengths.ndim > 1)
     updated = scorer.update(state._buffers, state._now, *_guarded(parents, lengths, scorer.tips))
     return eqx.tree_at(lambda x: (x._buffers, x._now, x._before), state, (*updated, state._now))

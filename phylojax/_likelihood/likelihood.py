@@ -18,8 +18,8 @@ from phylojax._engine import meshes, primitives
 from phylojax._engine.engine import Setup
 from phylojax._engine.registry import choose_setup
 from phylojax._likelihood import ascertainment, partials
-from phylojax._likelihood.binding import Bound, Lengths, bind, nan_if_invalid
-from phylojax._likelihood.prepared import Prepared, on_tree, prepare
+from phylojax._likelihood.binding import BoundGroup, Lengths, bind, nan_if_invalid
+from phylojax._likelihood.prepared import PreparedData, on_tree, prepare
 from phylojax._models import named_parameters
 from phylojax._models.lowering import is_reversible
 from phylojax._models.model import Model
@@ -55,7 +55,7 @@ class Likelihood:
 
     _names: tuple[str, ...]
     _outline: Outline
-    _prepared: Prepared
+    _prepared: PreparedData
 
     def __init__(
         self,
@@ -160,7 +160,7 @@ class Likelihood:
         return f"Likelihood({len(self._names)} taxa, {parts}engine={self.engine!r})"
 
 
-def assemble(names: tuple[str, ...], outline: Outline, prepared: Prepared) -> Likelihood:
+def assemble(names: tuple[str, ...], outline: Outline, prepared: PreparedData) -> Likelihood:
     likelihood = object.__new__(Likelihood)
     likelihood._names, likelihood._outline, likelihood._prepared = names, outline, prepared
     return likelihood
@@ -173,7 +173,7 @@ jax.tree_util.register_pytree_node(
 )
 
 
-def of_parts(parts: Parts, tree: Tree, setup: Setup, per_site: bool) -> Likelihood:
+def likelihood_of(parts: Parts, tree: Tree, setup: Setup, per_site: bool) -> Likelihood:
     return Likelihood(
         parts,
         tree,
@@ -186,7 +186,7 @@ def of_parts(parts: Parts, tree: Tree, setup: Setup, per_site: bool) -> Likeliho
 
 def arguments_of(
     likelihood: Likelihood, model: Any, lengths: Any
-) -> tuple[Prepared, Model | Partitioned, Lengths]:
+) -> tuple[PreparedData, Model | Partitioned, Lengths]:
     """The arguments of `bind`, after the checks that need to see their values."""
     expect(likelihood, Likelihood, "Likelihood(alignment, tree)")
     check_not_forked()
@@ -223,7 +223,7 @@ def log_likelihood(
     """
     parts = as_parts(alignment, partitions)
     model = choose(model, parts, estimates=False)
-    likelihood = of_parts(parts, tree, choose_setup(engine, dtype), is_per_site(model))
+    likelihood = likelihood_of(parts, tree, choose_setup(engine, dtype), is_per_site(model))
     value = likelihood(model, tree.lengths)
     warn_if_root_matters(tree, model)
     return value
@@ -243,7 +243,7 @@ def warn_if_root_matters(tree: Tree, model: Model | Partitioned) -> None:
 
 @eqx.filter_jit
 def _score(
-    prepared: Prepared, model: Model | Partitioned, lengths: Lengths, by_site: bool
+    prepared: PreparedData, model: Model | Partitioned, lengths: Lengths, by_site: bool
 ) -> Array:
     groups = bind(prepared, model, lengths)
     if by_site:
@@ -253,14 +253,14 @@ def _score(
     return total * nan_if_invalid(groups)
 
 
-def _patterns(bound: Bound) -> Float[Array, " pattern"]:
+def _patterns(bound: BoundGroup) -> Float[Array, " pattern"]:
     logs = primitives.pattern_log_likelihoods(bound.plan, bound.parameters)
     if ascertainment.applies(bound):
         logs = ascertainment.corrected(bound, logs, ascertainment.constant_logs(bound))
     return logs
 
 
-def _total(bound: Bound) -> Float[Array, ""]:
+def _total(bound: BoundGroup) -> Float[Array, ""]:
     total = primitives.log_likelihood(bound.plan, bound.parameters, bound.weights)
     if ascertainment.applies(bound):
         total += ascertainment.by_part(bound, ascertainment.constant_logs(bound)).sum()

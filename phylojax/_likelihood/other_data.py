@@ -14,7 +14,7 @@ from phylojax._data.partitions import Part
 from phylojax._data.parts import Outline, Parts
 from phylojax._engine import meshes
 from phylojax._engine.patterns import one_by_one, uncompressed
-from phylojax._likelihood.likelihood import Likelihood, assemble, of_parts
+from phylojax._likelihood.likelihood import Likelihood, assemble, likelihood_of
 from phylojax._likelihood.prepared import Group, group_data, rows_of
 from phylojax._models.partitioned import check_same_parts
 from phylojax._trees.tree import Tree
@@ -36,7 +36,7 @@ def score(likelihood: Likelihood, data: Any, function: Callable[[Likelihood], Ar
     prepared = likelihood._prepared
     tree = Tree(likelihood.taxa, np.asarray(prepared.parents))
     tree = tree.with_marks(np.asarray(prepared.groups[0].plan.steps.labels))
-    return function(of_parts(parts, tree, prepared.setup, prepared.per_site))
+    return function(likelihood_of(parts, tree, prepared.setup, prepared.per_site))
 
 
 def are_own(likelihood: Likelihood, data: Any) -> Any:
@@ -82,10 +82,10 @@ def _cut(likelihood: Likelihood, whole: Alignment) -> list[Alignment]:
     return [
         piece_of(
             whole,
-            Part(np.add.outer(columns, np.arange(alphabet._width)).ravel(), alphabet=alphabet),
+            Part(np.add.outer(columns, np.arange(alphabet.width)).ravel(), alphabet=alphabet),
         )
         for sites, alphabet in zip(outline.positions, alphabets, strict=True)
-        for columns in [sites * whole.alphabet._width]
+        for columns in [sites * whole.alphabet.width]
     ]
 
 

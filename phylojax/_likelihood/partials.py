@@ -12,8 +12,8 @@ from phylojax._engine import joint, meshes
 from phylojax._engine.contract import Parameters, Patterns, Steps, Vectors
 from phylojax._engine.jax.arithmetic import exponent_of, power_of_two
 from phylojax._engine.patterns import block_of, select
-from phylojax._likelihood.binding import Bound
-from phylojax._likelihood.prepared import Prepared
+from phylojax._likelihood.binding import BoundGroup
+from phylojax._likelihood.prepared import PreparedData
 from phylojax._util.errors import InputError
 
 _CELLS_AT_ONCE = 2**22
@@ -22,10 +22,10 @@ _HEADROOM = 40  # bits below the largest float, which are left for sums
 Side = Float[Array, "branch pattern class state"]
 
 
-class Chunk(NamedTuple):
+class PatternChunk(NamedTuple):
     """A block of patterns of one partition. Repeats of the last, with weight zero, fill it up."""
 
-    bound: Bound
+    bound: BoundGroup
     part: Integer[Array, ""]
     patterns: Integer[Array, " pattern"]
     weights: Float[Array, " pattern"]
@@ -109,7 +109,7 @@ def _refuse(*_: Any) -> NoReturn:
     )
 
 
-def _chunks(bound: Bound) -> tuple[Callable[[Array], Chunk], int, int]:
+def _chunks(bound: BoundGroup) -> tuple[Callable[[Array], PatternChunk], int, int]:
     """A function that makes each chunk, the number of chunks in a plan's block, and their size."""
     patterns = bound.plan.patterns
     bound = bound._replace(parameters=_constant(bound.parameters))
@@ -117,16 +117,18 @@ def _chunks(bound: Bound) -> tuple[Callable[[Array], Chunk], int, int]:
     count = -(-patterns.width // max(1, _CELLS_AT_ONCE // cells))
     size = -(-patterns.width // count)
 
-    def chunk(index: Array) -> Chunk:
+    def chunk(index: Array) -> PatternChunk:
         part, first, length = patterns.blocks[index // count]
         offsets = index % count * size + jnp.arange(size, dtype=np.int32)
         chosen = first + jnp.minimum(offsets, length - 1)
-        return Chunk(bound, part, chosen, jnp.where(offsets < length, bound.weights[chosen], 0))
+        return PatternChunk(
+            bound, part, chosen, jnp.where(offsets < length, bound.weights[chosen], 0)
+        )
 
     return chunk, count, size
 
 
-def by_pattern(bound: Bound, function: Callable[[Chunk], Any]) -> Any:
+def by_pattern(bound: BoundGroup, function: Callable[[PatternChunk], Any]) -> Any:
     """Join the results of `function`, whose first axis runs over the patterns of a chunk."""
     patterns, (chunk, count, size) = bound.plan.patterns, _chunks(bound)
     indices = jnp.arange(len(patterns.blocks) * count, dtype=np.int32)
@@ -136,7 +138,9 @@ def by_pattern(bound: Bound, function: Callable[[Chunk], Any]) -> Any:
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[places], results)
 
 
-def by_part(bound: Bound, function: Callable[[Chunk], Array]) -> Float[Array, "part ..."]:
+def by_part(
+    bound: BoundGroup, function: Callable[[PatternChunk], Array]
+) -> Float[Array, "part ..."]:
     """The sum of the function over the chunks of each part."""
     chunk, count, _ = _chunks(bound)
 
@@ -151,7 +155,7 @@ def by_part(bound: Bound, function: Callable[[Chunk], Array]) -> Float[Array, "p
     )
 
 
-def by_site(prepared: Prepared, results: Sequence[Any], fill: float = 0) -> Any:
+def by_site(prepared: PreparedData, results: Sequence[Any], fill: float = 0) -> Any:
     """Expand results from the patterns of each group to the sites, padding groups to one shape."""
 
     def gather(*arrays: Array) -> Array:

@@ -20,9 +20,9 @@ from phylojax._engine.operations import Buffers, GroupData, ProgramResults, Slot
 from phylojax._engine.plan import make_plan, trace_steps
 from phylojax._engine.registry import choose_setup
 from phylojax._likelihood import ascertainment
-from phylojax._likelihood.binding import Bound, Lengths, bind
+from phylojax._likelihood.binding import BoundGroup, Lengths, bind
 from phylojax._likelihood.likelihood import Likelihood
-from phylojax._likelihood.prepared import Prepared, prepare
+from phylojax._likelihood.prepared import PreparedData, prepare
 from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
@@ -43,7 +43,7 @@ def columns_of(likelihood: Likelihood) -> list[Columns]:
     return _on_host(likelihood._prepared)
 
 
-def _on_host(prepared: Prepared) -> list[Columns]:
+def _on_host(prepared: PreparedData) -> list[Columns]:
     return jax.device_get([Columns(x.plan.patterns, x.weights) for x in prepared.groups])
 
 
@@ -75,7 +75,7 @@ def check_movable(model: Model | Partitioned) -> None:
         )
 
 
-def bound_for_programs(prepared: Prepared, model: Model | Partitioned) -> list[Bound]:
+def bound_for_programs(prepared: PreparedData, model: Model | Partitioned) -> list[BoundGroup]:
     check_movable(model)
     if prepared.setup.mesh is not None or prepared.setup.single:
         raise InputError(
@@ -85,7 +85,7 @@ def bound_for_programs(prepared: Prepared, model: Model | Partitioned) -> list[B
     return bind(prepared, model, jnp.ones(1))
 
 
-def groups_data(groups: Sequence[Bound], separate: bool) -> list[GroupData]:
+def groups_data(groups: Sequence[BoundGroup], separate: bool) -> list[GroupData]:
     """The data of each group, followed by the constant patterns for ascertainment."""
     constants = [ascertainment.constants(x) for x in groups if ascertainment.applies(x)]
     data = []
@@ -126,7 +126,9 @@ def without_underflow(
     )
 
 
-def total(groups: Sequence[Bound], logs: Sequence[Float[Array, " pattern"]]) -> Float[Array, ""]:
+def total(
+    groups: Sequence[BoundGroup], logs: Sequence[Float[Array, " pattern"]]
+) -> Float[Array, ""]:
     """The log-likelihood of the whole, from the log-likelihoods of each group's patterns."""
     pairs = zip(groups, logs, strict=False)
     sums = [jnp.where(x.weights > 0, x.weights * group_logs, 0).sum() for x, group_logs in pairs]
@@ -155,7 +157,7 @@ def by_pattern(
 
 
 def _linearised(
-    prepared: Prepared, model: Model | Partitioned, lengths: Lengths
+    prepared: PreparedData, model: Model | Partitioned, lengths: Lengths
 ) -> list[GroupData]:
     """The data, with each constant pattern weighted by how often it is expected to be missing.
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Integer
 
 from phylojax._data import taxa
-from phylojax._data.alignment import Alignment
+from phylojax._data.alignment import Alignment, assumptions_in
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.characters import CharacterType, character_types
 from phylojax._data.parts import Outline, Parts
@@ -43,7 +43,7 @@ class Group:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Prepared:
+class PreparedData:
     """The arrays of a likelihood. Without taxon names, similar problems share compiled code."""
 
     groups: tuple[Group, ...]
@@ -62,7 +62,7 @@ class Prepared:
 
 def prepare(
     parts: Parts, tree: Tree, setup: Setup, per_site: bool, dense: bool = False
-) -> Prepared:
+) -> PreparedData:
     rows = rows_of(parts.alignments, tree.names)
     by_states: dict[int, list[tuple[int, CharacterType | None]]] = {}
     for part, alignment in enumerate(parts.alignments):
@@ -84,7 +84,7 @@ def prepare(
     sites = np.full(parts.n_sites, first, np.int32)
     for places, indices in placed:
         sites[places] = indices
-    prepared = Prepared(
+    prepared = PreparedData(
         groups=tuple(groups),
         sites=sites,
         sizes=np.array([alignment.n_sites for alignment in parts.alignments], float),
@@ -98,8 +98,8 @@ def prepare(
 
 
 def on_tree(
-    prepared: Prepared, tree: Tree, order: Integer[np.ndarray, " tip"], briefly: bool = False
-) -> Prepared:
+    prepared: PreparedData, tree: Tree, order: Integer[np.ndarray, " tip"], briefly: bool = False
+) -> PreparedData:
     """The same data on another tree. `order` has the old position of each of the new tips.
 
     The plan of a tree that is used `briefly` has no tiles, whose shapes would call for compiling.
@@ -124,7 +124,7 @@ def rows_of(alignments: Sequence[Alignment], tips: Sequence[str]) -> list[np.nda
 
     A tip must be in at least one of them, unless their NEXUS file deleted it.
     """
-    deleted = taxa.meanings({x for data in alignments for x in data._assumptions.deleted}, tips)
+    deleted = taxa.meanings({x for data in alignments for x in assumptions_in(data).deleted}, tips)
     lists = dict.fromkeys(alignment.names for alignment in alignments)
     partly = len(lists) > 1 or bool(deleted)
     matched = {names: np.array(taxa.match(tips, names, partly)) for names in lists}
@@ -155,18 +155,18 @@ def codes_of(
     """The alignments in the order of the tips, as positions in one table of allowed states."""
     alphabets = list(dict.fromkeys(alignment.alphabet for alignment in alignments))
     anything = np.ones((1, len(alphabets[0].states)), bool)
-    allowed = np.concatenate([*(alphabet._allowed for alphabet in alphabets), anything])
-    starts = np.cumsum([0, *(len(alphabet._allowed) for alphabet in alphabets)]).tolist()
+    allowed = np.concatenate([*(alphabet.allowed for alphabet in alphabets), anything])
+    starts = np.cumsum([0, *(len(alphabet.allowed) for alphabet in alphabets)]).tolist()
     parts = []
     for alignment, tip_rows in zip(alignments, rows, strict=True):
         xp: Any = jnp if is_traced(alignment) else np
-        codes = xp.asarray(alignment._codes)[tip_rows].astype(np.min_scalar_type(len(allowed)))
+        codes = xp.asarray(alignment.codes)[tip_rows].astype(np.min_scalar_type(len(allowed)))
         codes += starts[alphabets.index(alignment.alphabet)]
         parts.append(xp.where(tip_rows[:, None] < 0, len(allowed) - 1, codes))
     return parts, allowed
 
 
-def _on_device(prepared: Prepared) -> Prepared:
+def _on_device(prepared: PreparedData) -> PreparedData:
     groups = tuple(Group(x.plan.cut_axes(), 0, x.parts, x.types) for x in prepared.groups)
     axes = dataclasses.replace(jax.tree.map(lambda _: -1, prepared), groups=groups)
     return meshes.place(prepared.setup.mesh, prepared, axes)

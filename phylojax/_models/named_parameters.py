@@ -49,11 +49,6 @@ class Parameter(NamedTuple):
     def fixed(self) -> bool:
         return self.within_owner in self.owner._fixed
 
-    def mark(self, fixed: bool) -> None:
-        """This changes the owner, which must be a new copy."""
-        others = self.owner._fixed - {self.within_owner}
-        vars(self.owner)["_fixed"] = FixedNames(others | {self.within_owner} if fixed else others)
-
 
 def parameters_of(model: AbstractParameterised | AbstractStacks) -> list[Parameter]:
     if not isinstance(model, AbstractParameterised | AbstractStacks):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from phylojax._data.alignment import Alignment
+from phylojax._data.alignment import Alignment, frequencies_with
 from phylojax._data.characters import may_be_constant
 from phylojax._data.parts import Parts
 from phylojax._models import codon
@@ -46,7 +46,7 @@ def _degrees(model: Model, alignment: Alignment) -> set[int]:
     if not held:
         return set()
     constant_sites = model.ascertainment if isinstance(model.ascertainment, tuple) else ()
-    schemes = [(alignment._frequencies(constant_sites), len(alignment.alphabet.states) - 1)]
+    schemes = [(frequencies_with(alignment, constant_sites), len(alignment.alphabet.states) - 1)]
     if alignment.alphabet.genetic_code is not None:
         for scheme, degrees in (("F1x4", 3), ("F3x4", 9)):
             schemes.append((codon.codon_frequencies(alignment, scheme), degrees))

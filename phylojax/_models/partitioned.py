@@ -1,7 +1,7 @@
 """A model for each partition of the data."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import equinox as eqx
 import jax
@@ -102,5 +102,10 @@ def with_rate_array(model: Partitioned, rates: Float[Array, " part"]) -> Partiti
     return eqx.tree_at(lambda x: x._rates, model, rates)
 
 
-def stacked_models(model: Partitioned) -> StackedModels:
+def stacked_models(model: Partitioned | BySite) -> StackedModels:
     return model._models
+
+
+def has_free_rates(model: Model | Partitioned) -> TypeGuard[Partitioned]:
+    """Whether the partitions have rates, and those are estimated."""
+    return rate_array(model) is not None and "rates" not in model._fixed

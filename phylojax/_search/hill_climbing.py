@@ -14,7 +14,7 @@ from phylojax._io import checkpoints
 from phylojax._likelihood import partition_data
 from phylojax._likelihood.partials_cache import PartialsCache
 from phylojax._search import moves
-from phylojax._search.problem import Problem
+from phylojax._search.problem import SearchProblem
 from phylojax._trees import unrooted as half_edges
 from phylojax._trees.tree import Tree
 
@@ -25,7 +25,9 @@ _REGRAFTS_AT_ONCE = 32  # subtrees, between two records of a climb
 _HALF_FLOOR = 0.15  # changes in all sites: on less, one conflict would hide a good regraft
 
 
-class Position(NamedTuple):
+class Snapshot(NamedTuple):
+    """A tree that a hill climb has reached, with its score."""
+
     log_likelihood: float
     nodes: list[half_edges.Node]
     lengths: Float[np.ndarray, "edge column"]
@@ -41,7 +43,7 @@ class Position(NamedTuple):
         return [self.log_likelihood, self.nodes, self.lengths.tolist()]
 
     @classmethod
-    def decode(cls, stored: list[Any]) -> "Position":
+    def decode(cls, stored: list[Any]) -> "Snapshot":
         value, nodes, lengths = stored
         return cls(float(value), list(map(tuple, nodes)), np.array(lengths, float))
 
@@ -54,17 +56,17 @@ class _Agenda(NamedTuple):
     touched: Set[int] = frozenset()  # the edges seen by these interchanges, or changed by regrafts
 
 
-class Climber:
+class HillClimber:
     """A tree that is rearranged under the model of a fit."""
 
-    def __init__(self, problem: Problem, fitted: FitResult) -> None:
+    def __init__(self, problem: SearchProblem, fitted: FitResult) -> None:
         self.problem = problem
         unrooted, _ = half_edges.from_parents(fitted.tree.parents, len(problem.names))
         columns = len(fitted.trees or [0])
         self.cache = PartialsCache(problem.likelihood, self._data_of(fitted), unrooted, columns)
         self.cache.least_half = _HALF_FLOOR / fitted.n_sites
         self._highest_value = fitted.log_likelihood
-        self._highest: Callable[[], Position] | None = None
+        self._highest: Callable[[], Snapshot] | None = None
         self._take_tree(fitted)
 
     def _data_of(self, fitted: FitResult) -> list[partition_data.GroupData]:
@@ -88,20 +90,20 @@ class Climber:
         self.value = moves.score(self.cache, 0)
 
     @property
-    def position(self) -> Position:
+    def position(self) -> Snapshot:
         return self._snapshot()()
 
-    def _snapshot(self) -> Callable[[], Position]:
+    def _snapshot(self) -> Callable[[], Snapshot]:
         """A function that gives the present position. Most are never called, which saves time."""
         unrooted, value = copy.copy(self.cache.unrooted), self.value
         unrooted.sources, lengths = (
             unrooted.sources.copy(),
             self.cache.lengths[: unrooted.edges].copy(),
         )
-        return lambda: Position(value, unrooted.nodes(), lengths)
+        return lambda: Snapshot(value, unrooted.nodes(), lengths)
 
     @property
-    def highest(self) -> Position | None:
+    def highest(self) -> Snapshot | None:
         """The best position that any move has led to. It is whole even after an interrupt."""
         return self._highest() if self._highest else None
 
@@ -109,7 +111,7 @@ class Climber:
         if self.value > self._highest_value:
             self._highest_value, self._highest = self.value, self._snapshot()
 
-    def go_to(self, position: Position) -> None:
+    def go_to(self, position: Snapshot) -> None:
         self.cache.become(position.nodes, position.lengths)
         self.value = position.log_likelihood
 
@@ -134,7 +136,7 @@ class Climber:
                 task.record(functools.partial(_encode_climb, self._snapshot(), agenda))
 
     def _resume(self, stored: dict[str, Any]) -> _Agenda:
-        self.go_to(Position.decode(stored["position"]))
+        self.go_to(Snapshot.decode(stored["position"]))
         self._note_if_highest()
         return _Agenda(stored["edges"], stored["subtrees"], set(stored["touched"]))
 
@@ -193,7 +195,7 @@ class Climber:
         self.climb(self._near(set(region), 0), known=known)
 
 
-def _encode_climb(position: Callable[[], Position], agenda: _Agenda) -> dict[str, Any]:
+def _encode_climb(position: Callable[[], Snapshot], agenda: _Agenda) -> dict[str, Any]:
     return agenda._asdict() | {"touched": sorted(agenda.touched), "position": position().encode()}
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from phylojax._fit import storage
 from phylojax._fit.result import FitResult
 from phylojax._models.lowering import is_reversible
-from phylojax._search.hill_climbing import LEAST_GAIN, Climber, Position
-from phylojax._search.parsimony import Parsimony
-from phylojax._search.problem import FINE, ROUGH, Problem, resolved
+from phylojax._search.hill_climbing import LEAST_GAIN, HillClimber, Snapshot
+from phylojax._search.parsimony import StepwiseAddition
+from phylojax._search.problem import FINE, ROUGH, SearchProblem, resolved
 from phylojax._trees.tree import Tree
 
 _STARTS = 3  # by parsimony, at an effort of 1
@@ -22,9 +22,9 @@ _HASTY = 12  # steps of the fit after an interrupt, for which a cluster allows o
 _SUCCESS = 0.1  # a gain after which the model is fitted again, and patience is renewed
 
 
-class State(NamedTuple):
+class SearchState(NamedTuple):
     best: FitResult
-    position: Position | None = None  # where perturbations have led since that fit
+    position: Snapshot | None = None  # where perturbations have led since that fit
     steps: int = 0
     failures: int = 0  # perturbations since the last success
 
@@ -33,13 +33,13 @@ class State(NamedTuple):
         return self._asdict() | {"best": storage.encode(vars(self.best)), "position": position}
 
     @classmethod
-    def decode(cls, stored: dict[str, Any]) -> "State":
-        position = stored["position"] and Position.decode(stored["position"])
+    def decode(cls, stored: dict[str, Any]) -> "SearchState":
+        position = stored["position"] and Snapshot.decode(stored["position"])
         best = FitResult(**storage.decode(stored["best"]))
         return cls(best, position, int(stored["steps"]), int(stored["failures"]))
 
 
-def begin(problem: Problem, tree: Tree) -> State:
+def begin(problem: SearchProblem, tree: Tree) -> SearchState:
     """Fit the first tree. It gets a root if the fitted model is not reversible."""
     rooted = not is_reversible(problem.model)
     fitted = problem.fit(resolved(tree, rooted), problem.model, ROUGH, near=False)
@@ -47,12 +47,12 @@ def begin(problem: Problem, tree: Tree) -> State:
         fitted = problem.fit(
             resolved(tree if tree.rooted else fitted.tree, True), fitted.model, ROUGH
         )
-    return State(fitted)
+    return SearchState(fitted)
 
 
-def barely_fitted(problem: Problem) -> FitResult:
+def barely_fitted(problem: SearchProblem) -> FitResult:
     """The first tree, for a search that was stopped before it had fitted that."""
-    tree = resolved(problem.first, rooted=not is_reversible(problem.model))
+    tree = resolved(problem.start, rooted=not is_reversible(problem.model))
     return problem.fit(tree, problem.model, ROUGH, max_iterations=0)
 
 
@@ -60,37 +60,41 @@ def has_choice(tree: Tree) -> bool:
     return len(tree.names) + tree.rooted > 3
 
 
-def _patience(problem: Problem) -> float:
+def _patience(problem: SearchProblem) -> float:
     """The failed perturbations before a search ends. Short alignments have more local optima."""
     tips, shortness = len(problem.names), min(1, 1000 / len(problem.weights)) ** 2
     return min(20 + tips / 4 + 130 * shortness, tips**2 / 4)
 
 
-class Course:
-    def __init__(self, problem: Problem, state: State, effort: float, seed: Sequence[int]) -> None:
+class IteratedSearch:
+    """One run: its starting trees, and then perturbations until its patience is used up."""
+
+    def __init__(
+        self, problem: SearchProblem, state: SearchState, effort: float, seed: Sequence[int]
+    ) -> None:
         self.problem, self.state, self.seed = problem, state, seed
         self.starts = 1 + math.ceil(effort * _STARTS)
         self.patience = math.ceil(effort * _patience(problem))
-        self.climber: Climber | None = None
+        self.climber: HillClimber | None = None
 
-    def run(self) -> Iterator[State]:
+    def run(self) -> Iterator[SearchState]:
         if not has_choice(self.state.best.tree):
             return
-        self.climber = climber = Climber(self.problem, self.state.best)
+        self.climber = climber = HillClimber(self.problem, self.state.best)
         while self.state.steps < self.starts or self.state.failures < self.patience:
             rng = np.random.default_rng([*self.seed, self.state.steps])
             step = self._start if self.state.steps < self.starts else self._perturb
             self.state = step(climber, rng)._replace(steps=self.state.steps + 1)
             yield self.state
 
-    def _start(self, climber: Climber, rng: np.random.Generator) -> State:
+    def _start(self, climber: HillClimber, rng: np.random.Generator) -> SearchState:
         best = self.state.best
         climber.take(best)
         if self.state.steps:
             climber.start_at(random_start(self.problem, best.tree.rooted, rng))
-        return State(_better(best, self._settled(climber, best)))
+        return SearchState(_better(best, self._settled(climber, best)))
 
-    def _settled(self, climber: Climber, fitted: FitResult) -> FitResult:
+    def _settled(self, climber: HillClimber, fitted: FitResult) -> FitResult:
         """Alternate hill climbing and fits of the model, until the climbing gains little."""
         climber.climb(regrafts=False)
         for _ in range(10):
@@ -102,7 +106,7 @@ class Course:
                 break
         return self._fitted(climber.position, fitted)
 
-    def _perturb(self, climber: Climber, rng: np.random.Generator) -> State:
+    def _perturb(self, climber: HillClimber, rng: np.random.Generator) -> SearchState:
         best, position, _, failures = self.state
         if climber.fitted is not best or position is None:
             climber.take(best)
@@ -112,12 +116,12 @@ class Course:
         if climber.value > climber.taken + _SUCCESS:
             refitted = self._fitted(climber.position, best)
             if refitted.log_likelihood > best.log_likelihood + LEAST_GAIN:
-                return State(refitted)
+                return SearchState(refitted)
         if climber.value > max(position.log_likelihood, climber.taken) - LEAST_GAIN:
             position = climber.position
-        return State(best, position, failures=failures + 1)
+        return SearchState(best, position, failures=failures + 1)
 
-    def _fitted(self, position: Position, like: FitResult) -> FitResult:
+    def _fitted(self, position: Snapshot, like: FitResult) -> FitResult:
         return self.problem.fit(position.tree(self.problem.names), like.model, ROUGH)
 
     def so_far(self) -> FitResult:
@@ -142,7 +146,7 @@ def _better(first: FitResult, second: FitResult) -> FitResult:
     return second if second.log_likelihood > first.log_likelihood else first
 
 
-def random_start(problem: Problem, rooted: bool, rng: np.random.Generator) -> Tree:
-    unrooted, lengths = Parsimony(problem.columns).tree(rng)
+def random_start(problem: SearchProblem, rooted: bool, rng: np.random.Generator) -> Tree:
+    unrooted, lengths = StepwiseAddition(problem.columns).tree(rng)
     parents, edges = unrooted.hung(0, is_root=False)
     return resolved(Tree(problem.names, parents, np.maximum(lengths[edges], 1e-4)), rooted)

@@ -17,7 +17,7 @@ def _packed(bits: Bool[np.ndarray, "site bit"]) -> int:
     return int.from_bytes(np.packbits(bits.ravel(), bitorder="little").tobytes(), "little")
 
 
-class Parsimony:
+class StepwiseAddition:
     def __init__(self, groups: Sequence[Columns]) -> None:
         self.states = max(group.patterns.table.shape[1] for group in groups)
         self.sites = max(1, sum(group.weights.sum() for group in groups))

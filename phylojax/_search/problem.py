@@ -13,16 +13,16 @@ from jaxtyping import Float, Integer
 
 from phylojax._data.parts import Parts
 from phylojax._fit import bionj
-from phylojax._fit.estimate import Settings, estimate
+from phylojax._fit.estimate import FitSettings, estimate
 from phylojax._fit.fit import link_of, model_to_fit
-from phylojax._fit.objective import Whole
+from phylojax._fit.objective import WholeModel
 from phylojax._fit.result import FitResult
 from phylojax._likelihood import partition_data
 from phylojax._likelihood.likelihood import (
     Likelihood,
     choose_setup,
     is_per_site,
-    of_parts,
+    likelihood_of,
 )
 from phylojax._likelihood.variants import briefly_on, pattern_weights, site_patterns, with_weights
 from phylojax._models.named_parameters import parameters_of
@@ -35,12 +35,14 @@ ROUGH, FINE = 0.02, 1e-4  # tolerances of fits
 
 
 @dataclasses.dataclass(frozen=True)
-class Problem:
+class SearchProblem:
+    """What all the trees of a search share: the data, the model and the first starting tree."""
+
     parts: Parts
     likelihood: Likelihood
-    model: Whole
+    model: WholeModel
     separate: bool
-    first: Tree  # given, or by BIONJ
+    start: Tree  # given, or by BIONJ
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -51,10 +53,10 @@ class Problem:
         return partition_data.columns_of(self.likelihood)
 
     def fit(
-        self, tree: Tree, model: Whole, tolerance: float, near: bool = True, **more: Any
+        self, tree: Tree, model: WholeModel, tolerance: float, near: bool = True, **more: Any
     ) -> FitResult:
         is_free = np.ones(len(tree.parents), bool)
-        settings = Settings(is_free, self.separate, tolerance=tolerance, near=near, **more)
+        settings = FitSettings(is_free, self.separate, tolerance=tolerance, near=near, **more)
         return estimate(self.parts, briefly_on(self.likelihood, tree), tree, model, settings)
 
     @functools.cached_property
@@ -76,7 +78,23 @@ class Problem:
         ]
         return np.bincount(np.concatenate(drawn), minlength=len(self.weights))
 
-    def resampled(self, rng: np.random.Generator) -> "Problem":
+    def rell_weights(
+        self, rng: np.random.Generator, count: int, scale: float = 1
+    ) -> Float[np.ndarray, "replicate pattern"]:
+        """Weights for replicates in which nothing is fitted again (RELL; Kishino et al. 1990)."""
+        return np.array([self.drawn_weights(rng, scale) for _ in range(count)], np.float32)
+
+    def rell_sums(
+        self,
+        logs: Float[np.ndarray, "tree pattern"],
+        weights: Float[np.ndarray, "replicate pattern"],
+    ) -> tuple[Float[np.ndarray, " tree"], Float[np.ndarray, "replicate tree"]]:
+        """Each tree's log-likelihood less the first's, and how much each replicate changes that."""
+        differences = np.where(self.weights[None] > 0, logs - logs[:1], 0)
+        totals = differences @ self.weights
+        return totals, weights @ differences.T.astype(np.float32) - totals[None]
+
+    def resampled(self, rng: np.random.Generator) -> "SearchProblem":
         """A bootstrap replicate. Only its weights are new."""
         likelihood = with_weights(self.likelihood, self.drawn_weights(rng))
         return dataclasses.replace(self, likelihood=likelihood)
@@ -93,7 +111,7 @@ class Problem:
         return digest.hexdigest()
 
 
-def pose(
+def search_problem(
     parts: Parts,
     tree: Tree | None,
     model: ModelChoice,
@@ -103,21 +121,21 @@ def pose(
     criterion: str = "BIC",
     engine: str = "auto",
     progress: bool | None = False,
-) -> Problem:
+) -> SearchProblem:
     link, setup = link_of(branch_lengths, model, parts, shared), choose_setup(engine)
     if tree is None:
         tree = bionj.bionj_tree(parts)
     expect(tree, Tree, "read_tree or parse_newick")
-    settings = Settings(np.ones(len(tree.parents), bool), link == "separate", progress=progress)
+    settings = FitSettings(np.ones(len(tree.parents), bool), link == "separate", progress=progress)
     whole = model_to_fit(model, parts, tree, link, shared, criterion, setup, settings)
     partition_data.check_movable(whole)
-    likelihood = of_parts(parts, tree, setup, is_per_site(whole))
-    problem = Problem(parts, likelihood, whole, link == "separate", tree)
+    likelihood = likelihood_of(parts, tree, setup, is_per_site(whole))
+    problem = SearchProblem(parts, likelihood, whole, link == "separate", tree)
     _check_for_data(problem)
     return problem
 
 
-def _check_for_data(problem: Problem) -> None:
+def _check_for_data(problem: SearchProblem) -> None:
     patterns = (columns.patterns for columns in problem.columns)
     tells = np.any([(x.table == 0).any(axis=1)[x.symbols].any(axis=1) for x in patterns], axis=0)
     if not tells.any():

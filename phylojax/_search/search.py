@@ -12,10 +12,10 @@ from phylojax._fit.result import FitResult
 from phylojax._io import checkpoints
 from phylojax._models.strings.choice import ModelChoice
 from phylojax._search import iterated_search
-from phylojax._search.problem import Problem, pose
+from phylojax._search.problem import SearchProblem, search_problem
 from phylojax._trees.tree import Tree, parse_newick
 from phylojax._util import progress as bars
-from phylojax._util.errors import InputError, warn, whole_number
+from phylojax._util.errors import InputError, checked_seed, warn
 
 INTERRUPTED = "The search was interrupted. This is the best tree so far."
 _MOST_EFFORT = 1e9
@@ -66,7 +66,7 @@ def search(
         raise InputError("search takes a model second. Give a tree to begin from as `start`.")
     effort, seed = checked_effort(effort), checked_seed(seed)
     with checkpoints.opened(checkpoint, overwrite):
-        problem = pose(
+        problem = search_problem(
             as_parts(alignment, partitions),
             start,
             model,
@@ -83,16 +83,16 @@ def search(
 
 
 def _best_fit(
-    problem: Problem, start: Tree | None, effort: float, seed: int, progress: bool | None
+    problem: SearchProblem, start: Tree | None, effort: float, seed: int, progress: bool | None
 ) -> FitResult:
     shape, run = start and [start.names, np.asarray(start.parents).tolist()], None
     try:
         with checkpoints.task("search") as task, bars.counter(progress, "Searching") as bar:
             task.check(lambda: problem.fingerprint("search", shape, seed, effort))
-            if (state := task.restore(iterated_search.State.decode)) is None:
-                state = iterated_search.begin(problem, problem.first)
+            if (state := task.restore(iterated_search.SearchState.decode)) is None:
+                state = iterated_search.begin(problem, problem.start)
                 task.record(state.encode)
-            run = iterated_search.Course(problem, state, effort, [seed])
+            run = iterated_search.IteratedSearch(problem, state, effort, [seed])
             for state in run.run():
                 task.record(state.encode)
                 left = max(run.starts - state.steps, 0) + run.patience - state.failures
@@ -129,7 +129,3 @@ def checked_effort(effort: float) -> float:
             f"The effort must be a number from 0 to {_MOST_EFFORT:g}, not {effort!r:.60}."
         )
     return float(effort)
-
-
-def checked_seed(seed: int) -> int:
-    return whole_number(seed, "The seed", 0, 2**31 - 1)

@@ -16,14 +16,14 @@ from phylojax._io import archive, checkpoints
 from phylojax._likelihood import partition_data
 from phylojax._models.lowering import is_reversible
 from phylojax._models.strings.choice import ModelChoice
-from phylojax._search import iterated_search, moves, rell
-from phylojax._search.hill_climbing import Climber
-from phylojax._search.problem import FINE, ROUGH, Problem, pose, resolved
-from phylojax._search.search import checked_effort, checked_seed
+from phylojax._search import iterated_search, moves
+from phylojax._search.hill_climbing import HillClimber
+from phylojax._search.problem import FINE, ROUGH, SearchProblem, resolved, search_problem
+from phylojax._search.search import checked_effort
 from phylojax._trees import splits
 from phylojax._trees.tree import Tree
 from phylojax._util import progress as bars
-from phylojax._util.errors import LIMITS, expect, whole_number
+from phylojax._util.errors import LIMITS, checked_seed, expect, whole_number
 from phylojax._util.tables import Tabular
 
 _ROUNDS = 2  # over the five branches around an interchange
@@ -98,7 +98,7 @@ def bootstrap(
     count = whole_number(replicates, "replicates", *LIMITS["bootstrap"])
     effort, seed = checked_effort(effort), checked_seed(seed)
     with checkpoints.opened(checkpoint, overwrite):
-        problem = pose(
+        problem = search_problem(
             as_parts(alignment, partitions),
             _unrooted(tree),
             model,
@@ -116,7 +116,7 @@ def bootstrap(
 
 
 def _replicates(
-    problem: Problem, fitted: FitResult, count: int, effort: float, seed: int, bar: Any
+    problem: SearchProblem, fitted: FitResult, count: int, effort: float, seed: int, bar: Any
 ) -> list[Tree]:
     def encode(finished: int) -> dict[str, Any]:
         return {"trees": list(map(archive.encode_tree, trees[:finished]))}
@@ -132,13 +132,16 @@ def _replicates(
     return trees[:count]
 
 
-def _replicate(problem: Problem, fitted: FitResult, effort: float, seed: list[int]) -> Tree:
+def _replicate(problem: SearchProblem, fitted: FitResult, effort: float, seed: list[int]) -> Tree:
     rng = np.random.default_rng(seed)
     resampled, start = problem.resampled(rng), fitted.tree
     if iterated_search.has_choice(start):  # a common start would lend its support to every tie
         start = iterated_search.random_start(resampled, start.rooted, rng)
-    run = iterated_search.Course(
-        resampled, iterated_search.State(resampled.fit(start, fitted.model, ROUGH)), effort, seed
+    run = iterated_search.IteratedSearch(
+        resampled,
+        iterated_search.SearchState(resampled.fit(start, fitted.model, ROUGH)),
+        effort,
+        seed,
     )
     for _ in run.run():
         pass
@@ -180,7 +183,7 @@ def sh_alrt(
     """
     count = whole_number(replicates, "replicates", *LIMITS["alrt"])
     seed = checked_seed(seed)
-    problem = pose(
+    problem = search_problem(
         as_parts(alignment, partitions),
         _unrooted(tree),
         model,
@@ -200,16 +203,18 @@ def sh_alrt(
 
 
 def _inner_alrts(
-    problem: Problem, fitted: FitResult, count: int, seed: int, progress: bool | None
+    problem: SearchProblem, fitted: FitResult, count: int, seed: int, progress: bool | None
 ) -> list[float]:
-    climber = Climber(problem, fitted)
-    weights = rell.draw_weights(problem, np.random.default_rng(seed), count)
+    climber = HillClimber(problem, fitted)
+    weights = problem.rell_weights(np.random.default_rng(seed), count)
     with checkpoints.task(f"SH-aLRT of {count} from seed {seed}", fitted.log_likelihood) as task:
         edges = bars.tracker(progress, "SH-aLRT")(climber.edges[len(problem.names) :])
         return list(task.map(lambda edge: _alrt(climber, edge, weights), edges))
 
 
-def _alrt(climber: Climber, edge: int, weights: Float[np.ndarray, "replicate pattern"]) -> float:
+def _alrt(
+    climber: HillClimber, edge: int, weights: Float[np.ndarray, "replicate pattern"]
+) -> float:
     cache, position, logs = climber.cache, climber.position, []
     for move in [None, *moves.interchanges(cache, [(edge, 0), (edge, 1)], _ROUNDS)]:
         if move:
@@ -218,7 +223,7 @@ def _alrt(climber: Climber, edge: int, weights: Float[np.ndarray, "replicate pat
         likelihood, model = climber.problem.likelihood, climber.fitted.model
         logs.append(partition_data.by_pattern(likelihood, model, cache.pattern_log_likelihoods()))
         climber.go_to(position)
-    totals, centred = rell.centred_sums(climber.problem, np.array(logs), weights)
+    totals, centred = climber.problem.rell_sums(np.array(logs), weights)
     ranked = np.sort(centred, axis=1)
     return 100 * float(
         np.mean(totals[0] - totals[1:].max() > ranked[:, 2] - ranked[:, 1] + _MARGIN)
@@ -226,14 +231,14 @@ def _alrt(climber: Climber, edge: int, weights: Float[np.ndarray, "replicate pat
 
 
 def contested_splits(
-    problem: Problem, fitted: FitResult, tested: set[int], loss: float
+    problem: SearchProblem, fitted: FitResult, tested: set[int], loss: float
 ) -> set[int]:
     """Those of the `tested` splits that some regraft breaks for less than this `loss`.
 
     A split is a number with a bit for each tip on the side that lacks the first.
     """
     tree = resolved(fitted.tree, rooted=not is_reversible(fitted.model))
-    climber = Climber(problem, dataclasses.replace(fitted, tree=tree))
+    climber = HillClimber(problem, dataclasses.replace(fitted, tree=tree))
     cache, least = climber.cache, climber.value - loss
     sets = splits.of_branches(np.asarray(tree.parents), range(len(tree.names)), rooted=False)
     split_at = {edge: x for edge, x in zip(climber.edges, sets, strict=True) if x in tested}

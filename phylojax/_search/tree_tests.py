@@ -12,12 +12,10 @@ from phylojax._data.parts import Data, as_parts
 from phylojax._fit.result import FitResult
 from phylojax._likelihood.variants import briefly_on, site_patterns
 from phylojax._models.strings.choice import ModelChoice
-from phylojax._search import rell
-from phylojax._search.problem import FINE, Problem, pose
-from phylojax._search.search import checked_seed
+from phylojax._search.problem import FINE, SearchProblem, search_problem
 from phylojax._trees.tree import Tree
 from phylojax._util import progress as bars
-from phylojax._util.errors import InputError, expect, located, within_limits
+from phylojax._util.errors import InputError, checked_seed, expect, located, within_limits
 from phylojax._util.tables import Tabular, aligned, html_table
 
 _SCALES = np.linspace(0.5, 1.4, 10)  # the AU test's replicates have so many times the sites
@@ -102,7 +100,7 @@ def compare_trees(
     count = within_limits(replicates, "replicates")
     rng = np.random.default_rng(checked_seed(seed))
     parts, first = as_parts(alignment, partitions), next(iter(named.values()))
-    problem = pose(
+    problem = search_problem(
         parts,
         first,
         model,
@@ -144,10 +142,10 @@ def _named(trees: Any) -> dict[str, Tree]:
 
 
 def _sums(
-    problem: Problem, logs: np.ndarray, rng: np.random.Generator, count: int, scale: float
+    problem: SearchProblem, logs: np.ndarray, rng: np.random.Generator, count: int, scale: float
 ) -> tuple[ByTree, Float[np.ndarray, "replicate tree"]]:
     batches = [
-        rell.centred_sums(problem, logs, rell.draw_weights(problem, rng, len(x), scale))
+        problem.rell_sums(logs, problem.rell_weights(rng, len(x), scale))
         for x in np.array_split(range(count), -(-count // _AT_ONCE))
     ]
     return batches[0][0], np.concatenate([centred for _, centred in batches])

@@ -79,7 +79,3 @@ def write_marks(notes: Notes, marks: Integer[np.ndarray, " branch"]) -> Notes:
     for node in np.flatnonzero(marks).tolist():
         nodes[node] = nodes.get(node, Note())._replace(mark=f"#{marks[node]}")
     return notes.with_nodes(nodes)
-
-
-def with_nodes(notes: Notes, nodes: dict[int, Note]) -> Notes:
-    return notes.with_nodes(nodes)

@@ -1,6 +1,5 @@
 """The distance between two trees, and the taxa that a tree shares with its data."""
 
-import random
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -9,7 +8,7 @@ import numpy as np
 from phylojax._data import taxa
 from phylojax._data.alignment import Alignment
 from phylojax._data.characters import as_subset_of
-from phylojax._trees import levels
+from phylojax._trees import splits
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, expect, listing
 
@@ -34,24 +33,15 @@ def robinson_foulds(
         raise InputError(
             f"Only one of the trees has {listing(lone)}. To compare the rest, use common_taxa."
         )
-    meant = taxa.meanings(second.names, first.names)
-    # A set of tips is known by the XOR of their keys. Two agree by chance once in 2**128.
-    source = random.Random(0)
-    keys = {name: source.getrandbits(128) for name in first.names}
-    ours = _splits(first, list(keys.values()), rooted)
-    theirs = _splits(second, [keys[meant[name]] for name in second.names], rooted)
+    ours, theirs = (_inner_splits(tree, first.names, rooted) for tree in (first, second))
     distance = len(ours ^ theirs)
     return distance / (len(ours) + len(theirs) or 1) if normalize else distance
 
 
-def _splits(tree: Tree, tips: list[int], rooted: bool) -> set[int]:
-    parents = np.asarray(tree.parents)
-    keys, above = tips + [0] * (len(parents) + 1 - len(tips)), parents.tolist()
-    for node in levels.from_root(parents)[:0:-1]:
-        keys[above[node]] ^= keys[node]
-    if not rooted:
-        keys = [min(key, key ^ keys[-1]) for key in keys]
-    return set(keys[len(tips) : -1]) - set(keys[: len(tips)])
+def _inner_splits(tree: Tree, names: Sequence[str], rooted: bool) -> set[int]:
+    places = taxa.match(tree.names, names)
+    sets = splits.of_branches(np.asarray(tree.parents), places, rooted, hashed=True)
+    return set(sets[len(names) :]) - set(sets[: len(names)])
 
 
 def common_taxa(data: Data, tree: Tree) -> tuple[Data, Tree]:

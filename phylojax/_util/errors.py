@@ -143,3 +143,7 @@ def check_names(names: Sequence[str]) -> None:
             raise InputError(f"A taxon's name must be non-empty text, not {name!r}.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"Duplicate taxon name {listing(repeated)}. Give each taxon its own name.")
+
+
+def checked_seed(seed: int) -> int:
+    return whole_number(seed, "The seed", 0, 2**31 - 1)

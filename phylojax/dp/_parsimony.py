@@ -37,12 +37,12 @@ class Parsimony(eqx.Module, Tabular):
     _tips: int = eqx.field(static=True, repr=False)
 
     def _symbols(self) -> np.ndarray:
-        symbols = np.array([*self._alphabet.states, "?" * self._alphabet._width], object)
+        symbols = np.array([*self._alphabet.states, "?" * self._alphabet.width], object)
         return symbols[np.asarray(self.states)]
 
     def to_dict(self) -> dict[int, str]:
         """The sequence of each inner node, by node number. Trait labels are separated by tabs."""
-        between = "\t" if self._alphabet._labelled else ""
+        between = "\t" if self._alphabet.is_labelled else ""
         return {node: between.join(row) for node, row in enumerate(self._symbols(), self._tips)}
 
     def _columns(self) -> dict[str, Any]:
@@ -64,10 +64,10 @@ def parsimony(alignment: Alignment, tree: Tree, costs: ArrayLike | None = None) 
     parents, tips, alphabet = topology(tree), len(tree.names), alignment.alphabet
     if alphabet == MIXED:
         raise InputError("A mixed alignment has several alphabets. Split it, and score each one.")
-    codes = alignment._codes[np.array(match(tree.names, alignment.names))]
+    codes = alignment.codes[np.array(match(tree.names, alignment.names))]
     plans = fold.joins(parents, tips), fold.schedule(parents)
     costs = _checked(costs, len(alphabet.states))
-    score, site_scores, states = _sankoff(*plans, codes, alphabet._allowed, costs)
+    score, site_scores, states = _sankoff(*plans, codes, alphabet.allowed, costs)
     return Parsimony(score, site_scores, states, alphabet, tips)
 
 

@@ -79,16 +79,16 @@ class ProfileHMM(eqx.Module):
             raise InputError(
                 f"occupancy and strength are numbers from 0, not {occupancy!r} and {strength!r}."
             )
-        codes = np.asarray(alignment._codes)
-        has_letter = ~np.isin(alphabet._symbols, list(alphabets.MISSING))[codes]
+        codes = np.asarray(alignment.codes)
+        has_letter = ~np.isin(alphabet.symbols, list(alphabets.MISSING))[codes]
         is_node = has_letter.mean(axis=0) >= occupancy
         if not is_node.any():
             raise InputError(
                 f"No column has letters in {occupancy} of the sequences. Lower occupancy."
             )
         weights = _weights(codes[:, is_node], has_letter[:, is_node])
-        shares = alphabet._allowed / alphabet._allowed.sum(axis=1, keepdims=True)
-        shares *= ~alphabet._allowed.all(axis=1, keepdims=True)
+        shares = alphabet.allowed / alphabet.allowed.sum(axis=1, keepdims=True)
+        shares *= ~alphabet.allowed.all(axis=1, keepdims=True)
         counts = np.stack([weights @ share[codes[:, is_node]] for share in shares.T], axis=1)
         background = _normalised(counts.sum(axis=0) + 1)
         prior = _normalised(counts @ _replacements(alphabet, background) + 1e-9 * background)
@@ -112,9 +112,9 @@ class ProfileHMM(eqx.Module):
 
     def log_likelihood(self, sequences: Sequences) -> Any:
         """The log probability that a path from the start to the end emits each sequence."""
-        size = len(self.alphabet._symbols)
+        size = len(self.alphabet.symbols)
         counts = [np.bincount(x, minlength=size) for x in self._encoded(sequences, lead=0)]
-        logs = np.reshape(counts, (-1, size)) @ jnp.log(self.alphabet._allowed @ self.background)
+        logs = np.reshape(counts, (-1, size)) @ jnp.log(self.alphabet.allowed @ self.background)
         return self.log_odds(sequences) + (logs[0] if isinstance(sequences, str) else logs)
 
     def align(self, sequences: Sequences, *, mode: str = "global") -> Any:
@@ -129,7 +129,7 @@ class ProfileHMM(eqx.Module):
         return self._each(sequences, mode, alignments)
 
     def _encoded(self, sequences: Sequences, lead: int) -> list[np.ndarray]:
-        symbols = enumerate(self.alphabet._symbols)
+        symbols = enumerate(self.alphabet.symbols)
         codes = {x: k for k, x in symbols if x != "-" and len(x) == 1}
         return encode(sequences, codes, "sequence", "Remove any gaps.", lead)
 
@@ -157,13 +157,13 @@ def _scorer(profile: ProfileHMM) -> _ProfileScorer:
     def log(x: Array) -> Array:
         return jnp.where(x == 0, affine.NEVER, jnp.log(jnp.where(x == 0, 1, x)))
 
-    allowed = profile.alphabet._allowed.T.astype(profile.emissions.dtype)
+    allowed = profile.alphabet.allowed.T.astype(profile.emissions.dtype)
     odds = log(profile.emissions @ allowed) - log(profile.background @ allowed)[None]
     return _ProfileScorer(jnp.pad(odds, ((1, 0), (0, 0))), log(profile.transitions))
 
 
 def _of_letters(alphabet: Alphabet) -> Alphabet:
-    if alphabet._width > 1 or alphabet._labelled or alphabet.name == "mixed":
+    if alphabet.width > 1 or alphabet.is_labelled or alphabet.name == "mixed":
         raise InputError(
             f"A profile is of single letters, such as DNA or protein, not {alphabet.name}."
         )

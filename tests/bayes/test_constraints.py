@@ -12,7 +12,7 @@ from scipy import stats
 import phylojax as pj
 from phylojax import bayes
 from phylojax._data.parts import as_parts
-from phylojax._search.problem import pose
+from phylojax._search.problem import search_problem
 from phylojax.bayes._dating.clades import supported_branches, without_rivals
 from phylojax.bayes._topology.distribution import Topology
 from phylojax.bayes._topology.moves import Moves
@@ -148,6 +148,8 @@ def test_a_branch_with_changes_is_open_if_a_regraft_explains_them_as_well(
     fit = pj.fit(data, pj.parse_newick("((((a,b),c),d),e,((g,h),f));"), "JC")
     tree = fit.tree.root_at_outgroup(["f"])
     changed = supported_branches(tree, functools.partial(pj.Likelihood(data, tree), fit.model))
-    kept = without_rivals(tree, changed, pose(as_parts(data, None), fit.tree, fit.model), fit)
+    kept = without_rivals(
+        tree, changed, search_problem(as_parts(data, None), fit.tree, fit.model), fit
+    )
     assert len(changed) == 3
     assert sorted("".join(sorted(tree.clade(node))) for node in kept) == expected

@@ -15,7 +15,7 @@ from scipy import special, stats
 import phylojax as pj
 from phylojax import bayes
 from phylojax.bayes._inference.posterior import estimate
-from phylojax.bayes._topology.moves import Moves, Shape
+from phylojax.bayes._topology.moves import Moves, TreeShape
 
 from support import plain
 from support.outbreaks import coalesce
@@ -34,10 +34,10 @@ def direct_draws(is_dated, count=40_000):
     rng = np.random.default_rng(0)
     if is_dated:
         parents, heights = zip(*(coalesce(rng, AGES, 1.0) for _ in range(count)), strict=True)
-        return Shape(np.array(parents, np.int32), np.array(heights))
+        return TreeShape(np.array(parents, np.int32), np.array(heights))
     trees = [reroot(x, node) for x in unrooted_trees(NAMES) for node in range(6, 10)]
     shapes = np.array([[*x.parents[np.argsort(x.names)], *x.parents[6:]] for x in trees])
-    return Shape(shapes[rng.integers(420, size=count)], rng.exponential(0.1, (count, 9)))
+    return TreeShape(shapes[rng.integers(420, size=count)], rng.exponential(0.1, (count, 9)))
 
 
 @pytest.mark.parametrize("kind", range(3))
@@ -57,7 +57,7 @@ def test_each_move_alone_keeps_the_prior(is_dated, kind):
         accepts = jnp.log(uniform[3]) < density(new) - density(shape) + hastings
         return jax.tree.map(lambda a, b: jnp.where(accepts, a, b), new, shape), accepts
 
-    before, start = (Shape(*(x[k::2] for x in direct_draws(is_dated)[:2])) for k in (0, 1))
+    before, start = (TreeShape(*(x[k::2] for x in direct_draws(is_dated)[:2])) for k in (0, 1))
     uniforms = np.random.default_rng(1).random((len(start.sizes), 30, 4))
     after, accepts = jax.device_get(
         jax.jit(jax.vmap(functools.partial(jax.lax.scan, step)))(start, uniforms)

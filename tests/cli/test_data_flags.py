@@ -48,3 +48,11 @@ def test_deleted_taxa_leave_the_tree_and_charsets_are_chosen_by_name(tmp_path, c
     found = scored(capsys, path, "--tree", tmp_path / "t.nwk", "--model", "JC", "--charsets", "x,y")
     assert list(found["model"]) == ["x", "y"]
     assert set(pj.parse_newick(found["tree"]).names) == {"a", "c", "d"}
+
+
+@pytest.mark.filterwarnings("always:The tree in")
+def test_a_tree_in_the_alignments_file_is_not_passed_over_in_silence(tmp_path, capsys):
+    path, newick = tmp_path / "hyphy.fna", NEWICK.replace("d", "e")
+    path.write_text("".join(f">{name}\n{row}\n" for name, row in ROWS.items()) + f"\n{newick}\n")
+    assert main(["fit", str(path), "--model", "JC", "--fix-lengths"]) == 2
+    assert "its taxa differ in 'd', 'e'" in capsys.readouterr().err

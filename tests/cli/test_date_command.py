@@ -113,3 +113,14 @@ def test_bad_input_exits_2_with_one_message(command, options, words, capsys):
     printed = capsys.readouterr()
     assert (printed.out, printed.err.count("\n")) == ("", 1)
     assert words in printed.err
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_taxon_that_a_nexus_file_deletes_may_keep_its_date(command, tmp_path, capsys):
+    pj.write_alignment(DATA.alignment, "a.nex")
+    with (tmp_path / "a.nex").open("a") as file:
+        file.write("begin mrbayes; delete 1; end;")
+    flags = ["--dates", "d.csv", "--draws", "4", "--warmup", "20", "--chains", "1", "--json"]
+    assert main([*command[:1], "a.nex", *command[2:], *flags]) == 0
+    tree = pj.parse_newick(json.loads(capsys.readouterr().out)["tree"])
+    assert set(tree.names) == set(DATA.alignment.names[1:])

@@ -232,3 +232,20 @@ def test_full_streams_and_a_damaged_cache_cost_no_result(tmp_path):
     done = process()
     assert (done.stderr, json.loads(done.stdout)["tree"] + "\n") == ("", written)
     assert largest.stat().st_size > 100
+
+
+def test_resuming_replaces_no_file_that_the_run_did_not_write(capsys):
+    assert run(f"{FIT} -o out") == 0
+    Path("thesis.json").write_text("mine")
+    assert run(f"{FIT} -o out --save thesis.json --resume") == 2
+    assert "no output of the run" in capsys.readouterr().err
+    assert Path("thesis.json").read_text() == "mine"
+    for _ in range(2):
+        assert run(f"{FIT} -o out --save new.json --resume") == 0
+
+
+def test_a_fit_is_not_resumed_with_an_edited_partition_file():
+    Path("p").write_text("DNA, a = 1-300\nDNA, b = 301-.")
+    assert run(f"{FIT} -o out --partitions p") == 0
+    Path("p").write_text("DNA, a = 1-400\nDNA, b = 401-.")
+    assert run(f"{FIT} -o out --partitions p --resume") == 2

@@ -81,3 +81,9 @@ def test_ambiguous_codons_give_codemls_fit(large_data):
     result = pj.fit(pj.Alignment(rows, "codon"), tree, "M0+F")
     assert result.log_likelihood == pytest.approx(-1127.562085, abs=1e-3)
     assert result.parameters["omega"] == pytest.approx(0.89865, abs=1e-3)
+
+
+def test_the_frame_is_checked_under_another_alignments_alphabet():
+    alphabet = pj.Alignment(LYSOZYME, "codon").alphabet
+    with pytest.raises(pj.InputError, match="reading frame"):
+        pj.Alignment(changed(lambda row: row[1:-2]), alphabet)

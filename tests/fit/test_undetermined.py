@@ -10,6 +10,7 @@ import pytest
 
 import phylojax as pj
 from phylojax._fit import identifiability
+from phylojax._fit.result import trees_to_show
 
 INPUTS = Path(__file__).with_name("inputs")
 TREE = pj.parse_newick(
@@ -62,7 +63,7 @@ def test_the_mean_of_separate_lengths_leaves_out_absent_taxa():
     assert result.n_parameters == 30
     absent = [name for name, reason in result.undetermined.items() if reason == "no data"]
     assert absent == ["g2.branch to a", "g2.branch to c", "g2.branch to g"]
-    assert [tree.names for tree in result._trees_to_show()] == [TREE.names, tuple("bdefh")]
+    assert [tree.names for tree in trees_to_show(result)] == [TREE.names, tuple("bdefh")]
 
 
 def test_the_branches_at_a_root_share_their_sum():

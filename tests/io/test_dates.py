@@ -218,6 +218,8 @@ def test_a_file_of_lsd2(count):
         *[(x, 2011 + 83.5 / 365) for x in ["x_25_Mar_2011", "x|25Mar2011", "x_2011-Mar-25"]],
         *[(x, 2011 + 83.5 / 365) for x in ["x_Mar_25_2011", "x_2011.03.25", "x_20110325"]],
         *[(x, 2011 + 83.5 / 365) for x in ["x|2011/03/25", "x_25_03_2011"]],
+        *[(x, 2011 + 83.5 / 365) for x in ["x_25_3_2011", "x-25-03-2011", "x/25/03/2011"]],
+        ("x_03-2011", (2011 + 59 / 365, 2011 + 90 / 365)),
         ("x|2010-12/2011-01", (2010 + 334 / 365, 2011 + 31 / 365)),
         ("Weimar_2011", 2011),
     ],
@@ -233,8 +235,38 @@ def test_the_forms_of_a_date_in_a_name(name, date):
         (["x|2020-01-25|2020-03-01"], "several dates"),
         (["a_2011", "sample_12"], "'sample_12' ends in 12"),
         (["bison_12000"], "ages=True"),
+        (["KX1_2011_1650"], "ambiguous which number"),
     ],
 )
 def test_doubtful_names_are_refused(names, words):
     with pytest.raises(pj.InputError, match=words):
         pj.dates_from_names(names)
+
+
+def test_the_numbers_of_an_isolate_are_no_day_and_month():
+    names = ["A/Oita/3/1983", "A/Iowa/15/3/1999", "A/Hong_Kong/1997/1998"]
+    assert list(pj.dates_from_names(names).values()) == [1983, 1999, 1998]
+
+
+@pytest.mark.parametrize("name", ["b_11500-12500", "b_12_000"])
+def test_an_age_in_two_pieces_is_refused(name):
+    with pytest.raises(pj.InputError, match="ambiguous which number"):
+        pj.dates_from_names([name], ages=True)
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell"),
+    [("age", "35"), ("bp", "900"), ("birth_date", "1970-01-02"), ("validated", "2020-01-02")],
+)
+def test_a_column_of_calendar_dates_needs_no_telling_heading(heading, cell):
+    dates = read(f"name,{heading},collected\na,{cell},2011-03-25")
+    assert dates == pytest.approx({"a": 2011 + 83.5 / 365})
+
+
+def test_an_unknown_month_leaves_the_year():
+    assert read("name,year,month,day\na,2015,NA,NA\nb,2011,3,25")["a"] == (2015, 2016)
+
+
+def test_a_zero_among_calendar_dates_is_refused():
+    with pytest.raises(pj.InputError, match=r"Line 3.*no year"):
+        read("name,date\na,2011-03-25\nb,0")

@@ -41,6 +41,10 @@ def analysed(alignment, partitions=None):
         "begin assumptions; EXSET * x (VECTOR) = 010000000111; end;",
         "begin assumptions; exset x = 2 10-12; end; begin paup; assume exset=x; end;",
         "begin paup; exclude 1; include 1 3-9 / only; hsearch; include all; end;",
+        "begin paup; exclude 2 10-12; boot nreps=10; include all; end;",
+        "begin paup; exclude 2 10-12; lscores 1; exclude 3; end;",
+        "begin assumptions; wtset * w = 1: 1 3-9, 0: 2 10-12; end;",
+        "begin paup; weights 0: 2 10-12; end;",
     ],
 )
 def test_excluded_sites_are_read_but_not_analysed(blocks):
@@ -85,6 +89,7 @@ def test_ordered_characters_change_by_steps(blocks):
     ("command", "message"),
     [
         ("exclude uninf", "Line 12: There is no charset 'uninf'"),
+        ("weights 2: 1", "Site 1 has the weight 2"),
         ("delete e", "no taxon 'e'"),
         ("ctype irreversible: 2", "Site 2 has the type 'irreversible'"),
     ],
@@ -141,3 +146,9 @@ def test_placement_leaves_out_the_excluded_sites_of_queries_too():
     assert_allclose(
         found.best["b"], pj.place(rest, tree, {"b": query[3:]}, "JC", **options).best["b"]
     )
+
+
+def test_eliminated_sites_are_not_analysed():
+    text = nexus("").replace("matrix", "eliminate 2 10-12; matrix")
+    alignment = pj.read_alignment(io.StringIO(text))
+    assert analysed(alignment).positions.tolist() == [0, 2, 3, 4, 5, 6, 7, 8]

@@ -101,7 +101,7 @@ def test_nexus_keeps_the_meaning_of_every_cell(alignment, interleave):
     again = pj.read_alignment(file)
     assert (again.alphabet.states, again._kinds) == (alignment.alphabet.states, alignment._kinds)
     assert (
-        again.alphabet._allowed[again._codes] == alignment.alphabet._allowed[alignment._codes]
+        again.alphabet.allowed[again.codes] == alignment.alphabet.allowed[alignment.codes]
     ).all()
 
 

@@ -122,3 +122,9 @@ def test_the_column_of_the_tips_is_found(text, taxa):
 def test_bad_tables_are_explained(text, options, message):
     with pytest.raises(pj.InputError, match=message):
         pj.read_traits(io.StringIO(text), **options)
+
+
+@pytest.mark.parametrize("labels", [["-", "+", "++"], ["NA", "ZA", "GB"]])
+def test_a_sign_for_unknown_is_refused_where_its_neighbours_make_it_a_state(labels):
+    with pytest.raises(pj.InputError, match="is ambiguous"):
+        pj.Alignment.from_traits(dict(zip("abc", labels, strict=True)))

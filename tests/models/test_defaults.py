@@ -189,3 +189,27 @@ def test_parts_that_name_no_rates_reach_iq_trees_optimum(large_data):
     parts = pj.read_partitions(io.StringIO("LG, p1 = 1-270\nWAG, p2 = 271-547"), 547)
     tree = pj.read_tree(large_data / "data/hsp90/tree.nwk")
     assert abs(pj.fit(alignment, tree, "LG+G4", partitions=parts).log_likelihood + 12530.0) < 0.1
+
+
+def test_snps_are_corrected_though_masking_has_left_one_constant():
+    with pytest.warns(pj.InputWarning, match="so the model has"):
+        assert "+ASC_VAR" in names(None, aligned([*SNP_COLUMNS, "AANAA"]))
+    assert "ASC" not in names(None, aligned([*SNP_COLUMNS, "AAAAA"]))
+    assert "ASC" not in names(None, aligned([*SNP_COLUMNS, *["AANAA"] * 5]))
+
+
+def test_dna_with_a_kind_of_frequencies_keeps_the_default_rates(primates):
+    file = "DNA, a = 1-300\nDNAF, b = 301-600\nDNAX, c = 601-."
+    assert names(None, primates[0], file) == ["GTR+F+G4", "GTR+F+G4", "GTR+FO+G4"]
+
+
+def test_raxml_ngs_scalers_are_the_rates_of_the_parts(primates):
+    alignment, tree = primates
+    file = io.StringIO("JC+BU{0.5}, a = 1-300\nJC+BU{3.0}, b = 301-.")
+    partitions = pj.read_partitions(file, alignment.n_sites)
+    expected = sum(
+        pj.log_likelihood(piece, tree.with_lengths(tree.lengths * factor), "JC")
+        for piece, factor in zip(alignment.split(partitions).values(), (0.5, 3), strict=True)
+    )
+    result = pj.fit(alignment, tree, partitions=partitions, fix_lengths=True)
+    assert result.log_likelihood == pytest.approx(float(expected), rel=1e-12)

@@ -7,9 +7,9 @@ import phylojax as pj
 from phylojax._data.parts import as_parts
 from phylojax._fit import bionj
 from phylojax._search import iterated_search, moves
-from phylojax._search.hill_climbing import Climber
-from phylojax._search.parsimony import Parsimony
-from phylojax._search.problem import pose
+from phylojax._search.hill_climbing import HillClimber
+from phylojax._search.parsimony import StepwiseAddition
+from phylojax._search.problem import search_problem
 
 from support.problems import random_problem, random_tree
 
@@ -17,8 +17,8 @@ from support.problems import random_problem, random_tree
 def climber_on(primates, spelling, engine):
     alignment, tree = primates
     tree = pj.Tree(tree.names, random_tree(np.random.default_rng(0), 12).parents)
-    problem = pose(as_parts(alignment, None), tree, spelling, engine=engine)
-    return Climber(problem, iterated_search.begin(problem, tree).best)
+    problem = search_problem(as_parts(alignment, None), tree, spelling, engine=engine)
+    return HillClimber(problem, iterated_search.begin(problem, tree).best)
 
 
 @pytest.mark.parametrize("spelling", ["HKY+I+G4", "UNREST"])
@@ -68,7 +68,9 @@ def test_bionj_recovers_a_tree_from_its_distances():
 def test_parsimony_finds_the_tree_of_perfect_characters_in_any_order():
     tree = random_problem(0, tips=20).tree
     rows = {x: "".join("AC"[x in tree.clade(k)] for k in range(20, 38)) for x in tree.names}
-    parsimony = Parsimony(pose(as_parts(pj.Alignment(rows, "dna"), None), tree, "JC+ASC").columns)
+    parsimony = StepwiseAddition(
+        search_problem(as_parts(pj.Alignment(rows, "dna"), None), tree, "JC+ASC").columns
+    )
     for seed in range(5):
         unrooted, _ = parsimony.tree(np.random.default_rng(seed))
         assert pj.robinson_foulds(pj.Tree(tree.names, unrooted.hung(0, False)[0]), tree) == 0

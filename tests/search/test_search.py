@@ -131,7 +131,7 @@ def test_one_two_and_three_taxa():
 def test_an_interrupt_leaves_the_best_tree_and_the_run_resumes_exactly(
     tmp_path, monkeypatch, climbs
 ):
-    data, calls, climb = noisy(3, list("abcdefghijklmn")), [], hill_climbing.Climber.climb
+    data, calls, climb = noisy(3, list("abcdefghijklmn")), [], hill_climbing.HillClimber.climb
     options = {"effort": 0.3, "seed": 5, "checkpoint": tmp_path / "run.json"}
 
     def interrupted(*arguments, **others):
@@ -140,7 +140,7 @@ def test_an_interrupt_leaves_the_best_tree_and_the_run_resumes_exactly(
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(hill_climbing.Climber, "climb", interrupted)
+        patch.setattr(hill_climbing.HillClimber, "climb", interrupted)
         with pytest.warns(RuntimeWarning, match="interrupted"):
             early = pj.search(data, "K80", **options)
     assert not early.converged

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import phylojax as pj
 from phylojax._data.parts import as_parts
-from phylojax._search.problem import pose
+from phylojax._search.problem import search_problem
 
 KNOWN = json.loads((Path(__file__).parents[1] / "support/data/supports.json").read_text())
 
@@ -97,7 +97,7 @@ def test_branches_among_identical_sequences_get_no_support(short):
 
 def test_sites_are_drawn_within_their_parts(primates):
     parts = as_parts(primates[0], {"few": pj.Part(range(10)), "many": pj.Part(range(10, 898))})
-    problem = pose(parts, primates[1], "JC")
+    problem = search_problem(parts, primates[1], "JC")
     weights = problem.resampled(np.random.default_rng(0)).weights
     first = np.unique(problem.likelihood._prepared.sites[:10])
     assert (weights[first].sum(), weights.sum()) == (10, 898)

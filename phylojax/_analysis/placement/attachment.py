@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import Array, Float, Integer
 
 from phylojax._likelihood import partials
-from phylojax._likelihood.binding import Bound, bind, transition_matrices
-from phylojax._likelihood.prepared import Prepared
+from phylojax._likelihood.binding import BoundGroup, bind, transition_matrices
+from phylojax._likelihood.prepared import PreparedData
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.substitution import with_diagonal
@@ -25,12 +25,12 @@ _TOLERANCE, _MOST_STEPS = 1e-6, 100
 
 
 class Reference(NamedTuple):
-    prepared: Prepared
+    prepared: PreparedData
     model: Model | Partitioned
     lengths: Float[Array, " branch"]
     allowed: Float[Any, "symbol state"]  # the states that each of the queries' symbols allows
 
-    def bound(self) -> Bound:
+    def bound(self) -> BoundGroup:
         return bind(self.prepared, self.model, self.lengths)[0]
 
 
@@ -51,11 +51,11 @@ class QuerySites(NamedTuple):
     counts: Float[Any, " pair"]
 
 
-def _matrices(bound: Bound, lengths: Array) -> Float[Array, "part length class state state"]:
+def _matrices(bound: BoundGroup, lengths: Array) -> Float[Array, "part length class state state"]:
     return transition_matrices(bound.lowered, lengths, jnp.zeros(len(lengths), np.int32))
 
 
-def _sides(chunk: partials.Chunk, branches: Any) -> BranchPartials:
+def _sides(chunk: partials.PatternChunk, branches: Any) -> BranchPartials:
     logs, above, below = chunk.sides()
     above, below = (x[branches].swapaxes(0, 1) for x in (above, below))
     return BranchPartials(above, below, chunk.invariant(logs), jnp.full(len(logs), chunk.part))
@@ -75,7 +75,7 @@ def at_midpoints(
     halves = _matrices(bound, reference.lengths / 2)
     letters = _matrices(bound, jnp.asarray(PENDANTS)) @ reference.allowed.T[None, None, None]
 
-    def of_chunk(chunk: partials.Chunk) -> Array:
+    def of_chunk(chunk: partials.PatternChunk) -> Array:
         above, below, invariant, _ = _sides(chunk, slice(None))
         half = halves[chunk.part]
         middle = _einsum("pbki,bkij->pbkj", above, half) * _einsum("bkij,pbkj->pbki", half, below)

@@ -10,7 +10,7 @@ from phylojax._analysis.placement import query_alignment
 from phylojax._analysis.placement.attachment import QuerySites, Reference
 from phylojax._analysis.placement.candidates import Placer
 from phylojax._analysis.placement.result import Placement, Placements
-from phylojax._data.alignment import Alignment, from_codes, with_assumptions
+from phylojax._data.alignment import Alignment, assumptions_in, from_codes, with_assumptions
 from phylojax._data.decoding import decode
 from phylojax._data.partitions import Partitions
 from phylojax._data.parts import Parts, as_parts
@@ -81,7 +81,7 @@ def place(
     placements, in_columns = {}, None
     if usable := {name: row.letters for name, row in rows.items() if not row.problem}:
         in_columns = from_codes(tuple(usable), *decode(usable, alignment.alphabet, None))
-        excluding = with_assumptions(in_columns, alignment._assumptions.with_deleted(()))
+        excluding = with_assumptions(in_columns, assumptions_in(alignment).with_deleted(()))
         query_parts = as_parts(excluding, partitions)
         places = _places(reference, query_parts, fitted, bool(thorough), most, progress)
         placements = {name: ranked for name, ranked in zip(usable, places, strict=True) if ranked}
@@ -128,8 +128,8 @@ def _places(
     most: int,
     progress: bool | None,
 ) -> Iterator[list[Placement]]:
-    codes = np.hstack([piece._codes for piece in queries.alignments])
-    allowed = queries.alignments[0].alphabet._allowed
+    codes = np.hstack([piece.codes for piece in queries.alignments])
+    allowed = queries.alignments[0].alphabet.allowed
     is_known = allowed.sum(axis=1) < allowed.shape[1]
     is_present = np.isin(np.arange(len(allowed)), codes)
     used = np.flatnonzero(is_present & is_known | (allowed.sum(axis=1) == 1))

@@ -41,9 +41,9 @@ def as_given(query: str, reference: Alignment) -> AlignedQuery:
 
 
 def _fault(query: str, alphabet: alphabets.Alphabet) -> str:
-    if problem := unknown_letter(query, dict.fromkeys(alphabet._symbols, 0)):
+    if problem := unknown_letter(query, dict.fromkeys(alphabet.symbols, 0)):
         return f"it has {problem}"
-    if any(len(alphabet._meanings[x]) < len(alphabet.states) for x in set(query.upper())):
+    if any(len(alphabet.meanings[x]) < len(alphabet.states) for x in set(query.upper())):
         return ""
     return "all of its letters are unknown" if query.strip("-") else "it is empty"
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phylojax._data.alignment import Alignment, apply_assumptions
+from phylojax._data.alignment import Alignment, apply_assumptions, frequencies_with
 from phylojax._models import codon, omega, protein
 from phylojax._models.fixing import fix, fix_fields
 from phylojax._models.gamma import Gamma
@@ -73,7 +73,7 @@ class _Frequencies(NamedTuple):
         if kind == "FQ" or (kind == "FO" and self.alignment is None):
             return np.full(states, 1 / states)
         counts = self.constant_sites if np.shape(self.constant_sites) == (states,) else ()
-        observed = self.data()._frequencies(counts)
+        observed = frequencies_with(self.data(), counts)
         return observed if kind == "F" else np.maximum(observed, _LEAST_START / states)
 
 
@@ -98,7 +98,7 @@ def parse_model(text: str, alignment: Alignment | None = None) -> Model:
         frequencies = _Frequencies(options.get("frequencies"), alignment, ascertainment)
         substitution = _substitution(family, frequencies)
         rates = _rates(options["rates"]) if "rates" in options else None
-        if alignment is not None and alignment.alphabet._labelled:
+        if alignment is not None and alignment.alphabet.is_labelled:
             options.setdefault("scale", Term("B"))  # a trait has a rate of its own
         numbers = {name: start for name, start in _STARTS.items() if name in options}
         held = {

@@ -8,16 +8,16 @@ import numpy as np
 
 from phylojax._fit.result import FitResult
 from phylojax._fit.undetermined import HALF_CHI_SQUARE
-from phylojax._search.problem import Problem
+from phylojax._search.problem import SearchProblem
 from phylojax._search.support import contested_splits
 from phylojax._trees import splits
+from phylojax._trees.splits import as_mask
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, listing, warn
 from phylojax.bayes._dating.inputs import GivenTree
 from phylojax.bayes._dating.result import InitialTree
 from phylojax.bayes._dating.root_to_tip import root_distances
 from phylojax.bayes._priors.calibrations import Calibration, tips_of
-from phylojax.bayes._topology.constraint import as_mask
 
 
 class Kept(NamedTuple):
@@ -47,7 +47,9 @@ def supported_branches(tree: Tree, score: Callable[[np.ndarray], Any]) -> list[i
     return [node for node in range(len(tree.names), len(nodes)) if is_supported(node)]
 
 
-def without_rivals(tree: Tree, branches: list[int], problem: Problem, fit: FitResult) -> list[int]:
+def without_rivals(
+    tree: Tree, branches: list[int], problem: SearchProblem, fit: FitResult
+) -> list[int]:
     """The given branches that are also clearly better than every regraft that breaks them.
 
     A branch with changes on it has such a rival if sites conflict, or if a sequence lacks the

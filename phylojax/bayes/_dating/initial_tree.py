@@ -13,7 +13,7 @@ from phylojax._data.parts import Data, as_parts
 from phylojax._fit.fit import fit
 from phylojax._fit.result import FitResult
 from phylojax._models.strings.choice import ModelChoice
-from phylojax._search.problem import pose
+from phylojax._search.problem import search_problem
 from phylojax._search.search import INTERRUPTED, search
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, listing, warn
@@ -89,7 +89,9 @@ def _supported(
     if rule.obstacle or not branches:
         return branches
     with warnings.catch_warnings(action="ignore"):
-        problem = pose(sequences.parts, result.tree, result.model, engine=sequences.engine)
+        problem = search_problem(
+            sequences.parts, result.tree, result.model, engine=sequences.engine
+        )
     return clades.without_rivals(rooted, branches, problem, result)
 
 

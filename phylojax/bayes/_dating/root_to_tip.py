@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Integer
 
-from phylojax._search.search import checked_seed
 from phylojax._trees import editing, levels
 from phylojax._trees.tree import Tree
-from phylojax._util.errors import InputError, expect, listing, whole_number
+from phylojax._util.errors import InputError, checked_seed, expect, listing, whole_number
 from phylojax._util.tables import Tabular
 from phylojax.bayes._priors.tip_dates import Dates, Spans, have_spread, middles, spans_of
 

@@ -17,12 +17,12 @@ from jaxtyping import Array, PyTree
 
 from phylojax._io import archive, checkpoints
 from phylojax._models.constraints import CONSTRAINTS
-from phylojax._search.search import checked_seed
 from phylojax._util import distributed, hardware, jit
 from phylojax._util import progress as bars
 from phylojax._util.errors import (
     LIMITS,
     InputError,
+    checked_seed,
     expect,
     one_of,
     suggestion,

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from phylojax._io import archive
-from phylojax._search.search import checked_seed
 from phylojax._trees.annotations import Note, Notes
 from phylojax._trees.tree import Tree, with_notes
 from phylojax._util import files
-from phylojax._util.errors import InputError, suggestion, whole_number
-from phylojax._util.tables import Tabular, as_text, optional
+from phylojax._util.errors import InputError, checked_seed, suggestion, whole_number
+from phylojax._util.tables import Tabular, aligned, as_text, optional
 from phylojax.bayes._inference import diagnostics
 from phylojax.bayes._inference.target import predict
 
@@ -304,11 +303,7 @@ class Posterior(Tabular):
             checks = ("", "") if np.isnan(row.ess) else (f"{row.ess:.0f}", f"{row.r_hat:.3f}")
             mean, low, high = (_rounded(x, row.sd) for x in (row.mean, row.low, row.high))
             rows.append((label, mean, f"{row.sd:.2g}", low, high, *checks))
-        width, count = max(len(row[0]) for row in rows), 7 if self.method != "svi" else 5
-        lines = [
-            (row[0].ljust(width) + "".join(f" {x:>10}" for x in row[1:count])).rstrip()
-            for row in rows
-        ]
+        lines = aligned([row[:5] if self.method == "svi" else row for row in rows])
         verdict = f"SVI: {self._size} from an approximation, whose intervals may be too narrow."
         if self.method != "svi":
             verdict = (

@@ -12,10 +12,9 @@ from jaxtyping import Array, PRNGKeyArray
 from numpyro.distributions import Normal
 from numpyro.infer import SVI, Trace_ELBO
 
-from phylojax._search.search import checked_seed
 from phylojax._util import distributed, jit
 from phylojax._util import progress as bars
-from phylojax._util.errors import InputError, warn, whole_number, within_limits
+from phylojax._util.errors import InputError, checked_seed, warn, whole_number, within_limits
 from phylojax.bayes._inference import laplace, mass_matrix
 from phylojax.bayes._inference.hmc import differentiable
 from phylojax.bayes._inference.mass_matrix import MassMatrix

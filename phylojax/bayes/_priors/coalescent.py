@@ -10,9 +10,8 @@ import numpy.typing as npt
 from jaxtyping import Array, ArrayLike, Float
 
 from phylojax._models.constraints import CONSTRAINTS
-from phylojax._search.search import checked_seed
 from phylojax._trees.tree import Tree
-from phylojax._util.errors import InputError, check_names, listing
+from phylojax._util.errors import InputError, check_names, checked_seed, listing
 from phylojax.bayes._arguments import checked, positive
 from phylojax.bayes._priors.epochs import EASING, Times, Warp, epochs
 from phylojax.bayes._priors.node_heights import AbstractHeightDistribution

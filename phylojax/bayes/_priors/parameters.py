@@ -29,7 +29,7 @@ from phylojax._models.gamma import Gamma
 from phylojax._models.lowering import part_rates
 from phylojax._models.named_parameters import Parameter, parameters_of
 from phylojax._models.parameters import AbstractParameterised
-from phylojax._models.partitioned import Partitioned
+from phylojax._models.partitioned import rate_array
 from phylojax._util.errors import InputError, is_traced, located, one_of, suggestion
 
 M = TypeVar("M", bound=AbstractParameterised)
@@ -232,7 +232,7 @@ def sample_model(model: M, priors: Priors | None = None, *, prefix: str = "") ->
 
 def report_rates(model: Any, likelihood: Likelihood) -> None:
     """Record the partitions' relative rates, scaled to mean 1 over the alignment's sites."""
-    if isinstance(model, Partitioned) and model._rates is not None:
+    if rate_array(model) is not None:
         rates = part_rates(model, likelihood.part_names, jnp.array(likelihood.part_sizes, float))
         numpyro.deterministic("part_rates", rates)
 

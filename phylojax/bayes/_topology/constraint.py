@@ -11,9 +11,6 @@ from phylojax._trees.binary import Parents
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, listing
 
-Groups = splits.Groups
-as_mask, sets_of = splits.as_mask, splits.sets_of  # for dating
-
 
 class TopologyConstraint(NamedTuple):
     """The required sets of tips, each hashed to the sum of its tips' random 64-bit weights.

@@ -26,7 +26,7 @@ from phylojax._util.errors import InputError
 from phylojax.bayes._inference.target import check_init, free_start, is_latent, log_density
 from phylojax.bayes._phylo import Phylo
 from phylojax.bayes._priors.branch_lengths import starting_lengths
-from phylojax.bayes._priors.tree_prior import AbstractTreePrior
+from phylojax.bayes._priors.node_heights import AbstractHeightDistribution
 from phylojax.bayes._topology.distribution import Topology
 
 Values = dict[str, Array]  # of the sampled sites
@@ -80,19 +80,19 @@ class Joint:
         self.phylos: list[str] = []
         with jax.core.eval_context():  # numpyro may be tracing its chains
             is_prepared = distributed.jit(self._inspect, compiler_options=jit.options(0))()
-            self._prepared = {name for name in self.phylos if is_prepared[name]}
+            self._has_own_data = {name for name in self.phylos if is_prepared[name]}
             jax.eval_shape(self._find_dependence)
 
     def on_any_data(self, model: Callable[[], Any]) -> "Joint":
         """The same model with traced arguments, which may hold other data at each call."""
         joint = copy.copy(self)
-        joint.model, joint._prepared = model, set()
+        joint.model, joint._has_own_data = model, set()
         return joint
 
     def phylo(self, site: dict[str, Any]) -> Phylo:
         """The distribution of a `Phylo` site, with a likelihood of the data that it observes."""
         given = site["fn"]
-        if site["name"] in self._prepared:
+        if site["name"] in self._has_own_data:
             return given
         return Phylo(
             other_data.unprepared(given.likelihood, site["value"]), given.model, given.lengths
@@ -258,8 +258,10 @@ def _is_plain_phylo(site: dict[str, Any]) -> bool:
 
 def _sizes_site(latent: dict[str, Any], topology: Topology, lengths: str) -> str:
     if topology.is_dated:
-        names = [name for name, prior in latent.items() if isinstance(prior, AbstractTreePrior)]
-        if len(names) != 1 or latent[names[0]].timetree._order is not None:
+        names = [
+            name for name, prior in latent.items() if isinstance(prior, AbstractHeightDistribution)
+        ]
+        if len(names) != 1 or not latent[names[0]].timetree.is_sampled:
             raise InputError(
                 "The model must sample heights once, from a tree prior on the TimeTree that "
                 "sample_topology returns."

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from phylojax._likelihood.incremental import Scorer, Version, chosen
+from phylojax._likelihood.incremental import IncrementalScorer, Version, chosen
 from phylojax._likelihood.likelihood import arguments_of
 from phylojax._likelihood.partition_data import bound_for_programs
 from phylojax._trees import binary
@@ -34,7 +34,7 @@ Uniform = Float[Array, " number"]
 Weights = Float[Array, " branch"]
 
 
-class Shape(NamedTuple):
+class TreeShape(NamedTuple):
     """A tree as the moves see it."""
 
     parents: Parents
@@ -47,7 +47,7 @@ class Shape(NamedTuple):
         return 2 + math.prod(self.sizes.shape[:-1])
 
 
-Proposal = Callable[[Shape, Uniform], tuple[Shape, Array]]
+Proposal = Callable[[TreeShape, Uniform], tuple[TreeShape, Array]]
 
 
 def _choose(weights: Weights, uniform: Array) -> Array:
@@ -91,12 +91,12 @@ class Moves:
         self.tips, self.is_dated, self.changes = tips, is_dated, changes
         self.constraint = constraint
 
-    def shape(self, parents: Parents, sizes: Array) -> tuple[Shape, Array]:
+    def shape(self, parents: Parents, sizes: Array) -> tuple[TreeShape, Array]:
         """The tree with these parents and sizes, and whether it meets the constraint."""
         if self.constraint is None:
-            return Shape(parents, sizes), jnp.asarray(True)
+            return TreeShape(parents, sizes), jnp.asarray(True)
         held, is_allowed = self.constraint.held(parents)
-        return Shape(parents, sizes, held), is_allowed
+        return TreeShape(parents, sizes, held), is_allowed
 
     @property
     def proposals(self) -> list[Proposal]:
@@ -109,23 +109,23 @@ class Moves:
         """The order in which the moves take turns, as indices into `proposals`."""
         return [0, 1, 0, 2] if self.is_dated else [0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 2]
 
-    def _ease(self, shape: Shape) -> Weights:
+    def _ease(self, shape: TreeShape) -> Weights:
         """The ease of crossing each branch, from 0 to 1."""
         parents, sizes, held = shape
         spans = sizes[parents] - sizes[:-1] if self.is_dated else jnp.atleast_2d(sizes).mean(axis=0)
         ease = 1 / (1 + abs(spans) * self.changes / _FEW_CHANGES)
         return ease if held is None else jnp.where(held, _HELD, ease)
 
-    def _inner_ease(self, shape: Shape) -> Weights:
+    def _inner_ease(self, shape: TreeShape) -> Weights:
         return jnp.where(_nodes(shape.parents) >= self.tips, self._ease(shape) ** 2, 0)
 
-    def _exchanges(self, shape: Shape) -> Weights:
+    def _exchanges(self, shape: TreeShape) -> Weights:
         """The weight of an exchange at each branch. One at a time tree's root keeps all splits."""
         if self.is_dated and shape.held is not None:
             shape = shape._replace(held=shape.held & (shape.parents < len(shape.parents)))
         return self._inner_ease(shape)
 
-    def exchange(self, shape: Shape, uniform: Uniform) -> tuple[Shape, Array]:
+    def exchange(self, shape: TreeShape, uniform: Uniform) -> tuple[TreeShape, Array]:
         """NNI, or a time tree's narrow exchange: a node's child and its sibling trade places."""
         parents, sizes, _ = shape
         weights = self._exchanges(shape)
@@ -138,7 +138,7 @@ class Moves:
         ratio = _chance(self._exchanges(new), node) / _chance(weights, node)
         return new, jnp.log(jnp.where(is_allowed & (sizes[sibling] < sizes[node]), ratio, 0))
 
-    def rehang(self, shape: Shape, uniform: Uniform) -> tuple[Shape, Array]:
+    def rehang(self, shape: TreeShape, uniform: Uniform) -> tuple[TreeShape, Array]:
         """Move an unrooted tree's root to a neighbour, since SPR cannot prune the root's side."""
         parents, root = shape.parents, len(shape.parents)
         node = _choose((parents == root).astype(uniform.dtype), uniform[0])
@@ -147,14 +147,14 @@ class Moves:
         new = self.shape(parents, shape.sizes)[0]
         return new, jnp.log((node >= self.tips).astype(uniform.dtype))
 
-    def _prunings(self, shape: Shape) -> Weights:
+    def _prunings(self, shape: TreeShape) -> Weights:
         """The weight of pruning each node: more if its parent has another short inner branch."""
         parents, ease = shape.parents, self._inner_ease(shape)
         around = jnp.append(ease, 0).at[parents].add(ease)[parents] - ease
         least = 0.1 * ease.mean() * (shape.held is None or around > _HELD)
         return jnp.where(parents < len(parents), around + least, 0)
 
-    def _targets(self, pruned: Shape, joint: Array, start: Array, allowed: Array) -> Weights:
+    def _targets(self, pruned: TreeShape, joint: Array, start: Array, allowed: Array) -> Weights:
         """The weight of regrafting on each branch: the product of the ease on the way there."""
         parents, nodes = pruned.parents, _nodes(pruned.parents)
         costs, is_above = -jnp.log(_STEP * self._ease(pruned)), binary.lineage(parents, start)[:-1]
@@ -164,7 +164,9 @@ class Moves:
         ways = jnp.where(allowed & (nodes != joint), ways, np.inf)
         return jnp.exp(ways.min() - ways)
 
-    def regraft(self, shape: Shape, uniform: Uniform, slides: bool = True) -> tuple[Shape, Array]:
+    def regraft(
+        self, shape: TreeShape, uniform: Uniform, slides: bool = True
+    ) -> tuple[TreeShape, Array]:
         """SPR. The subtree's parent, the joint, goes anywhere on its new branch.
 
         In a time tree it keeps its height, unless it `slides`.
@@ -182,7 +184,7 @@ class Moves:
         else:
             sizes = _with(sizes, (start, sizes[..., start] + sizes[..., joint]))
             fits = jnp.ones(len(parents), bool)
-        pruned, may_stay = Shape(parents, sizes, held), self.is_dated and slides
+        pruned, may_stay = TreeShape(parents, sizes, held), self.is_dated and slides
         onward = self._targets(pruned, joint, start, fits & ((nodes != start) | may_stay))
         target = _choose(onward, uniform[1])
         if not self.is_dated:
@@ -204,7 +206,7 @@ class Moves:
 
 
 class _ScoredTree(NamedTuple):
-    shape: Shape
+    shape: TreeShape
     versions: list[Version]  # the partial likelihoods of each Phylo site
     densities: Float[Array, "2"]  # up to a constant
 
@@ -218,10 +220,10 @@ def rearrange(
     `changes`, the substitutions per unit of length or time, must not depend on the values.
     """
 
-    def values_at(shape: Shape) -> Values:
+    def values_at(shape: TreeShape) -> Values:
         return values | {joint.topology: shape.parents, joint.sizes: shape.sizes}
 
-    def point(shape: Shape, sites: Sites, scored: list[Any]) -> tuple[list[Any], _ScoredTree]:
+    def point(shape: TreeShape, sites: Sites, scored: list[Any]) -> tuple[list[Any], _ScoredTree]:
         versions = [version for _, version in scored]
         densities = joint.densities(sites, only_moved=True)
         densities += np.array([0, 1]) * sum(version.log_likelihood for version in versions)
@@ -256,9 +258,9 @@ def rearrange(
     return values_at(last.shape), last.densities + constant, rate / max(count, 1)
 
 
-def _scorer(phylo: Any) -> Scorer:
+def _scorer(phylo: Any) -> IncrementalScorer:
     prepared, model, lengths = arguments_of(phylo.likelihood, phylo.model, phylo.lengths)
-    return Scorer(bound_for_programs(prepared, model), lengths.ndim > 1)
+    return IncrementalScorer(bound_for_programs(prepared, model), lengths.ndim > 1)
 
 
 def _lengths(joint: Joint, sites: Sites) -> list[Array]:

@@ -18,9 +18,7 @@ from phylojax._util.errors import InputError, expect
 from phylojax.bayes._inference.posterior import AbstractResult, Posterior, estimate
 
 _COMMON = 0.1  # a split counts towards the deviation if it is this frequent in some run
-_MOST_CHECKED = (
-    200  # splits whose standard errors are numbers: those with frequencies nearest a half
-)
+_MOST_CHECKED = 200  # splits, nearest to frequency 0.5, whose standard errors are computed
 
 
 class SplitTrace:

@@ -13,11 +13,10 @@ from phylojax._models.constraints import CONSTRAINTS
 from phylojax._models.lowering import is_reversible
 from phylojax._models.strings.choice import ModelChoice
 from phylojax._search import iterated_search
-from phylojax._search.hill_climbing import Climber
-from phylojax._search.problem import Problem, pose, resolved
-from phylojax._search.search import checked_seed
+from phylojax._search.hill_climbing import HillClimber
+from phylojax._search.problem import SearchProblem, resolved, search_problem
 from phylojax._trees.tree import Tree
-from phylojax._util.errors import InputError, expect, warn, whole_number
+from phylojax._util.errors import InputError, checked_seed, expect, warn, whole_number
 from phylojax.bayes import _sequences as sequences
 from phylojax.bayes._inference import driver
 from phylojax.bayes._phylo import Phylo, as_observed
@@ -73,10 +72,10 @@ def sample(
     if start is not None:
         expect(start, Tree, "search or read_tree")
     whole = sequences.sequence_model(model, parts, shared)
-    problem = pose(parts, start and resolved(start, rooted=False), whole, engine=engine)
+    problem = search_problem(parts, start and resolved(start, rooted=False), whole, engine=engine)
     if len(problem.names) < 3:
         raise InputError("Two sequences have one tree, with one branch. Estimate that with fit.")
-    first, whole, data = problem.first, problem.model, as_observed(parts)
+    first, whole, data = problem.start, problem.model, as_observed(parts)
     priors = dict(check_names(priors, ["lengths", *prior_names(whole)]))
     of_lengths = as_prior(priors.pop("lengths", CompoundDirichlet(first)))
     if not isinstance(of_lengths, numpyro.distributions.Distribution):
@@ -105,13 +104,13 @@ def sample(
     return TreePosterior(posterior.with_model(functools.partial(joint, True)))
 
 
-def _starts(problem: Problem, count: int, seed: int) -> Iterator[dict[str, Any]]:
+def _starts(problem: SearchProblem, count: int, seed: int) -> Iterator[dict[str, Any]]:
     """A start for each run: a random parsimony tree, improved by hill climbing."""
     model, least = problem.model, 0.3 / problem.parts.n_sites
     for run in range(count):
         tree = iterated_search.random_start(problem, False, np.random.default_rng([seed, run]))
         if iterated_search.has_choice(tree):
-            climber = Climber(problem, fitted := problem.fit(tree, model, tolerance=1))
+            climber = HillClimber(problem, fitted := problem.fit(tree, model, tolerance=1))
             climber.climb()
             tree, model = climber.position.tree(problem.names), fitted.model
         yield {"parents": tree.parents, "lengths": np.clip(tree.lengths, least, 1)}
