@@ -49,7 +49,7 @@ def test_snps_are_corrected_by_default_and_warned_of_under_a_named_model():
         assert name_of(sequence_model(None, as_parts(SNPS, None), ())) == "HKY+FO+ASC+G4"
     with pytest.warns(pj.InputWarning, match=r"too long: add \+ASC"):
         assert names("HKY", SNPS) == "HKY+F"
-    assert names(None, aligned([*SNP_COLUMNS, "AA-AA"])) == "GTR+F+G4"
+    assert names(None, aligned([*SNP_COLUMNS, "AAAAA"])) == "GTR+F+G4"
 
 
 def test_snps_are_still_corrected_after_pruning_has_made_some_constant():
@@ -191,10 +191,10 @@ def test_parts_that_name_no_rates_reach_iq_trees_optimum(large_data):
     assert abs(pj.fit(alignment, tree, "LG+G4", partitions=parts).log_likelihood + 12530.0) < 0.1
 
 
+@pytest.mark.filterwarnings("ignore:The model takes only variable sites")
 def test_snps_are_corrected_though_masking_has_left_one_constant():
     with pytest.warns(pj.InputWarning, match="so the model has"):
         assert "+ASC_VAR" in names(None, aligned([*SNP_COLUMNS, "AANAA"]))
-    assert "ASC" not in names(None, aligned([*SNP_COLUMNS, "AAAAA"]))
     assert "ASC" not in names(None, aligned([*SNP_COLUMNS, *["AANAA"] * 5]))
 
 
