@@ -11,7 +11,7 @@ from ._analysis.branches import (
 from ._analysis.engine_ranking import Timing, rank_engines
 from ._analysis.placement.place import place
 from ._analysis.placement.result import Placement, Placements
-from ._analysis.selection import SiteSelection, site_selection
+from ._analysis.positive_selection import SiteSelection, site_selection
 from ._analysis.simulation import Simulation, simulate
 from ._analysis.sites import SitePosteriors, site_posteriors
 from ._data.alignment import Alignment
@@ -40,6 +40,7 @@ from ._models.codon import GY94, MG94, codon_frequencies, nucleotide_frequencies
 from ._models.fixing import fix, free, unconstrain
 from ._models.gamma import Gamma
 from ._models.gtr import GTR
+from ._models.mixtures import ByBranch, BySite, Mixture
 from ._models.mk import Mk, MkByCharacter
 from ._models.model import Model
 from ._models.nucleotide import F81, HKY, JC, K80, TN93, TiedGTR
@@ -49,7 +50,6 @@ from ._models.partitioned import Partitioned
 from ._models.protein import Empirical
 from ._models.rates import AbstractRates, FreeRates
 from ._models.strings.parse import parse_model
-from ._models.structures import ByBranch, BySite, Mixture
 from ._models.substitution import AbstractSubstitution
 from ._models.unrestricted import UNREST
 from ._search.search import search

@@ -117,14 +117,12 @@ def substitution_counts(likelihood: Likelihood, model: AnyModel, lengths: AnyLen
         lengths: The branch lengths, in the order of the tree's, such as `result.lengths` of a fit.
     """
     prepared, model, lengths = arguments_of(likelihood, model, lengths)
-    likelihood_of = {
+    counts_of = {
         part: counts
         for group, by_part in zip(prepared.groups, _counts(prepared, model, lengths), strict=True)
         for part, counts in zip(dict.fromkeys(group.parts), by_part, strict=True)
     }
-    return {name: likelihood_of[part] for part, name in enumerate(prepared.names)} or likelihood_of[
-        0
-    ]
+    return {name: counts_of[part] for part, name in enumerate(prepared.names)} or counts_of[0]
 
 
 @eqx.filter_jit

@@ -10,8 +10,8 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.typing import DTypeLike
 
+from phylojax._data.partitioned_data import Data, Parts, as_parts
 from phylojax._data.partitions import Partitions
-from phylojax._data.parts import Data, Parts, as_parts
 from phylojax._likelihood.likelihood import (
     Likelihood,
     arguments_of,

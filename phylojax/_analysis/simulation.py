@@ -282,12 +282,9 @@ def _choose(key: PRNGKeyArray, chances: Float[Array, "site option"]) -> Integer[
 def _alphabet(stack: Stack, wanted: str | Alphabet | None) -> Alphabet:
     states, codes = stack.lowered.root.shape[-1], genetic_codes_of(stack.model)
     if wanted is None:
-        usual = {2: "binary", 61: "codon"}
-        usual |= (
-            {}
-            if isinstance(stack.model.substitution, Mk) and states == 4
-            else {4: "dna", 20: "protein"}
-        )
+        usual = {2: "binary", 4: "dna", 20: "protein", 61: "codon"}
+        if isinstance(stack.model.substitution, Mk):
+            del usual[4]
         wanted = "codon" if codes else usual.get(states, "morphology")
     code = min(codes) if codes and wanted == "codon" else None
     alphabet = alphabets.choose(wanted, code, dict.fromkeys(alphabets.DISCRETE_STATES[:states], 1))

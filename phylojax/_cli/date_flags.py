@@ -1,21 +1,10 @@
 """The flags that only `phylojax date` has."""
 
-import argparse
 from collections.abc import Callable
 from typing import Any
 
 
-def _adder(add_argument: Callable[..., Any]) -> Callable[..., None]:
-    def add(usage: str, text: str, **options: Any) -> None:
-        flag, *metavar = usage.split()
-        kind = {"metavar": metavar[0]} if metavar else {"action": "store_true"}
-        add_argument(flag, help=text, **kind | options)
-
-    return add
-
-
-def add_times(parser: argparse.ArgumentParser) -> None:
-    add = _adder(parser.add_argument)
+def add_times(add: Callable[..., None]) -> None:
     add("--tree FILE", "Newick or NEXUS tree, rooted or not (default: sample the whole topology)")
     add("--dates FILE", "table of tip names and sampling dates")
     add("--date-column NAME", "heading of the column of dates in --dates (default: detected)")
@@ -34,8 +23,7 @@ def add_times(parser: argparse.ArgumentParser) -> None:
     add("--trait COLUMN", "heading of the trait's column in --traits, or else in --dates")
 
 
-def add_model(add_argument: Callable[..., Any]) -> None:
-    add = _adder(add_argument)
+def add_model(add: Callable[..., None]) -> None:
     add("--gamma-medians", "use the medians of the gamma rate categories, as BEAST does")
     add("--clock NAME", "clock: strict, lognormal, autocorrelated or local (default: strict)")
     choices = "constant, exponential, skygrid, yule, birth-death or birth-death-skyline"

@@ -25,7 +25,8 @@ def _adder(container: argparse._ActionsContainer) -> Add:
     def add(usage: str, text: str, **options: Any) -> None:
         names = usage.split()
         if names[-1].startswith("-"):
-            container.add_argument(*names, help=text, action="store_true")
+            options.setdefault("action", "store_true")
+            container.add_argument(*names, help=text, **options)
         else:
             container.add_argument(*names[:-1], metavar=names[-1], help=text, **options)
 
@@ -196,11 +197,10 @@ def _sample(parser: Parser) -> None:
 
 
 def _date(parser: Parser) -> None:
-    _data(parser)
-    date_flags.add_times(parser)
-    group = parser.add_argument_group("the model")
-    _model(_adder(group), _BAYES_MODEL)
-    date_flags.add_model(group.add_argument)
+    date_flags.add_times(_data(parser))
+    add = _adder(parser.add_argument_group("the model"))
+    _model(add, _BAYES_MODEL)
+    date_flags.add_model(add)
     _chains(parser, DATE_ENDINGS, _DATE_DEFAULTS)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from phylojax._data import taxa
-from phylojax._data.parts import Parts
+from phylojax._data.partitioned_data import Parts
 from phylojax._likelihood.partition_data import Columns, columns_on
 from phylojax._trees import levels
 from phylojax._trees.tree import Tree

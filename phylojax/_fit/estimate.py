@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
-from phylojax._data.parts import Parts
+from phylojax._data.partitioned_data import Parts
 from phylojax._fit import identifiability, tree_length, undetermined
 from phylojax._fit import standard_errors as uncertainty
 from phylojax._fit.identifiability import Identifiability

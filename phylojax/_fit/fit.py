@@ -9,8 +9,8 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
 from phylojax._data.alignment import Alignment, on_taxa
+from phylojax._data.partitioned_data import Data, Parts, as_parts
 from phylojax._data.partitions import Partitions
-from phylojax._data.parts import Data, Parts, as_parts
 from phylojax._data.taxa import match
 from phylojax._fit import model_selection
 from phylojax._fit.estimate import (

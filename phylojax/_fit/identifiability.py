@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Integer
 
 from phylojax._data import taxa
-from phylojax._data.parts import Parts
+from phylojax._data.partitioned_data import Parts
 from phylojax._fit.objective import WholeModel
 from phylojax._models.lowering import follows_marks, is_reversible
 from phylojax._trees import levels

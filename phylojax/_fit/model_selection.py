@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phylojax._data.alignment import Alignment
-from phylojax._data.parts import as_parts
+from phylojax._data.partitioned_data import as_parts
 from phylojax._fit.bionj import bionj_tree
-from phylojax._fit.embedding import embed
 from phylojax._fit.estimate import (
     FitSettings,
     FixedLengths,
@@ -19,6 +18,7 @@ from phylojax._fit.estimate import (
     hold_lengths_for_trait,
     hold_redundant_scales,
 )
+from phylojax._fit.nested_models import embed
 from phylojax._fit.result import FitResult
 from phylojax._likelihood.likelihood import Setup, choose_setup, likelihood_of
 from phylojax._models import protein

@@ -11,8 +11,8 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Integer
 
+from phylojax._likelihood.for_searches import is_compiled_by_xla
 from phylojax._likelihood.likelihood import Likelihood
-from phylojax._likelihood.variants import is_compiled_by_xla
 from phylojax._models.fixing import unconstrain
 from phylojax._models.lowering import part_rates
 from phylojax._models.model import Model

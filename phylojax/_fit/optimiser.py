@@ -1,4 +1,4 @@
-"""Maximum likelihood: runs of L-BFGS in evenly curved coordinates, and the test that ends them."""
+"""Maximum likelihood by L-BFGS, preconditioned with the curvature, and its convergence test."""
 
 import functools
 import itertools
@@ -98,7 +98,7 @@ class _Progress(NamedTuple):
 
     @classmethod
     def decode(cls, objective: Objective, stored: dict[str, Any]) -> "_Progress | None":
-        """The stored progress, or None if its value differs here, as that of another fit would."""
+        """The saved progress, or None if its point now gives another log-likelihood."""
         point = objective(np.array(stored["point"]["x"], float))
         if not math.isclose(point.value, stored["point"]["value"], rel_tol=1e-9):
             return None

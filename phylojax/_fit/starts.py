@@ -9,8 +9,8 @@ import numpy as np
 
 from phylojax._fit.objective import Objective, Point, Vector
 from phylojax._models.constraints import CONSTRAINTS
+from phylojax._models.mixtures import Mixture
 from phylojax._models.model import is_scale
-from phylojax._models.structures import Mixture
 from phylojax._util.errors import InputError
 
 _EQUAL_LENGTHS = 0.001, 0.01, 0.1
@@ -24,7 +24,10 @@ _HIGH_OMEGA, _RARITY = 50, 30
 
 
 class _Extreme(NamedTuple):
-    """A value that lies far out. Adding `inward` to its coordinates lessens its depth by one."""
+    """A parameter that is `depth` log units from an ordinary value.
+
+    Adding `inward` to its coordinates brings it one unit back.
+    """
 
     coordinates: np.ndarray | np.integer
     inward: float

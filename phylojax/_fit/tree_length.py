@@ -28,7 +28,7 @@ def is_in_doubt(objective: Objective) -> bool:
 
 
 def off_zero(objective: Objective, outcome: Outcome, tolerance: float, steps: int) -> Outcome:
-    """Bring a tree that ran to length 0 back to the least length, and fit its proportions."""
+    """If the tree has shrunk to nearly 0, scale it to a minimum and refit its relative lengths."""
     lengths, least = outcome.point.x[: objective.branches], _LEAST_LENGTH / objective.total_sites
     if not 0 < lengths.sum() < least:
         return outcome

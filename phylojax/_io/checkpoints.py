@@ -67,7 +67,7 @@ class Checkpoint:
 
 
 class Task:
-    """A piece of work, with its last record and the subtasks that it has begun since."""
+    """A resumable step of a run: its last saved progress, and the subtasks begun since then."""
 
     def __init__(self, tree: "TaskTree | None", stored: dict[str, Any]) -> None:
         self.tree, self._fingerprint = tree, stored.get("fingerprint")

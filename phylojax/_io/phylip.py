@@ -319,7 +319,7 @@ def _misfit(lines: Sequence[_Line], start: int, taxa: int, sites: int) -> InputE
 
 
 def _resembles(line: str, known: Sequence[Record], sites: int) -> bool:
-    """Whether a line is states like these, or ends in more of them than a word of a note would."""
+    """Whether a line looks like sequence data and not a remark, by the symbols in `known`."""
     seen = _symbols(known)
     if seen <= set(_NUCLEOTIDES + _NUCLEOTIDES.lower() + "Xx-?."):
         seen |= set(_NUCLEOTIDES + "Xacgtn")

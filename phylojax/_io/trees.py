@@ -54,7 +54,7 @@ def _hyphy_name(name: str) -> str:
 
 
 def read_tree(source: files.Source) -> Tree:
-    """Read the one tree of a Newick or NEXUS file, gzipped or not, from a path or an open file.
+    """Read the one tree of a Newick or NEXUS file, compressed or not. It may be open already.
 
     A FASTA file may end in a tree too, as HyPhy writes it.
     """
@@ -112,7 +112,7 @@ def write_tree(
     format: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write a tree to a path, gzipped if the name ends in `.gz`, or to an open file.
+    """Write a tree to a path or an open file. An ending such as `.gz` compresses it.
 
     Args:
         tree: The tree. Its labels and annotations are written too.
@@ -131,7 +131,7 @@ def write_trees(
     format: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write trees to a path, gzipped if the name ends in `.gz`, or to an open file.
+    """Write trees to a path or an open file. An ending such as `.gz` compresses it.
 
     Args:
         trees: A list or any iterable of trees, which are written one at a time.

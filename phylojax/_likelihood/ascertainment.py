@@ -23,7 +23,7 @@ def applies(bound: BoundGroup) -> bool:
 
 
 def constants(bound: BoundGroup) -> BoundGroup:
-    """The same model, on the constant pattern of each state in each part."""
+    """The same model, with the data replaced by one constant site per state and partition."""
     patterns = constant_patterns(bound.plan.patterns, len(bound.parts))
     if len(set(bound.parts)) < len(bound.parts):  # a taxon has data in a part if in any type of it
         states, is_same = patterns.table.shape[1], np.equal.outer(bound.parts, bound.parts)

@@ -18,10 +18,10 @@ from phylojax._engine.patterns import is_variable, part_of
 from phylojax._likelihood.prepared import PreparedData
 from phylojax._models.codon import genetic_codes_of
 from phylojax._models.lowering import Lowered, Stack, join, lower_parts, on_fewer_states
+from phylojax._models.mixtures import BySite
 from phylojax._models.mk import MkByCharacter
 from phylojax._models.model import VARIABLE, Ascertainment, Model
 from phylojax._models.partitioned import Partitioned, check_same_parts
-from phylojax._models.structures import BySite
 from phylojax._util.errors import InputError
 
 Lengths = Float[Array, "*part branch"]

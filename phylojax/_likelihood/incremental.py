@@ -22,6 +22,7 @@ from phylojax._models.partitioned import AnyModel
 from phylojax._trees import binary, levels
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, expect, is_traced
+from phylojax._util.jit import tree_where
 
 
 class Version(NamedTuple):
@@ -73,10 +74,6 @@ class IncrementalScorer:
         logs = without_underflow(self.data, results, parents, self.setup)
         value = total(self.groups, logs) * self.nan_if_invalid
         return buffers, Version(parents, lengths, sides, value)
-
-
-def chosen(condition: ArrayLike, first: Any, second: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
 
 
 class Incremental(eqx.Module):
@@ -135,7 +132,7 @@ class Incremental(eqx.Module):
 
     def undo(self, where: ArrayLike = True) -> "Incremental":
         """Go back to the tree before the last update, if `where` is true. Nothing is recomputed."""
-        now = chosen(where, self._before, self._now)
+        now = tree_where(where, self._before, self._now)
         return eqx.tree_at(lambda x: (x._now, x._before), self, (now, now))
 
 

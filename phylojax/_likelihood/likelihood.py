@@ -12,8 +12,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Integer
 
 from phylojax._data import taxa
+from phylojax._data.partitioned_data import Data, Outline, Parts, as_parts
 from phylojax._data.partitions import Partitions
-from phylojax._data.parts import Data, Outline, Parts, as_parts
 from phylojax._engine import meshes, primitives
 from phylojax._engine.engine import Setup
 from phylojax._engine.registry import choose_setup
@@ -22,11 +22,11 @@ from phylojax._likelihood.binding import BoundGroup, Lengths, bind, nan_if_inval
 from phylojax._likelihood.prepared import PreparedData, on_tree, prepare
 from phylojax._models import named_parameters
 from phylojax._models.lowering import is_reversible
+from phylojax._models.mixtures import BySite
 from phylojax._models.model import Model
 from phylojax._models.parameters import shape_of
 from phylojax._models.partitioned import AnyModel, Partitioned, as_whole, check_same_parts
 from phylojax._models.strings.choice import ModelChoice, choose
-from phylojax._models.structures import BySite
 from phylojax._trees.tree import Tree, as_lengths, describe_branch
 from phylojax._util.errors import InputError, check_not_forked, expect, is_traced, warn
 
@@ -123,7 +123,7 @@ class Likelihood:
     def sites(self, model: AnyModel, lengths: AnyLengths) -> Float[Array, " site"]:
         """The log-likelihood of each site of the alignment, or 0 for one in no partition.
 
-        It takes the same arguments as a call, and is differentiable too.
+        It takes a model, and branch lengths in the order of `tree.lengths`. It is differentiable.
         """
         return self._score(model, lengths, by_site=True)
 

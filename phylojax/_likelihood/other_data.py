@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array
 
 from phylojax._data.alignment import Alignment, apply_assumptions, piece_of
+from phylojax._data.partitioned_data import Outline, Parts
 from phylojax._data.partitions import Part
-from phylojax._data.parts import Outline, Parts
 from phylojax._engine import meshes
 from phylojax._engine.patterns import one_by_one, uncompressed
 from phylojax._likelihood.likelihood import Likelihood, assemble, likelihood_of

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Integer
 
-from phylojax._engine import joint, meshes
+from phylojax._engine import joint_states, meshes
 from phylojax._engine.contract import Parameters, Patterns, Steps, Vectors
 from phylojax._engine.jax.arithmetic import exponent_of, power_of_two
 from phylojax._engine.patterns import block_of, select
@@ -84,7 +84,7 @@ class PatternChunk(NamedTuple):
 
     def best_states(self) -> tuple[Integer[Array, "pattern node"], Float[Array, " pattern"]]:
         """The most probable history, by node of the tree, and the log of its joint probability."""
-        states, logs = joint.best_states(*self._problem())
+        states, logs = joint_states.best_states(*self._problem())
         return states[jnp.append(self._steps(), len(states) - 1)].T, logs
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Integer
 
-from phylojax._data.parts import Parts
+from phylojax._data.partitioned_data import Parts
 from phylojax._engine import primitives
 from phylojax._engine.contract import Patterns, Steps
 from phylojax._engine.engine import Engine, Plan, Setup

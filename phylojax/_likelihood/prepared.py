@@ -13,7 +13,7 @@ from phylojax._data import taxa
 from phylojax._data.alignment import Alignment, assumptions_in
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.characters import CharacterType, character_types
-from phylojax._data.parts import Outline, Parts
+from phylojax._data.partitioned_data import Outline, Parts
 from phylojax._engine import meshes
 from phylojax._engine.contract import Stored
 from phylojax._engine.engine import Plan, Setup

@@ -13,12 +13,12 @@ from jaxtyping import Array, Bool, Float
 
 from phylojax._models import stacked
 from phylojax._models.gamma import Gamma
+from phylojax._models.mixtures import ByBranch, BySite
 from phylojax._models.model import Model
 from phylojax._models.named_parameters import conditions
 from phylojax._models.omega import BranchSite
 from phylojax._models.parameters import components
 from phylojax._models.partitioned import Partitioned
-from phylojax._models.structures import ByBranch, BySite
 from phylojax._models.substitution import (
     AbstractReversible,
     AbstractSubstitution,

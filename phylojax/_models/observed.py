@@ -4,7 +4,7 @@ import numpy as np
 
 from phylojax._data.alignment import Alignment, frequencies_with
 from phylojax._data.characters import may_be_constant
-from phylojax._data.parts import Parts
+from phylojax._data.partitioned_data import Parts
 from phylojax._models import codon
 from phylojax._models.model import VARIABLE, Model
 from phylojax._models.named_parameters import parameters_of

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from phylojax._models import stacked
+from phylojax._models.mixtures import BySite
 from phylojax._models.model import Model, as_model
 from phylojax._models.parameters import AbstractParameterised, as_array, parameter, shape_of
 from phylojax._models.stacked import StackedModels
-from phylojax._models.structures import BySite
 from phylojax._models.substitution import AbstractProcess
 from phylojax._util.errors import InputError, listing, located, suggestion
 

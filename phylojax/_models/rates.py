@@ -1,4 +1,4 @@
-"""Models of rates across sites: the base class, free rates (+R) and gamma rates (+G)."""
+"""Models of rates across sites: the base class and free rates (+R). For +G, see gamma.py."""
 
 import abc
 

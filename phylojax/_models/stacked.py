@@ -30,9 +30,7 @@ class StackLayout(NamedTuple):
 
     rows: Sequence[int]  # the numbers of its models
     varying: frozenset[str]  # the leaves that have a first axis of rows
-    ties: tuple[
-        tuple[str, str, str], ...
-    ] = ()  # each shared leaf, and the stack and leaf storing it
+    ties: tuple[tuple[str, str, str], ...] = ()  # a shared leaf, and the stack and leaf storing it
 
 
 class StackedModels(AbstractStacks):
@@ -97,7 +95,7 @@ def in_order(stacks: Sequence[tuple[Sequence[int], Any]]) -> Any:
 def gather(
     models: Sequence[Any], shared: Iterable[str], names: Sequence[str] = ()
 ) -> StackedModels:
-    """Stacks a list of models. One use of a shared parameter stores it; the others hold None."""
+    """Stack a list of models. A shared parameter is stored in one stack, and is None in others."""
     like: dict[Hashable, list[int]] = {}
     for row, model in enumerate(models):
         leaves, structure = jax.tree.flatten(model)
@@ -118,9 +116,7 @@ def gather(
         columns = zip(
             paths[key], zip(*map(jax.tree.leaves, stack_models), strict=True), strict=True
         )
-        has_axis = len(stack_models) > 1 or bool(
-            names
-        )  # one model needs none, except in a partition
+        has_axis = len(stack_models) > 1 or bool(names)  # a lone model has none, unless named
         varying = {
             path: _stacked(values)
             for path, values in columns

@@ -43,7 +43,7 @@ def shares(weights: Float[Array, "*batch k"]) -> Float[Array, "*batch k"]:
 
 
 class AbstractProcess(AbstractParameterised):
-    """A substitution model, or a structure of several."""
+    """A substitution model, or a combination of several, such as `Mixture` or `ByBranch`."""
 
     @abc.abstractmethod
     def _process(self) -> Process: ...

@@ -11,20 +11,25 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Integer
 
-from phylojax._data.parts import Parts
+from phylojax._data.partitioned_data import Parts
 from phylojax._fit import bionj
 from phylojax._fit.estimate import FitSettings, estimate
 from phylojax._fit.fit import link_of, model_to_fit
 from phylojax._fit.objective import WholeModel
 from phylojax._fit.result import FitResult
 from phylojax._likelihood import partition_data
+from phylojax._likelihood.for_searches import (
+    briefly_on,
+    pattern_weights,
+    site_patterns,
+    with_weights,
+)
 from phylojax._likelihood.likelihood import (
     Likelihood,
     choose_setup,
     is_per_site,
     likelihood_of,
 )
-from phylojax._likelihood.variants import briefly_on, pattern_weights, site_patterns, with_weights
 from phylojax._models.named_parameters import parameters_of
 from phylojax._models.strings.choice import ModelChoice
 from phylojax._trees import editing

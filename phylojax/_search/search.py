@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from phylojax._data.partitioned_data import Data, as_parts
 from phylojax._data.partitions import Partitions
-from phylojax._data.parts import Data, as_parts
 from phylojax._fit.result import FitResult
 from phylojax._io import checkpoints
 from phylojax._models.strings.choice import ModelChoice

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from phylojax._data.partitioned_data import Data, as_parts
 from phylojax._data.partitions import Partitions
-from phylojax._data.parts import Data, as_parts
 from phylojax._fit.result import FitResult
 from phylojax._io import archive, checkpoints
 from phylojax._likelihood import partition_data

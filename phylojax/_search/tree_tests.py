@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from phylojax._data.partitioned_data import Data, as_parts
 from phylojax._data.partitions import Partitions
-from phylojax._data.parts import Data, as_parts
 from phylojax._fit.result import FitResult
-from phylojax._likelihood.variants import briefly_on, site_patterns
+from phylojax._likelihood.for_searches import briefly_on, site_patterns
 from phylojax._models.strings.choice import ModelChoice
 from phylojax._search.problem import FINE, SearchProblem, search_problem
 from phylojax._trees.tree import Tree

@@ -55,7 +55,7 @@ def from_biopython(tree: Any) -> str:
 
 def from_dendropy(tree: Any) -> str:
     def with_numbers(value: Any) -> Any:
-        """DendroPy leaves the numbers of a file as text."""
+        """Convert an annotation's numeric strings to floats, which DendroPy does not do."""
         if isinstance(value, list | tuple):
             return [with_numbers(x) for x in value]
         if isinstance(value, str) and NUMBER.fullmatch(value) and not re.match(r"0\d", value):

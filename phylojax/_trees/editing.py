@@ -90,7 +90,7 @@ def _of_split(note: Note) -> Note:
 
 
 def _joined(note: Note, other: Note) -> Note:
-    """The note of a branch that absorbs another, whose support it takes if it has none."""
+    """The annotations of two merged branches. If `note` has no support, it takes `other`'s."""
     shared = _of_split(other)
     has_support = not math.isnan(annotations.support(note))
     return note.joined(shared._replace(branch_comment="") if has_support else shared)

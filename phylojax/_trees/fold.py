@@ -9,6 +9,7 @@ from jaxtyping import Bool, Integer, PyTree
 
 from phylojax._trees import levels, sweeps
 from phylojax._trees.sweeps import Schedule, Step
+from phylojax._util.jit import tree_where
 
 
 def schedule(parents: Integer[np.ndarray, " branch"]) -> Schedule:
@@ -80,15 +81,11 @@ def upward(lift: Step, combine: Step, plan: Joins, given: PyTree, inputs: PyTree
         if is_child is None:
             return lift(state, row)
         # A discarded lift takes the first tip's arguments, so that it cannot add a NaN.
-        lifted = lift(*_where(is_child, (state, row), jax.lax.stop_gradient(first)))
-        return _where(is_child, lifted, state)
+        lifted = lift(*tree_where(is_child, (state, row), jax.lax.stop_gradient(first)))
+        return tree_where(is_child, lifted, state)
 
     def step(read: tuple, per_side: Any) -> PyTree:
         return combine(*map(message, read, *per_side))
 
     per_side = tuple(sweeps.rows(inputs, side) for side in plan.branches), plan.is_child
     return sweeps.rows(sweeps.run(step, plan.order, given, per_side), plan.nodes)
-
-
-def _where(condition: Any, chosen: PyTree, other: PyTree) -> PyTree:
-    return jax.tree.map(lambda x, y: jax.lax.select(condition, x, y), chosen, other)

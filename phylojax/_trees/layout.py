@@ -40,9 +40,7 @@ def drawn_lengths(lengths: Float[np.ndarray, " branch"]) -> Float[np.ndarray, " 
 def rectangular(parents: HostParents, lengths: np.ndarray) -> Layout:
     """A phylogram: x is the distance from the root; tips lie at y = 0, 1, ... in Newick order."""
     order, children, spans = _spans(parents)
-    points = np.stack([np.zeros(len(spans)), spans[:, 0]], axis=1)
-    for node in order[1:]:
-        points[node, 0] = points[parents[node], 0] + lengths[node]
+    points = np.stack([levels.summed_from_root(parents, lengths), spans[:, 0]], axis=1)
     for node in reversed(order):
         if children[node]:
             points[node, 1] = (points[children[node][0], 1] + points[children[node][-1], 1]) / 2
@@ -54,12 +52,10 @@ def rectangular(parents: HostParents, lengths: np.ndarray) -> Layout:
 
 def unrooted(parents: HostParents, lengths: np.ndarray) -> Layout:
     """The equal-angle layout: each subtree has a wedge in proportion to its number of tips."""
-    order, _, spans = _spans(parents)
+    _, _, spans = _spans(parents)
     angles = 2 * np.pi * spans.mean(axis=1) / (spans[-1, 1] + 1)
     steps = lengths[:, None] * np.stack([np.cos(angles[:-1]), np.sin(angles[:-1])], axis=1)
-    points = np.zeros((len(spans), 2))
-    for node in order[1:]:
-        points[node] = points[parents[node]] + steps[node]
+    points = levels.summed_from_root(parents, steps)
     return Layout(points, np.stack([points[parents], points[:-1]], axis=1), angles)
 
 

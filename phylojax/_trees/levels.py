@@ -42,6 +42,14 @@ def from_root(parents: HostParents) -> list[int]:
     return downward(children_of(parents), len(parents))
 
 
+def summed_from_root(parents: HostParents, steps: np.ndarray) -> np.ndarray:
+    """For each node, the sum of the steps on the branches between the root and it."""
+    sums = np.zeros((len(parents) + 1, *steps.shape[1:]))
+    for node in from_root(parents)[1:]:
+        sums[node] = sums[parents[node]] + steps[node]
+    return sums
+
+
 def is_tree(parents: Integer[jax.Array, " branch"], tips: int) -> Bool[jax.Array, ""]:
     """Whether traced parents form a valid tree. `Tree` itself checks concrete ones."""
     root = len(parents)

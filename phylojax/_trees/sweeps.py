@@ -1,6 +1,6 @@
 """A recursion over items that each read earlier ones, run in batches of one level.
 
-The program is one loop, whatever the items. JAX's row reverse pass of that loop would touch every
+The program is one loop, whatever the items. JAX's own reverse pass of that loop would touch every
 state at every step, and so be quadratic. But the tangents solve a triangular linear system: one
 sweep forward solves it, and one sweep backward solves its transpose.
 """
@@ -23,9 +23,9 @@ Step = Callable[[Any, Any], Any]
 
 
 class Schedule(NamedTuple):
-    """The states are those of the items, and then the given ones.
+    """The batches in which items are computed. Each has a state, and further states are given.
 
-    They lie in slots, batch after batch, with the given ones last. Spare slots repeat an item.
+    States lie in slots, batch after batch, with the given ones last. Spare slots repeat an item.
     """
 
     items: Integer[np.ndarray, "batch width"]

@@ -55,7 +55,7 @@ class UnrootedTree:
         return list(reached)
 
     def splits(self) -> list[int]:
-        """For each edge, a number with a bit for each leaf on its side away from the first."""
+        """The split of each edge, as a bit mask of the tips on the side without tip 0."""
         tips = [0] * self.edges
         for arrow in list(self.behind(1))[::-1]:
             below = self.sources[arrow]

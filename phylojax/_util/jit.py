@@ -1,11 +1,15 @@
-"""Compiling with little optimisation, for programs that take longer to optimise than to run."""
+"""Helpers for jit. Some programs take longer to optimise than to run, so get little of that."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
+from jaxtyping import ArrayLike
+
+T = TypeVar("T")
 
 
 @functools.cache
@@ -42,3 +46,8 @@ def options(level: int) -> dict[str, Any]:
         except jax.errors.JaxRuntimeError:
             pass
     return known
+
+
+def tree_where(condition: ArrayLike, first: T, second: T) -> T:
+    """`jnp.where` on each leaf of two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

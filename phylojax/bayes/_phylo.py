@@ -10,7 +10,7 @@ from numpyro.distributions import Distribution, constraints
 
 from phylojax._analysis.simulation import simulate_like
 from phylojax._data.alignment import Alignment
-from phylojax._data.parts import Parts
+from phylojax._data.partitioned_data import Parts
 from phylojax._likelihood import other_data
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood
 from phylojax._models.partitioned import AnyModel, as_whole

@@ -12,7 +12,7 @@ from phylojax._data.taxa import meanings
 from phylojax._trees import fold
 from phylojax._trees.tree import Tree, describe_branch
 from phylojax._util.errors import InputError, is_traced, listing
-from phylojax.dp._folds import floats, known_lengths, topology
+from phylojax.dp._tree_folds import floats, known_lengths, topology
 
 
 class _Subtree(NamedTuple):

@@ -90,7 +90,7 @@ def _nan_if_invalid(
 def _sweep(
     chain: Chain, observed: Observed, lengths: Lengths, join: Callable[[Array], Array]
 ) -> tuple[Float[Array, " sequence"], Float[Array, "site state sequence"]]:
-    """The score of each sequence, and the score of each state at each site up to a constant."""
+    """The forward pass in logs: each sequence's score, and each state's, up to a constant."""
 
     @jax.checkpoint  # or the gradient would keep a matrix for each site
     def step(carry: tuple[Array, Array], site: tuple[Array, Array]) -> tuple[Any, Array]:

@@ -88,7 +88,8 @@ def alignment_scores(
         queries: A sequence, or a list of them. A single sequence is paired with every target.
         targets: A sequence, or a list of them. A single sequence is paired with every query.
         scoring: The substitution scores and gap costs. The default is `Scoring.dna()`.
-        mode: `"global"`, `"infix"`, `"semi-global"` or `"local"`.
+        mode: `"global"`; `"infix"`, for all of the query within the target; `"semi-global"`, where
+            gaps at the ends of either are free; or `"local"`, which is Smith-Waterman.
         temperature: A value T above 0 gives `T * log(sum(exp(score / T)))` over all alignments,
             which is smooth in the scoring, and approaches the best score as T falls to 0.
     """

@@ -15,7 +15,7 @@ from phylojax._trees import fold
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, expect, is_traced
 from phylojax._util.tables import Tabular
-from phylojax.dp._folds import floats, topology
+from phylojax.dp._tree_folds import floats, topology
 
 _BLOCK = 128  # sites at a time, which bounds the memory for the tables of costs
 

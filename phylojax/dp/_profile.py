@@ -102,8 +102,8 @@ class ProfileHMM(eqx.Module):
     def log_odds(self, sequences: Sequences, *, mode: str = "global") -> Any:
         """The log of each sequence's forward probability over its background probability.
 
-        `mode` is `"global"`, `"infix"`, `"semi-global"` or `"local"`, with the profile as the
-        target. Any start or end that the mode allows costs nothing.
+        `mode` is `"global"`; `"infix"`, for all of the sequence within the profile; `"local"`; or
+        `"semi-global"`, with free end gaps. Any start or end that the mode allows costs nothing.
         """
         odds = self._each(sequences, mode, functools.partial(affine.totals, is_sum=True))
         odds = jnp.where(jnp.asarray(odds) < affine.NEVER / 2, -jnp.inf, jnp.asarray(odds))
@@ -120,7 +120,8 @@ class ProfileHMM(eqx.Module):
     def align(self, sequences: Sequences, *, mode: str = "global") -> Any:
         """The Viterbi path of each sequence as a `PairwiseAlignment`, scored by its log-odds.
 
-        `mode` is `"global"`, `"infix"`, `"semi-global"` or `"local"`. The target is the profile.
+        `mode` is `"global"`; `"infix"`, for all of the sequence within the profile; `"local"`; or
+        `"semi-global"`, with free end gaps. The target is the profile.
         """
 
         def alignments(*arguments: Any) -> list[PairwiseAlignment]:
@@ -217,7 +218,7 @@ def _replacements(alphabet: Alphabet, background: np.ndarray) -> Float[np.ndarra
 def _moves(
     has_letter: Bool[np.ndarray, "taxon site"], is_node: np.ndarray, weights: np.ndarray
 ) -> tuple[Float[np.ndarray, "node 3 3"], np.ndarray]:
-    """The weighted counts of the transitions, and how often each state is left."""
+    """The weighted count of each transition, and the unweighted count out of each state."""
     edges = ((0, 0), (1, 1))
     states = np.pad(np.where(has_letter[:, is_node], affine.PAIR, affine.DELETION), edges)
     inserted = np.pad(np.cumsum(has_letter & ~is_node, axis=1), edges, "edge")

@@ -11,7 +11,7 @@ from scipy import stats
 
 import phylojax as pj
 from phylojax import bayes
-from phylojax._data.parts import as_parts
+from phylojax._data.partitioned_data import as_parts
 from phylojax._search.problem import search_problem
 from phylojax.bayes._dating.clades import supported_branches, without_rivals
 from phylojax.bayes._topology.distribution import Topology

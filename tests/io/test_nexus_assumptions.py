@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import phylojax as pj
-from phylojax._data.parts import as_parts
+from phylojax._data.partitioned_data import as_parts
 
 ROWS = {"a": "ATGGCTAAAGGT", "b": "ATGGCCAAAGGT", "c": "ATGGCTAGAGGA", "d x": "ATGACTAGAGGA"}
 TREE = pj.parse_newick("((a:0.1,b:0.2):0.1,c:0.3,d_x:0.15);")

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import phylojax as pj
-from phylojax._likelihood.variants import with_repeats
+from phylojax._likelihood.for_searches import with_repeats
 
 from support.problems import random_alignment, random_problem, random_tree
 from support.topologies import regrafted

@@ -9,10 +9,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import phylojax as pj
-from phylojax._data.parts import as_parts
+from phylojax._data.partitioned_data import as_parts
 from phylojax._models.strings.choice import choose
 from phylojax._models.strings.naming import name_of
-from phylojax.bayes._sequences import sequence_model
+from phylojax.bayes._sequence_model import sequence_model
 
 from support.problems import assert_gradient_is_right
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import phylojax as pj
-from phylojax._data.parts import as_parts
+from phylojax._data.partitioned_data import as_parts
 from phylojax._fit import bionj
 from phylojax._search import iterated_search, moves
 from phylojax._search.hill_climbing import HillClimber

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import phylojax as pj
-from phylojax._data.parts import as_parts
+from phylojax._data.partitioned_data import as_parts
 from phylojax._search.problem import search_problem
 
 KNOWN = json.loads((Path(__file__).parents[1] / "support/data/supports.json").read_text())

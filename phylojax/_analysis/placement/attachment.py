@@ -18,6 +18,7 @@ from phylojax._likelihood.prepared import PreparedData
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.substitution import with_diagonal
+from phylojax._util.jit import tree_where
 
 PENDANTS = np.array([0.002, 0.02, 0.2])  # the pendant lengths that every branch is scored with
 _SHORTEST, _LONGEST = 1e-9, 10.0
@@ -167,7 +168,7 @@ def _newton(evaluate: Any, start: Array, low: Array, high: Array) -> tuple[Array
         count, _, trust, x, trial, best = state
         tried = evaluate(trial)
         is_better = tried[0] > best[0]
-        x, best = jax.tree.map(lambda a, b: jnp.where(is_better, a, b), (trial, tried), (x, best))
+        x, best = tree_where(is_better, (trial, tried), (x, best))
         trust = jnp.where(is_better, jnp.minimum(2 * trust, 0.97), trust / 4)
         reach = jnp.minimum(high - x, jnp.array([np.inf, 30 * x[1] + 1e-3]))
         move, gain = _best_move(best[1], best[2], trust * (low - x), trust * reach)

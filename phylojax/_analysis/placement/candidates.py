@@ -39,7 +39,9 @@ class Placer:
         return attachment.sides_of(self.reference, np.minimum(branches, len(self.parents) - 1))
 
     def __call__(self, queries: Sequence[QuerySites]) -> tuple[Attachments, Chosen]:
-        """The gains, distal lengths and pendant lengths; and which of them were optimised.
+        """For each query and branch: the log-likelihood gain, and the distal and pendant lengths.
+
+        The second result says which pairs were optimised.
 
         A midpoint can hide a good place near the end of a long branch. So the search spreads from
         each good branch to those that touch it, until no more are good.

@@ -12,8 +12,8 @@ from phylojax._analysis.placement.candidates import Placer
 from phylojax._analysis.placement.result import Placement, Placements
 from phylojax._data.alignment import Alignment, assumptions_in, from_codes, with_assumptions
 from phylojax._data.decoding import decode
+from phylojax._data.partitioned_data import Parts, as_parts
 from phylojax._data.partitions import Partitions
-from phylojax._data.parts import Parts, as_parts
 from phylojax._fit.estimate import FixedLengths
 from phylojax._fit.fit import fit
 from phylojax._fit.result import FitResult
@@ -64,7 +64,7 @@ def place(
     most = whole_number(max_placements, "max_placements", least=1)
     parts, queries = as_parts(alignment, partitions), _checked(queries)
     if len({piece.alphabet for piece in parts.alignments}) > 1:
-        raise InputError("To place queries, all the parts must be of one alphabet.")
+        raise InputError("To place queries, all partitions must have one alphabet.")
     letters, distinct = query_alignment.in_letters(alignment), list(dict.fromkeys(queries.values()))
     options: Any = {"partitions": partitions, "shared": shared, "fix_lengths": fix_lengths}
     fitted = fit(alignment, tree, model, engine=engine, progress=progress, **options)

@@ -64,7 +64,7 @@ class Placements(Tabular):
         return jplace.document(self.tree, self.placements, metadata)
 
     def write_jplace(self, destination: files.Destination, *, overwrite: bool = False) -> None:
-        """Write a jplace file, gzipped if the name ends in `.gz`."""
+        """Write a jplace file. An existing one is an error unless `overwrite` is set."""
         files.write(json.dumps(self.to_jplace(), allow_nan=False) + "\n", destination, overwrite)
 
     def _columns(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-// From the buffers of one XLA call to launches. sweep.py says what the buffers are.
+// From the buffers of one XLA call to launches. engine.py says what the buffers are.
 #pragma once
 
 #include <algorithm>

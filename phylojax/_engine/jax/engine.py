@@ -67,7 +67,7 @@ class JaxEngine(Engine):
         weights: Array | None,
         directions: Sequence[Parameters],
     ) -> Any:
-        """A batch runs side by side on an accelerator, and in turn on a CPU, for its cache."""
+        """A batch runs in parallel on an accelerator, but one by one on a CPU, to fit its cache."""
 
         def first(tree: Any) -> Any:
             return jax.tree.map(lambda leaf: leaf[0], tree)

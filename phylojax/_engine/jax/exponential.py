@@ -52,7 +52,8 @@ class Uniformisation:
         parts, components, label_count, states, _ = rates.shape
         self.identity = np.eye(states, dtype=bool)[None, None, None]
         self.speed, self.jump = uniformised(rates)
-        self.powers, self._by_jump = (_in_a_loop if _is_looped() else _by_doubling)(self.jump)
+        powers_of = _in_a_loop if hardware.platform() == "cpu" else _by_doubling
+        self.powers, self._by_jump = powers_of(self.jump)
 
         def by_branch(x: Array) -> Array:
             return (x if label_count == 1 else x[:, :, labels])[..., None]
@@ -127,10 +128,6 @@ def _longest_path(powers: Powers) -> Int32[Array, "part component label"]:
     weights = weights.astype(powers.dtype)[None, None, None, :, None, None]
     margins = (jax.lax.stop_gradient(powers) * weights).sum(axis=3)
     return (margins < 0).any(axis=(-2, -1)) * np.int32(powers.shape[-1] - 1)
-
-
-def _is_looped() -> bool:
-    return hardware.platform() == "cpu"
 
 
 def _in_a_loop(jump: Rates) -> tuple[Powers, Callable[[Powers], Rates]]:

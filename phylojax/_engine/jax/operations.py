@@ -23,6 +23,7 @@ from phylojax._engine.operations import (
     Slots,
 )
 from phylojax._engine.patterns import block_of
+from phylojax._util.jit import tree_where
 
 _STEPS, _ENOUGH = 10, 1e-3  # of a fit: the most, and the least gain that is worth another
 _TINY = 2.0**-300  # the product of three larger numbers cannot underflow
@@ -51,10 +52,6 @@ def _has_tiny(x: Array) -> Bool[Array, ""]:
     return ((x > 0) & (x < _TINY)).any()
 
 
-def _select(condition: Array, a: Any, b: Any) -> Any:
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), a, b)
-
-
 class _Tiles:
     def __init__(self, data: GroupData) -> None:
         patterns, self.parameters, self.columns = data.patterns, data.parameters, data.columns
@@ -74,7 +71,7 @@ class _Tiles:
 
     def send(self, a: Message, b: Message, lengths: Lengths) -> Message:
         both, matrices = _joined(a, b), self.matrices(lengths)
-        rows = times(_select(both.has_prior, matrices.mT, matrices), both.rows)
+        rows = times(tree_where(both.has_prior, matrices.mT, matrices), both.rows)
         has_underflowed = both.has_underflowed | _has_tiny(matrices) | _has_tiny(rows)
         return both._replace(rows=rows, has_underflowed=has_underflowed)
 
@@ -90,7 +87,7 @@ class _Tiles:
 
     def curve(self, above: Message, below: Message, lengths: Lengths) -> Curve:
         """The derivative of P(t) is Q P(t)."""
-        above, below = _select(below.has_prior, (below, above), (above, below))
+        above, below = tree_where(below.has_prior, (below, above), (above, below))
         rates, speeds = self.parameters.rates[:, :, 0], self.parameters.times[:, 0]
         generators = rates - total(rates)[..., None] * np.eye(rates.shape[-1])[None, None]
         generators = jnp.repeat(generators, speeds.shape[1] // rates.shape[1], axis=1)
@@ -128,7 +125,8 @@ def _fit(
         step, lengths, best, trial = state
         curve: Any = sum(x.curve(*pair, trial) for x, pair in zip(tiles, sides, strict=True))
         is_better = (step == 0) | (is_open(state) & (curve[0] > best[0]))
-        lengths, best = jnp.where(is_better, trial, lengths), _select(is_better[None], curve, best)
+        lengths = jnp.where(is_better, trial, lengths)
+        best = tree_where(is_better[None], curve, best)
         trial = jnp.where(is_better, _newton_step(lengths, best), jnp.sqrt(lengths * trial))
         return step + 1, lengths, best, trial
 

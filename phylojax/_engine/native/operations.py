@@ -68,5 +68,5 @@ def run_program(
         ]
         for patterns, weights, columns, parameters in data
     ]
-    lengths, scores, has_underflowed, *by_sheet = call(list(buffers), [list(program), *others])
-    return by_sheet[::2], ProgramResults(lengths, scores, by_sheet[1::2], has_underflowed)
+    lengths, scores, has_underflowed, *by_group = call(list(buffers), [list(program), *others])
+    return by_group[::2], ProgramResults(lengths, scores, by_group[1::2], has_underflowed)

@@ -13,7 +13,7 @@ template <int kRank>
 using Indices = ffi::Buffer<ffi::S32, kRank>;
 using Shorts = ffi::Buffer<ffi::U16, 2>;
 
-// The new number of each node, depth first and with the larger subtree first, as in ../steps.py.
+// The new number of each node, depth first and with the larger subtree first, as in ../plan.py.
 inline std::vector<int32_t> depth_first(const Children* children, int32_t tips) {
   std::vector<int32_t> sizes(2 * tips - 1, 1), numbers(2 * tips - 1, -1), pending{2 * tips - 2};
   for (int32_t node = tips; node < 2 * tips - 1; ++node) {

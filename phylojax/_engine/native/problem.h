@@ -1,5 +1,5 @@
 // The arrays of one likelihood problem, and the checks that make their indices safe to follow.
-// phylojax/_engine/contract.py and native/plan.py say what the arrays mean.
+// ../contract.py says what the arrays mean.
 #pragma once
 
 #include <algorithm>

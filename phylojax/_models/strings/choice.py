@@ -9,7 +9,7 @@ import numpy as np
 
 from phylojax._data import characters
 from phylojax._data.alignment import Alignment
-from phylojax._data.parts import Parts
+from phylojax._data.partitioned_data import Parts
 from phylojax._models.model import VARIABLE, Model, as_model
 from phylojax._models.partitioned import AnyModel, Partitioned, as_whole, check_same_parts
 from phylojax._models.strings import defaults, families

@@ -2,7 +2,7 @@
 
 from phylojax._data import characters
 from phylojax._data.alignment import Alignment
-from phylojax._data.parts import Parts
+from phylojax._data.partitioned_data import Parts
 from phylojax._util.errors import warn
 
 DNA_MODEL = "GTR+G4"

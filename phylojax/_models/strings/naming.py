@@ -7,13 +7,13 @@ import numpy as np
 from phylojax._models import codon, protein
 from phylojax._models.gamma import Gamma
 from phylojax._models.gtr import GTR
+from phylojax._models.mixtures import ByBranch, BySite, Mixture
 from phylojax._models.mk import Mk, MkByCharacter
 from phylojax._models.model import LEWIS, VARIABLE, Ascertainment, Model
 from phylojax._models.nucleotide import F81, HKY, TN93, TiedGTR
 from phylojax._models.omega import M8, AbstractOmegaClasses, BranchSite
 from phylojax._models.rates import FreeRates
 from phylojax._models.strings.families import TIES
-from phylojax._models.structures import ByBranch, BySite, Mixture
 
 _MOST_LISTED = 12
 _WITH_EQUAL_FREQUENCIES: dict[type, str] = {F81: "JC", HKY: "K80", TN93: "TNe", GTR: "SYM"}

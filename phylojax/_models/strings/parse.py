@@ -12,13 +12,13 @@ from phylojax._models import codon, omega, protein
 from phylojax._models.fixing import fix, fix_fields
 from phylojax._models.gamma import Gamma
 from phylojax._models.gtr import GTR
+from phylojax._models.mixtures import ByBranch, Mixture
 from phylojax._models.mk import Mk, MkByCharacter
 from phylojax._models.model import LEWIS, VARIABLE, Ascertainment, Model
 from phylojax._models.nucleotide import F81, HKY, JC, K80, TN93, TiedGTR, positions_of
 from phylojax._models.rates import MOST_CATEGORIES, AbstractRates, FreeRates
 from phylojax._models.strings import families
 from phylojax._models.strings.terms import Term, split_outside_braces, terms_of
-from phylojax._models.structures import ByBranch, Mixture
 from phylojax._models.substitution import AbstractProcess
 from phylojax._models.unrestricted import UNREST
 from phylojax._util.errors import InputError, located, suggestion, whole_number

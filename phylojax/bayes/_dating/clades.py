@@ -50,9 +50,9 @@ def supported_branches(tree: Tree, score: Callable[[np.ndarray], Any]) -> list[i
 def without_rivals(
     tree: Tree, branches: list[int], problem: SearchProblem, fit: FitResult
 ) -> list[int]:
-    """The given branches that are also clearly better than every regraft that breaks them.
+    """Of these branches, those for which every SPR move that removes them is clearly less likely.
 
-    A branch with changes on it has such a rival if sites conflict, or if a sequence lacks the
+    A branch with changes on it can still be doubtful if sites conflict, or if a sequence lacks the
     sites that would place it.
     """
     sets = splits.of_branches(np.asarray(tree.parents), range(len(tree.names)), rooted=False)

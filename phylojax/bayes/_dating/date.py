@@ -11,8 +11,8 @@ from numpyro.distributions import Distribution
 
 from phylojax._data import taxa
 from phylojax._data.alignment import Alignment
+from phylojax._data.partitioned_data import Data, as_parts
 from phylojax._data.partitions import Partitions
-from phylojax._data.parts import Data, as_parts
 from phylojax._models.strings.choice import ModelChoice
 from phylojax._trees.splits import Groups, sets_of
 from phylojax._trees.tree import Tree
@@ -31,7 +31,7 @@ from phylojax.bayes._priors.parameters import ParameterSampler, Priors
 from phylojax.bayes._priors.timetree import TimeTree
 from phylojax.bayes._priors.tip_dates import Dates
 from phylojax.bayes._priors.tree_priors import AbstractTreePrior, as_tree_prior
-from phylojax.bayes._sequences import sequence_model
+from phylojax.bayes._sequence_model import sequence_model
 from phylojax.bayes._topology.mcmc import mcmc
 
 METHODS: dict[str, Callable[..., Any]] = {"nuts": nuts, "svi": svi, "mcmc": mcmc}

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from phylojax._data.partitioned_data import Data, as_parts
 from phylojax._data.partitions import Partitions
-from phylojax._data.parts import Data, as_parts
 from phylojax._fit.fit import fit
 from phylojax._fit.result import FitResult
 from phylojax._models.strings.choice import ModelChoice
@@ -23,7 +23,7 @@ from phylojax.bayes._dating.result import DatingRecord, InitialTree, Regression
 from phylojax.bayes._inference.driver import OR_ELSE
 from phylojax.bayes._inference.posterior import Posterior
 from phylojax.bayes._priors.tip_dates import Spans, middles
-from phylojax.bayes._sequences import sequence_model
+from phylojax.bayes._sequence_model import sequence_model
 
 _SHUFFLES = 199
 _SIGNAL_P_VALUE = 0.05

@@ -11,8 +11,8 @@ from jax.sharding import Mesh
 
 from phylojax._data import taxa
 from phylojax._data.alignment import Alignment, on_taxa
+from phylojax._data.partitioned_data import Data, Parts, as_parts
 from phylojax._data.partitions import Partitions
-from phylojax._data.parts import Data, Parts, as_parts
 from phylojax._likelihood.likelihood import Likelihood, is_per_site
 from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model

@@ -17,7 +17,6 @@ from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.model import Model
 from phylojax._trees.tree import Tree, with_parents
 from phylojax._util.errors import InputError, expect, listing, located
-from phylojax.bayes import _sequences
 from phylojax.bayes._dating.clades import Kept
 from phylojax.bayes._dating.inputs import Sequences, Trait
 from phylojax.bayes._phylo import Phylo, as_observed
@@ -28,6 +27,7 @@ from phylojax.bayes._priors.node_heights import AbstractHeightDistribution
 from phylojax.bayes._priors.parameters import ParameterSampler, Priors, prior_names
 from phylojax.bayes._priors.timetree import TimeTree
 from phylojax.bayes._priors.tree_priors import AbstractTreePrior
+from phylojax.bayes._sequence_model import parameter_labels
 from phylojax.bayes._topology.distribution import sample_topology
 
 _TRAIT = "trait_"  # the prefix of the trait's sites
@@ -74,11 +74,11 @@ class Components:
 
     def labels(self, tree: Tree) -> dict[str, list[str]]:
         """For sites that are vectors, the marks, partitions or states that their entries are of."""
-        of_trait = _sequences.labels(self.trait.model, self.trait.data) if self.trait else {}
+        of_trait = parameter_labels(self.trait.model, self.trait.data) if self.trait else {}
         return (
             self.clock.labels(tree)
             | {_TRAIT + name: labels for name, labels in of_trait.items() if labels}
-            | _sequences.labels(self.sequences.model, self.sequences.parts.alignments[0])
+            | parameter_labels(self.sequences.model, self.sequences.parts.alignments[0])
         )
 
 

@@ -142,11 +142,7 @@ def regress(given: Tree, spans: Spans, reroot: bool) -> RootToTip:
 
 
 def root_distances(tree: Tree) -> Float[np.ndarray, " node"]:
-    parents, lengths = np.asarray(tree.parents), np.maximum(np.asarray(tree.lengths), 0)
-    distances = np.zeros(len(parents) + 1)
-    for node in levels.from_root(parents)[1:]:
-        distances[node] = distances[parents[node]] + lengths[node]
-    return distances
+    return levels.summed_from_root(np.asarray(tree.parents), np.asarray(tree.lengths).clip(0))
 
 
 def best_rooted(

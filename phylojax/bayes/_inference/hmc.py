@@ -1,7 +1,7 @@
 """The HMC transition that all samplers use, and Stan's tuning of it for a single chain."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.infer import hmc_util
 
-T = TypeVar("T")
+from phylojax._util.jit import tree_where
+
 Vector = Float[Array, " free"]
 ValueAndGradient = Callable[[Vector], tuple[Array, Vector]]
 Blocks = dict[str, Array]  # the coordinates, in the blocks of a block-diagonal mass matrix
@@ -67,7 +68,7 @@ def transition(
         error = jnp.where(jnp.isnan(after - before), jnp.inf, after - before)
         acceptance, diverging = jnp.minimum(jnp.exp(-error), 1), error > _DIVERGENT
         is_accepted = jax.random.bernoulli(key, acceptance)
-        end, energy = _select(is_accepted, (end, after), (start, before))
+        end, energy = tree_where(is_accepted, (end, after), (start, before))
     statistics = {"acceptance_rate": acceptance, "diverging": diverging}
     return end, statistics | {"energy": energy, "n_steps": steps}
 
@@ -130,10 +131,6 @@ class Tuning(NamedTuple):
             squares[name] = self.squares[name] + product
             ridge = 5e-3 * (jnp.eye(len(x)) if is_dense else 1)
             covariances[name] = (squares[name] * count / (count - 1) + ridge) / (count + 5)
-        new = _select(count > 0, new._replace(means=means, squares=squares), new)
-        new = _select((restarts == draws).any(), Tuning.start(step_size, covariances), new)
-        return _select(draws <= warmup, new, self)._replace(draws=draws)
-
-
-def _select(condition: Array, first: T, second: T) -> T:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
+        new = tree_where(count > 0, new._replace(means=means, squares=squares), new)
+        new = tree_where((restarts == draws).any(), Tuning.start(step_size, covariances), new)
+        return tree_where(draws <= warmup, new, self)._replace(draws=draws)

@@ -52,7 +52,7 @@ def lognormal_clock(
 
     Args:
         timetree: The time tree.
-        heights: The height of each of its nodes.
+        heights: The height of each node of the time tree.
         rate: The mean rate, in substitutions per site and unit of time.
         spread: The standard deviation of the log rates.
         name: The name of the numpyro site at which a standard normal is sampled for each branch.
@@ -75,7 +75,7 @@ def autocorrelated_clock(
 
     Args:
         timetree: The time tree.
-        heights: The height of each of its nodes.
+        heights: The height of each node of the time tree.
         rate: The rate at the root, in substitutions per site and unit of time.
         spread: The standard deviation that the log of the rate gains from the root to height 0.
         name: The name of the numpyro site at which a standard normal is sampled for each branch.
@@ -130,7 +130,7 @@ class AbstractClock(AbstractComponent, abc.ABC):
 
         Args:
             timetree: The time tree. If topologies are sampled, its `tree.parents` are traced.
-            heights: The height of each of its nodes.
+            heights: The height of each node of the time tree.
             rate: The value of `clock_rate`.
             sample: `sample(name)` gives the value of one of the `default_priors`' parameters.
         """

@@ -19,8 +19,8 @@ from numpyro.distributions.transforms import AffineTransform, Transform, biject_
 from numpyro.ops.provenance import eval_provenance
 
 from phylojax._likelihood import other_data
+from phylojax._likelihood.for_searches import with_repeats
 from phylojax._likelihood.likelihood import Likelihood
-from phylojax._likelihood.variants import with_repeats
 from phylojax._util import distributed, jit
 from phylojax._util.errors import InputError
 from phylojax.bayes._inference.target import check_init, free_start, is_latent, log_density

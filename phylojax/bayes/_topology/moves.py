@@ -18,11 +18,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from phylojax._likelihood.incremental import IncrementalScorer, Version, chosen
+from phylojax._likelihood.incremental import IncrementalScorer, Version
 from phylojax._likelihood.likelihood import arguments_of
 from phylojax._likelihood.partition_data import bound_for_programs
 from phylojax._trees import binary
 from phylojax._trees.binary import Parents
+from phylojax._util.jit import tree_where
 from phylojax.bayes._topology.constraint import TopologyConstraint
 from phylojax.bayes._topology.joint import Joint, Sites, Values
 
@@ -43,7 +44,7 @@ class TreeShape(NamedTuple):
 
     @property
     def random_numbers(self) -> int:
-        """The number of uniforms that a move takes. SPR divides a branch anew in each partition."""
+        """How many random numbers a move needs: two, and one for each set of branch lengths."""
         return 2 + math.prod(self.sizes.shape[:-1])
 
 
@@ -110,7 +111,7 @@ class Moves:
         return [0, 1, 0, 2] if self.is_dated else [0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 2]
 
     def _ease(self, shape: TreeShape) -> Weights:
-        """The ease of crossing each branch, from 0 to 1."""
+        """Each branch's weight in proposals: near 1 if short, near 0 if long or constrained."""
         parents, sizes, held = shape
         spans = sizes[parents] - sizes[:-1] if self.is_dated else jnp.atleast_2d(sizes).mean(axis=0)
         ease = 1 / (1 + abs(spans) * self.changes / _FEW_CHANGES)
@@ -232,14 +233,14 @@ def rearrange(
     def step(state: tuple[Any, _ScoredTree, Array], given: Any) -> tuple[Any, None]:
         (stores, old, accepted), (kind, uniform) = state, given
         shape, hastings = jax.lax.switch(kind, moves.proposals, old.shape, uniform[:-1])
-        shape = chosen(hastings > -np.inf, shape, old.shape)  # or it might be no tree
+        shape = tree_where(hastings > -np.inf, shape, old.shape)  # or it might be no tree
         sites = joint.at(values_at(shape))
         each = zip(scorers, stores, old.versions, _lengths(joint, sites), strict=True)
         stores, new = point(shape, sites, [x.update(a, b, shape.parents, c) for x, a, b, c in each])
         prior, likelihood = new.densities - old.densities
         is_accepted = jnp.log(uniform[-1]) < prior + power * likelihood + hastings
         accepted += is_accepted * is_counted[kind]
-        return (stores, chosen(is_accepted, new, old), accepted), None
+        return (stores, tree_where(is_accepted, new, old), accepted), None
 
     sites = joint.at(values)
     constraint = sites[joint.topology]["fn"].constraint

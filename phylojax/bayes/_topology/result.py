@@ -197,7 +197,7 @@ class TreePosterior(AbstractResult):
 
 
 def _from_first_tip(tree: Tree) -> Tree:
-    """The same unrooted tree, with the first tip's parent as its last node."""
+    """The same unrooted tree, stored with its root at the first tip's parent."""
     parents, lengths = np.append(tree.parents, 0), np.append(np.asarray(tree.lengths), 0)
     root, path = len(tree.parents), [int(parents[0])]
     while path[-1] != root:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import numpyro
 
+from phylojax._data.partitioned_data import Data, as_parts
 from phylojax._data.partitions import Partitions
-from phylojax._data.parts import Data, as_parts
 from phylojax._models.constraints import CONSTRAINTS
 from phylojax._models.lowering import is_reversible
 from phylojax._models.strings.choice import ModelChoice
@@ -17,7 +17,6 @@ from phylojax._search.hill_climbing import HillClimber
 from phylojax._search.problem import SearchProblem, resolved, search_problem
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, checked_seed, expect, warn, whole_number
-from phylojax.bayes import _sequences as sequences
 from phylojax.bayes._inference import driver
 from phylojax.bayes._phylo import Phylo, as_observed
 from phylojax.bayes._priors.branch_lengths import CompoundDirichlet
@@ -30,6 +29,7 @@ from phylojax.bayes._priors.parameters import (
     report_rates,
     sample_model,
 )
+from phylojax.bayes._sequence_model import parameter_labels, sequence_model
 from phylojax.bayes._topology.distribution import sample_topology
 from phylojax.bayes._topology.mcmc import mcmc
 from phylojax.bayes._topology.result import TreePosterior
@@ -71,7 +71,7 @@ def sample(
     parts = as_parts(alignment, partitions)
     if start is not None:
         expect(start, Tree, "search or read_tree")
-    whole = sequences.sequence_model(model, parts, shared)
+    whole = sequence_model(model, parts, shared)
     problem = search_problem(parts, start and resolved(start, rooted=False), whole, engine=engine)
     if len(problem.names) < 3:
         raise InputError("Two sequences have one tree, with one branch. Estimate that with fit.")
@@ -97,7 +97,7 @@ def sample(
         count = whole_number(options["chains"], "chains", least=1)
         options["init"] = list(_starts(problem, count, checked_seed(options.get("seed", 0))))
     notes = {
-        "labels": sequences.labels(whole, parts.alignments[0]),
+        "labels": parameter_labels(whole, parts.alignments[0]),
         "root_matters": not is_reversible(whole),
     }
     posterior = mcmc(driver.Noted(joint, notes), **options).posterior

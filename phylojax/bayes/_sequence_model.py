@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from phylojax._data.alignment import Alignment
-from phylojax._data.parts import Parts
+from phylojax._data.partitioned_data import Parts
 from phylojax._models.gamma import with_medians
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
@@ -30,7 +30,7 @@ def sequence_model(
     return with_medians(model) if medians else model
 
 
-def labels(model: Model | Partitioned, data: Alignment) -> dict[str, list[str]]:
+def parameter_labels(model: Model | Partitioned, data: Alignment) -> dict[str, list[str]]:
     """The labels along the first axis of each site that goes by partition or by state."""
     parts = model.names if isinstance(model, Partitioned) else ()
     by_site = {"part_rates": list(parts)}

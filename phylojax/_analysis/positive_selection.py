@@ -124,7 +124,7 @@ def _averaged(
 
 
 def _beta_prior() -> tuple[Float[np.ndarray, " class"], Float[np.ndarray, "point class"]]:
-    """The omegas of all the classes, and their weights at each point of the prior."""
+    """The BEB grid of M8: the omega of each class, and the class weights at each grid point."""
     from scipy import special
 
     edges = np.linspace(0, 1, _POINTS + 1)
