@@ -153,6 +153,8 @@ class Outputs:
         by_name = {os.path.relpath(path.resolve(), folder): path for path in results}
         with checkpoints.task("files") as task:
             claimed = task.restore(set)
+            if self._is_resumed and not self._records[0].exists() and ".npz" not in self.paths:
+                claimed = set()  # only a bootstrap's checkpoint is left, which names no files
             for name, path in by_name.items():
                 if claimed is not None and name not in claimed and path.is_file():
                     raise InputError(

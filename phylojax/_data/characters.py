@@ -10,7 +10,6 @@ from phylojax._data.alignment import Alignment, with_assumptions
 from phylojax._data.partitions import kind_of
 
 _FIRST_LOOK = 256  # the sites in which to look for a constant one before looking in all
-_MOST_MASKED = 0.1  # the share of SNPs whose second state may be hidden by missing data
 
 
 class CharacterType(NamedTuple):
@@ -65,16 +64,16 @@ def states_shown(alignment: Alignment, sites: slice = slice(None)) -> Integer[np
 def has_constant_site(alignment: Alignment) -> bool:
     """Whether the data hold constant sites, counting taxa that have been removed too.
 
-    Among SNPs, a few sites may show one state only because the other was masked. They do not count.
+    Among SNPs, a site may show one state because the other was masked. That does not count.
     """
     if alignment._assumptions.all_varied:
         return False
-    if (states_shown(alignment, slice(_FIRST_LOOK)) == 1).mean() > _MOST_MASKED:  # as most data do
+    if (states_shown(alignment, slice(_FIRST_LOOK)) == 1).mean() > 0.5:  # which settles most data
         return True
     shown = states_shown(alignment)
-    is_missing = alignment.alphabet.is_missing[alignment._matrix()[:, shown == 1]]
-    may_be_snps = (shown == 1).mean() <= _MOST_MASKED and (shown == 2).mean() > 0.5
-    return bool((shown == 1).any()) and not (may_be_snps and is_missing.any(axis=0).all())
+    if (shown == 2).mean() <= 0.5:
+        return bool((shown == 1).any())
+    return not alignment.alphabet.is_missing[alignment._matrix()[:, shown == 1]].any(axis=0).all()
 
 
 def as_subset_of(whole: Alignment, subset: Alignment) -> Alignment:

@@ -38,6 +38,7 @@ _CALENDAR = re.compile(
     rf"|\d{{4}}{_MONTH}(?:{_DAY})?|(?=\w)(?:(?:{_DAY})?{_MONTH}|{_MONTH}{_DAY},?[-/ ])\d{{4}}",
     re.ASCII,
 )
+_RECENT_YEAR = re.compile(r"(?:19|20)\d\d(?:\.\d+)?", re.ASCII)
 _COMPACT = re.compile(r"((?:19|20)\d\d)(0[1-9]|1[012])([0-3]\d)", re.ASCII)
 _UNKNOWN_FIELDS = re.compile(r"(?:[-/.](?:xx?|00))+$|^00(?!\d)|(?<=[a-z])\W*00(?!\d)")
 _MONTH_OR_DECIMAL = re.compile(r"\d{4}\.(?:0?[1-9]|1[012])|(?:[1-9]|1[012])\.\d{4}", re.ASCII)
@@ -114,10 +115,10 @@ def looks_like_date(text: str) -> bool:
     return all(_is_unknown(x) or _is_number(x) or _is_calendar(x) for x in _ends(text) or [text])
 
 
-def are_calendar_dates(texts: Iterable[str]) -> bool:
-    """Whether most of the first known texts of a column name a day or a month."""
+def are_dates(texts: Iterable[str], bare_years: bool) -> bool:
+    """Whether most of a column's first known texts are calendar dates, or if allowed, years."""
     known = itertools.islice(itertools.filterfalse(_is_unknown, map(_plain, texts)), 100)
-    verdicts = [_is_calendar(text) for text in known]
+    verdicts = [_is_calendar(x) or (bare_years and bool(_RECENT_YEAR.fullmatch(x))) for x in known]
     return 2 * sum(verdicts) > len(verdicts)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from phylojax._data.dates import (
     MONTH_NAME,
     Date,
-    are_calendar_dates,
+    are_dates,
     interpret,
     looks_like_date,
     span,
@@ -33,12 +33,12 @@ _CALENDAR_DATE = re.compile(
 )
 # Such numbers may also be those of an isolate, as in A/Oita/3/1983 or A/swine/Iowa/15/3/1999.
 _DATE_OR_ISOLATE = re.compile(
-    rf"[-|_/@ ]([0-3]?\d([-_/.])[0-3]?\d\2{_YEAR}|(?<=[|_@ ])(?:0?[1-9]|1[012])[-/]{_YEAR})$",
+    rf"[-|_/@ ]([0-3]?\d([-_/.])[0-3]?\d\2{_YEAR}|(?<=[|_@ ])(?:0[1-9]|1[012])[-/]{_YEAR})$",
     re.ASCII,
 )
 # Ends of names whose last number may be no date, or only a piece of an age.
 _SECOND_YEAR = re.compile(rf"(?<![0-9A-Za-z]){_YEAR}[-|_/@ ](?:.*[-|_/@ ])?1[567]\d\d$", re.ASCII)
-_SPLIT_AGE = re.compile(r"[|_/@ ](?:\d{3,}-\d{3,}|\d{1,3}[_ ]0\d\d)(?:_?y?BP)?$", re.ASCII)
+_SPLIT_AGE = re.compile(r"[|_/@ ](?:\d+-\d+|\d{1,3}[_ ]0\d\d)(?:_?y?BP)?$", re.ASCII)
 _MONTH_OR_WORD = re.compile(rf"(?:{MONTH_NAME})[_/ ].*|.*[_/ ](?:{MONTH_NAME})", re.IGNORECASE)
 _UNKNOWN = r"\?|NA|[Uu]nknown|XXXX-XX-XX"
 _LAST_NUMBER = re.compile(
@@ -47,7 +47,10 @@ _LAST_NUMBER = re.compile(
 _LAST_AGE = re.compile(rf"[|_/@ -](-?\d+(?:\.\d+)?|{_UNKNOWN})(?:_?y?BP)?$", re.ASCII)
 
 _DATE_HEADINGS = "date", "collectiondate", "samplingdate", "sampledate"
-_NOT_OF_SAMPLING = re.compile("submi|release|creat|updat|modif|birth|born|dob|valid|publi")
+_OF_SAMPLING = re.compile(r"\b(?:collect|sampl|isolat(?:ed|ion))")
+_OF_OTHER_EVENTS = re.compile(
+    r"submi|release|creat|updat|modif|birth|\bborn|\bdob\b|publi|deposit|receiv|sequenc(?:ed|ing)"
+)
 _AGE = re.compile(
     r"\b(?:(?:tip|sample|node)?(?:age|height)s?|(?:cal|[km]?y|[km]?yrs?|years?|ka)?bp"
     r"|[km](?:a|ya|yrs?)|ago|before|bce?)\b"
@@ -95,9 +98,8 @@ def _names_and_dates(
     header, *rows = _after_titles(_rows(content))
     if len(header.cells) < 2:
         raise InputError("It needs a column of names and a column of dates.")
-    headings = _headings(header)
-    if {"year", "month"} <= set(headings) and not any("date" in x for x in headings):
-        header, *rows = _with_whole_dates(header, rows)
+    if column is None:
+        rows = _with_whole_dates(header, rows)
     date_at = _date_column(header, rows, ages) if column is None else _named_column(header, column)
     if date_at is None:
         return _without_header([header, *rows], taxa), ""
@@ -106,9 +108,12 @@ def _names_and_dates(
     return [(line, cells[name_at], cells[date_at]) for line, cells in rows], header.cells[date_at]
 
 
+def _words(heading: str) -> str:
+    return re.sub(r"[\W\d_]+|(?<=[a-z]{3})(?=[A-Z])", " ", heading).lower().strip()
+
+
 def _means_ages(heading: str) -> bool:
-    words = re.sub(r"[\W\d_]+|(?<=[a-z]{3})(?=[A-Z])", " ", heading).lower()
-    return bool(_AGE.search(words)) and not _NOT_AGE.search(words)
+    return bool(_AGE.search(_words(heading))) and not _NOT_AGE.search(_words(heading))
 
 
 def _rows(content: str) -> list[TableRow]:
@@ -156,16 +161,18 @@ def _after_titles(rows: list[TableRow]) -> list[TableRow]:
 
 
 def _with_whole_dates(header: TableRow, rows: list[TableRow]) -> list[TableRow]:
-    """The table with a last column of dates, made from the columns year, month and day."""
-    headings = _headings(header)
-    places = [headings.index(x) for x in ("year", "month", "day") if x in headings]
-
-    def whole(cells: list[str]) -> str:
-        return "-".join(itertools.takewhile(lambda x: not means_unknown(x), cells))
-
-    return [TableRow(header.line, [*header.cells, "date"])] + [
-        TableRow(line, [*cells, whole([cells[k] for k in places])]) for line, cells in rows
-    ]
+    """The rows, in which a column of years has the month and day of any columns that go with it."""
+    headings, rows = _headings(header), [TableRow(line, cells.copy()) for line, cells in rows]
+    for k, heading in enumerate(headings):
+        wanted = [heading.replace("year", unit) for unit in ("year", "month", "day")]
+        if "year" in heading and wanted[1] in headings:
+            places = [headings.index(x) for x in wanted if x in headings]
+            for _, cells in rows:
+                known = itertools.takewhile(
+                    lambda x: not means_unknown(x), (cells[j] for j in places)
+                )
+                cells[k] = "-".join(known)
+    return rows
 
 
 def _named_column(header: TableRow, column: str) -> int:
@@ -179,27 +186,11 @@ def _date_column(header: TableRow, rows: list[TableRow], ages: bool | None) -> i
     """The column of dates, or else of ages (which may be patients'). None without a header."""
     if any(map(_is_given_date, header.cells[1:3])) and not _is_header(header):
         return None
-    headings = dict(enumerate(_headings(header)))
-    any_date = [k for k, heading in headings.items() if "date" in heading]
     aged = [k for k, cell in enumerate(header.cells) if _means_ages(cell)]
-    of_sampling = {k: x for k, x in headings.items() if not _NOT_OF_SAMPLING.search(x)}
-    headed = (
-        [k for k in any_date if k in of_sampling]
-        or [k for k, x in headings.items() if re.fullmatch("(collection|sampling)?years?", x)]
-        or [k for k, x in headings.items() if x == "time"]
-    )
-    unheaded = set(of_sampling) - {0, *table.name_columns(header)}
-    choices = [
-        aged if ages else [],
-        [k for x in _DATE_HEADINGS for k, heading in headings.items() if heading == x][:1],
-        sorted({*headed, *(k for k in unheaded if are_calendar_dates(x.cells[k] for x in rows))}),
-        aged,
-        any_date,
-    ]
-    dated = next(filter(None, choices), [])
-    if ages is None and dated != aged:  # no patient is so old, and a date may be of a dig
-        ancient = [k for k in aged if any(re.match(r"\d{4}", row.cells[k]) for row in rows)]
-        dated = sorted({*dated, *ancient})
+    any_date = [k for k, heading in enumerate(_headings(header)) if "date" in heading]
+    dated = (aged if ages else []) or _of_sampling(header, rows, aged) or aged or any_date
+    if ages is None and dated != aged:  # beside the ages of old samples, a date may be of a dig
+        dated = sorted({*dated, *(k for k in aged if not _may_be_of_patients(header, rows, k))})
     if not dated and table.name_columns(header):
         raise InputError(
             f"No column is headed 'date' or 'age'. Name one of {listing(header.cells)}."
@@ -210,12 +201,44 @@ def _date_column(header: TableRow, rows: list[TableRow], ages: bool | None) -> i
     return dated[0] if dated else None
 
 
+def _may_be_of_patients(header: TableRow, rows: list[TableRow], column: int) -> bool:
+    is_plain = _words(header.cells[column]).removesuffix(" years") in ("age", "height")
+    return is_plain and not any(re.match(r"\d[,.]?\d{3}", row.cells[column]) for row in rows)
+
+
+def _of_sampling(header: TableRow, rows: list[TableRow], aged: list[int]) -> list[int]:
+    """The columns that are likeliest to hold the dates of sampling, by heading and by content."""
+    headings, words = _headings(header), list(map(_words, header.cells))
+    if exact := [headings.index(x) for x in _DATE_HEADINGS if x in headings]:
+        return exact[:1]
+    columns = {
+        k: [row.cells[k] for row in rows]
+        for k in range(len(words))
+        if k not in aged and not _OF_OTHER_EVENTS.search(words[k])
+    }
+    headed = [k for k in columns if re.search(r"date|year|^time$", headings[k])]
+    # With two columns there is no choice, and nothing to show that the first row is a header.
+    unheaded = set(columns) - {0, *table.name_columns(header)} if len(words) > 2 else set()
+    dated = {*headed, *(k for k in unheaded if are_dates(columns[k], bare_years=not headed))}
+    dated = {k for k in dated if _OF_SAMPLING.search(words[k])} or dated
+    # A column of years adds nothing to one that has the same years with their days.
+    return [
+        k
+        for k in sorted(dated)
+        if not any(
+            columns[j] != columns[k] and all(map(str.__contains__, columns[j], columns[k]))
+            for j in dated
+        )
+    ]
+
+
 def _without_header(rows: list[TableRow], taxa: Sequence[str] | None) -> list[tuple[int, str, str]]:
     """The line, name and date of each row, where the dates are in the column after the names."""
     name_at = table.matching_column(rows, list(range(len(rows[0].cells) - 1)), taxa)
     for line, cells in rows:
         name, date, *rest = cells[name_at:]
-        if date.lstrip("-").isdigit() and any(re.match(r"\d", cell) for cell in rest):
+        may_be_split = date.lstrip("-").isdigit() and any(re.match(r"\d", cell) for cell in rest)
+        if may_be_split or any(are_dates([cell], bare_years=False) for cell in rest):
             raise InputError(
                 f"Line {line}: {date} may be the date of {name!r}, or only a part of its name or "
                 "date. Give the table a header, and put tabs between its columns."
@@ -315,7 +338,7 @@ def _matched_by(finder: re.Pattern[str], names: list[str]) -> dict[str, str]:
 
 
 def _last_numbers(names: list[str], ages: bool) -> dict[str, str]:
-    """The number that ends each name, with the day and month before it if most names have them."""
+    """The number that ends each name, with the day and month before it if all names have them."""
     for name in names:
         if end := (_SPLIT_AGE if ages else _SECOND_YEAR).search(name):
             raise InputError(
@@ -325,15 +348,28 @@ def _last_numbers(names: list[str], ages: bool) -> dict[str, str]:
     if ages:
         return _matched_by(_LAST_AGE, names)
     dates = _matched_by(_DATE_OR_ISOLATE, names)
-    are_dates = 2 * len(dates.keys() | _calendar_dates(names)) > len(names)
-    return _matched_by(_LAST_NUMBER, names) | (dates if are_dates else {})
+    clear = _calendar_dates(names)
+    doubtful, undated = dates.keys() - clear, len(names) - len(dates | clear)
+    if 0 < undated <= len(doubtful):
+        raise InputError(
+            f"It is ambiguous whether {min(doubtful)!r} ends in a calendar date, or in the number "
+            "of an isolate and a year. Give a pattern that finds the date, or a table."
+        )
+    return _matched_by(_LAST_NUMBER, names) | (dates if undated <= len(doubtful) else {})
+
+
+def _is_isolate(match: re.Match[str]) -> bool:
+    """Whether another year follows what looks like a date, as in `A/Perth/2009-10/2012`."""
+    year = re.match(rf"/({_YEAR})(?![-\d])", match.string[match.end() :])
+    return year is not None and year[1] not in match[0]
 
 
 def _calendar_dates(names: list[str]) -> dict[str, str]:
     """The calendar date in each name that has one."""
     texts = {}
     for name in names:
-        dates = list(dict.fromkeys(match[0] for match in _CALENDAR_DATE.finditer(name)))
+        matches = itertools.filterfalse(_is_isolate, _CALENDAR_DATE.finditer(name))
+        dates = list(dict.fromkeys(match[0] for match in matches))
         if len(dates) > 1:
             raise InputError(
                 f"{name!r} has several dates: {listing(dates)}. Give a pattern that finds the "

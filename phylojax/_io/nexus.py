@@ -15,8 +15,9 @@ NAME = re.compile(rf"{QUOTED}|\S+")
 _SETTING = re.compile(rf"""([^\s=]++)(?:\s*+=\s*+({QUOTED}|\w*+\s*+\([^)]*+\)|\S+))?""")
 SET_BLOCKS = "", "sets", "assumptions", "paup", "mrbayes"
 DEFINITION = re.compile(
-    rf"(?P<star>\*)?\s*(?P<name>{QUOTED}|[^\s=(]+)\s*(?P<form>\((?:'[^']*'|[^')])*\))?\s*=(?P<body>.*)",
-    re.DOTALL,
+    rf"(?P<star>\*)?\s*(?P<name>{QUOTED}|[^\s=(]+)\s*"
+    r"(?P<form>\((?:'[^']*'|[^')])*\)|(?<=\s)(?:vector|standard))?\s*=(?P<body>.*)",
+    re.DOTALL | re.IGNORECASE,
 )
 _BEGIN_AFTER_REMARK = re.compile(r"(?i)(?<!\S)begin(\s++\w++\s*+)\Z")
 _PLAIN = re.compile(r"[\w.]+")

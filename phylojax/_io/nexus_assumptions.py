@@ -12,7 +12,7 @@ from phylojax._models.strings.terms import split_outside_braces
 from phylojax._trees.scanner import unquoted
 from phylojax._util.errors import InputError, located
 
-_ANALYSES = "mcmc", "ss", "hsearch", "bandb", "alltrees", "bootstrap", "jackknife", "lscores", "nj"
+_ANALYSES = "mcmc", "ss", "hsearch", "bandb", "alltrees", "bootstrap", "jackknife", "lscores"
 _ABBREVIATED = "exclude", "include", "delete", "restore", "undelete", "ctype", "weights", *_ANALYSES
 _SELECTABLE = "exset", "typeset", "wtset"
 _ONLY = re.compile(r"/\s*(only\b)?[a-z\s]*$", re.IGNORECASE)  # PAUP's options
@@ -53,7 +53,7 @@ class _AssumptionsReader:
         self.taxa, self.is_discrete = taxa, is_discrete
         self.excluded, self.deleted = np.zeros(columns, bool), np.zeros(len(taxa), bool)
         self.types, self.default_type = np.full(columns, "", object), "unord"
-        self.weights = np.full(columns, "1", object)
+        self.weights, self.eliminated = np.full(columns, "1", object), np.zeros(columns, bool)
         # Sets are read when they are used, so that a faulty one which is not used does no harm.
         self.definitions: dict[tuple[str, str], str] = {}
 
@@ -64,9 +64,9 @@ class _AssumptionsReader:
         elif word in ("exclude", "include"):
             self.set_members(self.excluded, "charset", command.rest, word == "exclude")
         elif word == "eliminate":
-            self.weights[self.members("charset", command.rest)] = "0"
+            self.eliminated[self.members("charset", command.rest)] = True
         elif word == "weights":
-            self.set_by_site(self.weights, command.rest)
+            self.set_by_site(self.weights, command.rest + ("" if ":" in command.rest else ": all"))
         elif word in ("delete", "restore", "undelete"):
             self.set_members(self.deleted, "taxset", command.rest, word == "delete")
         elif word == "ctype" and self.is_discrete:
@@ -90,6 +90,7 @@ class _AssumptionsReader:
         if (kind, name) not in self.definitions:
             raise InputError(f"There is no {kind} {name!r:.40}.")
         if kind == "wtset":
+            self.weights[:] = "1"
             self.set_by_site(self.weights, self.definitions[kind, name])
         elif kind == "typeset" and self.is_discrete:
             self.set_by_site(self.types, self.definitions[kind, name])
@@ -131,7 +132,7 @@ class _AssumptionsReader:
 
     def assumptions(self) -> Assumptions:
         for site, weight in enumerate(self.weights):
-            self.excluded[site] |= not weight.strip("0.")
+            self.excluded[site] |= self.eliminated[site] or not weight.strip("0.")
             if not re.fullmatch(r"1(\.0*)?", weight) and not self.excluded[site]:
                 raise InputError(
                     f"Site {site + 1} has the weight {weight:.40}, but only 0 and 1 are supported. "
@@ -170,6 +171,8 @@ def write(assumptions: Assumptions, taxa: Sequence[str]) -> Iterator[str]:
 
 def _as_list(vector: str, kind: str) -> str:
     """A set in vector form, with a type or a 0 or 1 for each site or taxon, as a plain list."""
+    if kind == "wtset" and len(vector.split()) == 1:  # a digit for each site
+        vector = " ".join(vector.strip())
     if kind in ("typeset", "wtset"):
         return ",".join(f"{name}: {site}" for site, name in enumerate(vector.split(), 1))
     digits = "".join(vector.split())

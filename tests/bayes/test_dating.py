@@ -111,8 +111,7 @@ def test_undated_tips_take_a_calibration_or_a_rate(primates):
     assert 6 < ages.min() < 6.1
     assert 7.9 < ages.max() < 8
     options = {"tree_prior": "birth-death", "priors": {"clock_rate": 0.001}, "method": "svi"}
-    with pytest.warns(RuntimeWarning, match="With SVI, the topology is fixed"):
-        by_rate = bayes.date(alignment, tree, model="K80", **options)
+    by_rate = bayes.date(alignment, tree, model="K80", **options)
     assert by_rate.clock_rate[:4] == (0.001, 0, 0.001, 0.001)
     depths = [x.clock_rate.mean * -x.root_date.mean for x in (by_fossil, by_rate)]
     assert depths[0] == pytest.approx(depths[1], rel=0.05)

@@ -124,3 +124,12 @@ def test_a_file_of_format_1_opens_whole_and_can_be_extended():
         sample_run(draws=14, resume=stored)
     with pytest.raises(pj.InputError, match="leave out SVI"):
         sample_run(method="svi")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_a_method_that_cannot_sample_an_unsupported_branch_says_so():
+    rows = {"a": "AACCGT", "b": "AACCGT", "c": "AACCGT", "d": "AACCGA"}
+    tree, priors = pj.parse_newick("(((a,b),c),d);"), {"clock_rate": 0.01}
+    with pytest.warns(RuntimeWarning, match="With SVI, the topology is fixed"):
+        pj.bayes.date(pj.Alignment(rows), tree, model="JC", priors=priors, method="svi")

@@ -149,8 +149,12 @@ def test_without_data_time_trees_follow_the_coalescent(is_calibrated):
 
 @pytest.fixture(scope="module")
 def quartet():
-    """With the log marginal likelihood of each topology, by plain draws from the prior."""
     rows = {"a": "AAAACCGTAACG", "b": "AAAACCGTCAAG", "c": "AAAACCGTCCCG", "d": "AAAACCGAACAG"}
+    return with_marginals(rows)
+
+
+def with_marginals(rows):
+    """With the log marginal likelihood of each topology, by plain draws from the prior."""
     lengths = np.random.default_rng(0).exponential(0.1, (5, 400_000, 1, 1))
     same = np.exp(-4 / 3 * lengths)
     tips = plain.indicators(rows, "abcd", "ACGT")[:, None]
@@ -206,8 +210,9 @@ def test_a_users_own_prior_on_topologies_and_likelihood_without_phylo(quartet):
 
 
 @pytest.mark.slow
-def test_one_compiled_run_follows_the_data_that_it_is_given(quartet):
-    (first, logs), start = quartet, pj.parse_newick("(a,b,(c,d));")
+def test_one_compiled_run_follows_the_data_that_it_is_given():
+    rows = {"a": "AAAACCGTAACG", "b": "AAAACCGTCACG", "c": "AAAACCGTCCAG", "d": "AAAACCGAACAG"}
+    (first, logs), start = with_marginals(rows), pj.parse_newick("(a,b,(c,d));")
     second = first.rename({"b": "c", "c": "b"}).select(first.names)
     likelihood = pj.Likelihood(first, start)
 

@@ -244,6 +244,14 @@ def test_resuming_replaces_no_file_that_the_run_did_not_write(capsys):
         assert run(f"{FIT} -o out --save new.json --resume") == 0
 
 
+def test_the_checkpoint_of_a_bootstrap_alone_lets_no_file_be_replaced():
+    assert run(f"{SEARCH} JC") == 0
+    os.remove("best.nwk.checkpoint")
+    Path("thesis.json").write_text("mine")
+    assert run(f"{SEARCH} JC --save thesis.json --resume") == 2
+    assert Path("thesis.json").read_text() == "mine"
+
+
 def test_a_fit_is_not_resumed_with_an_edited_partition_file():
     Path("p").write_text("DNA, a = 1-300\nDNA, b = 301-.")
     assert run(f"{FIT} -o out --partitions p") == 0

@@ -15,9 +15,9 @@ import phylojax as pj
 from phylojax._engine import primitives
 from phylojax._engine.contract import Parameters
 from phylojax._engine.cuda import engine as cuda
-from phylojax._engine.engine import Setup
 from phylojax._engine.patterns import compress
 from phylojax._engine.plan import make_plan
+from phylojax._engine.registry import choose_setup
 from phylojax._util import hardware
 
 from support import plain
@@ -109,7 +109,7 @@ def test_rows_too_long_for_one_task_are_shared_among_several(kernels, states):
     score = jax.jit(jax.value_and_grad(primitives.log_likelihood, 1))
     weights = rng.random(len(patterns.constant))
     found, expected = (
-        ravel_pytree(score(make_plan(patterns, parents, Setup(x)), parameters, weights))[0]
+        ravel_pytree(score(make_plan(patterns, parents, choose_setup(x)), parameters, weights))[0]
         for x in ("cuda", "jax")
     )
     assert_allclose(found, expected, rtol=1e-9, atol=1e-11)

@@ -84,6 +84,7 @@ def test_parameters_at_a_bound_are_named_and_have_no_standard_error():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:No site of the alignment is constant")
 def test_an_omega_at_its_bound_and_one_of_an_empty_class_are_named():
     rows = {"a": "GCTAAAGGT", "b": "GATAAAGCT", "c": "GCTAGAGGT", "d": "ACTAGAGGT"}
     codons = pj.Alignment({name: row * 5 for name, row in rows.items()}, "codon")

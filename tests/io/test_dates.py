@@ -235,6 +235,7 @@ def test_the_forms_of_a_date_in_a_name(name, date):
         (["x|2020-01-25|2020-03-01"], "several dates"),
         (["a_2011", "sample_12"], "'sample_12' ends in 12"),
         (["bison_12000"], "ages=True"),
+        (["A/Iowa/15/3/1999", "A/Texas/1/1977"], "number of an isolate"),
         (["KX1_2011_1650"], "ambiguous which number"),
     ],
 )
@@ -244,11 +245,11 @@ def test_doubtful_names_are_refused(names, words):
 
 
 def test_the_numbers_of_an_isolate_are_no_day_and_month():
-    names = ["A/Oita/3/1983", "A/Iowa/15/3/1999", "A/Hong_Kong/1997/1998"]
-    assert list(pj.dates_from_names(names).values()) == [1983, 1999, 1998]
+    names = ["A/Oita/3/1983", "A/Iowa/15/3/1999", "A/Hong_Kong_1/1998", "A/Perth/2009-10/2012"]
+    assert list(pj.dates_from_names(names).values()) == [1983, 1999, 1998, 2012]
 
 
-@pytest.mark.parametrize("name", ["b_11500-12500", "b_12_000"])
+@pytest.mark.parametrize("name", ["b_11500-12500", "b_50-150", "b_12_000"])
 def test_an_age_in_two_pieces_is_refused(name):
     with pytest.raises(pj.InputError, match="ambiguous which number"):
         pj.dates_from_names([name], ages=True)
@@ -256,7 +257,7 @@ def test_an_age_in_two_pieces_is_refused(name):
 
 @pytest.mark.parametrize(
     ("heading", "cell"),
-    [("age", "35"), ("bp", "900"), ("birth_date", "1970-01-02"), ("validated", "2020-01-02")],
+    [("age", "35"), ("birth_date", "1970-01-02"), ("validated", "2020-01-02")],
 )
 def test_a_column_of_calendar_dates_needs_no_telling_heading(heading, cell):
     dates = read(f"name,{heading},collected\na,{cell},2011-03-25")
@@ -270,3 +271,43 @@ def test_an_unknown_month_leaves_the_year():
 def test_a_zero_among_calendar_dates_is_refused():
     with pytest.raises(pj.InputError, match=r"Line 3.*no year"):
         read("name,date\na,2011-03-25\nb,0")
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells"),
+    [
+        *[(f"{x},age", "2011,41") for x in ("isolation_year", "Year of isolation", "sampled")],
+        *[(f"year,{x}", "2011,2020-01-02") for x in ("sequencing_date", "date_received")],
+        ("collection_year,onset_date", "2011,2010-12-30"),
+    ],
+)
+def test_the_year_of_sampling_comes_before_ages_and_other_dates(headings, cells):
+    assert read(f"name,{headings}\na,{cells}") == {"a": 2011}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,year,month,day,submission_date\na,2011,3,25,2020-01-02",
+        "name,collection_year,collection_month,collection_day\na,2011,3,25",
+        "name,year,onset_date\na,2011,2011-03-25",
+        "name,newborn_sample_date,age\na,2011-03-25,41",
+    ],
+)
+def test_the_day_of_sampling_is_found_among_other_columns(text):
+    assert read(text) == pytest.approx({"a": 2011 + 83.5 / 365}, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,Geburtsdatum,Jahr\na,25.01.1970,2011",
+        "name,age_ka,excavation_date\na,12.5,1990-03-04",
+        "name,year,candidate\na,2011,7",
+        "name,isolated,bp\na,2011,1700",
+        "a,41.5,2011-03-04",
+    ],
+)
+def test_a_choice_of_columns_is_left_to_the_user(text):
+    with pytest.raises(pj.InputError, match=r"Several columns|Give the table a header"):
+        read(text)

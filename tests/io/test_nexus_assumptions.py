@@ -45,6 +45,7 @@ def analysed(alignment, partitions=None):
         "begin paup; exclude 2 10-12; lscores 1; exclude 3; end;",
         "begin assumptions; wtset * w = 1: 1 3-9, 0: 2 10-12; end;",
         "begin paup; weights 0: 2 10-12; end;",
+        "begin assumptions; wtset * a = 0: 1; wtset * b vector = 101111111000; end;",
     ],
 )
 def test_excluded_sites_are_read_but_not_analysed(blocks):
@@ -149,6 +150,6 @@ def test_placement_leaves_out_the_excluded_sites_of_queries_too():
 
 
 def test_eliminated_sites_are_not_analysed():
-    text = nexus("").replace("matrix", "eliminate 2 10-12; matrix")
+    text = nexus("begin paup; weights 1: all; end;").replace("matrix", "eliminate 2 10-12; matrix")
     alignment = pj.read_alignment(io.StringIO(text))
     assert analysed(alignment).positions.tolist() == [0, 2, 3, 4, 5, 6, 7, 8]

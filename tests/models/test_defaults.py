@@ -192,10 +192,10 @@ def test_parts_that_name_no_rates_reach_iq_trees_optimum(large_data):
 
 
 @pytest.mark.filterwarnings("ignore:The model takes only variable sites")
-def test_snps_are_corrected_though_masking_has_left_one_constant():
+def test_snps_are_corrected_though_masking_has_left_some_constant():
     with pytest.warns(pj.InputWarning, match="so the model has"):
-        assert "+ASC_VAR" in names(None, aligned([*SNP_COLUMNS, "AANAA"]))
-    assert "ASC" not in names(None, aligned([*SNP_COLUMNS, *["AANAA"] * 5]))
+        assert "+ASC_VAR" in names(None, aligned([*SNP_COLUMNS, *["AANAA"] * 5]))
+    assert "ASC" not in names(None, aligned([*["AANAA"] * 20, *SNP_COLUMNS]))
 
 
 def test_dna_with_a_kind_of_frequencies_keeps_the_default_rates(primates):

@@ -227,13 +227,13 @@ class Run:
 
     def _one_batch(self, of_chain: tuple[Array, PyTree], of_all: tuple[Any, ...]) -> Any:
         (chain, state), (shared, first, count) = of_chain, of_all
-        step = jax.jit(self._sampler.step)  # so that it is traced once
+        step = distributed.jit(self._sampler.step)  # so that it is traced once
 
         def draw(k: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
             state, row = step(carry[0], shared, chain, first + k)
             return state, jax.tree.map(lambda rows, x: rows.at[k].set(x), carry[1], row)
 
-        row = step.eval_shape(state, shared, chain, first)[1]
+        row = jax.eval_shape(step, state, shared, chain, first)[1]
         rows = jax.tree.map(lambda x: jnp.zeros((_LONGEST_BATCH, *x.shape), x.dtype), row)
         return jax.lax.fori_loop(0, count, draw, (state, rows))
 

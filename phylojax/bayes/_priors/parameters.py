@@ -161,6 +161,8 @@ class AbstractComponent:
 def class_named(given: Any, known: Iterable[type[C]], kind: str) -> type[C]:
     if isinstance(given, type) and issubclass(given, AbstractComponent):
         raise InputError(f"Give the {kind} as an object, {given.__name__}(), and not its class.")
+    if isinstance(given, AbstractComponent):
+        raise InputError(f"{type(given).__name__} is no {kind}.")
     by_name = {component.name: component for component in known}
     one_of(given, by_name, kind)
     return by_name[given]
