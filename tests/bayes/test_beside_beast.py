@@ -97,14 +97,14 @@ def test_the_default_skygrid_converges(flu):
 @pytest.mark.verify
 @pytest.mark.filterwarnings("ignore::phylojax.InputWarning")
 def test_the_default_skygrid_through_a_bottleneck():
-    """BEAST samples the whole topology. Its draws are weighted from its priors to our defaults."""
+    """Both sample the root. BEAST's draws are weighted from its priors to our defaults."""
     beast = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "benchmarks/beast.py"))
     if not beast.is_installed():
         pytest.skip("it needs Debian's beast-mcmc")
     dates = {f"t{k}": 2020 - age for k, age in enumerate(np.linspace(0, 9, 50))}
     truth = bayes.simulate_coalescent(dates, [20, 0.2], [5.0], seed=1).tree
     data = pj.simulate(truth, "HKY{4}+FQ", 1500, seed=0, lengths=0.002 * truth.lengths).alignment
-    ours = bayes.date(data, truth, dates, tree_prior="skygrid", gamma_medians=True)
+    ours = bayes.date(data, truth.unroot(), dates, tree_prior="skygrid", gamma_medians=True)
     print(ours)
     assert ours.converged
     notes = ours.posterior.notes

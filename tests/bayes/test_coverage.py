@@ -6,6 +6,7 @@ import subprocess
 import jax
 import numpy as np
 import pytest
+from scipy import special
 
 import phylojax as pj
 
@@ -48,7 +49,9 @@ def test_intervals_cover_the_size_the_rate_and_the_root(estimate, first_seed, tm
         found = pj.bayes.date(data, tree, dates, "JC", chains=1, draws=700, warmup=150).posterior
         wanted = {"population_size": SIZE, "clock_rate": RATE, "root_date": 2020 - heights[-1]}
         covered.append([found[name].low < x < found[name].high for name, x in wanted.items()])
-        errors.append([(found[name].mean - x) / found[name].sd for name, x in wanted.items()])
+        # The truth's rank among the draws has a standard normal score, however skewed they are.
+        ranks = [(found.draws[name] > x).sum() for name, x in wanted.items()]
+        errors.append(special.ndtri((np.array(ranks) + 0.5) / (found.n_draws + 1)))
         print(seed, covered[-1], np.round(errors[-1], 2), round(found.min_ess), flush=True)
         jax.clear_caches()
     # Right intervals fail either check, for any one quantity, less than once in 150 tries.

@@ -41,6 +41,7 @@ def test_a_search_goes_on_from_within_its_first_climb(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("model", ["K80", pytest.param("auto", marks=pytest.mark.verify)])
+@pytest.mark.filterwarnings("ignore:No site of the alignment is constant", "ignore:The model takes")
 def test_a_fit_goes_on_from_its_last_run_of_the_optimiser(model, tmp_path, monkeypatch):
     tree = pj.search(NOISE, "K80", effort=0).tree
     runs = Calls(monkeypatch, optimiser, "_advance")
