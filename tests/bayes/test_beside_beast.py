@@ -109,7 +109,8 @@ def test_the_default_skygrid_through_a_bottleneck():
     assert ours.converged
     notes = ours.posterior.notes
     options = {"cutoff": notes["changes"][-1], "log_precision": -1, "sample_topology": True}
-    xml = beast.analysis(data, truth, dates, 3_000_000, tree_prior="skygrid", rate=0.002, **options)
+    states = 14_000_000  # BEAST mixes slowly in the epoch of the bottleneck
+    xml = beast.analysis(data, truth, dates, states, tree_prior="skygrid", rate=0.002, **options)
     peer = {name: x[len(x) // 10 :] for name, x in beast.run(xml).columns.items()}
     sizes = np.stack([peer[f"log_sizes{k + 1}"] for k in range(10)], axis=1)
     rate, precision = np.log(peer["clock_rate"]), np.log(peer["precision"])
