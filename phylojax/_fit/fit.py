@@ -118,7 +118,7 @@ def fit(
 
 def link_of(given: str | None, model: Any, parts: Parts, shared: Iterable[str]) -> str:
     if not parts.names and (given is not None or shared):
-        raise InputError("branch_lengths and shared tie parts together, so they need partitions.")
+        raise InputError("branch_lengths and shared link partitions, so they need partitions.")
     if given not in (None, *LINKS):
         raise InputError(f"branch_lengths cannot be {given!r}. {suggestion(given, LINKS)}")
     if not isinstance(model, Partitioned):

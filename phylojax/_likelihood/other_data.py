@@ -74,11 +74,11 @@ def _cut(likelihood: Likelihood, whole: Alignment) -> list[Alignment]:
     outline, alphabets = likelihood._outline, likelihood._prepared.alphabets
     if (whole.alphabet, whole.n_sites) != (outline.source, outline.n_sites):
         raise InputError(
-            f"The parts of this likelihood were not cut from one like {whole!r}. Give a dict with "
-            "an alignment for each part."
+            f"The partitions of this likelihood were not cut from one like {whole!r}. Give a dict "
+            "with an alignment for each partition."
         )
     if is_traced(whole) and set(alphabets) != {whole.alphabet}:
-        raise InputError("Inside jit, parts with alphabets of their own must come split already.")
+        raise InputError("Inside jit, partitions with their own alphabets must come split already.")
     return [
         piece_of(
             whole,
