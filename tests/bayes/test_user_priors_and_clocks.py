@@ -151,7 +151,7 @@ class OneLength(bayes.AbstractClock):
     ("options", "words"),
     [
         ({"tree_prior": TwoEpochs}, r"TwoEpochs\(\), and not its class"),
-        ({"clock": TwoEpochs()}, "There is no clock"),
+        ({"clock": TwoEpochs()}, "TwoEpochs is no clock"),
         ({"tree_prior": TwoEpochs(), "epochs": 3}, "own constructor"),
         ({"tree_prior": TwoEpochs(), "priors": {"size": 1}}, "Did you mean 'sizes'"),
         ({"tree_prior": TwoEpochs(), "priors": {"sizes": "Normal(1, 1)"}}, "sizes.*above 0"),
