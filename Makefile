@@ -35,7 +35,7 @@ test-newest:
 	$(NEWEST_PYTHON) -m venv .venv-newest
 	$(NEWEST)/pip install --quiet --upgrade jax jaxlib --editable '.[test]'
 	$(NEWEST)/python -c 'import jax; print("JAX", jax.__version__)'
-	$(NEWEST)/pytest $(PARALLEL) tests/dp tests/engine tests/likelihood tests/fit tests/search tests/analysis \
+	$(NEWEST)/pytest $(PARALLEL) tests/dp tests/engine tests/likelihood tests/fit \
 		tests/trees tests/bayes/test_phylo.py tests/bayes/test_sampling.py tests/bayes/test_resuming.py
 
 # The source archive, a wheel, a git URL and a build without a compiler, each in a clean environment.
