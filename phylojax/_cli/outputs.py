@@ -45,6 +45,7 @@ class Outputs:
     ) -> None:
         self.paths, self._options = paths, options
         self._records = [paths[name] for name in records]
+        self._results = [path for path in paths.values() if path not in self._records]
         self._cleared = [paths[name] for name in cleared if options.overwrite]
         self._aside: dict[Path, Path] = {}
         self._written: set[str] = set()
@@ -61,11 +62,10 @@ class Outputs:
             return
         for path in self.paths.values():
             files.remove_temporaries(path)
-        results = [path for path in self.paths.values() if path not in self._records]
         with (
             self._setting_aside_the_previous_run(),
             self._keeping_a_checkpoint(),
-            _refusing_to_read(results),
+            _refusing_to_read(self._results),
         ):
             yield self
 
@@ -149,8 +149,7 @@ class Outputs:
     def _claim_files(self) -> None:
         """Record the run's files, so that resuming it replaces no others."""
         folder = self.paths["checkpoint"].resolve().parent
-        results = [path for path in self.paths.values() if path not in self._records]
-        by_name = {os.path.relpath(path.resolve(), folder): path for path in results}
+        by_name = {os.path.relpath(path.resolve(), folder): path for path in self._results}
         with checkpoints.task("files") as task:
             claimed = task.restore(set)
             if self._is_resumed and not self._records[0].exists() and ".npz" not in self.paths:

@@ -400,7 +400,7 @@ def frequencies_with(
     counts = np.pad(constant_sites, (0, len(allowed) - len(constant_sites))) * len(alignment.names)
     counts = sum((np.bincount(row, minlength=len(allowed)) for row in alignment._matrix()), counts)
     if alignment.alphabet.genetic_code is not None:
-        counts = counts * ~allowed.all(axis=1)
+        counts = counts * ~alignment.alphabet.is_missing
     frequencies = np.full(allowed.shape[1], 1 / allowed.shape[1])
     used = np.flatnonzero(counts)
     if not used.size:

@@ -52,8 +52,8 @@ def may_be_constant(alignment: Alignment) -> Bool[np.ndarray, " site"]:
 
 def states_shown(alignment: Alignment, sites: slice = slice(None)) -> Integer[np.ndarray, " site"]:
     """How many states the taxa have or may have at each site, missing data aside."""
-    allowed = alignment.alphabet.allowed
-    bits = np.packbits(allowed & ~allowed.all(axis=1, keepdims=True), axis=1)
+    alphabet = alignment.alphabet
+    bits = np.packbits(alphabet.allowed & ~alphabet.is_missing[:, None], axis=1)
     codes = alignment._matrix()[:, sites]
     shown = np.zeros((codes.shape[1], bits.shape[1]), np.uint8)
     for row in codes:

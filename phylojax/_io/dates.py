@@ -71,7 +71,7 @@ def read_dates(
 
     Args:
         source: A path or an open file.
-        column: The heading of the dates. By default it is the one that has "date" in it.
+        column: The heading of the dates. By default, the one that best fits dates of sampling.
         ages: Whether the numbers are times before the present. Each date is then minus the age,
             in the table's unit. By default they are if the heading is one such as `age` or `BP`.
         taxa: The names of the tips, such as `tree.names`. The names are then read from the column
@@ -306,7 +306,7 @@ def dates_from_names(
     if pattern is not None:
         texts = _matched_by(_compiled(pattern), names)
     else:
-        texts = _last_numbers(names, bool(ages)) | _calendar_dates(names)
+        texts = _usual_dates(names, bool(ages))
     if lacking := [name for name in names if name not in texts]:
         raise InputError(
             f"No date was found in {listing(lacking)}. Give a pattern that finds it, or a table."
@@ -337,25 +337,25 @@ def _matched_by(finder: re.Pattern[str], names: list[str]) -> dict[str, str]:
     return {name: x[x.lastindex] if x.lastindex else "?" for name, x in matches.items()}
 
 
-def _last_numbers(names: list[str], ages: bool) -> dict[str, str]:
-    """The number that ends each name, with the day and month before it if all names have them."""
+def _usual_dates(names: list[str], ages: bool) -> dict[str, str]:
+    """Each name's calendar date, or else its last number, with a day and month if all have them."""
     for name in names:
         if end := (_SPLIT_AGE if ages else _SECOND_YEAR).search(name):
             raise InputError(
                 f"{name!r} ends in {end[0]!r}, so it is ambiguous which number is its date. Give a "
                 "pattern that finds the date, or a table."
             )
-    if ages:
-        return _matched_by(_LAST_AGE, names)
-    dates = _matched_by(_DATE_OR_ISOLATE, names)
     clear = _calendar_dates(names)
+    if ages:
+        return _matched_by(_LAST_AGE, names) | clear
+    dates = _matched_by(_DATE_OR_ISOLATE, names)
     doubtful, undated = dates.keys() - clear, len(names) - len(dates | clear)
     if 0 < undated <= len(doubtful):
         raise InputError(
             f"It is ambiguous whether {min(doubtful)!r} ends in a calendar date, or in the number "
             "of an isolate and a year. Give a pattern that finds the date, or a table."
         )
-    return _matched_by(_LAST_NUMBER, names) | (dates if undated <= len(doubtful) else {})
+    return _matched_by(_LAST_NUMBER, names) | ({} if undated else dates) | clear
 
 
 def _is_isolate(match: re.Match[str]) -> bool:

@@ -63,6 +63,11 @@ def members(tips: int, names: Sequence[str]) -> frozenset[str]:
     return frozenset(name for place, name in enumerate(names) if tips >> place & 1)
 
 
+def is_compatible(tips: int, clades: Iterable[int]) -> bool:
+    """Whether a set of tips is nested with, or apart from, each of the clades."""
+    return all(tips & other in (0, tips, other) for other in clades)
+
+
 def is_trivial(tips: int, count: int, rooted: bool) -> bool:
     return not 1 < tips.bit_count() < count - (not rooted)
 
@@ -124,7 +129,7 @@ class Tally:
             raise InputError(f"`above` must be a frequency from 0 to 1, not {above!r:.60}.")
         kept: list[int] = []
         for tips, share in self.inner():
-            if (share > above or share == 1) and all(tips & x in (0, tips, x) for x in kept):
+            if (share > above or share == 1) and is_compatible(tips, kept):
                 kept.append(tips)
         count = len(self.names)
         sets = [

@@ -88,7 +88,7 @@ class ProfileHMM(eqx.Module):
             )
         weights = _weights(codes[:, is_node], has_letter[:, is_node])
         shares = alphabet.allowed / alphabet.allowed.sum(axis=1, keepdims=True)
-        shares *= ~alphabet.allowed.all(axis=1, keepdims=True)
+        shares *= ~alphabet.is_missing[:, None]
         counts = np.stack([weights @ share[codes[:, is_node]] for share in shares.T], axis=1)
         background = _normalised(counts.sum(axis=0) + 1)
         prior = _normalised(counts @ _replacements(alphabet, background) + 1e-9 * background)

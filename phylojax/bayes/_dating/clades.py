@@ -71,7 +71,9 @@ def start_and_kept(given: GivenTree, initial: InitialTree) -> tuple[Tree, Kept |
     if rule.sampled == "all":
         return start, Kept(_members(named, start), [], None)
     named, below = named + _marked_or_labelled(start, given.calibrations), _below(fitted)
-    backed = [below[node] for node in initial.supported or () if _fits(below[node], named)]
+    backed = [
+        below[node] for node in initial.supported or () if splits.is_compatible(below[node], named)
+    ]
     n_sampled = _count_other_branches(named + backed, len(start.names))
     if not rule.obstacle:
         clades, unrooted = (named, backed) if given.reroot else (named + backed, [])
@@ -103,10 +105,6 @@ def _members(clades: list[int], tree: Tree) -> list[frozenset[str]]:
     return [splits.members(x, tree.names) for x in clades]
 
 
-def _fits(tips: int, clades: list[int]) -> bool:
-    return all(tips & other in (0, tips, other) for other in clades)
-
-
 def check_given(given: GivenTree) -> None:
     """Refuse clades, dates and calibrations that contradict each other, before any fit."""
     _check_compatible(given.clades, given.tree)
@@ -116,7 +114,7 @@ def check_given(given: GivenTree) -> None:
 
 def _check_compatible(clades: list[int], tree: Tree) -> None:
     for pair in itertools.combinations(clades, 2):
-        if not _fits(pair[0], [pair[1]]):
+        if not splits.is_compatible(pair[0], [pair[1]]):
             first, second = (listing(sorted(x)) for x in _members(list(pair), tree))
             raise InputError(
                 f"No tree has both the clade of {first} and the clade of {second}: they overlap, "
@@ -133,7 +131,7 @@ def with_clades(tree: Tree, clades: list[int]) -> Tree:
     old = {tips: node for node, tips in enumerate([*_below(tree), (1 << count) - 1])}
     if set(clades) <= set(old):
         return tree
-    inner = {x for x in (*old, *clades) if x.bit_count() > 1 and _fits(x, clades)}
+    inner = {x for x in (*old, *clades) if x.bit_count() > 1 and splits.is_compatible(x, clades)}
     sets = [1 << tip for tip in range(count)] + sorted(inner, key=lambda x: (x.bit_count(), x))
     parents, sources = np.zeros(len(sets), int), np.full(len(sets), len(tree.parents))
     nearest = np.full(count, len(sets) - 1)  # the smallest clade so far around each tip
