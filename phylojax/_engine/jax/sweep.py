@@ -82,7 +82,9 @@ class TileWalk:
             given *= power_of_two(-shift_of(joined), joined.dtype)[..., None]
             by_matrix = add_at(by_matrix, _outer(given, joined), which)
             by_joined = times(take(self.matrices, which).mT, given)
-            adjoints = add_at(adjoints, by_joined[None] * children[::-1], sources)
+            # All tips and padding would add to the same few rows, for which a GPU's threads queue.
+            targets = jnp.where(sources < self.offset, len(adjoints), sources)
+            adjoints = adjoints.at[targets].add(by_joined[None] * children[::-1], mode="drop")
             # Reading the next batch's adjoints before the scatter would make XLA copy the buffer.
             return self._get(adjoints, batch - 1), adjoints, by_matrix
 
