@@ -25,6 +25,7 @@ from ._fit.model_selection import (
     choose_model,
     likelihood_ratio_test,
 )
+from ._fit.optimum import Optimum, optimum
 from ._fit.result import FitResult
 from ._io.alignments import read_alignment, read_alignments, write_alignment
 from ._io.dates import dates_from_names, read_dates
@@ -33,14 +34,19 @@ from ._io.partitions import read_partitions, write_partitions
 from ._io.sequences import read_sequences
 from ._io.traits import read_traits
 from ._io.trees import iter_trees, read_tree, read_trees, write_tree, write_trees
+from ._likelihood.batch import LikelihoodBatch
 from ._likelihood.incremental import Incremental
 from ._likelihood.likelihood import Likelihood, log_likelihood
 from ._likelihood.memory import Memory, estimate_memory
+from ._likelihood.transitions import root_weights, transition_matrices
 from ._models.codon import GY94, MG94, codon_frequencies, nucleotide_frequencies
+from ._models.covarion import Covarion
+from ._models.emissions import AbstractEmission, SequencingError
 from ._models.fixing import fix, free, unconstrain
 from ._models.gamma import Gamma
+from ._models.genotypes import GT10, GT16, GenotypeError
 from ._models.gtr import GTR
-from ._models.mixtures import ByBranch, BySite, Mixture
+from ._models.mixtures import ByBranch, ByEpoch, BySite, Mixture
 from ._models.mk import Mk, MkByCharacter
 from ._models.model import Model
 from ._models.nucleotide import F81, HKY, JC, K80, TN93, TiedGTR
@@ -62,6 +68,8 @@ from ._util.errors import InputError, InputWarning
 
 __all__ = [
     "F81",
+    "GT10",
+    "GT16",
     "GTR",
     "GY94",
     "HKY",
@@ -72,6 +80,7 @@ __all__ = [
     "MG94",
     "TN93",
     "UNREST",
+    "AbstractEmission",
     "AbstractRates",
     "AbstractSubstitution",
     "Alignment",
@@ -81,15 +90,19 @@ __all__ = [
     "BranchDerivatives",
     "BranchSite",
     "ByBranch",
+    "ByEpoch",
     "BySite",
+    "Covarion",
     "Empirical",
     "FitResult",
     "FreeRates",
     "Gamma",
+    "GenotypeError",
     "Incremental",
     "InputError",
     "InputWarning",
     "Likelihood",
+    "LikelihoodBatch",
     "M1a",
     "M2a",
     "Memory",
@@ -97,12 +110,14 @@ __all__ = [
     "Mk",
     "MkByCharacter",
     "Model",
+    "Optimum",
     "Part",
     "Partitioned",
     "Placement",
     "Placements",
     "Ranking",
     "RatioTest",
+    "SequencingError",
     "Simulation",
     "SitePosteriors",
     "SiteSelection",
@@ -135,6 +150,7 @@ __all__ = [
     "log_likelihood",
     "maximum_clade_credibility",
     "nucleotide_frequencies",
+    "optimum",
     "parameter",
     "parse_model",
     "parse_newick",
@@ -150,6 +166,7 @@ __all__ = [
     "read_tree",
     "read_trees",
     "robinson_foulds",
+    "root_weights",
     "search",
     "sh_alrt",
     "simulate",
@@ -157,6 +174,7 @@ __all__ = [
     "site_selection",
     "split_frequencies",
     "substitution_counts",
+    "transition_matrices",
     "unconstrain",
     "write_alignment",
     "write_partitions",

@@ -13,8 +13,8 @@ from phylojax._likelihood.binding import (
     BoundGroup,
     Lengths,
     bind,
+    matrices_of,
     nan_if_invalid,
-    transition_matrices,
 )
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._likelihood.prepared import PreparedData
@@ -27,7 +27,8 @@ class AncestralStates(eqx.Module, Tabular):
     """Reconstructed states. Row k is for the inner node `n_tips + k`, so the root is last.
 
     Attributes:
-        states: Indices into the alphabet's states; -1 for an impossible or unassigned site.
+        states: Indices into the model's states, which are the alphabet's unless some are hidden;
+            -1 for an impossible or unassigned site.
         probabilities: The marginal probability of each state.
         joint_probabilities: The probability of each site's joint reconstruction, if one was made.
     """
@@ -36,11 +37,12 @@ class AncestralStates(eqx.Module, Tabular):
     probabilities: Float[Array, "inner site state"]
     joint_probabilities: Float[Array, " site"] | None
     _parts: Integer[Array, " site"] = eqx.field(repr=False)
+    _shown: Integer[Array, "inner site"] = eqx.field(repr=False)  # the states, as data show them
     _alphabets: tuple[Alphabet, ...] = eqx.field(static=True, repr=False)
     _tips: int = eqx.field(static=True, repr=False)
 
     def _symbols(self) -> np.ndarray:
-        states, parts = np.asarray(self.states), np.asarray(self._parts)
+        states, parts = np.asarray(self._shown), np.asarray(self._parts)
         cells = np.full(states.shape, "?" if (parts >= 0).all() else "", object)
         for part, alphabet in enumerate(self._alphabets):
             symbols = np.array([*alphabet.states, "?" * alphabet.width], object)
@@ -68,6 +70,8 @@ def ancestral_states(
 ) -> AncestralStates:
     """The most probable state at each inner node and site, and the probabilities of all states.
 
+    The marginal probabilities are differentiable.
+
     Args:
         likelihood: The data on a tree.
         model: A model with the values to use, such as `result.model` of a fit.
@@ -83,13 +87,13 @@ def node_probabilities(
 ) -> Float[Array, "node site state"]:
     """The marginal probabilities at all nodes, tips included, for unpartitioned data."""
     prepared, whole, lengths = arguments_of(likelihood, model, lengths)
-    (bound,), tips = bind(prepared, whole, lengths), len(likelihood.taxa)
-    matrices = transition_matrices(bound.lowered, lengths, bound.plan.steps.labels)[0, :tips]
+    (bound,), tips = bind(prepared, whole, lengths), likelihood.n_taxa
+    matrices = matrices_of(bound)[0, :tips]
 
     def of_chunk(chunk: partials.PatternChunk) -> Float[Array, "pattern tip state"]:
         logs, _, exponents, outside = chunk.vectors()
         above = outside[:tips] * jnp.exp2(-exponents[:tips])
-        allowed = bound.plan.patterns.table[bound.plan.patterns.symbols[:, chunk.patterns].T]
+        allowed = chunk.tips().swapaxes(0, 1)
         varying = jnp.einsum("tpki,tkij->ptj", above, matrices, precision="highest") * allowed
         return varying + chunk.invariant(logs)[:, None]
 
@@ -109,23 +113,28 @@ def _reconstruct(
         .max(np.arange(branches, dtype=np.int32))[tips:]
     )
 
-    def of_chunk(chunk: partials.PatternChunk) -> tuple[Array, Array, Array | None]:
-        logs, inside, _, outside = chunk.vectors()
-        marginal = (inside[a_child] * outside[a_child]).sum(axis=2) + chunk.invariant(logs)[None]
+    def of_chunk(chunk: partials.PatternChunk) -> tuple[Array, Array, Array, Array | None]:
+        logs, posteriors = chunk.posteriors()
+        marginal = posteriors[a_child].sum(axis=2) + chunk.invariant(logs)[None]
         marginal = marginal.swapaxes(0, 1)
-        if not joint:
-            return marginal, marginal.argmax(axis=-1).astype(np.int32), None
-        states, best = chunk.best_states()
-        return marginal, states[:, tips:], jnp.exp(best - logs)
+        states, chances = marginal.argmax(axis=-1).astype(np.int32), None
+        if joint:
+            history, best = chunk.best_states()
+            states, chances = history[:, tips:], jnp.exp(best - logs)
+        emission = chunk.bound.lowered.emission
+        if emission is None or emission.shape[1] == emission.shape[2]:
+            return marginal, states, states, chances
+        return marginal, states, emission[chunk.part].argmax(axis=1)[states], chances
 
     by_group = [partials.by_pattern(bound, of_chunk) for bound in groups]
-    marginal, states, chances = partials.by_site(prepared, by_group)
+    marginal, states, shown, chances = partials.by_site(prepared, by_group)
     marginal = marginal.swapaxes(0, 1) * nan_if_invalid(groups)
     return AncestralStates(
         states=jnp.where(marginal.sum(axis=-1) > 0, states.T, -1),
         probabilities=marginal,
         joint_probabilities=None if chances is None else chances * nan_if_invalid(groups),
         _parts=partials.by_site(prepared, list(map(_parts, groups)), fill=-1),
+        _shown=jnp.where(marginal.sum(axis=-1) > 0, shown.T, -1),
         _alphabets=prepared.alphabets,
         _tips=tips,
     )

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 from phylojax._likelihood.binding import Lengths
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._models.gamma import Gamma
-from phylojax._models.lowering import lower
+from phylojax._models.lowering import has_epochs, lower
 from phylojax._models.model import Model
 from phylojax._models.parameters import as_array
 from phylojax._util.errors import InputError, is_traced
@@ -62,6 +62,8 @@ def autocorrelated_rates(
         raise InputError("Autocorrelated rates need one Model with Gamma rates, such as HKY+G4.")
     if whole.invariant is not None or whole.ascertainment is not None:
         raise InputError("Autocorrelated rates cannot be combined with +I or +ASC. Drop it.")
+    if has_epochs(whole):
+        raise InputError("Autocorrelated rates cannot be combined with epochs.")
     rho = as_array(correlation, "The correlation")
     if rho.ndim or not (is_traced(rho) or -1 < float(rho) < 1):
         raise InputError(f"The correlation must be one number above -1 and below 1, not {rho}.")
@@ -73,7 +75,7 @@ def _along_sites(
     likelihood: Likelihood, model: Model, lengths: Lengths, correlation: Array
 ) -> AutocorrelatedRates:
     assert model.rates is not None
-    rates, uniform = model.rates.category_rates, Model(model.substitution, scale=model.scale)
+    rates, uniform = model.rates.category_rates, eqx.tree_at(lambda x: x.rates, model, None)
     logs = jax.vmap(lambda rate: likelihood.sites(uniform, lengths * rate), out_axes=1)(rates)
     logs *= jnp.where(lower(model).valid.all() & (abs(correlation) < 1), 1, jnp.nan)
     hmm = HMM(

@@ -1,6 +1,5 @@
 """For all branches at once: derivatives with respect to their lengths, and substitution counts."""
 
-import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,14 +10,14 @@ from jaxtyping import Array, Float
 
 from phylojax._likelihood import ascertainment, partials
 from phylojax._likelihood.binding import BoundGroup, Lengths, bind, nan_if_invalid
+from phylojax._likelihood.counts import changes, generators_of
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._likelihood.prepared import PreparedData
 from phylojax._models import stacked
+from phylojax._models.lowering import has_epochs, is_per_site
 from phylojax._models.model import Model
 from phylojax._models.partitioned import AnyModel, Partitioned
-from phylojax._models.substitution import with_diagonal
-
-_TERMS = 16  # of a series for the exponential, enough below half a jump
+from phylojax._util.errors import InputError
 
 
 class BranchDerivatives(NamedTuple):
@@ -43,7 +42,10 @@ def branch_derivatives(
         model: A model with the values to use, such as `result.model` of a fit.
         lengths: The branch lengths, in the order of the tree's, such as `result.lengths` of a fit.
     """
-    return _derivatives(*arguments_of(likelihood, model, lengths))
+    prepared, model, lengths = arguments_of(likelihood, model, lengths)
+    if has_epochs(model):
+        raise InputError("Under epochs, a length moves other branches in time. Use jax.hessian.")
+    return _derivatives(prepared, model, lengths)
 
 
 @eqx.filter_jit
@@ -73,14 +75,13 @@ def _of_parts(bound: BoundGroup) -> Float[Array, "part 2 branch"]:
     return sums + _of_correction(bound) if ascertainment.applies(bound) else sums
 
 
-def _generators(bound: BoundGroup, part: Array) -> Float[Array, "branch component state state"]:
-    return with_diagonal(bound.lowered.matrices[part]).swapaxes(0, 1)[bound.plan.steps.labels]
-
-
 def _of_patterns(chunk: partials.PatternChunk) -> Float[Array, "pattern 2 branch"]:
     """The derivative of P(t) is Q P(t), and an inside vector has been through P(t) already."""
     _, inside, _, outside = chunk.vectors()
-    generators, rates = _generators(chunk.bound, chunk.part), chunk.bound.lowered.rates[chunk.part]
+    generators, rates = (
+        generators_of(chunk.bound, chunk.part),
+        chunk.bound.lowered.rates[chunk.part],
+    )
     shape = (*inside.shape[:2], *rates.shape, -1)
 
     def differentiate(vectors: Array) -> Array:
@@ -110,6 +111,7 @@ def substitution_counts(likelihood: Likelihood, model: AnyModel, lengths: AnyLen
     """The expected number of changes on each branch, given the data, summed over the sites.
 
     The array has the axes `[branch, from, to]`. With partitions, there is a dict of such arrays.
+    It is differentiable.
 
     Args:
         likelihood: The data on a tree.
@@ -128,40 +130,10 @@ def substitution_counts(likelihood: Likelihood, model: AnyModel, lengths: AnyLen
 @eqx.filter_jit
 def _counts(prepared: PreparedData, model: Model | Partitioned, lengths: Lengths) -> list[Array]:
     def of_group(bound: BoundGroup) -> Float[Array, "part branch state state"]:
-        if prepared.per_site:
-            return partials.by_part(bound, lambda chunk: _changes(bound, chunk.part, chunk.ends()))
-        ends = partials.by_part(bound, partials.PatternChunk.ends)
-        return jax.lax.map(lambda x: _changes(bound, *x), (jnp.arange(len(ends)), ends))
+        if is_per_site(model):
+            return partials.by_part(bound, lambda chunk: changes(bound, chunk.part, chunk.ends()))
+        ends = partials.ends(bound.plan, bound.parameters, bound.weights)
+        return jax.lax.map(lambda x: changes(bound, *x), (jnp.arange(len(ends)), ends))
 
     groups = bind(prepared, model, lengths)
     return [_summed_by_part(bound, of_group(bound))[1] * nan_if_invalid(groups) for bound in groups]
-
-
-def _changes(
-    bound: BoundGroup, part: Array, ends: Float[Array, "branch class state state"]
-) -> Float[Array, "branch state state"]:
-    """Expected counts: each rate times the derivative with respect to it, the diagonal held."""
-
-    def of_class(exponent: Array, by_matrix: Array) -> Array:
-        return jnp.maximum(exponent, 0) * jax.jvp(_exponential, (exponent.T,), (by_matrix,))[1]
-
-    generators, times = _generators(bound, part), bound.parameters.times[part]
-    exponents = generators[:, :, None] * times.reshape(*generators.shape[:2], -1, 1, 1)
-    flat = (x.reshape(-1, *ends.shape[-2:]) for x in (exponents, ends))
-    return jax.lax.map(lambda x: of_class(*x), tuple(flat)).reshape(ends.shape).sum(axis=1)
-
-
-def _exponential(exponent: Float[Array, "state state"]) -> Float[Array, "state state"]:
-    """The exponential of a matrix near a generator, from terms that are never negative.
-
-    It is halved as if each step of the longest path between two states were one more jump.
-    """
-    identity, jumps = jnp.eye(len(exponent)), jax.lax.stop_gradient(-exponent.diagonal().min())
-    squarings = jnp.frexp(jumps + len(exponent))[1] + 1
-    halved = jnp.ldexp(1.0, -squarings) * (exponent + jumps * identity)
-    dot = functools.partial(jnp.matmul, precision="highest")
-    series = jax.lax.fori_loop(
-        0, _TERMS, lambda m, x: identity + dot(halved, x) / (_TERMS - m), identity
-    )
-    start = series * jnp.exp(-jnp.ldexp(jumps, -squarings))
-    return jax.lax.fori_loop(0, squarings, lambda _, x: dot(x, x), start)

@@ -12,14 +12,9 @@ from jax.typing import DTypeLike
 
 from phylojax._data.partitioned_data import Data, Parts, as_parts
 from phylojax._data.partitions import Partitions
-from phylojax._likelihood.likelihood import (
-    Likelihood,
-    arguments_of,
-    choose_setup,
-    is_per_site,
-    likelihood_of,
-)
+from phylojax._likelihood.likelihood import Likelihood, arguments_of, choose_setup, likelihood_of
 from phylojax._likelihood.memory import Memory, estimate_memory, usable_engines
+from phylojax._models.lowering import is_per_site
 from phylojax._models.strings.choice import ModelChoice, choose
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, expect, warn

@@ -14,18 +14,21 @@ from phylojax._data.alignment import from_codes
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.characters import CharacterType
 from phylojax._likelihood import binding
+from phylojax._likelihood.batch import LikelihoodBatch, one_at_a_time
+from phylojax._likelihood.branches import Timeline, transition_matrices
+from phylojax._likelihood.inputs import checked_lengths
 from phylojax._likelihood.likelihood import (
     AnyLengths,
     Likelihood,
     arguments_of,
-    checked_lengths,
-    is_per_site,
 )
 from phylojax._models import named_parameters
 from phylojax._models.codon import genetic_codes_of
-from phylojax._models.lowering import Lowered, Stack, lower_parts
+from phylojax._models.genotypes import AbstractDiploid
+from phylojax._models.lowering import Lowered, Stack, is_per_site, lower_parts
 from phylojax._models.mk import Mk
 from phylojax._models.model import CONDITIONAL, Model
+from phylojax._models.parameters import components
 from phylojax._models.partitioned import (
     AnyModel,
     Partitioned,
@@ -46,7 +49,7 @@ class Simulation(NamedTuple):
 
     Attributes:
         alignment: The sequences at the tips.
-        ancestors: The state of each inner node at each site, as an index into the alphabet.
+        ancestors: The state of each inner node at each site, as an index into the model's states.
         rates: The rate of each site.
         components: The component of a mixture, or class of omega, that each site followed.
     """
@@ -62,6 +65,7 @@ class _Topology(NamedTuple):
     parents: Any
     marks: Any
     n_marks: int
+    heights: Any = None
 
 
 def simulate(
@@ -102,20 +106,36 @@ def simulate(
 
 
 def simulate_like(
-    likelihood: Likelihood, model: AnyModel, lengths: AnyLengths, key: PRNGKeyArray
+    likelihood: Likelihood,
+    model: AnyModel,
+    lengths: AnyLengths,
+    key: PRNGKeyArray,
+    taxa: tuple[str, ...] | None = None,
 ) -> Simulation:
     """Simulate on a likelihood's tree, with as many sites as its data have. It may be traced."""
     prepared, whole, lengths = arguments_of(likelihood, model, lengths)
     marks, names = prepared.groups[0].plan.steps.labels, prepared.names
     if isinstance(whole, Partitioned):
         check_same_parts(whole.names, names, "The models")
-    topology = _Topology(likelihood.taxa, prepared.parents, marks, prepared.marks)
+    topology = _Topology(
+        taxa or likelihood.taxa, prepared.parents, marks, prepared.marks, prepared.heights
+    )
     sizes = likelihood.part_sizes
     types = tuple(
         x for group in prepared.groups for x in zip(group.parts, group.types, strict=True)
     )
     drawn = _simulate(whole, topology, lengths, key, names, sizes, prepared.alphabets, types)
     return _checked(drawn, names)
+
+
+def simulate_families(
+    batch: LikelihoodBatch, model: Any, lengths: Any, key: PRNGKeyArray
+) -> list[Any]:
+    """An alignment like that of each family. Each size of family is compiled on its own."""
+    pairs = zip(
+        one_at_a_time(batch, model, lengths), jax.random.split(key, len(batch)), strict=True
+    )
+    return [simulate(**family, seed=own).alignment for family, own in pairs]
 
 
 def _checked(drawn: list[Simulation], names: Sequence[str]) -> Simulation:
@@ -164,9 +184,9 @@ def _simulate(
         part_lengths = lengths if lengths.ndim == 1 else lengths[np.array(typed.parts)]
         drawn = _of_stack(typed, tree, part_lengths, jax.random.fold_in(key, stack.parts[0]), rows)
         for part, end, count in zip(stack.parts, np.cumsum(counts), counts, strict=True):
-            states, rates, components = (x[..., end - count : end] for x in drawn)
+            states, rates, classes = (x[..., end - count : end] for x in drawn)
             alignment = from_codes(tree.names, _alphabet(stack, wanted[part]), states[:tips])
-            by_part[part] = Simulation(alignment, states[tips:], rates, components)
+            by_part[part] = Simulation(alignment, states[tips:], rates, classes)
     return [by_part[part] for part in sorted(by_part)]
 
 
@@ -223,7 +243,9 @@ def _draw(
     parts: Integer[np.ndarray, " site"],
     variable: bool,
 ) -> _Sites:
-    matrices = binding.transition_matrices(lowered, lengths, jnp.asarray(tree.marks))
+    matrices = transition_matrices(
+        lowered, lengths, tree.marks, Timeline(tree.parents, tree.heights)
+    )
     count, _, categories, states = lowered.root.shape
     classes, parents = matrices.shape[2], jnp.asarray(tree.parents)
     # The invariant sites are one more class, which is last.
@@ -244,6 +266,11 @@ def _draw(
             _choose(jax.random.fold_in(key, len(parents)), root[parts]), states
         )
         by_node = jax.lax.scan(step, jnp.tile(top, (len(parents) + 1, 1)), downward)[0]
+        if lowered.emission is not None:
+            tips = len(tree.names)
+            keys = jax.random.split(jax.random.fold_in(key, len(parents) + 1), tips)
+            seen = jax.vmap(_choose)(keys, lowered.emission[parts[None], by_node[:tips]])
+            by_node = by_node.at[:tips].set(seen)
         return _Sites(
             by_node,
             rates[parts, site_class],
@@ -280,11 +307,13 @@ def _choose(key: PRNGKeyArray, chances: Float[Array, "site option"]) -> Integer[
 
 
 def _alphabet(stack: Stack, wanted: str | Alphabet | None) -> Alphabet:
-    states, codes = stack.lowered.root.shape[-1], genetic_codes_of(stack.model)
+    states, codes = stack.lowered.observed_states, genetic_codes_of(stack.model)
     if wanted is None:
         usual = {2: "binary", 4: "dna", 20: "protein", 61: "codon"}
         if isinstance(stack.model.substitution, Mk):
             del usual[4]
+        if components(stack.model, AbstractDiploid):
+            usual[10] = "genotype"
         wanted = "codon" if codes else usual.get(states, "morphology")
     code = min(codes) if codes and wanted == "codon" else None
     alphabet = alphabets.choose(wanted, code, dict.fromkeys(alphabets.DISCRETE_STATES[:states], 1))

@@ -46,7 +46,7 @@ class SitePosteriors(eqx.Module, Tabular):
 
 
 def site_posteriors(likelihood: Likelihood, model: AnyModel, lengths: AnyLengths) -> SitePosteriors:
-    """The log-likelihood, the mean rate and the class probabilities of each site.
+    """The log-likelihood, mean rate and class probabilities of each site. All are differentiable.
 
     Args:
         likelihood: The data on a tree.
@@ -75,10 +75,12 @@ def _of_group(bound: BoundGroup) -> SitePosteriors:
 
 
 def _of_chunk(chunk: partials.PatternChunk) -> SitePosteriors:
-    logs, inside, _, outside = chunk.vectors()
+    logs, at_branches = chunk.posteriors()
     lowered = chunk.bound.lowered
     rates = lowered.rates[chunk.part] * lowered.speeds[chunk.part][:, None]
-    classes = (inside[0] * outside[0]).sum(axis=-1).reshape(-1, *rates.shape)
+    classes = at_branches[0].sum(axis=-1).reshape(-1, *rates.shape)
     mean = (classes * rates[None]).sum(axis=(1, 2))
     invariant = chunk.invariant(logs).sum(axis=1)
+    if chunk.bound.has_invariant_class:
+        classes, invariant = classes[..., :-1], classes[:, 0, -1]
     return SitePosteriors(logs, mean, classes.sum(axis=1), classes.sum(axis=2), invariant)

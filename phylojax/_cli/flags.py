@@ -37,7 +37,7 @@ def _data(parser: Parser, is_optional: bool = False) -> Add:
     add = _adder(parser)
     formats = "FASTA, PHYLIP, NEXUS, Clustal or Stockholm"
     add("alignment ALIGNMENT", f"alignment file: {formats}", nargs="?" if is_optional else None)
-    alphabets = "dna, protein, codon, binary, morphology, mixed"
+    alphabets = "dna, protein, codon, binary, morphology, genotype, mixed"
     add("--alphabet NAME", f"type of data: {alphabets} (default: detected)")
     add("--genetic-code N", "NCBI number of the genetic code, for codons (default: 1)", type=int)
     add("--partitions FILE", "partition file, in RAxML or NEXUS format")

@@ -40,9 +40,9 @@ class Alignment(eqx.Module, Tabular):
     Args:
         sequences: The sequence of each taxon. Case is ignored. A cell such as `{01}` allows
             each of its states.
-        alphabet: `"dna"`, `"protein"`, `"codon"`, `"binary"`, `"morphology"` or an `Alphabet`.
-            By default it is detected, though never as codons. With `"mixed"`, each partition has
-            its own.
+        alphabet: `"dna"`, `"protein"`, `"codon"`, `"binary"`, `"morphology"`, `"genotype"` or an
+            `Alphabet`. By default it is detected, though never as codons or genotypes. With
+            `"mixed"`, each partition has its own.
         genetic_code: The number of an NCBI table, for codons. The default is 1, the standard code.
 
     Attributes:
@@ -81,7 +81,8 @@ class Alignment(eqx.Module, Tabular):
         """An alignment of one discrete trait, such as `{"fox": "forest", "seal": "sea"}`.
 
         Args:
-            traits: The label of each taxon, a set of possible labels, or None if it is unknown.
+            traits: The label of each taxon, a set of possible labels, a dict of labels and their
+                probabilities, or None if it is unknown.
             states: All the labels, in order. By default, those that occur, sorted.
         """
         if not hasattr(traits, "items") or not len(traits):
@@ -396,7 +397,7 @@ def frequencies_with(
     alignment: Alignment, constant_sites: Sequence[float]
 ) -> Float[np.ndarray, " state"]:
     """The observed frequencies, after adding these numbers of constant sites, by state."""
-    allowed = alignment.alphabet.allowed
+    allowed = alignment.alphabet.likelihoods
     counts = np.pad(constant_sites, (0, len(allowed) - len(constant_sites))) * len(alignment.names)
     counts = sum((np.bincount(row, minlength=len(allowed)) for row in alignment._matrix()), counts)
     if alignment.alphabet.genetic_code is not None:

@@ -2,18 +2,20 @@
 
 import functools
 import itertools
+import numbers
 import string
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, UInt8
+from jaxtyping import Bool, Shaped, UInt8
 
 from phylojax._data.genetic_codes import STOP, translation
 from phylojax._util.errors import InputError, suggestion
 
 MISSING = "-?"
 DISCRETE_STATES = string.digits + string.ascii_uppercase
-NAMES = ("dna", "protein", "codon", "binary", "morphology", "mixed")
+NAMES = ("dna", "protein", "codon", "binary", "morphology", "genotype", "mixed")
 
 
 class Alphabet:
@@ -21,8 +23,9 @@ class Alphabet:
 
     Args:
         states: One symbol for each state, all of one length: `"012"` or `["00", "01", "11"]`.
-        ambiguous: Further symbols, each with the states that it allows. By default there are none
-            but `-` and `?`, repeated to the length of a symbol, which always allow every state.
+        ambiguous: Further symbols, each with the states that it allows, or with a dict of its
+            probability given each state. By default there are none but `-` and `?`, repeated to
+            the length of a symbol, which always allow every state.
         name: What messages call the alphabet. The default is `"custom"`.
 
     Attributes:
@@ -30,12 +33,13 @@ class Alphabet:
     """
 
     _genetic_code: int | None = None
+    _weights: tuple[tuple[str, tuple[float, ...]], ...] = ()  # of the states that a symbol allows
     is_labelled = False
 
     def __init__(
         self,
         states: Sequence[str],
-        ambiguous: Mapping[str, Sequence[str]] | None = None,
+        ambiguous: Mapping[str, Sequence[str] | Mapping[str, float]] | None = None,
         *,
         name: str = "custom",
     ) -> None:
@@ -48,15 +52,15 @@ class Alphabet:
                 "'-' and '?' mean missing data, so they cannot be states. "
                 "To model gaps, write them as another symbol."
             )
-        for symbol, allowed in (ambiguous or {}).items():
-            if hasattr(allowed, "items"):
-                raise InputError(
-                    f"The ambiguous symbol {symbol!r} has weights, which are not supported: a "
-                    "symbol allows a state or it does not. List the states that it allows."
-                )
+        weights = {
+            symbol: checked_weights(allowed, f"The symbol {symbol!r}")
+            for symbol, allowed in (ambiguous or {}).items()
+            if hasattr(allowed, "items")
+        }
+        self._weights = tuple((str(x).upper(), tuple(y.values())) for x, y in weights.items())
         others = missing | {
             str(symbol).upper(): states if allowed is states else _upper(allowed)
-            for symbol, allowed in (ambiguous or {}).items()
+            for symbol, allowed in {**(ambiguous or {}), **weights}.items()
         }
         for symbol in (*states, *others):
             if len(symbol) != len(states[0]) or not all("!" <= c <= "~" for c in symbol or " "):
@@ -88,7 +92,8 @@ class Alphabet:
         return self._genetic_code
 
     def _key(self) -> tuple[object, ...]:
-        return self._states, self._name, self._genetic_code, self.is_labelled, self._ambiguous
+        symbols = self._ambiguous, self._weights
+        return self._states, self._name, self._genetic_code, self.is_labelled, symbols
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Alphabet) and self._key() == other._key()
@@ -123,9 +128,18 @@ class Alphabet:
         return np.vstack([plain, [rows[allowed] for _, allowed in self._ambiguous]])
 
     @functools.cached_property
+    def likelihoods(self) -> Shaped[np.ndarray, "symbol state"]:
+        """The probability of each symbol given each state. Without weights, it is `allowed`."""
+        table = self.allowed.astype(float) if self._weights else self.allowed
+        for symbol, weights in self._weights:
+            states = [self.states.index(state) for state in self.meanings[symbol]]
+            table[self.symbols.index(symbol), states] = weights
+        return table
+
+    @functools.cached_property
     def is_missing(self) -> Bool[np.ndarray, " symbol"]:
-        """Whether each symbol allows every state."""
-        return np.asarray(self.allowed.all(axis=1))
+        """Whether each symbol says nothing: it allows every state, with equal weights."""
+        return np.asarray((self.likelihoods == self.likelihoods[:, :1]).all(axis=1))
 
 
 class DerivedAlphabet(Alphabet):
@@ -138,9 +152,22 @@ class DerivedAlphabet(Alphabet):
         name: str,
         genetic_code: int | None = None,
         labelled: bool = False,
+        weights: Iterable[tuple[str, tuple[float, ...]]] = (),
     ) -> None:
         self._states, self._ambiguous, self._name = tuple(states), tuple(ambiguous), name
-        self._genetic_code, self.is_labelled = genetic_code, labelled
+        self._genetic_code, self.is_labelled, self._weights = genetic_code, labelled, tuple(weights)
+
+
+def checked_weights(given: Any, owner: str) -> dict[Any, float]:
+    """The probabilities of some states, without those of 0."""
+    values = list(dict(given.items()).values())
+    if not all(isinstance(x, numbers.Real) and 0 <= float(x) <= 1 for x in values) or not any(
+        values
+    ):
+        raise InputError(
+            f"{owner} needs probabilities from 0 to 1, not all of them 0, but has {given!r:.60}."
+        )
+    return {state: float(weight) for state, weight in given.items() if weight}
 
 
 def _upper(symbols: object) -> tuple[str, ...]:
@@ -159,6 +186,8 @@ PROTEIN = Alphabet(
     {"B": "ND", "Z": "QE", "J": "IL"} | dict.fromkeys("X*UO", _AMINO_ACIDS),
     name="protein",
 )
+# Unphased diploid genotypes, as IUPAC's code for their two alleles, in CellPhy's order.
+GENOTYPES = Alphabet("ACGTMRWSYK", {"U": "T"} | dict.fromkeys("NX", "ACGTMRWSYK"), name="genotype")
 MIXED = Alphabet(DISCRETE_STATES + "*", name="mixed")
 
 
@@ -218,6 +247,8 @@ def choose(
             return DNA
         case "protein":
             return PROTEIN
+        case "genotype":
+            return GENOTYPES
         case "mixed":
             return MIXED
         case "discrete" if set(counts) - set(MISSING + "01"):

@@ -43,6 +43,11 @@ class Outline:
         source = None if parts.source is None else parts.source.alphabet
         return cls(sizes, parts.n_sites, source, parts.positions.astype(np.int32).tobytes())
 
+    @classmethod
+    def of_one(cls, sites: int) -> "Outline":
+        """That of data without partitions."""
+        return cls((sites,), sites, None, np.arange(sites, dtype=np.int32).tobytes())
+
     @property
     def positions(self) -> list[Integer[np.ndarray, " site"]]:
         """The positions of each partition's sites in the whole alignment."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Integer
 
-from phylojax._data.alphabets import Alphabet, DerivedAlphabet
+from phylojax._data.alphabets import Alphabet, DerivedAlphabet, checked_weights
 from phylojax._util.errors import InputError, TaxonError, listing, suggestion
 from phylojax._util.tables import means_unknown
 
@@ -17,13 +17,15 @@ _CONTINENTS = {"AF", "AS", "EU", "OC", "SA"}  # beside which NA may be North Ame
 _NEIGHBOURS_OF_NAMIBIA = {"AO", "BW", "ZA", "ZM", "ZW"}  # whose code is NA
 _MIXED_CASE = re.compile("[a-z][A-Z]")  # as in the genotype AaBb
 _PROBABILITY = re.compile(r"(?:^|[:=(] ?)(?:0?\.\d+|\d+%)\)?$")  # 0.99, UK:0.99 or UK (99%)
+_WEIGHTED = re.compile(r"(.+?) ?[:=(] ?((?:[01]?\.\d+|[01])(?:e-\d+)?(?!.*%)|[\d.]+(?=%))(%?)\)?")
 
 
 def encode_traits(
     traits: Mapping[str, Any], states: Sequence[Any] | None
 ) -> tuple[Alphabet, Integer[np.ndarray, "taxon 1"]]:
     """The trait's alphabet, and each taxon's code in it."""
-    cells = {name: _labels(name, value) for name, value in traits.items()}
+    weights = {name: _weights(name, value) for name, value in traits.items()}
+    cells = {name: set(weights[name] or _labels(name, value)) for name, value in traits.items()}
     counts = Counter(label for cell in cells.values() for label in sorted(cell))
     known = _states_among(counts) if states is None else [_label(state) for state in states]
     if len(known) < 2 or len(set(known)) < len(known):
@@ -36,11 +38,39 @@ def encode_traits(
         _allowed(name, {meanings[label] for label in cell}, known) for name, cell in cells.items()
     ]
     symbols = {(state,): state for state in known} | {tuple(known): "?"}
-    symbols = symbols | {cell: "|".join(cell) for cell in allowed if cell not in symbols}
+    shown, weighted = [], {}
+    for name, cell in zip(cells, allowed, strict=True):
+        by_state = Counter[str]()
+        for label, weight in weights[name].items():
+            by_state.update({meanings[label]: weight})
+        if not set(by_state) <= set(known):
+            raise TaxonError(f"The trait of {name!r} has a probability for what is no state.", name)
+        if by_state and list(by_state.values()) != [1]:
+            shown.append("|".join(f"{state}:{by_state[state]!r}" for state in cell))
+            weighted[shown[-1]] = cell, tuple(float(by_state[state]) for state in cell)
+        else:
+            shown.append(symbols.setdefault(cell, "|".join(cell)))
     ambiguous = [(symbol, cell) for cell, symbol in symbols.items() if len(cell) > 1]
-    alphabet = DerivedAlphabet(known, ambiguous, "trait", labelled=True)
-    codes = {cell: code for code, cell in enumerate(symbols)}
-    return alphabet, np.array([[codes[cell]] for cell in allowed], np.int32)
+    ambiguous += [(symbol, cell) for symbol, (cell, _) in weighted.items()]
+    chances = [(symbol, values) for symbol, (_, values) in weighted.items()]
+    alphabet = DerivedAlphabet(known, ambiguous, "trait", labelled=True, weights=chances)
+    codes = {symbol: code for code, symbol in enumerate(alphabet.symbols)}
+    return alphabet, np.array([[codes[symbol]] for symbol in shown], np.int32)
+
+
+def _weights(name: str, value: Any) -> dict[str, float]:
+    """A cell's probabilities by label: from a dict, or from several labels such as `UK:0.9`."""
+    if not hasattr(value, "items"):
+        texts = value if isinstance(value, list | tuple | set | frozenset) else ()
+        matches = [_WEIGHTED.fullmatch(x.strip()) if isinstance(x, str) else None for x in texts]
+        if not matches or not all(matches):
+            return {}
+        value = {x[1]: float(x[2]) / (100 if x[3] else 1) for x in matches if x}
+    try:
+        weights = checked_weights(value, f"The trait of {name!r}")
+    except InputError as error:
+        raise TaxonError(str(error), name) from None
+    return {_label(label): weight for label, weight in weights.items()}
 
 
 def _states_among(counts: Counter[str]) -> list[str]:
@@ -93,14 +123,12 @@ def _labels(name: str, value: Any) -> set[str]:
     is_several = isinstance(value, set | frozenset | list | tuple) or np.ndim(value) > 0
     given = list(value) if is_several else [value]
     labels = set() if any(x is None for x in given) else set(map(_label, given))
-    if (
-        hasattr(value, "items")
-        or any(isinstance(x, tuple | list) for x in given)
-        or (len(given) > 1 and any(map(_PROBABILITY.search, labels)))
+    if any(isinstance(x, tuple | list) for x in given) or (
+        len(given) > 1 and any(map(_PROBABILITY.search, labels))
     ):
         raise TaxonError(
-            f"The trait of {name!r} has probabilities, which are not supported: {value!r:.60}. "
-            "Give one label, or the set of those that are possible.",
+            f"The trait of {name!r} has probabilities that cannot be read: {value!r:.60}. Give "
+            "each state one, as in {'UK': 0.9, 'FR': 0.1}, or in a table as UK:0.9|FR:0.1.",
             name,
         )
     return labels

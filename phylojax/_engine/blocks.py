@@ -45,6 +45,16 @@ def cut(parts: Sequence[int], size: int, pieces: int = 1) -> Integer[np.ndarray,
     return np.stack(columns, axis=1).astype(np.int32)
 
 
+def dense_size(tips: int, states: int) -> int:
+    """The size of blocks that have a row for each pattern at every node."""
+    rows = _CACHED // 4 // _row_bytes(states, 8)
+    return int(np.clip(rows // (2 * tips), 10 * _ROWS_PER_MATRIX, USUAL))
+
+
+def _row_bytes(states: int, itemsize: int) -> int:
+    return (_CLASSES if states < 32 else 1) * max(states, 4) * itemsize
+
+
 def part_sizes(patterns: Patterns) -> list[int]:
     return np.bincount(patterns.blocks[:, 0], patterns.blocks[:, 2]).astype(int).tolist()
 
@@ -59,8 +69,7 @@ class RowEstimate:
 
     def __init__(self, patterns: Patterns, route: Route, itemsize: int) -> None:
         self.symbols, self.route = patterns.symbols, route
-        states = patterns.table.shape[1]
-        self.row_bytes = (_CLASSES if states < 32 else 1) * max(states, 4) * itemsize
+        self.row_bytes = _row_bytes(patterns.table.shape[1], itemsize)
         self.rows = functools.cache(self._rows)
 
     def _rows(self, size: int) -> int:

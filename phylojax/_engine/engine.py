@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from phylojax._engine import meshes
 from phylojax._engine.contract import Parameters, Patterns, Route, Rows, Steps, TiledPlan, Vectors
@@ -25,6 +25,7 @@ class Setup:
     engine: "Engine"
     single: bool = False  # rows are 32-bit floats
     mesh: jax.sharding.Mesh | None = None
+    padded: bool = False  # plans are padded to the shapes of others; see padding.py
 
     @property
     def shards(self) -> int:
@@ -52,10 +53,20 @@ class Plan:
     rows: Rows | None = None  # for the native engine; the others' tiles are filled in already
     tiles: TiledPlan | None = None  # the native engine needs them for higher derivatives
     pieces: int = dataclasses.field(default=1, metadata={"static": True})
+    is_valid: Bool[Array, ""] | None = None  # whether a tree that was traced is one of these taxa
 
     def on_other(self, patterns: Patterns) -> "Plan":
         """A dense plan for other patterns, on one device."""
-        return Plan(dataclasses.replace(self.setup, mesh=None), patterns, self.steps)
+        return Plan(dataclasses.replace(self.setup, mesh=None), patterns, self.steps).valid_if(
+            self.is_valid
+        )
+
+    def valid_if(self, condition: Bool[Array, ""] | None) -> "Plan":
+        if condition is None:
+            return self
+        return dataclasses.replace(
+            self, is_valid=condition & (self.is_valid is None or self.is_valid)
+        )
 
     @property
     def nbytes(self) -> int:
@@ -111,7 +122,7 @@ class Engine(abc.ABC):
         """The log-likelihood of each pattern, differentiated along each of the directions.
 
         Given weights, it returns the gradient of their weighted sum too. The plan has one piece.
-        Every array has a leading batch axis, whose length is 1 in a plan that the batch shares.
+        Every array has a leading batch axis, whose length is 1 in the plan's shared arrays.
         """
 
     @abc.abstractmethod
@@ -136,6 +147,6 @@ class Engine(abc.ABC):
 
 def operand_memory(plan: Plan, parameters: Parameters) -> int:
     """The bytes that any engine needs for its parameters, its results and their gradients."""
-    parts, rates = parameters.times.shape[-3], math.prod(parameters.rates.shape[-4:])
-    times = math.prod(parameters.times.shape[-3:])
-    return 4 * 8 * (plan.patterns.constant.shape[-1] + times + parts * rates)
+    members = math.prod(parameters.root.shape[:-3])
+    cells = sum(math.prod(x.shape) for x in jax.tree.leaves(parameters)) // max(members, 1)
+    return 4 * 8 * (plan.patterns.constant.shape[-1] + cells)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
-from phylojax._engine.contract import Parameters, Patterns, Steps
+from phylojax._engine.contract import Parameters, Patterns, Steps, sets_of_states, tip_vectors
 from phylojax._engine.jax.exponential import transition_matrices
 
 
@@ -29,7 +29,7 @@ def best_states(
         choice = options.argmax(axis=-1).astype(choices.dtype)
         return best.at[node].set(options.max(axis=-1)), choices.at[node].set(choice)
 
-    allowed, above_tips = patterns.table[patterns.symbols], matrices[steps.branches[:tips]]
+    allowed, above_tips = tip_vectors(patterns, parameters), matrices[steps.branches[:tips]]
     best = jnp.log(jnp.einsum("nkij,npj->npki", above_tips, allowed, precision="highest"))
     best = jnp.pad(best, ((0, nodes - tips), (0, 0), (0, 0), (0, 0)))
     best, choices = jax.lax.fori_loop(tips, nodes, up, (best, jnp.zeros(best.shape, np.int32)))
@@ -42,7 +42,8 @@ def best_states(
         return history.at[children].set(choices[children][:, each, classes, history[node]])
 
     history = jax.lax.fori_loop(0, nodes - tips, down, jnp.tile(top, (nodes, 1)))
-    invariant = jnp.log(patterns.table[patterns.constant] * parameters.invariant)
+    constant = sets_of_states(patterns, parameters)[patterns.constant]
+    invariant = jnp.log(constant * parameters.invariant)
     unchanged = invariant.max(axis=1) > at_root.max(axis=1)
     history = jnp.where(unchanged[None], invariant.argmax(axis=1).astype(np.int32)[None], history)
     return history, jnp.maximum(invariant.max(axis=1), at_root.max(axis=1))

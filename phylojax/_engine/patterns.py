@@ -1,12 +1,13 @@
 """From the columns of an alignment to blocks of distinct patterns."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Integer
+from jaxtyping import Array, Bool, Integer, Shaped
 
 from phylojax._engine import blocks as cutting
 from phylojax._engine.contract import Patterns, bucket
@@ -19,10 +20,14 @@ class Compressed(NamedTuple):
 
 def compress(
     parts: Sequence[Integer[np.ndarray, "tip _site"]],
-    allowed: Bool[np.ndarray, "code state"],
+    allowed: Shaped[np.ndarray, "code state"],
     shards: int = 1,
+    per_site: bool = False,
 ) -> Compressed:
-    """Find the patterns of each partition. Sites are listed one partition after another."""
+    """Find the patterns of each partition. Sites are listed one partition after another.
+
+    `allowed` has truth values, or weights. With `per_site`, each site stays a pattern of its own.
+    """
     states = allowed.shape[1]
     used = np.zeros(len(allowed), bool)
     for codes in parts:
@@ -32,54 +37,50 @@ def compress(
 
     columns, sites, first = [], [], 0
     for codes in parts:
-        distinct, pattern_of = _distinct_rows(lookup[codes].T)
-        if states > 4:
+        shown = lookup[codes].T
+        distinct, pattern_of = (shown, np.arange(len(shown))) if per_site else _distinct_rows(shown)
+        if states > 4 and not per_site:
             # With many states, sorting brings together patterns that share most of their rows.
             order = np.lexsort(distinct.T[::-1])
             distinct, pattern_of = distinct[order], np.argsort(order)[pattern_of]
         columns.append(distinct)
         sites.append(pattern_of + first)
         first += len(distinct)
-    spare = shards * bucket(-(-first // shards), 16) - first
+    spare = -first % shards if per_site else shards * bucket(-(-first // shards), 16) - first
     columns[-1] = np.concatenate(
         [columns[-1], np.full((spare, len(parts[0])), states, lookup.dtype)]
     )
     symbols = np.ascontiguousarray(np.concatenate(columns).T)
 
-    bits = np.packbits(table, axis=1)
+    bits = np.packbits(table > 0, axis=1)
     common = np.full((symbols.shape[1], bits.shape[1]), 255, np.uint8)
     for rows in np.array_split(symbols, 1 + symbols.size // 2**18):
         common &= np.bitwise_and.reduce(bits.take(rows, axis=0), axis=0)
     constant_rows = np.unpackbits(common, axis=1, count=states).astype(bool)
     known = len(table)
     table, symbol_of = _distinct_rows(np.concatenate([table, constant_rows]))
-    blocks = cutting.cut([len(part) for part in columns], cutting.USUAL, shards)
-    patterns = Patterns(
-        symbols,
-        table.astype(float),
-        symbol_of[known:],
-        blocks,
-        int(blocks[:, 2].max()),
-    )
+    size = cutting.dense_size(len(symbols), states) if per_site else cutting.USUAL
+    blocks = cutting.cut([len(part) for part in columns], size, shards)
+    patterns = Patterns(symbols, table, symbol_of[known:], blocks, int(blocks[:, 2].max()))
     return Compressed(patterns, np.concatenate(sites))
 
 
 def uncompressed(
-    parts: Sequence[Integer[Array, "tip _site"]], allowed: Bool[np.ndarray, "code state"]
+    parts: Sequence[Integer[Array, "tip _site"]], allowed: Shaped[np.ndarray, "code state"]
 ) -> Patterns:
     """Each site as a pattern of its own, for codes that are traced."""
     table, lookup = _symbols(allowed, np.ones(len(allowed), bool))
     symbols = jnp.asarray(lookup)[jnp.concatenate(parts, axis=1)]
-    common = jnp.asarray(table)[symbols].all(axis=0)
+    common = jnp.asarray(table > 0)[symbols].all(axis=0)
     constant = len(table) + np.arange(len(common), dtype=np.int32)
     blocks = cutting.cut([part.shape[1] for part in parts], cutting.USUAL)
-    whole = jnp.concatenate([table, common]).astype(float)
+    whole = jnp.concatenate([table, common])
     return Patterns(symbols, whole, constant, blocks, int(blocks[:, 2].max()))
 
 
 def _symbols(
-    allowed: Bool[np.ndarray, "code state"], used: Bool[np.ndarray, " code"]
-) -> tuple[Bool[np.ndarray, "symbol state"], Integer[np.ndarray, " code"]]:
+    allowed: Shaped[np.ndarray, "code state"], used: Bool[np.ndarray, " code"]
+) -> tuple[Shaped[np.ndarray, "symbol state"], Integer[np.ndarray, " code"]]:
     """Codes that allow the same states are one symbol. The usual ones are always in the table."""
     states = allowed.shape[1]
     usual = [np.eye(states, dtype=bool), np.ones((1, states), bool), np.zeros((1, states), bool)]
@@ -104,11 +105,11 @@ def block_of(patterns: Patterns) -> Integer[Array, " pattern"]:
     return jnp.cumsum(starts, dtype=np.int32)
 
 
-def select(patterns: Patterns, chosen: Integer[Array, " chosen"]) -> Patterns:
-    """Some patterns of one partition, as a single block of partition 0."""
-    block = jnp.asarray([[0, 0, len(chosen)]], np.int32)
+def select(patterns: Patterns, chosen: Integer[Array, " chosen"], size: int = 0) -> Patterns:
+    """Some patterns of one partition, as partition 0: in one block, or in blocks of this size."""
+    blocks = cutting.cut([len(chosen)], size or len(chosen))
     symbols, constant = patterns.symbols[:, chosen], patterns.constant[chosen]
-    return Patterns(symbols, patterns.table, constant, block, len(chosen))
+    return Patterns(symbols, patterns.table, constant, jnp.asarray(blocks), int(blocks[:, 2].max()))
 
 
 def part_of(patterns: Patterns) -> Integer[Array, " pattern"]:
@@ -121,11 +122,11 @@ def is_variable(patterns: Patterns) -> Bool[Array, " pattern"]:
     return (patterns.table.sum(axis=1) == 0)[patterns.constant]
 
 
-def one_by_one(patterns: Patterns, sites: Integer[np.ndarray, " site"]) -> Patterns:
-    """Make each site a partition of its own, for a model that differs at every site."""
-    each = np.arange(len(sites), dtype=np.int32)
-    blocks = np.stack([each, each, np.ones_like(each)], axis=1)
-    return Patterns(patterns.symbols[:, sites], patterns.table, patterns.constant[sites], blocks, 1)
+def one_by_one(patterns: Patterns) -> Patterns:
+    """Make each pattern a partition of its own, for a model that differs at every site."""
+    each, count = np.arange(len(patterns.constant), dtype=np.int32), patterns.blocks[:, 2].sum()
+    blocks = jnp.stack([each, jnp.minimum(each, count), each < count], axis=1).astype(np.int32)
+    return dataclasses.replace(patterns, blocks=blocks, width=1)
 
 
 def constant_patterns(patterns: Patterns, parts: int) -> Patterns:

@@ -1,7 +1,5 @@
 """From a tree's `parents` to the binary steps of pruning, and from those to a plan."""
 
-import dataclasses
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Integer
@@ -27,12 +25,11 @@ def make_plan(
     tips = len(patterns.symbols)
     labels = np.zeros(len(parents), np.int32) if labels is None else labels
     if is_traced(parents):
-        # What is no tree is scored on some other tree, with tips that invalidate the result.
+        # What is no tree is scored on some other tree, and the result is then discarded.
         valid = levels.is_tree(jnp.asarray(parents), tips)
         parents = jnp.where(valid, parents, levels.ladder(tips, len(parents)))
-        patterns = dataclasses.replace(patterns, table=jnp.where(valid, patterns.table, jnp.nan))
         steps = Steps(*trace_steps(parents, tips), labels)
-        return Plan(setup, patterns, steps, pieces=setup.shards)
+        return Plan(setup, patterns, steps, pieces=setup.shards, is_valid=valid)
     steps = Steps(*plan_steps(np.asarray(parents), tips), labels)
     if dense or is_traced(patterns):
         return Plan(setup, patterns, steps, pieces=setup.shards)

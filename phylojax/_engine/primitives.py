@@ -1,6 +1,6 @@
-"""Derivatives of any order, in any mode, over engines that JAX cannot see into.
+"""Derivatives of any order, in any mode, of functions that JAX cannot reverse or see into.
 
-Let f(x) be the log-likelihoods of the patterns. There are two primitives:
+Let f(x) be such a function, as the log-likelihoods of the patterns are. There are two primitives:
 
     values(x, v1..vk)      = the k-th derivative of f along v1..vk
     gradient(x, w, v1..vk) = the gradient of w . values(x, v1..vk)
@@ -9,10 +9,11 @@ Both are linear in w and in each v, and their derivatives and transposes are aga
 k = 0 they are an engine's own sweeps. Otherwise they are forward derivatives of the JAX engine's.
 They are primitives because JAX can drop a nested `custom_jvp`, and `custom_vjp` bars forward mode.
 
-Every operand has one leading batch axis, so that `vmap` becomes a single call of an engine. A
-plan's batch axis has length 1 if it is shared.
+Every operand has one leading batch axis, so that `vmap` becomes a single call of an engine. In the
+data, such as a plan, that axis has length 1 for each array that the batch shares.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,138 +22,41 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jaxtyping import Array, Float
+from jaxtyping import Array, PyTree
 
-from phylojax._engine import sharding
-from phylojax._engine.contract import Parameters
-from phylojax._engine.engine import Plan
-from phylojax._util import hardware
-from phylojax._util.errors import InputError
+from phylojax._util.jit import along, map_members
 
 _values_p = Primitive("phylojax_values")
 _gradient_p = Primitive("phylojax_gradient")  # gives the values too, as they come free
 
 
-def _bind(primitive: Primitive, plan: Plan, *operands: Any) -> list[Array]:
-    leaves, structure = jax.tree.flatten((plan, *operands))
-    return primitive.bind(*leaves, structure=structure)
+@dataclasses.dataclass(frozen=True)
+class Differentiable:
+    """A function of `data`, which hold no floats that it is differentiated by, and of `x`.
 
+    Attributes:
+        evaluate: Takes `(data, x, weights, directions)` with batch axes, as `Engine.evaluate` does.
+        shape: Gives the shape of the values, without a batch axis, from such `data` and `x`.
+    """
 
-def _values(plan: Plan, x: Parameters, directions: Sequence[Parameters] = ()) -> Array:
-    return _bind(_values_p, plan, x, None, list(directions))[0]
+    evaluate: Callable[[Any, Any, Array | None, Sequence[Any]], Any]
+    shape: Callable[[Any, Any], tuple[int, ...]]
 
+    @classmethod
+    def by_hand(cls, function: Callable[..., Any], shape: Any) -> "Differentiable":
+        """From `function(data, x, weights)` in JAX, which is differentiated only forward."""
 
-def _gradient(
-    plan: Plan, x: Parameters, weights: Array, directions: Sequence[Parameters] = ()
-) -> tuple[Array, Parameters]:
-    values, *gradient = _bind(_gradient_p, plan, x, weights, list(directions))
-    return values, Parameters(*gradient)
+        def of_member(data: Any, x: Any, weights: Array | None, directions: Any) -> Any:
+            return along(lambda at: function(data, at, weights), x, directions)
 
+        return cls(lambda *operands: map_members(of_member, operands, at_once=2**30), shape)
 
-def _evaluate(*leaves: Array, structure: Any) -> list[Array]:
-    plan, x, weights, directions = jax.tree.unflatten(structure, leaves)
-    order = len(directions) + (weights is not None)
-    needed = plan.setup.engine.working_memory(plan, x, order, forward=bool(directions))
-    if needed > (available := hardware.memory()):
-        raise InputError(
-            f"This likelihood needs about {needed / 2**30:.3g} GiB, but its device has "
-            f"{available / 2**30:.3g}. Use dtype='float32', fewer rate categories or a mesh of "
-            "more devices. Second derivatives, and trees that change inside jit, need the most."
-        )
-    return jax.tree.leaves(sharding.evaluate(plan, x, weights, directions))
+    def __call__(self, data: Any, x: PyTree) -> Array:
+        return _with_batch_axis(functools.partial(_values, self), data, x)
 
-
-def _shapes(*leaves: Any, structure: Any) -> list[Any]:
-    plan, x, weights, _ = jax.tree.unflatten(structure, leaves)
-    shapes = [(x.rates.shape[0], plan.patterns.constant.shape[-1])]
-    shapes += [] if weights is None else [leaf.shape for leaf in x]
-    return [jax.core.ShapedArray(shape, x.rates.dtype) for shape in shapes]
-
-
-def _is_zero(tangent: Any) -> bool:
-    return all(
-        isinstance(leaf, ad.Zero) for leaf in (tangent if isinstance(tangent, tuple) else [tangent])
-    )
-
-
-def _filled(tangents: Sequence[Any]) -> Parameters:
-    return Parameters(*map(ad.instantiate_zeros, tangents))
-
-
-def _sum(terms: list[Any], like: Any) -> Any:
-    if not terms:
-        return jax.tree.map(jnp.zeros_like, like)
-    return jax.tree.map(lambda *leaves: functools.reduce(jnp.add, leaves), *terms)
-
-
-def _jvp(
-    primals: Sequence[Array], tangents: Sequence[Any], *, structure: Any
-) -> tuple[list[Array], list[Array]]:
-    plan, x, weights, directions = jax.tree.unflatten(structure, primals)
-    _, dx, dweights, ddirections = jax.tree.unflatten(structure, tangents)
-    varied = [] if _is_zero(dx) else [[*directions, _filled(dx)]]
-    for k, tangent in enumerate(ddirections):
-        if not _is_zero(tangent):
-            varied.append([*directions[:k], _filled(tangent), *directions[k + 1 :]])
-    changes = [_values(plan, x, others) for others in varied]
-    if weights is None:
-        values = _values(plan, x, directions)
-        return [values], [_sum(changes, values)]
-    values, gradient = _gradient(plan, x, weights, directions)
-    gradients = [_gradient(plan, x, weights, others)[1] for others in varied]
-    if not _is_zero(dweights):
-        gradients.append(_gradient(plan, x, dweights, directions)[1])
-    return [values, *gradient], [_sum(changes, values), *_sum(gradients, gradient)]
-
-
-def _transpose(cotangents: Sequence[Any], *leaves: Any, structure: Any) -> list[Any]:
-    plan, x, weights, directions = jax.tree.unflatten(structure, leaves)
-    unknown = [any(map(ad.is_undefined_primal, direction)) for direction in directions]
-    known = [v for v, linear in zip(directions, unknown, strict=True) if not linear]
-    if weights is None:
-        result: Any = _gradient(plan, x, ad.instantiate_zeros(cotangents[0]), known)[1]
-    elif any(unknown):  # derivatives are symmetric, so the cotangent takes the direction's place
-        result = _gradient(plan, x, weights, [*known, _filled(cotangents[1:])])[1]
-    else:
-        result = _values(plan, x, [*known, _filled(cotangents[1:])])
-        return [result if ad.is_undefined_primal(leaf) else None for leaf in leaves]
-    start = len(leaves) - len(x) * (len(directions) - unknown.index(True))
-    return [
-        result[k - start] if ad.is_undefined_primal(leaf) else None for k, leaf in enumerate(leaves)
-    ]
-
-
-def _batch(
-    primitive: Primitive, leaves: Sequence[Array], axes: Sequence[int | None], *, structure: Any
-) -> tuple[list[Array], list[int]]:
-    in_plan = structure.children()[0].num_leaves
-    outer = next(
-        leaf.shape[axis] for leaf, axis in zip(leaves, axes, strict=True) if axis is not None
-    )
-    moved = [
-        leaf[None] if axis is None else jnp.moveaxis(leaf, axis, 0)
-        for leaf, axis in zip(leaves, axes, strict=True)
-    ]
-    inner = moved[-1].shape[1]
-    shared = all(leaf.shape[:2] == (1, 1) for leaf in moved[:in_plan])
-
-    def merged(leaf: Array) -> Array:
-        shape = leaf.shape[2:]
-        return jnp.broadcast_to(leaf, (outer, inner, *shape)).reshape(outer * inner, *shape)
-
-    operands = [leaf[0] if shared and k < in_plan else merged(leaf) for k, leaf in enumerate(moved)]
-    results = primitive.bind(*operands, structure=structure)
-    return [leaf.reshape(outer, inner, *leaf.shape[1:]) for leaf in results], [0] * len(results)
-
-
-for _primitive in (_values_p, _gradient_p):
-    _primitive.multiple_results = True
-    _primitive.def_impl(jax.jit(_evaluate, static_argnames="structure"))
-    _primitive.def_abstract_eval(_shapes)
-    mlir.register_lowering(_primitive, mlir.lower_fun(_evaluate, multiple_results=True))
-    ad.primitive_jvps[_primitive] = _jvp
-    ad.primitive_transposes[_primitive] = _transpose
-    batching.primitive_batchers[_primitive] = functools.partial(_batch, _primitive)
+    def with_gradient(self, data: Any, x: PyTree, weights: Array) -> tuple[Array, PyTree]:
+        """The values, and the gradient of their weighted sum."""
+        return _with_batch_axis(functools.partial(_gradient, self), data, x, weights)
 
 
 def _with_batch_axis(function: Callable[..., Any], *operands: Any) -> Any:
@@ -161,29 +65,121 @@ def _with_batch_axis(function: Callable[..., Any], *operands: Any) -> Any:
     )
 
 
-def pattern_log_likelihoods(plan: Plan, parameters: Parameters) -> Float[Array, " pattern"]:
-    return _with_batch_axis(_values, plan, parameters)
+def _bind(primitive: Primitive, function: Differentiable, *operands: Any) -> list[Array]:
+    leaves, structure = jax.tree.flatten(operands)
+    return primitive.bind(*leaves, function=function, structure=structure)
 
 
-def _weighted_sum(weights: Array, values: Array) -> Float[Array, ""]:
-    return jnp.vdot(
-        weights, jnp.where((weights == 0) & (values == -jnp.inf), 0, values), precision="highest"
+def _values(function: Differentiable, data: Any, x: PyTree, directions: Sequence = ()) -> Array:
+    return _bind(_values_p, function, data, x, None, list(directions))[0]
+
+
+def _gradient(
+    function: Differentiable, data: Any, x: PyTree, weights: Array, directions: Sequence = ()
+) -> tuple[Array, PyTree]:
+    values, *gradient = _bind(_gradient_p, function, data, x, weights, list(directions))
+    return values, jax.tree.unflatten(jax.tree.structure(x), gradient)
+
+
+def _evaluate(*leaves: Array, function: Differentiable, structure: Any) -> list[Array]:
+    return jax.tree.leaves(function.evaluate(*jax.tree.unflatten(structure, leaves)))
+
+
+def _shapes(*leaves: Any, function: Differentiable, structure: Any) -> list[Any]:
+    data, x, weights, _ = jax.tree.unflatten(structure, leaves)
+    inputs = jax.tree.leaves(x)
+    shapes = [(inputs[0].shape[0], *function.shape(data, x))]
+    shapes += [] if weights is None else [leaf.shape for leaf in inputs]
+    return [jax.core.ShapedArray(shape, inputs[0].dtype) for shape in shapes]
+
+
+def _is_zero(tangent: Any) -> bool:
+    return all(map(_is_symbolic, jax.tree.leaves(tangent, is_leaf=_is_symbolic)))
+
+
+def _is_symbolic(tangent: Any) -> bool:
+    return isinstance(tangent, ad.Zero)
+
+
+def _filled(tangents: Any, like: PyTree) -> PyTree:
+    leaves = jax.tree.leaves(tangents, is_leaf=_is_symbolic)
+    return jax.tree.unflatten(jax.tree.structure(like), map(ad.instantiate_zeros, leaves))
+
+
+def summed(terms: list[Any], like: Any) -> Any:
+    if not terms:
+        return jax.tree.map(jnp.zeros_like, like)
+    return jax.tree.map(lambda *leaves: functools.reduce(jnp.add, leaves), *terms)
+
+
+def _jvp(
+    primals: Sequence[Array], tangents: Sequence[Any], *, function: Differentiable, structure: Any
+) -> tuple[list[Array], list[Array]]:
+    data, x, weights, directions = jax.tree.unflatten(structure, primals)
+    _, dx, dweights, ddirections = jax.tree.unflatten(structure, tangents)
+    varied = [] if _is_zero(dx) else [[*directions, _filled(dx, x)]]
+    for k, tangent in enumerate(ddirections):
+        if not _is_zero(tangent):
+            varied.append([*directions[:k], _filled(tangent, x), *directions[k + 1 :]])
+    changes = [_values(function, data, x, others) for others in varied]
+    if weights is None:
+        values = _values(function, data, x, directions)
+        return [values], [summed(changes, values)]
+    values, gradient = _gradient(function, data, x, weights, directions)
+    gradients = [_gradient(function, data, x, weights, others)[1] for others in varied]
+    if not _is_zero(dweights):
+        gradients.append(_gradient(function, data, x, dweights, directions)[1])
+    tangents = summed(changes, values), summed(gradients, gradient)
+    return jax.tree.leaves((values, gradient)), jax.tree.leaves(tangents)
+
+
+def _transpose(
+    cotangents: Sequence[Any], *leaves: Any, function: Differentiable, structure: Any
+) -> list[Any]:
+    data, x, weights, directions = jax.tree.unflatten(structure, leaves)
+    count, is_linear = len(jax.tree.leaves(x)), list(map(ad.is_undefined_primal, leaves))
+    starts = range(len(leaves) - count * len(directions), len(leaves), count)
+    unknown = [any(is_linear[start : start + count]) for start in starts]
+    known = [v for v, linear in zip(directions, unknown, strict=True) if not linear]
+    if weights is None:
+        result = _gradient(function, data, x, ad.instantiate_zeros(cotangents[0]), known)[1]
+    elif any(unknown):  # derivatives are symmetric, so the cotangent takes the direction's place
+        result = _gradient(function, data, x, weights, [*known, _filled(cotangents[1:], x)])[1]
+    else:
+        result = _values(function, data, x, [*known, _filled(cotangents[1:], x)])
+        return [result if linear else None for linear in is_linear]
+    start, results = starts[unknown.index(True)], jax.tree.leaves(result)
+    return [results[k - start] if linear else None for k, linear in enumerate(is_linear)]
+
+
+def _batch(
+    primitive: Primitive, leaves: Sequence[Array], axes: Sequence[int | None], **static: Any
+) -> tuple[list[Array], list[int]]:
+    in_data = static["structure"].children()[0].num_leaves
+    outer = next(
+        leaf.shape[axis] for leaf, axis in zip(leaves, axes, strict=True) if axis is not None
     )
+    moved = [
+        leaf[None] if axis is None else jnp.moveaxis(leaf, axis, 0)
+        for leaf, axis in zip(leaves, axes, strict=True)
+    ]
+    inner = moved[-1].shape[1]
+
+    def merged(k: int, leaf: Array) -> Array:
+        if k < in_data and leaf.shape[:2] == (1, 1):
+            return leaf[0]
+        shape = leaf.shape[2:]
+        return jnp.broadcast_to(leaf, (outer, inner, *shape)).reshape(outer * inner, *shape)
+
+    results = primitive.bind(*(merged(*pair) for pair in enumerate(moved)), **static)
+    return [leaf.reshape(outer, inner, *leaf.shape[1:]) for leaf in results], [0] * len(results)
 
 
-@jax.custom_jvp
-def log_likelihood(
-    plan: Plan, parameters: Parameters, weights: Float[Array, " pattern"]
-) -> Float[Array, ""]:
-    """The weighted sum over patterns. Its value and gradient take one call of the engine."""
-    return _weighted_sum(weights, pattern_log_likelihoods(plan, parameters))
-
-
-@functools.partial(log_likelihood.defjvp, symbolic_zeros=True)
-def _log_likelihood_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-    values, gradient = _with_batch_axis(_gradient, *primals)
-    total = _weighted_sum(primals[2], values)
-    pairs = zip((*gradient, values), (*tangents[1], tangents[2]), strict=True)
-    zero = jax.custom_derivatives.SymbolicZero
-    terms = [(slope * tangent).sum() for slope, tangent in pairs if not isinstance(tangent, zero)]
-    return total, _sum(terms, total)
+for _primitive in (_values_p, _gradient_p):
+    _primitive.multiple_results = True
+    _primitive.def_impl(jax.jit(_evaluate, static_argnames=("function", "structure")))
+    _primitive.def_abstract_eval(_shapes)
+    mlir.register_lowering(_primitive, mlir.lower_fun(_evaluate, multiple_results=True))
+    ad.primitive_jvps[_primitive] = _jvp
+    ad.primitive_transposes[_primitive] = _transpose
+    batching.primitive_batchers[_primitive] = functools.partial(_batch, _primitive)

@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
@@ -28,19 +29,23 @@ def evaluate(
         results = _in_turn(_alone(shard, plan.pieces // plan.setup.shards), *operands)
         if weights is None or meshes.PATTERNS not in mesh.axis_names:
             return results
-        flat, unravel = ravel_pytree(results[1])  # one message takes less time than four
-        return results[0], unravel(jax.lax.psum(flat, meshes.PATTERNS))
+        by_part, by_pattern = eqx.partition(results[1], jax.tree.map(lambda x: x < 0, axes))
+        flat, unravel = ravel_pytree(by_part)  # one message takes less time than four
+        return results[0], eqx.combine(unravel(jax.lax.psum(flat, meshes.PATTERNS)), by_pattern)
 
-    count = meshes.size(mesh, meshes.CHAINS)
-    chains = meshes.CHAINS if count > 1 and len(parameters.rates) % count == 0 else None
-    of_plan = [chains if len(plan.steps.children) > 1 else None]
-    cuts = jax.tree.map(lambda axis: meshes.spec(mesh, axis, of_plan), plan.cut_axes())
-    whole, by_pattern = PartitionSpec(chains), meshes.spec(mesh, 0, [chains])
+    count, axes = meshes.size(mesh, meshes.CHAINS), parameters.pattern_axes()
+    chains = meshes.CHAINS if count > 1 and len(parameters.root) % count == 0 else None
+
+    def spec(array: Array, axis: int) -> PartitionSpec:
+        return meshes.spec(mesh, axis, [chains if len(array) > 1 else None])
+
+    inputs, by_pattern = jax.tree.map(spec, parameters, axes), spec(parameters.root, 0)
+    cuts = jax.tree.map(spec, plan, plan.cut_axes())
     return jax.shard_map(
         on_device,
         mesh=mesh,
-        in_specs=(cuts, whole, by_pattern, whole),
-        out_specs=by_pattern if weights is None else (by_pattern, whole),
+        in_specs=(cuts, inputs, by_pattern, [inputs] * len(directions)),
+        out_specs=by_pattern if weights is None else (by_pattern, inputs),
         check_vma=False,
     )(plan, parameters, weights, list(directions))
 

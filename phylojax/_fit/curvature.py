@@ -1,10 +1,13 @@
 """The curvature of the likelihood in the model's parameters, by differences of its gradient."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Integer
 
 from phylojax._fit.objective import Objective, Point, Vector
+from phylojax._util.control import each_row, namespace
 
 _MOST_MEASURED = 256  # parameters whose curvature is worth one evaluation each
 _MOST_COUPLED = 32  # with more, the parts of a partitioned model count as independent
@@ -20,20 +23,28 @@ class Curvature:
     """
 
     def __init__(self, objective: Objective, point: Point) -> None:
-        count = len(point.x) - objective.branches
-        self.values = np.zeros(count)
-        self._axes: list[tuple[Blocks, np.ndarray]] = []
+        count, self._xp = len(point.x) - objective.branches, namespace(point.x)
+        self._axes: list[tuple[Blocks, Any]] = []  # None for blocks that were not measured
+        values = []
         for independent in _blocks(objective, count):
             if (size := max(blocks.shape[1] for blocks in independent)) > _MOST_MEASURED:
-                for blocks in independent:
-                    self.values[blocks] = 1 + objective.total_sites / max(size, blocks.size)
+                guesses = (1 + objective.total_sites / max(size, x.size) for x in independent)
+                values += [
+                    self._xp.full(x.size, y) for x, y in zip(independent, guesses, strict=True)
+                ]
+                self._axes += [(blocks, None) for blocks in independent]
                 continue
             for blocks, hessians in zip(
                 independent, _measure(objective, point, independent), strict=True
             ):
-                self.values[blocks], axes = np.linalg.eigh(hessians + hessians.swapaxes(1, 2))
-                self.values[blocks] /= 2
+                own, axes = self._xp.linalg.eigh(hessians + hessians.swapaxes(1, 2))
+                values.append(own / 2)
                 self._axes.append((blocks, axes))
+        self._order = np.argsort(np.concatenate([[], *(x.ravel() for x, _ in self._axes)]))
+        self.values = self._in_order(values)
+
+    def _in_order(self, by_blocks: list[Any]) -> Vector:
+        return self._xp.concatenate([np.zeros(0), *(x.ravel() for x in by_blocks)])[self._order]
 
     def onto_axes(self, vector: Vector) -> Vector:
         return self._turned(vector, "bi,bij->bj")
@@ -42,10 +53,8 @@ class Curvature:
         return self._turned(vector, "bj,bij->bi")
 
     def _turned(self, vector: Vector, rule: str) -> Vector:
-        turned = vector.copy()
-        for blocks, axes in self._axes:
-            turned[blocks] = np.einsum(rule, vector[blocks], axes)
-        return turned
+        pieces = ((vector[blocks], axes) for blocks, axes in self._axes)
+        return self._in_order([x if y is None else self._xp.einsum(rule, x, y) for x, y in pieces])
 
 
 def _blocks(objective: Objective, count: int) -> list[list[Blocks]]:
@@ -63,13 +72,14 @@ def _measure(
     objective: Objective, point: Point, independent: list[Blocks]
 ) -> list[Float[np.ndarray, "block coordinate coordinate"]]:
     step, first = np.finfo(jnp.result_type(float)).eps ** (1 / 3), objective.branches
-    hessians = [np.zeros((*blocks.shape, blocks.shape[1])) for blocks in independent]
-    for k in range(max(blocks.shape[1] for blocks in independent)):
-        x = point.x.copy()
-        for blocks in independent:
-            x[first + blocks[:, k : k + 1]] += step
-        if np.isfinite((near := objective(x)).value):
-            change = (near.gradient - point.gradient)[first:] / step
-            for blocks, hessian in zip(independent, hessians, strict=True):
-                hessian[:, k : k + 1] = change[blocks][:, None]
-    return hessians
+    xp, size = namespace(point.x), max(blocks.shape[1] for blocks in independent)
+    probe = np.full(len(point.x), -1)  # the evaluation in which each coordinate is moved
+    for blocks in independent:
+        probe[first + blocks] = np.arange(blocks.shape[1])
+
+    def change(k: Any) -> Vector:
+        near = objective(point.x + step * (k == probe))
+        return xp.where(near.value > -np.inf, near.gradient - point.gradient, 0)[first:] / step
+
+    changes = each_row(change, np.arange(size), xp)
+    return [changes[: x.shape[1], x].swapaxes(0, 1) for x in independent]

@@ -14,6 +14,7 @@ from phylojax._fit.objective import Objective, Point, Ties, WholeModel
 from phylojax._fit.optimiser import Outcome, maximise
 from phylojax._fit.result import FitResult
 from phylojax._fit.starts import restarts, starts
+from phylojax._likelihood.for_searches import has_free_tips
 from phylojax._likelihood.likelihood import Likelihood, arguments_of
 from phylojax._models.model import is_scale
 from phylojax._models.named_parameters import parameters_of, with_fixed
@@ -70,6 +71,8 @@ def estimate(
     model, _ = objective.unpack(peak.x)
 
     has_data, is_free = identifiability.taxa_with_data(tree, parts, is_fine), is_free.reshape(sets)
+    if has_free_tips(likelihood):
+        has_data = [np.ones_like(x[:1]) for x in has_data]
     identified = identifiability.identify(tree, model, has_data, is_free, np.zeros_like(is_free))
     redundant = sum(x.n_redundant for x in identified)
     peak = _without_trace_of_start(objective, peak, identified)
@@ -86,28 +89,30 @@ def estimate(
     reasons |= undetermined.of_part_rates(model, parts.names, has_data)
     owners = parts.names if settings.separate else ()
     reasons |= undetermined.of_branches(tree, owners, identified, is_saturated)
-    errors = None
+    errors = covariance = None
     if settings.standard_errors:
         track = bars.tracker(settings.progress, "Standard errors")
-        errors = uncertainty.standard_errors(objective, peak.x, identified, track)
-        errors = uncertainty.without(errors, reasons, is_saturated | ("tree length" in reasons))
+        rows = uncertainty.factors(objective, peak.x, identified, track)
+        is_lost = is_saturated | ("tree length" in reasons)
+        errors, covariance = uncertainty.errors_and_covariance(rows, reasons, is_lost)
     sizes, trees = [alignment.n_sites for alignment in parts.alignments], None
     if settings.separate:
         trees = dict(zip(parts.names, map(tree.with_lengths, lengths), strict=True))
         mean = _mean_lengths(lengths, sizes, identified, is_saturated)
         lengths = np.where(settings.is_free, mean, lengths[0])
     return FitResult(
-        log_likelihood=peak.value,
+        log_likelihood=float(peak.value),
         model=model,
         tree=tree.with_lengths(lengths),
         trees=trees,
         converged=outcome.converged,
         message=outcome.message,
         n_parameters=len(outcome.point.x) - redundant + count_observed(model, parts),
-        n_sites=count_sites(model, parts),
+        n_sites=round(count_sites(model, parts) * objective.total_sites / sum(sizes)),
         iterations=outcome.iterations,
         engine=likelihood.engine,
         standard_errors=errors,
+        covariance=covariance,
         undetermined=reasons,
     )
 

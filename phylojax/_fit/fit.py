@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
+from jaxtyping import ArrayLike
 
 from phylojax._data.alignment import Alignment, on_taxa
 from phylojax._data.partitioned_data import Data, Parts, as_parts
@@ -22,13 +23,8 @@ from phylojax._fit.estimate import (
     hold_redundant_scales,
 )
 from phylojax._fit.result import FitResult
-from phylojax._likelihood.likelihood import (
-    Setup,
-    choose_setup,
-    is_per_site,
-    likelihood_of,
-    warn_if_root_matters,
-)
+from phylojax._likelihood.likelihood import Setup, choose_setup, likelihood_of, warn_if_root_matters
+from phylojax._models.lowering import has_epochs, is_per_site
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned, rate_array
 from phylojax._models.strings import defaults
@@ -55,6 +51,8 @@ def fit(
     shared: Iterable[str] = (),
     criterion: str = "BIC",
     fix_lengths: FixedLengths = False,
+    weights: ArrayLike | None = None,
+    tips: ArrayLike | None = None,
     standard_errors: bool = False,
     tolerance: float = 1e-4,
     max_iterations: int = 5000,
@@ -78,8 +76,11 @@ def fit(
         criterion: The information criterion that chooses the model `"auto"`: `"BIC"`, `"AIC"` or
             `"AICc"`.
         fix_lengths: Hold the tree's lengths: all of them, or those where a boolean array is true.
-            For a single trait they are always held.
-        standard_errors: Also compute standard errors, from the exact Hessian.
+            For a single trait or a `ByEpoch` model they are always held.
+        weights: The factor on each site's log-likelihood. By default all are 1.
+        tips: The probability of the data given each state, as `[tip, site, state]` in the order of
+            `tree.names`. By default the alignment gives them.
+        standard_errors: Also compute standard errors and the covariance, from the exact Hessian.
         tolerance: Stop when less than this much log-likelihood is left to gain.
         max_iterations: Give up, with a warning, after this many steps from one start.
         engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"` for the
@@ -105,11 +106,15 @@ def fit(
         progress=progress,
     )
     settings = hold_lengths_for_trait(settings, parts, tree)
+    if has_epochs(model):
+        settings = settings._replace(is_free=np.zeros_like(settings.is_free))
+    if is_auto(model) and not (weights is None and tips is None):
+        raise InputError("The model 'auto' takes neither weights nor tips. Name a model.")
     setup = choose_setup(engine, dtype, mesh)
     whole = model_to_fit(model, parts, tree, link, shared, criterion, setup, settings)
-    result = estimate(
-        parts, likelihood_of(parts, tree, setup, is_per_site(whole)), tree, whole, settings
-    )
+    likelihood = likelihood_of(parts, tree, setup, is_per_site(whole) or tips is not None)
+    likelihood = likelihood.with_inputs(weights=weights, tips=tips)
+    result = estimate(parts, likelihood, tree, whole, settings)
     warn_if_root_matters(tree, result.model)
     if not result.converged:
         warn(result.message, RuntimeWarning)

@@ -1,13 +1,16 @@
-"""L-BFGS for fits and for the samplers' start: optax's direction, and a line search on the host."""
+"""L-BFGS, as pure steps: on the host for fits and the samplers' start, and in jit for `optimum`.
 
-import functools
-from collections.abc import Callable, Iterator
+On the host it compiles nothing, whatever the number of coordinates.
+"""
+
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from phylojax._fit.objective import Vector
-from phylojax._util.jit import quick_jit
+from phylojax._util.control import either, loop, namespace
 
 _MEMORY = 30
 _TRIALS = 25  # of one line search
@@ -15,59 +18,77 @@ _TRIALS = 25  # of one line search
 
 class Iterate(NamedTuple):
     x: Vector
-    value: float  # -inf where the function is not defined
+    value: Any  # -inf where the function is not defined
     gradient: Vector
     extra: Any = None  # for the caller
 
 
-@functools.cache
-def _lbfgs() -> tuple[Callable[..., Any], Callable[..., Any]]:
-    import optax
+class Ascent(NamedTuple):
+    """The latest iterate, and the pairs that led to it: oldest first, each with product 1 or 0."""
 
-    method = optax.scale_by_lbfgs(memory_size=_MEMORY)
-    return quick_jit(method.init), quick_jit(method.update)
+    here: Iterate
+    moves: Float[Any, "memory coordinate"]
+    falls: Float[Any, "memory coordinate"]  # of the gradient
+    has_risen: Any = True  # in the last step
 
 
-def ascend(
-    evaluate: Callable[[Vector], Iterate], here: Iterate, longest: Callable[[Vector], float]
-) -> Iterator[Iterate]:
-    """Ever higher iterates, until none is found. `longest` limits the step along a direction."""
-    init, update = _lbfgs()
-    state = init(here.x)
-    while True:
-        descent, state = update(-here.gradient, state, here.x)
-        direction = -np.asarray(descent, float)
-        if not here.gradient @ direction > 0:
-            return
-        if (better := _line_search(evaluate, here, direction, longest(direction))) is None:
-            return
-        yield (here := better)
+def start(here: Iterate) -> Ascent:
+    nothing = np.zeros((_MEMORY, len(here.x)), here.x.dtype)
+    return Ascent(here, nothing, nothing)
+
+
+def step(evaluate: Callable[[Vector], Iterate], state: Ascent, longest: Callable) -> Ascent:
+    """Go to a higher iterate, if one is found. `longest` limits the step along a direction."""
+    xp, here = namespace(state.here.x), state.here
+    with np.errstate(all="ignore"):
+        direction = _direction(state)
+        better, has_risen = _line_search(evaluate, here, direction, longest(direction))
+        move, fall = better.x - here.x, here.gradient - better.gradient
+        size = xp.sqrt(move @ fall)
+        pairs = zip(state[1:3], (move, fall), strict=True)
+        memory = tuple(xp.concatenate([old[1:], new[None] / size]) for old, new in pairs)
+    return Ascent(better, *either(size > 0, memory, state[1:3]), has_risen)  # type: ignore[call-arg]
+
+
+def _direction(state: Ascent) -> Vector:
+    """The inverse curvature times the gradient, in the compact form of Byrd et al. (1994)."""
+    (_, _, gradient, _), moves, falls, _ = state
+    xp, latest = namespace(gradient), falls[-1] @ falls[-1]
+    scale = xp.where(latest > 0, 1 / latest, xp.minimum(1, 1 / xp.linalg.norm(gradient)))
+    triangle = xp.triu(moves @ falls.T, 1) + np.eye(_MEMORY, dtype=moves.dtype)
+    first = xp.linalg.solve(triangle, moves @ gradient)
+    rest = scale * (gradient - first @ falls)
+    return rest + xp.linalg.solve(triangle.T, first - falls @ rest) @ moves
+
+
+class _Bracket(NamedTuple):
+    step: Any
+    low: Any  # the longest step that rose enough, which gave `best`
+    high: Any
+    best: Iterate
+    trials_left: Any
 
 
 def _line_search(
-    evaluate: Callable[[Vector], Iterate], start: Iterate, direction: Vector, longest: float
-) -> Iterate | None:
-    """A step that meets the weak Wolfe conditions, or else the best that rises enough.
+    evaluate: Callable[[Vector], Iterate], start: Iterate, direction: Vector, longest: Any
+) -> tuple[Iterate, Any]:
+    """A step that meets the weak Wolfe conditions, or else the best that rises enough, if any."""
+    xp, slope = namespace(start.x), start.gradient @ direction
 
-    It runs on the host, so the likelihood is compiled once, and not again inside a search.
-    """
-    slope, step = start.gradient @ direction, min(1.0, longest)
-    low, high, best = 0.0, np.inf, None
-    for _ in range(_TRIALS):
+    def narrowed(bracket: _Bracket) -> _Bracket:
+        step, low, high, best, trials_left = bracket
         trial = evaluate(start.x + step * direction)
         gain = trial.value - start.value
-        if gain > 1e-4 * step * slope:
-            low, best = step, trial
-            if trial.gradient @ direction <= 0.9 * slope or step >= longest:
-                break
-        else:
-            high = step
-        if high == np.inf:
-            step = min(4 * step, longest)
-        elif low == 0:  # to the top of the parabola through what is known
-            step *= np.clip(0.5 * step * slope / (step * slope - gain), 0.1, 0.5)
-        else:
-            step = (low + high) / 2
-        if step * slope < 1e-16 * abs(start.value):
-            break
-    return best
+        rises = gain > 1e-4 * step * slope
+        is_done = rises & ((trial.gradient @ direction <= 0.9 * slope) | (step >= longest))
+        low, high, best = either(rises, (step, high, trial), (low, step, best))
+        # Below a step that failed, go to the top of the parabola through what is known.
+        shorter = step * xp.clip(0.5 * step * slope / (step * slope - gain), 0.1, 0.5)
+        shorter = xp.where(low == 0, shorter, (low + high) / 2)
+        step = xp.where(high == np.inf, xp.minimum(4 * step, longest), shorter)
+        is_done |= step * slope < 1e-16 * abs(start.value)
+        return _Bracket(step, low, high, best, xp.where(is_done, 0, trials_left - 1))
+
+    first = _Bracket(xp.minimum(1.0, longest), 0.0, np.inf, start, _TRIALS * (slope > 0))
+    last = loop(lambda bracket: bracket.trials_left > 0, narrowed, first)
+    return last.best, last.low > 0

@@ -1,7 +1,8 @@
 """The log-likelihood as a function of one flat vector."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,15 +12,21 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Integer
 
-from phylojax._likelihood.for_searches import is_compiled_by_xla
-from phylojax._likelihood.likelihood import Likelihood
-from phylojax._models.fixing import unconstrain
+from phylojax._likelihood.for_searches import (
+    counted_sites,
+    in_shared_shape,
+    is_compiled_by_xla,
+    part_sizes_of,
+)
+from phylojax._likelihood.likelihood import Likelihood, padded_lengths
+from phylojax._models.fixing import free_values, unconstrain
 from phylojax._models.lowering import part_rates
 from phylojax._models.model import Model
 from phylojax._models.named_parameters import Parameter, parameters_of
 from phylojax._models.parameters import fixed_names, shape_of
 from phylojax._models.partitioned import Partitioned, has_free_rates, with_rate_array
 from phylojax._models.rates import FreeRates
+from phylojax._util.control import either, namespace
 from phylojax._util.jit import quick_jit
 
 Vector = Float[np.ndarray, " coordinate"]
@@ -30,7 +37,7 @@ Ties = Mapping[str, Integer[np.ndarray, " value"]]
 
 class Point(NamedTuple):
     x: Vector
-    value: float  # -inf where the likelihood or its gradient is not finite
+    value: Any  # -inf where the likelihood or its gradient is not finite
     gradient: Vector
 
 
@@ -44,32 +51,33 @@ class Slot(NamedTuple):
 class Objective:
     """The log-likelihood and its gradient at the free lengths and the unconstrained parameters.
 
-    Ties are applied outside the compiled code, so all special cases of one model share that code.
+    It works on the host, or inside jit if its inputs are traced. On the host, ties are applied
+    outside the compiled code, so all special cases of one model share that code.
     """
 
     def __init__(
         self,
-        likelihood: Likelihood,
+        likelihood: Any,
         model: WholeModel,
-        lengths: Float[np.ndarray, "*part branch"],
+        lengths: Float[Any, "*part branch"],
         is_free: Bool[np.ndarray, "*part branch"],
         ties: Ties | None = None,
+        score: Any = None,
     ) -> None:
         self.likelihood, self.model, self.shape, self.ties = likelihood, model, lengths.shape, ties
-        jit: Any = eqx.filter_jit if is_compiled_by_xla(likelihood) else quick_jit
-        self._evaluate = jit(_value_and_gradient)
+        self.score, self._xp = score, (xp := namespace(lengths))
         # Relative to the value. With wider sums, the errors of single patterns mostly cancel.
         self.rounding = float(
             max(30 * jnp.finfo(jnp.result_type(float)).eps, jnp.finfo(likelihood.dtype).eps)
         )
-        sizes = np.array(likelihood.part_sizes, float)
+        sizes = xp.asarray(counted_sites(likelihood))
         self.free, self.total_sites = np.flatnonzero(is_free), sizes.sum()
         self.branches, self.held_lengths = len(self.free), lengths[~is_free]
         by_length = sizes[:, None] if lengths.ndim > 1 else self.total_sites
-        self.sites = np.broadcast_to(by_length, lengths.shape).ravel()[self.free]
+        self.sites = xp.broadcast_to(by_length, lengths.shape).ravel()[self.free]
 
-        images = dict(sorted(jax.device_get(quick_jit(_images)(model)).items()))
-        self._all = np.concatenate([lengths.ravel(), *(x.ravel() for x in images.values())])
+        images = dict(sorted(free_values(model, xp).items()))
+        self._all = xp.concatenate([lengths.ravel(), *(x.ravel() for x in images.values())])
         sources = [np.where(is_free.ravel(), np.cumsum(is_free) - 1, -1)]
         entries, first = {entry.key: entry for entry in parameters_of(model)}, self.branches
         self.slots = []
@@ -81,43 +89,73 @@ class Objective:
             if len(positions):
                 shaped = positions.reshape(image.shape if len(positions) == image.size else -1)
                 self.slots.append(Slot(entries[key], shaped))
-        source = np.concatenate(sources)
-        self._used, self._source = np.flatnonzero(source >= 0), source[source >= 0]
-        self.given: Vector = np.empty(first)
-        self.given[self._source] = self._all[self._used]
+        source, each = np.concatenate(sources), np.arange(len(self._all))
+        self._source = np.where(source < 0, first + each, source)  # among `x`, and then `_all`
+        places = np.zeros(first + len(each), int)
+        places[self._source] = each
+        self.given: Vector = self._all[places[:first]]
 
-    def _spread(self, x: Vector, others: np.ndarray) -> np.ndarray:
-        full = others.copy()
-        full[self._used] = x[self._source]
-        return full
+    def _spread(self, x: Any, others: Any) -> tuple[Any, Any]:
+        """All the lengths, and all the unconstrained parameters."""
+        full, count = self._xp.concatenate([x, others])[self._source], math.prod(self.shape)
+        return full[:count].reshape(self.shape), full[count:]
 
-    def _collect(self, gradient: Array) -> Vector:
-        return np.bincount(
-            self._source, np.asarray(gradient, float)[self._used], len(self.given)
-        ).astype(float)
+    def _collect(self, gradient: tuple[Array, Array]) -> Vector:
+        by_lengths, by_coordinates = map(np.asarray, gradient)
+        full = np.concatenate([by_lengths[..., : self.shape[-1]].ravel(), by_coordinates])
+        return np.bincount(self._source, full, len(self.given))[: len(self.given)]
+
+    def unscored(self, x: Any) -> tuple[WholeModel, Float[Array, "*part branch"]]:
+        """Inside jit, the model and the lengths at a point."""
+        lengths, coordinates = self._spread(x, self._all)
+        return with_coordinates(self.model, coordinates), lengths
+
+    def value(self, x: Any) -> Array:
+        """Inside jit, the score at a point. That of a batch is summed."""
+        return self.score(self.likelihood, *self.unscored(x)).sum()
+
+    @functools.cached_property
+    def _traced(self) -> Callable[[Any], tuple[Array, Array]]:
+        return jax.jit(jax.value_and_grad(self.value))
+
+    @functools.cached_property
+    def _shared(self) -> Likelihood:
+        return in_shared_shape(self.likelihood)
+
+    @functools.cached_property
+    def _shared_for_curvature(self) -> Likelihood:
+        return in_shared_shape(self.likelihood, second_order=True)
+
+    def _padded(self, x: Vector, others: np.ndarray, likelihood: Likelihood) -> tuple[Any, Any]:
+        lengths, coordinates = self._spread(x, others)
+        return padded_lengths(lengths, likelihood), coordinates
+
+    def _on_host(self, x: Vector) -> Any:
+        jit: Any = eqx.filter_jit if is_compiled_by_xla(self._shared) else quick_jit
+        at = self._padded(x, self._all, self._shared)
+        return jit(_value_and_gradient)(at, self._shared, self.model)
 
     def __call__(self, x: Vector) -> Point:
-        full = self._spread(x, self._all)
-        (value, _), gradient = self._evaluate(full, self.likelihood, self.model, self.shape)
-        gradient = self._collect(gradient)
-        finite = np.isfinite(float(value)) and np.isfinite(gradient).all()
-        return Point(x, float(value) if finite else -np.inf, gradient)
+        gradient: Any
+        value: Any
+        if (xp := self._xp) is jnp:
+            value, gradient = self._traced(x)
+        else:
+            (value, _), gradient = self._on_host(x)
+            value, gradient = float(value), self._collect(gradient)
+        is_finite = xp.isfinite(value) & xp.isfinite(gradient).all()
+        return Point(x, either(is_finite, value, -np.inf), gradient)
 
     def curvature_along(self, x: Vector, direction: Vector) -> Vector:
         """The exact Hessian times a direction."""
-        full, direction = self._spread(x, self._all), self._spread(direction, 0 * self._all)
-        return self._collect(
-            _hessian_product(full, direction, self.likelihood, self.model, self.shape)
-        )
+        likelihood = self._shared_for_curvature
+        at = self._padded(x, self._all, likelihood)
+        along = self._padded(direction, np.zeros(len(self._all)), likelihood)
+        return self._collect(_hessian_product(at, along, likelihood, self.model))
 
     def unpack(self, x: Vector) -> tuple[WholeModel, Float[np.ndarray, "*part branch"]]:
-        full = self._spread(x, self._all)
-        (_, model), _ = self._evaluate(full, self.likelihood, self.model, self.shape)
-        return eqx.combine(model, self.model), full[: np.prod(self.shape)].reshape(self.shape)
-
-
-def _images(model: WholeModel) -> dict[str, Array]:
-    return unconstrain(model)[0]
+        (_, model), _ = self._on_host(x)
+        return eqx.combine(model, self.model), self._spread(x, self._all)[0]
 
 
 def with_coordinates(model: WholeModel, coordinates: Float[Array, " coordinate"]) -> WholeModel:
@@ -125,7 +163,7 @@ def with_coordinates(model: WholeModel, coordinates: Float[Array, " coordinate"]
     return rebuild(ravel_pytree(free)[1](coordinates) if free else {})
 
 
-def at_mean_one(model: WholeModel, likelihood: Likelihood) -> WholeModel:
+def at_mean_one(model: WholeModel, names: tuple[str, ...], sizes: Any) -> WholeModel:
     """The same model, with the estimated rates of its categories and parts scaled as they act."""
 
     def scaled(node: Any) -> Any:
@@ -140,32 +178,21 @@ def at_mean_one(model: WholeModel, likelihood: Likelihood) -> WholeModel:
 
     model = jax.tree.map(scaled, model, is_leaf=lambda node: isinstance(node, FreeRates))
     if has_free_rates(model):
-        rates = part_rates(model, likelihood.part_names, jnp.array(likelihood.part_sizes, float))
-        return with_rate_array(model, rates)
+        return with_rate_array(model, part_rates(model, names, sizes))
     return model
 
 
-def _score(
-    full: Any, likelihood: Likelihood, model: WholeModel, shape: tuple[int, ...]
-) -> tuple[Array, WholeModel]:
-    lengths, coordinates = jnp.split(full, [math.prod(shape)])
-    model = with_coordinates(model, coordinates)
-    return likelihood(model, lengths.reshape(shape)), at_mean_one(model, likelihood)
+def _score(at: Any, likelihood: Likelihood, model: WholeModel) -> tuple[Array, WholeModel]:
+    lengths, model = at[0], with_coordinates(model, at[1])
+    return likelihood(model, lengths), at_mean_one(model, *part_sizes_of(likelihood))
 
 
-def _value_and_gradient(*arguments: Any) -> tuple[tuple[Array, WholeModel], Array]:
+def _value_and_gradient(*arguments: Any) -> tuple[tuple[Array, WholeModel], Any]:
     """The log-likelihood with the model's arrays, and the gradient."""
     (value, model), gradient = eqx.filter_value_and_grad(_score, has_aux=True)(*arguments)
     return (value, eqx.filter(model, eqx.is_array)), gradient
 
 
 @eqx.filter_jit
-def _hessian_product(
-    full: Vector,
-    direction: Vector,
-    likelihood: Likelihood,
-    model: WholeModel,
-    shape: tuple[int, ...],
-) -> Array:
-    gradient = jax.grad(lambda x: _score(x, likelihood, model, shape)[0])
-    return jax.jvp(gradient, (jnp.asarray(full),), (jnp.asarray(direction),))[1]
+def _hessian_product(at: Any, direction: Any, likelihood: Likelihood, model: WholeModel) -> Any:
+    return jax.jvp(jax.grad(lambda x: _score(x, likelihood, model)[0]), (at,), (direction,))[1]

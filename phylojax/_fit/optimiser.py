@@ -1,9 +1,11 @@
-"""Maximum likelihood by L-BFGS, preconditioned with the curvature, and its convergence test."""
+"""Maximum likelihood by L-BFGS, preconditioned with the curvature, and its convergence test.
+
+`fit` runs these steps on the host, and `optimum` runs the same inside jit.
+"""
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +13,10 @@ import numpy as np
 from phylojax._fit import lbfgs
 from phylojax._fit.curvature import Curvature
 from phylojax._fit.objective import Objective, Point, Vector
-from phylojax._fit.starts import leave_plateaus
+from phylojax._fit.starts import leave_plateaus, lift_lengths
 from phylojax._io import checkpoints
 from phylojax._models.storage import numbers
+from phylojax._util.control import either, loop, namespace, only_if
 
 _FIRST_RUN, _LONGEST_RUN = 12, 300  # steps before the curvature is measured again
 _LONGEST_STEP = 0.3, 2.0  # in the root of a length, and in a parameter; further on lie plateaus
@@ -28,52 +31,134 @@ class Scaling:
     """
 
     def __init__(self, objective: Objective, point: Point) -> None:
-        self.branches, self.sites = objective.branches, objective.sites
-        self.unit = 0.5 / np.sqrt(self.sites)
+        self.branches, self.sites, self.xp = objective.branches, objective.sites, namespace(point.x)
+        self.unit = 0.5 / self.sites**0.5
         self.model = Curvature(objective, point)
         gradient = self.model.onto_axes(point.gradient[self.branches :])
         # Towards a boundary the likelihood levels off exponentially, with curvature equal to slope.
-        self.curvatures = np.maximum(abs(self.model.values), abs(gradient))
-        self.widths = 1 / np.sqrt(np.maximum(self.curvatures, 1e-3))
+        self.curvatures = self.xp.maximum(abs(self.model.values), abs(gradient))
+        self.widths = self.xp.maximum(self.curvatures, 1e-3) ** -0.5
         self.origin = point.x[self.branches :]
 
     def model_step(self, z: Vector) -> Vector:
         return self.model.from_axes(z[self.branches :] * self.widths)
 
     def start(self, point: Point) -> Vector:
-        return np.concatenate([np.sqrt(point.x[: self.branches]) / self.unit, 0 * self.origin])
+        return self.xp.concatenate([point.x[: self.branches] ** 0.5 / self.unit, 0 * self.origin])
 
     def unscaled(self, z: Vector) -> Vector:
-        return np.concatenate(
+        return self.xp.concatenate(
             [(z[: self.branches] * self.unit) ** 2, self.origin + self.model_step(z)]
         )
 
     def gradient(self, z: Vector, point: Point) -> Vector:
         of_roots = 2 * self.unit**2 * z[: self.branches] * point.gradient[: self.branches]
-        return np.concatenate(
+        return self.xp.concatenate(
             [of_roots, self.model.onto_axes(point.gradient[self.branches :]) * self.widths]
         )
 
-    def remaining(self, point: Point) -> float:
+    def remaining(self, point: Point) -> Any:
         """The gain of a Newton step in the lengths themselves: in their roots, zero is flat."""
-        lengths, gradient = point.x[: self.branches], point.gradient[: self.branches]
-        steps = np.maximum(gradient * np.maximum(lengths, 1 / self.sites) / self.sites, -lengths)
+        xp, lengths, gradient = self.xp, point.x[: self.branches], point.gradient[: self.branches]
+        steps = xp.maximum(gradient * xp.maximum(lengths, 1 / self.sites) / self.sites, -lengths)
         along = self.model.onto_axes(point.gradient[self.branches :])
-        return float(steps @ gradient + (along**2 / np.maximum(self.curvatures, 1e-300)).sum()) / 2
+        least = np.finfo(along.dtype).tiny
+        return (steps @ gradient + (along**2 / xp.maximum(self.curvatures, least)).sum()) / 2
 
-    def longest_step(self, direction: Vector) -> float:
+    def longest_step(self, direction: Vector) -> Any:
         changes = direction[: self.branches] * self.unit, self.model_step(direction)
         each = zip(changes, _LONGEST_STEP, strict=True)
-        return 1 / max(abs(change).max(initial=0) / most for change, most in each)
+        return 1 / self.xp.maximum(*(abs(change).max(initial=0) / most for change, most in each))
 
 
-def _ascend(objective: Objective, scaling: Scaling, point: Point) -> Iterator[Point]:
+class Progress(NamedTuple):
+    """All that the next run of L-BFGS depends on."""
+
+    point: Point
+    iterations: Any = 0
+    gained: Any = np.inf  # in the last run
+    run_length: Any = _FIRST_RUN
+
+
+class ConvergenceTest(NamedTuple):
+    converged: Any = False
+    has_ended: Any = False
+    remaining: Any = np.inf  # what a Newton step would gain
+    enough: Any = 0.0  # the tolerance, or what rounding allows
+
+
+Report = Callable[[float, float], None]
+
+
+def _advance(
+    objective: Objective,
+    progress: Progress,
+    tolerance: float,
+    max_iterations: int,
+    escape: Callable[[Objective, Point, Any], Point],
+    report: Report = lambda *_: None,
+) -> tuple[Progress, ConvergenceTest]:
+    """Escape from any plateau, test for convergence, and unless that ends it, run L-BFGS."""
+    (point, iterations, gained, run_length), xp = progress, namespace(progress.point.x)
+    # Rounding sets a floor to what can be seen.
+    enough = xp.maximum(tolerance, objective.rounding * abs(point.value))
+    before, point = point.value, escape(objective, point, enough / 10)
+    scaling = Scaling(objective, point)
+    remaining, gained = scaling.remaining(point), gained + (point.value - before)
+    converged = xp.maximum(remaining, gained) < enough
+    has_ended = converged | (iterations >= max_iterations) | xp.logical_not(gained > 0)
+    most = xp.where(has_ended, 0, xp.minimum(run_length, max_iterations - iterations))
+    end, steps = _run(objective, scaling, point, most, enough / 30, report)
+    gained = either(has_ended, gained, end.value - point.value)
+    progress = Progress(end, iterations + steps, gained, xp.minimum(3 * run_length, _LONGEST_RUN))
+    return progress, ConvergenceTest(converged, has_ended, remaining, enough)
+
+
+def _run(
+    objective: Objective, scaling: Scaling, point: Point, most: Any, least_gain: Any, report: Report
+) -> tuple[Point, Any]:
+    """Take at most so many steps of L-BFGS, and give the last point and their number."""
+
     def evaluate(z: Vector, known: Point | None = None) -> lbfgs.Iterate:
         point = known or objective(scaling.unscaled(z))
         return lbfgs.Iterate(z, point.value, scaling.gradient(z, point), point)
 
-    start = evaluate(scaling.start(point), point)
-    return (step.extra for step in lbfgs.ascend(evaluate, start, scaling.longest_step))
+    def goes_on(state: Any) -> Any:
+        ascent, values, steps = state
+        is_gaining = (steps < _WINDOW) | (values[-1] - values[0] >= least_gain)
+        return ascent.has_risen & (steps < most) & is_gaining
+
+    def step(state: Any) -> Any:
+        ascent = lbfgs.step(evaluate, state[0], scaling.longest_step)
+        values = scaling.xp.append(state[1][1:], ascent.here.value)
+        report(values[-1], values[-1] - values[0])
+        return ascent, values, state[2] + ascent.has_risen
+
+    first = lbfgs.start(evaluate(scaling.start(point), point))
+    ascent, _, steps = loop(goes_on, step, (first, scaling.xp.full(_WINDOW + 1, point.value), 0))
+    return ascent.here.extra, steps
+
+
+def _settle_at_zero(objective: Objective, point: Point) -> Point:
+    """The point with exactly zero for the lengths that tend to zero."""
+    lengths, gradient = point.x[: objective.branches], point.gradient[: objective.branches]
+    xp, rest = namespace(point.x), len(point.x) - len(lengths)
+    vanishing = xp.pad(lengths < -gradient / objective.sites**2, (0, rest))
+    settled = only_if(vanishing.any(), lambda: objective(xp.where(vanishing, 0, point.x)), point)
+    return either(settled.value >= point.value - 1e-12 * abs(point.value), settled, point)
+
+
+def converge(
+    objective: Objective, x: Vector, tolerance: float, max_iterations: int
+) -> tuple[Progress, ConvergenceTest]:
+    """Maximise an objective inside jit."""
+
+    def advance(state: Any) -> tuple[Progress, ConvergenceTest]:
+        return _advance(objective, state[0], tolerance, max_iterations, lift_lengths)
+
+    first = Progress(objective(x)), ConvergenceTest()
+    progress, test = loop(lambda state: ~state[1].has_ended, advance, first)
+    return progress._replace(point=_settle_at_zero(objective, progress.point)), test
 
 
 class Outcome(NamedTuple):
@@ -83,85 +168,50 @@ class Outcome(NamedTuple):
     iterations: int
 
 
-class _Progress(NamedTuple):
-    """All that the next run of L-BFGS depends on. With a `verdict`, the fit has ended."""
-
-    point: Point
-    iterations: int = 0
-    gained: float = np.inf  # in the last run
-    run_length: int = _FIRST_RUN
-    verdict: tuple[bool, str] | None = None  # whether it converged, and the message
-
-    def encode(self) -> dict[str, Any]:
-        point = {"x": numbers(self.point.x), "value": self.point.value}
-        return self._asdict() | {"point": point, "gained": numbers(self.gained)}
-
-    @classmethod
-    def decode(cls, objective: Objective, stored: dict[str, Any]) -> "_Progress | None":
-        """The saved progress, or None if its point now gives another log-likelihood."""
-        point = objective(np.array(stored["point"]["x"], float))
-        if not math.isclose(point.value, stored["point"]["value"], rel_tol=1e-9):
-            return None
-        return cls(**stored)._replace(point=point, gained=float(stored["gained"]))
+Verdict = tuple[bool, str] | None  # once a fit has ended: whether it converged, and the message
 
 
 def maximise(
-    objective: Objective,
-    point: Point,
-    tolerance: float,
-    max_iterations: int,
-    report: Callable[[float, float], None],
+    objective: Objective, point: Point, tolerance: float, max_iterations: int, report: Report
 ) -> Outcome:
-    """Maximise an objective. After each step, `report` gets its value and its recent gain."""
+    """Maximise an objective on the host. Each step reports its value and the recent gain."""
     if not len(point.x):
         return Outcome(point, True, "There was nothing to estimate.", 0)
     name = f"fit of {len(point.x)} to {tolerance:g} in {max_iterations}"
     with checkpoints.task(name, point.value) as task:
-        progress = task.restore(functools.partial(_Progress.decode, objective)) or _Progress(point)
-        while progress.verdict is None:
-            progress = _advance(objective, progress, tolerance, max_iterations, report)
-            task.record(progress.encode)
-    return Outcome(progress.point, *progress.verdict, progress.iterations)
+        restored = task.restore(functools.partial(_decoded, objective))
+        progress, verdict = restored or (Progress(point), None)
+        while verdict is None:
+            progress, test = _advance(
+                objective, progress, tolerance, max_iterations, leave_plateaus, report
+            )
+            if test.converged:
+                progress = progress._replace(point=_settle_at_zero(objective, progress.point))
+            verdict = _verdict(progress, test, max_iterations)
+            task.record(functools.partial(_encoded, progress, verdict))
+    return Outcome(progress.point, *verdict, int(progress.iterations))
 
 
-def _advance(
-    objective: Objective,
-    progress: _Progress,
-    tolerance: float,
-    max_iterations: int,
-    report: Callable[[float, float], None],
-) -> _Progress:
-    """Test for convergence, and then make one run of L-BFGS."""
-    point, iterations, gained, run_length, _ = progress
-    # Rounding sets a floor to what can be seen.
-    enough = max(tolerance, objective.rounding * abs(point.value))
-    before, point = point.value, leave_plateaus(objective, point, enough / 10)
-    scaling = Scaling(objective, point)
-    remaining = scaling.remaining(point)
-    gained += point.value - before
-    if max(remaining, gained) < enough:
-        message = f"Converged to within {enough:.2g} log units."
-        return _Progress(_settle_at_zero(objective, point), iterations, verdict=(True, message))
-    if iterations >= max_iterations or gained <= 0:
-        cause = "no step improves it" if gained <= 0 else f"it reached {max_iterations=}"
-        left = f"A Newton step would gain {remaining:.1g} log units."
-        message = f"The fit did not converge: {cause}. {left}"
-        return _Progress(point, iterations, verdict=(False, message))
-
-    values, steps = [point.value], _ascend(objective, scaling, point)
-    for point in itertools.islice(steps, min(run_length, max_iterations - iterations)):
-        values.append(point.value)
-        recent = point.value - values[-_WINDOW - 1 :][0]
-        report(point.value, recent)
-        if len(values) > _WINDOW and recent < enough / 30:
-            break
-    iterations += len(values) - 1
-    return _Progress(point, iterations, point.value - values[0], min(3 * run_length, _LONGEST_RUN))
+def _verdict(progress: Progress, test: ConvergenceTest, max_iterations: int) -> Verdict:
+    if test.converged:
+        return True, f"Converged to within {test.enough:.2g} log units."
+    if not test.has_ended:
+        return None
+    cause = f"it reached {max_iterations=}" if progress.gained > 0 else "no step improves it"
+    left = f"A Newton step would gain {test.remaining:.1g} log units."
+    return False, f"The fit did not converge: {cause}. {left}"
 
 
-def _settle_at_zero(objective: Objective, point: Point) -> Point:
-    """The point with exactly zero for the lengths that tend to zero."""
-    lengths, gradient = point.x[: objective.branches], point.gradient[: objective.branches]
-    vanishing = np.pad(lengths < -gradient / objective.sites**2, (0, len(point.x) - len(lengths)))
-    settled = objective(np.where(vanishing, 0, point.x)) if vanishing.any() else point
-    return settled if settled.value >= point.value - 1e-12 * abs(point.value) else point
+def _encoded(progress: Progress, verdict: Verdict) -> dict[str, Any]:
+    point = {"x": numbers(progress.point.x), "value": progress.point.value}
+    counts = {name: numbers(x) for name, x in progress._asdict().items() if name != "point"}
+    return {"point": point, **counts, "verdict": verdict}
+
+
+def _decoded(objective: Objective, stored: dict[str, Any]) -> tuple[Progress, Verdict] | None:
+    """The saved progress, or None if its point now gives another log-likelihood."""
+    point = objective(np.array(stored["point"]["x"], float))
+    if not math.isclose(point.value, stored["point"]["value"], rel_tol=1e-9):
+        return None
+    counts = stored["iterations"], float(stored["gained"]), stored["run_length"]
+    return Progress(point, *counts), stored["verdict"]

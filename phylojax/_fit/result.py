@@ -38,6 +38,8 @@ class FitResult(Tabular):
         iterations: How many steps the optimiser took.
         engine: The engine that ran.
         standard_errors: If they were asked for, the errors by parameter name and `"lengths"`.
+        covariance: With standard errors, the covariance matrix of the same values, one array after
+            another. `covariance_labels` names its rows. It has NaN where an error is NaN.
         undetermined: The values that are no estimates, each with the reason, as in
             `{"omega2": "at the upper bound", "branch to Pan": "no data"}`.
     """
@@ -53,12 +55,19 @@ class FitResult(Tabular):
     iterations: int
     engine: str
     standard_errors: dict[str, np.ndarray] | None = None
+    covariance: np.ndarray | None = None
     undetermined: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def parameters(self) -> dict[str, np.ndarray]:
         """The value of each of the model's parameters, free or fixed."""
         return by_name(self.model, {x.key: np.asarray(x.value) for x in parameters_of(self.model)})
+
+    @property
+    def covariance_labels(self) -> list[str]:
+        """The name of each row of `covariance`, such as `"kappa"` or `"lengths[3]"`."""
+        errors = (self.standard_errors or {}).items()
+        return [label for name, x in errors for _, label in undetermined.elements(name, x.shape)]
 
     @property
     def fixed(self) -> list[str]:

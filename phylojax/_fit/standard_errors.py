@@ -1,4 +1,4 @@
-"""Standard errors from the observed information."""
+"""Standard errors and the covariance of the estimates, from the observed information."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
@@ -6,27 +6,28 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
 from phylojax._fit.identifiability import Identifiability
 from phylojax._fit.objective import Objective, Vector, WholeModel, at_mean_one, with_coordinates
 from phylojax._fit.undetermined import elements
-from phylojax._likelihood.likelihood import Likelihood
+from phylojax._likelihood.for_searches import part_sizes_of
 from phylojax._models.named_parameters import by_name, parameters_of
 
 # In log coordinates, less curvature than this is a standard error of over 30 log units.
 _FLAT = 1e-3
 
 
-def standard_errors(
+def factors(
     objective: Objective,
     x: Vector,
     identified: Sequence[Identifiability],
     track: Callable[[list[int]], Iterable[int]],
 ) -> dict[str, np.ndarray]:
-    """The errors by parameter name and `"lengths"`; NaN for what is fixed, at a bound or flat.
+    """A row for each value, by parameter name and `"lengths"`. Their products are the covariances.
 
-    Branches of which only a sum is known each get the error of that sum.
+    What is fixed, at a bound or flat has NaN. Branches of which only a sum is known each stand for
+    that sum.
     """
     branches = objective.branches
     units = np.concatenate([x[:branches], np.ones(len(x) - branches)])  # lengths count as logs
@@ -37,14 +38,15 @@ def standard_errors(
     flat = curvatures < _FLAT
 
     def errors(along_axes: np.ndarray) -> np.ndarray:
-        """The errors of some values from their derivatives along the axes (the delta method)."""
-        variances = (along_axes[..., ~flat] ** 2 / curvatures[~flat]).sum(axis=-1)
+        """The rows of some values from their derivatives along the axes (the delta method)."""
         squares = along_axes**2
         unknown = squares[..., flat].sum(axis=-1) >= 1e-3 * squares.sum(axis=-1)
-        return np.where(unknown, np.nan, np.sqrt(variances))
+        rows = along_axes / np.sqrt(np.where(flat, np.inf, curvatures))
+        return np.where(unknown[..., None], np.nan, rows)
 
     model = objective.model
-    jacobians = _jacobians(model, x[branches:], objective.likelihood) if len(x) > branches else {}
+    sizes = part_sizes_of(objective.likelihood)
+    jacobians = _jacobians(model, x[branches:], *sizes) if len(x) > branches else {}
     by_key = by_name(
         model, {k: errors(np.asarray(v) @ axes[branches:]) for k, v in jacobians.items()}
     )
@@ -60,24 +62,29 @@ def standard_errors(
     return by_key
 
 
-def without(
-    errors: dict[str, np.ndarray],
+def errors_and_covariance(
+    rows: dict[str, np.ndarray],
     undetermined: Collection[str],
     is_saturated: Bool[np.ndarray, "set branch"],
-) -> dict[str, np.ndarray]:
-    """The errors with NaN for the undetermined parameters and the saturated branches."""
+) -> tuple[dict[str, np.ndarray], Float[np.ndarray, "value value"]]:
+    """From `factors`, with NaN for the undetermined parameters and the saturated branches."""
     kept = {}
-    for name, values in errors.items():
-        is_lost = [label in undetermined for _, label in elements(name, values.shape)]
+    for name, values in rows.items():
+        is_lost = [label in undetermined for _, label in elements(name, values.shape[:-1])]
         mask = is_saturated if name == "lengths" else np.array(is_lost)
-        kept[name] = np.where(mask.reshape(values.shape), np.nan, values)
-    return kept
+        kept[name] = np.where(mask.reshape(*values.shape[:-1], 1), np.nan, values)
+    whole = np.vstack([x.reshape(-1, x.shape[-1]) for x in kept.values()] or [np.zeros((0, 0))])
+    return {
+        name: np.asarray(np.linalg.norm(x, axis=-1)) for name, x in kept.items()
+    }, whole @ whole.T
 
 
 @eqx.filter_jit
-def _jacobians(model: WholeModel, coordinates: Vector, likelihood: Likelihood) -> dict[str, Array]:
+def _jacobians(
+    model: WholeModel, coordinates: Vector, names: tuple[str, ...], sizes: Array
+) -> dict[str, Array]:
     def natural(at: Array) -> dict[str, Array]:
-        entries = parameters_of(at_mean_one(with_coordinates(model, at), likelihood))
+        entries = parameters_of(at_mean_one(with_coordinates(model, at), names, sizes))
         return {entry.key: entry.value for entry in entries if not entry.fixed}
 
     return jax.jacfwd(natural)(jnp.asarray(coordinates))

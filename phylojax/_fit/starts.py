@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ from phylojax._fit.objective import Objective, Point, Vector
 from phylojax._models.constraints import CONSTRAINTS
 from phylojax._models.mixtures import Mixture
 from phylojax._models.model import is_scale
+from phylojax._util.control import each_row, either, namespace, only_if
 from phylojax._util.errors import InputError
 
 _EQUAL_LENGTHS = 0.001, 0.01, 0.1
@@ -133,17 +134,38 @@ def _select_few(x: Vector, omega: np.ndarray, weights: np.ndarray) -> None:
     x[weights] = np.where(vanished[..., None], ratios + np.log(_RARITY), x[weights])
 
 
-def leave_plateaus(objective: Objective, point: Point, least_gain: float) -> Point:
-    """Tries better values for lengths near zero, and for whatever else lies far out."""
-    slopes = point.gradient[: objective.branches]
+def moderate_start(objective: Objective) -> Vector:
+    """Inside jit: the given values, but none so near a bound that its gradient says nothing."""
+    low, high = np.full((2, len(objective.given)), [[-np.inf], [np.inf]])
+    low[: objective.branches], high[: objective.branches] = _SHORTEST_START, _LONGEST_START
+    for entry, positions in objective.slots:
+        if entry.constraint.bounded and not is_scale(entry):
+            low[positions], high[positions] = -_TRIED_DEPTHS[-1], _TRIED_DEPTHS[-1]
+    return objective.given.clip(low, high)
+
+
+def lift_lengths(objective: Objective, point: Point, _: Any = None) -> Point:
+    """Tries longer lengths for those that are stuck near zero."""
+    xp, slopes = namespace(point.x), point.gradient[: objective.branches]
     # The root of a length hardly moves from near zero, however much the likelihood would rise. A
     # Newton step there is slope / sites**2, and at most one substitution in all the sites.
-    newton = np.minimum(slopes / objective.sites, 1) / objective.sites
-    newton = np.pad(newton, (0, len(point.x) - len(slopes)), constant_values=-np.inf)
+    newton = xp.minimum(slopes / objective.sites, 1) / objective.sites
+    newton = xp.pad(newton, (0, len(point.x) - len(slopes)), constant_values=-np.inf)
     stuck = point.x < newton / 10
-    if stuck.any():
-        lifted = _best(objective, (np.where(stuck, newton * k, point.x) for k in (1, 0.1)))
-        point = lifted if lifted.value > point.value else point
+
+    def lifted() -> Point:
+        tried = each_row(
+            lambda k: objective(xp.where(stuck, newton * k, point.x)), np.array([1, 0.1]), xp
+        )
+        best = Point(*(x[tried.value.argmax()] for x in tried))
+        return either(best.value > point.value, best, point)
+
+    return only_if(stuck.any(), lifted, point)
+
+
+def leave_plateaus(objective: Objective, point: Point, least_gain: float) -> Point:
+    """Tries better values for lengths near zero, and for whatever else lies far out."""
+    point = lift_lengths(objective, point)
     suspects = [x for x in _extremes(objective, point.x) if not x.is_wanted(point.gradient)]
     size = max(1, math.ceil(len(suspects) / _MOST_TRIALS))
     for group in (suspects[k : k + size] for k in range(0, len(suspects), size)):

@@ -25,7 +25,7 @@ _PLAIN = {
 
 
 def encode(fields: dict[str, Any]) -> dict[str, Any]:
-    trees, errors = fields["trees"], fields["standard_errors"]
+    trees, errors, covariance = fields["trees"], fields["standard_errors"], fields["covariance"]
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -35,6 +35,7 @@ def encode(fields: dict[str, Any]) -> dict[str, Any]:
         "tree": encode_tree(fields["tree"]),
         "lengths_by_part": trees and {k: storage.numbers(x.lengths) for k, x in trees.items()},
         "standard_errors": errors and {k: storage.numbers(x) for k, x in errors.items()},
+        **({} if covariance is None else {"covariance": storage.numbers(covariance)}),
         **({"undetermined": fields["undetermined"]} if fields["undetermined"] else {}),
     }
 
@@ -55,5 +56,6 @@ def decode(stored: dict[str, Any]) -> dict[str, Any]:
         "tree": tree,
         "trees": lengths and {k: tree.with_lengths(np.array(x, float)) for k, x in lengths.items()},
         "standard_errors": errors and {k: np.array(x, float) for k, x in errors.items()},
+        "covariance": np.array(stored["covariance"], float) if "covariance" in stored else None,
         "undetermined": {name: str(x) for name, x in stored.get("undetermined", {}).items()},
     }

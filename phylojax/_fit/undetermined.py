@@ -120,7 +120,7 @@ def _unbounded(model: WholeModel) -> dict[str, Float[np.ndarray, "..."]]:
         if entry.constraint.scale_free:
             free[entry.key] = np.log(np.maximum(np.asarray(entry.value, float), 1e-300))
         else:
-            free[entry.key] = np.asarray(entry.constraint.to_free(entry.value))
+            free[entry.key] = entry.constraint.to_free(np.asarray(entry.value))
     return by_name(model, free)
 
 

@@ -27,8 +27,9 @@ def read_alignment(
 
     Args:
         source: A path or an open file. The format is told from its content.
-        alphabet: `"dna"`, `"protein"`, `"codon"`, `"binary"`, `"morphology"`, `"mixed"` or an
-            `Alphabet`. By default it is the one that the file declares, or else is detected.
+        alphabet: `"dna"`, `"protein"`, `"codon"`, `"binary"`, `"morphology"`, `"genotype"`,
+            `"mixed"` or an `Alphabet`.
+            By default it is the one that the file declares, or else is detected.
         genetic_code: The number of an NCBI table, for codons. The default is 1, the standard code.
     """
     first, *others = _matrices(source)
@@ -47,8 +48,9 @@ def read_alignments(
 
     Args:
         source: A path or an open file. The format is told from its content.
-        alphabet: `"dna"`, `"protein"`, `"codon"`, `"binary"`, `"morphology"`, `"mixed"` or an
-            `Alphabet`. By default it is the one that the file declares, or else is detected.
+        alphabet: `"dna"`, `"protein"`, `"codon"`, `"binary"`, `"morphology"`, `"genotype"`,
+            `"mixed"` or an `Alphabet`.
+            By default it is the one that the file declares, or else is detected.
         genetic_code: The number of an NCBI table, for codons. The default is 1, the standard code.
     """
     return [_alignment(matrix, source, alphabet, genetic_code) for matrix in _matrices(source)]

@@ -21,7 +21,7 @@ def read_traits(
         source: A path or an open file.
         column: The trait's heading. By default the table must have just one trait.
         states: All the labels, in order. By default, those that occur, sorted. A cell such as
-            `forest|sea` allows either.
+            `forest|sea` allows either, and `forest:0.9|sea:0.1` gives their probabilities.
         taxa: The names of the tips, such as `tree.names`. The names are then read from the column
             that has most of them. By default, from the first that does not just number the rows.
     """

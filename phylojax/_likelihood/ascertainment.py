@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._engine import meshes, primitives
+from phylojax._engine import meshes, pruning
 from phylojax._engine.patterns import constant_patterns, is_variable, part_of
 from phylojax._likelihood.binding import BoundGroup, is_left_out
 from phylojax._likelihood.prepared import PreparedData
@@ -35,7 +35,7 @@ def constants(bound: BoundGroup) -> BoundGroup:
 
 
 def constant_logs(bound: BoundGroup) -> Logs:
-    logs = primitives.pattern_log_likelihoods(constants(bound).plan, bound.parameters)
+    logs = pruning.pattern_log_likelihoods(constants(bound).plan, bound.parameters)
     return logs.reshape(len(bound.parts), -1)
 
 

@@ -1,12 +1,15 @@
 """Joins a model and branch lengths to prepared data, as the arguments of an engine."""
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Integer
+from jaxtyping import Array, Bool, Float
 
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.characters import CharacterType
@@ -14,17 +17,24 @@ from phylojax._data.genetic_codes import translation
 from phylojax._engine.contract import Parameters, Patterns
 from phylojax._engine.engine import Plan
 from phylojax._engine.jax import exponential
-from phylojax._engine.patterns import is_variable, part_of
+from phylojax._engine.patterns import is_variable, one_by_one, part_of
+from phylojax._likelihood.branches import Lengths, parameters_of, times_of
+from phylojax._likelihood.inputs import are_valid
 from phylojax._likelihood.prepared import PreparedData
 from phylojax._models.codon import genetic_codes_of
-from phylojax._models.lowering import Lowered, Stack, join, lower_parts, on_fewer_states
-from phylojax._models.mixtures import BySite
+from phylojax._models.lowering import (
+    Lowered,
+    Stack,
+    is_per_site,
+    join,
+    lower_parts,
+    on_fewer_states,
+    with_invariant_class,
+)
 from phylojax._models.mk import MkByCharacter
 from phylojax._models.model import VARIABLE, Ascertainment, Model
 from phylojax._models.partitioned import Partitioned, check_same_parts
 from phylojax._util.errors import InputError
-
-Lengths = Float[Array, "*part branch"]
 
 
 class BoundGroup(NamedTuple):
@@ -33,45 +43,128 @@ class BoundGroup(NamedTuple):
     plan: Plan
     parameters: Parameters
     weights: Float[Array, " pattern"]
-    lowered: Lowered
+    valid: Bool[Array, ""]
     parts: tuple[int, ...]
     ascertainments: list[Ascertainment]
+    # What the parameters came from, unless the matrices were given.
+    lowered: Any = None
+    times: Any = None
+    has_invariant_class: bool = False  # see `with_invariant_class`
 
 
-def bind(prepared: PreparedData, model: Model | Partitioned, lengths: Lengths) -> list[BoundGroup]:
+def checked_stacks(prepared: PreparedData, model: Model | Partitioned) -> list[Stack]:
     if isinstance(model, Partitioned) and not prepared.names:
         raise InputError("A Partitioned model needs data with partitions.")
     if isinstance(model, Partitioned):
         check_same_parts(model.names, prepared.names, "The models")
-    stacks = lower_parts(model, prepared.names, prepared.sizes)
+    if is_per_site(model):
+        check_site_by_site(prepared, "BySite")
+    stacks = lower_parts(model, prepared.names, prepared.sizes, prepared.setup.padded)
     for stack in stacks:
         check_marks(stack, prepared.marks)
         _check_sites(stack, prepared)
         for alphabet, part in {prepared.alphabets[part]: part for part in stack.parts}.items():
             data = f"the part {prepared.names[part]!r}" if prepared.names else "the alignment"
             check_alphabet(stack, alphabet, data)
+    return stacks
+
+
+def bind(prepared: PreparedData, model: Model | Partitioned, lengths: Lengths) -> list[BoundGroup]:
+    stacks = checked_stacks(prepared, model)
     models = {part: stack.model for stack in stacks for part in stack.parts}
 
     bound = []
-    for group in prepared.groups:
-        plan, parts = group.plan, set(group.parts)
+    for index, group in enumerate(prepared.groups):
+        plan, parts, own = group.plan, set(group.parts), [models[part] for part in group.parts]
         lowered = join([stack for stack in stacks if stack.parts[0] in parts])
-        if any(group.types):
+        valid = lowered.valid.all()
+        if is_per_site(model):
+            valid &= len(lowered.root) >= prepared.sizes[0]
+            plan, lowered = site_by_site(plan), in_order_of_patterns(prepared, index, lowered)
+        elif any(group.types):
             lowered = by_character_type(lowered, group.parts, group.types, models)
-        if prepared.per_site:
-            count = len(group.weights)
-            lowered = Lowered(*(jnp.broadcast_to(x, (count, *x.shape[1:])) for x in lowered))
-        if lowered.matrices.shape[2] < prepared.marks:  # the model ignores them
-            labels = jnp.zeros_like(plan.steps.labels)
+        if lowered.changes is not None or lowered.matrices.shape[2] < prepared.marks:
+            labels = jnp.zeros_like(plan.steps.labels)  # the model ignores the marks
             plan = dataclasses.replace(plan, steps=plan.steps._replace(labels=labels))
-        at = np.array(group.parts)
-        parameters = _parameters(lowered, lengths if lengths.ndim == 1 else lengths[at])
-        parameters = Parameters(*(x.astype(group.weights.dtype) for x in parameters))
-        corrections, weights = [models[part].ascertainment for part in group.parts], group.weights
-        if VARIABLE in corrections:
-            weights = jnp.where(is_left_out(plan.patterns, corrections), 0, weights)
-        bound.append(BoundGroup(plan, parameters, weights, lowered, group.parts, corrections))
+        # The engines' own term for invariant sites knows only of sets of states.
+        has_sets = lowered.emission is None and prepared.tips is None and _has_sets(plan)
+        if has_class := not has_sets and any(x.invariant is not None for x in own):
+            lowered = with_invariant_class(lowered)
+        of_parts = lengths if lengths.ndim == 1 else lengths[np.array(group.parts)]
+        times = times_of(lowered, of_parts, prepared.timeline)
+        result = with_data(
+            prepared, index, plan, parameters_of(lowered, times), lowered.emission, valid
+        )
+        result = result._replace(lowered=lowered, times=times, has_invariant_class=has_class)
+        bound.append(result if is_per_site(model) else _ascertained(result, own))
     return bound
+
+
+def _has_sets(plan: Plan) -> bool:
+    return plan.patterns.table.dtype == bool
+
+
+def _ascertained(bound: BoundGroup, models: Sequence[Model]) -> BoundGroup:
+    corrections, weights = [model.ascertainment for model in models], bound.weights
+    if VARIABLE in corrections:
+        weights = jnp.where(is_left_out(bound.plan.patterns, corrections), 0, weights)
+    return bound._replace(weights=weights, ascertainments=corrections)
+
+
+def with_data(
+    prepared: PreparedData,
+    index: int,
+    plan: Plan,
+    parameters: Parameters,
+    emission: Float[Array, "part state observed"] | None,
+    valid: Any,
+) -> BoundGroup:
+    """A group with the weights of its patterns, and with any vectors at its tips."""
+    group, table = prepared.groups[index], plan.patterns.table
+    weights = group.weights
+    if prepared.weights is not None:
+        places = prepared.sites - _first_pattern(prepared, index)
+        weights = jax.ops.segment_sum(prepared.weights, places, len(weights)).astype(weights.dtype)
+    if prepared.tips is not None:
+        tips = prepared.tips[..., : table.shape[1]]
+        tips = in_order_of_patterns(prepared, index, tips, axis=1)
+        if emission is not None:
+            by_pattern = emission[part_of(plan.patterns)] if len(emission) > 1 else emission[0]
+            rule = "tpo,pso->tps" if len(emission) > 1 else "tpo,so->tps"
+            tips = jnp.einsum(rule, tips, by_pattern, precision="highest")
+        parameters = parameters._replace(tips=tips)
+    elif emission is not None:
+        table = jnp.einsum(
+            "yo,pso->pys", table.astype(emission.dtype), emission, precision="highest"
+        )
+        parameters = parameters._replace(table=table)
+    elif not _has_sets(plan):
+        parameters = parameters._replace(table=jnp.tile(table, (len(parameters.root), 1, 1)))
+    valid &= are_valid(prepared.weights) & are_valid(prepared.tips)
+    valid &= plan.is_valid is None or plan.is_valid
+    parameters = jax.tree.map(lambda x: x.astype(weights.dtype), parameters)
+    return BoundGroup(plan, parameters, weights, valid, group.parts, [None] * len(group.parts))
+
+
+def _first_pattern(prepared: PreparedData, index: int) -> int:
+    return sum(len(group.weights) for group in prepared.groups[:index])
+
+
+def site_by_site(plan: Plan) -> Plan:
+    return dataclasses.replace(plan, patterns=one_by_one(plan.patterns))
+
+
+def in_order_of_patterns(prepared: PreparedData, index: int, by_site: Any, axis: int = 0) -> Any:
+    """Arrays by site, for a group in which each site is a pattern. Padding repeats some site."""
+    group, sites = prepared.groups[index], np.arange(len(prepared.sites), dtype=np.int32)
+    count, places = len(group.weights), prepared.sites - _first_pattern(prepared, index)
+    is_in_order = not prepared.names and not any(group.types) and not prepared.setup.padded
+    if is_in_order and count == len(sites) and prepared.setup.shards == 1:
+        return by_site
+    order = (
+        jnp.zeros(count, np.int32).at[places].set(sites, mode="drop", wrap_negative_indices=False)
+    )
+    return jax.tree.map(lambda x: jnp.take(x, order, axis=axis, mode="clip"), by_site)
 
 
 def is_left_out(
@@ -90,7 +183,7 @@ def by_character_type(
 ) -> Lowered:
     """The model for each type of character: ordered or not, and with its number of states."""
     rows = np.unique(parts, return_inverse=True)[1]
-    lowered, most = Lowered(*(x[rows] for x in lowered)), lowered.root.shape[-1]
+    lowered, most = jax.tree.map(lambda x: x[rows], lowered), lowered.root.shape[-1]
     states = [
         kind.states if kind and isinstance(models[part].substitution, MkByCharacter) else most
         for part, kind in zip(parts, types, strict=True)
@@ -101,33 +194,28 @@ def by_character_type(
     return on_fewer_states(lowered, states, ordered)
 
 
-def _parameters(lowered: Lowered, lengths: Lengths) -> Parameters:
-    parts, _, _, states = lowered.root.shape
-    rule = "b,pk->pbk" if lengths.ndim == 1 else "pb,pk->pbk"
-    times = jnp.einsum(rule, lengths, lowered.rates.reshape(parts, -1), precision="highest")
-    root = lowered.root.reshape(parts, -1, states)
-    return Parameters(lowered.matrices, times, root, lowered.invariant)
-
-
-def transition_matrices(
-    lowered: Lowered, lengths: Lengths, marks: Integer[Array, " branch"]
-) -> Float[Array, "part branch class state state"]:
-    return exponential.transition_matrices(_parameters(lowered, lengths), marks)
+def matrices_of(bound: BoundGroup) -> Float[Array, "part branch class state state"]:
+    return exponential.transition_matrices(bound.parameters, bound.plan.steps.labels)
 
 
 def nan_if_invalid(bound: Sequence[BoundGroup]) -> Float[Array, ""]:
     """1, or NaN for an invalid model. Multiplying by it makes the gradient NaN too."""
-    return jnp.where(jnp.concatenate([x.lowered.valid for x in bound]).all(), 1, jnp.nan)
+    return jnp.where(functools.reduce(operator.and_, (x.valid for x in bound)), 1, jnp.nan)
 
 
 def check_alphabet(stack: Stack, alphabet: Alphabet, data: str) -> None:
-    name, states = type(stack.model.substitution).__name__, stack.lowered.root.shape[-1]
+    name, states = type(stack.model.substitution).__name__, stack.lowered.observed_states
     for code in genetic_codes_of(stack.model) if alphabet.genetic_code else ():
         if translation(code) != translation(alphabet.genetic_code or 1):
             raise InputError(
                 f"This {name} model has genetic code {code}, but {data} has code "
                 f"{alphabet.genetic_code}. Give both the same genetic_code."
             )
+    if states != len(alphabet.states) and stack.model.emission is not None:
+        raise InputError(
+            f"The emission has {states} observed states, but {data} is {alphabet.name}, with "
+            f"{len(alphabet.states)}. It needs a column for each state of the data."
+        )
     if states != len(alphabet.states):
         raise InputError(
             f"This {name} model has {states} states, but {data} is {alphabet.name}, with "
@@ -138,7 +226,10 @@ def check_alphabet(stack: Stack, alphabet: Alphabet, data: str) -> None:
 
 
 def check_marks(stack: Stack, marks: int) -> None:
-    if (labels := stack.lowered.matrices.shape[2]) not in (1, marks):
+    if (labels := stack.lowered.matrices.shape[2]) not in (
+        1,
+        marks,
+    ) and stack.lowered.changes is None:
         has = f"marks up to #{marks - 1}" if marks > 1 else "no marks"
         raise InputError(
             f"This {type(stack.model.substitution).__name__} model is for branches with marks up "
@@ -147,15 +238,20 @@ def check_marks(stack: Stack, marks: int) -> None:
         )
 
 
+def check_site_by_site(prepared: PreparedData, subject: str) -> None:
+    if not prepared.per_site or prepared.names:
+        raise InputError(f"{subject} needs a Likelihood with per_site=True, and no partitions.")
+    if prepared.setup.shards > 1:
+        raise InputError(f"{subject} cannot spread its sites over a mesh.")
+
+
 def _check_sites(stack: Stack, prepared: PreparedData) -> None:
-    if prepared.per_site and stack.model.ascertainment is not None:
-        raise InputError("A likelihood with per_site=True cannot correct for ascertainment.")
-    if not isinstance(stack.model.substitution, BySite):
-        return
-    if not prepared.per_site:
-        raise InputError("BySite needs a Likelihood with per_site=True, and no partitions.")
-    if len(stack.lowered.root) != len(prepared.sites):
+    by_site, count = is_per_site(stack.model), len(stack.lowered.root)
+    if stack.model.ascertainment is not None and (by_site or prepared.tips is not None):
         raise InputError(
-            f"This BySite model has {len(stack.lowered.root)} sites, but the alignment has "
-            f"{len(prepared.sites)}."
+            "Neither BySite nor probabilities at the tips can correct for ascertainment."
+        )
+    if by_site and count != len(prepared.sites) and not prepared.setup.padded:
+        raise InputError(
+            f"This BySite model has {count} sites, but the alignment has {len(prepared.sites)}."
         )

@@ -1,23 +1,27 @@
-"""The likelihood as searches and samplers need it: on passing trees, and by site pattern."""
+"""The likelihood as fits, searches and samplers need it: padded, on passing trees, by pattern."""
 
 import dataclasses
 from collections.abc import Iterable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from phylojax._data import taxa
-from phylojax._likelihood.likelihood import Likelihood, assemble
-from phylojax._likelihood.prepared import Group, on_tree
+from phylojax._data.partitioned_data import Outline
+from phylojax._engine.jax.engine import JaxEngine
+from phylojax._likelihood.batch import LikelihoodBatch
+from phylojax._likelihood.likelihood import Likelihood, assemble, moved_to
+from phylojax._likelihood.padded import in_common_shape
+from phylojax._likelihood.prepared import Group
+from phylojax._likelihood.taxon_names import TaxonNames
 from phylojax._trees.tree import Tree
+from phylojax._util.control import namespace
 
 
 def briefly_on(likelihood: Likelihood, tree: Tree) -> Likelihood:
-    """`with_tree` for one of many trees: it compiles rarely, and has first derivatives only."""
-    order = np.array(taxa.match(tree.names, likelihood.taxa))
-    prepared = on_tree(likelihood._prepared, tree, order, briefly=True)
-    return assemble(tree.names, likelihood._outline, prepared)
+    """`with_tree` for one of many trees: it compiles rarely, and has slow second derivatives."""
+    return moved_to(likelihood, tree, briefly=True)
 
 
 def with_repeats(likelihood: Likelihood) -> Likelihood:
@@ -32,7 +36,7 @@ def with_repeats(likelihood: Likelihood) -> Likelihood:
 
 def _with_groups(likelihood: Likelihood, groups: Iterable[Group]) -> Likelihood:
     prepared = dataclasses.replace(likelihood._prepared, groups=tuple(groups))
-    return assemble(likelihood.taxa, likelihood._outline, prepared)
+    return assemble(likelihood._taxa, likelihood._outline, prepared)
 
 
 def with_weights(likelihood: Likelihood, weights: Float[np.ndarray, " pattern"]) -> Likelihood:
@@ -59,3 +63,43 @@ def site_patterns(likelihood: Likelihood) -> list[tuple[np.ndarray, np.ndarray]]
 
 def is_compiled_by_xla(likelihood: Likelihood) -> bool:
     return likelihood._prepared.setup.engine.is_compiled_by_xla
+
+
+def in_shared_shape(likelihood: Likelihood, second_order: bool = False) -> Likelihood:
+    """The likelihood padded, if it is small, so that other genes share its compiled code.
+
+    It then takes `padded_lengths`, and gives only the total.
+    """
+    prepared = likelihood._prepared
+    if second_order and not prepared.setup.engine.is_compiled_by_xla:
+        shared = in_common_shape(prepared, dataclasses.replace(prepared.setup, engine=JaxEngine()))
+    else:
+        shared = likelihood._in_common_shape
+    if shared is None:
+        return likelihood
+    return assemble(TaxonNames.unknown(len(shared.parents) // 2 + 1), Outline.of_one(0), shared)
+
+
+def part_sizes_of(data: Likelihood | LikelihoodBatch) -> tuple[tuple[str, ...], Any]:
+    """The names of the partitions, and their numbers of sites as an array."""
+    if isinstance(data, LikelihoodBatch):
+        return data._families.prepared.names, data._families.prepared.sizes[data._chosen].sum(
+            axis=0
+        )
+    return data._prepared.names, data._prepared.sizes
+
+
+def counted_sites(data: Likelihood | LikelihoodBatch) -> Any:
+    """How many sites inform each row of lengths: those of each partition, or of each family."""
+    if isinstance(data, LikelihoodBatch):
+        return data.has_site.sum(axis=1).astype(float)
+    sizes, weights = data._prepared.sizes, data._prepared.weights
+    xp = namespace(sizes, weights)
+    sizes = xp.asarray(sizes, float)
+    return (
+        sizes if weights is None else sizes * xp.maximum(xp.asarray(weights).sum(), 1) / sizes.sum()
+    )
+
+
+def has_free_tips(likelihood: Likelihood) -> bool:
+    return likelihood._prepared.tips is not None

@@ -10,7 +10,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int32
 
 from phylojax._engine.operations import SCORE, SEND, Buffers, Program, Slots
 from phylojax._likelihood.binding import BoundGroup, Lengths, nan_if_invalid
-from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of, checked_lengths
+from phylojax._likelihood.inputs import checked_lengths
+from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._likelihood.partition_data import (
     bound_for_programs,
     empty_buffers,
@@ -22,7 +23,7 @@ from phylojax._models.partitioned import AnyModel
 from phylojax._trees import binary, levels
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, expect, is_traced
-from phylojax._util.jit import tree_where
+from phylojax._util.jit import tree_where, without_derivatives
 
 
 class Version(NamedTuple):
@@ -89,6 +90,7 @@ class Incremental(eqx.Module):
         lengths: Branch lengths to use in place of the tree's, such as a dict by partition.
     """
 
+    _names: tuple[str, ...] = eqx.field(static=True)
     _likelihood: Likelihood
     _model: Any
     _buffers: Buffers
@@ -99,7 +101,7 @@ class Incremental(eqx.Module):
         self, likelihood: Likelihood, model: AnyModel, tree: Tree, lengths: AnyLengths | None = None
     ) -> None:
         expect(likelihood, Likelihood, "Likelihood(alignment, tree)")
-        self._likelihood = likelihood.with_tree(tree)
+        self._names, self._likelihood = tree.names, likelihood.with_tree(tree)
         checked = tree.lengths if lengths is None else lengths
         _, self._model, checked = arguments_of(self._likelihood, model, checked)
         self._buffers, self._now = _start(self._likelihood, self._model, _parents(tree), checked)
@@ -118,7 +120,7 @@ class Incremental(eqx.Module):
             lengths: Branch lengths to use in place of the tree's.
         """
         expect(tree, Tree, "read_tree or parse_newick")
-        names, (branches, columns) = self._likelihood.taxa, self._now.lengths.shape
+        names, (branches, columns) = self._names, self._now.lengths.shape
         if (tree.names, np.shape(tree.parents)) != (names, (branches,)):
             raise InputError(
                 f"This tree needs the tips of the first in their order, and {branches} branches."
@@ -142,6 +144,11 @@ def _parents(tree: Tree) -> Array:
     return jnp.asarray(tree.parents, np.int32)
 
 
+def _constants(values: Any) -> Any:
+    floats, others = eqx.partition(values, eqx.is_inexact_array)
+    return eqx.combine(without_derivatives(floats, "Incremental"), others)
+
+
 def _guarded(parents: Array, lengths: Lengths, tips: int) -> tuple[Array, Lengths]:
     """Replace parents that are no binary tree by a ladder with NaN lengths."""
     valid = levels.is_tree(parents, tips) & binary.is_binary(parents, tips)
@@ -154,12 +161,14 @@ def _guarded(parents: Array, lengths: Lengths, tips: int) -> tuple[Array, Length
 def _start(
     likelihood: Likelihood, model: Any, parents: Array, lengths: Lengths
 ) -> tuple[Buffers, Version]:
+    likelihood, model, lengths = _constants((likelihood, model, lengths))
     scorer = IncrementalScorer(bound_for_programs(likelihood._prepared, model), lengths.ndim > 1)
     return scorer.start(*_guarded(parents, lengths, scorer.tips))
 
 
 @eqx.filter_jit
 def _update(state: Incremental, parents: Array, lengths: Lengths) -> Incremental:
+    state, lengths = _constants((state, lengths))
     groups = bound_for_programs(state._likelihood._prepared, state._model)
     scorer = IncrementalScorer(groups, lengths.ndim > 1)
     updated = scorer.update(state._buffers, state._now, *_guarded(parents, lengths, scorer.tips))

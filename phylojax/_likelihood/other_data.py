@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from phylojax._data.alignment import Alignment, apply_assumptions, piece_of
+from phylojax._data.alignment import Alignment, apply_assumptions, assumptions_in, piece_of
 from phylojax._data.partitioned_data import Outline, Parts
 from phylojax._data.partitions import Part
 from phylojax._engine import meshes
-from phylojax._engine.patterns import one_by_one, uncompressed
+from phylojax._engine.patterns import uncompressed
 from phylojax._likelihood.likelihood import Likelihood, assemble, likelihood_of
 from phylojax._likelihood.prepared import Group, group_data, rows_of
 from phylojax._models.partitioned import check_same_parts
@@ -36,7 +36,8 @@ def score(likelihood: Likelihood, data: Any, function: Callable[[Likelihood], Ar
     prepared = likelihood._prepared
     tree = Tree(likelihood.taxa, np.asarray(prepared.parents))
     tree = tree.with_marks(np.asarray(prepared.groups[0].plan.steps.labels))
-    return function(likelihood_of(parts, tree, prepared.setup, prepared.per_site))
+    other = likelihood_of(parts, tree, prepared.setup, prepared.per_site)
+    return function(other.with_inputs(weights=prepared.weights, heights=prepared.heights))
 
 
 def are_own(likelihood: Likelihood, data: Any) -> Any:
@@ -89,9 +90,20 @@ def _cut(likelihood: Likelihood, whole: Alignment) -> list[Alignment]:
     ]
 
 
+def _rows(likelihood: Likelihood, parts: Parts) -> tuple[list[Any], Any]:
+    """Each alignment's row for each tip. Inside jit, also whether the taxa match."""
+    if not is_traced(likelihood._taxa):
+        return rows_of(parts.alignments, likelihood.taxa), None
+    by_names = {x.names: likelihood._taxa.rows_in(x.names) for x in parts.alignments}
+    rows, are_matched = map(jnp.stack, zip(*by_names.values(), strict=True))
+    may_lack = any(assumptions_in(alignment).deleted for alignment in parts.alignments)
+    is_matched = are_matched.all() & (may_lack or (rows >= 0).any(axis=0).all())
+    return [by_names[alignment.names][0] for alignment in parts.alignments], is_matched
+
+
 def _by_group(likelihood: Likelihood, parts: Parts) -> Iterator[tuple[Group, Any, Any, Any]]:
     """Each group, followed by what `group_data` gives for these data."""
-    rows = rows_of(parts.alignments, likelihood.taxa)
+    rows = _rows(likelihood, parts)[0]
     for group in likelihood._prepared.groups:
         if Outline.of(parts).sizes != likelihood.part_sizes:  # the characters are others
             members = tuple(dict.fromkeys(group.parts))
@@ -103,16 +115,19 @@ def _is_own(likelihood: Likelihood, parts: Parts) -> Any:
     if Outline.of(parts).sizes != likelihood.part_sizes:
         return False
     xp: Any = jnp if is_traced((likelihood, parts.alignments)) else np
-    same, first = True, 0
+    is_matched = _rows(likelihood, parts)[1]
+    same, first = is_matched is None or is_matched, 0
     for group, codes, allowed, places in _by_group(likelihood, parts):
         patterns = group.plan.patterns
         patterns = patterns if is_traced(patterns) else meshes.on_host(patterns)
         symbols = xp.asarray(patterns.symbols)[
             :, xp.asarray(likelihood._prepared.sites)[places] - first
         ]
-        table = patterns.table
-        differences = table @ ~allowed.T + (1 - table) @ allowed.T
-        same &= xp.asarray(differences == 0)[symbols, xp.concatenate(codes, axis=1)].all()
+        kinds, kind_of = np.unique(allowed, axis=0, return_inverse=True)
+        is_same = (patterns.table[:, None] == kinds[None]).all(axis=2)
+        same &= xp.asarray(is_same)[
+            symbols, xp.asarray(kind_of)[xp.concatenate(codes, axis=1)]
+        ].all()
         first += len(group.weights)
     return same
 
@@ -123,13 +138,11 @@ def _dense(likelihood: Likelihood, parts: Parts) -> Likelihood:
     sites = np.full(outline.n_sites, sum(outline.sizes), np.int32)
     for group, codes, allowed, places in _by_group(likelihood, parts):
         patterns = uncompressed(codes, allowed)
-        if prepared.per_site:
-            patterns = one_by_one(patterns, np.arange(len(places)))
-        plan = group.plan.on_other(patterns)
+        plan = group.plan.on_other(patterns).valid_if(_rows(likelihood, parts)[1])
         weights = jnp.ones(len(places), group.weights.dtype)
         groups.append(dataclasses.replace(group, plan=plan, weights=weights))
         sites[places] = first + np.arange(len(places))
         first += len(places)
-    sizes = np.array(outline.sizes, float)
-    changed = dataclasses.replace(prepared, groups=tuple(groups), sites=sites, sizes=sizes)
-    return assemble(likelihood.taxa, outline, changed)
+    changes: Any = {"sites": sites, "sizes": np.array(outline.sizes), "tips": None, "weights": None}
+    changed = dataclasses.replace(prepared, groups=tuple(groups), **changes)
+    return assemble(likelihood._taxa, outline, changed).with_inputs(weights=prepared.weights)

@@ -1,20 +1,24 @@
 """The inside and outside vectors, computed a block of patterns at a time to bound memory."""
 
+import dataclasses
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Integer
 
-from phylojax._engine import joint_states, meshes
-from phylojax._engine.contract import Parameters, Patterns, Steps, Vectors
+from phylojax._engine import joint_states, meshes, pruning
+from phylojax._engine.contract import Parameters, Vectors, sets_of_states, tip_vectors
+from phylojax._engine.engine import Plan
 from phylojax._engine.jax.arithmetic import exponent_of, power_of_two
+from phylojax._engine.jax.exponential import transition_matrices
 from phylojax._engine.patterns import block_of, select
 from phylojax._likelihood.binding import BoundGroup
 from phylojax._likelihood.prepared import PreparedData
-from phylojax._util.errors import InputError
+from phylojax._util.jit import without_derivatives
 
 _CELLS_AT_ONCE = 2**22
 _HEADROOM = 40  # bits below the largest float, which are left for sums
@@ -31,18 +35,33 @@ class PatternChunk(NamedTuple):
     weights: Float[Array, " pattern"]
 
     def _vectors(self) -> Vectors:
-        return self.bound.plan.setup.engine.vectors(*self._problem())
+        plan, parameters = self._problem()
+        parameters = without_derivatives(parameters, "This analysis")
+        return plan.setup.engine.vectors(plan.patterns, plan.steps, parameters)
 
-    def _problem(self) -> tuple[Patterns, Steps, Parameters]:
-        plan, parameters = self.bound.plan, jax.lax.stop_gradient(self.bound.parameters)
-        of_part = jax.tree.map(lambda x: x[self.part, None], parameters)
-        return select(plan.patterns, self.patterns), plan.steps, of_part
+    def _problem(self) -> tuple[Plan, Parameters]:
+        plan = in_doubles(self.bound.plan.on_other(select(self.bound.plan.patterns, self.patterns)))
+        return plan, self.bound.parameters.select(self.part, self.patterns)
 
     def _steps(self) -> Integer[Array, " branch"]:
         """The node of the plan below each branch."""
         branches = self.bound.plan.steps.branches
         order = jnp.argsort(jnp.where(branches < 0, len(branches), branches))
         return order[: len(self.bound.plan.steps.labels)]
+
+    def posteriors(self) -> tuple[Float[Array, " pattern"], Side]:
+        """The log-likelihoods, and the posterior of class and state at the top of each branch."""
+        plan, parameters = self._problem()
+        ones, cells = jnp.ones_like(self.weights), parameters.root.shape[1:]
+        tilts = jnp.zeros((len(plan.steps.branches), len(ones), *cells), ones.dtype)
+        logs, gradient = pruning.pattern_log_likelihoods.with_gradient(
+            plan, parameters._replace(tilts=tilts), ones
+        )
+        return logs, gradient.tilts[self._steps()]
+
+    def tips(self) -> Float[Array, "tip pattern state"]:
+        plan, parameters = self._problem()
+        return tip_vectors(plan.patterns, parameters)
 
     def vectors(self) -> Vectors:
         """The inside and outside vectors at the upper end of each branch of the tree."""
@@ -55,8 +74,7 @@ class PatternChunk(NamedTuple):
         Joined by its transition matrix, they give the posterior of the class and the two states.
         """
         logs, inside, exponents, outside = self._vectors()
-        patterns, children = self.bound.plan.patterns, self.bound.plan.steps.children[:-1]
-        tips = patterns.table[patterns.symbols[:, self.patterns]][:, :, None]
+        tips, children = self.tips()[:, :, None], self.bound.plan.steps.children[:-1]
         tips = jnp.broadcast_to(tips, inside[: len(tips)].shape)
         shifts = exponent_of(inside)
         below = jnp.concatenate([tips, _shifted(inside, -shifts)[children].prod(axis=1)])
@@ -69,23 +87,36 @@ class PatternChunk(NamedTuple):
         return logs, above[self._steps()], below[self._steps()]
 
     def ends(self) -> Float[Array, "branch class state state"]:
-        """Times a transition probability, this is the expected number of sites with those ends."""
-        _, above, below = self.sides()
-        weights = self.weights[None, :, None, None]
-        above = jnp.where(weights == 0, 0, above * weights)
-        return jnp.einsum("npki,npkj->nkij", above, below, precision="highest")
+        return ends(*self._problem(), self.weights)[0]
 
     def invariant(self, logs: Float[Array, " pattern"]) -> Float[Array, "pattern state"]:
         """The posterior probability that a pattern is invariant, in each state."""
-        patterns = self.bound.plan.patterns
-        allowed = patterns.table[patterns.constant[self.patterns]]
-        prior = allowed * self.bound.parameters.invariant[self.part, None]
-        return jnp.exp(jnp.log(prior) - logs[:, None])
+        plan, parameters = self._problem()
+        allowed = sets_of_states(plan.patterns, parameters)[plan.patterns.constant]
+        most = 0.99 * math.log(jnp.finfo(logs.dtype).max)  # reached only where the prior is 0
+        return allowed * parameters.invariant * jnp.exp(jnp.minimum(-logs, most))[:, None]
 
     def best_states(self) -> tuple[Integer[Array, "pattern node"], Float[Array, " pattern"]]:
         """The most probable history, by node of the tree, and the log of its joint probability."""
-        states, logs = joint_states.best_states(*self._problem())
+        plan, parameters = self._problem()
+        parameters = without_derivatives(parameters, "A joint reconstruction")
+        states, logs = joint_states.best_states(plan.patterns, plan.steps, parameters)
         return states[jnp.append(self._steps(), len(states) - 1)].T, logs
+
+
+def in_doubles(plan: Plan) -> Plan:
+    return dataclasses.replace(plan, setup=dataclasses.replace(plan.setup, single=False))
+
+
+def ends(
+    plan: Plan, parameters: Parameters, weights: Float[Array, " pattern"]
+) -> Float[Array, "part branch class state state"]:
+    """Times a transition probability, this is the expected number of sites with those ends."""
+    matrices = transition_matrices(parameters, plan.steps.labels)
+    given = parameters._replace(rates=None, times=None, matrices=matrices)
+    return pruning.pattern_log_likelihoods.with_gradient(in_doubles(plan), given, weights)[
+        1
+    ].matrices
 
 
 def _shifted(x: Array, power: Array) -> Array:
@@ -96,23 +127,9 @@ def _shifted(x: Array, power: Array) -> Array:
     return jnp.minimum(x * first * second, 2.0 ** (limit + 1))
 
 
-@jax.custom_jvp
-def _constant(values: Any) -> Any:
-    return values
-
-
-@_constant.defjvp
-def _refuse(*_: Any) -> NoReturn:
-    raise InputError(
-        "What follows a fit, such as posteriors and ancestral states, has no derivatives. Apply "
-        "jax.lax.stop_gradient to the model and the lengths."
-    )
-
-
 def _chunks(bound: BoundGroup) -> tuple[Callable[[Array], PatternChunk], int, int]:
     """A function that makes each chunk, the number of chunks in a plan's block, and their size."""
     patterns = bound.plan.patterns
-    bound = bound._replace(parameters=_constant(bound.parameters))
     cells = len(bound.plan.steps.branches) * bound.parameters.root[0].size
     count = -(-patterns.width // max(1, _CELLS_AT_ONCE // cells))
     size = -(-patterns.width // count)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Integer
 
 from phylojax._data.partitioned_data import Parts
-from phylojax._engine import primitives
+from phylojax._engine import pruning
 from phylojax._engine.contract import Patterns, Steps
 from phylojax._engine.engine import Engine, Plan, Setup
 from phylojax._engine.jax.arithmetic import largest_in_batch
@@ -22,8 +22,8 @@ from phylojax._engine.registry import choose_setup
 from phylojax._likelihood import ascertainment
 from phylojax._likelihood.binding import BoundGroup, Lengths, bind
 from phylojax._likelihood.likelihood import Likelihood
-from phylojax._likelihood.prepared import PreparedData, prepare
-from phylojax._models.lowering import follows_marks
+from phylojax._likelihood.prepared import PreparedData, prepare_on_host
+from phylojax._models.lowering import follows_marks, has_epochs
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax._trees.tree import Tree
@@ -49,7 +49,7 @@ def _on_host(prepared: PreparedData) -> list[Columns]:
 
 def columns_on(parts: Parts, tree: Tree) -> list[Columns]:
     """The patterns of data that have no likelihood yet. The tree only orders the tips."""
-    return _on_host(prepare(parts, tree, choose_setup("jax"), per_site=False, dense=True))
+    return _on_host(prepare_on_host(parts, tree, choose_setup("jax"), per_site=False, dense=True))
 
 
 def for_search(
@@ -68,6 +68,8 @@ def for_search(
 
 
 def check_movable(model: Model | Partitioned) -> None:
+    if has_epochs(model):
+        raise InputError("A model with epochs needs a time tree whose topology is fixed.")
     if follows_marks(model):
         raise InputError(
             "This model differs among marked branches, and marks belong to one topology. Find the "
@@ -82,6 +84,8 @@ def bound_for_programs(prepared: PreparedData, model: Model | Partitioned) -> li
             "To change its tree step by step, a likelihood needs 64-bit floats on one device. "
             "Prepare it without a mesh or a dtype, and leave JAX_ENABLE_X64 unset."
         )
+    if prepared.tips is not None:
+        raise InputError("A likelihood with probabilities at its tips cannot change step by step.")
     return bind(prepared, model, jnp.ones(1))
 
 
@@ -115,7 +119,7 @@ def without_underflow(
         for patterns, _, columns, parameters in jax.lax.stop_gradient(data):
             times = parameters.times * results.lengths.T[columns, :, None]
             plan, timed = Plan(setup, patterns, steps), parameters._replace(times=times)
-            logs.append(primitives.pattern_log_likelihoods(plan, timed))
+            logs.append(pruning.pattern_log_likelihoods(plan, timed))
         return logs
 
     is_unlikely = jnp.concatenate(results.log_likelihoods) < SAFE_LOG_LIKELIHOOD

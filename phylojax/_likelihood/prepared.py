@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Integer
+from jaxtyping import Array, Bool, Float, Integer, Shaped
 
 from phylojax._data import taxa
 from phylojax._data.alignment import Alignment, assumptions_in
@@ -15,12 +15,14 @@ from phylojax._data.alphabets import Alphabet
 from phylojax._data.characters import CharacterType, character_types
 from phylojax._data.partitioned_data import Outline, Parts
 from phylojax._engine import meshes
+from phylojax._engine.blocks import dense_size
 from phylojax._engine.contract import Stored
 from phylojax._engine.engine import Plan, Setup
-from phylojax._engine.patterns import compress, one_by_one
+from phylojax._engine.patterns import compress, select
 from phylojax._engine.plan import make_plan
+from phylojax._likelihood.branches import Timeline
 from phylojax._trees.tree import Tree
-from phylojax._util.errors import is_traced
+from phylojax._util.errors import InputError, is_traced
 
 
 def _static() -> Any:
@@ -48,34 +50,44 @@ class PreparedData:
 
     groups: tuple[Group, ...]
     sites: Integer[Stored, " site"]  # among the patterns of all groups; beyond them, if in no part
-    sizes: Float[Stored, " part"]  # in sites
+    sizes: Integer[Stored, " part"]  # in sites
     parents: Integer[Stored, " branch"]
     names: tuple[str, ...] = _static()  # of the parts; none if there are no partitions
     alphabets: tuple[Alphabet, ...] = _static()
     marks: int = _static()  # how many classes of branches the tree has
-    per_site: bool = _static()  # then each site is a part to the engine
+    per_site: bool = _static()  # then each site is a pattern of its own
+    # The inputs of `Likelihood.with_inputs`.
+    weights: Float[Stored, " site"] = None
+    tips: Float[Stored, "tip site state"] = None
+    heights: Float[Stored, " node"] = None
+
+    @property
+    def timeline(self) -> Timeline:
+        return Timeline(self.parents, self.heights)
 
     @property
     def setup(self) -> Setup:
         return self.groups[0].plan.setup
 
 
-def prepare(
+def prepare(parts: Parts, tree: Tree, setup: Setup, per_site: bool) -> PreparedData:
+    return _on_device(prepare_on_host(parts, tree, setup, per_site))
+
+
+def prepare_on_host(
     parts: Parts, tree: Tree, setup: Setup, per_site: bool, dense: bool = False
 ) -> PreparedData:
     rows = rows_of(parts.alignments, tree.names)
     by_states: dict[int, list[tuple[int, CharacterType | None]]] = {}
     for part, alignment in enumerate(parts.alignments):
-        types: Sequence[CharacterType | None] = () if per_site else character_types(alignment)
+        types: Sequence[CharacterType | None] = character_types(alignment)
         listed = by_states.setdefault(len(alignment.alphabet.states), [])
         listed += [(part, kind) for kind in types or [None]]
     groups, placed, first = [], [], 0
     for entries in by_states.values():
         members, types = zip(*entries, strict=True)
         codes, allowed, places = group_data(parts, rows, members, types)
-        patterns, sites = compress(codes, allowed, setup.shards)
-        if per_site:
-            patterns, sites = one_by_one(patterns, sites), np.arange(len(sites))
+        patterns, sites = compress(codes, allowed, setup.shards, per_site)
         weights = np.bincount(sites, minlength=len(patterns.constant)).astype(float)
         plan = make_plan(patterns, tree.parents, setup, tree.marks, dense=dense or per_site)
         groups.append(Group(plan, weights, tuple(members), tuple(types)))
@@ -84,21 +96,24 @@ def prepare(
     sites = np.full(parts.n_sites, first, np.int32)
     for places, indices in placed:
         sites[places] = indices
-    prepared = PreparedData(
+    return PreparedData(
         groups=tuple(groups),
         sites=sites,
-        sizes=np.array([alignment.n_sites for alignment in parts.alignments], float),
+        sizes=np.array([alignment.n_sites for alignment in parts.alignments]),
         parents=tree.parents,
         names=parts.names,
         alphabets=tuple(alignment.alphabet for alignment in parts.alignments),
         marks=int(tree.marks.max()) + 1,
         per_site=per_site,
     )
-    return _on_device(prepared)
 
 
 def on_tree(
-    prepared: PreparedData, tree: Tree, order: Integer[np.ndarray, " tip"], briefly: bool = False
+    prepared: PreparedData,
+    tree: Tree,
+    order: Integer[Any, " tip"],
+    is_matched: Bool[Array, ""] | None,
+    briefly: bool = False,
 ) -> PreparedData:
     """The same data on another tree. `order` has the old position of each of the new tips.
 
@@ -112,10 +127,34 @@ def on_tree(
         dense = prepared.per_site or (briefly and not prepared.setup.engine.plans_share_shapes)
         plan = make_plan(patterns, tree.parents, group.plan.setup, tree.marks, dense)
         plan = dataclasses.replace(plan, tiles=None) if briefly else plan
-        groups.append(dataclasses.replace(group, plan=plan))
+        groups.append(dataclasses.replace(group, plan=plan.valid_if(is_matched)))
     marks = int(tree.marks.max()) + 1
-    return _on_device(
-        dataclasses.replace(prepared, groups=tuple(groups), parents=tree.parents, marks=marks)
+    tips = None if prepared.tips is None else prepared.tips[order]
+    changes: Any = {"parents": tree.parents, "marks": marks, "tips": tips, "heights": None}
+    return _on_device(dataclasses.replace(prepared, groups=tuple(groups), **changes))
+
+
+def on_sites(prepared: PreparedData, sites: Integer[Any, " chosen"]) -> PreparedData:
+    """The data at some sites, each as a pattern of its own."""
+    group, count = prepared.groups[0], len(sites)
+    if prepared.names or any(group.types):
+        raise InputError(
+            "Sites cannot be taken from partitions, or from characters with different numbers of "
+            "states. Give weights of 0 to the other sites instead."
+        )
+    chosen, tips = jnp.asarray(prepared.sites)[sites], len(group.plan.patterns.symbols)
+    size = dense_size(tips, len(prepared.alphabets[0].states))
+    plan = group.plan.on_other(select(group.plan.patterns, chosen, size))
+    plan = plan.valid_if(((sites >= 0) & (sites < len(prepared.sites))).all())
+    is_counted = chosen < len(group.weights)  # a NEXUS file may exclude a site
+    return dataclasses.replace(
+        prepared,
+        groups=(dataclasses.replace(group, plan=plan, weights=is_counted.astype(float)),),
+        sites=jnp.where(is_counted, np.arange(count, dtype=np.int32), count),
+        sizes=np.array([count]),
+        per_site=True,
+        weights=None if prepared.weights is None else prepared.weights[sites],
+        tips=None if prepared.tips is None else prepared.tips[:, sites],
     )
 
 
@@ -139,7 +178,7 @@ def group_data(
     rows: Sequence[np.ndarray],
     members: Sequence[int],
     types: Sequence[CharacterType | None],
-) -> tuple[list[Integer[Stored, "tip _site"]], Bool[np.ndarray, "code state"], np.ndarray]:
+) -> tuple[list[Integer[Stored, "tip _site"]], Shaped[np.ndarray, "code state"], np.ndarray]:
     """The codes of each partition of a group, the states they allow, and the sites' positions."""
     codes, allowed = codes_of([parts.alignments[k] for k in members], [rows[k] for k in members])
     positions = Outline.of(parts).positions
@@ -151,15 +190,15 @@ def group_data(
 
 def codes_of(
     alignments: Sequence[Alignment], rows: Sequence[np.ndarray]
-) -> tuple[list[Integer[Stored, "tip _site"]], Bool[np.ndarray, "code state"]]:
+) -> tuple[list[Integer[Stored, "tip _site"]], Shaped[np.ndarray, "code state"]]:
     """The alignments in the order of the tips, as positions in one table of allowed states."""
     alphabets = list(dict.fromkeys(alignment.alphabet for alignment in alignments))
     anything = np.ones((1, len(alphabets[0].states)), bool)
-    allowed = np.concatenate([*(alphabet.allowed for alphabet in alphabets), anything])
+    allowed = np.concatenate([*(alphabet.likelihoods for alphabet in alphabets), anything])
     starts = np.cumsum([0, *(len(alphabet.allowed) for alphabet in alphabets)]).tolist()
     parts = []
     for alignment, tip_rows in zip(alignments, rows, strict=True):
-        xp: Any = jnp if is_traced(alignment) else np
+        xp: Any = jnp if is_traced((alignment, tip_rows)) else np
         codes = xp.asarray(alignment.codes)[tip_rows].astype(np.min_scalar_type(len(allowed)))
         codes += starts[alphabets.index(alignment.alphabet)]
         parts.append(xp.where(tip_rows[:, None] < 0, len(allowed) - 1, codes))

@@ -18,14 +18,15 @@ _OMEGA_SPAN = 998
 class Constraint(NamedTuple):
     description: str
     holds: Callable[[Any], Any]  # takes NumPy and JAX arrays alike
-    to_free: Callable[[Array], Array]
+    to_free: Callable[[Any], Any]  # likewise
     from_free: Callable[[Array], Array]
     scale_free: bool = False  # only ratios along the last axis matter, so all zero is invalid too
     bounded: bool = True
 
 
 def _log(x: Array) -> Array:
-    return jnp.log(jnp.maximum(x, _MARGIN))
+    xp = x.__array_namespace__()
+    return xp.log(xp.maximum(x, _MARGIN))
 
 
 def _is_nonnegative(x: Any) -> Any:

@@ -81,6 +81,13 @@ def fix_fields(model: M, names: Collection[str]) -> M:
     return with_fixed(model, [entry for entry in outermost if entry.within_owner in names])
 
 
+def free_values(model: AbstractParameterised, xp: Any) -> dict[str, Any]:
+    """The free parameters as unconstrained numbers, in NumPy or JAX."""
+    entries = [entry for entry in parameters_of(model) if not entry.fixed]
+    images = {entry.key: entry.constraint.to_free(xp.asarray(entry.value)) for entry in entries}
+    return {name: image for name, image in images.items() if image.size}
+
+
 def unconstrain(model: M) -> tuple[dict[str, Array], Callable[[Mapping[str, Array]], M]]:
     """The model's free parameters as unconstrained numbers, and the function that puts them back.
 
@@ -95,9 +102,7 @@ def unconstrain(model: M) -> tuple[dict[str, Array], Callable[[Mapping[str, Arra
         rebuild: The function from such a dict to a model. It can be jitted and differentiated.
     """
     entries = [entry for entry in parameters_of(model) if not entry.fixed]
-    images = {entry.key: entry.constraint.to_free(jnp.asarray(entry.value)) for entry in entries}
-    start = {name: image for name, image in images.items() if image.size}
-    leaves, structure = jax.tree.flatten(model)
+    start, (leaves, structure) = free_values(model, jnp), jax.tree.flatten(model)
 
     def rebuild(free: Mapping[str, Array]) -> M:
         if not isinstance(free, Mapping) or set(free) != set(start):

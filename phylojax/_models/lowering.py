@@ -12,8 +12,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from phylojax._models import stacked
+from phylojax._models.emissions import AbstractEmission, AbstractHidden
 from phylojax._models.gamma import Gamma
-from phylojax._models.mixtures import ByBranch, BySite
+from phylojax._models.mixtures import ByBranch, ByEpoch, BySite
 from phylojax._models.model import Model
 from phylojax._models.named_parameters import conditions
 from phylojax._models.omega import BranchSite
@@ -40,15 +41,24 @@ class Lowered(NamedTuple):
     invariant: Float[Array, "part state"]  # weight times frequency of invariant sites
     speeds: Float[Array, "part component"]  # the mean rate of each matrix of mark 0
     valid: Bool[Array, " part"]
+    emission: Float[Any, "part state observed"] = None
+    changes: Float[Any, "part change"] = None  # between epochs, which then take the place of marks
+    epoch_rates: Float[Any, "part epoch"] = None
+
+    @property
+    def observed_states(self) -> int:
+        return (self.root if self.emission is None else self.emission).shape[-1]
 
 
-def lower(model: Model) -> Lowered:
+def lower(model: Model, sites: Array | None = None) -> Lowered:
+    """If a model by site is padded, `sites` says how many of its sites count."""
     process = model.substitution._process()
     if not isinstance(model.substitution, BySite):
         process = jax.tree.map(lambda x: x[None], process)
     rates, weights = _categories(model)
     signs = [process.matrices >= 0, process.frequencies >= 0, rates >= 0, weights >= 0]
-    mean = process.mean_speed().mean(axis=0, keepdims=True)
+    counts = None if sites is None else jnp.arange(len(process.speeds))[:, None] < sites
+    mean = process.mean_speed().mean(axis=0, keepdims=True, where=counts)
     process = process.times(jnp.broadcast_to(reciprocal(mean), process.speeds[:, 0].shape))
     root = process.weights[..., None] * process.frequencies
     invariant = jnp.zeros_like(root[:, 0])
@@ -57,13 +67,47 @@ def lower(model: Model) -> Lowered:
         rates, weights = rates / (1 - model.invariant), weights * (1 - model.invariant)
     if model.scale is not None:
         rates = rates * model.scale
+    more = {"emission": _emission(model, root.shape[-1])}
+    if isinstance(epochs := model.substitution, ByEpoch):
+        rate_by_epoch = jnp.ones(len(epochs.changes) + 1) if epochs.rates is None else epochs.rates
+        more |= {"changes": epochs.changes, "epoch_rates": rate_by_epoch}
+    signs += [] if more["emission"] is None else [more["emission"] >= 0]
     return Lowered(
+        **jax.tree.map(lambda x: jnp.broadcast_to(x, (len(root), *x.shape)), more),
         matrices=process.matrices,
         rates=jnp.broadcast_to(rates, (*root.shape[:2], len(rates))),
         root=weights[None, None, :, None] * root[:, :, None, :],
         invariant=invariant,
         speeds=process.speeds[..., 0],
         valid=jnp.full(len(root), _all([*conditions(model), *signs])),
+    )
+
+
+def _emission(model: Model, states: int) -> Float[Array, "state observed"] | None:
+    """Errors apply to the states that a model shows, unless their matrix has a row for each."""
+    hidden, given = components(model.substitution, AbstractHidden), model.emission
+    shown = hidden[0].shown(states) if hidden else np.arange(states)
+    count = int(shown.max()) + 1
+    if given is None:
+        return jnp.asarray(np.eye(count)[shown]) if hidden else None
+    matrix = jnp.asarray(
+        given.matrix(count) if isinstance(given, AbstractEmission) else given, float
+    )
+    if matrix.ndim != 2 or len(matrix) not in (states, count):
+        raise InputError(
+            f"The emission must have a row for each of the model's {count} states, and a column "
+            f"for each state of the data, but its shape is {matrix.shape}."
+        )
+    return matrix if len(matrix) == states else matrix[shown]
+
+
+def with_invariant_class(lowered: Lowered) -> Lowered:
+    """The invariant sites as one more category, of rate 0, with weight in the first component."""
+    root = jnp.pad(lowered.root, ((0, 0), (0, 0), (0, 1), (0, 0)))
+    return lowered._replace(
+        rates=jnp.pad(lowered.rates, ((0, 0), (0, 0), (0, 1))),
+        root=root.at[:, 0, -1].set(lowered.invariant),
+        invariant=jnp.zeros_like(lowered.invariant),
     )
 
 
@@ -97,12 +141,15 @@ class Stack(NamedTuple):
     lowered: Lowered
 
 
-def lower_parts(model: Model | Partitioned, names: Sequence[str], sizes: Array) -> list[Stack]:
+def lower_parts(
+    model: Model | Partitioned, names: Sequence[str], sizes: Any, padded: bool = False
+) -> list[Stack]:
     """Lowers the model of each partition. Their names and numbers of sites are in data order."""
     if isinstance(model, Model):
-        lowered, count = lower(model), max(1, len(names))
+        lowered = lower(model, sizes[0] if padded and is_per_site(model) else None)
+        count = max(1, len(names))
         if count > 1:
-            lowered = Lowered(*(jnp.broadcast_to(x, (count, *x.shape[1:])) for x in lowered))
+            lowered = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape[1:])), lowered)
         return [Stack(range(count), model, lowered)]
     position = {name: k for k, name in enumerate(names)}
     places, stacks = np.array([position[name] for name in model.names]), []
@@ -117,7 +164,7 @@ def lower_parts(model: Model | Partitioned, names: Sequence[str], sizes: Array) 
             )
         order = np.argsort(places[at])
         if (np.diff(order) < 0).any():
-            lowered = Lowered(*(x[order] for x in lowered))
+            lowered = jax.tree.map(operator.itemgetter(order), lowered)
         stacks.append(Stack(places[at][order].tolist(), stack_model, lowered))
     return stacks
 
@@ -126,28 +173,49 @@ def part_rates(model: Partitioned, names: Sequence[str], sizes: Array) -> Float[
     """The partitions' rates in the model's order, with mean 1 over the sites."""
     assert model._rates is not None
     position = {name: k for k, name in enumerate(names)}
-    weights = shares(sizes)[np.array([position[name] for name in model.names])]
+    weights = shares(jnp.asarray(sizes, float))[np.array([position[name] for name in model.names])]
     return model._rates / abs(weights * model._rates).sum()
 
 
 def join(stacks: Sequence[Stack]) -> Lowered:
-    """Concatenates stacks with one number of states, padding them with classes of weight zero."""
-    most, categories = np.max([stack.lowered.rates.shape[1:] for stack in stacks], axis=0)
-    marks = max(stack.lowered.matrices.shape[2] for stack in stacks)
-
-    def padded(x: Lowered) -> Lowered:
-        more = (0, 0), (0, most - x.rates.shape[1]), (0, categories - x.rates.shape[2])
-        matrices = jnp.pad(x.matrices, (*more[:2], (0, 0), (0, 0), (0, 0)))
-        return x._replace(
-            matrices=jnp.repeat(matrices, marks // matrices.shape[2], axis=2),
-            rates=jnp.pad(x.rates, more),
-            root=jnp.pad(x.root, (*more, (0, 0))),
-            speeds=jnp.pad(x.speeds, more[:2]),
-        )
-
+    """Concatenates stacks for one alphabet, padding them with classes and states of weight zero."""
     if len(stacks) == 1:
         return stacks[0].lowered
+    each = [stack.lowered for stack in stacks]
+    components, categories, states = np.max([x.root.shape[1:] for x in each], axis=0)
+    marks, has_emission = (
+        max(x.matrices.shape[2] for x in each),
+        any(x.emission is not None for x in each),
+    )
+    kinds = {(x.matrices.shape[2], x.changes is None) for x in each if x.matrices.shape[2] > 1}
+    if len(kinds) > 1:
+        raise InputError(
+            "Partitions with epochs must have equally many, and none may follow marks."
+        )
+
+    def padded(x: Lowered) -> Lowered:
+        parts, *_, own_states = x.root.shape
+        if has_emission and x.emission is None:
+            x = x._replace(emission=jnp.tile(jnp.eye(own_states), (parts, 1, 1)))
+        if (marks, False) in kinds and x.changes is None:
+            x = x._replace(
+                changes=jnp.zeros((parts, marks - 1)), epoch_rates=jnp.ones((parts, marks))
+            )
+        matrices = jnp.repeat(x.matrices, marks // x.matrices.shape[2], axis=2)
+        return x._replace(
+            matrices=_with_zeros(matrices, components, marks, states, states),
+            rates=_with_zeros(x.rates, components, categories),
+            root=_with_zeros(x.root, components, categories, states),
+            invariant=_with_zeros(x.invariant, states),
+            speeds=_with_zeros(x.speeds, components),
+            emission=_with_zeros(x.emission, states, x.observed_states) if has_emission else None,
+        )
+
     return stacked.in_order([(stack.parts, padded(stack.lowered)) for stack in stacks])
+
+
+def _with_zeros(array: Array, *lengths: int) -> Array:
+    return jnp.pad(array, [(0, 0), *((0, more) for more in np.subtract(lengths, array.shape[1:]))])
 
 
 def on_fewer_states(lowered: Lowered, states: Sequence[int], ordered: Sequence[bool]) -> Lowered:
@@ -178,8 +246,18 @@ def follows_marks(model: Model | Partitioned) -> bool:
     return bool(components(model, ByBranch | BranchSite))
 
 
+def has_epochs(model: Any) -> bool:
+    return bool(components(model, ByEpoch))
+
+
+def is_per_site(model: Model | Partitioned) -> bool:
+    return isinstance(model, Model) and isinstance(model.substitution, BySite)
+
+
 def is_reversible(model: Model | Partitioned) -> bool:
     """Whether every class is in detailed balance at its root frequencies."""
+    if has_epochs(model):
+        return False
     processes = components(model, AbstractSubstitution | ByBranch)
     if all(isinstance(process, AbstractReversible) for process in processes):
         return True

@@ -1,4 +1,4 @@
-"""Substitution models that differ among classes of sites, among branches, or at every site."""
+"""Substitution models that differ among classes of sites, among branches or epochs, or by site."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -20,7 +20,7 @@ from phylojax._models.substitution import (
     reciprocal,
     shares,
 )
-from phylojax._util.errors import InputError
+from phylojax._util.errors import InputError, is_traced
 
 Models = AbstractProcess | Sequence[AbstractProcess]
 Values = ArrayLike | Sequence[Any]
@@ -32,18 +32,28 @@ def _stacked(
     listed = isinstance(models, list | tuple) and bool(models)
     for model in models if listed else [models]:
         expect_process(model, place)
-        if isinstance(model, BySite):
-            raise InputError(f"{place} cannot hold BySite. Put BySite outermost.")
-        if place == "ByBranch" and not isinstance(model, AbstractSubstitution):
-            raise InputError(
-                f"ByBranch cannot hold {type(model).__name__}. Put ByBranch innermost."
-            )
+        name = type(model).__name__
+        if isinstance(model, BySite | ByEpoch):
+            raise InputError(f"{place} cannot hold {name}. Put {name} outermost.")
+        if place in ("ByBranch", "ByEpoch") and not isinstance(model, AbstractSubstitution):
+            advice = " Put ByBranch innermost." * (place == "ByBranch")
+            raise InputError(f"{place} cannot hold {name}.{advice}")
     if varying if listed else shared:
         raise InputError(
             f"{place} takes a list of models with the names that they share, or else one model "
             "with the values that vary."
         )
     return stacked.gather(models, shared) if listed else stacked.vary(models, varying)
+
+
+def _stacked_or_repeated(
+    place: str, models: Any, rates: Any, shared: Iterable[str], varying: Mapping[str, Any]
+) -> StackedModels:
+    """One model that differs only in its rate is repeated."""
+    if isinstance(models, AbstractProcess) and not (varying or shared) and shape_of(rates):
+        _stacked(place, [models], (), {})
+        return stacked.repeat(models, shape_of(rates)[0])
+    return _stacked(place, models, shared, varying)
 
 
 def _one_each(values: Values, count: int, name: str) -> Array:
@@ -157,9 +167,52 @@ class ByBranch(AbstractStructure):
         self._models = _stacked("ByBranch", models, shared, varying)
 
     def _process(self) -> Process:
-        each: Process = stacked.in_order(_processes(self._models))
-        matrices, speeds = each.matrices[None, :, 0, 0], each.speeds[None, :, 0, 0]
-        return Process(matrices, speeds, each.weights[0], each.frequencies[0])
+        return _by_mark(self._models, at_root=0)
+
+
+def _by_mark(models: StackedModels, at_root: int) -> Process:
+    each: Process = stacked.in_order(_processes(models))
+    matrices, speeds = each.matrices[None, :, 0, 0], each.speeds[None, :, 0, 0]
+    return Process(matrices, speeds, each.weights[at_root], each.frequencies[at_root])
+
+
+class ByEpoch(AbstractStructure):
+    """A substitution model for each epoch of a time tree, from the latest to the oldest.
+
+    Give a list, as in `ByEpoch([JC(), HKY()], [10.0])`, or one model and the parameters that
+    differ, as in `ByEpoch(HKY(), [10.0], kappa=[2, 8])`. The oldest sets the root frequencies.
+
+    Args:
+        models: A list of substitution models, or one.
+        changes: The heights at which one epoch gives way to the next, as times before the latest
+            tip. There is one fewer than there are epochs.
+        rates: The factor on the branch lengths in each epoch. By default all are 1, not estimated.
+        shared: With a list, the names of the parameters that all its models share. By default none.
+        **varying: With one model, the parameters that differ, each with a row for each epoch.
+    """
+
+    changes: Float[Array, " change"] = parameter("nonnegative")
+    rates: Float[Array, " epoch"] | None = parameter("nonnegative")
+
+    def __init__(
+        self,
+        models: Models,
+        changes: Values,
+        *,
+        rates: Values | None = None,
+        shared: Iterable[str] = (),
+        **varying: Values,
+    ) -> None:
+        self._models = _stacked_or_repeated("ByEpoch", models, rates, shared, varying)
+        if (count := len(self._models)) < 2:
+            raise InputError("ByEpoch needs two or more epochs.")
+        self.changes = _one_each(changes, count - 1, f"The changes between {count} epochs")
+        self.rates = None if rates is None else _one_each(rates, count, "ByEpoch's rates")
+        if not is_traced(self.changes) and (np.diff(np.asarray(self.changes)) < 0).any():
+            raise InputError("The changes must be in order, from the latest to the oldest.")
+
+    def _process(self) -> Process:
+        return _by_mark(self._models, at_root=-1)
 
 
 class BySite(AbstractStructure):
@@ -188,10 +241,7 @@ class BySite(AbstractStructure):
         shared_scale: bool = False,
         **varying: Values,
     ) -> None:
-        if isinstance(models, AbstractProcess) and not (varying or shared) and shape_of(rates):
-            self._models = stacked.repeat(models, shape_of(rates)[0])
-        else:
-            self._models = _stacked("BySite", models, shared, varying)
+        self._models = _stacked_or_repeated("BySite", models, rates, shared, varying)
         count, self.shared_scale = len(self._models), shared_scale
         self.rates = None if rates is None else _one_each(rates, count, "BySite's rates")
 

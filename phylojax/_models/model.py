@@ -7,8 +7,9 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
+from phylojax._models.emissions import AbstractEmission
 from phylojax._models.named_parameters import Parameter
-from phylojax._models.parameters import AbstractParameterised, parameter
+from phylojax._models.parameters import AbstractParameterised, parameter, shape_of
 from phylojax._models.rates import AbstractRates
 from phylojax._models.substitution import AbstractProcess, expect_process
 from phylojax._util.errors import InputError, is_traced
@@ -32,6 +33,9 @@ class Model(AbstractParameterised):
             number for each state. `"variable"` is like `"lewis"`, but skips any site that may be
             constant, where `"lewis"` raises an error.
         scale: A factor on all branch lengths, such as a rate per year. By default there is none.
+        emission: How the states at the tips are observed: a model of errors, such as
+            `SequencingError()`, or a matrix `[state, observed state]` of probabilities. By default
+            they are seen as they are.
     """
 
     substitution: AbstractProcess
@@ -40,12 +44,23 @@ class Model(AbstractParameterised):
     ascertainment: Ascertainment = eqx.field(static=True, default=None, kw_only=True)
     _: dataclasses.KW_ONLY
     scale: Float[Array, ""] | None = parameter("positive", default=None, shape=())
+    emission: AbstractEmission | Float[Array, "state observed"] | None = parameter(
+        "simplex", default=None
+    )
 
     def __post_init__(self) -> None:
         expect_process(self.substitution, "A Model")
         if not isinstance(self.rates, AbstractRates | None):
             raise InputError(
                 f"A Model's rates must be Gamma(), FreeRates() or None, not {self.rates!r:.60}."
+            )
+        if (
+            not isinstance(self.emission, AbstractEmission | None)
+            and len(shape_of(self.emission)) != 2
+        ):
+            raise InputError(
+                "A Model's emission must be a matrix [state, observed state], or a model such as "
+                f"SequencingError(), not {self.emission!r:.60}."
             )
         self.ascertainment = _checked(self.ascertainment)
         if self.ascertainment in CONDITIONAL and self.invariant is not None:

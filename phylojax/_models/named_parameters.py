@@ -144,10 +144,11 @@ def by_name(model: AbstractParameterised, arrays: Mapping[str, Any]) -> dict[str
     return named
 
 
-def check(model: AbstractParameterised | AbstractStacks) -> None:
+def check(model: AbstractParameterised | AbstractStacks, stacked: bool = False) -> None:
     """Checks shapes and untraced values again, since leaves can be replaced after construction."""
     for entry in parameters_of(model):
-        check_value(entry.value, entry.field, title_of(entry.owner, entry.field), entry.stacked)
+        title = title_of(entry.owner, entry.field)
+        check_value(entry.value, entry.field, title, entry.stacked + stacked)
 
 
 def conditions(model: AbstractParameterised) -> list[Bool[Array, "..."]]:

@@ -98,6 +98,10 @@ class AbstractParameterised(_Module):
             value = getattr(self, field.name)
             if value is None and types.NoneType in _annotated_types(type(self), field):
                 continue
+            if isinstance(value, AbstractParameterised) and any(
+                x in type(value).__mro__ for x in _annotated_types(type(self), field)
+            ):
+                continue
             if "constraint" in field.metadata or _is_undeclared_parameter(type(self), field, value):
                 name = title_of(self, field)
                 is_converted = isinstance(value, jax.Array) and value.dtype.kind == "f"

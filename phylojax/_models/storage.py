@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from phylojax import _models
+from phylojax._models.model import Model
 from phylojax._models.parameters import AbstractParameterised, FixedNames
 from phylojax._models.stacked import StackedModels, StackLayout
 from phylojax._util.errors import InputError
@@ -54,6 +55,8 @@ def encode(value: Any) -> Any:
         return {"stacks": stacks, "names": list(value.names)}
     if isinstance(value, eqx.Module):
         fields = {key: encode(getattr(value, x)) for key, x in _fields(type(value)).items()}
+        if isinstance(value, Model) and value.emission is None:
+            del fields["emission"]
         fixed = {"fixed": sorted(value._fixed)} if isinstance(value, AbstractParameterised) else {}
         return {"class": _name(type(value)), "fields": fields, **fixed}
     raise InputError(f"JSON cannot hold {value!r:.60}, which is in this model. Use pickle.")
@@ -122,7 +125,7 @@ def decode(stored: Any) -> Any:
             return StackedModels(models, tuple(layout), names=tuple(names))
         case {"class": name, "fields": given}:
             kind = _class_named(name)
-            fields = _fields(kind)
+            fields, given = _fields(kind), {"emission": None} | given if kind is Model else given
             if set(fields) != set(given):
                 raise InputError(f"{name} has the fields {list(fields)}, but it has {list(given)}.")
             values = {fields[key]: decode(item) for key, item in given.items()}

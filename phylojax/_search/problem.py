@@ -24,12 +24,8 @@ from phylojax._likelihood.for_searches import (
     site_patterns,
     with_weights,
 )
-from phylojax._likelihood.likelihood import (
-    Likelihood,
-    choose_setup,
-    is_per_site,
-    likelihood_of,
-)
+from phylojax._likelihood.likelihood import Likelihood, choose_setup, likelihood_of
+from phylojax._models.lowering import is_per_site
 from phylojax._models.named_parameters import parameters_of
 from phylojax._models.strings.choice import ModelChoice
 from phylojax._trees import editing

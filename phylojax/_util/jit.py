@@ -1,13 +1,16 @@
 """Helpers for jit. Some programs take longer to optimise than to run, so get little of that."""
 
+import contextlib
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike
+
+from phylojax._util.errors import InputError
 
 T = TypeVar("T")
 
@@ -38,16 +41,46 @@ def options(level: int) -> dict[str, Any]:
         "xla_backend_optimization_level": level,
         "xla_cpu_use_fusion_emitters": False,
     }
-    nothing, known = jax.jit(lambda: ()).lower(), {}
-    for name, value in wanted.items() if jax.default_backend() == "cpu" else ():
-        try:
-            nothing.compile({name: value})
-            known[name] = value
-        except jax.errors.JaxRuntimeError:
-            pass
-    return known
+    choices = [wanted, *({name: value} for name, value in wanted.items())]
+    for choice in choices if jax.default_backend() == "cpu" else ():
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: ()).lower().compile(choice)
+            return choice
+    return {}
 
 
 def tree_where(condition: ArrayLike, first: T, second: T) -> T:
     """`jnp.where` on each leaf of two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
+
+
+def along(function: Callable[[T], Any], at: T, directions: Sequence[T]) -> Any:
+    """The function's derivative along each of the directions in turn, in forward mode."""
+    if not directions:
+        return function(at)
+    return jax.jvp(lambda x: along(function, x, directions[1:]), (at,), (directions[0],))[1]
+
+
+def map_members(function: Callable[..., Any], operands: Any, at_once: int | None = None) -> Any:
+    """Map over the first axis of the operands, `at_once` or one by one. Length 1 is shared."""
+    leaves, structure = jax.tree.flatten(operands)
+
+    def of_member(own: list[Any]) -> Any:
+        chosen = (x[0] if y is None else y for x, y in zip(leaves, own, strict=True))
+        return function(*jax.tree.unflatten(structure, chosen))
+
+    differing = [None if len(leaf) == 1 else leaf for leaf in leaves]
+    if all(leaf is None for leaf in differing):
+        return jax.tree.map(lambda leaf: leaf[None], of_member(differing))
+    return jax.lax.map(of_member, differing, batch_size=at_once)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def without_derivatives(arrays: T, subject: str) -> T:
+    """The arrays as they are. To differentiate through them is an error, and not a silent zero."""
+    return arrays
+
+
+@without_derivatives.defjvp
+def _refuse(subject: str, *_: Any) -> NoReturn:
+    raise InputError(f"{subject} has no derivatives. Apply jax.lax.stop_gradient to its inputs.")

@@ -1,25 +1,26 @@
 """The likelihood as a numpyro distribution."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 from jaxtyping import Array, PRNGKeyArray
 from numpyro.distributions import Distribution, constraints
 
-from phylojax._analysis.simulation import simulate_like
+from phylojax._analysis.simulation import simulate_families, simulate_like
 from phylojax._data.alignment import Alignment
 from phylojax._data.partitioned_data import Parts
 from phylojax._likelihood import other_data
-from phylojax._likelihood.likelihood import AnyLengths, Likelihood
+from phylojax._likelihood.batch import LikelihoodBatch, score_observed
+from phylojax._likelihood.likelihood import Likelihood, known_taxa
 from phylojax._models.partitioned import AnyModel, as_whole
-from phylojax._util.errors import expect
+from phylojax._util.errors import InputError, expect
 
 
 @jax.tree_util.register_pytree_node_class
 class Alignments(dict[str, Alignment]):
-    """A dict with an alignment for each partition, which numpyro accepts as a site's value."""
+    """A dict of the alignments of partitions or families, which numpyro accepts as a value."""
 
     shape, ndim = (), 0
 
@@ -51,32 +52,52 @@ class Phylo(Distribution):
 
     Args:
         likelihood: A `Likelihood`, which gives the topology and the size and alphabet of the data.
-            The alignment that it was made with is scored fastest.
-        model: The substitution model.
+            The alignment that it was made with is scored fastest. A `LikelihoodBatch` gives a batch
+            of families, for a plate; observe the batch itself.
+        model: The substitution model. A batch takes one for all families, or one for each.
         lengths: The branch lengths, in substitutions per site.
         pointwise: Give a log-probability for each site, as cross-validation needs, not their sum.
     """
 
     support = _AnyData()
     pytree_data_fields = ("likelihood", "model", "lengths")
-    pytree_aux_fields = ("pointwise",)
+    pytree_aux_fields = ("pointwise", "_taxa")
 
     def __init__(
         self,
-        likelihood: Likelihood,
-        model: AnyModel,
-        lengths: AnyLengths,
+        likelihood: Likelihood | LikelihoodBatch,
+        model: AnyModel | Sequence[AnyModel],
+        lengths: Any,
         *,
         pointwise: bool = False,
     ) -> None:
-        expect(likelihood, Likelihood, "Likelihood(alignment, tree)")
-        self.likelihood, self.model, self.lengths = likelihood, as_whole(model), lengths
-        self.pointwise, sites = bool(pointwise), likelihood.n_sites
-        shapes = ((sites,), ()) if pointwise else ((), (len(likelihood.taxa), sites))
+        self.likelihood: Any = likelihood
+        self.lengths, self.pointwise, self._taxa = lengths, bool(pointwise), None
+        self.model: Any = (
+            list(map(as_whole, model))
+            if isinstance(model, Sequence) and not isinstance(model, str)
+            else as_whole(model)
+        )
+        shapes: tuple[tuple[int, ...], ...]
+        if isinstance(likelihood, LikelihoodBatch):
+            if pointwise:
+                raise InputError(
+                    "A batch has a log-probability for each family, not for each site."
+                )
+            shapes = likelihood.shape, ()
+        else:
+            expect(likelihood, Likelihood, "Likelihood(alignment, tree)")
+            sites, self._taxa = likelihood.n_sites, known_taxa(likelihood)
+            shapes = ((sites,), ()) if pointwise else ((), (likelihood.n_taxa, sites))
         super().__init__(*shapes, validate_args=False)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        """The log-likelihood of an alignment, of a dict by partition, or of a stack of either."""
+        """The log-likelihood of an alignment, of a dict by partition, or of a stack of either.
+
+        For a batch, it is that of each family in a `LikelihoodBatch`, or in a list of alignments.
+        """
+        if isinstance(self.likelihood, LikelihoodBatch):
+            return score_observed(self.likelihood, value, self.model, self.lengths)
 
         def of_likelihood(likelihood: Likelihood) -> Array:
             return (likelihood.sites if self.pointwise else likelihood)(self.model, self.lengths)
@@ -91,10 +112,15 @@ class Phylo(Distribution):
         return _map(of_data, jax.tree.map(lambda x: x.reshape(-1, *x.shape[-2:]), value), stack)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
-        """A simulated alignment without gaps, or `Alignments` if the data are partitioned."""
+        """A simulated alignment without gaps, or `Alignments` for partitions or a batch."""
 
         def draw(key: PRNGKeyArray) -> Any:
-            data = simulate_like(self.likelihood, self.model, self.lengths, key).alignment
+            if isinstance(self.likelihood, LikelihoodBatch):
+                data = simulate_families(self.likelihood, self.model, self.lengths, key)
+                return Alignments((str(family), x) for family, x in enumerate(data))
+            data = simulate_like(
+                self.likelihood, self.model, self.lengths, key, self._taxa
+            ).alignment
             return Alignments(data) if isinstance(data, dict) else data
 
         if not sample_shape:

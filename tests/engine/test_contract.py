@@ -9,7 +9,7 @@ from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 from scipy import linalg
 
-from phylojax._engine import primitives
+from phylojax._engine import pruning
 from phylojax._engine.contract import Parameters
 from phylojax._engine.patterns import compress, select
 from phylojax._engine.plan import make_plan
@@ -68,9 +68,9 @@ def test_parts_components_and_labels_run_in_one_call(engine, states, components,
     plan = setting.plan.on_other(setting.plan.patterns) if dense else setting.plan
     x, unravel = ravel_pytree(setting.parameters)
     weights = np.bincount(setting.sites, minlength=len(plan.patterns.constant)).astype(float)
-    values = jax.jit(primitives.pattern_log_likelihoods)(plan, setting.parameters)
+    values = jax.jit(pruning.pattern_log_likelihoods)(plan, setting.parameters)
     assert_allclose(values[setting.sites], setting.expected(setting.parameters), rtol=1e-10)
-    gradient = jax.jit(jax.grad(primitives.log_likelihood, 1))(plan, setting.parameters, weights)
+    gradient = jax.jit(jax.grad(pruning.log_likelihood, 1))(plan, setting.parameters, weights)
     direction = x * np.random.default_rng(1).normal(size=len(x))
     expected = plain.slope(lambda at: setting.expected(unravel(at)).sum(), x, direction)
     assert_allclose(ravel_pytree(gradient)[0] @ direction, expected, rtol=1e-7)

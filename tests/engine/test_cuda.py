@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
 import phylojax as pj
-from phylojax._engine import primitives
+from phylojax._engine import pruning
 from phylojax._engine.contract import Parameters
 from phylojax._engine.cuda import engine as cuda
 from phylojax._engine.patterns import compress
@@ -106,7 +106,7 @@ def test_rows_too_long_for_one_task_are_shared_among_several(kernels, states):
         root=rng.random((1, 2, states)),
         invariant=rng.random((1, states)),
     )
-    score = jax.jit(jax.value_and_grad(primitives.log_likelihood, 1))
+    score = jax.jit(jax.value_and_grad(pruning.log_likelihood, 1))
     weights = rng.random(len(patterns.constant))
     found, expected = (
         ravel_pytree(score(make_plan(patterns, parents, choose_setup(x)), parameters, weights))[0]

@@ -131,3 +131,17 @@ def assert_gradient_is_right(likelihood, model, lengths):
     values, gradients = jax.jit(jax.vmap(score, (0, None)))(points, likelihood)
     expected = values[1:] @ np.array([1, -8, 8, -1]) / 12e-4
     np.testing.assert_allclose(gradients[0] @ direction, expected, rtol=1e-6)
+
+
+def assert_slope_is_right(function, point, expected=None, rtol=1e-6):
+    """The value, and the gradient along a random direction, beside `expected` or differences."""
+    x, unravel = ravel_pytree(point)
+    x = np.asarray(x)
+    direction = x * np.random.default_rng(0).normal(size=len(x))
+    score = jax.jit(jax.value_and_grad(lambda x: function(*unravel(x))))
+    value, gradient = score(x)
+    plainly = expected and (lambda x: expected(*jax.device_get(unravel(x))))
+    if plainly:
+        np.testing.assert_allclose(value, plainly(x), rtol=1e-11)
+    slope = plain.slope(plainly or (lambda x: score(x)[0]), x, direction, step=1e-4)
+    np.testing.assert_allclose(gradient @ direction, slope, rtol=rtol)

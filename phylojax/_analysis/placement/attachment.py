@@ -13,7 +13,8 @@ import numpy as np
 from jaxtyping import Array, Float, Integer
 
 from phylojax._likelihood import partials
-from phylojax._likelihood.binding import BoundGroup, bind, transition_matrices
+from phylojax._likelihood.binding import BoundGroup, bind
+from phylojax._likelihood.branches import transition_matrices
 from phylojax._likelihood.prepared import PreparedData
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 
 from phylojax._analysis.placement import query_alignment
@@ -18,9 +19,9 @@ from phylojax._fit.estimate import FixedLengths
 from phylojax._fit.fit import fit
 from phylojax._fit.result import FitResult
 from phylojax._io import checkpoints
-from phylojax._likelihood.likelihood import choose_setup, is_per_site
+from phylojax._likelihood.likelihood import choose_setup
 from phylojax._likelihood.prepared import prepare
-from phylojax._models.lowering import follows_marks, is_reversible
+from phylojax._models.lowering import follows_marks, has_epochs, is_per_site, is_reversible
 from phylojax._models.strings.choice import ModelChoice
 from phylojax._trees.tree import Tree
 from phylojax._util import progress as bars
@@ -114,10 +115,13 @@ def _checked(queries: Any) -> Mapping[str, str]:
 def _reference(parts: Parts, fitted: FitResult, engine: str) -> Reference:
     model = fitted.model
     # An ascertainment correction concerns the reference's columns, so it is the same everywhere.
-    if is_per_site(model) or follows_marks(model):
-        raise InputError("Placement takes no model by site or by branch.")
+    if is_per_site(model) or follows_marks(model) or has_epochs(model):
+        raise InputError("Placement takes no model by site, by branch or by epoch.")
     prepared = prepare(parts, fitted.tree, choose_setup(engine, None), per_site=False)
-    return Reference(prepared, model, fitted.tree.lengths, np.zeros(()))
+    reference = Reference(prepared, model, fitted.tree.lengths, np.zeros(()))
+    if eqx.filter_eval_shape(lambda x: x.bound().parameters, reference).has_tip_vectors:
+        raise InputError("Placement takes no errors, hidden states or probabilities at the tips.")
+    return reference
 
 
 def _places(

@@ -31,6 +31,8 @@ class Buffers {
     return shape[shape.size() - 1 - from_last];
   }
 
+  bool has_more() const { return taken_ < arguments_.size() + results_.size(); }
+
   // The next array, which has so many cells for one chain, or for each.
   template <class T>
   void next(Chains<T>& array, int64_t cells, int64_t chains) {
@@ -103,6 +105,11 @@ void run(Device device, Buffers& buffers, bool down) {
   buffers.next(p.adjoints, rows * n.states, n.chains);  // and the result in the same memory
   buffers.next(p.by_matrices, matrices, n.chains);
   device.clear(p.by_matrices.first, n.chains * matrices * sizeof(Real));
+  if (buffers.has_more()) {
+    const int64_t table = int64_t{n.classes} * n.symbols * n.states;
+    buffers.next(p.by_table, table, n.chains);
+    device.clear(p.by_table.first, n.chains * table * sizeof(Real));
+  }
   launch<Way::kDown>(device, p);
 }
 

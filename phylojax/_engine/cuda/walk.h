@@ -50,6 +50,7 @@ struct Problem {
   Chains<int32_t> exponents;      // [class, row]
   Chains<Real> adjoints;          // like `rows`, and zero at the start but for the root's
   Chains<Real> by_matrices;       // like `matrices`, and zero at the start
+  Chains<Real> by_table;          // [class, symbol, state], zero at the start; null unless wanted
 };
 
 // kStates is the number of states, or 0 if that is not known until run time.
@@ -59,15 +60,15 @@ class Task {
   PHYLOJAX_THREAD Task(const Problem<Real>& p, Team team, Real* scratch, int batch, uint32_t number)
       : p_(p), team_(team), scratch_(scratch) {
     const Sizes& n = p.n;
-    const int own_class = number % n.classes;
+    class_ = number % n.classes;
     chain_ = number / n.classes % n.chains;
     const uint32_t run = number / n.classes / n.chains, tile = run / n.runs;
     const int64_t place = int64_t{batch} * n.tiles + tile, skipped = run % n.runs * n.task_rows;
     const int left = p.counts[chain_][place] - skipped;
     count_ = left < n.task_rows ? left : n.task_rows;
-    matrix_ = (int64_t{p.uses[chain_][place]} * n.classes + own_class) * states() * states();
+    matrix_ = (int64_t{p.uses[chain_][place]} * n.classes + class_) * states() * states();
     sources_ = p.sources[chain_] + (place + int64_t{batch} * n.tiles) * n.tile_rows + skipped;
-    of_class_ = own_class * n.rows;
+    of_class_ = class_ * n.rows;
     first_ = of_class_ + place * n.tile_rows + skipped;
   }
 
@@ -175,16 +176,21 @@ class Task {
   PHYLOJAX_THREAD void scatter(int first, int j) const {
     Real sums[kGroup] = {};
     multiply(above(first), j, sums);
+    const int32_t ones = -p_.n.symbols;  // the table's first row
     for (int side = 0; side < 2; ++side) {
       int32_t at[kGroup];
       Real shares[kGroup];
       for (int k = 0; k < kGroup; ++k) {
-        at[k] = first + k < count_ ? source(first + k, side) : -1;
+        at[k] = first + k < count_ ? source(first + k, side) : ones;
         shares[k] = sums[k] * child(first + k, 1 - side)[j];
       }
       for (int k = 0; k < kGroup; ++k) {
-        if (at[k] >= 0)
+        if (at[k] >= 0) {
           team_.add(p_.adjoints[chain_] + (of_class_ + at[k]) * states() + j, shares[k]);
+        } else if (p_.by_table.first && at[k] > ones) {
+          const int64_t row = int64_t{class_} * p_.n.symbols + at[k] - ones;
+          team_.add(p_.by_table[chain_] + row * states() + j, shares[k]);
+        }
       }
     }
   }
@@ -219,7 +225,7 @@ class Task {
   Real* const scratch_;
   const int32_t* sources_;
   int64_t matrix_, of_class_, first_;
-  int chain_, count_;
+  int class_, chain_, count_;
 };
 
 enum class Way { kUp, kDown };

@@ -1,8 +1,7 @@
 """The JAX engine. It also takes the higher derivatives for the other engines."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -18,6 +17,7 @@ from phylojax._engine.jax.evaluation import Evaluation, Walk
 from phylojax._engine.jax.sweep import TileWalk
 from phylojax._engine.patterns import block_of, select
 from phylojax._util import hardware
+from phylojax._util.jit import along, map_members
 
 # A Hessian is a batch of as many sweeps as there are parameters. They run a few at a time.
 _BYTES_AT_ONCE = 2**33
@@ -33,22 +33,23 @@ class JaxEngine(Engine):
     def obstacle(self, platform: str) -> str:
         return ""
 
-    def walk(self, plan: Plan) -> Walk:
+    def walk(self, plan: Plan, parameters: Parameters) -> Walk:
         """The traversal for values and first derivatives. A subclass may put a kernel here."""
-        return TileWalk(plan)
+        return TileWalk(plan, parameters)
 
     def plan(self, patterns: Patterns, steps: Steps, route: Route, setup: Setup) -> Plan:
         share = len(patterns.constant) // setup.shards
-        pieces = setup.shards * blocks.RowEstimate(patterns, route, setup.itemsize).pieces(share)
+        estimate = blocks.RowEstimate(patterns, route, setup.itemsize)
+        pieces = 1 if setup.padded else setup.shards * estimate.pieces(share)
         patterns = blocks.recut(patterns, blocks.USUAL, pieces)
-        rows, unfilled, _ = tiles.rows_and_tiles(patterns, route, setup.mesh, pieces, True)
+        rows, unfilled, _ = tiles.rows_and_tiles(patterns, route, setup, pieces, True)
         filled = [tiles.filled(piece, x.pairs) for piece, x in zip(unfilled, rows, strict=True)]
         return Plan(setup, patterns, steps, route, None, meshes.join(setup.mesh, filled), pieces)
 
     def working_memory(self, plan: Plan, parameters: Parameters, order: int, forward: bool) -> int:
-        parts, branches, classes = parameters.times.shape[-3:]
-        states, nodes = parameters.rates.shape[-1], plan.steps.branches.shape[-1]
-        if _takes_blocks_in_turn(parameters):
+        parts, classes, states = parameters.root.shape[-3:]
+        branches, nodes = plan.steps.labels.shape[-1], plan.steps.branches.shape[-1]
+        if _takes_blocks_in_turn(plan, parameters):
             rows, parts = nodes * plan.patterns.width, 1
         elif plan.tiles:
             tile_count = math.prod(plan.tiles.matrices.shape[-2:])
@@ -68,21 +69,13 @@ class JaxEngine(Engine):
         directions: Sequence[Parameters],
     ) -> Any:
         """A batch runs in parallel on an accelerator, but one by one on a CPU, to fit its cache."""
-
-        def first(tree: Any) -> Any:
-            return jax.tree.map(lambda leaf: leaf[0], tree)
-
-        run = self._evaluate_blocks if _takes_blocks_in_turn(parameters) else self._evaluate_one
-        operands, at_once = (parameters, weights, directions), None
-        if len(parameters.rates) == 1:
-            return jax.tree.map(lambda leaf: leaf[None], run(*first((plan, *operands))))
+        in_turn, at_once = _takes_blocks_in_turn(plan, parameters), None
         if hardware.platform() != "cpu":
             room = min(hardware.memory() / 4, _BYTES_AT_ONCE)
             each = self.working_memory(plan, parameters, order=2, forward=False)
-            at_once = int(np.clip(room // each, 1, len(parameters.rates)))
-        if len(plan.steps.children) == 1:
-            return jax.lax.map(lambda x: run(first(plan), *x), operands, batch_size=at_once)
-        return jax.lax.map(lambda x: run(*x), (plan, *operands), batch_size=at_once)
+            at_once = int(np.clip(room // each, 1, max(len(parameters.root), 1)))
+        run = self._evaluate_blocks if in_turn else self._evaluate_one
+        return map_members(run, (plan, parameters, weights, directions), at_once)
 
     def _evaluate_one(
         self,
@@ -92,17 +85,14 @@ class JaxEngine(Engine):
         directions: Sequence[Parameters],
     ) -> Any:
         def evaluate_at(at: Parameters) -> Any:
-            walk = TileWalk(plan) if directions else self.walk(plan)
-            evaluation = Evaluation(plan, walk, at)
+            needs_jax = bool(directions) or at.tilts is not None
+            evaluation = Evaluation(plan, (TileWalk if needs_jax else self.walk)(plan, at), at)
             logs, gradient, _ = underflow.results(
                 evaluation, weights, is_differentiated=bool(directions)
             )
             return logs if weights is None else (logs, gradient)
 
-        function: Callable[[Parameters], Any] = evaluate_at
-        for direction in directions:
-            function = functools.partial(_along, function, direction)
-        return function(parameters)
+        return along(evaluate_at, parameters, directions)
 
     def _evaluate_blocks(
         self,
@@ -113,36 +103,31 @@ class JaxEngine(Engine):
     ) -> Any:
         patterns, offsets = plan.patterns, np.arange(plan.patterns.width, dtype=np.int32)
 
-        def of_block(block: Integer[Array, "3"]) -> Any:
+        def step(total: Any, block: Integer[Array, "3"]) -> tuple[Any, Array]:
             part, first, size = block
             chosen = first + jnp.minimum(offsets, size - 1)
             block_plan = plan.on_other(select(patterns, chosen))
-            at, along = jax.tree.map(lambda leaf: leaf[part, None], (parameters, directions))
-            shares = None if weights is None else jnp.where(offsets < size, weights[chosen], 0)
-            return self._evaluate_one(block_plan, at, shares, along)
+            at, *others = (x.select(part, chosen) for x in (parameters, *directions))
+            if weights is None:
+                return None, self._evaluate_one(block_plan, at, None, others)
+            shares = jnp.where(offsets < size, weights[chosen], 0)
+            logs, gradient = self._evaluate_one(block_plan, at, shares, others)
+            return total.plus(gradient, part, chosen), logs
 
-        results, block = jax.lax.map(of_block, patterns.blocks), block_of(patterns)
-        places = block, jnp.arange(len(block)) - patterns.blocks[block, 1]
-        if weights is None:
-            return results[places]
-        parts = patterns.blocks[:, 0], len(parameters.root)
-        return results[0][places], Parameters(
-            *(jax.ops.segment_sum(x[:, 0], *parts) for x in results[1])
-        )
+        start = None if weights is None else jax.tree.map(jnp.zeros_like, parameters)
+        (gradient, logs), block = jax.lax.scan(step, start, patterns.blocks), block_of(patterns)
+        logs = logs[block, jnp.arange(len(block)) - patterns.blocks[block, 1]]
+        return logs if weights is None else (logs, gradient)
 
     def vectors(self, patterns: Patterns, steps: Steps, parameters: Parameters) -> Vectors:
         plan = Plan(Setup(self), patterns, steps)
         weights = jnp.ones(len(patterns.constant), parameters.root.dtype)
-        evaluation = Evaluation(plan, TileWalk(plan), parameters)
+        evaluation = Evaluation(plan, TileWalk(plan, parameters), parameters)
         logs, _, by_node = underflow.results(evaluation, weights, by_node=True)
         return Vectors(logs, *by_node or ())
 
 
-def _takes_blocks_in_turn(parameters: Parameters) -> bool:
-    parts, branches, classes = parameters.times.shape[-3:]
-    cells = parts * branches * classes * parameters.rates.shape[-1] ** 2
+def _takes_blocks_in_turn(plan: Plan, parameters: Parameters) -> bool:
+    parts, classes, states = parameters.root.shape[-3:]
+    cells = parts * plan.steps.labels.shape[-1] * classes * states**2
     return parts > 1 and cells > _MATRIX_CELLS_AT_ONCE
-
-
-def _along(function: Callable[[Parameters], Any], direction: Parameters, at: Parameters) -> Any:
-    return jax.jvp(function, (at,), (direction,))[1]

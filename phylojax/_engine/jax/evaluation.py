@@ -2,14 +2,14 @@
 
 import copy
 import math
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
-from phylojax._engine.contract import Parameters
+from phylojax._engine.contract import Parameters, sets_of_states
 from phylojax._engine.engine import Plan
 from phylojax._engine.jax.arithmetic import (
     add_at,
@@ -30,18 +30,23 @@ Matrices = Float[Array, "part matrix class state state"]
 Terms = Float[Array, "pattern class"]
 
 
+class Adjoints(NamedTuple):
+    """The gradient with respect to what a walk takes."""
+
+    matrices: Matrices
+    table: Float[Array, "symbol class state"] | None  # if the tips have vectors
+    tilts: Float[Array, "node pattern class state"] | None = None
+
+
 class Walk(Protocol):
-    def up(
-        self, table: Float[Array, "symbol state"], matrices: Matrices
-    ) -> tuple[Terms, Int32[Array, "pattern class"]]:
+    def up(self, matrices: Matrices) -> tuple[Terms, Int32[Array, "pattern class"]]:
         """The likelihood of each pattern in each class, and its exponent."""
 
-    def down(self, by_terms: Terms) -> Matrices:
-        """The gradient with respect to the matrices."""
+    def down(self, by_terms: Terms) -> Adjoints: ...
 
 
 def _without(is_trace: Array, x: Array) -> Array:
-    """Zero for a trace of weight, but with the derivative by that weight."""
+    """Zero in place of a mere trace, but with the derivative that it has."""
     return jnp.where(is_trace, x - jax.lax.stop_gradient(x), x)
 
 
@@ -84,7 +89,7 @@ class Evaluation:
     """The sweep from the tips to the root. It keeps what `gradient` needs for the sweep back."""
 
     def __init__(self, plan: Plan, walk: Walk, parameters: Parameters) -> None:
-        self.plan, self.walk, self.table = plan, walk, plan.patterns.table
+        self.plan, self.walk, self.table = plan, walk, sets_of_states(plan.patterns, parameters)
         self.parameters = parameters
         self.dtype = np.float32 if plan.setup.single else parameters.root.dtype
         self.constants = (
@@ -92,7 +97,11 @@ class Evaluation:
             if plan.tiles
             else part_of(plan.patterns) * len(self.table) + plan.patterns.constant
         )
-        self.exponential = Uniformisation(parameters.rates, parameters.times, plan.steps.labels)
+        if (given := parameters.matrices) is None:
+            self.exponential = Uniformisation(parameters.rates, parameters.times, plan.steps.labels)
+        self.transitions = (
+            self.exponential.matrices if given is None else _without(given < 0, given)
+        )
         # On a route, a class without weight gets a trace of it. Rows of zeros could not be
         # rescaled, and the derivative by the weight would be lost on the way.
         self.is_empty = is_empty = (largest(parameters.root) == 0) & (plan.route is not None)
@@ -101,7 +110,7 @@ class Evaluation:
         root = root[:, None, :, :, None]
         self.identity = np.eye(root.shape[-2], dtype=root.dtype)[None, None, None]
         extra = root * self.identity, jnp.ones_like(root) * self.identity
-        self.matrices = jnp.concatenate([*extra, self._flipped(self.exponential.matrices)], axis=1)
+        self.matrices = jnp.concatenate([*extra, self._flipped(self.transitions)], axis=1)
         self.invariant = take(dot(parameters.invariant, self.table.T).ravel(), self.constants)
         self.terms, self.exponents = self._up(walk, self.matrices)
         self.is_trace = (
@@ -111,7 +120,7 @@ class Evaluation:
         self.log_likelihoods = self.mixture.log_likelihoods
 
     def _up(self, walk: Walk, matrices: Matrices) -> tuple[Terms, Int32[Array, "pattern class"]]:
-        return walk.up(self.table.astype(self.dtype), matrices.astype(self.dtype))
+        return walk.up(matrices.astype(self.dtype))
 
     def _mixture(self, terms: Terms, exponents: Int32[Array, "pattern class"]) -> ClassSum:
         return ClassSum(_without(self.is_trace, terms), exponents, self.invariant)
@@ -133,12 +142,24 @@ class Evaluation:
 
     def gradient(self, weights: Float[Array, " pattern"]) -> Parameters:
         by_terms, by_constant = self.mixture.reverse(weights)
-        by_matrices = self.walk.down(by_terms.astype(self.dtype)).astype(weights.dtype)
+        adjoints = self.walk.down(by_terms.astype(self.dtype))
+        by_matrices, by_table, by_tilts = jax.tree.map(lambda x: x.astype(weights.dtype), adjoints)
         by_symbol = jnp.zeros(len(by_matrices) * len(self.table), weights.dtype)
         by_symbol = add_at(by_symbol, by_constant, self.constants).reshape(len(by_matrices), -1)
         by_branches = _without(self.is_empty[:, None, :, None, None], by_matrices[:, 2:])
-        return Parameters(
-            *self.exponential.reverse(self._flipped(by_branches)),
+        by_branches, given = self._flipped(by_branches), self.parameters
+        gradient = given._replace(
             root=total(by_matrices[:, 0] * self.identity[0]),
             invariant=dot(by_symbol, self.table),
+            tilts=by_tilts,
         )
+        if given.tips is not None:
+            gradient = gradient._replace(tips=by_table.sum(axis=1).reshape(given.tips.shape))
+        elif given.table is not None:
+            by_table = by_table.reshape(*given.table.shape[:2], *by_table.shape[1:])
+            by_table = _without(self.is_empty[:, None, :, None], by_table)
+            gradient = gradient._replace(table=by_table.sum(axis=2))
+        if given.matrices is not None:
+            return gradient._replace(matrices=by_branches)
+        by_rates, by_times = self.exponential.reverse(by_branches)
+        return gradient._replace(rates=by_rates, times=by_times)

@@ -15,6 +15,7 @@ step of the longest possible path.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +33,7 @@ from phylojax._engine.jax.arithmetic import (
     product,
     total,
 )
+from phylojax._engine.primitives import Differentiable
 from phylojax._util import hardware
 
 _TERMS = 16  # enough below half a jump; see kTerms in native/exponential.h
@@ -172,6 +174,18 @@ def _poisson(mean: Float[Array, " *shape"]) -> Float[Array, "*shape term"]:
     return jnp.exp(-mean)[..., None] * reciprocals * integer_powers(mean, _TERMS)
 
 
-def transition_matrices(parameters: Parameters, labels: Int32[Array, " branch"]) -> Matrices:
-    """P(t) on every branch, for uses other than pruning."""
-    return Uniformisation(parameters.rates, parameters.times, labels).matrices
+def _with_gradient(labels: Array, x: tuple[Rates, Times], weights: Matrices | None) -> Any:
+    exponential = Uniformisation(*x, labels)
+    if weights is None:
+        return exponential.matrices
+    return exponential.matrices, exponential.reverse(weights)
+
+
+_matrices = Differentiable.by_hand(_with_gradient, lambda _, x: (*x[1].shape[1:], *x[0].shape[-2:]))
+
+
+def transition_matrices(parameters: Parameters, labels: Int32[Any, " branch"]) -> Matrices:
+    """P(t) on every branch, for uses other than pruning. It has derivatives of any order."""
+    if parameters.matrices is not None:
+        return parameters.matrices
+    return _matrices(jnp.asarray(labels), (parameters.rates, parameters.times))

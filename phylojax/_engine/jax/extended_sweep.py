@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
-from phylojax._engine.contract import Parameters, Patterns, Steps
+from phylojax._engine.contract import Parameters, Patterns, Steps, sets_of_states, tip_vectors
 from phylojax._engine.jax.arithmetic import exponent_of, integer_powers
 from phylojax._engine.jax.exponential import uniformised
 from phylojax._engine.jax.extended_numbers import Extended, extend, where, zeros
@@ -96,7 +96,34 @@ def _poisson(mean: Extended, terms: int) -> Extended:
     return extend(mantissas, counts * mean.exponent[None] - bits)[..., None, None]
 
 
+class GivenMatrices:
+    """What `ExtendedUniformisation` does, for transition matrices that are given."""
+
+    powers = np.zeros(0)
+
+    def __init__(self, matrices: Float[Array, "node class state state"]) -> None:
+        self.by_node = matrices
+
+    def matrices(self, node: Array) -> Extended:
+        return extend(self.by_node[node])
+
+    def reverse(
+        self, node: Array, matrices: Extended, gradient: Extended, by_powers: Extended
+    ) -> tuple[Float[Array, "class state state"], Extended]:
+        return gradient.rounded(), by_powers
+
+
 _LARGEST_OUTSIDE = 900  # as an exponent
+
+
+def _transitions(steps: Steps, parameters: Parameters) -> Any:
+    classes, states = parameters.root.shape[1:]
+    if parameters.matrices is not None:
+        given, identity = parameters.matrices[0, steps.branches], np.eye(states)[None, None]
+        return GivenMatrices(jnp.where(steps.branches[:, None, None, None] < 0, identity, given))
+    rates = jnp.repeat(parameters.rates[0], classes // parameters.rates.shape[1], axis=0)
+    times = jnp.where(steps.branches[:, None] < 0, 0, parameters.times[0, steps.branches])
+    return ExtendedUniformisation(rates.swapaxes(0, 1), times, steps.labels[steps.branches])
 
 
 class ExtendedSweep:
@@ -106,27 +133,24 @@ class ExtendedSweep:
         def step(inside: Extended, node: Array) -> tuple[Extended, Extended]:
             matrices = self.exponential.matrices(node)
             moved = (matrices[None] * self._below(inside, node)[:, :, None]).sum(-1)
-            return inside.updated(node, moved), matrices
+            return inside.updated(node, self._tilted(moved, node)), matrices
 
         self.patterns, self.steps, self.parameters = patterns, steps, parameters
-        classes, states = parameters.root.shape
-        rates = jnp.repeat(parameters.rates, classes // len(parameters.rates), axis=0)
-        times = jnp.where(steps.branches[:, None] < 0, 0, parameters.times[steps.branches])
-        self.exponential = ExtendedUniformisation(
-            rates.swapaxes(0, 1), times, steps.labels[steps.branches]
-        )
+        self.tips, self.root = tip_vectors(patterns, parameters), parameters.root[0]
+        (classes, states), self.exponential = self.root.shape, _transitions(steps, parameters)
         self.nodes = jnp.arange(len(steps.branches), dtype=np.int32)
         start = zeros(len(self.nodes), len(patterns.constant), classes, states)
         self.inside, self.matrices = jax.lax.scan(step, start, self.nodes)
-        self.allowed = patterns.table[patterns.constant]
-        invariant = extend((self.allowed * parameters.invariant[None]).sum(axis=1))
-        self.likelihoods = (self.inside[-1] * extend(parameters.root)[None]).sum(1, 2) + invariant
+        self.allowed = sets_of_states(patterns, parameters)[patterns.constant]
+        invariant = extend((self.allowed * parameters.invariant).sum(axis=1))
+        self.likelihoods = (self.inside[-1] * extend(parameters.root)).sum(1, 2) + invariant
 
     def gradient(self, weights: Float[Array, " pattern"]) -> Parameters:
         """The gradient of the weighted sum of the log-likelihoods."""
 
         def step(state: Any, node: Array) -> tuple[Any, Array]:
             (outside, by_below, by_powers), matrices = state, self.matrices[node]
+            outside = self._tilted(outside, node)
             by_matrices = (outside[..., None] * self._below(self.inside, node)[:, :, None]).sum(0)
             by_times, by_powers = self.exponential.reverse(node, matrices, by_matrices, by_powers)
             by_below = by_below.updated(node, (outside[..., None] * matrices[None]).sum(-2))
@@ -136,18 +160,32 @@ class ExtendedSweep:
         self.places = jnp.argsort(self.steps.children.ravel())  # of each node among the children
         divisors = where(weights == 0, extend(jnp.ones_like(weights)), self.likelihoods)
         slopes = (extend(weights) / divisors)[:, None, None]
-        at_root = slopes * extend(self.parameters.root)[None]
+        at_root = slopes * extend(self.parameters.root)
         start = at_root, zeros(*self.inside.shape), zeros(*self.exponential.powers.shape)
         (_, self.by_below, by_powers), by_node = jax.lax.scan(step, start, self.nodes, reverse=True)
 
-        rates, times = self.parameters.rates, self.parameters.times
-        by_rates = self.exponential.by_rates(by_powers).swapaxes(0, 1)
-        return Parameters(
-            rates=by_rates.reshape(len(rates), -1, *rates.shape[1:]).sum(axis=1),
-            times=jax.ops.segment_sum(by_node, self.steps.branches, len(times)),
-            root=(slopes * self.inside[-1]).rounded().sum(axis=0),
-            invariant=(slopes[:, 0].rounded() * self.allowed).sum(axis=0),
+        given, tips = self.parameters, len(self.tips)
+        by_branch = jax.ops.segment_sum(by_node, self.steps.branches, len(self.steps.labels))[None]
+        gradient = given._replace(
+            root=(slopes * self.inside[-1]).rounded().sum(axis=0)[None],
+            invariant=(slopes[:, 0].rounded() * self.allowed).sum(axis=0)[None],
         )
+        by_tips = self.by_below[:tips].rounded().sum(axis=2)
+        by_tips = jnp.where(self.steps.branches[:tips, None, None] < 0, 0, by_tips)
+        if given.tips is not None:
+            gradient = gradient._replace(tips=by_tips)
+        elif given.table is not None:
+            by_table = jnp.zeros_like(given.table).at[0, self.patterns.symbols].add(by_tips)
+            gradient = gradient._replace(table=by_table)
+        if given.tilts is not None:
+            below = (self._outside(self.by_below, self.nodes[:-1]) * self.inside[:-1]).rounded()
+            above = (at_root * self.inside[-1]).rounded()
+            gradient = gradient._replace(tilts=jnp.concatenate([below, above[None]]))
+        if given.matrices is not None:
+            return gradient._replace(matrices=by_branch)
+        by_rates = self.exponential.by_rates(by_powers).swapaxes(0, 1)
+        by_rates = by_rates.reshape(*given.rates.shape[:2], -1, *given.rates.shape[2:]).sum(axis=2)
+        return gradient._replace(rates=by_rates, times=by_branch)
 
     def by_node(self) -> list[Array]:
         """After `gradient`: the inside vectors, their exponents, and the outside vectors."""
@@ -157,11 +195,15 @@ class ExtendedSweep:
         exponents = jnp.minimum(shared, room)
         return [inside.rounded(-exponents), exponents, outside.rounded(exponents)]
 
+    def _tilted(self, vector: Extended, node: Array) -> Extended:
+        tilts = self.parameters.tilts
+        return vector if tilts is None else vector * extend(jnp.exp(tilts[node]))
+
     def _below(self, inside: Extended, node: Array) -> Extended:
         """The inside vector at the lower end of a node's branch."""
         tips = len(self.patterns.symbols)
         left, right = self.steps.children[jnp.maximum(node - tips, 0)]
-        shown = self.patterns.table[self.patterns.symbols[jnp.minimum(node, tips - 1)]]
+        shown = jnp.where(self.steps.branches[node] < 0, 1, self.tips[jnp.minimum(node, tips - 1)])
         return where(node < tips, extend(shown)[:, None], inside[left] * inside[right])
 
     def _outside(self, by_below: Extended, node: Array) -> Extended:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
+from phylojax._engine.contract import sets_of_states
 from phylojax._engine.jax.arithmetic import dot, largest_in_batch, power_of_two, shift_of, total
 from phylojax._engine.jax.evaluation import ClassSum
 from phylojax._engine.jax.exponential import Uniformisation
@@ -61,7 +62,7 @@ class _Tiles:
         self.places = block, jnp.arange(len(block)) - first[block]
         self.weights = jnp.where(offsets < size[:, None], data.weights[self.chosen], 0)
         self.root = self.parameters.root[self.part, None]
-        by_symbol = dot(self.parameters.invariant, patterns.table.T)
+        by_symbol = dot(self.parameters.invariant, sets_of_states(patterns, self.parameters).T)
         self.invariant = by_symbol[self.part[:, None], patterns.constant[self.chosen]]
 
     def matrices(self, lengths: Lengths) -> Float[Array, "block class state state"]:
@@ -138,7 +139,11 @@ def _fit(
 def empty_buffer(slots: Slots, data: GroupData) -> Message:
     tiles, patterns = _Tiles(data), data.patterns
     shape = (*tiles.chosen.shape, *tiles.root.shape[2:])
-    tips = patterns.table[patterns.symbols[:, tiles.chosen]][:, :, :, None]
+    symbols, table = patterns.symbols[:, tiles.chosen], data.parameters.table
+    if table is None:
+        tips = sets_of_states(patterns, data.parameters)[symbols, None]
+    else:
+        tips = table[tiles.part[None, :, None], symbols, None]
     rows = jnp.ones((slots.slots + 1, *shape), tips.dtype).at[: slots.tips].set(tips)
     has_prior = jnp.arange(len(rows)) == slots.prior
     return Message(rows, jnp.zeros(rows.shape[:-1], np.int32), has_prior, jnp.zeros_like(has_prior))

@@ -6,12 +6,14 @@ them in forward mode, which gives all the higher derivatives.
 
 import math
 import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
+from phylojax._engine.contract import Parameters
 from phylojax._engine.engine import Plan
 from phylojax._engine.jax import tiles
 from phylojax._engine.jax.arithmetic import (
@@ -23,7 +25,7 @@ from phylojax._engine.jax.arithmetic import (
     take,
     total,
 )
-from phylojax._engine.jax.evaluation import Matrices, Terms
+from phylojax._engine.jax.evaluation import Adjoints, Matrices, Terms
 from phylojax._util import hardware
 
 Tiles = Float[Array, "tile row class state"]
@@ -46,61 +48,73 @@ def _outer(above: Tiles, below: Tiles) -> Float[Array, "tile class state state"]
 
 
 class TileWalk:
-    def __init__(self, plan: Plan) -> None:
-        tiled = plan.tiles or tiles.dense(plan.patterns, plan.steps)
-        self.plan = tiles.filled(tiled, plan.rows.pairs) if plan.rows else tiled
-        self.offset = 1 + len(plan.patterns.table)
+    def __init__(self, plan: Plan, parameters: Parameters) -> None:
+        self.plan, self.table = tiles.with_table(plan, parameters)
+        self.has_tip_vectors, self.tilts = parameters.has_tip_vectors, parameters.tilts
+        self.offset = 1 + len(self.table)
         self.batch_rows = math.prod(self.plan.sources.shape[2:])
+        # With a count that XLA knows, a GPU need not report back after every step.
+        self.batches: Any = len(self.plan.sources)
+        if plan.setup.padded and hardware.platform() == "cpu":
+            is_used = (self.plan.matrices != 1).any(axis=1) | self.plan.sources.any(axis=(1, 2, 3))
+            self.batches -= is_used[::-1].argmax()
 
-    def up(
-        self, table: Float[Array, "symbol state"], matrices: Matrices
-    ) -> tuple[Terms, Int32[Array, "pattern class"]]:
+    def up(self, matrices: Matrices) -> tuple[Terms, Int32[Array, "pattern class"]]:
         def step(batch: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             rows, exponents = state
             sources, which = self._batch(batch)
             joined = operator.mul(*take(rows, sources))
             shift = shift_of(joined)
             joined *= power_of_two(-shift, joined.dtype)[..., None]
-            new = times(take(self.matrices, which), joined)
+            new = self._tilted(times(take(self.matrices, which), joined), batch)
             shift += operator.add(*take(exponents, sources))
             return self._put(rows, new, batch), self._put(exponents, shift, batch)
 
         self.shape, self.matrices = matrices.shape, jax.lax.collapse(matrices, 0, 2)
-        batches = len(self.plan.sources)
+        table, count = self.table.astype(matrices.dtype), len(self.plan.sources) * self.batch_rows
         table = jnp.broadcast_to(table[:, None], (len(table), *self.shape[2:4]))
-        rows = jnp.pad(table, ((1, batches * self.batch_rows), (0, 0), (0, 0)), constant_values=1)
+        rows = jnp.pad(table, ((1, count), (0, 0), (0, 0)), constant_values=1)
         start = rows, jnp.zeros(rows.shape[:2], np.int32)
-        self.rows, self.exponents = jax.lax.fori_loop(0, batches, step, start)
+        self.rows, self.exponents = jax.lax.fori_loop(0, self.batches, step, start)
         return total(take(self.rows, self.plan.roots)), take(self.exponents, self.plan.roots)
 
-    def down(self, by_terms: Terms) -> Matrices:
+    def down(self, by_terms: Terms) -> Adjoints:
         def step(done: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             batch, (given, adjoints, by_matrix) = last - done, state
             sources, which = self._batch(batch)
             children = take(self.rows, sources)
             joined = operator.mul(*children)
+            given = self._tilted(given, batch)
             given *= power_of_two(-shift_of(joined), joined.dtype)[..., None]
             by_matrix = add_at(by_matrix, _outer(given, joined), which)
             by_joined = times(take(self.matrices, which).mT, given)
             # All tips and padding would add to the same few rows, for which a GPU's threads queue.
-            targets = jnp.where(sources < self.offset, len(adjoints), sources)
+            targets = jnp.where(sources < unwanted, len(adjoints), sources)
             adjoints = adjoints.at[targets].add(by_joined[None] * children[::-1], mode="drop")
             # Reading the next batch's adjoints before the scatter would make XLA copy the buffer.
             return self._get(adjoints, batch - 1), adjoints, by_matrix
 
         by_rows = jnp.broadcast_to(by_terms[..., None], (*by_terms.shape, self.rows.shape[-1]))
         adjoints = add_at(jnp.zeros_like(self.rows), by_rows, self.plan.roots)
-        last = len(self.plan.sources) - 1
+        last, unwanted = self.batches - 1, 1 if self.has_tip_vectors else self.offset
         start = self._get(adjoints, jnp.asarray(last)), adjoints, jnp.zeros_like(self.matrices)
-        # With a count that XLA knows, a GPU need not report back after every step.
         _, self.adjoints, by_matrix = jax.lax.fori_loop(0, last + 1, step, start)
-        return by_matrix.reshape(self.shape)
+        by_table = self.adjoints[1 : self.offset] if self.has_tip_vectors else None
+        if self.tilts is None:
+            return Adjoints(by_matrix.reshape(self.shape), by_table)
+        by_tilts = (self.rows * self.adjoints)[self.offset :].reshape(self.tilts.shape)
+        return Adjoints(by_matrix.reshape(self.shape), by_table, by_tilts)
 
     def by_node(self) -> list[Array]:
         """After both ways through a dense plan of one block: its rows, exponents and adjoints."""
         exponents = jnp.broadcast_to(self.exponents[..., None], self.rows.shape)
         buffers = self.rows, exponents.astype(self.rows.dtype), self.adjoints
         return [x[self.offset :].reshape(-1, self.batch_rows, *x.shape[1:])[:-1] for x in buffers]
+
+    def _tilted(self, rows: Tiles, batch: Array) -> Tiles:
+        if self.tilts is None:
+            return rows
+        return rows * jnp.exp(_slice(self.tilts, batch, 1)).astype(rows.dtype)
 
     def _batch(self, batch: Array) -> tuple[Array, Array]:
         return _slice(self.plan.sources, batch, 1)[0], _slice(self.plan.matrices, batch, 1)[0]

@@ -5,15 +5,26 @@ one of each. Then come the batches, in an order in which each needs only earlier
 rows of one node and part, which share their matrices. Padding joins ones, and nothing reads it.
 """
 
+import dataclasses
 import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
-from jaxtyping import Int32
+from jaxtyping import Array, Int32, Shaped
 
 from phylojax._engine import meshes, repeats
-from phylojax._engine.contract import PRIOR, Patterns, Route, Rows, Steps, Stored, TiledPlan, bucket
+from phylojax._engine.contract import (
+    PRIOR,
+    Parameters,
+    Patterns,
+    Route,
+    Rows,
+    Steps,
+    Stored,
+    TiledPlan,
+    bucket,
+)
+from phylojax._engine.engine import Plan, Setup
 from phylojax._engine.patterns import block_of
 from phylojax._trees import levels
 from phylojax._util import hardware
@@ -27,15 +38,16 @@ def _matrices_of(branches: Stored, count: int, parts: Stored) -> Int32[Stored, "
 class _Tiling:
     """The sizes of tiles and batches, which all pieces of a plan share."""
 
-    def __init__(self, route: Route, symbols: int, most_rows: int) -> None:
+    def __init__(self, route: Route, symbols: int, most_rows: int | None) -> None:
+        """Without `most_rows`, the sizes are the same for all plans."""
         self.route, self.symbols = route, symbols
         heights = levels.heights(route.children)
         # Where nodes have few rows, large tiles would be mostly padding.
-        self.heights, self.tile_rows = heights, 8 if most_rows < 50 * len(heights) else 16
+        self.heights, self.tile_rows = heights, 8 if (most_rows or 0) < 50 * len(heights) else 16
         self.batch_tiles = 256 // self.tile_rows
         if hardware.platform() != "cpu":  # an accelerator wants a whole level at once
             self.tile_rows = 32
-            per_level = most_rows // int(heights[-1]) // self.tile_rows + 1
+            per_level = most_rows // int(heights[-1]) // self.tile_rows + 1 if most_rows else 64
             self.batch_tiles = min(max(bucket(per_level, 1), 16), 4096)
 
     def tiles(self, rows: Rows, parts: np.ndarray, constants: np.ndarray) -> TiledPlan:
@@ -70,14 +82,14 @@ class _Tiling:
 
 
 def rows_and_tiles(
-    patterns: Patterns, route: Route, mesh: Mesh | None, pieces: int, across_blocks: bool
+    patterns: Patterns, route: Route, setup: Setup, pieces: int, across_blocks: bool
 ) -> tuple[list[Rows], list[TiledPlan], int]:
     """The rows and unfilled tiles of this process's pieces, and the most rows in any piece.
 
     With `across_blocks`, all the blocks of a partition in a piece share their rows.
     """
     all_rows, owners, by_piece = [], [], np.split(patterns.blocks, pieces)
-    per_shard = pieces // meshes.size(mesh, meshes.PATTERNS)
+    mesh, per_shard = setup.mesh, pieces // setup.shards
     for shard in meshes.own_shards(mesh):
         for blocks in by_piece[shard * per_shard : (shard + 1) * per_shard]:
             span = slice(blocks[0, 1], blocks[-1, 1] + blocks[-1, 2])
@@ -89,7 +101,7 @@ def rows_and_tiles(
             constants = np.repeat(parts, sizes) * len(patterns.table) + patterns.constant[span]
             owners.append((parts, constants))
     most = meshes.largest(mesh, max(len(rows.pairs) for rows in all_rows))
-    tiling = _Tiling(route, len(patterns.table), most)
+    tiling = _Tiling(route, len(patterns.table), None if setup.padded else most)
     tiles = [tiling.tiles(rows, *owner) for rows, owner in zip(all_rows, owners, strict=True)]
     batches = bucket(meshes.largest(mesh, max(len(piece.matrices) for piece in tiles)))
     return all_rows, [_padded(piece, batches) for piece in tiles], most
@@ -125,6 +137,7 @@ def dense(patterns: Patterns, steps: Steps) -> TiledPlan:
     pattern = first[:, None] + jnp.minimum(np.arange(patterns.width)[None, :], size[:, None] - 1)
     position = 1 + len(patterns.table) + jnp.arange(math.prod(shape), dtype=np.int32).reshape(shape)
     symbols = 1 + patterns.symbols[:, pattern].astype(np.int32)
+    symbols *= steps.branches[: len(symbols), None, None] >= 0  # a tip that only pads joins ones
     at_tips = jnp.stack([symbols, jnp.zeros_like(symbols)], axis=1)
     block = block_of(patterns)
     return TiledPlan(
@@ -134,3 +147,23 @@ def dense(patterns: Patterns, steps: Steps) -> TiledPlan:
         part[block] * len(patterns.table) + patterns.constant,
         jnp.arange(patterns.width, dtype=np.int32),
     )
+
+
+def with_table(plan: Plan, parameters: Parameters) -> tuple[TiledPlan, Shaped[Array, "row state"]]:
+    """The filled tiles for these parameters, and the table that the buffer starts with."""
+    patterns = plan.patterns
+    if parameters.tips is not None:  # each tip shows another symbol in each pattern
+        table = parameters.tips.reshape(-1, parameters.tips.shape[-1])
+        symbols = jnp.arange(len(table), dtype=np.int32).reshape(patterns.symbols.shape)
+        return dense(dataclasses.replace(patterns, symbols=symbols, table=table), plan.steps), table
+    tiled = plan.tiles or dense(patterns, plan.steps)
+    tiled = filled(tiled, plan.rows.pairs) if plan.rows else tiled
+    if parameters.table is None:
+        return tiled, patterns.table
+    parts, symbols, states = parameters.table.shape
+    if parts > 1:  # each has a table of its own
+        owners = tiled.matrices[:, None, :, None] // (len(plan.steps.labels) + 2)
+        skipped = jnp.where(tiled.sources > symbols, parts - 1, owners * (tiled.sources > 0))
+        roots = tiled.roots + (parts - 1) * symbols
+        tiled = tiled._replace(sources=tiled.sources + skipped * symbols, roots=roots)
+    return tiled, parameters.table.reshape(-1, states)

@@ -16,6 +16,7 @@ the patterns whose derivative by such a length is above 1e30.
 The native engine does all this within its kernel, in native/underflow.h.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -78,6 +79,8 @@ def _harmed(evaluation: Evaluation, for_gradient: bool) -> Harmed:
             _GRADIENT_FLOOR,
         )
     is_unlikely = least < SAFE_LOG_LIKELIHOOD
+    if evaluation.plan.setup.padded:
+        is_unlikely &= np.arange(len(lower)) < evaluation.plan.patterns.blocks[:, 2].sum()
     return jax.lax.cond(
         largest_in_batch(is_unlikely.any() & _can_underflow(evaluation)),
         lambda: is_unlikely & (evaluation.upper_bounds(floor) > lower + _TOLERANCE),
@@ -90,15 +93,14 @@ def _can_underflow(evaluation: Evaluation) -> Bool[Array, ""]:
 
     So the states of a row drift further apart only over steps without a branch, or of length zero.
     """
-    parameters, matrices = jax.lax.stop_gradient(
-        (evaluation.parameters, evaluation.exponential.matrices)
-    )
-    is_still = parameters.times == 0
-    least = jnp.minimum(
-        jnp.where(is_still[..., None, None], 1, matrices).min(),
-        jnp.where(parameters.root == 0, 1, parameters.root).min(),
-    )
-    polytomies = len(evaluation.plan.steps.branches) - len(evaluation.plan.steps.labels)
+    parameters, matrices = jax.lax.stop_gradient((evaluation.parameters, evaluation.transitions))
+    is_still = jnp.zeros(matrices.shape[:3], bool)
+    if parameters.times is not None:
+        is_still = parameters.times == 0
+    vectors = [x for x in (parameters.root, parameters.table, parameters.tips) if x is not None]
+    least = jnp.where(is_still[..., None, None], 1, matrices).min()
+    least = functools.reduce(jnp.minimum, (jnp.where(x == 0, 1, x).min() for x in vectors), least)
+    polytomies = (evaluation.plan.steps.branches < 0).sum()
     factors = is_still.any(axis=(0, 2)).sum() + polytomies + 4
     return factors * jnp.log2(2 * matrices.shape[-1] / least) > 1000
 
@@ -110,19 +112,19 @@ def _mended(
     cells = len(plan.steps.branches) * parameters.root[0].size
     count = max(1, min(plan.patterns.width, _MOST_PATTERNS, _MOST_CELLS // cells))
 
-    def step(state: tuple[Harmed, WalkResults]) -> tuple[Harmed, WalkResults]:
+    def step(state: tuple[Harmed, Any]) -> tuple[Harmed, WalkResults]:
         left, (logs, gradient, by_node) = state
         first, blocks = left.argmax(), plan.patterns.blocks
         part, start, size = blocks[(blocks[:, 1] <= first).sum() - 1]
         each = np.arange(len(left))
         places = jnp.where(left & (each < start + size), each, len(left)).sort()[:count]
         chosen = jnp.where(places < len(left), places, first)
-        of_part = jax.tree.map(lambda x: x[part], parameters)
+        of_part = parameters.select(part, chosen)
         sweep = ExtendedSweep(select(plan.patterns, chosen), plan.steps, of_part)
         logs = logs.at[places].set(sweep.likelihoods.log(), mode="drop")
         if weights is not None:
             more = sweep.gradient(weights.at[places].get(mode="fill", fill_value=0))
-            gradient = jax.tree.map(lambda x, y: x.at[part].add(y), gradient, more)
+            gradient = gradient.plus(more, part, chosen)
         if by_node is not None:
             pairs = zip(by_node, sweep.by_node(), strict=True)
             by_node = [x.at[:, places].set(y, mode="drop") for x, y in pairs]

@@ -1,4 +1,4 @@
-"""Calls the C++ kernel. Every array has a leading batch axis, of length 1 in a shared plan."""
+"""Calls the C++ kernel. Every array has a leading batch axis, of length 1 if it is shared."""
 
 import dataclasses
 import math
@@ -11,15 +11,25 @@ import numpy as np
 from jaxtyping import Array, Float, Integer
 
 from phylojax._engine import blocks, meshes
-from phylojax._engine.contract import Parameters, Patterns, Route, Rows, Steps, Vectors, bucket
+from phylojax._engine.contract import (
+    Parameters,
+    Patterns,
+    Route,
+    Rows,
+    Steps,
+    Vectors,
+    bucket,
+    sets_of_states,
+)
 from phylojax._engine.engine import Engine, Plan, Setup, operand_memory
 from phylojax._engine.jax.engine import JaxEngine
 from phylojax._engine.jax.tiles import rows_and_tiles
 from phylojax._engine.native import library, operations
 from phylojax._engine.patterns import block_of
-from phylojax._engine.repeats import check_count
+from phylojax._engine.repeats import check_count, find_rows
 from phylojax._util import hardware
 from phylojax._util.errors import InputError
+from phylojax._util.jit import map_members
 
 _POWERS = 24  # of each rate matrix, that the kernel keeps
 
@@ -39,11 +49,14 @@ class NativeEngine(Engine):
         return library.load().problem
 
     def plan(self, patterns: Patterns, steps: Steps, route: Route, setup: Setup) -> Plan:
-        """The plan has unfilled tiles too, on which the JAX engine takes higher derivatives."""
+        """Unless it is to be padded, the plan has tiles too, for higher derivatives in JAX."""
         longest = min(max(blocks.part_sizes(patterns)), len(patterns.constant) // setup.shards)
         size = blocks.RowEstimate(patterns, route, setup.itemsize).block_size(longest)
         patterns = blocks.recut(patterns, size, setup.shards)
-        rows, tiles, most = rows_and_tiles(patterns, route, setup.mesh, setup.shards, False)
+        if setup.padded:
+            found = find_rows(patterns.symbols, patterns.blocks[:, 2], route.children)
+            return Plan(setup, patterns, steps, route, found)
+        rows, tiles, most = rows_and_tiles(patterns, route, setup, setup.shards, False)
         rows = [
             Rows(spans, np.pad(pairs, ((0, bucket(most, 2) - len(pairs)), (0, 0))))
             for spans, pairs in rows
@@ -69,12 +82,14 @@ class NativeEngine(Engine):
 
     def working_memory(self, plan: Plan, parameters: Parameters, order: int, forward: bool) -> int:
         if order > 1 or forward:
-            return JaxEngine().working_memory(plan, parameters, order, forward)
-        _, branches, classes = parameters.times.shape[-3:]
-        states, nodes = parameters.rates.shape[-1], plan.steps.branches.shape[-1]
+            return JaxEngine().working_memory(_for_jax(plan), parameters, order, forward)
+        parts, classes, states = parameters.root.shape[-3:]
+        branches, nodes = plan.steps.labels.shape[-1], plan.steps.branches.shape[-1]
         count, width = plan.patterns.blocks.shape[-2], plan.patterns.width
-        rates = math.prod(parameters.rates.shape[-4:]) * 8
-        rows = plan.rows.pairs.shape[-2] // count if plan.rows else nodes * width
+        rates, by_branch = 0, branches * classes * states**2 * 8
+        if parameters.matrices is None:
+            rates, by_branch = math.prod(parameters.rates.shape[-4:]) * 8, branches * classes * 8
+        rows = min(plan.rows.pairs.shape[-2] // count if plan.rows else math.inf, nodes * width)
         row = (
             max(states, 4)
             * plan.setup.itemsize
@@ -82,7 +97,7 @@ class NativeEngine(Engine):
         )
         slots = (math.log2(nodes) + 3) * width * row / (1 if states <= 4 else classes)
         per_thread = slots + 2 * _POWERS * rates + 64 * nodes + order * rows * row
-        sums = order * count // plan.setup.shards * (branches * classes * 8 + rates)
+        sums = order * max(count // plan.setup.shards - parts, 0) * (by_branch + rates)
         threads = min(hardware.cores(), count // plan.setup.shards)
         return int(operand_memory(plan, parameters) + sums + per_thread * threads)
 
@@ -94,23 +109,31 @@ class NativeEngine(Engine):
         directions: Sequence[Parameters],
     ) -> Any:
         if directions:
-            return JaxEngine().evaluate(plan, parameters, weights, directions)
-        rows = plan.rows or jax.vmap(_dense_rows)(plan.patterns)
+            return JaxEngine().evaluate(_for_jax(plan), parameters, weights, directions)
+        rows = plan.rows or _dense_rows(plan.patterns, parameters.tips is not None)
         data = KernelPlan(
             plan.patterns, plan.route or _unrouted(plan.steps), rows, plan.steps.labels
         )
-        logs, *gradient = prune(data, parameters, weights, plan.setup.single)
-        return logs if weights is None else (logs, Parameters(*gradient))
+        logs, gradient, vectors = prune(data, parameters, weights, plan.setup.single)
+        if weights is None:
+            return logs
+        return logs, gradient._replace(tilts=vectors[0] * vectors[2]) if vectors else gradient
 
     def vectors(self, patterns: Patterns, steps: Steps, parameters: Parameters) -> Vectors:
-        data = KernelPlan(patterns, _unrouted(steps), _dense_rows(patterns), steps.labels)
         weights = jnp.ones(len(patterns.constant), parameters.root.dtype)
-        shape = (1, len(steps.branches), len(weights), *parameters.root.shape[-2:])
-        data, parameters, weights = jax.tree.map(
-            lambda leaf: leaf[None], (data, parameters, weights)
+        tilts = jnp.zeros((len(steps.branches), len(weights), *parameters.root.shape[-2:]))
+        patterns, steps, parameters, weights = jax.tree.map(
+            lambda leaf: leaf[None], (patterns, steps, parameters._replace(tilts=tilts), weights)
         )
-        logs, *results = prune(data, parameters, weights, more=[shape] * 3)
-        return Vectors(logs[0], *(by_node[0, :-1] for by_node in results[len(parameters) :]))
+        rows = _dense_rows(patterns, parameters.tips is not None)
+        data = KernelPlan(patterns, _unrouted(steps), rows, steps.labels)
+        logs, _, vectors = prune(data, parameters, weights)
+        return Vectors(logs[0], *(by_node[0, :-1] for by_node in vectors))
+
+
+def _for_jax(plan: Plan) -> Plan:
+    """Without tiles, the JAX engine takes the plan as a dense one."""
+    return plan if plan.tiles else dataclasses.replace(plan, route=None, rows=None)
 
 
 class KernelPlan(NamedTuple):
@@ -125,27 +148,24 @@ def prune(
     parameters: Parameters,
     weights: Float[Array, "batch pattern"] | None,
     single: bool = False,
-    more: Sequence[tuple[int, ...]] = (),
-) -> list[Array]:
-    """The log-likelihoods; with weights, the gradient; and then results of the `more` shapes."""
+) -> tuple[Array, Any, list[Array]]:
+    """The log-likelihoods; with weights, the gradient; and with tilts, the arrays of `Vectors`."""
     patterns, route, rows, labels = plan
     library.load()  # a likelihood may have been unpickled
-    operands = [
-        *route,
-        patterns.blocks,
-        *rows,
-        patterns.constant,
-        patterns.table,
-        labels,
-        *parameters,
-    ]
-    shapes: list[tuple[int, ...]] = [(len(parameters.rates), patterns.constant.shape[-1])]
+    tilts, parameters = parameters.tilts, parameters._replace(tilts=None)
+    inputs, structure = jax.tree.flatten(parameters)
+    table = sets_of_states(patterns, parameters)
+    operands = [*route, patterns.blocks, *rows, patterns.constant, table, labels, *inputs]
+    shapes: list[tuple[int, ...]] = [(len(parameters.root), patterns.constant.shape[-1])]
     if weights is not None:
         operands.append(weights)
-        shapes += [*(x.shape for x in parameters), *more]
+        shapes += [x.shape for x in inputs] + ([] if tilts is None else [tilts.shape] * 3)
     results = [jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes]
     call = jax.ffi.ffi_call(library.CALL_NAME, results, vmap_method="sequential")
-    return list(call(*operands, single=single))
+    given = sum(1 << k for k, x in enumerate(parameters) if x is not None)
+    logs, *more = call(*operands, given=np.int64(given), single=single)
+    gradient = jax.tree.unflatten(structure, more[: len(inputs)]) if more else None
+    return logs, gradient, more[len(inputs) :]
 
 
 def _unrouted(steps: Steps) -> Route:
@@ -153,20 +173,22 @@ def _unrouted(steps: Steps) -> Route:
     return Route(steps.children, steps.branches, jnp.zeros(steps.labels.shape, bool))
 
 
-def _dense_rows(patterns: Patterns) -> Rows:
-    """One row for each pattern at every node, whatever the tree."""
-    tips, count = patterns.symbols.shape
+def _dense_rows(patterns: Patterns, has_free_tips: bool) -> Rows:
+    """One row for each pattern at every node, whatever the tree. The arrays have a batch axis."""
+    tips, count = patterns.symbols.shape[1:]
     check_count((tips + 1) * count)
     if patterns.width > 2**16:
         raise InputError(f"A block holds at most 65,536 patterns, not {patterns.width:,}.")
-    _, firsts, sizes = patterns.blocks.T
-    # All inner nodes pair each row with the same row of their children, so they share one list.
-    lists = np.minimum(np.arange(2 * tips - 1, dtype=np.int32), tips)
-    spans = jnp.broadcast_arrays(firsts[:, None] + lists[None, :] * count, sizes[:, None])
-    within = (jnp.arange(count) - firsts[block_of(patterns)]).astype(np.uint16)
-    symbols = patterns.symbols.ravel().astype(np.uint16)
-    left, right = (
-        jnp.concatenate([symbols, within]),
-        jnp.concatenate([jnp.zeros_like(symbols), within]),
-    )
-    return Rows(jnp.stack(spans, axis=-1), jnp.stack([left, right], axis=-1))
+
+    def of_member(patterns: Patterns) -> Rows:
+        _, firsts, sizes = patterns.blocks.T
+        # Inner nodes pair each row with the same row of their children, so they share one list.
+        listed = 0 if has_free_tips else tips
+        lists = np.minimum(np.arange(2 * tips - 1, dtype=np.int32), listed)
+        spans = jnp.broadcast_arrays(firsts[:, None] + lists[None, :] * count, sizes[:, None])
+        within = (jnp.arange(count) - firsts[block_of(patterns)]).astype(np.uint16)
+        symbols = patterns.symbols[:listed].ravel().astype(np.uint16)
+        sides = [jnp.concatenate([x, within]) for x in (symbols, jnp.zeros_like(symbols))]
+        return Rows(jnp.stack(spans, axis=-1), jnp.stack(sides, axis=-1))
+
+    return map_members(of_member, [patterns], at_once=2**30)

@@ -14,7 +14,7 @@ class ExtendedSweep {
         n_(task.n),
         plan_(task.plan),
         first_(plan_.blocks[task.block].first),
-        spans_(plan_.spans + task.block * n_.nodes()),
+        spans_(plan_.spans_of(task.block)),
         rows_(n_.nodes()),
         below_(n_.nodes() * n_.states),
         inside_(below_),
@@ -59,10 +59,7 @@ class ExtendedSweep {
         down(slopes[k]);
         if (task_.vectors) copy_out(patterns[k]);
       }
-      for (int64_t branch = 0; branch < n_.branches; ++branch) {
-        task_.gradient->times[branch * n_.classes + c] +=
-            exponential(branch).reverse(time(branch), matrices_[branch], by_matrices_[branch]);
-      }
+      for (int64_t branch = 0; branch < n_.branches; ++branch) reverse_matrix(branch);
     }
     for (size_t k = 0; k < exponentials_.size(); ++k)
       exponentials_[k].finish(task_.gradient->rates + k * n_.states * n_.states);
@@ -71,8 +68,26 @@ class ExtendedSweep {
   void select(int64_t c) {
     class_ = c;
     matrices_.clear();
-    for (int64_t branch = 0; branch < n_.branches; ++branch)
-      matrices_.push_back(exponential(branch).matrix(time(branch)));
+    for (int64_t branch = 0; branch < n_.branches; ++branch) matrices_.push_back(matrix(branch));
+  }
+
+  ExtendedMatrix matrix(int64_t branch) {
+    if (!task_.parameters.matrices) return exponential(branch).matrix(time(branch));
+    ExtendedMatrix out(n_.states);
+    const double* given = task_.parameters.matrices + given_at(branch);
+    out.each([&](int64_t i, int64_t j) { out(i, j) = larger(0.0, given[i * n_.states + j]); });
+    return out;
+  }
+
+  void reverse_matrix(int64_t branch) {
+    const ExtendedMatrix& gradient = by_matrices_[branch];
+    if (task_.parameters.matrices) {
+      double* out = task_.gradient->matrices + given_at(branch);
+      gradient.each([&](int64_t i, int64_t j) { *out++ += gradient(i, j).rounded(); });
+    } else {
+      task_.gradient->times[branch * n_.classes + class_] +=
+          exponential(branch).reverse(time(branch), matrices_[branch], gradient);
+    }
   }
 
   // The pattern's likelihood in the selected class.
@@ -115,8 +130,13 @@ class ExtendedSweep {
       }
       each_transition(branch, [&](int64_t i, int64_t j, int64_t from, int64_t to) {
         if (!below[j].is_zero()) by_matrices_[branch](from, to) += outside[i] * below[j];
-        if (node >= n_.tips) by_below[j] += outside[i] * matrices_[branch](from, to);
+        if (node >= n_.tips || task_.has_tip_vectors())
+          by_below[j] += outside[i] * matrices_[branch](from, to);
       });
+      if (node < n_.tips && branch >= 0 && task_.has_tip_vectors()) {
+        double* by_symbol = task_.by_table(node) + pair(node).left * n_.states;
+        for (int64_t s = 0; s < n_.states; ++s) by_symbol[s] += by_below[s].rounded();
+      }
       if (node < n_.tips) continue;
       const auto [left, right] = plan_.children[node - n_.tips];
       for (int64_t s = 0; s < n_.states; ++s) {
@@ -145,7 +165,8 @@ class ExtendedSweep {
 
   Extended entry_below(int64_t node, int64_t s) {
     if (plan_.branches[node] == kPrior) return prior(s);
-    if (node < n_.tips) return plan_.table[pair(node).left * n_.states + s];
+    if (node < n_.tips && plan_.branches[node] < 0) return 1;
+    if (node < n_.tips) return task_.table(node)[pair(node).left * n_.states + s];
     const auto [left, right] = plan_.children[node - n_.tips];
     return at(inside_, left)[s] * at(inside_, right)[s];
   }
@@ -161,6 +182,10 @@ class ExtendedSweep {
 
   ExtendedExponential& exponential(int64_t branch) {
     return exponentials_[class_ / (n_.classes / n_.components) * n_.labels + plan_.labels[branch]];
+  }
+
+  int64_t given_at(int64_t branch) const {
+    return (branch * n_.classes + class_) * n_.states * n_.states;
   }
 
   double time(int64_t branch) const { return task_.parameters.times[branch * n_.classes + class_]; }

@@ -22,6 +22,7 @@ class Gradients {
   explicit Gradients(const Call& call) : call_(call), n_(call.n) {
     const Parameters<double> end = call.gradient.skip(call.batch * n_.parts, n_);
     for (auto array : kArrays) std::fill(call.gradient.*array, end.*array, 0.0);
+    if (call.by_tips) std::fill_n(call.by_tips, call.batch * n_.tips * n_.patterns * n_.states, 0.0);
     own_.resize(call.batch * n_.blocks);
   }
 
@@ -33,16 +34,16 @@ class Gradients {
     own.target = result(item, plan.blocks[block].part);
     const Parameters<double> end = own.target.skip(1, n_);
     Parameters<double> gradient;
-    for (int k = 0; k < 4; ++k) {
+    for (int k = 0; k < kCount; ++k) {
       own.arrays[k].resize(end.*kArrays[k] - own.target.*kArrays[k]);
-      gradient.*kArrays[k] = own.arrays[k].data();
+      gradient.*kArrays[k] = end.*kArrays[k] ? own.arrays[k].data() : nullptr;
     }
     return gradient;
   }
 
   void sum() const {
     for (const Own& own : own_) {
-      for (int k = 0; k < 4; ++k) {
+      for (int k = 0; k < kCount; ++k) {
         for (size_t i = 0; i < own.arrays[k].size(); ++i)
           (own.target.*kArrays[k])[i] += own.arrays[k][i];
       }
@@ -51,11 +52,13 @@ class Gradients {
 
  private:
   using P = Parameters<double>;
-  static constexpr double* P::* kArrays[] = {&P::rates, &P::times, &P::root, &P::invariant};
+  static constexpr double* P::* kArrays[] = {&P::rates,     &P::times,    &P::root,
+                                             &P::invariant, &P::matrices, &P::table};
+  static constexpr int kCount = std::size(kArrays);
 
   struct Own {
     Parameters<double> target;
-    std::vector<double> arrays[4];
+    std::vector<double> arrays[kCount];
   };
 
   Parameters<double> result(int64_t item, int64_t part) const {
@@ -70,21 +73,28 @@ class Gradients {
 inline void run(ffi::ThreadPool& pool, const Call& call, bool single) {
   const Sizes& n = call.n;
   if (call.batch == 0) return;
+  std::vector<Sizes> sizes;
   std::vector<Slots> slots;
-  for (int64_t i = 0; i < call.plans; ++i) {
-    check_plan(call.plan(i), n);
-    slots.emplace_back(call.plan(i), n);
+  double rows = 0;
+  for (int64_t i = 0; i < call.plans(); ++i) {
+    const Plan plan = call.plan(i);
+    check_plan(plan, sizes.emplace_back(without_padding(plan, n)));
+    slots.emplace_back(plan, sizes[i]);
+    rows += call.tips ? n.nodes() * n.patterns : std::min(n.rows, sizes[i].nodes() * n.patterns);
   }
+  std::fill_n(call.log_likelihoods, call.batch * n.patterns, 0.0);  // for those in no block
   std::optional<Gradients> gradients;
   if (call.weights) gradients.emplace(call);
 
-  const double work = 1.0 * call.batch * n.rows * n.classes * n.states * n.states;
+  const double work = rows * call.batch / call.plans() * n.classes * n.states * n.states;
   const double threads =
       std::min<double>(pool.num_threads(), work / kWorkPerThread * (gradients ? 3 : 1));
   run_tasks(pool, static_cast<int64_t>(threads), call.batch * n.blocks, [&](int64_t index) {
-    const int64_t item = index / n.blocks, block = index % n.blocks, which = item % call.plans;
+    const int64_t item = index / n.blocks, block = index % n.blocks, which = item % call.plans();
+    if (block >= sizes[which].blocks) return;
     const Plan plan = call.plan(which);
-    Task task{n,
+    const int64_t tips = item * n.tips * n.patterns * n.states;
+    Task task{sizes[which],
               plan,
               slots[which],
               block,
@@ -92,7 +102,9 @@ inline void run(ffi::ThreadPool& pool, const Call& call, bool single) {
               call.log_likelihoods + item * n.patterns,
               nullptr,
               nullptr,
-              nullptr};
+              nullptr,
+              call.tips ? call.tips + tips : nullptr,
+              call.by_tips ? call.by_tips + tips : nullptr};
     Parameters<double> gradient;
     if (gradients) {
       gradient = gradients->of(item, plan, block);
@@ -124,8 +136,8 @@ ffi::Error guarded(F work) {
 }
 
 inline ffi::Error prune(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
-                        ffi::RemainingRets results, bool single) {
-  return guarded([&] { run(pool, Call(arguments, results), single); });
+                        ffi::RemainingRets results, int64_t given, bool single) {
+  return guarded([&] { run(pool, Call(arguments, results, given), single); });
 }
 
 inline ffi::Error follow_program(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
@@ -151,10 +163,13 @@ inline ffi::Error plan_call(Indices<2> given, Indices<1> given_branches, Shorts 
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    phylojax_prune, phylojax::prune,
-    xla::ffi::Ffi::Bind().Ctx<xla::ffi::ThreadPool>().RemainingArgs().RemainingRets().Attr<bool>(
-        "single"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(phylojax_prune, phylojax::prune,
+                              xla::ffi::Ffi::Bind()
+                                  .Ctx<xla::ffi::ThreadPool>()
+                                  .RemainingArgs()
+                                  .RemainingRets()
+                                  .Attr<int64_t>("given")
+                                  .Attr<bool>("single"));
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(phylojax_follow, phylojax::follow_program,
                               xla::ffi::Ffi::Bind()

@@ -4,7 +4,9 @@
 // tree computes. Rows are doubles or floats, and padding is always zero. It provides:
 //   Squares                 how the pass's transition matrices are computed, in doubles
 //   take, give              those matrices to its own form, and their gradients back
+//   show                    the table whose rows the tips choose from
 //   tip, join               a node's rows; they return the smallest entry
+//   reverse_table           the gradient by that table, before reverse_tip clears the adjoints
 //   reverse_tip, reverse_join
 //   rescale, multiply       by a power of two for each row and class
 //   weigh, reverse_weigh    the sum over the states at the root

@@ -14,7 +14,7 @@ struct Group {
   Sizes n;
   Room room;
   const uint16_t* symbols;  // [tip, pattern]
-  const double* table;
+  const double* table;       // the sets of states, for the invariant term
   const int32_t* constant;
   const double* weights;
   double* log_likelihoods;  // [pattern], of the last score
@@ -57,7 +57,7 @@ class Messages final : public AnyMessages {
         plan_{nullptr, nullptr,        kFlipped,    nullptr, nullptr,
               nullptr, group.constant, group.table, kLabels},
         times_(scratch.take<double>(2 * n_.classes)),
-        layout_(n_, group.table, scratch),
+        layout_(n_.states, 0, scratch),
         transitions_(layout_, n_, plan_, {parameters.rates, times_, nullptr, nullptr}, nullptr,
                      scratch),
         mixture_(n_, plan_, block, passes_ * kClasses, false, scratch),
@@ -77,7 +77,7 @@ class Messages final : public AnyMessages {
                     Shelf(kScoring, count_, layout_, scratch),
                     {},
                     rows_of(n_.symbols, [&](int64_t i, int,
-                                            int64_t s) { return group.table[i * n_.states + s]; }),
+                                            int64_t s) { return parameters.table[i * n_.states + s]; }),
                     rows_of(1, [](int64_t, int, int64_t) { return 1; }),
                     rows_of(1, [&](int64_t, int c, int64_t s) {
                       return parameters.root[(pass * kClasses + c) * n_.states + s];

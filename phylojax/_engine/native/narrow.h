@@ -6,6 +6,8 @@
 // and of whole vectors, and the matrix and its gradient stay in registers.
 #pragma once
 
+#include <array>
+
 #include "layout.h"
 #include "scratch.h"
 #include "squares.h"
@@ -21,13 +23,19 @@ class Narrow {
   static constexpr int kClasses = Squares::kClasses;
   static constexpr int64_t row_size = 4 * kClasses, matrix_size = 4 * row_size;
 
-  Narrow(const Sizes& n, const double* table, Scratch& scratch)
-      : states_(n.states), symbols_(scratch.take<Line>(n.symbols)) {
-    for (int64_t symbol = 0; symbol < n.symbols; ++symbol) {
+  Narrow(int64_t states, int64_t symbols, Scratch& scratch)
+      : states_(states), symbols_(scratch.take<Line>(symbols)) {
+    padding_ = Line::of([&](int s) { return s >= states_; });
+  }
+
+  void show(const double* table, int64_t count, bool) {
+    for (int64_t symbol = 0; states_ == 4 && symbol < count; ++symbol) {
+      Line::of([&](int s) { return table[symbol * 4 + s]; }).put(symbols_[symbol]);
+    }
+    for (int64_t symbol = 0; states_ < 4 && symbol < count; ++symbol) {
       symbols_[symbol] =
           Line::of([&](int s) { return s < states_ ? table[symbol * states_ + s] : 0; });
     }
-    padding_ = Line::of([&](int s) { return s >= states_; });
   }
 
   void select(int classes) { planes_ = (classes + kPerLine - 1) / kPerLine; }
@@ -56,6 +64,28 @@ class Narrow {
         result.put(out[i]);
       }
     });
+  }
+
+  void reverse_table(const Pair* pairs, Rows<Real> rows, const Real* matrix,
+                     std::array<bool, kClasses> counts, double* __restrict gradient) const {
+    for (int p = 0; p < planes_; ++p) {
+      const Line* adjoints = plane(rows.adjoints, rows.count, p);
+      const Matrix transposed = reinterpret_cast<const Matrix*>(matrix)[p].transposed();
+      const Line counted = Line::by_class([&](int c) { return counts[p * kPerLine + c]; });
+      for (int64_t i = 0; i < rows.count; ++i) {
+        const Line own = Line::each(
+            [&](int v) { return counted.x[v] > 0 ? adjoints[i].x[v] : Part{}; });
+        const Line below = transposed.times(own.swaps());
+        double* out = gradient + pairs[i].left * states_;
+        PHYLOJAX_UNROLL
+        for (int s = 0; s < 4; ++s) {
+          Real sum = below[place(0, s)];
+          PHYLOJAX_UNROLL
+          for (int c = 1; c < kPerLine; ++c) sum += below[place(c, s)];
+          if (s < states_) out[s] += sum;
+        }
+      }
+    }
   }
 
   void reverse_tip(const Pair* pairs, Rows<Real> rows, Real* gradient) const {

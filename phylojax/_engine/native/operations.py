@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from phylojax._engine.contract import Parameters, Patterns, sets_of_states
 from phylojax._engine.native import library
 from phylojax._engine.operations import GroupData, Program, ProgramResults, Slots
 
@@ -24,6 +25,12 @@ def empty_buffer(slots: Slots, data: GroupData) -> Array:
     size = slots.dense * len(data.weights) * row
     size += blocks * (slots.light * len(patterns.table) * row + tags)
     return jnp.zeros(-(-size // 8) * 8, np.float64)
+
+
+def _table_by_part(patterns: Patterns, parameters: Parameters) -> Array:
+    if parameters.table is not None:
+        return parameters.table
+    return sets_of_states(patterns, parameters)[None]
 
 
 def run_program(
@@ -59,12 +66,13 @@ def run_program(
     others = [
         [
             patterns.symbols,
-            patterns.table,
+            sets_of_states(patterns, parameters),
             patterns.constant,
             patterns.blocks,
             weights,
             columns,
-            *parameters,
+            *parameters[:4],
+            _table_by_part(patterns, parameters),
         ]
         for patterns, weights, columns, parameters in data
     ]

@@ -15,7 +15,7 @@ inline void require(bool condition, const char* message) {
 
 struct Sizes {
   int64_t tips, branches, blocks, patterns, rows, symbols;
-  int64_t parts, components, labels, classes, states;
+  int64_t parts, components, labels, classes, states;  // no labels, if matrices are given
 
   int64_t nodes() const { return 2 * tips - 1; }
   int64_t root() const { return nodes() - 1; }
@@ -45,25 +45,42 @@ struct Plan {
   const Span* spans;         // [block, node]
   const Pair* pairs;         // [row]
   const int32_t* constant;   // [pattern]
-  const double* table;       // [symbol, state]
+  const double* table;       // [symbol, state], the sets of states
   const int32_t* labels;     // [branch]
+  int64_t most_nodes = 0;    // with any padding
+
+  const Span* spans_of(int64_t block) const { return spans + block * most_nodes; }
 };
 
-// The parameters of one part, or the gradient with respect to them.
+// The parameters of one part, or the gradient with respect to them. Those not given are null.
 template <class T>
 struct Parameters {
-  T* rates;      // [component, label, state, state]
-  T* times;      // [branch, class]
-  T* root;       // [class, state]
-  T* invariant;  // [state]
+  T* rates;               // [component, label, state, state]
+  T* times;               // [branch, class]
+  T* root;                // [class, state]
+  T* invariant;           // [state]
+  T* matrices = nullptr;  // [branch, class, state, state], in place of the rates and times
+  T* table = nullptr;     // [symbol, state], in place of the plan's
 
   // The part that lies `count` parts further on in the same arrays.
   Parameters skip(int64_t count, const Sizes& n) const {
-    return {rates + count * n.components * n.labels * n.states * n.states,
-            times + count * n.branches * n.classes, root + count * n.classes * n.states,
-            invariant + count * n.states};
+    auto on = [&](T* first, int64_t size) { return first ? first + count * size : nullptr; };
+    const int64_t times_size = n.branches * n.classes, square = n.states * n.states;
+    return {on(rates, n.components * n.labels * square),
+            on(times, times_size),
+            on(root, n.classes * n.states),
+            on(invariant, n.states),
+            on(matrices, times_size * square),
+            on(table, n.symbols * n.states)};
   }
 };
+
+// The sizes of a plan without the steps and the blocks that only pad it.
+inline Sizes without_padding(const Plan& plan, Sizes n) {
+  while (n.tips > 2 && plan.children[n.tips - 2].left == -1) --n.tips;
+  while (n.blocks > 0 && plan.blocks[n.blocks - 1].count == 0) --n.blocks;
+  return n;
+}
 
 // Checks all of a plan but its spans and pairs, which each block checks for itself.
 inline void check_plan(const Plan& plan, const Sizes& n) {
@@ -76,11 +93,9 @@ inline void check_plan(const Plan& plan, const Sizes& n) {
   }
   for (int64_t node = 0; node < n.nodes(); ++node) {
     require(plan.branches[node] < n.branches, "a branch index is out of range");
-    require(plan.branches[node] >= (node >= n.tips ? -1 : 0) ||
-                (node == n.tips - 1 && plan.branches[node] == kPrior),
-            "a tip has no branch");
+    require(plan.branches[node] >= (node == n.tips - 1 ? kPrior : -1), "a branch is negative");
   }
-  for (int64_t branch = 0; branch < n.branches; ++branch) {
+  for (int64_t branch = 0; n.labels && branch < n.branches; ++branch) {
     require(plan.labels[branch] >= 0 && plan.labels[branch] < n.labels, "a label is out of range");
   }
   int64_t covered = 0, part = 0;
@@ -90,13 +105,13 @@ inline void check_plan(const Plan& plan, const Sizes& n) {
     covered += block->count;
     part = block->part;
   }
-  require(covered == n.patterns, "the blocks do not cover the patterns");
+  require(covered <= n.patterns, "the blocks go beyond the patterns");
 }
 
 // Checks the spans and constant symbols of one block, and returns the most rows that a node has.
 inline int64_t check_block(const Plan& plan, const Sizes& n, int64_t index) {
   const Block block = plan.blocks[index];
-  const Span* spans = plan.spans + index * n.nodes();
+  const Span* spans = plan.spans_of(index);
   int64_t least = 0, most = 0, end = 0;
   for (int64_t node = 0; node < n.nodes(); ++node) {
     least = std::min<int64_t>(least, std::min(spans[node].first, spans[node].count));

@@ -74,6 +74,7 @@ class ProgramCall {
     kTimes,
     kRoot,
     kInvariant,
+    kTipTables,
     kOfGroup
   };
   // Each group's store and log-likelihoods follow these.
@@ -135,6 +136,8 @@ class ProgramCall {
         doubles(kRates, {n.parts, n.components, 1, n.states, n.states}),
         doubles(kTimes, {n.parts, 1, n.classes}), doubles(kRoot, {n.parts, n.classes, n.states}),
         doubles(kInvariant, {n.parts, n.states})};
+    const int64_t tables = length(own[kTipTables], 0) == 1 ? 1 : n.parts;
+    const double* table = doubles(kTipTables, {tables, n.symbols, n.states});
     const auto* column = data<int32_t>(own[kColumns], ffi::S32, item, {n.parts});
     const auto* first = data<Block>(own[kBlocks], ffi::S32, item, {n.blocks, 3});
     Sizes one_branch = n;
@@ -144,6 +147,8 @@ class ProgramCall {
                   block->count <= std::min<int64_t>(n.patterns - block->first, 1 << 16) &&
                   column[block->part] >= 0 && column[block->part] < columns,
               "a block is out of range");
+      Parameters<const double> parameters = all.skip(block->part, one_branch);
+      parameters.table = table + block->part % tables * n.symbols * n.states;
       // Short blocks keep an instruction's messages in the cache for the next one.
       const int32_t most = n.states * n.classes <= 8 ? 1024 : 512,
                     pieces = (block->count - 1) / most + 1;
@@ -151,8 +156,8 @@ class ProgramCall {
         const int32_t end = block->count * (k + 1) / pieces;
         with_layout<double>(n.states, [&](auto layout) {
           blocks.push_back(std::make_unique<Messages<typename decltype(layout)::type>>(
-              group, Block{block->part, block->first + start, end - start},
-              all.skip(block->part, one_branch), store, scratch));
+              group, Block{block->part, block->first + start, end - start}, parameters, store,
+              scratch));
         });
         blocks.back()->column = column[block->part];
         start = end;

@@ -39,6 +39,11 @@ struct Scale {
     }
   }
 
+  // Its entries may be larger by this factor than probabilities would make them.
+  void grow(double factor) const {
+    if (factor > 1 + 1e-9) level.top += std::min(std::ilogb(factor), 1000) + 1;
+  }
+
   bool is_due(Real least) const {
     return least < Range<Real>::kLeast || level.top > Range<Real>::kMostTop;
   }

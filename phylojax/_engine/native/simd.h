@@ -181,6 +181,13 @@ PHYLOJAX_INLINE auto greatest_of_lanes(T x) {
   return fold_lanes(x, larger<T>);
 }
 
+inline double greatest(const double* values, int64_t count) {
+  Vector most{};
+  for (; count >= kLanes; count -= kLanes, values += kLanes) most = larger(load<Vector>(values), most);
+  for (; count > 0; --count) most = larger(splat<Vector>(*values++), most);
+  return greatest_of_lanes(most);
+}
+
 // A number with the exponent of the smaller of two that are not negative. Integers compare on ports
 // that the arithmetic leaves free.
 template <class T>

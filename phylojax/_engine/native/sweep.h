@@ -21,13 +21,13 @@ class Sweep {
         n_(task.n),
         plan_(task.plan),
         block_(plan_.blocks[task.block]),
-        spans_(plan_.spans + task.block * n_.nodes()),
+        spans_(plan_.spans_of(task.block)),
         // The odd size keeps the slots from meeting in the same sets of the cache.
         slot_rows_(check_block(plan_, n_, task.block) / 32 * 32 + 39),
         passes_((n_.classes + kClasses - 1) / kClasses),
         has_prior_(plan_.branches[n_.tips - 1] == kPrior),
         scratch_(scratch),
-        layout_(n_, plan_.table, scratch_),
+        layout_(n_.states, task.symbols(), scratch_),
         transitions_(layout_, n_, plan_, task.parameters, task.gradient, scratch_),
         scaling_(layout_, n_, task.slots, slot_rows_, task.gradient ? passes_ : 0, scratch_),
         mixture_(n_, plan_, block_, passes_ * kClasses, Range<Real>::kSingle, scratch_),
@@ -35,6 +35,7 @@ class Sweep {
         root_(scratch_.zeros<Real>(layout_.row_size)),
         slots_(scratch_.take<Real>(task.slots.count * slot_rows_ * layout_.row_size)),
         starts_(scratch_.take<int64_t>(n_.nodes())) {
+    if (!task.tips) show(0);
     if (!task.gradient) return;
     walk_up([&](int64_t node) {
       require(!task.vectors || spans_[node].count == block_.count, "the plan is not dense");
@@ -126,6 +127,12 @@ class Sweep {
     each_entry([&](int c, int64_t s, int64_t at) { root_[at] = has_prior_ ? 1 : prior(c)[s]; });
   }
 
+  void show(int64_t tip) {
+    const double* table = task_.table(tip);
+    layout_.show(table, task_.symbols(), !task_.has_tip_vectors());
+    if (task_.has_tip_vectors()) largest_shown_ = greatest(table, task_.symbols() * n_.states);
+  }
+
   int64_t kept_row(int64_t node) const { return kept_ ? pass_ * kept_rows_ + starts_[node] : 0; }
 
   // For the value alone, rows live in their slots. For the gradient they are all kept, and the
@@ -158,10 +165,13 @@ class Sweep {
       least = set_prior(rows(node));
       scaling_.of(node).level = {};
     } else {
-      if (pass_ == 0) check_pairs(pairs(node), count, n_.symbols, 1);
-      least = layout_.tip(pairs(node), rows(node), matrix);
+      if (pass_ == 0) check_pairs(pairs(node), count, task_.symbols(), task_.tips ? count : 1);
+      if (task_.tips) show(node);
+      least = branch < 0 ? set_ones(rows(node)) : layout_.tip(pairs(node), rows(node), matrix);
       scaling_.of(node).level = {};
+      scaling_.of(node).grow(largest_shown_);
     }
+    scaling_.of(node).grow(transitions_.growth());
     if (scaling_.of(node).is_due(least)) {
       if (floor) raise(node, Range<Real>::kMostLost);
       scaling_.rescale(node, rows(node), kept_row(node));
@@ -185,12 +195,17 @@ class Sweep {
     const int64_t branch = plan_.branches[node];
     if (task_.vectors) copy_out(node, rows(node).adjoints, task_.vectors->outside);
     scaling_.reverse(node, rows(node), kept_row(node));
-    if (branch == kPrior) {
-      add_to_root_gradient(rows(node).adjoints);
-      std::fill_n(rows(node).adjoints, layout_.row_size, Real{});
+    if (node < n_.tips && branch < 0) {
+      if (branch == kPrior) add_to_root_gradient(rows(node).adjoints);
+      std::fill_n(rows(node).adjoints, rows(node).count * layout_.row_size, Real{});
       return;
     }
     if (node < n_.tips) {
+      if (task_.tips) layout_.show(task_.table(node), task_.symbols(), false);
+      if (task_.has_tip_vectors()) {
+        layout_.reverse_table(pairs(node), rows(node), transitions_.recall(branch), counts_,
+                              task_.by_table(node));
+      }
       layout_.reverse_tip(pairs(node), rows(node), by_matrix_);
     } else {
       const Step<Real> own = step(node);
@@ -213,6 +228,17 @@ class Sweep {
       }
     }
     return least;
+  }
+
+  // For a tip that only pads the tree.
+  Real set_ones(Rows<Real> out) const {
+    std::fill_n(out.values, out.count * layout_.row_size, Real{});
+    for (int64_t i = 0; i < out.count; ++i) {
+      for (int c = 0; c < kClasses; ++c) {
+        for (int64_t s = 0; s < n_.states; ++s) out.values[layout_.at(out.count, i, c, s)] = 1;
+      }
+    }
+    return 1;
   }
 
   void add_to_root_gradient(const Real* row) const {
@@ -251,6 +277,7 @@ class Sweep {
   Mixture mixture_;
   Real *by_matrix_, *root_, *slots_, *kept_ = nullptr;
   const double* least_ = nullptr;
+  double largest_shown_ = 1;
   int64_t *starts_, kept_rows_ = 0;
   int64_t pass_ = 0, first_class_ = 0;
   int classes_ = 0;                      // in this pass

@@ -57,13 +57,21 @@ class Transitions {
 
   // The branch's matrix, in the layout's form. Without a branch, it is one that means nothing.
   const Real* make(int64_t branch) {
+    growth_ = 1;
     if (branch < 0) return matrices_;
-    selected_[plan_.labels[branch]].matrix(time(branch), square_);
+    if (parameters_.matrices) {
+      read(branch);
+    } else {
+      selected_[plan_.labels[branch]].matrix(time(branch), square_);
+    }
     layout_.take(square_, plan_.flipped[branch], place(branch));
     return place(branch);
   }
 
-  // The logarithm of that matrix.
+  // The largest sum of a row of the last matrix. One that is given may exceed 1.
+  double growth() const { return growth_; }
+
+  // The logarithm of a branch's matrix.
   const Real* generator(int64_t branch) {
     selected_[plan_.labels[branch]].generator(time(branch), square_);
     layout_.take(square_, plan_.flipped[branch], place(branch));
@@ -79,6 +87,7 @@ class Transitions {
     for (int64_t k = 0; !all_count_ && k < squares_.states * squares_.width; ++k) {
       square_[k] = counts_ > 0 ? square_[k] : Cell{};
     }
+    if (parameters_.matrices) return add_to_gradient(branch);
     const Cell slope = selected_[plan_.labels[branch]].reverse(time(branch), square_);
     for (int c = 0; c < kClasses && first_class_ + c < n_.classes; ++c) {
       gradient_->times[branch * n_.classes + first_class_ + c] += lane(slope, c);
@@ -106,6 +115,35 @@ class Transitions {
 
   // Spare lanes of the last pass repeat the last class. Their adjoints are zero.
   int64_t clamp(int64_t c) const { return std::min(c, n_.classes - 1); }
+
+  int64_t given_at(int64_t branch, int c) const {
+    return (branch * n_.classes + clamp(first_class_ + c)) * n_.states * n_.states;
+  }
+
+  // A given matrix. Rounding may have left an entry just below zero.
+  void read(int64_t branch) {
+    std::array<const double*, kClasses> rows;
+    for (int c = 0; c < kClasses; ++c) rows[c] = parameters_.matrices + given_at(branch, c);
+    Cell most{};
+    for (int64_t i = 0, k = 0; i < n_.states; ++i) {
+      Cell sum{};
+      for (int64_t j = 0; j < n_.states; ++j, ++k) {
+        const Cell entry = larger(Cell{}, by_lane<Cell>([&](int c) { return rows[c][k]; }));
+        sum += square_[j * squares_.width + i] = entry;
+      }
+      most = larger(most, sum);
+    }
+    for (int c = 0; c < kClasses; ++c) growth_ = larger<double>(growth_, lane(most, c));
+  }
+
+  void add_to_gradient(int64_t branch) const {
+    for (int c = 0; c < kClasses && first_class_ + c < n_.classes; ++c) {
+      double* out = gradient_->matrices + given_at(branch, c);
+      for (int64_t i = 0; i < n_.states; ++i) {
+        for (int64_t j = 0; j < n_.states; ++j) *out++ += lane(square_[j * squares_.width + i], c);
+      }
+    }
+  }
 
   Cell time(int64_t branch) const {
     const double* times = parameters_.times + branch * n_.classes;
@@ -135,6 +173,7 @@ class Transitions {
   int64_t passes_per_set_, count_, pass_ = 0, first_class_ = 0;
   Cell *square_, counts_;
   Real* matrices_;
+  double growth_ = 1;
   bool keeps_, all_count_;
 };
 

@@ -2,6 +2,8 @@
 // transposed, and a step is a matrix product over a chunk of rows.
 #pragma once
 
+#include <array>
+
 #include "layout.h"
 #include "product.h"
 #include "scratch.h"
@@ -19,16 +21,19 @@ class Wide : Width<T, kStates> {
   static constexpr int kClasses = 1;
   const int64_t row_size = width, matrix_size;
 
-  Wide(const Sizes& n, const double* table, Scratch& scratch)
-      : Width<T, kStates>(n.states),
-        matrix_size(n.states * width),
-        states_(n.states),
-        table_(table),
-        only_(scratch.take<int64_t>(n.symbols)),
+  Wide(int64_t states, int64_t symbols, Scratch& scratch)
+      : Width<T, kStates>(states),
+        matrix_size(states * width),
+        states_(states),
+        only_(scratch.take<int64_t>(symbols)),
         chunk_(scratch.take<Real>(kChunk * width)),
         transposed_(scratch.zeros<Real>(matrix_size)),
-        padding_(by_lane<Part>([&](int i) { return width - kWidth + i >= states_; })) {
-    for (int64_t symbol = 0; symbol < n.symbols; ++symbol) {
+        padding_(by_lane<Part>([&](int i) { return width - kWidth + i >= states_; })) {}
+
+  // Sets of states are mostly single ones, which need no product.
+  void show(const double* table, int64_t count, bool are_sets) {
+    table_ = table, are_sets_ = are_sets;
+    for (int64_t symbol = 0; are_sets && symbol < count; ++symbol) {
       const double* row = table + symbol * states_;
       const bool plain = std::count(row, row + states_, 0.0) == states_ - 1;
       const int64_t state = std::find(row, row + states_, 1.0) - row;
@@ -50,20 +55,47 @@ class Wide : Width<T, kStates> {
 
   // For each symbol, the sum of the matrix rows of the states that it allows.
   Real tip(const Pair* pairs, Rows<Real> rows, const Real* matrix) const {
-    std::fill_n(rows.values, rows.count * width, Real{});
-    for (int64_t i = 0; i < rows.count; ++i) {
-      for_states(pairs[i].left, [&](int64_t first, Real weight) {
-        add(weight, matrix + first, rows.values + i * width);
+    if (are_sets_) {
+      std::fill_n(rows.values, rows.count * width, Real{});
+      for (int64_t i = 0; i < rows.count; ++i) {
+        for_states(pairs[i].left, [&](int64_t first, Real weight) {
+          add(weight, matrix + first, rows.values + i * width);
+        });
+      }
+    } else {
+      in_chunks(pairs, rows.count, [&](int64_t first, int64_t count) {
+        times(chunk_, count, matrix).template into<false>(rows.values + first * width);
       });
     }
     return least_of_lanes(least(rows.values, rows.count, 1 - Part{}));
   }
 
+  void reverse_table(const Pair* pairs, Rows<Real> rows, const Real* matrix,
+                     std::array<bool, 1> counts, double* __restrict gradient) const {
+    if (!counts[0]) return;
+    transpose(states_, width, matrix, transposed_);
+    for (int64_t first = 0; first < rows.count; first += kChunk) {
+      const int64_t count = std::min(kChunk, rows.count - first);
+      times(rows.adjoints + first * width, count, transposed_).template into<false>(chunk_);
+      for (int64_t i = 0; i < count; ++i) {
+        double* out = gradient + pairs[first + i].left * states_;
+        for (int64_t s = 0; s < states_; ++s) out[s] += chunk_[i * width + s];
+      }
+    }
+  }
+
   void reverse_tip(const Pair* pairs, Rows<Real> rows, Real* gradient) const {
     std::fill_n(gradient, matrix_size, Real{});
-    for (int64_t i = 0; i < rows.count; ++i) {
-      for_states(pairs[i].left, [&](int64_t first, Real weight) {
-        add(weight, rows.adjoints + i * width, gradient + first);
+    if (are_sets_) {
+      for (int64_t i = 0; i < rows.count; ++i) {
+        for_states(pairs[i].left, [&](int64_t first, Real weight) {
+          add(weight, rows.adjoints + i * width, gradient + first);
+        });
+      }
+    } else {
+      in_chunks(pairs, rows.count, [&](int64_t first, int64_t count) {
+        Product<Real, kStates>{*this, chunk_, 1, width, rows.adjoints + first * width, states_, count}
+            .template into<true>(gradient);
       });
     }
     std::fill_n(rows.adjoints, rows.count * width, Real{});
@@ -225,6 +257,19 @@ class Wide : Width<T, kStates> {
     return smallest;
   }
 
+  // Calls visit(first row, number of rows) with a tip's rows of the table in `chunk_`.
+  template <class F>
+  void in_chunks(const Pair* pairs, int64_t rows, F visit) const {
+    for (int64_t first = 0; first < rows; first += kChunk) {
+      const int64_t count = std::min(kChunk, rows - first);
+      for (int64_t i = 0; i < count; ++i) {
+        const double* from = table_ + pairs[first + i].left * states_;
+        for (int64_t s = 0; s < states_; ++s) chunk_[i * width + s] = from[s];
+      }
+      visit(first, count);
+    }
+  }
+
   // Calls visit(start of the state's matrix row, weight) for the states of a symbol.
   template <class F>
   PHYLOJAX_INLINE void for_states(int64_t symbol, F visit) const {
@@ -239,7 +284,8 @@ class Wide : Width<T, kStates> {
   }
 
   const int64_t states_;
-  const double* table_;
+  const double* table_ = nullptr;
+  bool are_sets_ = true;
   int64_t* only_;  // [symbol], its state if it is unambiguous
   Real *chunk_, *transposed_;
   const Part padding_;  // 1 at the states of the last vector that do not exist

@@ -25,6 +25,7 @@ TIES = {
 NUCLEOTIDE = {name.upper(): (ties, not k) for ties, x in TIES.items() for k, name in enumerate(x)}
 SITE_MODELS = ["M1a", "M2a", "M7", "M8", "M8a", "BranchSite", "BranchSiteNull"]
 CODON = ["GY", "MG", "MGK", "M0", "Branch", *SITE_MODELS]
+DIPLOID = ["GT10", "GT16"]
 _FOR_DISCRETE = ["GTRX", "MK", "ORDERED", "MKBYCHARACTER"]
 ANY_STATES = ["GTR", "SYM", "UNREST", *_FOR_DISCRETE]
 EQUAL_IN_RAXML = "TIM1", "TIM2", "TIM3"  # equal frequencies there, observed in IQ-TREE
@@ -32,6 +33,7 @@ KNOWN = [
     *(name for names in TIES.values() for name in names),
     *protein.NAMES.values(),
     *CODON,
+    *DIPLOID,
     *["GTR", "SYM", "UNREST", "MK", "ORDERED"],
     *["Poisson", "GTR20", "JC2", "GTR2", "MKv", "GY94", "MG94", "TN93", "MIX"],
 ]
@@ -142,6 +144,8 @@ def alphabet_of(text: str) -> str | Alphabet | None:
         return _DATA_TYPES[name]
     if (name in NUCLEOTIDE and name not in ANY_STATES) or re.fullmatch("[0-9]{6}", name):
         return "dna"
+    if name in DIPLOID:
+        return "genotype"
     if name in (*protein.NAMES, "POISSON", "GTR20"):
         return "protein"
     return "codon" if is_codon(name) else "binary" if name in ("JC2", "GTR2") else None

@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 
 from phylojax._models import codon, protein
+from phylojax._models.covarion import Covarion
+from phylojax._models.emissions import SequencingError
 from phylojax._models.gamma import Gamma
+from phylojax._models.genotypes import GenotypeError
 from phylojax._models.gtr import GTR
-from phylojax._models.mixtures import ByBranch, BySite, Mixture
+from phylojax._models.mixtures import ByBranch, ByEpoch, BySite, Mixture
 from phylojax._models.mk import Mk, MkByCharacter
 from phylojax._models.model import LEWIS, VARIABLE, Ascertainment, Model
 from phylojax._models.nucleotide import F81, HKY, TN93, TiedGTR
@@ -29,6 +32,9 @@ def name_of(model: Model) -> str:
         terms.append("I")
     if model.ascertainment is not None and not is_mkv:
         terms.append(_ascertainment(model.ascertainment))
+    if model.emission is not None:
+        is_known = isinstance(model.emission, SequencingError | GenotypeError)
+        terms.append("E" if is_known else "emission")
     match model.rates:
         case Gamma(categories=categories, median=median):
             terms.append(f"G{categories}a" if median else f"G{categories}")
@@ -53,7 +59,9 @@ def _substitution(model: Any) -> list[str]:
     """The family's name, and its frequency option if it needs one."""
     name, options = type(model).__name__, _frequency_option(model)
     match model:
-        case Mixture() | ByBranch() | BySite():
+        case Covarion():
+            return [f"Covarion({'+'.join(_substitution(model.substitution))})"]
+        case Mixture() | ByBranch() | ByEpoch() | BySite():
             return _structure(model)
         case AbstractOmegaClasses():
             base, *options = _substitution(model.codons)
@@ -84,7 +92,7 @@ def _substitution(model: Any) -> list[str]:
     return [name, *options]
 
 
-def _structure(model: Mixture | ByBranch | BySite) -> list[str]:
+def _structure(model: Mixture | ByBranch | ByEpoch | BySite) -> list[str]:
     count = len(model._models)
     firsts = model._models.models(range(min(count, _MOST_LISTED)))
     names = [_substitution(first) for first in firsts]

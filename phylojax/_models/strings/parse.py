@@ -9,13 +9,16 @@ import numpy as np
 
 from phylojax._data.alignment import Alignment, apply_assumptions, frequencies_with
 from phylojax._models import codon, omega, protein
+from phylojax._models.emissions import AbstractEmission, SequencingError
 from phylojax._models.fixing import fix, fix_fields
 from phylojax._models.gamma import Gamma
+from phylojax._models.genotypes import GT10, GT16, AbstractDiploid, GenotypeError
 from phylojax._models.gtr import GTR
 from phylojax._models.mixtures import ByBranch, Mixture
 from phylojax._models.mk import Mk, MkByCharacter
 from phylojax._models.model import LEWIS, VARIABLE, Ascertainment, Model
 from phylojax._models.nucleotide import F81, HKY, JC, K80, TN93, TiedGTR, positions_of
+from phylojax._models.parameters import components
 from phylojax._models.rates import MOST_CATEGORIES, AbstractRates, FreeRates
 from phylojax._models.strings import families
 from phylojax._models.strings.terms import Term, split_outside_braces, terms_of
@@ -27,11 +30,12 @@ _OPTIONS = {
     "frequencies": re.compile(r"F[OQUCE]?|F61|F[13]X4"),
     "invariant": re.compile(r"I[OU]?"),
     "scale": re.compile(r"B[OU]?"),
+    "emission": re.compile(r"E"),
     "rates": re.compile(r"G[0-9]{0,99}[AM]?|R[0-9]{0,99}"),
     "ascertainment": re.compile(r"ASC(_LEWIS|_VAR|_FELS|_STAM)?"),
 }
 _STARTS = {"invariant": 0.1, "scale": 1.0}
-_SUGGESTED = "F FO FQ F1X4 F3X4 I G G4 G4a R4 B ASC ASC_VAR ASC_FELS ASC_STAM"
+_SUGGESTED = "F FO FQ F1X4 F3X4 I G G4 G4a R4 B E ASC ASC_VAR ASC_FELS ASC_STAM"
 _STATES = {"GTR2": 2, "JC2": 2, "GTR20": 20, "POISSON": 20}
 _LEAST_START = 0.01  # of an estimated frequency, as a share of the mean
 _MOST_BRANCH_CLASSES = 1000
@@ -105,7 +109,9 @@ def parse_model(text: str, alignment: Alignment | None = None) -> Model:
             name: options[name].values(1)[0] for name in numbers if options[name].braces is not None
         }
         numbers |= held
-        return Model(substitution, rates, ascertainment=ascertainment, _fixed=set(held), **numbers)
+        emission = _errors(options["emission"], substitution) if "emission" in options else None
+        others: Any = {"ascertainment": ascertainment, "emission": emission, "_fixed": set(held)}
+        return Model(substitution, rates, **others, **numbers)
 
 
 def read(text: str) -> tuple[Term, dict[str, Term]]:
@@ -163,6 +169,13 @@ def _rates(term: Term) -> AbstractRates:
     return fix(FreeRates(values[::2], values[1::2]))
 
 
+def _errors(term: Term, substitution: AbstractProcess) -> AbstractEmission:
+    is_diploid, term = bool(components(substitution, AbstractDiploid)), term._replace(written="+E")
+    values = () if term.braces is None else term.values(1 + is_diploid)
+    errors = (GenotypeError if is_diploid else SequencingError)(*values)
+    return fix(errors) if values else errors
+
+
 def _ascertainment(term: Term | None) -> Ascertainment:
     if term is None:
         return None
@@ -180,6 +193,8 @@ def _substitution(family: Term, frequencies: _Frequencies) -> AbstractProcess:
     name = family.name
     if name == "MIX":
         return _mixture(family, frequencies)
+    if name in families.DIPLOID:
+        return _genotypes(family, frequencies)
     if families.is_codon(name):
         return _codons(family, frequencies)
     if name in families.ANY_STATES or name in _STATES:
@@ -290,6 +305,19 @@ def _nucleotides(family: Term, frequencies: _Frequencies) -> AbstractProcess:
     return _fix_given(
         (F81, HKY, TN93)[len(kappas[ties])](**given, frequencies=values), kind, *given
     )
+
+
+def _genotypes(family: Term, frequencies: _Frequencies) -> AbstractProcess:
+    _states(family, 10, frequencies.alignment)
+    kind, rates = frequencies.kind("FO"), _ratios(family, 6)
+    is_phased = family.name == "GT16"
+    if is_phased and kind in ("F", "FO") and frequencies.alignment is not None:
+        unphased = frequencies.values(kind, 10)
+        values = np.concatenate([unphased[:4], unphased[4:] / 2, unphased[4:] / 2])
+    else:
+        values = frequencies.values(kind, 16 if is_phased else 10)
+    model = (GT16 if is_phased else GT10)(rates or np.ones(6), values)
+    return _fix_given(model, kind, *(["exchangeabilities"] if rates else []))
 
 
 def _codons(family: Term, frequencies: _Frequencies) -> AbstractProcess:

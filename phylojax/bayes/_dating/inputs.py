@@ -13,8 +13,8 @@ from phylojax._data import taxa
 from phylojax._data.alignment import Alignment, on_taxa
 from phylojax._data.partitioned_data import Data, Parts, as_parts
 from phylojax._data.partitions import Partitions
-from phylojax._likelihood.likelihood import Likelihood, is_per_site
-from phylojax._models.lowering import follows_marks
+from phylojax._likelihood.likelihood import Likelihood
+from phylojax._models.lowering import follows_marks, is_per_site
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
 from phylojax._models.strings.choice import ModelChoice, choose

@@ -14,6 +14,7 @@ from numpyro.distributions import Distribution, LogNormal
 
 from phylojax._analysis.ancestors import node_probabilities
 from phylojax._likelihood.likelihood import Likelihood
+from phylojax._models.lowering import has_epochs
 from phylojax._models.model import Model
 from phylojax._trees.tree import Tree, with_parents
 from phylojax._util.errors import InputError, expect, listing, located
@@ -116,9 +117,10 @@ class DatingModel:
             numpyro.deterministic("branch_rates", lengths / durations)
         model = self._sample_model(sequences.model, "")
         parameters.report_rates(model, self.likelihoods["sequences"])
-        self._observe("sequences", as_observed(sequences.parts), timetree, model, lengths)
+        self._observe("sequences", as_observed(sequences.parts), timetree, heights, model, lengths)
         if trait:
-            self._observe("trait", trait.data, timetree, *self._trait_model_and_lengths(durations))
+            model, lengths = self._trait_model_and_lengths(durations)
+            self._observe("trait", trait.data, timetree, heights, model, lengths)
 
     def _record_times(self, timetree: TimeTree, heights: Array, durations: Array) -> None:
         present, (low, high) = timetree.present, timetree.tip_bounds.T
@@ -135,16 +137,20 @@ class DatingModel:
         for name, value in times.items():  # a clade may have two calibrations, but has one site
             numpyro.deterministic(name, value)
 
-    def _observe(self, name: str, data: Any, timetree: TimeTree, *arguments: Any) -> None:
+    def _observe(
+        self, name: str, data: Any, timetree: TimeTree, heights: Array, model: Any, lengths: Any
+    ) -> None:
         if self.prior_only:
             return
         likelihood = self.likelihoods[name]
         if self.kept is not None:
             likelihood = likelihood.with_tree(timetree.tree)
+        if has_epochs(model):
+            likelihood = likelihood.with_inputs(heights=heights)
         if self.as_factors:
-            numpyro.factor(name, likelihood(*arguments))
+            numpyro.factor(name, likelihood(model, lengths))
         else:
-            numpyro.sample(name, Phylo(likelihood, *arguments), obs=data)
+            numpyro.sample(name, Phylo(likelihood, model, lengths), obs=data)
 
     def _sample_model(self, model: parameters.M, prefix: str) -> parameters.M:
         given = self.sample.given

@@ -1,7 +1,5 @@
 """Where sampling starts: the Laplace approximation, a normal distribution at the mode."""
 
-import itertools
-
 import numpy as np
 from jaxtyping import Float
 
@@ -66,8 +64,10 @@ def _mode(target: Target) -> Position:
 
     if (best := evaluate(target.start)).value == -np.inf:
         raise InputError(NO_DENSITY)
-    for step in itertools.islice(lbfgs.ascend(evaluate, best, lambda _: np.inf), _MOST_STEPS):
-        gain, best = step.value - best.value, step
+    ascent = lbfgs.start(best)
+    for _ in range(_MOST_STEPS):
+        ascent = lbfgs.step(evaluate, ascent, lambda _: np.inf)
+        gain, best = ascent.here.value - best.value, ascent.here
         if gain <= _TOLERANCE * max(abs(best.value), 1):
             break
     return best.x

@@ -1,0 +1,93 @@
+"""The names of a likelihood's taxa, held as arrays so that they are no part of a program's key."""
+
+import functools
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Integer, UInt, UInt8
+
+from phylojax._data import taxa
+from phylojax._engine import meshes
+from phylojax._engine.contract import bucket
+from phylojax._util.errors import InputError, is_traced
+
+_BYTES_PER_NAME = 64  # names that are no longer on average all give one shape
+
+
+@jax.tree_util.register_pytree_node_class
+class TaxonNames:
+    """The names as text, and a hash of each by which they can be matched inside jit."""
+
+    def __init__(self, text: UInt8[Array, " byte"], keys: UInt[Array, " tip"]) -> None:
+        self.text, self.keys = text, keys
+
+    @classmethod
+    def of(cls, names: Sequence[str], mesh: Mesh | None) -> "TaxonNames":
+        text = json.dumps(list(names)).encode()
+        size = bucket(max(len(text), _BYTES_PER_NAME * len(names)), 1)
+        arrays = np.frombuffer(text.ljust(size), np.uint8), _keys(names)
+        held = cls(*meshes.place(mesh, arrays, (-1, -1)))
+        held.names = tuple(names)
+        return held
+
+    @classmethod
+    def unknown(cls, tips: int) -> "TaxonNames":
+        """For a padded likelihood, which is only scored inside jit."""
+        return cls(*jax.device_put((np.zeros(0, np.uint8), np.zeros(tips, np.uint32))))
+
+    def tree_flatten(self) -> Any:
+        return (self.text, self.keys), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, arrays: Any) -> "TaxonNames":
+        return cls(*arrays)
+
+    def __len__(self) -> int:
+        return self.keys.shape[-1]
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        if is_traced(self):
+            raise InputError(
+                "Inside jit, the taxa of a likelihood that is an argument are unknown, since its "
+                "compiled code serves other taxa too. Close over the likelihood, or over its taxa."
+            )
+        return tuple(json.loads(np.atleast_2d(self.text)[0].tobytes()))
+
+    @property
+    def in_messages(self) -> Sequence[str]:
+        return [f"tip {k}" for k in range(len(self))] if is_traced(self) else self.names
+
+    def rows_in(self, names: Sequence[str]) -> tuple[Integer[Array, " tip"], Bool[Array, ""]]:
+        """Inside jit: each tip's position among the names or -1, and whether every name met one."""
+        keys = _keys(names)
+        order = np.argsort(keys)
+        rows = jnp.asarray(order).at[jnp.searchsorted(keys[order], self.keys)].get(mode="clip")
+        rows = jnp.where(jnp.asarray(keys)[rows] == self.keys, rows, -1)
+        return rows, (jnp.bincount(rows + 1, length=len(names) + 1)[1:] == 1).all()
+
+    def order_of(self, tips: Sequence[str]) -> tuple[Integer[Any, " tip"], Bool[Array, ""] | None]:
+        """The position here of each of the tips. Inside jit, also whether the taxa are the same."""
+        if not is_traced(self):
+            return np.array(taxa.match(tips, self.names)), None
+        if len(tips) != len(self):
+            raise InputError(f"The taxa differ: there are {len(tips)} tips for {len(self)} taxa.")
+        rows, is_matched = self.rows_in(tips)
+        return jnp.zeros_like(rows).at[rows].set(np.arange(len(tips))), is_matched
+
+
+def _keys(names: Sequence[str]) -> UInt[np.ndarray, " name"]:
+    """As in `taxa.match`, underscore and space are equal unless they alone tell two names apart."""
+    loose = [name.replace(" ", "_") for name in names]
+    counts = Counter(loose)
+    texts = (x if counts[x] == 1 else name for name, x in zip(names, loose, strict=True))
+    hashes = (hashlib.blake2b(x.encode(errors="surrogatepass"), digest_size=8) for x in texts)
+    keys = np.frombuffer(b"".join(x.digest() for x in hashes), np.uint64)
+    return keys.astype(jax.dtypes.canonicalize_dtype(np.uint64))
