@@ -1,10 +1,12 @@
 """Reading text in pieces and within limits, and writing files whole or not at all."""
 
+import bz2
 import codecs
 import contextlib
 import gzip
 import io
 import itertools
+import lzma
 import math
 import os
 import shutil
@@ -14,7 +16,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from xopen import xopen
 
@@ -29,6 +31,10 @@ _FREE_BYTES = 64 * 2**20  # below this, data may expand by any ratio and a pipe 
 _MOST_GZIP_RATIO, _MOST_OTHER_RATIO = 250, 2500
 _BLOCK = 2**18
 _COMPRESSIONS = ".gz", ".xz", ".zst", ".bz2"
+_DECOMPRESSORS: dict[type, Any] = {
+    lzma.LZMAFile: lzma.LZMADecompressor,
+    bz2.BZ2File: bz2.BZ2Decompressor,
+}
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]  # the first that fits is taken
 _NOT_TEXT = {
     b"PK\3\4": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
@@ -137,6 +143,40 @@ class _Rewindable(io.RawIOBase):
         return self.copy.readinto(buffer)
 
 
+class _Streams:
+    """The data of all the streams in an xz or bzip2 file, which may be padded with zeros.
+
+    The standard library's readers end without an error at padding, or at a damaged later stream.
+    """
+
+    def __init__(self, file: IO[bytes], decompressor: Callable[[], Any]) -> None:
+        self.file, self.decompressor = file, decompressor
+        self.seek(0)
+
+    def seek(self, start: Literal[0]) -> None:
+        self.file.seek(start)
+        self.pieces, self.held = self._pieces(), bytearray()
+
+    def read(self, size: int) -> bytes:
+        while len(self.held) < size and (piece := next(self.pieces, None)) is not None:
+            self.held += piece
+        data = bytes(self.held[:size])
+        del self.held[:size]
+        return data
+
+    def _pieces(self) -> Iterator[bytes]:
+        stream = self.decompressor()
+        while packed := self.file.read(io.DEFAULT_BUFFER_SIZE):
+            while not stream.eof or (packed := packed.lstrip(b"\0")):
+                stream = self.decompressor() if stream.eof else stream
+                yield stream.decompress(packed, _BLOCK)
+                packed = stream.unused_data
+                if stream.needs_input and not stream.eof:
+                    break
+        if not stream.eof:
+            raise EOFError
+
+
 def name_of(source: Source) -> str:
     is_path = isinstance(source, str | os.PathLike)
     return f"{source if is_path else getattr(source, 'name', 'the input')!s:.300}"
@@ -164,7 +204,9 @@ def opened(source: Source) -> Iterator[Text]:
         else:
             copy = stack.enter_context(tempfile.SpooledTemporaryFile(_FREE_BYTES))
             file = io.BufferedReader(_Rewindable(file, copy))
-        stream = stack.enter_context(xopen(file, "rb", threads=0))
+        stream: Any = stack.enter_context(xopen(file, "rb", threads=0))
+        if decompressor := _DECOMPRESSORS.get(type(stream)):
+            stream = _Streams(file, decompressor)
         is_measured = is_regular and stream is file
         size = os.fstat(file.fileno()).st_size if is_measured else _measured(stream, file)
         stream.seek(0)

@@ -65,6 +65,30 @@ def test_the_ending_chooses_a_compression_and_the_content_tells_it(tmp_path, end
     assert pj.read_alignment(path).to_dict() == ROWS
 
 
+def packed(text, ending, folder):
+    files.write(text, path := folder / f"stream.{ending}", overwrite=True)
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize("ending", ["gz", "xz", "bz2"])
+@pytest.mark.parametrize("padding", [0, 4, 20_000])
+def test_every_stream_of_a_compressed_file_is_read(tmp_path, ending, padding):
+    texts = "(a,b);\n" * 100_000, "", "(c,d);\n"
+    content = b"".join(packed(text, ending, tmp_path) + bytes(padding) for text in texts)
+    (tmp_path / "file").write_bytes(content)
+    for source in tmp_path / "file", io.BytesIO(content):
+        assert files.read(source).count(";") == 100_001
+
+
+@pytest.mark.parametrize("ending", ["gz", "xz", "zst", "bz2"])
+def test_damage_to_a_later_stream_is_an_error(tmp_path, ending):
+    whole = packed("(a,b);\n", ending, tmp_path)
+    assert len(pj.read_trees(io.BytesIO(whole + whole))) == 2
+    for damaged in b"?" + whole[1:], whole[:4] + b"\xff" * 30, whole[:-5], whole[:1]:
+        with pytest.raises(pj.InputError, match="damaged or cut short"):
+            pj.read_trees(io.BytesIO(whole + damaged))
+
+
 @pytest.mark.parametrize(
     ("line", "limit"),
     [("0::/job/step", "job/memory.max"), ("9:memory:/job", "memory/memory.limit_in_bytes")],
