@@ -31,7 +31,7 @@ def make_plan(
         valid = levels.is_tree(jnp.asarray(parents), tips)
         parents = jnp.where(valid, parents, levels.ladder(tips, len(parents)))
         patterns = dataclasses.replace(patterns, table=jnp.where(valid, patterns.table, jnp.nan))
-        steps = Steps(*trace_steps(parents, tips), labels)
+        steps = Steps(*levels.trace_steps(parents, tips), labels)
         return Plan(setup, patterns, steps, pieces=setup.shards)
     steps = Steps(*plan_steps(np.asarray(parents), tips), labels)
     if dense or is_traced(patterns):
@@ -95,21 +95,3 @@ def plan_route(steps: Steps) -> Route:
     flipped = np.isin(np.arange(len(steps.labels)), steps.branches[path[1:-1]])
     pairs, nodes = plan_steps(np.insert(parents, tips, path[0]) + 1, tips + 1)
     return Route(pairs, np.append(np.insert(branches, tips, PRIOR), np.int32(-1))[nodes], flipped)
-
-
-def trace_steps(parents: Integer[Array, " branch"], tips: int) -> tuple[Array, Array]:
-    """Steps for a tree that is not known until run time, from its deepest nodes upward."""
-    root = len(parents)
-    order = jnp.lexsort((parents, -levels.depths(parents)[parents])).astype(np.int32)
-    # Siblings are now adjacent. Each but the first is joined to what came before it.
-    parent = parents[order]
-    joins = jnp.concatenate([jnp.zeros(1, bool), parent[1:] == parent[:-1]])
-    made = tips - 1 + jnp.cumsum(joins, dtype=np.int32)
-    position = jnp.where(jnp.arange(root + 1) < tips, jnp.arange(root + 1, dtype=np.int32), 0)
-    position = position.at[parent].max(made)
-    so_far = jnp.where(joins, made, position[order])
-    (at,) = jnp.nonzero(joins, size=tips - 1)
-    children = jnp.stack([so_far[at - 1], position[order[at]]], axis=1)
-    branches = jnp.full(2 * tips - 1, -1, np.int32)
-    branches = branches.at[position[:-1]].set(jnp.arange(root, dtype=np.int32))
-    return children, branches

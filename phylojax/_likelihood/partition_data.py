@@ -17,7 +17,7 @@ from phylojax._engine.engine import Engine, Plan, Setup
 from phylojax._engine.jax.arithmetic import largest_in_batch
 from phylojax._engine.jax.underflow import SAFE_LOG_LIKELIHOOD
 from phylojax._engine.operations import Buffers, GroupData, ProgramResults, Slots
-from phylojax._engine.plan import make_plan, trace_steps
+from phylojax._engine.plan import make_plan
 from phylojax._engine.registry import choose_setup
 from phylojax._likelihood import ascertainment
 from phylojax._likelihood.binding import BoundGroup, Lengths, bind
@@ -26,6 +26,7 @@ from phylojax._likelihood.prepared import PreparedData, prepare
 from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
+from phylojax._trees import levels
 from phylojax._trees.tree import Tree
 from phylojax._util import hardware
 from phylojax._util.errors import InputError
@@ -111,7 +112,7 @@ def without_underflow(
 
     def anew() -> list[Float[Array, " pattern"]]:
         tips, labels = len(data[0].patterns.symbols), np.zeros(len(parents), np.int32)
-        steps, logs = Steps(*trace_steps(parents, tips), labels), []
+        steps, logs = Steps(*levels.trace_steps(parents, tips), labels), []
         for patterns, _, columns, parameters in jax.lax.stop_gradient(data):
             times = parameters.times * results.lengths.T[columns, :, None]
             plan, timed = Plan(setup, patterns, steps), parameters._replace(times=times)

@@ -1,6 +1,6 @@
 """Traversals of a tree that is given by `parents`, its levels, and their packing into batches."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -70,9 +70,16 @@ def depths(parents: Nodes) -> Nodes:
     xp, root = parents.__array_namespace__(), len(parents)
     above = xp.concat([parents, xp.asarray([root], dtype=parents.dtype)])
     depth = xp.astype(xp.arange(root + 1) < root, parents.dtype)
-    for _ in range(root.bit_length()):
-        depth, above = depth + depth[above], above[above]
+    if xp is not np:  # unrolled, the steps would fuse into code that doubles in size with each
+        return jax.lax.fori_loop(0, root.bit_length(), _doubled, (depth, above))[0]
+    for step in range(root.bit_length()):
+        depth, above = _doubled(step, (depth, above))
     return depth
+
+
+def _doubled(_: Any, state: tuple[Any, Any]) -> tuple[Any, Any]:
+    depth, above = state
+    return depth + depth[above], above[above]
 
 
 def heights(children: Integer[np.ndarray, "step 2"]) -> Integer[np.ndarray, " node"]:
@@ -81,6 +88,30 @@ def heights(children: Integer[np.ndarray, "step 2"]) -> Integer[np.ndarray, " no
     for left, right in children.tolist():
         height.append(max(height[left], height[right]) + 1)
     return np.array(height)
+
+
+def trace_steps(
+    parents: Integer[jax.Array, " branch"], tips: int, *keys: Integer[jax.Array, " branch"]
+) -> tuple[Integer[jax.Array, "step 2"], Integer[jax.Array, " position"]]:
+    """Binary steps for a tree that is not known until run time, from its deepest nodes upward.
+
+    Positions count the tips, and then the steps. This gives the two positions that each step joins,
+    and the branch above each position, or -1. Siblings are joined in the order of their `keys`.
+    """
+    root = len(parents)
+    order = jnp.lexsort((*keys, parents, -depths(parents)[parents])).astype(np.int32)
+    # Siblings are now adjacent. Each but the first is joined to what came before it.
+    parent = parents[order]
+    joins = jnp.concatenate([jnp.zeros(1, bool), parent[1:] == parent[:-1]])
+    made = tips - 1 + jnp.cumsum(joins, dtype=np.int32)
+    position = jnp.where(jnp.arange(root + 1) < tips, jnp.arange(root + 1, dtype=np.int32), 0)
+    position = position.at[parent].max(made)
+    so_far = jnp.where(joins, made, position[order])
+    (at,) = jnp.nonzero(joins, size=tips - 1)
+    children = jnp.stack([so_far[at - 1], position[order[at]]], axis=1)
+    branches = jnp.full(2 * tips - 1, -1, np.int32)
+    branches = branches.at[position[:-1]].set(jnp.arange(root, dtype=np.int32))
+    return children, branches
 
 
 def packed(
