@@ -57,6 +57,7 @@ from ._search.support import Support, bootstrap, sh_alrt
 from ._search.tree_tests import TreeComparison, compare_trees
 from ._trees.comparison import common_taxa, robinson_foulds
 from ._trees.splits import consensus, maximum_clade_credibility, split_frequencies
+from ._trees.stacking import stack_trees
 from ._trees.tree import Tree, parse_newick
 from ._util.errors import InputError, InputWarning
 
@@ -156,6 +157,7 @@ __all__ = [
     "site_posteriors",
     "site_selection",
     "split_frequencies",
+    "stack_trees",
     "substitution_counts",
     "unconstrain",
     "write_alignment",

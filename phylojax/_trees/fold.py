@@ -1,20 +1,34 @@
-"""Recursions from the root to the tips and from the tips to the root, as sweeps."""
+"""Recursions from the root to the tips and from the tips to the root, as sweeps.
 
+The nodes of one level share batches. The levels of a traced tree have no fixed size, so its nodes
+are sorted by depth and run one at a time.
+"""
+
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Integer, PyTree
+from jaxtyping import Array, Bool, Integer, PyTree
 
-from phylojax._trees import levels, sweeps
-from phylojax._trees.sweeps import Schedule, Step
+from phylojax._trees import binary, levels, sweeps
+from phylojax._trees.sweeps import AnyArray, Schedule, Step
+from phylojax._util.errors import is_traced
 from phylojax._util.jit import tree_where
 
 
-def schedule(parents: Integer[np.ndarray, " branch"]) -> Schedule:
+def schedule(parents: Integer[AnyArray, " branch"]) -> Schedule:
     """The schedule of a downward fold. Each node but the root is an item that reads its parent."""
+    if is_traced(parents):
+        return _traced_schedule(parents)
+    parents = np.asarray(parents)
     return sweeps.schedule(parents[None], levels.depths(parents)[:-1], given=1)
+
+
+@jax.jit
+def _traced_schedule(parents: Integer[Array, " branch"]) -> Schedule:
+    return sweeps.serial(parents[None], jnp.argsort(levels.depths(parents)[:-1]), given=1)
 
 
 def downward(step: Step, order: Schedule, root: PyTree, inputs: PyTree) -> PyTree:
@@ -34,14 +48,17 @@ class Joins(NamedTuple):
     """An upward fold as binary steps. Each side of a step is a child or a partial result."""
 
     order: Schedule
-    branches: tuple[Integer[np.ndarray, " step"], ...]  # of each side; 0 where it has none
-    is_child: tuple[Bool[np.ndarray, " step"] | None, ...]  # None if that side is always a child
-    nodes: Integer[np.ndarray, " node"]  # the position of each among the states
+    branches: tuple[Integer[AnyArray, " step"], ...]  # of each side; 0 where it has none
+    is_child: tuple[Bool[AnyArray, " step"] | None, ...]  # None if that side is always a child
+    nodes: Integer[AnyArray, " node"]  # the position of each among the states
 
 
-def joins(parents: Integer[np.ndarray, " branch"], given: int) -> Joins:
-    """The steps of an upward fold. The first `given` nodes, the tips or all, have given states."""
-    children = levels.children_in_order(parents)
+def joins(parents: Integer[AnyArray, " branch"], tips: int, inner: bool = False) -> Joins:
+    """The steps of an upward fold. The tips have given states, and with `inner` all nodes do."""
+    given = len(parents) + 1 if inner else tips
+    if is_traced(parents):
+        return _traced_joins(parents, tips, given)
+    children = levels.children_in_order(np.asarray(parents))
     nodes = list(range(len(children)))
     steps: list[tuple] = []  # two sides, each a state and a branch, or -1 for none
     for node in reversed(levels.downward(children, len(parents))):
@@ -61,6 +78,32 @@ def joins(parents: Integer[np.ndarray, " branch"], given: int) -> Joins:
         tuple(np.maximum(branches, 0).astype(np.int32)),
         tuple(None if side.all() else side for side in branches >= 0),
         position[nodes].astype(np.int32),
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _traced_joins(parents: Integer[Array, " branch"], tips: int, given: int) -> Joins:
+    root, count = len(parents), given - 1
+    nodes = jnp.arange(root + 1, dtype=np.int32)
+    first_tips = binary.from_tips(parents, nodes, "min")[:-1]
+    # An inner node's given state becomes one more tip, which is its first child and has no branch.
+    extra = nodes[tips:given]
+
+    def widened(values: Array, at_extra: Array) -> Array:
+        return jnp.concatenate([values[:tips], at_extra, values[tips:]])
+
+    none = jnp.full_like(extra, -1)
+    wider = widened(parents, extra) + len(extra)
+    sources, above = levels.trace_steps(wider, given, widened(first_tips, none))
+    # The node whose state each position holds, or -1. The last step gives the root's.
+    held = jnp.where(above < 0, -1, widened(nodes, none)[above]).at[-1].set(root)
+    position = jnp.roll(jnp.arange(given + count, dtype=np.int32), given)
+    left, right = held[sources.T]
+    return Joins(
+        sweeps.serial(position[sources.T], nodes[:count], given),
+        (jnp.maximum(left, 0), right),
+        (None if root == 2 * count else left >= 0, None),
+        position[jnp.argsort(held)[-len(nodes) :]],
     )
 
 

@@ -15,11 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Integer, PyTree
+from jaxtyping import Array, Integer, PyTree
 
 from phylojax._trees import levels
 
 Step = Callable[[Any, Any], Any]
+AnyArray = np.ndarray | Array
 
 
 class Schedule(NamedTuple):
@@ -28,11 +29,11 @@ class Schedule(NamedTuple):
     States lie in slots, batch after batch, with the given ones last. Spare slots repeat an item.
     """
 
-    items: Integer[np.ndarray, "batch width"]
-    reads: tuple[Integer[np.ndarray, "batch width"], ...]  # the slots of each one's sources
-    targets: Integer[np.ndarray, "batch source*width"]  # the same, but a spare slot targets itself
-    slots: Integer[np.ndarray, " state"]
-    sources: tuple[Integer[np.ndarray, " item"], ...]
+    items: Integer[AnyArray, "batch width"]
+    reads: tuple[Integer[AnyArray, "batch width"], ...]  # the slots of each one's sources
+    targets: Integer[AnyArray, "batch source*width"]  # the same, but a spare slot targets itself
+    slots: Integer[AnyArray, " state"]
+    sources: tuple[Integer[AnyArray, " item"], ...]
 
 
 def schedule(
@@ -49,6 +50,16 @@ def schedule(
     targets = np.hstack([np.where(slots[items] == places, x, places) for x in reads])
     batched = Schedule(items, tuple(reads), targets, slots, tuple(sources))
     return jax.tree.map(lambda x: x.astype(np.int32), batched)
+
+
+def serial(
+    sources: Integer[Array, "source item"], items: Integer[Array, " item"], given: int
+) -> Schedule:
+    """Batches of one item each, in the order of `items`. The arrays may be traced."""
+    count, numbers = len(items), jnp.arange(len(items) + given, dtype=np.int32)
+    slots = numbers.at[items].set(numbers[:count])
+    reads = slots[sources[:, items]]
+    return Schedule(items[:, None], tuple(reads[..., None]), reads.T, slots, tuple(sources))
 
 
 def run(step: Step, order: Schedule, given: PyTree, inputs: PyTree) -> PyTree:

@@ -15,7 +15,7 @@ from phylojax._trees import fold
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, expect, is_traced
 from phylojax._util.tables import Tabular
-from phylojax.dp._tree_folds import floats, topology
+from phylojax.dp._tree_folds import floats, nan_unless, topology
 
 _BLOCK = 128  # sites at a time, which bounds the memory for the tables of costs
 
@@ -61,12 +61,12 @@ def parsimony(alignment: Alignment, tree: Tree, costs: ArrayLike | None = None) 
             forbids the change. By default every change costs 1.
     """
     expect(alignment, Alignment, "read_alignment")
-    parents, tips, alphabet = topology(tree), len(tree.names), alignment.alphabet
+    (parents, is_tree), tips, alphabet = topology(tree), len(tree.names), alignment.alphabet
     if alphabet == MIXED:
         raise InputError("A mixed alignment has several alphabets. Split it, and score each one.")
     codes = alignment.codes[np.array(match(tree.names, alignment.names))]
     plans = fold.joins(parents, tips), fold.schedule(parents)
-    costs = _checked(costs, len(alphabet.states))
+    costs = nan_unless(is_tree, _checked(costs, len(alphabet.states)))
     score, site_scores, states = _sankoff(*plans, codes, alphabet.allowed, costs)
     return Parsimony(score, site_scores, states, alphabet, tips)
 

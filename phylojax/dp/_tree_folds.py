@@ -1,14 +1,16 @@
 """Users' recursions on trees: postorder and preorder folds."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Integer, PyTree, Shaped
+from jaxtyping import Array, Bool, Float, Integer, PyTree, Shaped
 
-from phylojax._trees import fold
+from phylojax._trees import fold, levels
 from phylojax._trees.tree import Tree, describe_branch
 from phylojax._util.errors import InputError, expect, is_traced, one_of
 
@@ -32,12 +34,12 @@ def fold_up(
             lower end and its row of `branches`.
         combine: `combine(left, right)` joins two states. It must be associative, but need not be
             commutative: children come in the order of their first tips, as in Newick.
-        tree: The tree. Its branch lengths may be traced, but not its topology.
+        tree: The tree. Its topology and branch lengths may be traced.
         tips: The states of the tips, as arrays with a row per tip, in the order of `tree.names`.
         branches: A pytree of arrays with a row per branch. The default is `tree.lengths`.
         inner: An optional state for each inner node, combined before those of its children.
     """
-    parents, count = topology(tree), len(tree.names)
+    (parents, is_tree), count = topology(tree), len(tree.names)
     given = _with_rows(tips, "tips", count, "tip")
     if not jax.tree.leaves(given):
         raise InputError(f"tips must hold the state of each tip, but is {tips!r:.60}.")
@@ -46,9 +48,9 @@ def fold_up(
         at_node, at_tip = jax.tree.map(lambda x: x[0], (inner, given))
         _check_alike(at_node, at_tip, "inner has")
         given = jax.tree.map(lambda *x: jnp.concatenate(x), given, inner)
-    plan = fold.joins(parents, count if inner is None else len(parents) + 1)
+    plan = fold.joins(parents, count, inner is not None)
     steps = _checked(lift, "lift"), _checked(combine, "combine")
-    return fold.upward(*steps, plan, given, _of_branches(tree, branches))
+    return nan_unless(is_tree, fold.upward(*steps, plan, given, _of_branches(tree, branches)))
 
 
 def fold_down(
@@ -59,27 +61,28 @@ def fold_down(
     Args:
         step: `step(state, branch)` gives a node's state, from its parent's state and its row of
             `branches`. It keeps the state's structure, shapes and dtypes.
-        tree: The tree. Its branch lengths may be traced, but not its topology.
+        tree: The tree. Its topology and branch lengths may be traced.
         root: The state of the root: any pytree of arrays.
         branches: A pytree of arrays with a row per branch. The default is `tree.lengths`.
     """
-    order, state = fold.schedule(topology(tree)), _arrays(root, "root")
+    (parents, is_tree), state = topology(tree), _arrays(root, "root")
     if not jax.tree.leaves(state):
         raise InputError(f"root must hold the state of the root, but is {root!r:.60}.")
-    return fold.downward(_checked(step, "step"), order, state, _of_branches(tree, branches))
+    order, inputs = fold.schedule(parents), _of_branches(tree, branches)
+    return nan_unless(is_tree, fold.downward(_checked(step, "step"), order, state, inputs))
 
 
 def depths(tree: Tree, *, by: str = "length") -> Shaped[Array, " node"]:
     """The distance of each node from the root.
 
     Args:
-        tree: The tree. Its branch lengths may be traced, but not its topology.
+        tree: The tree. Its topology and branch lengths may be traced.
         by: `"length"` to add up the lengths of the branches, or `"count"` to count them.
     """
     one_of(by, ("length", "count"), "measure of depth")
-    order = fold.schedule(topology(tree))
+    parents, is_tree = topology(tree)
     steps = known_lengths(tree) if by == "length" else np.ones(len(tree.parents), int)
-    return _depths(order, steps)
+    return nan_unless(is_tree, _depths(fold.schedule(parents), steps))
 
 
 @jax.jit
@@ -87,21 +90,33 @@ def _depths(order: fold.Schedule, steps: Shaped[Array, " branch"]) -> Shaped[Arr
     return fold.downward(jnp.add, order, jnp.zeros((), steps.dtype), steps)
 
 
-def topology(tree: Tree) -> Integer[np.ndarray, " branch"]:
+def topology(tree: Tree) -> tuple[Any, bool | Bool[Array, ""]]:
+    """The parents, and whether they form a tree. If traced ones do not, a ladder stands in."""
     expect(tree, Tree, "read_tree")
-    if is_traced(tree.parents):
-        raise InputError(
-            "The tree's topology is traced, but its schedule is made before the program runs. "
-            "Close over the tree, pass its lengths as the argument, and use tree.with_lengths."
-        )
     if np.ndim(tree.parents) != 1 or np.ndim(tree.lengths) != 1:
-        raise InputError("This takes one tree. For a batch of lengths, use jax.vmap.")
-    return np.asarray(tree.parents)
+        raise InputError("This takes one tree. For a stack of trees or of lengths, use jax.vmap.")
+    if is_traced(tree.parents):
+        return _tree_or_ladder(tree.parents, len(tree.names))
+    return np.asarray(tree.parents), True
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _tree_or_ladder(parents: Integer[Array, " branch"], tips: int) -> tuple[Array, Array]:
+    is_tree = levels.is_tree(parents, tips)
+    return jnp.where(is_tree, parents, levels.ladder(tips, len(parents))).astype(np.int32), is_tree
+
+
+def nan_unless(is_valid: bool | Bool[Array, ""], values: PyTree) -> PyTree:
+    """The values, where all floats and their derivatives are NaN if they are not valid."""
+    if is_valid is True:
+        return values
+    factor = jnp.where(is_valid, 1.0, jnp.nan)
+    return jax.tree.map(lambda x: x * factor if eqx.is_inexact_array(x) else x, values)
 
 
 def known_lengths(tree: Tree) -> Float[Array, " branch"]:
     if not is_traced(tree.lengths) and (unknown := np.isnan(np.asarray(tree.lengths))).any():
-        place = describe_branch(tree.names, int(unknown.argmax()))
+        place = describe_branch(tree.names, int(unknown.nonzero()[-1][0]))
         raise InputError(f"The branch above {place} has no length. Give the tree its lengths.")
     return tree.lengths
 

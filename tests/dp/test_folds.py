@@ -10,7 +10,8 @@ from jax.flatten_util import ravel_pytree
 import phylojax as pj
 from phylojax._trees import levels
 
-from support.problems import random_alignment, random_tree, tips_of
+from support.problems import random_alignment, random_tree, renumbered, tips_of
+from support.programs import operations
 
 TREE = pj.parse_newick("((a:1,b:2):1,c:4,(d:1,e:1,(f:1,g:2):3,h:1,i:2):2);")
 TIPS, BRANCHES = len(TREE.names), len(TREE.parents)
@@ -73,6 +74,65 @@ def test_a_mixed_state_goes_up_with_the_children_in_order(seed):
     for name, expected in up_by_hand(*given, branches, inner).items():
         assert found[name].dtype == expected.dtype
         np.testing.assert_allclose(found[name], expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("kind", ["polytomies-inner", "polytomies", "binary"])
+@pytest.mark.quick("polytomies-inner")
+def test_traced_trees_in_any_numbering_keep_their_children_in_order(kind):
+    rng = np.random.default_rng(0)
+    count = 12 if "polytomies" in kind else 2 * TIPS - 2
+    trees = (random_tree(rng, TIPS, "polytomies" in kind) for _ in range(100))
+    trees = [renumbered(rng, x) for x in [*trees, ladder(TIPS)] if len(x.parents) == count][-5:]
+    tables = rng.normal(size=(count + 1, 2, 2))
+    tips, inner = tables[:TIPS], tables[TIPS:] if "inner" in kind else None
+
+    def up(parents, lengths):
+        tree = pj.Tree(TREE.names, parents, lengths)
+        return pj.dp.fold_up(jnp.multiply, jnp.matmul, tree, tips, inner=inner)
+
+    arrays = np.stack([x.parents for x in trees]), np.stack([x.lengths for x in trees])
+    for tree, lengths, found in zip(trees, arrays[1], jax.jit(jax.vmap(up))(*arrays), strict=True):
+        expected = up_by_hand(np.multiply, np.matmul, tree, tips, lengths, inner)
+        np.testing.assert_allclose(found, expected, rtol=1e-10)
+
+
+@pytest.mark.slow
+def test_a_traced_topology_has_the_derivatives_of_a_concrete_one():
+    tree = renumbered(np.random.default_rng(0), TREE)
+
+    def derivatives(tree):
+        def total(x):
+            scaled = tree.with_lengths(x[0] * tree.lengths)
+            tips = x[1] * np.linspace(1, 2, TIPS)
+            below = pj.dp.fold_up(lambda s, t: jnp.sin(s * t + x[2]), jnp.add, scaled, tips)
+            return pj.dp.fold_down(jnp.multiply, tree, x[2], branches=below[:-1]).sum()
+
+        x = np.array([0.3, 0.6, -0.4])
+        return total(x), jax.grad(total)(x), jax.jvp(total, (x,), (x,))[1]
+
+    found, expected = jax.jit(derivatives)(tree), jax.jit(lambda: derivatives(tree))()
+    np.testing.assert_allclose(ravel_pytree(found)[0], ravel_pytree(expected)[0], rtol=1e-10)
+
+
+@pytest.mark.parametrize("kind", ["down", "up", "depths", "brownian", "parsimony"])
+@pytest.mark.quick("down")
+def test_traced_parents_that_are_no_tree_give_nan(kind):
+    names, ones = "abcde", np.ones(5, np.float32)
+    alignment = pj.Alignment(dict(zip(names, "AACCG", strict=True)), "dna")
+    function = {
+        "down": lambda x: pj.dp.fold_down(lambda s, _: (s[0], s[1] + 1), x, (ones[0], 0))[0],
+        "up": lambda x: pj.dp.fold_up(lambda s, _: s, jnp.add, x, ones),
+        "depths": pj.dp.depths,
+        "brownian": lambda x: pj.dp.brownian_log_likelihood(np.arange(5), x),
+        "parsimony": lambda x: pj.dp.parsimony(alignment, x).score,
+    }[kind]
+    valid, cycle, lonely = [6, 6, 5, 7, 7, 7, 5], [5, 6, 7, 7, 7, 6, 5], [5, 6, 6, 7, 7, 7, 7]
+    parents = np.array([valid, cycle, lonely, *([x, 6, 6, 5, 5, 7, 7] for x in (-1, 1, 8))])
+    found = jax.jit(jax.vmap(lambda x: function(pj.Tree(names, x, np.ones(7)))))(parents)
+    expected = function(pj.Tree(names, valid, np.ones(7)))
+    assert found.dtype == expected.dtype
+    np.testing.assert_allclose(found[0], expected, rtol=1e-12)
+    assert np.isnan(found[1:]).all()
 
 
 def test_keys_and_counts_go_down_beside_a_float_that_is_differentiated():
@@ -183,27 +243,12 @@ def test_spare_slots_and_constant_inputs_put_no_nan_beside_an_infinite_slope():
     assert slopes == (np.inf, 3)
 
 
-def operations(jaxpr):
-    """How many numbers a program makes. A write in place makes only those that it writes."""
-    count = 0
-    for equation in jaxpr.eqns:
-        name, params = equation.primitive.name, equation.params
-        inner = [params["jaxprs"].solve] if name == "custom_linear_solve" else params.values()
-        inner = [getattr(x, "jaxpr", x) for x in inner]
-        inner = [x for x in inner if hasattr(x, "eqns")]
-        if name == "dynamic_update_slice" or name.startswith("scatter"):
-            count += sum(x.aval.size for x in equation.invars[1:])
-        elif inner:
-            count += params.get("length", 1) * sum(map(operations, inner))
-        else:
-            count += sum(x.aval.size for x in equation.outvars)
-    return count
-
-
-def up_and_down(tree):
+def up_and_down(tree, is_traced=False):
     """Each half of the state reads the other, which tempts XLA to copy them."""
 
-    def total(rate, lengths):
+    def total(rate, lengths, traced):
+        shape = traced if is_traced else tree
+
         def swap(state, length):
             return jnp.sin(state[1] * length), state[0] * rate
 
@@ -211,10 +256,10 @@ def up_and_down(tree):
             return left[0] + right[0], left[1] + right[1]
 
         tips = (np.ones(len(tree.names)),) * 2
-        below = pj.dp.fold_up(swap, add, tree, tips, branches=lengths)
-        return pj.dp.fold_down(swap, tree, (rate, rate), branches=below[0][:-1])[0].sum()
+        below = pj.dp.fold_up(swap, add, shape, tips, branches=lengths)
+        return pj.dp.fold_down(swap, shape, (rate, rate), branches=below[0][:-1])[0].sum()
 
-    return jax.jit(jax.grad(total, (0, 1))).trace(0.5, tree.lengths)
+    return jax.jit(jax.grad(total, (0, 1))).trace(0.5, tree.lengths, tree)
 
 
 def test_the_work_of_a_gradient_is_linear_and_its_program_is_one_size():
@@ -225,9 +270,15 @@ def test_the_work_of_a_gradient_is_linear_and_its_program_is_one_size():
     assert max(sizes) < 1.05 * min(sizes)
 
 
+def test_the_work_of_a_gradient_on_a_traced_topology_is_linear_but_for_its_schedule():
+    small, large = (operations(up_and_down(ladder(n), True).jaxpr.jaxpr) for n in (500, 5000))
+    assert 9 < large / small < 10 * np.log(5000) / np.log(500)
+
+
 @pytest.mark.usefixtures("on_a_cpu")
-def test_the_compiled_loops_write_their_states_in_place():
-    text = up_and_down(ladder(5000)).lower().compile().as_text()
+@pytest.mark.parametrize("is_traced", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_compiled_loops_write_their_states_in_place(is_traced):
+    text = up_and_down(ladder(5000), is_traced).lower().compile().as_text()
     blocks = dict(re.findall(r"^(%\S+) \(.*?\{\n(.*?)^\}", text, re.MULTILINE | re.DOTALL))
     bodies, large = re.findall(r"body=(%[\w.\-]+)", text), []
     assert len(bodies) >= 4
@@ -261,8 +312,7 @@ def up(lift=jnp.add, combine=jnp.add, tree=TREE, tips=None, **options):
         (lambda: up(inner=np.ones((4, 2))), r"inner has float64\[2\]"),
         (lambda: up(combine=None), "combine must be a function"),
         (lambda: up(tree="(a,b);"), "Expected Tree"),
-        (lambda: jax.jit(lambda tree: up(tree=tree))(TREE), "topology is traced"),
-        (lambda: jax.jit(pj.dp.depths)(TREE), "topology is traced"),
+        (lambda: up(tree=pj.stack_trees([TREE, TREE])), "stack of trees.*use jax.vmap"),
         (lambda: pj.dp.fold_down(jnp.add, TREE, 0), "step returns float64"),
         (lambda: pj.dp.fold_down(jnp.add, TREE, None), "root must hold"),
     ],

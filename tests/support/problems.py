@@ -30,6 +30,14 @@ def random_tree(rng, tips, polytomies=False, scale=0.15):
     return pj.Tree([f"t{i}" for i in range(tips)], [parents[i] for i in sorted(parents)], lengths)
 
 
+def renumbered(rng, tree):
+    """The same tree, with its tips and its inner nodes in a random order."""
+    tips, root = len(tree.names), len(tree.parents)
+    old = np.concatenate([rng.permutation(tips), tips + rng.permutation(root - tips)])
+    parents = np.append(np.argsort(old), root)[tree.parents[old]]
+    return pj.Tree([tree.names[k] for k in old[:tips]], parents, np.asarray(tree.lengths)[old])
+
+
 def random_alignment(rng, names, sites, n_states=4):
     """Sites that run from constant to random, with gaps and, in DNA, ambiguity codes."""
     alphabet, states = NAMED.get(n_states) or (
