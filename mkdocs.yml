@@ -74,6 +74,7 @@ nav:
       - Sampling trees: sampling.md
       - Dating: dating.md
       - Time trees: timetrees.md
+      - Continuous traits: continuous-traits.md
   - Recursions and sequences:
       - Recursions on trees: tree-recursions.md
       - Dynamic programming: dynamic-programming.md

@@ -54,6 +54,7 @@ from phylojax.bayes._topology.kernel import TreeKernel
 from phylojax.bayes._topology.mcmc import mcmc
 from phylojax.bayes._topology.result import MarginalLikelihood, TreePosterior
 from phylojax.bayes._topology.sample import sample
+from phylojax.bayes._traits import ContinuousTrait
 
 __all__ = [
     "AbstractClock",
@@ -67,6 +68,7 @@ __all__ = [
     "CompoundDirichlet",
     "ConstantCoalescent",
     "ConstantPrior",
+    "ContinuousTrait",
     "Dating",
     "Estimate",
     "ExponentialCoalescent",

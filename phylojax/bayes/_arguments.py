@@ -23,11 +23,16 @@ def checked(value: Any, name: str, constraint: Constraint, size: int | None = No
     if array is None or array.shape not in ((), (size,)):
         wanted = "a number" if size is None else f"a number, or {size} of them"
         raise InputError(f"{name} must be {wanted}, not {value!r:.60}.")
+    return jnp.broadcast_to(within(array, name, constraint), () if size is None else (size,))
+
+
+def within(array: Any, name: str, constraint: Constraint) -> Any:
+    """An array whose values are all valid. An invalid traced value becomes NaN."""
     if is_traced(array):
-        array = array * jnp.where(constraint.holds(array), 1, jnp.nan)
-    elif not constraint.holds(array).all():
-        raise InputError(f"{name} must be {constraint.description}, not {value!r:.60}.")
-    return jnp.broadcast_to(array, () if size is None else (size,))
+        return array * jnp.where(constraint.holds(array), 1, jnp.nan)
+    if not (holds := constraint.holds(array)).all():
+        raise InputError(f"{name} must be {constraint.description}, not {array[~holds][0]}.")
+    return array
 
 
 def positive(value: Any, name: str, size: int | None = None) -> Array:
