@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float, Integer
 
 from phylojax._fit import optimiser
@@ -23,7 +24,6 @@ from phylojax._models.lowering import has_epochs
 from phylojax._models.parameters import as_array
 from phylojax._models.partitioned import AnyModel
 from phylojax._util.errors import InputError, is_traced, whole_number
-from jax.scipy.sparse.linalg import cg
 from phylojax._util.jit import tangent_of
 
 _USUAL_LENGTH = 0.1  # for a branch that has none

@@ -13,13 +13,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Integer, PyTree
+from jaxtyping import Array, Integer, PyTree
 
 from phylojax._trees import levels
+from phylojax._util.jit import tangent_of
 
 Step = Callable[[Any, Any], Any]
+AnyArray = np.ndarray | Array
 
 
 class Schedule(NamedTuple):
@@ -28,11 +29,11 @@ class Schedule(NamedTuple):
     States lie in slots, batch after batch, with the given ones last. Spare slots repeat an item.
     """
 
-    items: Integer[np.ndarray, "batch width"]
-    reads: tuple[Integer[np.ndarray, "batch width"], ...]  # the slots of each one's sources
-    targets: Integer[np.ndarray, "batch source*width"]  # the same, but a spare slot targets itself
-    slots: Integer[np.ndarray, " state"]
-    sources: tuple[Integer[np.ndarray, " item"], ...]
+    items: Integer[AnyArray, "batch width"]
+    reads: tuple[Integer[AnyArray, "batch width"], ...]  # the slots of each one's sources
+    targets: Integer[AnyArray, "batch source*width"]  # the same, but a spare slot targets itself
+    slots: Integer[AnyArray, " state"]
+    sources: tuple[Integer[AnyArray, " item"], ...]
 
 
 def schedule(
@@ -49,6 +50,16 @@ def schedule(
     targets = np.hstack([np.where(slots[items] == places, x, places) for x in reads])
     batched = Schedule(items, tuple(reads), targets, slots, tuple(sources))
     return jax.tree.map(lambda x: x.astype(np.int32), batched)
+
+
+def serial(
+    sources: Integer[Array, "source item"], items: Integer[Array, " item"], given: int
+) -> Schedule:
+    """Batches of one item each, in the order of `items`. The arrays may be traced."""
+    count, numbers = len(items), jnp.arange(len(items) + given, dtype=np.int32)
+    slots = numbers.at[items].set(numbers[:count])
+    reads = slots[sources[:, items]]
+    return Schedule(items[:, None], tuple(reads[..., None]), reads.T, slots, tuple(sources))
 
 
 def run(step: Step, order: Schedule, given: PyTree, inputs: PyTree) -> PyTree:
@@ -173,7 +184,7 @@ def _run_jvp(step: Callable, primals: Any, tangents: Any) -> tuple[list, list]:
         results = floats(step(shared, point[0], inputs))
         return [jnp.concatenate(x) for x in zip(results, floats(given), strict=True)]
 
-    changes = _tangent(with_sources_held, (given, shared, inputs), tangents[1:])
+    changes = tangent_of(with_sources_held, (given, shared, inputs), tangents[1:])
     if changes:
         changes = _solved(changes, system, solve, solve_transpose)
     return states, among(changes, [np.zeros(x.shape, jax.dtypes.float0) for x in states])
@@ -189,13 +200,3 @@ def _solved(known: list, system: Callable, solve: Callable, solve_transpose: Cal
     return unravel(
         jax.lax.custom_linear_solve(flat(system), vector, flat(solve), flat(solve_transpose))
     )
-
-
-def _tangent(function: Callable, primals: tuple, tangents: tuple) -> PyTree:
-    """The tangent from `jax.jvp`, skipping constant inputs, whose derivatives may be infinite."""
-    moves = jax.tree.map(
-        lambda x: not isinstance(x, SymbolicZero) and x.dtype != jax.dtypes.float0, tangents
-    )
-    moving, held = eqx.partition(primals, moves)
-    changes = eqx.filter(tangents, moves)
-    return jax.jvp(lambda x: function(*eqx.combine(x, held)), (moving,), (changes,))[1]

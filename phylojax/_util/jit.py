@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import ArrayLike
 
 from phylojax._util.errors import InputError
@@ -84,3 +85,13 @@ def without_derivatives(arrays: T, subject: str) -> T:
 @without_derivatives.defjvp
 def _refuse(subject: str, *_: Any) -> NoReturn:
     raise InputError(f"{subject} has no derivatives. Apply jax.lax.stop_gradient to its inputs.")
+
+
+def tangent_of(function: Callable, primals: tuple, tangents: tuple) -> Any:
+    """The tangent from `jax.jvp`, skipping constant inputs, whose derivatives may be infinite."""
+    moves = jax.tree.map(
+        lambda x: not isinstance(x, SymbolicZero) and x.dtype != jax.dtypes.float0, tangents
+    )
+    moving, held = eqx.partition(primals, moves)
+    changes = eqx.filter(tangents, moves)
+    return jax.jvp(lambda x: function(*eqx.combine(x, held)), (moving,), (changes,))[1]
