@@ -10,7 +10,7 @@ PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 QUICK_XLA := XLA_FLAGS='--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false \
 	--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1'
 
-.PHONY: demo docs test test-slow test-notebooks test-newest test-install gpu verify bench bench-dp bench-bayes bench-fits bench-reading bench-scale bench-structures bench-topologies clean
+.PHONY: demo docs test test-slow test-notebooks test-newest test-install gpu verify bench bench-dp bench-bayes bench-fits bench-inputs bench-reading bench-scale bench-structures bench-topologies clean
 
 demo: .venv/installed
 	$(BIN)/phylojax fit $(EXAMPLES)/primates.fasta --tree $(EXAMPLES)/primates.nwk --model GTR+G4
@@ -48,7 +48,8 @@ gpu:
 	PHYLOJAX_CUDA=1 .venv-gpu/bin/pip install --quiet 'jax[cuda13]' --editable '.[test]'
 	.venv-gpu/bin/python -c 'import jax; assert jax.default_backend() == "gpu", "JAX finds no GPU"'
 	PHYLOJAX_TEST_ENGINES='jax cuda' .venv-gpu/bin/pytest -m '' tests/engine/test_cuda.py \
-		tests/engine/test_contract.py tests/likelihood/test_reference.py
+		tests/engine/test_contract.py tests/likelihood/test_reference.py \
+		tests/likelihood/test_inputs.py tests/likelihood/test_batch.py
 	.venv-gpu/bin/python benchmarks/scale.py engines
 
 # Long statistical checks.
@@ -67,6 +68,9 @@ bench-dp: .venv/test-tools
 
 bench-fits: .venv/installed
 	$(BIN)/python benchmarks/fits.py $(ARGS)
+
+bench-inputs: .venv/installed
+	$(BIN)/python benchmarks/inputs.py $(ARGS)
 
 bench-reading: .venv/test-tools
 	$(BIN)/python benchmarks/reading.py $(ARGS)

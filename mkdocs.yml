@@ -63,7 +63,10 @@ nav:
       - Codons and selection: codons.md
       - Mixtures, branches and sites: mixtures.md
       - Partitions: partitions.md
+      - Errors, hidden states and uncertain data: tips.md
+      - Transition matrices and epochs: transitions.md
       - The likelihood: likelihood.md
+      - Many families: batches.md
   - Maximum likelihood:
       - Fitting: fitting.md
       - Tree search: search.md
