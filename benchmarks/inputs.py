@@ -86,7 +86,7 @@ def free_tips() -> None:
 def families(count: int, states: int) -> tuple[list[pj.Alignment], list[pj.Tree]]:
     """Of 8 to 50 taxa, and 80 to 500 sites."""
     sizes = np.random.default_rng(0).integers([8, 80], [51, 501], (count, 2)).tolist()
-    problems = [simulate(*size, states) for size in sizes]
+    problems = [simulate(taxa, sites, states, seed=k) for k, (taxa, sites) in enumerate(sizes)]
     alignments = [pj.Alignment(x.sequences(), ALPHABETS[states]) for x in problems]
     return alignments, [pj.parse_newick(x.newick()) for x in problems]
 
@@ -112,17 +112,19 @@ def epoch() -> None:
 
 
 def many_fits() -> None:
-    compiled, megabytes = [], []
+    events, megabytes = list[str](), []
     genes = list(zip(*families(500, 4), strict=True))
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda name, *_, **__: compiled.append(name)
-    )
+
+    def note(event: str, duration_secs: float, **_: Any) -> None:
+        events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
     started = time.perf_counter()
     for gene in genes:
         assert pj.fit(*gene, "GTR+G4").converged
         status = Path("/proc/self/status").read_text()
         megabytes.append(int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) / 1024)
-    count = sum(name.endswith("backend_compile_duration") for name in compiled)
+    count = sum(name.endswith("backend_compile_duration") for name in events)
     heading("500 fits of DNA", "seconds", "compiled", "MB added by the last 400")
     show(
         "",

@@ -22,6 +22,7 @@ from phylojax._likelihood.likelihood import (
     Likelihood,
     arguments_of,
 )
+from phylojax._likelihood.other_data import draw_named
 from phylojax._models import named_parameters
 from phylojax._models.codon import genetic_codes_of
 from phylojax._models.genotypes import AbstractDiploid
@@ -106,26 +107,23 @@ def simulate(
 
 
 def simulate_like(
-    likelihood: Likelihood,
-    model: AnyModel,
-    lengths: AnyLengths,
-    key: PRNGKeyArray,
-    taxa: tuple[str, ...] | None = None,
-) -> Simulation:
-    """Simulate on a likelihood's tree, with as many sites as its data have. It may be traced."""
+    likelihood: Likelihood, model: AnyModel, lengths: AnyLengths, key: PRNGKeyArray
+) -> Any:
+    """Data on a likelihood's tree, with as many sites as its own have. It may be traced."""
     prepared, whole, lengths = arguments_of(likelihood, model, lengths)
     marks, names = prepared.groups[0].plan.steps.labels, prepared.names
     if isinstance(whole, Partitioned):
         check_same_parts(whole.names, names, "The models")
-    topology = _Topology(
-        taxa or likelihood.taxa, prepared.parents, marks, prepared.marks, prepared.heights
-    )
-    sizes = likelihood.part_sizes
     types = tuple(
         x for group in prepared.groups for x in zip(group.parts, group.types, strict=True)
     )
-    drawn = _simulate(whole, topology, lengths, key, names, sizes, prepared.alphabets, types)
-    return _checked(drawn, names)
+
+    def draw(taxa: tuple[str, ...]) -> Any:
+        topology = _Topology(taxa, prepared.parents, marks, prepared.marks, prepared.heights)
+        data = names, likelihood.part_sizes, prepared.alphabets, types
+        return _checked(_simulate(whole, topology, lengths, key, *data), names).alignment
+
+    return draw_named(likelihood, draw)
 
 
 def simulate_families(

@@ -141,7 +141,7 @@ def _solved(
 
     objective, held = objective_of(arrays), objective_of(jax.lax.stop_gradient(arrays))
     is_branch = jnp.broadcast_to(exists, lengths.shape).ravel()[held.free]
-    x = jnp.asarray(moderate_start(held)).at[: held.branches].multiply(is_branch)
+    x: Any = jnp.asarray(moderate_start(held)).at[: held.branches].multiply(is_branch)
     converged, iterations = jnp.array(True), jnp.array(0)
     if len(x):
         progress, test = optimiser.converge(held, x, settings.tolerance, settings.max_iterations)

@@ -1,6 +1,7 @@
 """Many alignments, each on its own tree, that are scored in one call."""
 
 import dataclasses
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -207,9 +208,9 @@ class LikelihoodBatch:
         lengths, results, kinds = self._lengths(lengths), [], _stacks_of(model, len(self))
         for rows, stack in kinds:
             some = self if len(kinds) == 1 else self.take(rows)
-            given: tuple[Any, Any] = lengths, inputs
-            given = given if len(kinds) == 1 else jax.tree.map(lambda x, k=rows: x[k], given)
-            results.append(_score(some, _checked_model(some, stack), *given, by_site))
+            own = operator.itemgetter(rows) if len(kinds) > 1 else lambda x: x
+            checked, given = _checked_model(some, stack), jax.tree.map(own, inputs)
+            results.append(_score(some, checked, own(lengths), given, by_site))
         result = results[0]
         if len(kinds) > 1:
             result = jnp.concatenate(results)[np.argsort(np.concatenate([x for x, _ in kinds]))]

@@ -287,10 +287,6 @@ jax.tree_util.register_pytree_node(
 )
 
 
-def known_taxa(likelihood: Likelihood) -> tuple[str, ...] | None:
-    return None if is_traced(likelihood._taxa) else likelihood.taxa
-
-
 def moved_to(likelihood: Likelihood, tree: Tree, briefly: bool = False) -> Likelihood:
     """`with_tree`. One of many trees is used `briefly`: it compiles rarely, without tiles."""
     order = likelihood._taxa.order_of(tree.names)
@@ -320,7 +316,7 @@ def arguments_of(
     prepared, model = _prepared_of(likelihood), as_whole(model)
     named_parameters.check(model)
     ascertainment.check_variable(prepared, model)
-    names = likelihood._taxa.in_messages
+    names = likelihood._taxa.or_numbers
     return prepared, model, checked_lengths(lengths, names, len(prepared.parents), prepared.names)
 
 

@@ -15,7 +15,9 @@ from phylojax._data.partitions import Part
 from phylojax._engine import meshes
 from phylojax._engine.patterns import uncompressed
 from phylojax._likelihood.likelihood import Likelihood, assemble, likelihood_of
+from phylojax._likelihood.padded import with_plans
 from phylojax._likelihood.prepared import Group, group_data, rows_of
+from phylojax._likelihood.taxon_names import TaxonNames, Unnamed
 from phylojax._models.partitioned import check_same_parts
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, expect, is_traced
@@ -38,6 +40,31 @@ def score(likelihood: Likelihood, data: Any, function: Callable[[Likelihood], Ar
     tree = tree.with_marks(np.asarray(prepared.groups[0].plan.steps.labels))
     other = likelihood_of(parts, tree, prepared.setup, prepared.per_site)
     return function(other.with_inputs(weights=prepared.weights, heights=prepared.heights))
+
+
+def draw_named(likelihood: Likelihood, draw: Callable[[tuple[str, ...]], Any]) -> Any:
+    """The alignments from `draw(names)`, also where the likelihood's names are traced."""
+    drawn = draw(likelihood._taxa.or_numbers)
+    if not is_traced(likelihood._taxa):
+        return drawn
+    if isinstance(drawn, dict):
+        return {part: Unnamed(x, likelihood._taxa) for part, x in drawn.items()}
+    return Unnamed(drawn, likelihood._taxa)
+
+
+def with_names(likelihood: Likelihood, data: Any) -> tuple[Likelihood, Any]:
+    """If the data are `Unnamed`, both with numbers for names. Other taxa then give NaN."""
+    first = next(iter(data.values()), None) if isinstance(data, dict) else data
+    if not isinstance(first, Unnamed):
+        return likelihood, data
+    is_same, prepared = (
+        (first.taxa.keys == jnp.broadcast_to(likelihood._taxa.keys, first.taxa.keys.shape)).all(),
+        likelihood._prepared,
+    )
+    prepared = with_plans(prepared, [x.plan.valid_if(is_same) for x in prepared.groups])
+    numbers = TaxonNames.of(first.numbered.names, prepared.setup.mesh)
+    data = {k: x.numbered for k, x in data.items()} if isinstance(data, dict) else data.numbered
+    return assemble(numbers, likelihood._outline, prepared), data
 
 
 def are_own(likelihood: Likelihood, data: Any) -> Any:

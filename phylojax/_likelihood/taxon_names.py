@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +15,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Integer, UInt, UInt8
 
 from phylojax._data import taxa
+from phylojax._data.alignment import Alignment, from_codes
 from phylojax._engine import meshes
 from phylojax._engine.contract import bucket
 from phylojax._util.errors import InputError, is_traced
@@ -59,11 +61,12 @@ class TaxonNames:
                 "Inside jit, the taxa of a likelihood that is an argument are unknown, since its "
                 "compiled code serves other taxa too. Close over the likelihood, or over its taxa."
             )
-        return tuple(json.loads(np.atleast_2d(self.text)[0].tobytes()))
+        return tuple(json.loads(np.asarray(self.text)[(0,) * (self.text.ndim - 1)].tobytes()))
 
     @property
-    def in_messages(self) -> Sequence[str]:
-        return [f"tip {k}" for k in range(len(self))] if is_traced(self) else self.names
+    def or_numbers(self) -> tuple[str, ...]:
+        """The names, or numbers for them where they are traced."""
+        return tuple(f"tip {k}" for k in range(len(self))) if is_traced(self) else self.names
 
     def rows_in(self, names: Sequence[str]) -> tuple[Integer[Array, " tip"], Bool[Array, ""]]:
         """Inside jit: each tip's position among the names or -1, and whether every name met one."""
@@ -81,6 +84,29 @@ class TaxonNames:
             raise InputError(f"The taxa differ: there are {len(tips)} tips for {len(self)} taxa.")
         rows, is_matched = self.rows_in(tips)
         return jnp.zeros_like(rows).at[rows].set(np.arange(len(tips))), is_matched
+
+
+@jax.tree_util.register_pytree_node_class
+class Unnamed:
+    """An alignment that was drawn where the names are traced. It gets them as it leaves jit."""
+
+    def __init__(self, numbered: Alignment, taxa: TaxonNames) -> None:
+        self.numbered, self.taxa = numbered, taxa
+        self.alphabet, self.codes = numbered.alphabet, numbered.codes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.numbered.shape
+
+    def tree_flatten(self) -> Any:
+        return (self.numbered, self.taxa), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, fields: Any) -> "Unnamed | Alignment":
+        numbered, taxa = fields
+        if is_traced(taxa) or not eqx.is_array(getattr(taxa, "text", None)):
+            return cls(numbered, taxa)
+        return from_codes(taxa.names, numbered.alphabet, numbered.codes)
 
 
 def _keys(names: Sequence[str]) -> UInt[np.ndarray, " name"]:

@@ -13,7 +13,7 @@ from phylojax._data.alignment import Alignment
 from phylojax._data.partitioned_data import Parts
 from phylojax._likelihood import other_data
 from phylojax._likelihood.batch import LikelihoodBatch, score_observed
-from phylojax._likelihood.likelihood import Likelihood, known_taxa
+from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.partitioned import AnyModel, as_whole
 from phylojax._util.errors import InputError, expect
 
@@ -61,7 +61,7 @@ class Phylo(Distribution):
 
     support = _AnyData()
     pytree_data_fields = ("likelihood", "model", "lengths")
-    pytree_aux_fields = ("pointwise", "_taxa")
+    pytree_aux_fields = ("pointwise",)
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class Phylo(Distribution):
         pointwise: bool = False,
     ) -> None:
         self.likelihood: Any = likelihood
-        self.lengths, self.pointwise, self._taxa = lengths, bool(pointwise), None
+        self.lengths, self.pointwise = lengths, bool(pointwise)
         self.model: Any = (
             list(map(as_whole, model))
             if isinstance(model, Sequence) and not isinstance(model, str)
@@ -87,7 +87,7 @@ class Phylo(Distribution):
             shapes = likelihood.shape, ()
         else:
             expect(likelihood, Likelihood, "Likelihood(alignment, tree)")
-            sites, self._taxa = likelihood.n_sites, known_taxa(likelihood)
+            sites = likelihood.n_sites
             shapes = ((sites,), ()) if pointwise else ((), (likelihood.n_taxa, sites))
         super().__init__(*shapes, validate_args=False)
 
@@ -103,8 +103,9 @@ class Phylo(Distribution):
             return (likelihood.sites if self.pointwise else likelihood)(self.model, self.lengths)
 
         def of_data(data: Any) -> Array:
-            return other_data.score(self.likelihood, data, of_likelihood)
+            return other_data.score(prepared, data, of_likelihood)
 
+        prepared, value = other_data.with_names(self.likelihood, value)
         first = next(iter(value.values()), None) if isinstance(value, dict) else value
         stack = first.shape[:-2] if isinstance(first, Alignment) else ()
         if not stack:
@@ -118,9 +119,7 @@ class Phylo(Distribution):
             if isinstance(self.likelihood, LikelihoodBatch):
                 data = simulate_families(self.likelihood, self.model, self.lengths, key)
                 return Alignments((str(family), x) for family, x in enumerate(data))
-            data = simulate_like(
-                self.likelihood, self.model, self.lengths, key, self._taxa
-            ).alignment
+            data = simulate_like(self.likelihood, self.model, self.lengths, key)
             return Alignments(data) if isinstance(data, dict) else data
 
         if not sample_shape:

@@ -127,7 +127,7 @@ def test_with_partitions_each_site_has_its_parts_results():
     )
 
 
-def test_they_work_under_jit_and_vmap_and_refuse_to_be_differentiated(engine):
+def test_they_work_under_jit_and_vmap(engine):
     likelihood = pj.Likelihood(ALIGNMENT, TREE, engine=engine)
 
     def root(kappa, likelihood):
@@ -135,8 +135,6 @@ def test_they_work_under_jit_and_vmap_and_refuse_to_be_differentiated(engine):
 
     found = jax.jit(jax.vmap(root, (0, None)))(np.array([2.0, 5.0, -1.0]), likelihood)
     assert_allclose(found, [root(2.0, likelihood), root(5.0, likelihood), np.nan], rtol=1e-12)
-    with pytest.raises(pj.InputError, match="no derivatives"):
-        jax.grad(root)(2.0, likelihood)
 
 
 def test_the_ancestors_of_a_trait_are_labels():

@@ -85,6 +85,8 @@ def test_partitions_take_the_whole_or_the_parts():
     assert {name: x.n_sites for name, x in drawn.items()} == {"late": 9, "early": 10}
     total = sum(expected(x).sum() for x in drawn.values())
     assert score(likelihood, drawn) == pytest.approx(total, rel=1e-11)
+    in_one = jax.jit(lambda x: score(x, bayes.Phylo(x, MODEL, TREE.lengths).sample(KEY)))
+    assert in_one(likelihood) == pytest.approx(total, rel=1e-11)
 
 
 def test_codons_beside_a_trait_and_per_site_models_are_scored_when_traced():

@@ -106,7 +106,7 @@ def test_the_kernel_refuses_an_array_of_the_wrong_shape_or_type(k):
         leaf[..., :-1],
         leaf[..., None],
         np.concatenate([leaf] * 2),
-        leaf.astype(np.float32),
+        leaf.astype(np.float32) if k else leaf[0],  # the first is converted on its way
     ):
         with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="phylojax: "):
             call_with(k, wrong)

@@ -81,15 +81,16 @@ def test_alleles_that_differ_only_in_case_must_be_listed(labels):
 @pytest.mark.parametrize(
     "value",
     [
-        {"UK": 0.99, "US": 0.01},
         [0.99, 0.01],
         np.array([0.99, 0.01]),
         [("UK", 0.99), ("US", 0.01)],
-        ["UK:0.99", "US:0.01"],
+        ["UK:0.99", "US"],
+        {"UK": 1.5},
+        {"UK": -0.1, "US": 1},
     ],
 )
-def test_probabilities_are_refused(value):
-    with pytest.raises(pj.InputError, match="'a' has probabilities"):
+def test_probabilities_that_cannot_be_read_are_refused(value):
+    with pytest.raises(pj.InputError, match=r"'a' (has|needs) probabilities"):
         pj.Alignment.from_traits({"a": value, "b": "UK", "c": "US"})
 
 

@@ -213,7 +213,7 @@ def test_a_model_prints_its_values_and_which_are_fixed():
     assert repr(pj.fix(pj.Model(pj.HKY(3.5), pj.Gamma()), "kappa")) == (
         "Model(substitution=HKY(kappa=3.5 (fixed), frequencies=[0.25, 0.25, 0.25, 0.25]), "
         "rates=Gamma(shape=1, categories=4, median=False), invariant=None, "
-        "ascertainment=None, scale=None)"
+        "ascertainment=None, scale=None, emission=None)"
     )
 
 
