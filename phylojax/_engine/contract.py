@@ -144,6 +144,11 @@ def bucket(size: int, per_doubling: int = 8) -> int:
     return -(-size // step) * step
 
 
+def rounding() -> float:
+    """How far below zero a given probability may be. It then counts as 0; further down, as NaN."""
+    return 1e4 * float(jnp.finfo(jnp.result_type(float)).eps)
+
+
 def sets_of_states(patterns: Patterns, parameters: Parameters) -> Float[Array, "symbol state"]:
     """The table of the invariant term, which is also that of the tips unless they have vectors."""
     if parameters.has_tip_vectors:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._engine.contract import Parameters
+from phylojax._engine.contract import Parameters, rounding
 from phylojax._likelihood import binding
 from phylojax._likelihood.inputs import are_valid, checked_array
 from phylojax._likelihood.prepared import PreparedData
@@ -25,9 +25,6 @@ class Transitions(NamedTuple):
     emission: Float[Array, "part state observed"] | None
 
 
-def _rounding() -> float:
-    """How far below zero a solver may leave a probability."""
-    return -1e4 * float(jnp.finfo(jnp.result_type(float)).eps)
 
 
 def checked(prepared: PreparedData, matrices: Any, root: Any, emission: Any) -> list[Transitions]:
@@ -57,7 +54,7 @@ def _checked(
         binding.check_site_by_site(prepared, "Matrices for each site")
     first = {"site": len(prepared.sites)} if by_site else {}
     axes = {"branch": len(prepared.parents), "class": None, "from": states, "to": states}
-    matrices = checked_array(matrices, "The transition probabilities", first | axes, _rounding())
+    matrices = checked_array(matrices, "The transition probabilities", first | axes, -rounding())
     axes = {"class": matrices.shape[-3], "state": states}
     root = checked_array(root, "The root weights", first | axes)
     if not by_site:
@@ -76,7 +73,7 @@ def bind(prepared: PreparedData, by_part: list[Transitions]) -> list[binding.Bou
             given = [binding.in_order_of_patterns(prepared, index, given[0])]
         matrices, root, emission = _joined(given)
         parameters = Parameters(None, None, root, jnp.zeros_like(root[:, 0]), matrices)
-        valid = are_valid(matrices, _rounding()) & are_valid(root) & are_valid(emission)
+        valid = are_valid(root) & are_valid(emission)
         bound.append(binding.with_data(prepared, index, plan, parameters, emission, valid))
     return bound
 

@@ -39,9 +39,9 @@ def _in_range(values: Any, least: float) -> Any:
     return (values >= least) & (abs(values) < np.inf)
 
 
-def are_valid(values: Array | None, least: float = 0) -> Bool[Array, ""] | bool:
+def are_valid(values: Array | None) -> Bool[Array, ""] | bool:
     """The same check of the values, for use inside jit."""
-    return values is None or _in_range(values, least).all()
+    return values is None or _in_range(values, 0).all()
 
 
 def checked_indices(given: Any, count: int, name: str) -> Integer[Any, " chosen"]:

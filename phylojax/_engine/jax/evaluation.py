@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
-from phylojax._engine.contract import Parameters, sets_of_states
+from phylojax._engine.contract import Parameters, rounding, sets_of_states
 from phylojax._engine.engine import Plan
 from phylojax._engine.jax.arithmetic import (
     add_at,
@@ -99,9 +99,10 @@ class Evaluation:
         )
         if (given := parameters.matrices) is None:
             self.exponential = Uniformisation(parameters.rates, parameters.times, plan.steps.labels)
-        self.transitions = (
-            self.exponential.matrices if given is None else _without(given < 0, given)
-        )
+            self.transitions = self.exponential.matrices
+        else:
+            is_valid = ((given >= -rounding()) & (given < np.inf)).all()
+            self.transitions = _without(given < 0, given) * jnp.where(is_valid, 1, np.nan)
         # On a route, a class without weight gets a trace of it. Rows of zeros could not be
         # rescaled, and the derivative by the weight would be lost on the way.
         self.is_empty = is_empty = (largest(parameters.root) == 0) & (plan.route is not None)

@@ -55,7 +55,8 @@ class Call {
     parameters = read_parameters(tips, [&](int k) { return argument(kParameters + k); });
     log_likelihoods = data<double>(result(0), ffi::F64, {batch, n.patterns}, "log-likelihoods");
     if (count == 1) return;
-    weights = data<double>(argument(kParameters + inputs), ffi::F64, {batch, n.patterns}, "weights");
+    weights =
+        data<double>(argument(kParameters + inputs), ffi::F64, {batch, n.patterns}, "weights");
     gradient = read_parameters(by_tips, [&](int k) { return result(1 + k); });
     if (count == 1 + inputs) return;
     const Shape cells{batch, n.nodes(), n.patterns, n.classes, n.states};

@@ -16,13 +16,15 @@ namespace phylojax {
 constexpr double kWorkPerThread = 1e6;
 
 // A part's first block adds straight to the result. Each later block has a gradient of its own,
-// and they are summed in order, so that the result does not depend on the threads.
+// and they are summed in order, so that the result does not depend on the threads. Each block adds
+// to a given matrix's gradient only once, so a lone thread needs no copies of that large array.
 class Gradients {
  public:
-  explicit Gradients(const Call& call) : call_(call), n_(call.n) {
+  Gradients(const Call& call, bool is_alone) : call_(call), n_(call.n), is_alone_(is_alone) {
     const Parameters<double> end = call.gradient.skip(call.batch * n_.parts, n_);
     for (auto array : kArrays) std::fill(call.gradient.*array, end.*array, 0.0);
-    if (call.by_tips) std::fill_n(call.by_tips, call.batch * n_.tips * n_.patterns * n_.states, 0.0);
+    if (call.by_tips)
+      std::fill_n(call.by_tips, call.batch * n_.tips * n_.patterns * n_.states, 0.0);
     own_.resize(call.batch * n_.blocks);
   }
 
@@ -33,10 +35,11 @@ class Gradients {
     Own& own = own_[item * n_.blocks + block];
     own.target = result(item, plan.blocks[block].part);
     const Parameters<double> end = own.target.skip(1, n_);
-    Parameters<double> gradient;
+    Parameters<double> gradient = own.target;
     for (int k = 0; k < kCount; ++k) {
+      if (!(end.*kArrays[k]) || (is_alone_ && kArrays[k] == &P::matrices)) continue;
       own.arrays[k].resize(end.*kArrays[k] - own.target.*kArrays[k]);
-      gradient.*kArrays[k] = end.*kArrays[k] ? own.arrays[k].data() : nullptr;
+      gradient.*kArrays[k] = own.arrays[k].data();
     }
     return gradient;
   }
@@ -67,6 +70,7 @@ class Gradients {
 
   const Call& call_;
   const Sizes& n_;
+  const bool is_alone_;
   std::vector<Own> own_;
 };
 
@@ -83,12 +87,11 @@ inline void run(ffi::ThreadPool& pool, const Call& call, bool single) {
     rows += call.tips ? n.nodes() * n.patterns : std::min(n.rows, sizes[i].nodes() * n.patterns);
   }
   std::fill_n(call.log_likelihoods, call.batch * n.patterns, 0.0);  // for those in no block
-  std::optional<Gradients> gradients;
-  if (call.weights) gradients.emplace(call);
-
   const double work = rows * call.batch / call.plans() * n.classes * n.states * n.states;
   const double threads =
-      std::min<double>(pool.num_threads(), work / kWorkPerThread * (gradients ? 3 : 1));
+      std::min<double>(pool.num_threads(), work / kWorkPerThread * (call.weights ? 3 : 1));
+  std::optional<Gradients> gradients;
+  if (call.weights) gradients.emplace(call, threads < 2);
   run_tasks(pool, static_cast<int64_t>(threads), call.batch * n.blocks, [&](int64_t index) {
     const int64_t item = index / n.blocks, block = index % n.blocks, which = item % call.plans();
     if (block >= sizes[which].blocks) return;

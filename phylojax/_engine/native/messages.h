@@ -14,7 +14,7 @@ struct Group {
   Sizes n;
   Room room;
   const uint16_t* symbols;  // [tip, pattern]
-  const double* table;       // the sets of states, for the invariant term
+  const double* table;      // the sets of states, for the invariant term
   const int32_t* constant;
   const double* weights;
   double* log_likelihoods;  // [pattern], of the last score
@@ -72,16 +72,17 @@ class Messages final : public AnyMessages {
                   dense = group.room.slots - group.room.light;
     for (int64_t pass = 0; pass < passes_; ++pass) {
       select(pass);
-      own_[pass] = {Shelf(light, n_.symbols, layout_, store),
-                    Shelf(dense, count_, layout_, store),
-                    Shelf(kScoring, count_, layout_, scratch),
-                    {},
-                    rows_of(n_.symbols, [&](int64_t i, int,
-                                            int64_t s) { return parameters.table[i * n_.states + s]; }),
-                    rows_of(1, [](int64_t, int, int64_t) { return 1; }),
-                    rows_of(1, [&](int64_t, int c, int64_t s) {
-                      return parameters.root[(pass * kClasses + c) * n_.states + s];
-                    })};
+      own_[pass] = {
+          Shelf(light, n_.symbols, layout_, store),
+          Shelf(dense, count_, layout_, store),
+          Shelf(kScoring, count_, layout_, scratch),
+          {},
+          rows_of(n_.symbols,
+                  [&](int64_t i, int, int64_t s) { return parameters.table[i * n_.states + s]; }),
+          rows_of(1, [](int64_t, int, int64_t) { return 1; }),
+          rows_of(1, [&](int64_t, int c, int64_t s) {
+            return parameters.root[(pass * kClasses + c) * n_.states + s];
+          })};
     }
   }
 

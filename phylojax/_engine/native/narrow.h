@@ -73,8 +73,8 @@ class Narrow {
       const Matrix transposed = reinterpret_cast<const Matrix*>(matrix)[p].transposed();
       const Line counted = Line::by_class([&](int c) { return counts[p * kPerLine + c]; });
       for (int64_t i = 0; i < rows.count; ++i) {
-        const Line own = Line::each(
-            [&](int v) { return counted.x[v] > 0 ? adjoints[i].x[v] : Part{}; });
+        const Line own =
+            Line::each([&](int v) { return counted.x[v] > 0 ? adjoints[i].x[v] : Part{}; });
         const Line below = transposed.times(own.swaps());
         double* out = gradient + pairs[i].left * states_;
         PHYLOJAX_UNROLL

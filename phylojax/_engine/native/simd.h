@@ -183,7 +183,8 @@ PHYLOJAX_INLINE auto greatest_of_lanes(T x) {
 
 inline double greatest(const double* values, int64_t count) {
   Vector most{};
-  for (; count >= kLanes; count -= kLanes, values += kLanes) most = larger(load<Vector>(values), most);
+  for (; count >= kLanes; count -= kLanes, values += kLanes)
+    most = larger(load<Vector>(values), most);
   for (; count > 0; --count) most = larger(splat<Vector>(*values++), most);
   return greatest_of_lanes(most);
 }

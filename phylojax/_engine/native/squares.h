@@ -50,10 +50,43 @@ struct LargeSquares : Width<double, kStates> {
   }
 };
 
+// One square of vectors, in registers.
+template <class Part, int kCount>
+PHYLOJAX_INLINE void transpose(Part (&x)[kCount]) {
+  PHYLOJAX_UNROLL
+  for (int half = 1; half < kCount; half *= 2) {
+    PHYLOJAX_UNROLL
+    for (int k = 0; k < kCount; ++k) {
+      if (k & half) continue;
+      const Part a = x[k], b = x[k + half];
+      x[k] = shuffle(a, b, [&](int i) { return i & half ? kCount + i - half : i; });
+      x[k + half] = shuffle(a, b, [&](int i) { return i & half ? kCount + i : i + half; });
+    }
+  }
+}
+
 template <class T>
 void transpose(int64_t states, int64_t width, const T* matrix, T* __restrict out) {
-  for (int64_t i = 0; i < states; ++i) {
-    for (int64_t j = 0; j < states; ++j) out[i * width + j] = matrix[j * width + i];
+  if constexpr (std::is_arithmetic_v<T>) {
+    using Part = VectorOf<T>;
+    constexpr int kSide = kLanesOf<T>;
+    for (int64_t i = 0; i < states; i += kSide) {
+      for (int64_t j = 0; j < states; j += kSide) {
+        Part x[kSide];
+        PHYLOJAX_UNROLL
+        for (int k = 0; k < kSide; ++k)
+          x[k] = i + k < states ? load<Part>(matrix + (i + k) * width + j) : Part{};
+        transpose(x);
+        PHYLOJAX_UNROLL
+        for (int k = 0; k < kSide; ++k) {
+          if (j + k < states) store(out + (j + k) * width + i, x[k]);
+        }
+      }
+    }
+  } else {
+    for (int64_t i = 0; i < states; ++i) {
+      for (int64_t j = 0; j < states; ++j) out[i * width + j] = matrix[j * width + i];
+    }
   }
 }
 

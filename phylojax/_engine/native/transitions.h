@@ -13,6 +13,7 @@ class Transitions {
   using Real = typename Layout::Real;
   using Squares = typename Layout::Squares;
   using Cell = typename Squares::Cell;
+  using Unit = typename Squares::Unit;
   static constexpr int kClasses = Layout::kClasses;
 
  public:
@@ -64,7 +65,7 @@ class Transitions {
     } else {
       selected_[plan_.labels[branch]].matrix(time(branch), square_);
     }
-    layout_.take(square_, plan_.flipped[branch], place(branch));
+    layout_.take(square_, is_flipped(branch), place(branch));
     return place(branch);
   }
 
@@ -83,7 +84,7 @@ class Transitions {
   }
 
   void reverse(int64_t branch, const Real* by_matrix) {
-    layout_.give(by_matrix, plan_.flipped[branch], square_);
+    layout_.give(by_matrix, is_flipped(branch), square_);
     for (int64_t k = 0; !all_count_ && k < squares_.states * squares_.width; ++k) {
       square_[k] = counts_ > 0 ? square_[k] : Cell{};
     }
@@ -107,6 +108,7 @@ class Transitions {
   }
 
  private:
+  static constexpr double kRounding = 1e4 * std::numeric_limits<double>::epsilon();
   static constexpr double kMostKept = 1 << 24;  // bytes of matrices, for the reverse sweep
 
   Real* place(int64_t branch) const {
@@ -120,27 +122,37 @@ class Transitions {
     return (branch * n_.classes + clamp(first_class_ + c)) * n_.states * n_.states;
   }
 
-  // A given matrix. Rounding may have left an entry just below zero.
+  // Squares are stored transposed, but a given matrix is copied as it is.
+  bool is_flipped(int64_t branch) const { return plan_.flipped[branch] != !!parameters_.matrices; }
+
+  // Rounding may have left an entry just below zero. Any other that is invalid spoils them all.
   void read(int64_t branch) {
-    std::array<const double*, kClasses> rows;
-    for (int c = 0; c < kClasses; ++c) rows[c] = parameters_.matrices + given_at(branch, c);
-    Cell most{};
-    for (int64_t i = 0, k = 0; i < n_.states; ++i) {
-      Cell sum{};
-      for (int64_t j = 0; j < n_.states; ++j, ++k) {
-        const Cell entry = larger(Cell{}, by_lane<Cell>([&](int c) { return rows[c][k]; }));
-        sum += square_[j * squares_.width + i] = entry;
-      }
-      most = larger(most, sum);
+    const int64_t states = n_.states, units = squares_.width * sizeof(Cell) / sizeof(Unit);
+    std::array<const double*, kClasses> given;
+    for (int c = 0; c < kClasses; ++c) given[c] = parameters_.matrices + given_at(branch, c);
+    Cell most{}, all{};
+    for (int64_t i = 0; i < states; ++i) {
+      Cell* __restrict row = square_ + i * squares_.width;
+      for (int64_t j = 0; j < states; ++j)
+        row[j] = by_lane<Cell>([&](int c) { return given[c][i * states + j]; });
+      Unit sum{}, *own = reinterpret_cast<Unit*>(row);
+      for (int64_t k = 0; k < units; ++k)
+        sum += own[k] = own[k] < -kRounding ? splat<Unit>(kNaN) : larger(Unit{}, own[k]);
+      most = larger(most, Squares::total(sum)), all += Squares::total(sum);
     }
-    for (int c = 0; c < kClasses; ++c) growth_ = larger<double>(growth_, lane(most, c));
+    for (int c = 0; c < kClasses; ++c) {
+      growth_ = larger<double>(growth_, lane(most, c));
+      for (int64_t k = 0; !(lane(all, c) < kInfinity) && k < states * states; ++k)
+        square_[k / states * squares_.width + k % states] = splat<Cell>(kNaN);
+    }
   }
 
   void add_to_gradient(int64_t branch) const {
+    const int64_t states = n_.states;
     for (int c = 0; c < kClasses && first_class_ + c < n_.classes; ++c) {
-      double* out = gradient_->matrices + given_at(branch, c);
-      for (int64_t i = 0; i < n_.states; ++i) {
-        for (int64_t j = 0; j < n_.states; ++j) *out++ += lane(square_[j * squares_.width + i], c);
+      double* __restrict out = gradient_->matrices + given_at(branch, c);
+      for (int64_t i = 0; i < states; ++i, out += states) {
+        for (int64_t j = 0; j < states; ++j) out[j] += lane(square_[i * squares_.width + j], c);
       }
     }
   }

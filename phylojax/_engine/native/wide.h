@@ -94,7 +94,8 @@ class Wide : Width<T, kStates> {
       }
     } else {
       in_chunks(pairs, rows.count, [&](int64_t first, int64_t count) {
-        Product<Real, kStates>{*this, chunk_, 1, width, rows.adjoints + first * width, states_, count}
+        Product<Real, kStates>{*this,   chunk_, 1, width, rows.adjoints + first * width,
+                               states_, count}
             .template into<true>(gradient);
       });
     }
@@ -219,6 +220,9 @@ class Wide : Width<T, kStates> {
   template <class From, class To>
   void convert(const From* from, int64_t from_width, bool flipped, To* __restrict to,
                int64_t to_width) const {
+    if constexpr (std::is_same_v<From, To>) {
+      if (flipped) return transpose(states_, width, from, to);
+    }
     const int64_t shared = flipped ? states_ : std::min(from_width, to_width);
     for (int64_t i = 0; i < states_; ++i, to += to_width) {
       if (flipped) {
