@@ -38,9 +38,9 @@ test-newest:
 	$(NEWEST)/pytest $(PARALLEL) tests/dp tests/engine tests/likelihood tests/fit \
 		tests/trees tests/bayes/test_phylo.py tests/bayes/test_sampling.py tests/bayes/test_resuming.py
 
-# The source archive, a wheel, a git URL and a build without a compiler, each in a clean environment.
+# In clean environments: a wheel built from the source archive, and a git URL without a compiler.
 test-install: .venv/test-tools
-	$(BIN)/pytest -m install tests/test_install.py
+	$(BIN)/pytest -m 'install and not verify' tests/test_install.py
 
 # On a machine with an NVIDIA GPU and nvcc: the parity tests of both GPU engines, and their times.
 gpu:
@@ -52,7 +52,7 @@ gpu:
 		tests/likelihood/test_inputs.py tests/likelihood/test_batch.py
 	.venv-gpu/bin/python benchmarks/scale.py engines
 
-# Long statistical checks.
+# Long statistical checks, and the other ways to install.
 verify: .venv/test-tools
 	$(BIN)/pytest -n 2 -m verify -rP
 

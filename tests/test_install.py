@@ -1,4 +1,4 @@
-"""Installs as users do. These download packages, so only `make test-install` runs them."""
+"""Installs as users do. These download packages, so `make test` leaves them out."""
 
 import json
 import os
@@ -84,7 +84,9 @@ def fitted(command):
     return result["engine"], messages
 
 
-@pytest.mark.parametrize("source", ["*.whl", "*.tar.gz", "git"])
+@pytest.mark.parametrize(
+    "source", ["*.whl", *(pytest.param(x, marks=pytest.mark.verify) for x in ("*.tar.gz", "git"))]
+)
 def test_an_install_runs_every_command_natively(source, archives, cache, tmp_path):
     requirement = next(archives.glob(source), f"git+{ROOT.as_uri()}")
     assert (source == "git") == isinstance(requirement, str)

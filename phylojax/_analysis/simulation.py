@@ -13,8 +13,9 @@ from phylojax._data import alphabets
 from phylojax._data.alignment import from_codes
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.characters import CharacterType
-from phylojax._likelihood import binding
-from phylojax._likelihood.batch import LikelihoodBatch, one_at_a_time
+from phylojax._likelihood import batch as batches
+from phylojax._likelihood import binding, family_models
+from phylojax._likelihood.batch import LikelihoodBatch
 from phylojax._likelihood.branches import Timeline, transition_matrices
 from phylojax._likelihood.inputs import checked_lengths
 from phylojax._likelihood.likelihood import (
@@ -22,7 +23,7 @@ from phylojax._likelihood.likelihood import (
     Likelihood,
     arguments_of,
 )
-from phylojax._likelihood.other_data import draw_named
+from phylojax._likelihood.other_data import draw_named, shapes_of
 from phylojax._models import named_parameters
 from phylojax._models.codon import genetic_codes_of
 from phylojax._models.genotypes import AbstractDiploid
@@ -130,10 +131,12 @@ def simulate_families(
     batch: LikelihoodBatch, model: Any, lengths: Any, key: PRNGKeyArray
 ) -> list[Any]:
     """An alignment like that of each family. Each size of family is compiled on its own."""
-    pairs = zip(
-        one_at_a_time(batch, model, lengths), jax.random.split(key, len(batch)), strict=True
-    )
-    return [simulate(**family, seed=own).alignment for family, own in pairs]
+    _, whole, lengths = batches.arguments_of(batch, model, lengths)
+    keys, drawn = jax.random.split(key, len(batch)), []
+    for k, shape in enumerate(shapes_of(batch)):
+        own, branches = family_models.of_family(whole, k, len(batch)), len(shape["tree"].parents)
+        drawn.append(simulate(**shape, model=own, lengths=lengths[k, :branches], seed=keys[k]))
+    return [simulation.alignment for simulation in drawn]
 
 
 def _checked(drawn: list[Simulation], names: Sequence[str]) -> Simulation:

@@ -67,7 +67,7 @@ def _extended(alphabet: Alphabet, symbols: Iterable[str]) -> Alphabet:
     )
     if not more:
         return alphabet
-    rest = alphabet.name, alphabet.genetic_code, alphabet.is_labelled
+    rest = alphabet.name, alphabet.genetic_code, alphabet.is_labelled, alphabet._weights
     return DerivedAlphabet(alphabet.states, alphabet._ambiguous + more, *rest)
 
 

@@ -17,6 +17,7 @@ from phylojax._fit.estimate import FitSettings, FixedLengths, free_branches, hol
 from phylojax._fit.objective import Objective, Point, Vector, WholeModel, at_mean_one
 from phylojax._fit.starts import moderate_start
 from phylojax._likelihood import batch as batches
+from phylojax._likelihood import family_models
 from phylojax._likelihood.batch import LikelihoodBatch
 from phylojax._likelihood.for_searches import part_sizes_of
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
@@ -118,7 +119,7 @@ def _optimum(
     solve = functools.partial(_solved, score=score, settings=settings)
     if not isinstance(data, LikelihoodBatch):
         return solve(data, model, lengths, True)
-    if batches.has_model_for_each(data, model):
+    if family_models.is_stack(model, len(data)):
         return batches.over_families(data, solve, model, lengths, data.has_branch)
     return solve(data, model, lengths, data.has_branch)
 

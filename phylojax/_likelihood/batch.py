@@ -1,8 +1,7 @@
 """Many alignments, each on its own tree, that are scored in one call."""
 
 import dataclasses
-import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -16,16 +15,15 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Integer
 from phylojax._data.partitioned_data import Data, Outline, as_parts
 from phylojax._engine import meshes
 from phylojax._engine.registry import choose_setup
+from phylojax._likelihood import family_models
 from phylojax._likelihood.families import Families
 from phylojax._likelihood.inputs import checked_array, checked_indices
 from phylojax._likelihood.likelihood import Likelihood, assemble
 from phylojax._likelihood.prepared import prepare_on_host
 from phylojax._likelihood.taxon_names import TaxonNames
-from phylojax._models import named_parameters
-from phylojax._models.lowering import lower_parts
 from phylojax._models.model import Model
 from phylojax._models.parameters import shape_of
-from phylojax._models.partitioned import AnyModel, Partitioned, as_whole
+from phylojax._models.partitioned import AnyModel, Partitioned
 from phylojax._trees.tree import Tree
 from phylojax._util.control import namespace
 from phylojax._util.errors import InputError, check_not_forked, expect, is_traced, located
@@ -120,27 +118,23 @@ class LikelihoodBatch:
     @property
     def has_branch(self) -> Bool[Array, "family branch"]:
         """Which entries of `lengths` are branches, and not padding."""
-        return self._first(1, self._families.lengths.shape[-1])
+        return self._is_real("branch")
 
     @property
     def has_site(self) -> Bool[Array, "family site"]:
         """Which entries of `sites` are sites, and not padding."""
-        return self._first(2, self._families.prepared.sites.shape[-1])
+        return self._is_real("site")
 
     @property
     def trees(self) -> list[Tree]:
         """The tree of each family, with its lengths and marks. They are unknown inside jit."""
         names, families = self._taxa.names, meshes.on_host(self._families)
-        ends, marks = (
-            np.cumsum(families.counts[:, 0]),
-            families.prepared.groups[0].plan.steps.labels,
-        )
-        trees = []
+        prepared, ends, trees = families.prepared, np.cumsum(families.counts["tip"]), []
         for k in np.asarray(self._chosen).tolist():
-            tips, branches, _ = families.counts[k].tolist()
-            parents = families.prepared.parents[k, :branches].clip(max=branches)
+            tips, branches = families.counts["tip"][k], families.counts["branch"][k]
+            parents = prepared.parents[k, :branches].clip(max=branches)
             tree = Tree(names[ends[k] - tips : ends[k]], parents, families.lengths[k, :branches])
-            trees.append(tree.with_marks(marks[k, :branches]))
+            trees.append(tree.with_marks(prepared.groups[0].plan.steps.labels[k, :branches]))
         return trees
 
     def _of_chosen(self, array: Any) -> Any:
@@ -148,10 +142,10 @@ class LikelihoodBatch:
             return jnp.asarray(array)[self._chosen]
         return meshes.place(None, np.asarray(array)[np.asarray(self._chosen)], -1)
 
-    def _first(self, column: int, width: int) -> Any:
-        counts = self._of_chosen(self._families.counts)
-        xp = namespace(counts)
-        return meshes.place(None, xp.arange(width)[None] < xp.asarray(counts)[:, column, None], -1)
+    def _is_real(self, axis: str) -> Any:
+        counts = self._of_chosen(self._families.counts[axis])
+        xp, width = namespace(counts), self._families.widths[axis]
+        return meshes.place(None, xp.arange(width)[None] < xp.asarray(counts)[:, None], -1)
 
     def take(self, indices: ArrayLike | Sequence[int]) -> "LikelihoodBatch":
         """Some of the families. Nothing is copied, prepared or compiled.
@@ -197,23 +191,21 @@ class LikelihoodBatch:
         return self._scored(model, lengths, None, tips, by_site=True)
 
     def _scored(self, model: Any, lengths: Any, weights: Any, tips: Any, by_site: bool) -> Array:
-        prepared, inputs = self._families.prepared, {}
-        sites, room = {"site": prepared.sites.shape[-1]}, (prepared.parents.shape[-1] + 2) // 2
+        inputs = {"lengths": self._lengths(lengths)}
         if weights is not None:
-            inputs["weights"] = self._rows(weights, "The weights", sites, [2])
+            inputs["weights"] = self._rows(weights, "The weights", ["site"])
         if tips is not None:
-            states = max(len(alphabet.states) for alphabet in prepared.alphabets)
-            axes = {"tip": room, **sites, "state": states}
-            inputs["tips"] = self._rows(tips, "The probabilities at the tips", axes, [0, 2])
-        lengths, results, kinds = self._lengths(lengths), [], _stacks_of(model, len(self))
-        for rows, stack in kinds:
-            some = self if len(kinds) == 1 else self.take(rows)
-            own = operator.itemgetter(rows) if len(kinds) > 1 else lambda x: x
-            checked, given = _checked_model(some, stack), jax.tree.map(own, inputs)
-            results.append(_score(some, checked, own(lengths), given, by_site))
-        result = results[0]
-        if len(kinds) > 1:
-            result = jnp.concatenate(results)[np.argsort(np.concatenate([x for x, _ in kinds]))]
+            inputs["tips"] = self._rows(
+                tips, "The probabilities at the tips", ["tip", "site", "state"]
+            )
+        if len(stacks := family_models.stacks(model, len(self))) == 1:
+            result = _score(self, stacks[0].model, inputs, by_site)
+        else:
+            results = [
+                _score(self.take(rows), stack, {k: x[rows] for k, x in inputs.items()}, by_site)
+                for rows, stack in stacks
+            ]
+            result = jnp.concatenate(results)[np.argsort(np.concatenate([x.rows for x in stacks]))]
         if not is_traced(result) and (is_nan := np.isnan(np.asarray(result))).any():
             raise InputError(
                 f"The likelihood of family {np.argwhere(is_nan)[0, 0]} is undefined. The model's "
@@ -224,121 +216,35 @@ class LikelihoodBatch:
 
     def _lengths(self, lengths: Any) -> Float[Array, "family branch"]:
         check_not_forked()
-        axes = {"branch": self._families.lengths.shape[-1]}
-        return self._rows(lengths, "The branch lengths", axes, [1])
+        return self._rows(lengths, "The branch lengths", ["branch"])
 
-    def _rows(self, given: Any, name: str, axes: dict[str, Any], counted: list[int]) -> Array:
-        """An array with a row for each family. Its first axes go by these columns of `counts`."""
+    def _rows(self, given: Any, name: str, axes: list[str]) -> Array:
+        """An array with a row for each family, from such an array or a list of each one's own."""
+        widths = {axis: self._families.widths[axis] for axis in axes}
         if isinstance(given, list | tuple) and len(given) == len(self):
-            counts, rows, widths = self._of_chosen(self._families.counts), [], list(axes.values())
+            rows, counts = [], {x: self._of_chosen(self._families.counts[x]) for x in axes}
             for family, row in enumerate(given):
-                exact = [] if is_traced(counts) else np.asarray(counts)[family, counted].tolist()
-                own = dict(
-                    zip(
-                        axes,
-                        [*(exact or [None] * len(counted)), *widths[len(counted) :]],
-                        strict=True,
-                    )
-                )
+                own = {
+                    k: None if is_traced(x) else int(np.asarray(x)[family])
+                    for k, x in counts.items()
+                }
                 with located(f"Family {family}"):
-                    row = checked_array(row, name, axes if list(shape_of(row)) == widths else own)
-                xp, more = namespace(row), np.maximum(np.subtract(widths, row.shape), 0)
-                rows.append(
-                    xp.pad(xp.asarray(row), [(0, x) for x in more], constant_values=len(axes) > 1)
-                )
+                    is_padded = shape_of(row) == tuple(widths.values())
+                    row = checked_array(row, name, widths if is_padded else own)
+                xp, more = namespace(row), np.subtract(list(widths.values()), row.shape).clip(0)
+                rows.append(xp.pad(xp.asarray(row), [(0, x) for x in more]))
             given = namespace(rows).stack(rows)
-        return checked_array(given, name, {"family": len(self), **axes})
+        return checked_array(given, name, {"family": len(self), **widths})
 
     def __repr__(self) -> str:
         return f"LikelihoodBatch({len(self)} families, engine={self.engine!r})"
 
 
-def _stacks_of(model: Any, count: int) -> list[tuple[Any, Any]]:
-    """The models of like structure, each as a stack with its families."""
-    if not isinstance(model, list | tuple):
-        return [(None, model)]
-    if len(model) != count:
-        raise InputError(f"There are {len(model)} models for {count} families.")
-    alike: dict[Any, list[int]] = {}
-    models = list(map(as_whole, model))
-    for family, own in enumerate(models):
-        leaves, structure = jax.tree.flatten(own)
-        kinds = tuple(x.shape if eqx.is_array(x) else x for x in leaves)
-        alike.setdefault((structure, kinds), []).append(family)
-
-    def stacked(*leaves: Any) -> Any:
-        return namespace(leaves).stack(leaves) if eqx.is_array(leaves[0]) else leaves[0]
-
-    if not jax.tree.leaves(models[0]) and len(alike) == 1:
-        return [(None, models[0])]
-    return [
-        (np.array(rows), jax.tree.map(stacked, *(models[k] for k in rows)))
-        for rows in alike.values()
-    ]
-
-
-def has_model_for_each(batch: LikelihoodBatch, model: Model | Partitioned) -> bool:
-    """Whether all its arrays have a first axis of families, without which it makes no sense."""
-    arrays = [x for x in jax.tree.leaves(model) if eqx.is_array(x)]
-    if not arrays or any(x.shape[:1] != batch.shape for x in arrays):
-        return False
-    try:
-        named_parameters.check(model)
-        names = model.names if isinstance(model, Partitioned) else ()
-        eqx.filter_eval_shape(lower_parts, model, names, np.ones(len(names) or 1))
-    except (TypeError, ValueError):
-        return True
-    return False
-
-
-def _checked_model(batch: LikelihoodBatch, model: Any) -> Model | Partitioned:
-    whole = as_whole(model)
-    named_parameters.check(whole, stacked=has_model_for_each(batch, whole))
-    return whole
-
-
 def arguments_of(batch: LikelihoodBatch, model: Any, lengths: Any) -> tuple[None, Any, Array]:
     """One model or one stack of them, and the lengths, after the checks of their values."""
-    (_, stack), *others = _stacks_of(model, len(batch))
-    if others:
+    if len(stacks := family_models.stacks(model, len(batch))) > 1:
         raise InputError("These models must all have one structure, with the same shapes.")
-    return None, _checked_model(batch, stack), batch._lengths(lengths)
-
-
-def score_observed(batch: LikelihoodBatch, data: Any, model: Any, lengths: Any) -> Array:
-    """The log-likelihoods of a batch that is observed, or of alignments on the trees of `batch`."""
-    alignments = list(data.values()) if isinstance(data, Mapping) else data
-    if not isinstance(alignments, LikelihoodBatch | Sequence) or len(alignments) != len(batch):
-        raise InputError(
-            f"The observation must be the batch itself, or a list of {len(batch)} alignments."
-        )
-    if isinstance(alignments, LikelihoodBatch):
-        return alignments(model, lengths)
-    if is_traced((batch, alignments)):
-        raise InputError("Where a batch or its data are traced, observe the batch itself.")
-    prepared, trees, lengths = batch._families.prepared, batch.trees, batch._lengths(lengths)
-    options: Any = {"engine": batch.engine, "dtype": batch.dtype, "mesh": prepared.setup.mesh}
-    other = LikelihoodBatch(alignments, trees, per_site=prepared.per_site, **options)
-    return other(model, lengths[:, : other.lengths.shape[1]])
-
-
-def one_at_a_time(batch: LikelihoodBatch, model: Any, lengths: Any) -> Iterator[dict[str, Any]]:
-    """For each family, the arguments with which `simulate` draws data like its own."""
-    _, whole, lengths = arguments_of(batch, model, lengths)
-    prepared, is_stack = batch._families.prepared, has_model_for_each(batch, whole)
-    names, trees = prepared.names, batch.trees
-    for k, (tree, sizes) in enumerate(
-        zip(trees, np.asarray(batch._of_chosen(prepared.sizes)), strict=True)
-    ):
-        yield {
-            "tree": tree,
-            "model": jax.tree.map(
-                lambda x, k=k: x[k] if is_stack and eqx.is_array(x) else x, whole
-            ),
-            "n_sites": dict(zip(names, sizes, strict=False)) or sizes[0],
-            "lengths": lengths[k, : len(tree.parents)],
-            "alphabet": dict(zip(names, prepared.alphabets, strict=False)) or prepared.alphabets[0],
-        }
+    return None, stacks[0].model, batch._lengths(lengths)
 
 
 def over_families(
@@ -347,12 +253,14 @@ def over_families(
     """Inside jit, `function(likelihood, model, *rows)` for each family, which is padded."""
     families, count = batch._families, len(batch)
     arrays, rest = eqx.partition(model, eqx.is_array)
-    own, shared = (arrays, None) if has_model_for_each(batch, model) else (None, arrays)
-    sites, tips = families.prepared.sites.shape[-1], (families.lengths.shape[-1] + 2) // 2
-    nameless = TaxonNames.unknown(tips)
+    own, shared = (arrays, None) if family_models.is_stack(model, count) else (None, arrays)
+    taxa, outline = (
+        TaxonNames.unknown(families.widths["tip"]),
+        Outline.of_one(families.widths["site"]),
+    )
 
     def of_family(family: Array, own: Any, rows: Any) -> Any:
-        likelihood = assemble(nameless, Outline.of_one(sites), families.member(family))
+        likelihood = assemble(taxa, outline, families.member(family))
         return function(likelihood, eqx.combine(shared if own is None else own, rest), *rows)
 
     given = batch._chosen, own, rows
@@ -363,12 +271,11 @@ def over_families(
 
 
 @eqx.filter_jit
-def _score(
-    batch: LikelihoodBatch, model: Model | Partitioned, lengths: Array, inputs: Any, by_site: bool
-) -> Array:
-    def of_family(likelihood: Likelihood, model: Any, lengths: Array, inputs: Any) -> Array:
-        return (likelihood.sites if by_site else likelihood)(model, lengths, **inputs)
+def _score(batch: LikelihoodBatch, model: Model | Partitioned, inputs: Any, by_site: bool) -> Array:
+    def of_family(likelihood: Likelihood, model: Any, inputs: Any) -> Array:
+        return (likelihood.sites if by_site else likelihood)(model, **inputs)
 
-    lengths = jnp.where(batch.has_branch, lengths, 0)
-    results = over_families(batch, of_family, model, lengths, inputs)
-    return meshes.everywhere(batch._families.mesh, results)
+    inputs = inputs | {"lengths": jnp.where(batch.has_branch, inputs["lengths"], 0)}
+    if "tips" in inputs:  # or a site that only pads would be impossible
+        inputs["tips"] = jnp.where(batch.has_site[:, None, :, None], inputs["tips"], 1)
+    return meshes.everywhere(batch._families.mesh, over_families(batch, of_family, model, inputs))

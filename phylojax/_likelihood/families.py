@@ -62,22 +62,21 @@ class Families(NamedTuple):
     prepared: PreparedData  # stacked, and without the plans' large arrays
     large: list[list[Any]]  # those of each group
     lengths: Float[Stored, "family branch"]
-    counts: Integer[Stored, "family 3"]  # of tips, branches and sites
+    counts: dict[str, Integer[Stored, " family"]]  # the true length of each axis of `widths`
 
     @classmethod
     def of(cls, members: list[PreparedData], lengths: list[Any], setup: Setup) -> "Families":
         _check_alike(members)
-        counts = np.array(
-            [
-                (len(x.groups[0].plan.patterns.symbols), len(x.parents), len(x.sites))
-                for x in members
-            ]
-        )
+        sizes = [
+            (len(x.groups[0].plan.patterns.symbols), len(x.parents), len(x.sites)) for x in members
+        ]
+        counts = dict(zip(("tip", "branch", "site"), np.transpose(sizes), strict=True))
+        counts["state"] = np.full(len(members), max(len(x.states) for x in members[0].alphabets))
         alone, marks = members[0].setup, max(x.marks for x in members)
         room = _room([group.plan for x in members for group in x.groups])
         members = [with_plans(x, planned(x, alone, room)) for x in members]
         room = _room([group.plan for x in members for group in x.groups])
-        sites = bucket(int(counts[:, 2].max()), 4)
+        sites = bucket(int(counts["site"].max()), 4)
         members = [padded(x, room, sites) for x in members]
         by_group = [
             _split([x.groups[k].plan for x in members], room) for k in range(len(members[0].groups))
@@ -98,6 +97,12 @@ class Families(NamedTuple):
             counts,
         )
         return meshes.place(mesh, families, jax.tree.map(lambda _: -1, families))
+
+    @property
+    def widths(self) -> dict[str, int]:
+        branches, sites = self.lengths.shape[-1], self.prepared.sites.shape[-1]
+        states = max(len(alphabet.states) for alphabet in self.prepared.alphabets)
+        return {"tip": branches // 2 + 1, "branch": branches, "site": sites, "state": states}
 
     @property
     def mesh(self) -> Mesh | None:

@@ -25,8 +25,6 @@ class Transitions(NamedTuple):
     emission: Float[Array, "part state observed"] | None
 
 
-
-
 def checked(prepared: PreparedData, matrices: Any, root: Any, emission: Any) -> list[Transitions]:
     """The transitions of each partition."""
 

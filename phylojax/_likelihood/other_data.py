@@ -1,7 +1,7 @@
 """Scores any data on the tree of a likelihood: its own, other data, or traced data."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from phylojax._data.partitioned_data import Outline, Parts
 from phylojax._data.partitions import Part
 from phylojax._engine import meshes
 from phylojax._engine.patterns import uncompressed
+from phylojax._likelihood.batch import LikelihoodBatch
 from phylojax._likelihood.likelihood import Likelihood, assemble, likelihood_of
 from phylojax._likelihood.padded import with_plans
 from phylojax._likelihood.prepared import Group, group_data, rows_of
@@ -173,3 +174,34 @@ def _dense(likelihood: Likelihood, parts: Parts) -> Likelihood:
     changes: Any = {"sites": sites, "sizes": np.array(outline.sizes), "tips": None, "weights": None}
     changed = dataclasses.replace(prepared, groups=tuple(groups), **changes)
     return assemble(likelihood._taxa, outline, changed).with_inputs(weights=prepared.weights)
+
+
+def score_families(batch: LikelihoodBatch, data: Any, model: Any, lengths: Any) -> Array:
+    """The log-likelihoods of a batch that is observed, or of alignments on the trees of `batch`."""
+    alignments = list(data.values()) if isinstance(data, Mapping) else data
+    if not isinstance(alignments, LikelihoodBatch | Sequence) or len(alignments) != len(batch):
+        raise InputError(
+            f"The observation must be the batch itself, or a list of {len(batch)} alignments."
+        )
+    if isinstance(alignments, LikelihoodBatch):
+        return alignments(model, lengths)
+    if is_traced((batch, alignments)):
+        raise InputError("Where a batch or its data are traced, observe the batch itself.")
+    prepared, trees, lengths = batch._families.prepared, batch.trees, batch._lengths(lengths)
+    options: Any = {"engine": batch.engine, "dtype": batch.dtype, "mesh": prepared.setup.mesh}
+    other = LikelihoodBatch(alignments, trees, per_site=prepared.per_site, **options)
+    return other(model, lengths[:, : other.lengths.shape[1]])
+
+
+def shapes_of(batch: LikelihoodBatch) -> list[dict[str, Any]]:
+    """For each family, the arguments with which `simulate` draws data like its own."""
+    prepared = batch._families.prepared
+
+    def by_part(values: Any) -> Any:
+        return dict(zip(prepared.names, values, strict=False)) or values[0]
+
+    pairs = zip(batch.trees, np.asarray(batch._of_chosen(prepared.sizes)), strict=True)
+    alphabet = by_part(prepared.alphabets)
+    return [
+        {"tree": tree, "n_sites": by_part(sizes), "alphabet": alphabet} for tree, sizes in pairs
+    ]

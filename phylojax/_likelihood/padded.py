@@ -56,35 +56,29 @@ def padded(prepared: PreparedData, room: Capacity, sites: int) -> PreparedData:
 
 def in_common_shape(prepared: PreparedData, setup: Setup) -> PreparedData | None:
     """Small data in one of a few shapes, good for their total log-likelihood alone; else None."""
-    plans, is_native = [group.plan for group in prepared.groups], setup.engine.plans_share_shapes
-    needs, has_inputs = (
-        Capacity.of(*plans),
-        prepared.weights is not None or prepared.heights is not None,
-    )
-    if not plans[0].tiles or has_inputs or setup.mesh is not None:  # dense, or one of many trees
+    plans = [group.plan for group in prepared.groups]
+    is_dense_or_brief = not plans[0].tiles
+    has_inputs = prepared.weights is not None or prepared.heights is not None
+    room_for = _native_room if setup.engine.plans_share_shapes else _doubled
+    if is_dense_or_brief or has_inputs or setup.mesh or not (room := room_for(Capacity.of(*plans))):
         return None
-    room = (
-        _native_room(needs)
-        if is_native
-        else _doubled(needs._replace(rows=0, batches=0, width=0, blocks=0))
-    )
-    if room is None or not (is_native or needs.tips * needs.patterns <= _MOST_CELLS):
-        return None
-    symbols = max(bucket(needs.symbols, 1), *(2 * x.patterns.table.shape[1] + 32 for x in plans))
+    symbols = max(room.symbols, *(2 * x.patterns.table.shape[1] + 32 for x in plans))
     prepared = meshes.on_host(prepared)
     plans = planned(prepared, setup, room._replace(symbols=symbols))
-    needs = Capacity.of(*plans)
-    room = Capacity(*np.maximum(room, needs if is_native else _doubled(needs)).tolist())
+    if not (room := room_for(Capacity.of(*plans))):
+        return None
     prepared = padded(with_plans(prepared, plans), room, sites=0)
     return jax.device_put(with_plans(prepared, [_whole(x.plan, room) for x in prepared.groups]))
 
 
 def _native_room(needs: Capacity) -> Capacity | None:
-    needs = needs._replace(symbols=0, batches=0)
-    return next((room for room in _NATIVE if np.less_equal(needs, room).all()), None)
+    rooms = (x._replace(symbols=bucket(needs.symbols, 1), batches=needs.batches) for x in _NATIVE)
+    return next((room for room in rooms if np.less_equal(needs, room).all()), None)
 
 
-def _doubled(needs: Capacity) -> Capacity:
+def _doubled(needs: Capacity) -> Capacity | None:
+    if needs.tips * needs.patterns > _MOST_CELLS:
+        return None
     return Capacity(*(max(bucket(x, 1), least) for x, least in zip(needs, _LEAST, strict=True)))
 
 

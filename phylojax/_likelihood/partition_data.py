@@ -68,6 +68,11 @@ def for_search(
     return quick_jit(_linearised)(prepared, model, lengths)
 
 
+def needs_whole_pruning(likelihood: Likelihood, model: Model | Partitioned) -> bool:
+    """Whether each change of the tree must prune it anew, since no partials can be kept."""
+    return likelihood._prepared.tips is not None or has_epochs(model)
+
+
 def check_movable(model: Model | Partitioned) -> None:
     if has_epochs(model):
         raise InputError("A model with epochs needs a time tree whose topology is fixed.")

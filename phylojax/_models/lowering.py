@@ -250,6 +250,15 @@ def has_epochs(model: Any) -> bool:
     return bool(components(model, ByEpoch))
 
 
+def without_epochs(model: Any) -> Any:
+    """The model with that of the oldest epoch throughout, for a tree that has no times yet."""
+
+    def oldest(node: Any) -> Any:
+        return node.models[-1] if isinstance(node, ByEpoch) else node
+
+    return jax.tree.map(oldest, model, is_leaf=lambda node: isinstance(node, ByEpoch))
+
+
 def is_per_site(model: Model | Partitioned) -> bool:
     return isinstance(model, Model) and isinstance(model.substitution, BySite)
 

@@ -12,7 +12,7 @@ from phylojax._analysis.simulation import simulate_families, simulate_like
 from phylojax._data.alignment import Alignment
 from phylojax._data.partitioned_data import Parts
 from phylojax._likelihood import other_data
-from phylojax._likelihood.batch import LikelihoodBatch, score_observed
+from phylojax._likelihood.batch import LikelihoodBatch
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.partitioned import AnyModel, as_whole
 from phylojax._util.errors import InputError, expect
@@ -97,7 +97,7 @@ class Phylo(Distribution):
         For a batch, it is that of each family in a `LikelihoodBatch`, or in a list of alignments.
         """
         if isinstance(self.likelihood, LikelihoodBatch):
-            return score_observed(self.likelihood, value, self.model, self.lengths)
+            return other_data.score_families(self.likelihood, value, self.model, self.lengths)
 
         def of_likelihood(likelihood: Likelihood) -> Array:
             return (likelihood.sites if self.pointwise else likelihood)(self.model, self.lengths)

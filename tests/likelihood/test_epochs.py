@@ -108,3 +108,25 @@ def test_bad_epochs_are_refused(data):
     ]:
         with pytest.raises(pj.InputError, match=message):
             call()
+
+
+@pytest.mark.verify
+@pytest.mark.parametrize("sample_topology", [False, True])
+def test_dating_recovers_the_kappa_of_each_epoch(sample_topology):
+    true = pj.Model(pj.ByEpoch(pj.K80(), [7.0], kappa=[10.0, 1.0]), scale=0.01)
+    data = pj.simulate(TREE, true, 3000, seed=0).alignment
+    dating = pj.bayes.date(
+        data,
+        TREE,
+        dates=dict(zip(TREE.names, 2000 - HEIGHTS, strict=False)),
+        model=pj.fix(pj.ByEpoch(pj.K80(), [7.0], kappa=[2.0, 2.0]), "changes"),
+        priors={"clock_rate": 0.01},
+        sample_topology=sample_topology,
+        draws=200,
+        warmup=200,
+        chains=2,
+    )
+    result = dating.posterior
+    assert (abs(result["kappa"].mean - [10, 1]) < 3 * result["kappa"].sd).all()
+    assert (result["kappa"].sd < [2, 0.2]).all()
+    assert abs(result["root_height"].mean - 25) < 3 * result["root_height"].sd

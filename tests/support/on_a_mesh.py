@@ -28,6 +28,16 @@ def score(lengths, likelihood):
     return likelihood(MODEL, lengths)
 
 
+def of_other_inputs(mesh):
+    tips = np.random.default_rng(0).random((12, 898, 4))
+    apart = pj.Likelihood(ALIGNMENT, TREE, partitions=PARTS, per_site=True, mesh=mesh)
+    by_tips = jax.grad(lambda x, own: own(MODEL, np.asarray(TREE.lengths), tips=x))
+    trees = [TREE.select(TREE.names[:count]) for count in (4, 12, 7)]
+    batch = pj.LikelihoodBatch([ALIGNMENT.select(x.names) for x in trees], trees, mesh=mesh)
+    by_kappa = jax.grad(lambda x, own: own(pj.K80(x), own.lengths) @ np.arange(3.0))
+    return pj._engine.meshes.on_host((jax.jit(by_tips)(tips, apart), jax.jit(by_kappa)(2.0, batch)))
+
+
 def numbers(mesh, engine):
     likelihood = pj.Likelihood(ALIGNMENT, TREE, partitions=PARTS, engine=engine, mesh=mesh)
     lengths, other = np.asarray(TREE.lengths), TREE.root_at_outgroup("Pan").ladderize()
@@ -41,6 +51,7 @@ def numbers(mesh, engine):
         found += [along(lengths, likelihood), moved(other, likelihood)]
         found += [score(other.lengths, likelihood.with_tree(other))]
         found += [pj.site_posteriors(likelihood, MODEL, lengths).rates]
+        found += [*of_other_inputs(mesh)]
     arrays = jax.tree.leaves(likelihood)
     held = sum(x.addressable_shards[0].data.nbytes for x in arrays) / sum(x.nbytes for x in arrays)
     return {"numbers": np.hstack([np.ravel(x) for x in found]).tolist(), "held": held}

@@ -12,6 +12,7 @@ from phylojax._data.partitioned_data import Data, as_parts
 from phylojax._data.partitions import Partitions
 from phylojax._fit.fit import fit
 from phylojax._fit.result import FitResult
+from phylojax._models.lowering import without_epochs
 from phylojax._models.strings.choice import ModelChoice
 from phylojax._search.problem import search_problem
 from phylojax._search.search import INTERRUPTED, search
@@ -40,7 +41,7 @@ def by_search(
     progress: bool | None,
 ) -> Tree:
     """A topology for a run that was given none, from one round of hill climbing."""
-    chosen = sequence_model(model, as_parts(data, partitions), shared)
+    chosen = without_epochs(sequence_model(model, as_parts(data, partitions), shared))
     result = search(data, chosen, partitions=partitions, effort=0, engine=engine, progress=progress)
     if result.message == INTERRUPTED:
         raise KeyboardInterrupt
@@ -67,7 +68,7 @@ def fitted_or_resumed(
         result = fit(
             sequences.data,
             tree,
-            sequences.model,
+            without_epochs(sequences.model),
             partitions=sequences.partitions,
             engine=sequences.engine,
             mesh=sequences.mesh,

@@ -21,6 +21,7 @@ from numpyro.ops.provenance import eval_provenance
 from phylojax._likelihood import other_data
 from phylojax._likelihood.for_searches import with_repeats
 from phylojax._likelihood.likelihood import Likelihood
+from phylojax._likelihood.partition_data import needs_whole_pruning
 from phylojax._util import distributed, jit
 from phylojax._util.errors import InputError
 from phylojax.bayes._inference.target import check_init, free_start, is_latent, log_density
@@ -153,12 +154,13 @@ class Joint:
         }
 
     def _find_dependence(self) -> None:
-        values = self.start({})
+        values, whole = self.start({}), set[str]()
 
         def of_shape(parents: Array, sizes: Array) -> Any:
             sites = self.at(values | {self.topology: parents, self.sizes: sizes})
             logs = {x: log_density(site) for x, site in self._others(sites).items()}
             phylos = {x: sites[x]["fn"] for x in self.phylos}
+            whole.update(x for x, f in phylos.items() if needs_whole_pruning(f.likelihood, f.model))
             scored = {x: (fn.likelihood.parents, fn.model) for x, fn in phylos.items()}
             derived = {
                 x: site["value"]
@@ -180,7 +182,7 @@ class Joint:
                     f"The site {name!r} is not on the sampled tree. Give Phylo the likelihood "
                     "`likelihood.with_tree(tree)`, with the tree that sample_topology returns."
                 )
-            if any(jax.tree.leaves(on_model)):  # then each move needs the whole likelihood
+            if name in whole or any(jax.tree.leaves(on_model)):
                 self.phylos.remove(name)
                 self.moved.append(name)
 
