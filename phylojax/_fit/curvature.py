@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Integer
@@ -37,7 +38,7 @@ class Curvature:
             for blocks, hessians in zip(
                 independent, _measure(objective, point, independent), strict=True
             ):
-                own, axes = self._xp.linalg.eigh(hessians + hessians.swapaxes(1, 2))
+                own, axes = _eigh(hessians + hessians.swapaxes(1, 2))
                 values.append(own / 2)
                 self._axes.append((blocks, axes))
         self._order = np.argsort(np.concatenate([[], *(x.ravel() for x, _ in self._axes)]))
@@ -55,6 +56,14 @@ class Curvature:
     def _turned(self, vector: Vector, rule: str) -> Vector:
         pieces = ((vector[blocks], axes) for blocks, axes in self._axes)
         return self._in_order([x if y is None else self._xp.einsum(rule, x, y) for x, y in pieces])
+
+
+def _eigh(matrices: Any) -> Any:
+    """Inside jit on a CPU, one at a time: two batches in LAPACK at once can deadlock XLA's pool."""
+    if namespace(matrices) is np:
+        return np.linalg.eigh(matrices)
+    in_turn = jax.vmap(jax.custom_batching.sequential_vmap(lambda x: jnp.linalg.eigh(x)))
+    return jax.lax.platform_dependent(matrices, cpu=in_turn, default=jnp.linalg.eigh)
 
 
 def _blocks(objective: Objective, count: int) -> list[list[Blocks]]:

@@ -29,12 +29,13 @@ class Ascent(NamedTuple):
     here: Iterate
     moves: Float[Any, "memory coordinate"]
     falls: Float[Any, "memory coordinate"]  # of the gradient
+    inverse: Float[Any, "memory memory"]  # of the upper triangle of their products, diagonal 1
     has_risen: Any = True  # in the last step
 
 
 def start(here: Iterate) -> Ascent:
     nothing = np.zeros((_MEMORY, len(here.x)), here.x.dtype)
-    return Ascent(here, nothing, nothing)
+    return Ascent(here, nothing, nothing, np.eye(_MEMORY, dtype=here.x.dtype))
 
 
 def step(evaluate: Callable[[Vector], Iterate], state: Ascent, longest: Callable) -> Ascent:
@@ -46,19 +47,21 @@ def step(evaluate: Callable[[Vector], Iterate], state: Ascent, longest: Callable
         move, fall = better.x - here.x, here.gradient - better.gradient
         size = xp.sqrt(move @ fall)
         pairs = zip(state[1:3], (move, fall), strict=True)
-        memory = tuple(xp.concatenate([old[1:], new[None] / size]) for old, new in pairs)
-    return Ascent(better, *either(size > 0, memory, state[1:3]), has_risen)  # type: ignore[call-arg]
+        moves, falls = (xp.concatenate([old[1:], new[None] / size]) for old, new in pairs)
+        older, last = xp.pad(state.inverse[1:, 1:], (0, 1)), np.eye(_MEMORY, dtype=moves.dtype)[-1]
+        inverse = older + xp.outer(last - older @ (moves @ falls[-1]), last)
+    memory = either(size > 0, (moves, falls, inverse), state[1:4])
+    return Ascent(better, *memory, has_risen)
 
 
 def _direction(state: Ascent) -> Vector:
     """The inverse curvature times the gradient, in the compact form of Byrd et al. (1994)."""
-    (_, _, gradient, _), moves, falls, _ = state
+    (_, _, gradient, _), moves, falls, inverse, _ = state
     xp, latest = namespace(gradient), falls[-1] @ falls[-1]
     scale = xp.where(latest > 0, 1 / latest, xp.minimum(1, 1 / xp.linalg.norm(gradient)))
-    triangle = xp.triu(moves @ falls.T, 1) + np.eye(_MEMORY, dtype=moves.dtype)
-    first = xp.linalg.solve(triangle, moves @ gradient)
+    first = inverse @ (moves @ gradient)
     rest = scale * (gradient - first @ falls)
-    return rest + xp.linalg.solve(triangle.T, first - falls @ rest) @ moves
+    return rest + ((first - falls @ rest) @ inverse) @ moves
 
 
 class _Bracket(NamedTuple):

@@ -203,12 +203,19 @@ def _factor(matrix: Array) -> Array:
 
 
 def _inverted(matrix: Array) -> tuple[Array, Array]:
-    """The inverse, and the log of the determinant. One trait needs no call to LAPACK."""
-    if len(matrix) == 1:
-        return 1 / matrix, jnp.log(matrix[0, 0])
-    factor = _factor(matrix)
-    inverse = jax.scipy.linalg.cho_solve((factor, True), jnp.eye(len(matrix)))
-    return inverse, 2 * jnp.log(jnp.diag(factor)).sum()
+    """The inverse and the log of the determinant, by Gauss-Jordan elimination.
+
+    LAPACK would be slower on so small a matrix, and two batches in it at once can deadlock XLA.
+    """
+
+    def eliminate(matrix: Array, k: Array) -> tuple[Array, Array]:
+        pivot, is_k = matrix[k, k], jnp.arange(len(matrix)) == k
+        row = jnp.where(is_k, 1, matrix[k]) / pivot
+        others = jnp.where(is_k[None], 0, matrix) - jnp.outer(matrix[:, k], row)
+        return jnp.where(is_k[:, None], row[None], others), jnp.log(pivot)
+
+    inverse, logs = jax.lax.scan(eliminate, matrix, jnp.arange(len(matrix)), unroll=3)
+    return inverse, logs.sum()
 
 
 def in_tip_order(traits: Any, names: tuple[str, ...]) -> Any:
