@@ -16,9 +16,9 @@ from phylojax._engine import repeats
 from phylojax._engine.contract import Patterns, Route
 from phylojax._util import hardware
 
-# Larger blocks share more rows; smaller ones stay in the cache, and spread over more threads.
+# Larger blocks share more rows, and smaller ones stay in the cache.
 USUAL = 1024
-_LARGEST = 2048
+_LARGEST = 4096
 _CACHED, _MOST_KEPT, _MOST_AT_ONCE = 2**23, 2**28, 2**30  # bytes of rows
 _ROWS_PER_MATRIX = 10  # what a branch costs before it has any rows
 _CLASSES = 4  # a guess, since the model is not known yet
@@ -87,9 +87,9 @@ class RowEstimate:
         def cost(size: int) -> float:
             return (self.rows(size) + _ROWS_PER_MATRIX * len(self.route.branches)) / size
 
-        size = longest if longest <= USUAL else min(_LARGEST, -(-longest // 2))
+        size = min(longest, _LARGEST)
         while size > 1 and self._exceeds(size, _CACHED):
-            if cost(half := -(-size // 2)) > 1.1 * cost(size) and not self._exceeds(
+            if cost(half := -(-size // 2)) > 1.15 * cost(size) and not self._exceeds(
                 size, _MOST_KEPT
             ):
                 break

@@ -11,11 +11,13 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from phylojax._engine import meshes
 from phylojax._engine.contract import Parameters, Patterns, Route, Rows, Steps, TiledPlan, Vectors
 from phylojax._engine.operations import Buffers, GroupData, Program, ProgramResults, Slots
+from phylojax._trees import levels
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Setup:
     single: bool = False  # rows are 32-bit floats
     mesh: jax.sharding.Mesh | None = None
     padded: bool = False  # plans are padded to the shapes of others; see padding.py
+    holds_rates: bool = False  # nothing reads the gradient by the rate matrices, so it may be 0
 
     @property
     def shards(self) -> int:
@@ -41,17 +44,18 @@ class Setup:
 class Plan:
     """All that an engine needs besides the parameters.
 
-    A plan without a route is dense: it has one row for each pattern at every node. The patterns
-    fall into `pieces` of equal size, with equally many blocks, and a device holds one piece at a
-    time. Each piece numbers its own rows and tiles, which are joined along their first axis.
+    A plan without a route is dense: it has one row for each pattern at every node, unless the
+    engine finds the repeats as it runs. The patterns fall into `pieces` of equal size, with equally
+    many blocks, and a device holds one piece at a time. Each piece numbers its own rows and tiles,
+    which are joined along their first axis.
     """
 
     setup: Setup = dataclasses.field(metadata={"static": True})
     patterns: Patterns
     steps: Steps
     route: Route | None = None
-    rows: Rows | None = None  # for the native engine; the others' tiles are filled in already
-    tiles: TiledPlan | None = None  # the native engine needs them for higher derivatives
+    rows: Rows | None = None  # for the native engine
+    tiles: TiledPlan | None = None  # for the others
     pieces: int = dataclasses.field(default=1, metadata={"static": True})
     is_valid: Bool[Array, ""] | None = None  # whether a tree that was traced is one of these taxa
 
@@ -103,9 +107,14 @@ class Engine(abc.ABC):
     def plan(self, patterns: Patterns, steps: Steps, route: Route, setup: Setup) -> Plan:
         """A plan with site repeats, for data and a tree that are known on the host."""
 
-    def with_repeats(self, plan: Plan) -> Plan:
-        """Add site repeats to a dense plan inside jit, if the engine can find them there."""
-        return plan
+    def trace_steps(self, parents: Array, tips: int) -> tuple[Array, Array, Bool[Array, ""]]:
+        """The children and branches of `Steps`, inside jit, and whether the parents form a tree.
+
+        What is no tree gets the steps of some other tree, and its score is then discarded.
+        """
+        is_tree = levels.is_tree(parents, tips)
+        parents = jnp.where(is_tree, parents, levels.ladder(tips, len(parents)))
+        return *levels.trace_steps(parents, tips), is_tree
 
     @abc.abstractmethod
     def working_memory(self, plan: Plan, parameters: Parameters, order: int, forward: bool) -> int:

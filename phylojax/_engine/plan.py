@@ -25,10 +25,8 @@ def make_plan(
     tips = len(patterns.symbols)
     labels = np.zeros(len(parents), np.int32) if labels is None else labels
     if is_traced(parents):
-        # What is no tree is scored on some other tree, and the result is then discarded.
-        valid = levels.is_tree(jnp.asarray(parents), tips)
-        parents = jnp.where(valid, parents, levels.ladder(tips, len(parents)))
-        steps = Steps(*levels.trace_steps(parents, tips), labels)
+        children, branches, valid = setup.engine.trace_steps(jnp.asarray(parents), tips)
+        steps = Steps(children, branches, labels)
         return Plan(setup, patterns, steps, pieces=setup.shards, is_valid=valid)
     steps = Steps(*plan_steps(np.asarray(parents), tips), labels)
     if dense or is_traced(patterns):

@@ -6,7 +6,7 @@ Let f(x) be such a function, as the log-likelihoods of the patterns are. There a
     gradient(x, w, v1..vk) = the gradient of w . values(x, v1..vk)
 
 Both are linear in w and in each v, and their derivatives and transposes are again these two. For
-k = 0 they are an engine's own sweeps. Otherwise they are forward derivatives of the JAX engine's.
+k = 0 they are an engine's own sweeps, and otherwise forward derivatives of those.
 They are primitives because JAX can drop a nested `custom_jvp`, and `custom_vjp` bars forward mode.
 
 Every operand has one leading batch axis, so that `vmap` becomes a single call of an engine. In the
@@ -37,10 +37,13 @@ class Differentiable:
     Attributes:
         evaluate: Takes `(data, x, weights, directions)` with batch axes, as `Engine.evaluate` does.
         shape: Gives the shape of the values, without a batch axis, from such `data` and `x`.
+        narrow: Takes `data`, and a truth value for each array of `x`: whether anything reads its
+            gradient. It returns the data with which `evaluate` may leave the others out.
     """
 
     evaluate: Callable[[Any, Any, Array | None, Sequence[Any]], Any]
     shape: Callable[[Any, Any], tuple[int, ...]]
+    narrow: Callable[[Any, Any], Any] = lambda data, _: data
 
     @classmethod
     def by_hand(cls, function: Callable[..., Any], shape: Any) -> "Differentiable":
@@ -54,9 +57,11 @@ class Differentiable:
     def __call__(self, data: Any, x: PyTree) -> Array:
         return _with_batch_axis(functools.partial(_values, self), data, x)
 
-    def with_gradient(self, data: Any, x: PyTree, weights: Array) -> tuple[Array, PyTree]:
-        """The values, and the gradient of their weighted sum."""
-        return _with_batch_axis(functools.partial(_gradient, self), data, x, weights)
+    def with_gradient(
+        self, data: Any, x: PyTree, weights: Array, read: Sequence[bool] | None = None
+    ) -> tuple[Array, PyTree]:
+        """The values, and the gradient of their weighted sum by those arrays that are `read`."""
+        return _with_batch_axis(functools.partial(_gradient, self, read=read), data, x, weights)
 
 
 def _with_batch_axis(function: Callable[..., Any], *operands: Any) -> Any:
@@ -65,27 +70,34 @@ def _with_batch_axis(function: Callable[..., Any], *operands: Any) -> Any:
     )
 
 
-def _bind(primitive: Primitive, function: Differentiable, *operands: Any) -> list[Array]:
+def _bind(primitive: Primitive, function: Differentiable, read: Any, *operands: Any) -> list[Array]:
     leaves, structure = jax.tree.flatten(operands)
-    return primitive.bind(*leaves, function=function, structure=structure)
+    return primitive.bind(*leaves, function=function, structure=structure, read=read and (*read,))
 
 
 def _values(function: Differentiable, data: Any, x: PyTree, directions: Sequence = ()) -> Array:
-    return _bind(_values_p, function, data, x, None, list(directions))[0]
+    return _bind(_values_p, function, None, data, x, None, list(directions))[0]
 
 
 def _gradient(
-    function: Differentiable, data: Any, x: PyTree, weights: Array, directions: Sequence = ()
+    function: Differentiable,
+    data: Any,
+    x: PyTree,
+    weights: Array,
+    directions: Sequence = (),
+    read: Sequence[bool] | None = None,
 ) -> tuple[Array, PyTree]:
-    values, *gradient = _bind(_gradient_p, function, data, x, weights, list(directions))
+    values, *gradient = _bind(_gradient_p, function, read, data, x, weights, list(directions))
     return values, jax.tree.unflatten(jax.tree.structure(x), gradient)
 
 
-def _evaluate(*leaves: Array, function: Differentiable, structure: Any) -> list[Array]:
-    return jax.tree.leaves(function.evaluate(*jax.tree.unflatten(structure, leaves)))
+def _evaluate(*leaves: Array, function: Differentiable, structure: Any, read: Any) -> list[Array]:
+    data, x, *others = jax.tree.unflatten(structure, leaves)
+    data = function.narrow(data, jax.tree.unflatten(jax.tree.structure(x), read)) if read else data
+    return jax.tree.leaves(function.evaluate(data, x, *others))
 
 
-def _shapes(*leaves: Any, function: Differentiable, structure: Any) -> list[Any]:
+def _shapes(*leaves: Any, function: Differentiable, structure: Any, read: Any) -> list[Any]:
     data, x, weights, _ = jax.tree.unflatten(structure, leaves)
     inputs = jax.tree.leaves(x)
     shapes = [(inputs[0].shape[0], *function.shape(data, x))]
@@ -113,7 +125,12 @@ def summed(terms: list[Any], like: Any) -> Any:
 
 
 def _jvp(
-    primals: Sequence[Array], tangents: Sequence[Any], *, function: Differentiable, structure: Any
+    primals: Sequence[Array],
+    tangents: Sequence[Any],
+    *,
+    function: Differentiable,
+    structure: Any,
+    read: Any,
 ) -> tuple[list[Array], list[Array]]:
     data, x, weights, directions = jax.tree.unflatten(structure, primals)
     _, dx, dweights, ddirections = jax.tree.unflatten(structure, tangents)
@@ -125,30 +142,33 @@ def _jvp(
     if weights is None:
         values = _values(function, data, x, directions)
         return [values], [summed(changes, values)]
-    values, gradient = _gradient(function, data, x, weights, directions)
-    gradients = [_gradient(function, data, x, weights, others)[1] for others in varied]
+    reverse = functools.partial(_gradient, function, data, x, read=read)
+    values, gradient = reverse(weights, directions)
+    gradients = [reverse(weights, others)[1] for others in varied]
     if not _is_zero(dweights):
-        gradients.append(_gradient(function, data, x, dweights, directions)[1])
+        gradients.append(reverse(dweights, directions)[1])
     tangents = summed(changes, values), summed(gradients, gradient)
     return jax.tree.leaves((values, gradient)), jax.tree.leaves(tangents)
 
 
 def _transpose(
-    cotangents: Sequence[Any], *leaves: Any, function: Differentiable, structure: Any
+    cotangents: Sequence[Any], *leaves: Any, function: Differentiable, structure: Any, read: Any
 ) -> list[Any]:
     data, x, weights, directions = jax.tree.unflatten(structure, leaves)
     count, is_linear = len(jax.tree.leaves(x)), list(map(ad.is_undefined_primal, leaves))
     starts = range(len(leaves) - count * len(directions), len(leaves), count)
     unknown = [any(is_linear[start : start + count]) for start in starts]
     known = [v for v, linear in zip(directions, unknown, strict=True) if not linear]
+    if not any(unknown):
+        values = _values(function, data, x, [*known, _filled(cotangents[1:], x)])
+        return [values if linear else None for linear in is_linear]
     if weights is None:
-        result = _gradient(function, data, x, ad.instantiate_zeros(cotangents[0]), known)[1]
-    elif any(unknown):  # derivatives are symmetric, so the cotangent takes the direction's place
-        result = _gradient(function, data, x, weights, [*known, _filled(cotangents[1:], x)])[1]
-    else:
-        result = _values(function, data, x, [*known, _filled(cotangents[1:], x)])
-        return [result if linear else None for linear in is_linear]
-    start, results = starts[unknown.index(True)], jax.tree.leaves(result)
+        weights = ad.instantiate_zeros(cotangents[0])
+    else:  # derivatives are symmetric, so the cotangent takes the direction's place
+        known.append(_filled(cotangents[1:], x))
+    start = starts[unknown.index(True)]
+    read = is_linear[start : start + count]
+    results = jax.tree.leaves(_gradient(function, data, x, weights, known, read)[1])
     return [results[k - start] if linear else None for k, linear in enumerate(is_linear)]
 
 
@@ -177,7 +197,7 @@ def _batch(
 
 for _primitive in (_values_p, _gradient_p):
     _primitive.multiple_results = True
-    _primitive.def_impl(jax.jit(_evaluate, static_argnames=("function", "structure")))
+    _primitive.def_impl(jax.jit(_evaluate, static_argnames=("function", "structure", "read")))
     _primitive.def_abstract_eval(_shapes)
     mlir.register_lowering(_primitive, mlir.lower_fun(_evaluate, multiple_results=True))
     ad.primitive_jvps[_primitive] = _jvp

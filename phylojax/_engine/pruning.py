@@ -1,6 +1,8 @@
 """The log-likelihood of a plan, on any engine, as a function that JAX can transform."""
 
+import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,13 +27,18 @@ def _evaluate(
         raise InputError(
             f"This likelihood needs about {needed / 2**30:.3g} GiB, but its device has "
             f"{available / 2**30:.3g}. Use dtype='float32', fewer rate categories or a mesh of "
-            "more devices. Second derivatives, and trees that change inside jit, need the most."
+            "more devices. Higher derivatives need the most."
         )
     return sharding.evaluate(plan, parameters, weights, directions)
 
 
+def _narrow(plan: Plan, is_read: Parameters) -> Plan:
+    setup = dataclasses.replace(plan.setup, holds_rates=not is_read.rates)
+    return dataclasses.replace(plan, setup=setup)
+
+
 pattern_log_likelihoods = Differentiable(
-    _evaluate, lambda plan, _: plan.patterns.constant.shape[-1:]
+    _evaluate, lambda plan, _: plan.patterns.constant.shape[-1:], _narrow
 )
 
 
@@ -51,9 +58,10 @@ def log_likelihood(
 
 @functools.partial(log_likelihood.defjvp, symbolic_zeros=True)
 def _log_likelihood_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-    values, gradient = pattern_log_likelihoods.with_gradient(*primals)
-    total = _weighted_sum(primals[2], values)
-    pairs = zip(*map(jax.tree.leaves, ((gradient, values), tangents[1:])), strict=True)
-    zero = jax.custom_derivatives.SymbolicZero
-    terms = [(slope * tangent).sum() for slope, tangent in pairs if not isinstance(tangent, zero)]
+    (plan, parameters, weights), changes = primals, jax.tree.leaves(tangents[1:])
+    moves = [not isinstance(x, jax.custom_derivatives.SymbolicZero) for x in changes]
+    values, gradient = pattern_log_likelihoods.with_gradient(plan, parameters, weights, moves[:-1])
+    total = _weighted_sum(weights, values)
+    pairs = zip(jax.tree.leaves((gradient, values)), changes, strict=True)
+    terms = [(slope * change).sum() for slope, change in itertools.compress(pairs, moves)]
     return total, summed(terms, total)

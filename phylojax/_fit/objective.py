@@ -122,18 +122,15 @@ class Objective:
     def _shared(self) -> Likelihood:
         return in_shared_shape(self.likelihood)
 
-    @functools.cached_property
-    def _shared_for_curvature(self) -> Likelihood:
-        return in_shared_shape(self.likelihood, second_order=True)
-
-    def _padded(self, x: Vector, others: np.ndarray, likelihood: Likelihood) -> tuple[Any, Any]:
+    def _padded(self, x: Vector, others: np.ndarray) -> tuple[Any, Any]:
         lengths, coordinates = self._spread(x, others)
-        return padded_lengths(lengths, likelihood), coordinates
+        return padded_lengths(lengths, self._shared), coordinates
+
+    def _jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return eqx.filter_jit(function) if is_compiled_by_xla(self._shared) else quick_jit(function)
 
     def _on_host(self, x: Vector) -> Any:
-        jit: Any = eqx.filter_jit if is_compiled_by_xla(self._shared) else quick_jit
-        at = self._padded(x, self._all, self._shared)
-        return jit(_value_and_gradient)(at, self._shared, self.model)
+        return self._jit(_value_and_gradient)(self._padded(x, self._all), self._shared, self.model)
 
     def __call__(self, x: Vector) -> Point:
         gradient: Any
@@ -148,10 +145,8 @@ class Objective:
 
     def curvature_along(self, x: Vector, direction: Vector) -> Vector:
         """The exact Hessian times a direction."""
-        likelihood = self._shared_for_curvature
-        at = self._padded(x, self._all, likelihood)
-        along = self._padded(direction, np.zeros(len(self._all)), likelihood)
-        return self._collect(_hessian_product(at, along, likelihood, self.model))
+        at, along = self._padded(x, self._all), self._padded(direction, np.zeros(len(self._all)))
+        return self._collect(self._jit(_hessian_product)(at, along, self._shared, self.model))
 
     def unpack(self, x: Vector) -> tuple[WholeModel, Float[np.ndarray, "*part branch"]]:
         (_, model), _ = self._on_host(x)
@@ -193,6 +188,5 @@ def _value_and_gradient(*arguments: Any) -> tuple[tuple[Array, WholeModel], Any]
     return (value, eqx.filter(model, eqx.is_array)), gradient
 
 
-@eqx.filter_jit
 def _hessian_product(at: Any, direction: Any, likelihood: Likelihood, model: WholeModel) -> Any:
     return jax.jvp(jax.grad(lambda x: _score(x, likelihood, model)[0]), (at,), (direction,))[1]

@@ -9,10 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from phylojax._data.partitioned_data import Outline
-from phylojax._engine.jax.engine import JaxEngine
 from phylojax._likelihood.batch import LikelihoodBatch
 from phylojax._likelihood.likelihood import Likelihood, assemble, moved_to
-from phylojax._likelihood.padded import in_common_shape
 from phylojax._likelihood.prepared import Group
 from phylojax._likelihood.taxon_names import TaxonNames
 from phylojax._trees.tree import Tree
@@ -20,18 +18,8 @@ from phylojax._util.control import namespace
 
 
 def briefly_on(likelihood: Likelihood, tree: Tree) -> Likelihood:
-    """`with_tree` for one of many trees: it compiles rarely, and has slow second derivatives."""
+    """`with_tree` for one of many trees: its plan is dense, so they all share compiled code."""
     return moved_to(likelihood, tree, briefly=True)
-
-
-def with_repeats(likelihood: Likelihood) -> Likelihood:
-    """Find site repeats inside jit, if the engine can, for many first derivatives on one tree."""
-    prepared = likelihood._prepared
-    if prepared.per_site:
-        return likelihood
-    find = prepared.setup.engine.with_repeats
-    groups = (dataclasses.replace(group, plan=find(group.plan)) for group in prepared.groups)
-    return _with_groups(likelihood, groups)
 
 
 def _with_groups(likelihood: Likelihood, groups: Iterable[Group]) -> Likelihood:
@@ -65,17 +53,12 @@ def is_compiled_by_xla(likelihood: Likelihood) -> bool:
     return likelihood._prepared.setup.engine.is_compiled_by_xla
 
 
-def in_shared_shape(likelihood: Likelihood, second_order: bool = False) -> Likelihood:
+def in_shared_shape(likelihood: Likelihood) -> Likelihood:
     """The likelihood padded, if it is small, so that other genes share its compiled code.
 
     It then takes `padded_lengths`, and gives only the total.
     """
-    prepared = likelihood._prepared
-    if second_order and not prepared.setup.engine.is_compiled_by_xla:
-        shared = in_common_shape(prepared, dataclasses.replace(prepared.setup, engine=JaxEngine()))
-    else:
-        shared = likelihood._in_common_shape
-    if shared is None:
+    if (shared := likelihood._in_common_shape) is None:
         return likelihood
     return assemble(TaxonNames.unknown(len(shared.parents) // 2 + 1), Outline.of_one(0), shared)
 

@@ -237,7 +237,8 @@ class Likelihood:
     def with_tree(self, tree: Tree) -> "Likelihood":
         """The same data on another topology, which takes lengths in that tree's order.
 
-        Inside jit it cannot look for repeats among the sites, and so scores more slowly.
+        Inside jit, the native engine finds the repeats among the sites anew at each call. The other
+        engines go without them.
         """
         expect(tree, Tree, "read_tree or parse_newick")
         return moved_to(self, tree)
@@ -288,7 +289,7 @@ jax.tree_util.register_pytree_node(
 
 
 def moved_to(likelihood: Likelihood, tree: Tree, briefly: bool = False) -> Likelihood:
-    """`with_tree`. One of many trees is used `briefly`: it compiles rarely, without tiles."""
+    """`with_tree`. One of many trees is used `briefly`: they all share compiled code."""
     order = likelihood._taxa.order_of(tree.names)
     prepared = on_tree(likelihood._prepared, tree, *order, briefly)
     return assemble(TaxonNames.of(tree.names, prepared.setup.mesh), likelihood._outline, prepared)

@@ -57,10 +57,10 @@ def padded(prepared: PreparedData, room: Capacity, sites: int) -> PreparedData:
 def in_common_shape(prepared: PreparedData, setup: Setup) -> PreparedData | None:
     """Small data in one of a few shapes, good for their total log-likelihood alone; else None."""
     plans = [group.plan for group in prepared.groups]
-    is_dense_or_brief = not plans[0].tiles
+    is_dense = plans[0].route is None
     has_inputs = prepared.weights is not None or prepared.heights is not None
     room_for = _native_room if setup.engine.plans_share_shapes else _doubled
-    if is_dense_or_brief or has_inputs or setup.mesh or not (room := room_for(Capacity.of(*plans))):
+    if is_dense or has_inputs or setup.mesh or not (room := room_for(Capacity.of(*plans))):
         return None
     symbols = max(room.symbols, *(2 * x.patterns.table.shape[1] + 32 for x in plans))
     prepared = meshes.on_host(prepared)

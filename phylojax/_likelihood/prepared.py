@@ -117,16 +117,15 @@ def on_tree(
 ) -> PreparedData:
     """The same data on another tree. `order` has the old position of each of the new tips.
 
-    The plan of a tree that is used `briefly` has no tiles, whose shapes would call for compiling.
+    The plan of a tree that is used `briefly` is dense, since other shapes would call for compiling.
     """
     groups = []
     for group in prepared.groups:
         symbols = group.plan.patterns.symbols
         symbols = (symbols if is_traced(symbols) else meshes.on_host(symbols))[order]
         patterns = dataclasses.replace(group.plan.patterns, symbols=symbols)
-        dense = prepared.per_site or (briefly and not prepared.setup.engine.plans_share_shapes)
+        dense = prepared.per_site or briefly
         plan = make_plan(patterns, tree.parents, group.plan.setup, tree.marks, dense)
-        plan = dataclasses.replace(plan, tiles=None) if briefly else plan
         groups.append(dataclasses.replace(group, plan=plan.valid_if(is_matched)))
     marks = int(tree.marks.max()) + 1
     tips = None if prepared.tips is None else prepared.tips[order]

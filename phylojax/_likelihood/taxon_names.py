@@ -25,16 +25,18 @@ _BYTES_PER_NAME = 64  # names that are no longer on average all give one shape
 
 @jax.tree_util.register_pytree_node_class
 class TaxonNames:
-    """The names as text, and a hash of each by which they can be matched inside jit."""
+    """The names as text, and what matches them inside jit: their sorted hashes, and whose each is."""
 
-    def __init__(self, text: UInt8[Array, " byte"], keys: UInt[Array, " tip"]) -> None:
+    def __init__(self, text: UInt8[Array, " byte"], keys: UInt[Array, "2 tip"]) -> None:
         self.text, self.keys = text, keys
 
     @classmethod
     def of(cls, names: Sequence[str], mesh: Mesh | None) -> "TaxonNames":
         text = json.dumps(list(names)).encode()
         size = bucket(max(len(text), _BYTES_PER_NAME * len(names)), 1)
-        arrays = np.frombuffer(text.ljust(size), np.uint8), _keys(names)
+        keys = _keys(names)
+        ranked = np.stack([np.sort(keys), np.argsort(keys).astype(keys.dtype)])
+        arrays = np.frombuffer(text.ljust(size), np.uint8), ranked
         held = cls(*meshes.place(mesh, arrays, (-1, -1)))
         held.names = tuple(names)
         return held
@@ -42,7 +44,7 @@ class TaxonNames:
     @classmethod
     def unknown(cls, tips: int) -> "TaxonNames":
         """For a padded likelihood, which is only scored inside jit."""
-        return cls(*jax.device_put((np.zeros(0, np.uint8), np.zeros(tips, np.uint32))))
+        return cls(*jax.device_put((np.zeros(0, np.uint8), np.zeros((2, tips), np.uint32))))
 
     def tree_flatten(self) -> Any:
         return (self.text, self.keys), None
@@ -71,9 +73,11 @@ class TaxonNames:
     def rows_in(self, names: Sequence[str]) -> tuple[Integer[Array, " tip"], Bool[Array, ""]]:
         """Inside jit: each tip's position among the names or -1, and whether every name met one."""
         keys = _keys(names)
-        order = np.argsort(keys)
-        rows = jnp.asarray(order).at[jnp.searchsorted(keys[order], self.keys)].get(mode="clip")
-        rows = jnp.where(jnp.asarray(keys)[rows] == self.keys, rows, -1)
+        order, (own, tips) = np.argsort(keys), self.keys
+        rows = jnp.asarray(order).at[jnp.searchsorted(keys[order], own)].get(mode="clip")
+        rows = (
+            jnp.zeros_like(rows).at[tips].set(jnp.where(jnp.asarray(keys)[rows] == own, rows, -1))
+        )
         return rows, (jnp.bincount(rows + 1, length=len(names) + 1)[1:] == 1).all()
 
     def order_of(self, tips: Sequence[str]) -> tuple[Integer[Any, " tip"], Bool[Array, ""] | None]:
@@ -82,8 +86,9 @@ class TaxonNames:
             return np.array(taxa.match(tips, self.names)), None
         if len(tips) != len(self):
             raise InputError(f"The taxa differ: there are {len(tips)} tips for {len(self)} taxa.")
-        rows, is_matched = self.rows_in(tips)
-        return jnp.zeros_like(rows).at[rows].set(np.arange(len(tips))), is_matched
+        keys = _keys(tips)
+        own, places = jnp.asarray(self.keys)[:, np.argsort(np.argsort(keys))]
+        return places.astype(np.int32), (own == keys).all()
 
 
 @jax.tree_util.register_pytree_node_class

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 
 import phylojax as pj
 from phylojax._engine import registry
-from phylojax._engine.contract import Parameters
+from phylojax._engine.contract import Parameters, Steps
 from phylojax._engine.native import library
-from phylojax._engine.native.engine import KernelPlan, prune
+from phylojax._engine.native.engine import prune
 
 from support.problems import random_problem
 
@@ -27,10 +27,11 @@ import jax, numpy as np
 from phylojax._engine.native import library
 from support.problems import random_problem
 print(library.load().target)
-for shape in [(40, 5000, 4, 5), (9, 300, 7, 2), (12, 3000, 20, 2), (5, 40, 61, 1)]:
+for shape in [(40, 9000, 4, 5), (9, 300, 7, 2), (12, 3000, 20, 2), (30, 150, 61, 1)]:
     problem = random_problem(0, *shape)
-    result = jax.jit(jax.value_and_grad(problem.score))(problem.x, problem.likelihood("native"))
-    print(*np.hstack(result).tolist())
+    both = jax.value_and_grad(problem.score)
+    along = jax.jit(lambda x, own: jax.jvp(lambda y: both(y, own), (x,), (x,)))
+    print(*np.hstack(jax.tree.leaves(along(problem.x, problem.likelihood("native")))).tolist())
 """
 
 
@@ -74,63 +75,69 @@ def test_without_the_kernel_the_jax_engine_runs_and_says_so_once(monkeypatch, pr
         pj.Likelihood(*primates, engine="native")
 
 
-def operands():
-    problem = random_problem(0, tips=6, sites=30)
-    plan = problem.likelihood("native")._prepared.groups[0].plan
+def operands(has_rows):
+    """The arrays that the kernel reads, of a plan with rows or of a dense one."""
+    plan = random_problem(0, tips=6, sites=30).likelihood("native")._prepared.groups[0].plan
     parameters = Parameters(
         np.ones((1, 1, 1, 4, 4)), np.full((1, 10, 2), 0.1), np.ones((1, 2, 4)), np.ones((1, 4))
     )
-    patterns = dataclasses.replace(plan.patterns, symbols=None)  # the kernel does not take them
-    arguments = (
-        KernelPlan(patterns, plan.route, plan.rows, plan.steps.labels),
-        parameters,
-        np.ones(len(patterns.constant)),
-    )
+    if has_rows:
+        patterns = dataclasses.replace(plan.patterns, symbols=None)
+        plan = dataclasses.replace(plan, patterns=patterns, steps=Steps(None, None, plan.steps[2]))
+    else:
+        plan = dataclasses.replace(plan, route=None, rows=None)
+    arguments = plan, parameters, np.ones(len(plan.patterns.constant)), parameters
     return jax.tree.flatten(jax.tree.map(lambda leaf: np.array(leaf)[None], arguments))
 
 
-LEAVES, STRUCTURE = operands()
+FORMS = [operands(has_rows) for has_rows in (False, True)]
+ARRAYS = [(form, k) for form, (leaves, _) in enumerate(FORMS) for k in range(len(leaves))]
+INDICES = [(form, k) for form, k in ARRAYS if FORMS[form][0][k].dtype.kind in "iu"]
 call = jax.jit(prune)
 
 
-def call_with(k, leaf):
-    leaves = [leaf if i == k else other for i, other in enumerate(LEAVES)]
-    return jax.block_until_ready(call(*jax.tree.unflatten(STRUCTURE, leaves)))
+def call_with(form, k, leaf):
+    leaves, structure = FORMS[form]
+    leaves = [leaf if i == k else other for i, other in enumerate(leaves)]
+    return jax.block_until_ready(call(*jax.tree.unflatten(structure, leaves)))
 
 
-@pytest.mark.parametrize("k", range(len(LEAVES)))
-def test_the_kernel_refuses_an_array_of_the_wrong_shape_or_type(k):
-    leaf = LEAVES[k]
-    assert np.isfinite(call_with(k, leaf)[0]).all()
+@pytest.mark.parametrize(("form", "k"), [x for x in ARRAYS if x[0] or x in INDICES])
+def test_the_kernel_refuses_an_array_of_the_wrong_shape_or_type(form, k):
+    leaf = FORMS[form][0][k]
+    assert np.isfinite(call_with(form, k, leaf)[0]).all()
+    is_converted = k == 0  # on its way to the kernel
     for wrong in (
         leaf[..., :-1],
         leaf[..., None],
         np.concatenate([leaf] * 2),
-        leaf.astype(np.float32) if k else leaf[0],  # the first is converted on its way
+        leaf[0] if is_converted else leaf.astype(np.float32),
     ):
         with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="phylojax: "):
-            call_with(k, wrong)
+            call_with(form, k, wrong)
 
 
-@pytest.mark.parametrize("k", [k for k, leaf in enumerate(LEAVES) if leaf.dtype.kind in "iu"])
-def test_the_kernel_refuses_an_index_out_of_range(k):
-    rows = int(jax.tree.unflatten(STRUCTURE, LEAVES)[0][2].spans[..., 1].sum())
-    for position in range(min(LEAVES[k].size, 2 * rows)):  # the rest is padding
-        wrong = LEAVES[k].copy()
+@pytest.mark.parametrize(("form", "k"), INDICES)
+def test_the_kernel_refuses_an_index_out_of_range(form, k):
+    leaves, structure = FORMS[form]
+    rows = jax.tree.unflatten(structure, leaves)[0].rows
+    used = 2 * int(rows.spans[..., 1].sum()) if rows else leaves[k].size  # the rest is padding
+    for position in range(min(leaves[k].size, used)):
+        wrong = leaves[k].copy()
         wrong.flat[position] = np.iinfo(wrong.dtype).max
         with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="phylojax: "):
-            call_with(k, wrong)
+            call_with(form, k, wrong)
 
 
 def test_slightly_damaged_plans_are_refused_or_run_within_bounds():
     rng, refusals = np.random.default_rng(0), []
-    for _ in range(2000):
-        k = rng.choice([k for k, leaf in enumerate(LEAVES) if leaf.dtype.kind in "iu"])
-        wrong = LEAVES[k].astype(np.int64)
+    for form, k in rng.choice(INDICES, 4000):
+        leaf = FORMS[form][0][k]
+        wrong = leaf.astype(np.int64)
         wrong.flat[rng.integers(wrong.size)] += rng.choice([-100, -2, -1, 1, 2, 100])
         try:
-            call_with(k, wrong.astype(LEAVES[k].dtype))
+            call_with(form, k, wrong.astype(leaf.dtype))
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             refusals.append(str(error))
-    assert len(refusals) > 1000
+    assert len(refusals) > 2000
     assert all("phylojax: " in message for message in refusals)

@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import phylojax as pj
-from phylojax._likelihood.for_searches import with_repeats
 
 from support.problems import random_alignment, random_problem, random_tree
 from support.topologies import regrafted
@@ -108,7 +107,7 @@ def test_a_batch_of_trees_compiles_once_and_leaves_the_old_state_whole(engine):
 def test_repeats_that_are_found_inside_jit_give_the_same_gradient():
     problem = random_problem(3, tips=30, sites=3000, polytomies=True)
     likelihood, both = problem.likelihood("native"), jax.value_and_grad(problem.score)
-    found = jax.jit(lambda x: both(problem.x, with_repeats(likelihood.with_tree(x))))(problem.tree)
+    found = jax.jit(lambda x: both(problem.x, likelihood.with_tree(x)))(problem.tree)
     jax.tree.map(lambda x, y: assert_allclose(x, y, rtol=1e-9), found, both(problem.x, likelihood))
 
 

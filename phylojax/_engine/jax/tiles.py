@@ -157,7 +157,6 @@ def with_table(plan: Plan, parameters: Parameters) -> tuple[TiledPlan, Shaped[Ar
         symbols = jnp.arange(len(table), dtype=np.int32).reshape(patterns.symbols.shape)
         return dense(dataclasses.replace(patterns, symbols=symbols, table=table), plan.steps), table
     tiled = plan.tiles or dense(patterns, plan.steps)
-    tiled = filled(tiled, plan.rows.pairs) if plan.rows else tiled
     if parameters.table is None:
         return tiled, patterns.table
     parts, symbols, states = parameters.table.shape

@@ -3,12 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Integer
+from jaxtyping import Array, Float
 
 from phylojax._engine import blocks, meshes
 from phylojax._engine.contract import (
@@ -23,15 +23,12 @@ from phylojax._engine.contract import (
 )
 from phylojax._engine.engine import Engine, Plan, Setup, operand_memory
 from phylojax._engine.jax.engine import JaxEngine
-from phylojax._engine.jax.tiles import rows_and_tiles
 from phylojax._engine.native import library, operations
-from phylojax._engine.patterns import block_of
-from phylojax._engine.repeats import check_count, find_rows
+from phylojax._engine.repeats import find_rows
 from phylojax._util import hardware
-from phylojax._util.errors import InputError
-from phylojax._util.jit import map_members
 
 _POWERS = 24  # of each rate matrix, that the kernel keeps
+_MOST_KEPT = 2**27  # bytes of rows; see partials.h
 
 
 class NativeEngine(Engine):
@@ -49,57 +46,51 @@ class NativeEngine(Engine):
         return library.load().problem
 
     def plan(self, patterns: Patterns, steps: Steps, route: Route, setup: Setup) -> Plan:
-        """Unless it is to be padded, the plan has tiles too, for higher derivatives in JAX."""
         longest = min(max(blocks.part_sizes(patterns)), len(patterns.constant) // setup.shards)
         size = blocks.RowEstimate(patterns, route, setup.itemsize).block_size(longest)
         patterns = blocks.recut(patterns, size, setup.shards)
-        if setup.padded:
-            found = find_rows(patterns.symbols, patterns.blocks[:, 2], route.children)
-            return Plan(setup, patterns, steps, route, found)
-        rows, tiles, most = rows_and_tiles(patterns, route, setup, setup.shards, False)
+        by_shard = np.split(patterns.blocks, setup.shards)
         rows = [
-            Rows(spans, np.pad(pairs, ((0, bucket(most, 2) - len(pairs)), (0, 0))))
-            for spans, pairs in rows
+            find_rows(patterns.symbols[:, own[0, 1] :], own[:, 2], route.children)
+            for own in (by_shard[shard] for shard in meshes.own_shards(setup.mesh))
         ]
-        joined = meshes.join(setup.mesh, rows), meshes.join(setup.mesh, tiles)
-        return Plan(setup, patterns, steps, route, *joined, setup.shards)
-
-    def with_repeats(self, plan: Plan) -> Plan:
-        """Finding the repeats costs about one dense gradient, and speeds up all that follow."""
-        patterns, steps = plan.patterns, plan.steps
-        nodes, count = len(steps.branches), len(patterns.constant)
-        check_count(nodes * count)
-        library.load()
-        shapes = steps.children.shape, (nodes,), (len(patterns.blocks), nodes, 2)
-        results = [jax.ShapeDtypeStruct(shape, np.int32) for shape in shapes]
-        results.append(jax.ShapeDtypeStruct((nodes * count, 2), np.uint16))
-        call = jax.ffi.ffi_call(library.PLAN_CALL_NAME, results, vmap_method="sequential")
-        children, branches, *rows = call(
-            *steps[:2], patterns.symbols.astype(np.uint16), patterns.blocks
+        if not setup.padded:
+            room = bucket(meshes.largest(setup.mesh, max(len(x.pairs) for x in rows)), 2)
+            rows = [
+                Rows(x.spans, np.pad(x.pairs, ((0, room - len(x.pairs)), (0, 0)))) for x in rows
+            ]
+        return Plan(
+            setup, patterns, steps, route, meshes.join(setup.mesh, rows), None, setup.shards
         )
-        route = _unrouted(Steps(children, branches, steps.labels))
-        return dataclasses.replace(plan, route=route, rows=Rows(*rows), tiles=None)
+
+    def trace_steps(self, parents: Array, tips: int) -> tuple[Array, Array, Array]:
+        library.load()
+        shapes = ((tips - 1, 2), np.int32), ((2 * tips - 1,), np.int32), ((), bool)
+        results = [jax.ShapeDtypeStruct(*x) for x in shapes]
+        call = jax.ffi.ffi_call(library.STEPS_CALL_NAME, results, vmap_method="sequential")
+        children, branches, is_tree = call(parents.astype(np.int32))
+        return children, branches, is_tree
 
     def working_memory(self, plan: Plan, parameters: Parameters, order: int, forward: bool) -> int:
-        if order > 1 or forward:
-            return JaxEngine().working_memory(_for_jax(plan), parameters, order, forward)
+        if order > 2 or (forward and parameters.tilts is not None):
+            return JaxEngine().working_memory(_dense(plan), parameters, order, forward)
         parts, classes, states = parameters.root.shape[-3:]
         branches, nodes = plan.steps.labels.shape[-1], plan.steps.branches.shape[-1]
         count, width = plan.patterns.blocks.shape[-2], plan.patterns.width
         rates, by_branch = 0, branches * classes * states**2 * 8
         if parameters.matrices is None:
             rates, by_branch = math.prod(parameters.rates.shape[-4:]) * 8, branches * classes * 8
-        rows = min(plan.rows.pairs.shape[-2] // count if plan.rows else math.inf, nodes * width)
-        row = (
-            max(states, 4)
-            * plan.setup.itemsize
-            * (-(-classes // 4) * 4 if states <= 4 else classes)
-        )
-        slots = (math.log2(nodes) + 3) * width * row / (1 if states <= 4 else classes)
-        per_thread = slots + 2 * _POWERS * rates + 64 * nodes + order * rows * row
-        sums = order * max(count // plan.setup.shards - parts, 0) * (by_branch + rates)
+        copies, goes_down = 1 + (forward or order > 1), order > forward
+        rows = plan.rows.pairs.shape[-2] // count if plan.rows else math.inf
+        rows = min(rows, nodes * width // (1 if plan.rows or parameters.tips is not None else 4))
+        row = copies * plan.setup.itemsize * (16 if states <= 4 else states)  # of one pass
+        every_pass = rows * row * (-(-classes // 4) if states <= 4 else classes)
+        kept = every_pass if every_pass <= _MOST_KEPT else rows * row
+        slots = (math.log2(nodes) + 3) * width * row
+        per_thread = slots + 2 * copies * _POWERS * rates + 64 * nodes + goes_down * kept
+        sums = goes_down * max(count // plan.setup.shards - parts, 0) * (by_branch + rates)
         threads = min(hardware.cores(), count // plan.setup.shards)
-        return int(operand_memory(plan, parameters) + sums + per_thread * threads)
+        return int(copies * operand_memory(plan, parameters) + sums + per_thread * threads)
 
     def evaluate(
         self,
@@ -108,13 +99,10 @@ class NativeEngine(Engine):
         weights: Array | None,
         directions: Sequence[Parameters],
     ) -> Any:
-        if directions:
-            return JaxEngine().evaluate(_for_jax(plan), parameters, weights, directions)
-        rows = plan.rows or _dense_rows(plan.patterns, parameters.tips is not None)
-        data = KernelPlan(
-            plan.patterns, plan.route or _unrouted(plan.steps), rows, plan.steps.labels
-        )
-        logs, gradient, vectors = prune(data, parameters, weights, plan.setup.single)
+        """The kernel follows one direction. Beyond that, the JAX engine takes over."""
+        if len(directions) > (parameters.tilts is None):
+            return JaxEngine().evaluate(_dense(plan), parameters, weights, directions)
+        logs, gradient, vectors = prune(plan, parameters, weights, *directions)
         if weights is None:
             return logs
         return logs, gradient._replace(tilts=vectors[0] * vectors[2]) if vectors else gradient
@@ -125,70 +113,52 @@ class NativeEngine(Engine):
         patterns, steps, parameters, weights = jax.tree.map(
             lambda leaf: leaf[None], (patterns, steps, parameters._replace(tilts=tilts), weights)
         )
-        rows = _dense_rows(patterns, parameters.tips is not None)
-        data = KernelPlan(patterns, _unrouted(steps), rows, steps.labels)
-        logs, _, vectors = prune(data, parameters, weights)
+        logs, _, vectors = prune(Plan(Setup(self), patterns, steps), parameters, weights)
         return Vectors(logs[0], *(by_node[0, :-1] for by_node in vectors))
 
 
-def _for_jax(plan: Plan) -> Plan:
-    """Without tiles, the JAX engine takes the plan as a dense one."""
-    return plan if plan.tiles else dataclasses.replace(plan, route=None, rows=None)
-
-
-class KernelPlan(NamedTuple):
-    patterns: Patterns
-    route: Route
-    rows: Rows
-    labels: Integer[Array, " branch"]
+def _dense(plan: Plan) -> Plan:
+    return dataclasses.replace(plan, route=None, rows=None)
 
 
 def prune(
-    plan: KernelPlan,
+    plan: Plan,
     parameters: Parameters,
     weights: Float[Array, "batch pattern"] | None,
-    single: bool = False,
+    direction: Parameters | None = None,
 ) -> tuple[Array, Any, list[Array]]:
-    """The log-likelihoods; with weights, the gradient; and with tilts, the arrays of `Vectors`."""
-    patterns, route, rows, labels = plan
+    """The log-likelihoods; with weights, the gradient; and with tilts, the arrays of `Vectors`.
+
+    For a plan without rows, the kernel finds a route and the repeats itself.
+    """
     library.load()  # a likelihood may have been unpickled
-    tilts, parameters = parameters.tilts, parameters._replace(tilts=None)
-    inputs, structure = jax.tree.flatten(parameters)
+    patterns, tilts, parameters = plan.patterns, parameters.tilts, parameters._replace(tilts=None)
+    if plan.route and plan.rows:
+        tree, more = plan.route[:2], [plan.route.flipped, *plan.rows]
+    else:
+        is_short = patterns.symbols.dtype == np.uint8
+        tree, more = plan.steps[:2], [patterns.symbols.astype(np.uint8 if is_short else np.uint16)]
     table = sets_of_states(patterns, parameters)
-    operands = [*route, patterns.blocks, *rows, patterns.constant, table, labels, *inputs]
-    shapes: list[tuple[int, ...]] = [(len(parameters.root), patterns.constant.shape[-1])]
-    if weights is not None:
-        operands.append(weights)
-        shapes += [x.shape for x in inputs] + ([] if tilts is None else [tilts.shape] * 3)
+    operands = *tree, patterns.blocks, patterns.constant, table, plan.steps.labels, *more
+    wanted = parameters._replace(rates=None) if plan.setup.holds_rates else parameters
+    slopes, structure = jax.tree.flatten(None if weights is None else wanted)
+    shapes = [(len(parameters.root), patterns.constant.shape[-1]), *(x.shape for x in slopes)]
+    shapes += [] if tilts is None or weights is None else [tilts.shape] * 3
     results = [jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes]
-    call = jax.ffi.ffi_call(library.CALL_NAME, results, vmap_method="sequential")
-    given = sum(1 << k for k, x in enumerate(parameters) if x is not None)
-    logs, *more = call(*operands, given=np.int64(given), single=single)
-    gradient = jax.tree.unflatten(structure, more[: len(inputs)]) if more else None
-    return logs, gradient, more[len(inputs) :]
+    logs, *rest = jax.ffi.ffi_call(library.CALL_NAME, results, vmap_method="sequential")(
+        *operands,
+        *jax.tree.leaves((parameters, direction, weights)),
+        given=_bits(parameters),
+        wanted=_bits(() if weights is None else wanted),
+        has_rows=plan.rows is not None,
+        has_direction=direction is not None,
+        single=plan.setup.single,
+    )
+    gradient = jax.tree.unflatten(structure, rest[: len(slopes)])
+    if gradient and plan.setup.holds_rates:
+        gradient = gradient._replace(rates=jax.tree.map(jnp.zeros_like, parameters.rates))
+    return logs, gradient, rest[len(slopes) :]
 
 
-def _unrouted(steps: Steps) -> Route:
-    """The steps as a route from the tree's own root, which needs no tip for the prior."""
-    return Route(steps.children, steps.branches, jnp.zeros(steps.labels.shape, bool))
-
-
-def _dense_rows(patterns: Patterns, has_free_tips: bool) -> Rows:
-    """One row for each pattern at every node, whatever the tree. The arrays have a batch axis."""
-    tips, count = patterns.symbols.shape[1:]
-    check_count((tips + 1) * count)
-    if patterns.width > 2**16:
-        raise InputError(f"A block holds at most 65,536 patterns, not {patterns.width:,}.")
-
-    def of_member(patterns: Patterns) -> Rows:
-        _, firsts, sizes = patterns.blocks.T
-        # Inner nodes pair each row with the same row of their children, so they share one list.
-        listed = 0 if has_free_tips else tips
-        lists = np.minimum(np.arange(2 * tips - 1, dtype=np.int32), listed)
-        spans = jnp.broadcast_arrays(firsts[:, None] + lists[None, :] * count, sizes[:, None])
-        within = (jnp.arange(count) - firsts[block_of(patterns)]).astype(np.uint16)
-        symbols = patterns.symbols[:listed].ravel().astype(np.uint16)
-        sides = [jnp.concatenate([x, within]) for x in (symbols, jnp.zeros_like(symbols))]
-        return Rows(jnp.stack(spans, axis=-1), jnp.stack(sides, axis=-1))
-
-    return map_members(of_member, [patterns], at_once=2**30)
+def _bits(arrays: Sequence[Any]) -> np.int64:
+    return np.int64(sum(1 << k for k, x in enumerate(arrays) if x is not None))

@@ -31,46 +31,67 @@ static_assert(kTerms[0] <= kMostTerms);
 constexpr double kNegligible = 4e-12;
 constexpr int kPlainSquarings = 10;  // before constants are taken out of a gradient's rows
 
-constexpr auto kReciprocals = [] {
-  std::array<double, kMostTerms + 1> reciprocals{};
-  for (int m = 1; m <= kMostTerms; ++m) reciprocals[m] = 1.0 / m;
-  return reciprocals;
-}();
+template <int kCount>
+constexpr auto reciprocals() {
+  std::array<double, kCount> all{};
+  for (int m = 1; m < kCount; ++m) all[m] = 1.0 / m;
+  return all;
+}
 
-template <class Squares>
+constexpr auto kReciprocals = reciprocals<kMostTerms + 1>();
+
+// With tangents, each matrix is followed by its derivative along a change of the rates and the
+// time, and the gradients that come out are such derivatives too.
+template <class Squares, bool kHasTangents>
 class Exponential {
   using Cell = typename Squares::Cell;
   using Unit = typename Squares::Unit;
-  static constexpr int64_t kUnitCells = sizeof(Unit) / sizeof(Cell);
+  static constexpr int64_t kUnitCells = sizeof(Unit) / sizeof(Cell), kHalves = 1 + kHasTangents;
 
  public:
-  // rate(i, j) is the rate from state i to state j. `work` is three matrices, zeroed and shared.
+  struct Time {
+    Cell value, change;
+  };
+
+  // The gradient by each power, as far as it has been set. Without cells, it is not wanted.
+  struct Sums {
+    Cell* cells = nullptr;
+    int count = 0;
+  };
+
+  // rate(half, i, j) is the rate from state i to state j, or in the second half its tangent.
   template <class F>
-  Exponential(const Squares& squares, F rate, bool reverse, Cell* work, Scratch& scratch)
-      : squares_(squares),
-        powers_(scratch.take<Cell>((kMostTerms + 1) * size())),
-        sums_(reverse ? scratch.take<Cell>((kMostTerms + 1) * size()) : nullptr),
-        work_(work) {
+  Exponential(const Squares& squares, F rate, Scratch& scratch)
+      : squares_(squares), powers_(scratch.take<Cell>((kMostTerms + kHalves) * size())) {
     std::fill_n(powers_, 2 * size(), Cell{});
-    Cell* jump = power(1);
     speed_ = Cell{};
-    for (int64_t i = 0; i < squares.states; ++i) {
-      Cell leaving{};
-      for (int64_t j = 0; j < squares.states; ++j) {
-        if (j != i) leaving += jump[at(j, i)] = rate(i, j);
+    for (int own = 0; own < kHalves; ++own) {
+      Cell* jump = power(1) + own * half();
+      for (int64_t i = 0; i < squares.states; ++i) {
+        Cell leaving{};
+        for (int64_t j = 0; j < squares.states; ++j) {
+          if (j != i) leaving += jump[at(j, i)] = rate(own, i, j);
+        }
+        jump[at(i, i)] = -leaving;
+        if (own == 0) speed_ = larger(leaving, speed_);
       }
-      jump[at(i, i)] = -leaving;
-      speed_ = larger(leaving, speed_);
     }
     speed_ = speed_ > 0 ? speed_ : splat<Cell>(1);
-    for (int64_t k = 0; k < size(); ++k) jump[k] /= speed_;
+    for (int64_t k = 0; k < size(); ++k) power(1)[k] /= speed_;
     for (int64_t i = 0; i < squares.states; ++i)
-      jump[at(i, i)] += powers_[at(i, i)] = splat<Cell>(1);
+      power(1)[at(i, i)] += powers_[at(i, i)] = splat<Cell>(1);
+    if (kIsSmall) know_powers(kMostTerms);
   }
 
-  void matrix(Cell time, Cell* out) {
+  // `work` is three matrices, zeroed, that no other thread uses.
+  void work_in(Cell* work) { work_ = work; }
+
+  Sums new_sums(Scratch& scratch) const { return {scratch.take<Cell>(kMostTerms * size())}; }
+
+  void matrix(Time time, Cell* out) {
     Series series = plan(time);
-    for (combine(series, out); !has_converged(series, out); combine(series, out)) {
+    for (combine(series, powers_, out); !has_converged(series, out);
+         combine(series, powers_, out)) {
       if (series.last < kMostTerms) {
         ++terms_[series.size];
       } else {
@@ -78,7 +99,23 @@ class Exponential {
       }
       series = plan(time);
     }
+    add_tangent(series, out);
     for (int i = 0; i < series.squarings; ++i) square(out);
+  }
+
+  // Finds all the terms and powers that these times need, so that threads can share copies.
+  template <class F>
+  void prepare(F each_time, Cell* spare) {
+    if constexpr (!kIsSmall) {
+      std::array<std::pair<double, double>, 64> longest{};  // jumps and time, by size
+      each_time([&](Time time) {
+        const Series series = plan(time);
+        longest[series.size] = std::max(longest[series.size], {series.jumps, time.value});
+      });
+      for (const auto& [jumps, time] : longest) {
+        if (jumps > 0) matrix({time, 0}, spare);
+      }
+    }
   }
 
   // Q times `time`.
@@ -86,38 +123,50 @@ class Exponential {
     for (int64_t k = 0; k < size(); ++k) out[k] = (power(1)[k] - powers_[k]) * (speed_ * time);
   }
 
-  // Takes the derivative by P(time), and spoils it. Returns the derivative by `time`, and keeps the
-  // rest for `finish`.
-  Cell reverse(Cell time, Cell* gradient) {
+  // Takes the derivative by P(time), and spoils it. Returns the derivative by `time`, and adds the
+  // rest to the sums.
+  Cell reverse(Time time, Cell* gradient, Sums& sums) {
     const Series series = plan(time);
     Cell weights[kMostTerms + 1];
     weigh(series, weights);
     if (series.squarings) reverse_squarings(series, gradient);
-    for (; summed_ < series.last; ++summed_) std::fill_n(sum(summed_ + 1), size(), Cell{});
-    Unit slope{};
-    in_strips([&](auto count, int64_t first) {
-      slope += reverse_strip<decltype(count)::value>(series, weights, gradient, first);
-    });
+    if (sums.cells) extend(sums, series.last);
+    Cell* last = gradient + size() - half();
+    Unit slope = reverse_series(series, weights, gradient, sums.cells, last, powers_);
+    if constexpr (kHasTangents) {
+      Cell* changes = sums.cells ? sums.cells + half() : nullptr;
+      slope += reverse_series(series, weights, last, changes, gradient, powers_ + half());
+      for (int m = series.last; m >= 0; --m)
+        weights[m] = ((m ? weights[m - 1] : Cell{}) - weights[m]) * series.change;
+      slope += reverse_series(series, weights, gradient, changes, gradient, powers_);
+    }
     return Squares::total(slope) * speed_ * series.shrink;
+  }
+
+  void add(const Sums& more, Sums& sums) const {
+    extend(sums, more.count);
+    for (int64_t k = 0; k < more.count * size(); ++k) sums.cells[k] += more.cells[k];
   }
 
   // Calls add(i, j, derivative) for each rate off the diagonal.
   template <class F>
-  void finish(F add) {
-    if (!summed_) return;
+  void finish(const Sums& sums, F add) {
+    if (!sums.count) return;
+    auto sum = [&](int m) { return sums.cells + (m - 1) * size(); };
     Cell *transposed = work_, *by_jump = work_ + size();
     std::fill_n(by_jump, size(), Cell{});
     // For a power m, the derivative by R is the sum over a + b = m - 1 of R'^a @ sum(m) @ R'^b.
     // This is Horner's rule for it, from both sides.
-    transpose(squares_.states, squares_.width, power(1), transposed);
-    for (int m = summed_; m > 1; --m) {
+    transpose_into(power(1), transposed);
+    for (int m = sums.count; m > 1; --m) {
       Cell* next = work_ + (by_jump == work_ + size() ? 2 : 1) * size();
       for (int64_t k = 0; k < size(); ++k) by_jump[k] += sum(m)[k];
-      squares_.template multiply<false>(transposed, by_jump, next);
-      squares_.template multiply<true>(sum(m), transposed, sum(m - 1));
+      multiply<false>(transposed, by_jump, next);
+      multiply<true>(sum(m), transposed, sum(m - 1));
       by_jump = next;
     }
     for (int64_t k = 0; k < size(); ++k) by_jump[k] += sum(1)[k];
+    by_jump += size() - half();
     for (int64_t i = 0; i < squares_.states; ++i) {
       for (int64_t j = 0; j < squares_.states; ++j) {
         if (j != i) add(i, j, (by_jump[at(j, i)] - by_jump[at(i, i)]) / speed_);
@@ -126,22 +175,47 @@ class Exponential {
   }
 
  private:
+  static constexpr bool kIsSmall = std::is_same_v<Squares, SmallSquares>;
+
   // P(time * shrink) is the sum of Poisson(m; jumps) * power(m), for m up to `last`.
   struct Series {
-    Cell jumps;
+    Cell jumps, change;
     int size, last, squarings;  // fewer than 2^-size jumps are expected
     double shrink;
   };
 
-  int64_t size() const { return squares_.states * squares_.width; }
+  int64_t half() const { return squares_.states * squares_.width; }
+  int64_t size() const { return kHalves * half(); }
   int64_t at(int64_t row, int64_t column) const { return row * squares_.width + column; }
   Cell* power(int m) const { return powers_ + m * size(); }
-  Cell* sum(int m) const { return sums_ + m * size(); }
   static Unit* units(Cell* cells) { return reinterpret_cast<Unit*>(cells); }
 
-  PHYLOJAX_INLINE Series plan(Cell time) {
+  template <bool kAdd>
+  void multiply(const Cell* a, const Cell* b, Cell* out) const {
+    squares_.template multiply<kAdd>(a, b, out);
+    if (!kHasTangents) return;
+    squares_.template multiply<kAdd>(a + half(), b, out + half());
+    squares_.template multiply<true>(a, b + half(), out + half());
+  }
+
+  void transpose_into(const Cell* matrix, Cell* out) const {
+    for (int64_t first = 0; first < size(); first += half())
+      transpose(squares_.states, squares_.width, matrix + first, out + first);
+  }
+
+  void know_powers(int last) {
+    for (; known_ < last + kHasTangents; ++known_)
+      multiply<false>(power(known_), power(1), power(known_ + 1));
+  }
+
+  void extend(Sums& sums, int count) const {
+    for (; sums.count < count; ++sums.count)
+      std::fill_n(sums.cells + sums.count * size(), size(), Cell{});
+  }
+
+  PHYLOJAX_INLINE Series plan(Time time) {
     Series series;
-    Cell jumps = time * speed_;
+    Cell jumps = time.value * speed_;
     jumps = (jumps >= 0) & (jumps < 0x1p1000) ? jumps : splat<Cell>(kNaN);
     double most = 0x1p-60;
     for (int i = 0; i < Squares::kClasses; ++i) most = larger<double>(lane(jumps, i), most);
@@ -151,16 +225,15 @@ class Exponential {
     series.last = terms_[series.size];
     series.shrink = reinterpret<double>(int64_t{1023 - series.squarings} << 52);
     series.jumps = jumps * series.shrink;
-    for (; known_ < series.last; ++known_) {
-      squares_.template multiply<false>(power(known_), power(1), power(known_ + 1));
-    }
+    if (kHasTangents) series.change = time.change * speed_ * series.shrink;
+    if (!kIsSmall) know_powers(series.last);
     return series;
   }
 
   // Whether some term is negligible in every entry, and with it all that follow: the first that
   // was left out if its power is at hand, or else the last. That then holds for fewer jumps too.
   bool has_converged(const Series& series, Cell* sum) {
-    if constexpr (std::is_same_v<Squares, SmallSquares>) {
+    if constexpr (kIsSmall) {
       return true;
     } else {
       if (longest_path_ || series.jumps <= checked_[series.size]) return true;
@@ -169,7 +242,7 @@ class Exponential {
       for (int m = 1; m <= term; ++m) weight *= series.jumps * kReciprocals[m];
       Unit excess{};
       const Unit *entries = units(power(term)), *sums = units(sum);
-      for (int64_t k = 0; k < size() / kUnitCells; ++k)
+      for (int64_t k = 0; k < half() / kUnitCells; ++k)
         excess = larger(weight * entries[k] - sums[k], excess);
       if (greatest_of_lanes(excess) > 0) return false;
       checked_[series.size] = series.jumps;
@@ -189,7 +262,7 @@ class Exponential {
   template <class F>
   PHYLOJAX_INLINE void in_strips(F visit) const {
     constexpr int kStrip = 8;
-    const int64_t count = size() / kUnitCells;
+    const int64_t count = half() / kUnitCells;
     int64_t first = 0;
     for (; first + kStrip <= count; first += kStrip)
       visit(std::integral_constant<int, kStrip>{}, first);
@@ -197,15 +270,16 @@ class Exponential {
     for (; first < count; ++first) visit(std::integral_constant<int, 1>{}, first);
   }
 
-  PHYLOJAX_INLINE void combine(const Series& series, Cell* out) const {
+  // One half of the series whose first term is at `terms`.
+  PHYLOJAX_INLINE void combine(const Series& series, Cell* terms, Cell* out) const {
     in_strips([&](auto count, int64_t first) {
       constexpr int kCount = decltype(count)::value;
       Unit sums[kCount];
       Cell total = splat<Cell>(1);
       PHYLOJAX_UNROLL
-      for (int k = 0; k < kCount; ++k) sums[k] = units(power(series.last))[first + k];
+      for (int k = 0; k < kCount; ++k) sums[k] = units(terms + series.last * size())[first + k];
       for (int m = series.last; m > 0; --m) {  // Horner's rule
-        const Unit* from = units(power(m - 1)) + first;
+        const Unit* from = units(terms + (m - 1) * size()) + first;
         const Cell step = series.jumps * kReciprocals[m];
         total = total * step + 1;
         PHYLOJAX_UNROLL
@@ -217,65 +291,85 @@ class Exponential {
     });
   }
 
-  template <int kCount>
-  PHYLOJAX_INLINE Unit reverse_strip(const Series& series, const Cell* weights, Cell* gradient,
-                                     int64_t first) const {
-    Unit given[kCount], slopes[kCount], slope{};
-    PHYLOJAX_UNROLL
-    for (int k = 0; k < kCount; ++k) {
-      given[k] = units(gradient)[first + k];
-      slopes[k] = -weights[0] * units(powers_)[first + k];
-    }
-    for (int m = 1; m <= series.last; ++m) {
-      const Cell weight = weights[m], change = weights[m - 1] - weight;
-      const Unit* from = units(power(m)) + first;
-      Unit* to = units(sum(m)) + first;
+  // Sets the second half of a matrix whose first half is set.
+  void add_tangent(const Series& series, Cell* out) const {
+    if (!kHasTangents) return;
+    combine(series, powers_ + half(), out + half());
+    combine(series, power(1), work_);
+    for (int64_t k = 0; k < half(); ++k) out[half() + k] += series.change * (work_[k] - out[k]);
+  }
+
+  // Adds `gradient` to each of the sums, under its weight. Returns the product of `dotted` with the
+  // derivative, by the jumps, of the series whose first term is at `terms`.
+  Unit reverse_series(const Series& series, const Cell* weights, Cell* gradient, Cell* sums,
+                      Cell* dotted, Cell* terms) const {
+    Unit slope{};
+    in_strips([&](auto count, int64_t first) {
+      constexpr int kCount = decltype(count)::value;
+      Unit own[kCount];
+      PHYLOJAX_UNROLL
+      for (int k = 0; k < kCount; ++k) own[k] = -weights[0] * units(terms)[first + k];
+      for (int m = 1; m <= series.last; ++m) {
+        const Cell change = weights[m - 1] - weights[m];
+        PHYLOJAX_UNROLL
+        for (int k = 0; k < kCount; ++k) own[k] += change * units(terms + m * size())[first + k];
+      }
       PHYLOJAX_UNROLL
       for (int k = 0; k < kCount; ++k) {
-        slopes[k] += change * from[k];
-        to[k] += weight * given[k];
+        slope += own[k] * units(dotted)[first + k];
+        own[k] = units(gradient)[first + k];
       }
-    }
-    PHYLOJAX_UNROLL
-    for (int k = 0; k < kCount; ++k) slope += slopes[k] * given[k];
+      for (int m = 1; sums && m <= series.last; ++m) {
+        const Cell weight = weights[m];
+        PHYLOJAX_UNROLL
+        for (int k = 0; k < kCount; ++k)
+          units(sums + (m - 1) * size())[first + k] += weight * own[k];
+      }
+    });
     return slope;
   }
 
   // Probabilities are made to sum to one again, or each squaring would double their error.
   void square(Cell* matrix) const {
     Cell* squared = work_;
-    squares_.template multiply<false>(matrix, matrix, squared);
+    multiply<false>(matrix, matrix, squared);
     const int64_t stride = squares_.width / kUnitCells, end = squares_.states * stride;
     for (int64_t column = 0; column < stride; ++column) {
-      Unit total{};
-      for (int64_t k = column; k < end; k += stride) total += units(squared)[k];
+      Unit total{}, change{}, *from = units(squared), *to = units(matrix);
+      for (int64_t k = column; k < end; k += stride) total += from[k];
+      for (int64_t k = column; kHasTangents && k < end; k += stride) change += from[end + k];
       const Unit factor = 1 / (total == 0 ? splat<Unit>(1) : total);
-      for (int64_t k = column; k < end; k += stride) units(matrix)[k] = units(squared)[k] * factor;
+      for (int64_t k = column; k < end; k += stride) {
+        to[k] = from[k] * factor;
+        if (kHasTangents) to[end + k] = (from[end + k] - to[k] * change) * factor;
+      }
     }
   }
 
   void reverse_squarings(const Series& series, Cell* gradient) const {
     Cell *transposed = work_, *matrix = work_ + size(), *next = work_ + 2 * size();
-    combine(series, matrix);
+    combine(series, powers_, matrix);
+    add_tangent(series, matrix);
     for (int i = 0; i < series.squarings; ++i) {
       if (i) square(matrix);
-      transpose(squares_.states, squares_.width, matrix, transposed);
-      squares_.template multiply<false>(transposed, gradient, next);
-      squares_.template multiply<true>(gradient, transposed, next);
-      for (int64_t row = 0; row < squares_.states; ++row) {
+      transpose_into(matrix, transposed);
+      multiply<false>(transposed, gradient, next);
+      multiply<true>(gradient, transposed, next);
+      for (int64_t row = 0; row < kHalves * squares_.states; ++row) {
+        const Cell* own = next + row / squares_.states * half();
         for (int64_t j = 0; j < squares_.states; ++j)
-          gradient[at(row, j)] = next[at(row, j)] - (i < kPlainSquarings ? Cell{} : next[at(j, j)]);
+          gradient[at(row, j)] = next[at(row, j)] - (i < kPlainSquarings ? Cell{} : own[at(j, j)]);
       }
     }
   }
 
-  const Squares& squares_;
-  Cell *powers_, *sums_, *work_;
+  const Squares squares_;
+  Cell *powers_, *work_ = nullptr;
   Cell speed_;
   std::array<int8_t, 64> terms_ = kTerms;
   std::array<double, 64> checked_{};  // the most jumps for which those have converged
   double longest_path_ = 0;           // between two states, if the series cannot span it
-  int known_ = 1, summed_ = 0;        // how many powers and sums have been set
+  int known_ = 1;                     // the last power that has been set
 };
 
 }  // namespace phylojax

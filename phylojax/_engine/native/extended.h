@@ -28,6 +28,11 @@ struct Extended {
     exponent = power + scale.exponent;
   }
 
+  // The entry of an array of parameters.
+  static Extended read(const double* values, const double*, int64_t k) { return values[k]; }
+
+  const Extended& value() const { return *this; }
+  double result() const { return rounded(); }
   bool is_zero() const { return mantissa == 0; }
   double log() const { return std::log(mantissa) + exponent * std::log(2.0); }
 
@@ -51,12 +56,42 @@ struct Extended {
   void operator+=(Extended x) { *this = *this + x; }
 };
 
+// A number and its derivative along a direction. Its results are such derivatives.
+struct WithTangent {
+  Extended own, change;
+
+  WithTangent(Extended own = {}, Extended change = {}) : own(own), change(change) {}
+  WithTangent(double x) : own(x) {}
+
+  static WithTangent read(const double* values, const double* changes, int64_t k) {
+    return {Extended(values[k]), Extended(changes ? changes[k] : 0)};
+  }
+
+  const Extended& value() const { return own; }
+  double result() const { return change.rounded(); }
+  bool is_zero() const { return own.is_zero() && change.is_zero(); }
+  double log() const { return own.is_zero() ? kNaN : (change / own).rounded(); }
+
+  friend WithTangent operator+(WithTangent a, WithTangent b) {
+    return {a.own + b.own, a.change + b.change};
+  }
+  friend WithTangent operator-(WithTangent a, WithTangent b) { return a + b * -1; }
+  __attribute__((noinline)) friend WithTangent operator*(WithTangent a, WithTangent b) {
+    return {a.own * b.own, a.change * b.own + a.own * b.change};
+  }
+  friend WithTangent operator/(WithTangent a, WithTangent b) {
+    return {a.own / b.own, (a.change - a.own / b.own * b.change) / b.own};
+  }
+  void operator+=(WithTangent x) { *this = *this + x; }
+};
+
+template <class Number>
 class ExtendedMatrix {
  public:
   explicit ExtendedMatrix(int64_t states) : states_(states), cells_(states * states) {}
 
-  Extended& operator()(int64_t i, int64_t j) { return cells_[i * states_ + j]; }
-  Extended operator()(int64_t i, int64_t j) const { return cells_[i * states_ + j]; }
+  Number& operator()(int64_t i, int64_t j) { return cells_[i * states_ + j]; }
+  Number operator()(int64_t i, int64_t j) const { return cells_[i * states_ + j]; }
 
   template <class F>
   void each(F visit) const {
@@ -65,7 +100,7 @@ class ExtendedMatrix {
     }
   }
 
-  void add(const ExtendedMatrix& x, Extended weight = 1) {
+  void add(const ExtendedMatrix& x, Number weight = 1) {
     each([&](int64_t i, int64_t j) { (*this)(i, j) += weight * x(i, j); });
   }
 
@@ -86,57 +121,61 @@ class ExtendedMatrix {
 
  private:
   int64_t states_;
-  std::vector<Extended> cells_;
+  std::vector<Number> cells_;
 };
 
 // The method of exponential.h, with enough terms for a path through all the states.
+template <class Number>
 class ExtendedExponential {
+  using Matrix = ExtendedMatrix<Number>;
+
  public:
-  ExtendedExponential(const double* rates, int64_t states)
+  // The diagonal of the rates is not read.
+  ExtendedExponential(const Matrix& rates, int64_t states)
       : states_(states), jump_(states), powers_(states + kSpareTerms, jump_), sums_(powers_) {
-    std::vector<double> leaving(states);
-    jump_.each([&](int64_t i, int64_t j) { leaving[i] += i == j ? 0 : rates[i * states + j]; });
-    speed_ = *std::max_element(leaving.begin(), leaving.end());
+    std::vector<Number> leaving(states);
+    jump_.each([&](int64_t i, int64_t j) { leaving[i] += i == j ? Number{} : rates(i, j); });
+    for (const Number& own : leaving) speed_ = std::max(speed_, own.value().rounded());
     speed_ = speed_ > 0 ? speed_ : 1;
     jump_.each([&](int64_t i, int64_t j) {
-      jump_(i, j) = Extended(i == j ? speed_ - leaving[i] : rates[i * states + j]) / speed_;
+      jump_(i, j) = (i == j ? speed_ - leaving[i] : rates(i, j)) / speed_;
       powers_[0](i, j) = i == j;
     });
     for (size_t m = 1; m < powers_.size(); ++m) powers_[m] = jump_ * powers_[m - 1];
   }
 
-  ExtendedMatrix matrix(double time) const {
+  Matrix matrix(Number time) const {
     const Series series = plan(time);
-    ExtendedMatrix out = combine(series);
+    Matrix out = combine(series);
     for (int64_t k = 0; k < series.squarings; ++k) out = square(out);
     return out;
   }
 
   // Takes the derivative by `whole`, which is P(time). Returns the derivative by `time`, and keeps
   // the rest for `finish`.
-  double reverse(double time, const ExtendedMatrix& whole, ExtendedMatrix gradient) {
+  double reverse(Number time, const Matrix& whole, Matrix gradient) {
     const Series series = plan(time);
-    const ExtendedMatrix halved = combine(series);
-    ExtendedMatrix power = halved;
+    const Matrix halved = combine(series);
+    Matrix power = halved;
     for (int64_t k = 0; k < series.squarings; ++k, power = square(power)) {
-      const ExtendedMatrix transposed = power.transposed();
-      ExtendedMatrix next = transposed * gradient;
+      const Matrix transposed = power.transposed();
+      Matrix next = transposed * gradient;
       next.add(gradient * transposed);
-      std::vector<Extended> means(states_);  // a constant in a row is inert, but would double
+      std::vector<Number> means(states_);  // a constant in a row is inert, but would double
       next.each([&](int64_t i, int64_t j) { means[i] += whole(i, j) * next(i, j); });
       next.each([&](int64_t i, int64_t j) { gradient(i, j) = next(i, j) - means[i]; });
     }
     for (size_t m = 0; m < sums_.size(); ++m) sums_[m].add(gradient, series.weights[m]);
-    const ExtendedMatrix moved = jump_ * halved;
-    Extended slope;
+    const Matrix moved = jump_ * halved;
+    Number slope;
     moved.each(
         [&](int64_t i, int64_t j) { slope += gradient(i, j) * (moved(i, j) - halved(i, j)); });
-    return (slope * speed_).rounded(-series.squarings);
+    return (slope * speed_ * Extended(1, -series.squarings)).result();
   }
 
   void finish(double* by_rates) const {
-    const ExtendedMatrix transposed = jump_.transposed();
-    ExtendedMatrix right(states_), by_jump(states_);
+    const Matrix transposed = jump_.transposed();
+    Matrix right(states_), by_jump(states_);
     for (size_t m = sums_.size() - 1; m > 0; --m) {  // Horner's rule, from both sides
       right = right * transposed;
       right.add(sums_[m]);
@@ -144,7 +183,7 @@ class ExtendedExponential {
       by_jump.add(right);
     }
     by_jump.each([&](int64_t i, int64_t j) {
-      by_rates[i * states_ + j] += ((by_jump(i, j) - by_jump(i, i)) / speed_).rounded();
+      by_rates[i * states_ + j] += ((by_jump(i, j) - by_jump(i, i)) / speed_).result();
     });
   }
 
@@ -152,38 +191,39 @@ class ExtendedExponential {
   static constexpr int64_t kSpareTerms = 14;  // enough below half a jump
 
   struct Series {
-    std::vector<Extended> weights;
+    std::vector<Number> weights;
     int64_t squarings;
   };
 
-  Series plan(double time) const {
-    Extended jumps = Extended(time) * speed_;
-    const int64_t squarings = std::max<int64_t>(jumps.exponent + 2, 0);
-    jumps.exponent -= squarings;
-    std::vector<Extended> weights(powers_.size(), std::exp(-jumps.rounded()));
-    for (size_t m = 1; m < weights.size(); ++m) weights[m] = weights[m - 1] * jumps / m;
+  Series plan(Number time) const {
+    const int64_t squarings = std::max<int64_t>((time * speed_).value().exponent + 2, 0);
+    const Number jumps = time * speed_ * Extended(1, -squarings);
+    std::vector<Number> weights(powers_.size(), 1);
+    Number total = 1;
+    for (size_t m = 1; m < weights.size(); ++m) total += weights[m] = weights[m - 1] * jumps / m;
+    for (Number& weight : weights) weight = weight / total;
     return {weights, squarings};
   }
 
-  ExtendedMatrix combine(const Series& series) const {
-    ExtendedMatrix out(states_);
+  Matrix combine(const Series& series) const {
+    Matrix out(states_);
     for (size_t m = 0; m < powers_.size(); ++m) out.add(powers_[m], series.weights[m]);
     return out;
   }
 
   // Probabilities are made to sum to one again, or each squaring would double their error.
-  ExtendedMatrix square(const ExtendedMatrix& matrix) const {
-    ExtendedMatrix out = matrix * matrix;
-    std::vector<Extended> totals(states_);
+  Matrix square(const Matrix& matrix) const {
+    Matrix out = matrix * matrix;
+    std::vector<Number> totals(states_);
     out.each([&](int64_t i, int64_t j) { totals[i] += out(i, j); });
     out.each([&](int64_t i, int64_t j) { out(i, j) = out(i, j) / totals[i]; });
     return out;
   }
 
   int64_t states_;
-  double speed_;
-  ExtendedMatrix jump_;
-  std::vector<ExtendedMatrix> powers_, sums_;
+  double speed_ = 0;
+  Matrix jump_;
+  std::vector<Matrix> powers_, sums_;
 };
 
 }  // namespace phylojax

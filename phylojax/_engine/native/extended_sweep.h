@@ -7,7 +7,12 @@
 namespace phylojax {
 
 // A Sweep must have checked the block's plan.
+template <class Number>
 class ExtendedSweep {
+  using Matrix = ExtendedMatrix<Number>;
+  using Series = ExtendedExponential<Number>;
+  using Inputs = Parameters<const double>;
+
  public:
   explicit ExtendedSweep(const Task& task)
       : task_(task),
@@ -20,16 +25,16 @@ class ExtendedSweep {
         inside_(below_),
         outside_(below_) {
     for (int64_t k = 0; k < n_.components * n_.labels; ++k)
-      exponentials_.emplace_back(task.parameters.rates + k * n_.states * n_.states, n_.states);
+      exponentials_.emplace_back(read_matrix(&Inputs::rates, k * n_.states * n_.states), n_.states);
   }
 
   // It sets the log-likelihoods of these patterns, which count from the block's first, and adds
   // their share of the gradient.
   void run(const std::vector<int64_t>& patterns) {
-    std::vector<Extended> likelihoods(patterns.size());
+    std::vector<Number> likelihoods(patterns.size());
     for (size_t k = 0; k < patterns.size(); ++k) {
       for (int64_t s = 0; s < n_.states; ++s)
-        likelihoods[k] += task_.parameters.invariant[s] * constant(patterns[k])[s];
+        likelihoods[k] += read(&Inputs::invariant, s) * constant(patterns[k])[s];
     }
     for (int64_t c = 0; c < n_.classes; ++c) {
       select(c);
@@ -43,25 +48,29 @@ class ExtendedSweep {
  private:
   static constexpr int64_t kLargestOutside = 900;  // as an exponent
 
-  void reverse(const std::vector<int64_t>& patterns, const std::vector<Extended>& likelihoods) {
-    std::vector<Extended> slopes(patterns.size());
+  void reverse(const std::vector<int64_t>& patterns, const std::vector<Number>& likelihoods) {
+    std::vector<Number> slopes(patterns.size());
     for (size_t k = 0; k < patterns.size(); ++k) {
       const double weight = task_.weights[first_ + patterns[k]];
-      if (weight != 0) slopes[k] = likelihoods[k].is_zero() ? kNaN : weight / likelihoods[k];
+      if (weight != 0)
+        slopes[k] =
+            likelihoods[k].value().is_zero() ? Number(kNaN) * kNaN : weight / likelihoods[k];
       for (int64_t s = 0; s < n_.states; ++s)
-        task_.gradient->invariant[s] += (slopes[k] * constant(patterns[k])[s]).rounded();
+        task_.gradient->invariant[s] += (slopes[k] * constant(patterns[k])[s]).result();
     }
     for (int64_t c = 0; c < n_.classes; ++c) {
       select(c);
-      by_matrices_.assign(n_.branches, ExtendedMatrix(n_.states));
+      by_matrices_.assign(n_.branches, Matrix(n_.states));
       for (size_t k = 0; k < patterns.size(); ++k) {
         up(patterns[k]);
         down(slopes[k]);
-        if (task_.vectors) copy_out(patterns[k]);
+        if constexpr (std::is_same_v<Number, Extended>) {
+          if (task_.vectors) copy_out(patterns[k]);
+        }
       }
       for (int64_t branch = 0; branch < n_.branches; ++branch) reverse_matrix(branch);
     }
-    for (size_t k = 0; k < exponentials_.size(); ++k)
+    for (size_t k = 0; task_.gradient->rates && k < exponentials_.size(); ++k)
       exponentials_[k].finish(task_.gradient->rates + k * n_.states * n_.states);
   }
 
@@ -71,19 +80,31 @@ class ExtendedSweep {
     for (int64_t branch = 0; branch < n_.branches; ++branch) matrices_.push_back(matrix(branch));
   }
 
-  ExtendedMatrix matrix(int64_t branch) {
+  Matrix matrix(int64_t branch) {
     if (!task_.parameters.matrices) return exponential(branch).matrix(time(branch));
-    ExtendedMatrix out(n_.states);
-    const double* given = task_.parameters.matrices + given_at(branch);
-    out.each([&](int64_t i, int64_t j) { out(i, j) = larger(0.0, given[i * n_.states + j]); });
+    Matrix out = read_matrix(&Inputs::matrices, given_at(branch));
+    out.each([&](int64_t i, int64_t j) {  // rounding may have left an entry just below zero
+      if (out(i, j).value().mantissa < 0) out(i, j) = out(i, j) - out(i, j).value();
+    });
+    return out;
+  }
+
+  Number read(const double* Inputs::* array, int64_t k) const {
+    return Number::read(task_.parameters.*array,
+                        task_.direction ? task_.direction->*array : nullptr, k);
+  }
+
+  Matrix read_matrix(const double* Inputs::* array, int64_t first) const {
+    Matrix out(n_.states);
+    out.each([&](int64_t i, int64_t j) { out(i, j) = read(array, first + i * n_.states + j); });
     return out;
   }
 
   void reverse_matrix(int64_t branch) {
-    const ExtendedMatrix& gradient = by_matrices_[branch];
+    const Matrix& gradient = by_matrices_[branch];
     if (task_.parameters.matrices) {
       double* out = task_.gradient->matrices + given_at(branch);
-      gradient.each([&](int64_t i, int64_t j) { *out++ += gradient(i, j).rounded(); });
+      gradient.each([&](int64_t i, int64_t j) { *out++ += gradient(i, j).result(); });
     } else {
       task_.gradient->times[branch * n_.classes + class_] +=
           exponential(branch).reverse(time(branch), matrices_[branch], gradient);
@@ -91,7 +112,7 @@ class ExtendedSweep {
   }
 
   // The pattern's likelihood in the selected class.
-  Extended up(int64_t pattern) {
+  Number up(int64_t pattern) {
     rows_[n_.root()] = pattern;
     for (int64_t node = n_.root(); node >= n_.tips; --node) {
       const auto [left, right] = plan_.children[node - n_.tips];
@@ -99,34 +120,34 @@ class ExtendedSweep {
     }
     for (int64_t node = 0; node < n_.nodes(); ++node) {
       const int64_t branch = plan_.branches[node];
-      Extended *below = at(below_, node), *inside = at(inside_, node);
+      Number *below = at(below_, node), *inside = at(inside_, node);
       for (int64_t s = 0; s < n_.states; ++s) {
         below[s] = entry_below(node, s);
-        inside[s] = branch < 0 ? below[s] : Extended{};
+        inside[s] = branch < 0 ? below[s] : Number{};
       }
       each_transition(branch, [&](int64_t i, int64_t j, int64_t from, int64_t to) {
         if (!below[j].is_zero()) inside[i] += matrices_[branch](from, to) * below[j];
       });
     }
-    Extended sum;
+    Number sum;
     for (int64_t s = 0; s < n_.states; ++s) sum += at(inside_, n_.root())[s] * at_root(s);
     return sum;
   }
 
   // `slope` is the derivative by the result of `up`.
-  void down(Extended slope) {
+  void down(Number slope) {
     double* by_prior = task_.gradient->root + class_ * n_.states;
     for (int64_t s = 0; s < n_.states; ++s) {
       at(outside_, n_.root())[s] = slope * at_root(s);
-      if (!has_prior()) by_prior[s] += (slope * at(inside_, n_.root())[s]).rounded();
+      if (!has_prior()) by_prior[s] += (slope * at(inside_, n_.root())[s]).result();
     }
-    std::vector<Extended> by_below(n_.states);
+    std::vector<Number> by_below(n_.states);
     for (int64_t node = n_.root(); node >= 0; --node) {
       const int64_t branch = plan_.branches[node];
-      const Extended *below = at(below_, node), *outside = at(outside_, node);
+      const Number *below = at(below_, node), *outside = at(outside_, node);
       for (int64_t s = 0; s < n_.states; ++s) {
-        by_below[s] = branch < 0 ? outside[s] : Extended{};
-        if (branch == kPrior) by_prior[s] += outside[s].rounded();
+        by_below[s] = branch < 0 ? outside[s] : Number{};
+        if (branch == kPrior) by_prior[s] += outside[s].result();
       }
       each_transition(branch, [&](int64_t i, int64_t j, int64_t from, int64_t to) {
         if (!below[j].is_zero()) by_matrices_[branch](from, to) += outside[i] * below[j];
@@ -134,8 +155,8 @@ class ExtendedSweep {
           by_below[j] += outside[i] * matrices_[branch](from, to);
       });
       if (node < n_.tips && branch >= 0 && task_.has_tip_vectors()) {
-        double* by_symbol = task_.by_table(node) + pair(node).left * n_.states;
-        for (int64_t s = 0; s < n_.states; ++s) by_symbol[s] += by_below[s].rounded();
+        double* by_symbol = task_.table(node, *task_.gradient) + pair(node).left * n_.states;
+        for (int64_t s = 0; s < n_.states; ++s) by_symbol[s] += by_below[s].result();
       }
       if (node < n_.tips) continue;
       const auto [left, right] = plan_.children[node - n_.tips];
@@ -163,10 +184,13 @@ class ExtendedSweep {
     }
   }
 
-  Extended entry_below(int64_t node, int64_t s) {
+  Number entry_below(int64_t node, int64_t s) {
     if (plan_.branches[node] == kPrior) return prior(s);
     if (node < n_.tips && plan_.branches[node] < 0) return 1;
-    if (node < n_.tips) return task_.table(node)[pair(node).left * n_.states + s];
+    if (node < n_.tips) {
+      const double* change = task_.direction ? task_.table(node, *task_.direction) : nullptr;
+      return Number::read(task_.table(node), change, pair(node).left * n_.states + s);
+    }
     const auto [left, right] = plan_.children[node - n_.tips];
     return at(inside_, left)[s] * at(inside_, right)[s];
   }
@@ -180,7 +204,7 @@ class ExtendedSweep {
         [&](int64_t i, int64_t j) { visit(i, j, flipped ? j : i, flipped ? i : j); });
   }
 
-  ExtendedExponential& exponential(int64_t branch) {
+  Series& exponential(int64_t branch) {
     return exponentials_[class_ / (n_.classes / n_.components) * n_.labels + plan_.labels[branch]];
   }
 
@@ -188,12 +212,12 @@ class ExtendedSweep {
     return (branch * n_.classes + class_) * n_.states * n_.states;
   }
 
-  double time(int64_t branch) const { return task_.parameters.times[branch * n_.classes + class_]; }
-  double prior(int64_t s) const { return task_.parameters.root[class_ * n_.states + s]; }
+  Number time(int64_t branch) const { return read(&Inputs::times, branch * n_.classes + class_); }
+  Number prior(int64_t s) const { return read(&Inputs::root, class_ * n_.states + s); }
   bool has_prior() const { return plan_.branches[n_.tips - 1] == kPrior; }
-  double at_root(int64_t s) const { return has_prior() ? 1 : prior(s); }
+  Number at_root(int64_t s) const { return has_prior() ? 1 : prior(s); }
   Pair pair(int64_t node) const { return plan_.pairs[spans_[node].first + rows_[node]]; }
-  Extended* at(std::vector<Extended>& all, int64_t node) const { return &all[node * n_.states]; }
+  Number* at(std::vector<Number>& all, int64_t node) const { return &all[node * n_.states]; }
 
   const double* constant(int64_t pattern) const {
     return plan_.table + plan_.constant[first_ + pattern] * n_.states;
@@ -205,10 +229,10 @@ class ExtendedSweep {
   const int64_t first_;
   const Span* spans_;
   int64_t class_ = 0;
-  std::vector<ExtendedExponential> exponentials_;       // [component, label]
-  std::vector<ExtendedMatrix> matrices_, by_matrices_;  // [branch]
-  std::vector<int64_t> rows_;                           // [node], that of the pattern at hand
-  std::vector<Extended> below_, inside_, outside_;      // [node, state]
+  std::vector<Series> exponentials_;              // [component, label]
+  std::vector<Matrix> matrices_, by_matrices_;    // [branch]
+  std::vector<int64_t> rows_;                     // [node], that of the pattern at hand
+  std::vector<Number> below_, inside_, outside_;  // [node, state]
 };
 
 }  // namespace phylojax

@@ -4,16 +4,18 @@
 
 #include <optional>
 
+#include "block.h"
 #include "call.h"
-#include "parallel.h"
-#include "planning.h"
 #include "program_call.h"
-#include "underflow.h"
+#include "routing.h"
+#include "site.h"
 
 namespace phylojax {
 
 // Multiply-adds that make it worth waking another thread.
 constexpr double kWorkPerThread = 1e6;
+// A call is cut into about so many jobs, if it is large and has fewer blocks.
+constexpr int64_t kJobs = 48;
 
 // A part's first block adds straight to the result. Each later block has a gradient of its own,
 // and they are summed in order, so that the result does not depend on the threads. Each block adds
@@ -23,8 +25,8 @@ class Gradients {
   Gradients(const Call& call, bool is_alone) : call_(call), n_(call.n), is_alone_(is_alone) {
     const Parameters<double> end = call.gradient.skip(call.batch * n_.parts, n_);
     for (auto array : kArrays) std::fill(call.gradient.*array, end.*array, 0.0);
-    if (call.by_tips)
-      std::fill_n(call.by_tips, call.batch * n_.tips * n_.patterns * n_.states, 0.0);
+    if (call.gradient.tips)
+      std::fill_n(call.gradient.tips, call.batch * n_.tips * n_.patterns * n_.states, 0.0);
     own_.resize(call.batch * n_.blocks);
   }
 
@@ -65,7 +67,7 @@ class Gradients {
   };
 
   Parameters<double> result(int64_t item, int64_t part) const {
-    return call_.gradient.skip(item * n_.parts + part, n_);
+    return call_.select(call_.gradient, item, part);
   }
 
   const Call& call_;
@@ -74,43 +76,64 @@ class Gradients {
   std::vector<Own> own_;
 };
 
+// A plan that has been checked. One that came without a route gets one, unless it is for vectors.
+struct Checked {
+  Sizes n;
+  Plan plan;
+  std::optional<Route> route;
+  std::unique_ptr<bool[]> none_flipped;
+  Sizes routed_n;
+  Plan routed;
+  std::optional<Slots> slots;
+
+  Checked(const Call& call, int64_t item) : plan(call.plan(item)) {
+    check_plan(plan, n = without_padding(plan, call.n));
+    const bool has_prior = plan.branches[n.tips - 1] == kPrior;
+    require(has_prior == !!plan.spans && plan.branches[n.root()] == -1, "the root is misplaced");
+    require(has_prior || n.tips == call.n.tips, "steps without rows cannot be padded");
+    if (!has_prior) plan.flipped = (none_flipped = std::make_unique<bool[]>(n.branches)).get();
+    routed = plan, routed_n = n;
+    if (!has_prior && !call.vectors.inside) route.emplace(plan, n).replace(routed, routed_n);
+    slots.emplace(routed, routed_n);
+  }
+};
+
 inline void run(ffi::ThreadPool& pool, const Call& call, bool single) {
   const Sizes& n = call.n;
   if (call.batch == 0) return;
-  std::vector<Sizes> sizes;
-  std::vector<Slots> slots;
-  double rows = 0;
+  std::vector<Checked> plans;
+  double rows = 0, blocks = 0;  // of an average item
   for (int64_t i = 0; i < call.plans(); ++i) {
-    const Plan plan = call.plan(i);
-    check_plan(plan, sizes.emplace_back(without_padding(plan, n)));
-    slots.emplace_back(plan, sizes[i]);
-    rows += call.tips ? n.nodes() * n.patterns : std::min(n.rows, sizes[i].nodes() * n.patterns);
+    const Sizes& own = plans.emplace_back(call, i).n;
+    const double all = own.nodes() * n.patterns;  // of which an eighth may be left
+    rows += (n.rows ? std::min<double>(n.rows, all) : all / (n.blocks < n.patterns ? 8 : 1)) /
+            call.plans();
+    blocks += 1.0 * own.blocks / call.plans();
   }
   std::fill_n(call.log_likelihoods, call.batch * n.patterns, 0.0);  // for those in no block
-  const double work = rows * call.batch / call.plans() * n.classes * n.states * n.states;
-  const double threads =
-      std::min<double>(pool.num_threads(), work / kWorkPerThread * (call.weights ? 3 : 1));
+  const double work = rows * call.batch * n.classes * n.states * n.states * (call.weights ? 3 : 1) *
+                      (call.direction.root ? 3 : 1);
+  const int64_t threads = std::min<double>(pool.num_threads(), work / kWorkPerThread);
+  const int64_t tasks = std::max(std::llround(blocks * call.batch), 1LL);
+  const Sharing sharing{pool, (threads + tasks - 1) / tasks, kJobs / tasks};
   std::optional<Gradients> gradients;
   if (call.weights) gradients.emplace(call, threads < 2);
-  run_tasks(pool, static_cast<int64_t>(threads), call.batch * n.blocks, [&](int64_t index) {
-    const int64_t item = index / n.blocks, block = index % n.blocks, which = item % call.plans();
-    if (block >= sizes[which].blocks) return;
-    const Plan plan = call.plan(which);
-    const int64_t tips = item * n.tips * n.patterns * n.states;
-    Task task{sizes[which],
-              plan,
-              slots[which],
+  run_tasks(pool, std::min(threads, tasks), call.batch * n.blocks, [&](int64_t index) {
+    const int64_t item = index / n.blocks, block = index % n.blocks;
+    const Checked& own = plans[item % call.plans()];
+    if (block >= own.n.blocks) return;
+    const int64_t part = own.plan.blocks[block].part;
+    Task task{own.n,
+              own.plan,
+              *own.slots,
               block,
-              call.parameters.skip(item * n.parts + plan.blocks[block].part, n),
-              call.log_likelihoods + item * n.patterns,
-              nullptr,
-              nullptr,
-              nullptr,
-              call.tips ? call.tips + tips : nullptr,
-              call.by_tips ? call.by_tips + tips : nullptr};
+              call.select(call.parameters, item, part),
+              call.log_likelihoods + item * n.patterns};
+    const Parameters<const double> direction = call.select(call.direction, item, part);
+    if (direction.root) task.direction = &direction;
     Parameters<double> gradient;
     if (gradients) {
-      gradient = gradients->of(item, plan, block);
+      gradient = gradients->of(item, own.plan, block);
       task.weights = call.weights + item * n.patterns;
       task.gradient = &gradient;
     }
@@ -121,7 +144,10 @@ inline void run(ffi::ThreadPool& pool, const Call& call, bool single) {
                  call.vectors.outside + skipped};
       task.vectors = &vectors;
     }
-    single ? run_task<float>(task) : run_task<double>(task);
+    [[maybe_unused]] FlushSubnormals flush;
+    if (prune_site(task)) return;
+    task.n = own.routed_n, task.plan = own.routed;
+    prune_block(task, sharing, single);
   });
   if (gradients) gradients->sum();
 }
@@ -139,8 +165,12 @@ ffi::Error guarded(F work) {
 }
 
 inline ffi::Error prune(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
-                        ffi::RemainingRets results, int64_t given, bool single) {
-  return guarded([&] { run(pool, Call(arguments, results, given), single); });
+                        ffi::RemainingRets results, int64_t given, int64_t wanted, bool has_rows,
+                        bool has_direction, bool single) {
+  return guarded([&] {
+    const Call::Form form{uint64_t(given), uint64_t(wanted), has_rows, has_direction};
+    run(pool, Call(arguments, results, form), single);
+  });
 }
 
 inline ffi::Error follow_program(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
@@ -153,12 +183,20 @@ inline ffi::Error follow_program(ffi::ThreadPool pool, ffi::RemainingArgs argume
   });
 }
 
-inline ffi::Error plan_call(Indices<2> given, Indices<1> given_branches, Shorts symbols,
-                            Indices<2> blocks, ffi::Result<Indices<2>> steps,
-                            ffi::Result<Indices<1>> branches, ffi::Result<Indices<3>> spans,
-                            ffi::Result<Shorts> pairs) {
+template <int kRank>
+using Indices = ffi::Buffer<ffi::S32, kRank>;
+
+inline ffi::Error steps_call(Indices<1> parents, ffi::Result<Indices<2>> children,
+                             ffi::Result<Indices<1>> branches,
+                             ffi::Result<ffi::Buffer<ffi::PRED, 0>> is_tree) {
   return guarded([&] {
-    plan_tree(given, given_branches, symbols, blocks, *steps, *branches, *spans, *pairs);
+    const size_t tips = children->dimensions()[0] + 1, root = parents.element_count();
+    require(tips > 1 && children->dimensions()[1] == 2 &&
+                branches->element_count() == 2 * tips - 1 && root >= tips && root < 2 * tips - 1,
+            "an array has the wrong shape");
+    *is_tree->typed_data() =
+        find_steps(parents.typed_data(), root, tips,
+                   reinterpret_cast<Children*>(children->typed_data()), branches->typed_data());
   });
 }
 
@@ -172,6 +210,9 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(phylojax_prune, phylojax::prune,
                                   .RemainingArgs()
                                   .RemainingRets()
                                   .Attr<int64_t>("given")
+                                  .Attr<int64_t>("wanted")
+                                  .Attr<bool>("has_rows")
+                                  .Attr<bool>("has_direction")
                                   .Attr<bool>("single"));
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(phylojax_follow, phylojax::follow_program,
@@ -182,23 +223,23 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(phylojax_follow, phylojax::follow_program,
                                   .Attr<int64_t>("light")
                                   .Attr<int64_t>("slots"));
 
-using phylojax::Indices, phylojax::Shorts;
-XLA_FFI_DEFINE_HANDLER_SYMBOL(phylojax_plan, phylojax::plan_call,
+using phylojax::Indices;
+XLA_FFI_DEFINE_HANDLER_SYMBOL(phylojax_steps, phylojax::steps_call,
                               xla::ffi::Ffi::Bind()
-                                  .Arg<Indices<2>>()
                                   .Arg<Indices<1>>()
-                                  .Arg<Shorts>()
-                                  .Arg<Indices<2>>()
                                   .Ret<Indices<2>>()
                                   .Ret<Indices<1>>()
-                                  .Ret<Indices<3>>()
-                                  .Ret<Shorts>());
+                                  .Ret<xla::ffi::BufferR0<xla::ffi::PRED>>());
 
 // Returns -1 if memory runs out.
 extern "C" int64_t phylojax_find_rows(int64_t tips, int64_t patterns, const uint16_t* symbols,
                                       const int32_t* children, int64_t* spans, int32_t* pairs) {
   try {
-    return phylojax::find_rows(symbols, tips, patterns, children, spans, pairs);
+    auto show = [&](int64_t tip, int32_t* out) {
+      return phylojax::copy_symbols(symbols + tip * patterns, patterns, out);
+    };
+    const auto* steps = reinterpret_cast<const phylojax::Children*>(children);
+    return phylojax::find_rows(show, tips, patterns, steps, 1e18, spans, pairs);
   } catch (const std::bad_alloc&) {
     return -1;
   }

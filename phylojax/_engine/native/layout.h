@@ -9,7 +9,9 @@
 //   reverse_table           the gradient by that table, before reverse_tip clears the adjoints
 //   reverse_tip, reverse_join
 //   rescale, multiply       by a power of two for each row and class
-//   weigh, reverse_weigh    the sum over the states at the root
+//   meet, reverse_meet      the sum over the states of the product of the root's children
+//   weigh, reverse_weigh    the sum over the states of the root's own rows, under some weights
+//   join_tangents, reverse_join_with_tangents, for tangents.h
 //   add_dots                the inner products of each row with its like in some other nodes
 //   at                      where one entry lies
 #pragma once
@@ -32,6 +34,11 @@ struct Step {
   Rows<Real> left, right, out;
   const Pair* pairs;
 };
+
+template <class Layout>
+int64_t passes_of(const Sizes& n) {
+  return (n.classes + Layout::kClasses - 1) / Layout::kClasses;
+}
 
 // A node is rescaled if any of its entries is below kLeast, so the product of two nodes that are
 // not cannot underflow. Rescaled rows reach 2^kTop, which lets floats use more of their range. So a

@@ -11,7 +11,11 @@ import jax
 from phylojax._util.errors import InputError
 
 TARGETS = ("baseline", "avx2", "avx512")
-CALL_NAME, PROGRAM_CALL_NAME, PLAN_CALL_NAME = "phylojax_prune", "phylojax_follow", "phylojax_plan"
+CALL_NAME, PROGRAM_CALL_NAME, STEPS_CALL_NAME = (
+    "phylojax_prune",
+    "phylojax_follow",
+    "phylojax_steps",
+)
 
 
 class Status(NamedTuple):
@@ -44,7 +48,7 @@ def load() -> Status:
             break
     try:
         jax.local_devices(backend="cpu")  # starts it, so that a refusal comes now and not later
-        for name in CALL_NAME, PROGRAM_CALL_NAME, PLAN_CALL_NAME:
+        for name in CALL_NAME, PROGRAM_CALL_NAME, STEPS_CALL_NAME:
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[name]), platform="cpu")
     except RuntimeError as error:
         return Status(None, f"this JAX refused it: {error}")

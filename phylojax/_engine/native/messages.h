@@ -51,21 +51,21 @@ class Messages final : public AnyMessages {
         block_(block),
         count_(block.count),
         stride_(padded<double>(count_)),
-        passes_((n_.classes + kClasses - 1) / kClasses),
+        passes_(passes_of<Layout>(n_)),
         parameters_(parameters),
         scratch_(scratch),
         plan_{nullptr, nullptr,        kFlipped,    nullptr, nullptr,
               nullptr, group.constant, group.table, kLabels},
         times_(scratch.take<double>(2 * n_.classes)),
         layout_(n_.states, 0, scratch),
-        transitions_(layout_, n_, plan_, {parameters.rates, times_, nullptr, nullptr}, nullptr,
-                     scratch),
+        transitions_(layout_, n_, plan_, {parameters.rates, times_, nullptr, nullptr}, scratch),
         mixture_(n_, plan_, block, passes_ * kClasses, false, scratch),
         pairs_(scratch.take<Pair>(std::max(count_, n_.symbols))),
         each_(scratch.take<uint16_t>(count_)),
         factors_(scratch.take<double>(std::max(count_, n_.symbols) * kClasses)),
         weights_(scratch.zeros<double>(stride_)),
         own_(scratch.take<Pass>(passes_)) {
+    transitions_.take_own_memory(layout_, scratch);
     std::iota(each_, each_ + count_, 0);
     std::copy_n(group.weights + block.first, count_, weights_);
     const int64_t light = group.room.light - first_kept(),

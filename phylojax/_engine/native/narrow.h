@@ -21,6 +21,7 @@ class Narrow {
   using Squares = SmallSquares;
   using Cell = Squares::Cell;
   static constexpr int kClasses = Squares::kClasses;
+  static constexpr bool kHasTangents = false;
   static constexpr int64_t row_size = 4 * kClasses, matrix_size = 4 * row_size;
 
   Narrow(int64_t states, int64_t symbols, Scratch& scratch)
@@ -103,9 +104,7 @@ class Narrow {
   template <bool kBranch>
   Real join(const Step<Real> step, const Real* matrix) const {
     return each_plane(matrix, [&](int p, const Matrix& own, Line& least) {
-      const Line* left = plane(step.left.values, step.left.count, p);
-      const Line* right = plane(step.right.values, step.right.count, p);
-      Line* out = plane(step.out.values, step.out.count, p);
+      const auto [left, right, out, by_left, by_right, adjoints] = Lines(step, p);
       for (int64_t i = 0; i < step.out.count; ++i) {
         const Line row = left[step.pairs[i].left] * right[step.pairs[i].right];
         const Line result = kBranch ? own.times(row.swaps()) : row;
@@ -119,11 +118,7 @@ class Narrow {
   template <bool kBranch>
   void reverse_join(const Step<Real> step, const Real* matrix, Real* gradient) const {
     for (int p = 0; p < planes_; ++p) {
-      const Line* left = plane(step.left.values, step.left.count, p);
-      const Line* right = plane(step.right.values, step.right.count, p);
-      Line* adjoints = plane(step.out.adjoints, step.out.count, p);
-      Line* by_left = plane(step.left.adjoints, step.left.count, p);
-      Line* by_right = plane(step.right.adjoints, step.right.count, p);
+      const auto [left, right, out, by_left, by_right, adjoints] = Lines(step, p);
       const Matrix transposed = reinterpret_cast<const Matrix*>(matrix)[p].transposed();
       Matrix sums{};
       for (int64_t i = 0; i < step.out.count; ++i) {
@@ -147,6 +142,84 @@ class Narrow {
         }
       }
       if (kBranch) sums.put(gradient, p);
+    }
+  }
+
+  // `changes` are the tangents of the step's rows. That of a matrix follows it.
+  template <bool kBranch>
+  void join_tangents(const Step<Real> step, const Step<Real> changes, const Real* matrix) const {
+    for (int p = 0; p < planes_; ++p) {
+      const Lines own(step, p), by(changes, p);
+      const Matrix* matrices = reinterpret_cast<const Matrix*>(matrix) + p;
+      for (int64_t i = 0; i < step.out.count; ++i) {
+        const size_t l = step.pairs[i].left, r = step.pairs[i].right;
+        const Line row = own.left[l] * own.right[r];
+        const Line change = by.left[l] * own.right[r] + own.left[l] * by.right[r];
+        (kBranch ? matrices[0].times(change.swaps()) + matrices[kPlanes].times(row.swaps())
+                 : change)
+            .put(by.out[i]);
+      }
+    }
+  }
+
+  template <bool kBranch>
+  void reverse_join_with_tangents(const Step<Real> step, const Step<Real> changes,
+                                  const Real* matrix, Real* gradient) const {
+    for (int p = 0; p < planes_; ++p) {
+      const Lines own(step, p), by(changes, p);
+      const Matrix* matrices = reinterpret_cast<const Matrix*>(matrix) + p;
+      const Matrix transposed = matrices[0].transposed(), moved = matrices[kPlanes].transposed();
+      Matrix sums{};
+      for (int64_t i = 0; i < step.out.count; ++i) {
+        const size_t l = step.pairs[i].left, r = step.pairs[i].right;
+        const Matrix given = own.adjoints[i].swaps(), change = by.adjoints[i].swaps();
+        Line{}.put(by.adjoints[i]);
+        PHYLOJAX_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          const Part x = own.left[l].x[v], y = own.right[r].x[v];
+          const Part dx = by.left[l].x[v], dy = by.right[r].x[v];
+          Part by_row = given.d[0].x[v], its_change = change.d[0].x[v];
+          if (kBranch) {
+            by_row = transposed.times(given, v);
+            its_change = transposed.times(change, v) + moved.times(given, v);
+            PHYLOJAX_UNROLL
+            for (int k = 0; k < 4; ++k) {
+              sums.d[k].x[v] += change.d[k].x[v] * (x * y);
+              sums.d[k].x[v] += given.d[k].x[v] * (dx * y + x * dy);
+            }
+          }
+          by.by_left[l].x[v] += its_change * y + by_row * dy;
+          by.by_right[r].x[v] += its_change * x + by_row * dx;
+        }
+      }
+      if (kBranch) sums.put(gradient, kPlanes + p);
+    }
+    reverse_join<kBranch>(step, matrix, gradient);
+  }
+
+  // It adds to the terms. Those of the next class lie `stride` further on.
+  void meet(const Step<Real> step, double* __restrict terms, int64_t stride) const {
+    for (int p = 0; p < planes_; ++p) {
+      const Lines own(step, p);
+      for (int64_t i = 0; i < step.out.count; ++i) {
+        const Line row = own.left[step.pairs[i].left] * own.right[step.pairs[i].right];
+        const Line sums = row.across([](Part a, Part b) { return a + b; });
+        PHYLOJAX_UNROLL
+        for (int c = 0; c < kPerLine; ++c) terms[(p * kPerLine + c) * stride + i] += sums[2 * c];
+      }
+    }
+  }
+
+  void reverse_meet(const Step<Real> step, const double* __restrict slopes, int64_t stride) const {
+    for (int p = 0; p < planes_; ++p) {
+      const Lines own(step, p);
+      for (int64_t i = 0; i < step.out.count; ++i) {
+        const size_t l = step.pairs[i].left, r = step.pairs[i].right;
+        const double* first = slopes + p * kPerLine * stride + i;
+        const Line slope = Line::by_class([&](int c) { return first[c * stride]; });
+        (own.by_left[l] + slope * own.right[r]).put(own.by_left[l]);
+        (own.by_right[r] + slope * own.left[l]).put(own.by_right[r]);
+      }
     }
   }
 
@@ -174,7 +247,7 @@ class Narrow {
     }
   }
 
-  // `weights` is one row. The terms of the next class lie `stride` further on.
+  // `weights` is one row.
   void weigh(Rows<Real> rows, const Real* weights, double* __restrict terms, int64_t stride) const {
     for (int p = 0; p < planes_; ++p) {
       const Line *lines = plane(rows.values, rows.count, p), own = *plane(weights, 1, p);
@@ -223,6 +296,7 @@ class Narrow {
   using Part = VectorOf<Real>;
   static constexpr int kPerLine = std::min<int>(kClasses, 16 / sizeof(Real)), kSize = 4 * kPerLine;
   static constexpr int kWidth = kLanesOf<Real>, kVectors = kSize / kWidth, kHalf = kSize / 2;
+  static constexpr int kPlanes = kClasses / kPerLine;
 
   static constexpr int place(int c, int64_t state) {
     return state / 2 * kHalf + c % kPerLine * 2 + state % 2;
@@ -278,6 +352,9 @@ class Narrow {
     PHYLOJAX_INLINE Line operator*(const Line& y) const {
       return each([&](int v) { return x[v] * y.x[v]; });
     }
+    PHYLOJAX_INLINE Line operator+(const Line& y) const {
+      return each([&](int v) { return x[v] + y.x[v]; });
+    }
     // The value of state 0 in each class.
     PHYLOJAX_INLINE void put_classes(Real* to) const {
       const Part packed = shuffle(x[0], x[kVectors > 1], [](int c) { return c % kPerLine * 2; });
@@ -293,13 +370,14 @@ class Narrow {
   struct Matrix {
     Line d[4];
 
+    PHYLOJAX_INLINE Part times(const Matrix& swaps, int v) const {
+      Part sum = d[0].x[v] * swaps.d[0].x[v];
+      PHYLOJAX_UNROLL
+      for (int k = 1; k < 4; ++k) sum += d[k].x[v] * swaps.d[k].x[v];
+      return sum;
+    }
     PHYLOJAX_INLINE Line times(const Matrix& swaps) const {
-      return Line::each([&](int v) {
-        Part sum = d[0].x[v] * swaps.d[0].x[v];
-        PHYLOJAX_UNROLL
-        for (int k = 1; k < 4; ++k) sum += d[k].x[v] * swaps.d[k].x[v];
-        return sum;
-      });
+      return Line::each([&](int v) PHYLOJAX_LAMBDA { return times(swaps, v); });
     }
     PHYLOJAX_INLINE void add(const Matrix& swaps, const Line& row) {
       PHYLOJAX_UNROLL
@@ -319,6 +397,20 @@ class Narrow {
   static Line* plane(const Real* rows, int64_t count, int p) {
     return reinterpret_cast<Line*>(const_cast<Real*>(rows)) + p * count;
   }
+
+  // One plane of a step.
+  struct Lines {
+    const Line *left, *right;
+    Line *out, *by_left, *by_right, *adjoints;
+
+    PHYLOJAX_INLINE Lines(const Step<Real>& step, int p)
+        : left(plane(step.left.values, step.left.count, p)),
+          right(plane(step.right.values, step.right.count, p)),
+          out(plane(step.out.values, step.out.count, p)),
+          by_left(plane(step.left.adjoints, step.left.count, p)),
+          by_right(plane(step.right.adjoints, step.right.count, p)),
+          adjoints(plane(step.out.adjoints, step.out.count, p)) {}
+  };
 
   template <class F>
   PHYLOJAX_INLINE Real each_plane(const Real* matrix, F visit) const {

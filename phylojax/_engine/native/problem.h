@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 namespace phylojax {
@@ -47,7 +48,10 @@ struct Plan {
   const int32_t* constant;   // [pattern]
   const double* table;       // [symbol, state], the sets of states
   const int32_t* labels;     // [branch]
-  int64_t most_nodes = 0;    // with any padding
+  int64_t most_nodes = 0;    // with any padding; 0 if the spans are those of one block
+  // [tip, pattern], of either type. They take the place of the directions, spans and pairs.
+  const uint8_t* short_symbols = nullptr;
+  const uint16_t* long_symbols = nullptr;
 
   const Span* spans_of(int64_t block) const { return spans + block * most_nodes; }
 };
@@ -61,6 +65,7 @@ struct Parameters {
   T* invariant;           // [state]
   T* matrices = nullptr;  // [branch, class, state, state], in place of the rates and times
   T* table = nullptr;     // [symbol, state], in place of the plan's
+  T* tips = nullptr;      // [tip, pattern, state], in place of the symbols, for all the parts
 
   // The part that lies `count` parts further on in the same arrays.
   Parameters skip(int64_t count, const Sizes& n) const {
@@ -71,7 +76,8 @@ struct Parameters {
             on(root, n.classes * n.states),
             on(invariant, n.states),
             on(matrices, times_size * square),
-            on(table, n.symbols * n.states)};
+            on(table, n.symbols * n.states),
+            tips};
   }
 };
 
@@ -140,15 +146,17 @@ inline void check_pairs(const Pair* pairs, int64_t count, int64_t lefts, int64_t
 // Gives each node a slot of working memory, which it holds until its parent has been computed.
 // Few slots are ever in use, so they stay in the cache. The reverse sweep uses the same ones.
 struct Slots {
-  std::vector<int32_t> of;
+  std::vector<int32_t> of, order;  // a tip comes just before its parent
   int32_t count = 0;
 
   Slots(const Plan& plan, const Sizes& n) : of(n.nodes()) {
     std::vector<int32_t> unused;
+    order.reserve(n.nodes());
     auto take = [&](int64_t node) {
       if (unused.empty()) unused.push_back(count++);
       of[node] = unused.back();
       unused.pop_back();
+      order.push_back(node);
     };
     for (int64_t node = n.tips; node < n.nodes(); ++node) {
       auto [left, right] = plan.children[node - n.tips];

@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "layout.h"
-#include "scratch.h"
 
 namespace phylojax {
 
@@ -66,56 +65,11 @@ struct Scale {
   Real ceiling() const { return std::ldexp(Real{1}, level.top); }
 
   // The exponents of one class, to every `stride`th place of `out`.
-  void copy(int c, int64_t count, double* out, int64_t stride) const {
+  PHYLOJAX_INLINE void copy(int c, int64_t count, double* out, int64_t stride) const {
     const int32_t* own = reinterpret_cast<const int32_t*>(exponents) + c;
-    const int32_t kept = level.has_exponents ? -1 : 0;
-    for (int64_t i = 0; i < count; ++i) out[i * stride] = own[i * kClasses] & kept;
+    for (int64_t i = 0; i < count; ++i)
+      out[i * stride] = level.has_exponents ? own[i * kClasses] : 0;
   }
-};
-
-// The scales of a sweep's nodes, and the factors that its way down needs.
-template <class Layout>
-class Scaling {
-  using Real = typename Layout::Real;
-  using Exponents = typename Scale<Layout>::Exponents;
-  static constexpr int kClasses = Layout::kClasses;
-
- public:
-  // `passes` is how many the reverse sweep will come back to.
-  Scaling(const Layout& layout, const Sizes& n, const Slots& slots, int64_t slot_rows,
-          int64_t passes, Scratch& scratch)
-      : layout_(layout),
-        slots_(slots),
-        slot_rows_(slot_rows),
-        stride_(passes ? n.nodes() : 0),
-        all_(scratch.take<Level>(std::max<int64_t>(passes, 1) * n.nodes())),
-        exponents_(scratch.take<Exponents>(slots.count * slot_rows)),
-        factors_(scratch.take<Real>(slot_rows * kClasses)) {}
-
-  void keep(int64_t rows, Scratch& scratch) { factors_ = scratch.take<Real>(rows * kClasses); }
-  void select(int64_t pass) { levels_ = all_ + pass * stride_; }
-
-  PHYLOJAX_INLINE Scale<Layout> of(int64_t node) const {
-    return {levels_[node], exponents_ + slots_.of[node] * slot_rows_};
-  }
-
-  // `first` is where the node's rows are kept.
-  void rescale(int64_t node, Rows<Real> rows, int64_t first) {
-    of(node).rescale(layout_, rows, factors_ + first * kClasses);
-  }
-
-  void reverse(int64_t node, Rows<Real> rows, int64_t first) const {
-    if (levels_[node].is_rescaled)
-      layout_.multiply(rows.adjoints, rows.count, factors_ + first * kClasses);
-  }
-
- private:
-  const Layout& layout_;
-  const Slots& slots_;
-  const int64_t slot_rows_, stride_;
-  Level *all_, *levels_ = nullptr;
-  Exponents* exponents_;
-  Real* factors_;  // [row, class]
 };
 
 }  // namespace phylojax

@@ -11,34 +11,34 @@
 
 namespace phylojax {
 
-// Hands out aligned, uninitialised arrays, which last as long as it does. One at a time per thread.
+// Hands out aligned, uninitialised arrays, which last as long as it does. Of those that a thread
+// has, only the latest may hand out more.
 class Scratch {
  public:
-  Scratch() = default;
+  Scratch() : arena_(arena()), start_(arena_.used) {
+    if (arena_.depth == 0 && arena_.wanted > arena_.capacity) {
+      arena_.kept = allocate(arena_.wanted);
+      arena_.capacity = arena_.wanted;
+    }
+    ++arena_.depth;
+  }
   Scratch(const Scratch&) = delete;
 
   ~Scratch() {
-    if (overflow_.empty()) return;
-    kept_.reset();
-    capacity_ = 0;
-    wanted_ = used_ <= kMostKept ? used_ + used_ / 4 : 0;
+    arena_.used = start_;
+    if (--arena_.depth > 0) return;
+    const size_t most = std::exchange(arena_.most, 0);
+    if (most <= arena_.capacity) return;
+    arena_.kept.reset();
+    arena_.capacity = 0;
+    arena_.wanted = most <= kMostKept ? most + most / 4 : 0;
   }
 
   template <class T>
   T* take(int64_t count) {
     size_t bytes;
-    if (__builtin_mul_overflow(count, sizeof(T), &bytes) || bytes > kMostTaken) {
-      throw std::bad_alloc();
-    }
-    bytes = (bytes + kAlignment - 1) / kAlignment * kAlignment;
-    if (!kept_ && wanted_) {
-      size_t wanted = std::exchange(wanted_, 0);
-      kept_ = allocate(wanted);
-      capacity_ = wanted;
-    }
-    used_ += bytes;
-    if (used_ <= capacity_) return reinterpret_cast<T*>(kept_.get() + used_ - bytes);
-    return reinterpret_cast<T*>(overflow_.emplace_back(allocate(bytes)).get());
+    if (__builtin_mul_overflow(count, sizeof(T), &bytes)) throw std::bad_alloc();
+    return reinterpret_cast<T*>(take_bytes(bytes));
   }
 
   template <class T>
@@ -53,18 +53,35 @@ class Scratch {
   static constexpr size_t kMostTaken = size_t{1} << 46;
 
   struct Release {
-    void operator()(std::byte* p) const { ::operator delete (p, std::align_val_t{kAlignment}); }
+    void operator()(std::byte* p) const { ::operator delete(p, std::align_val_t{kAlignment}); }
   };
   using Memory = std::unique_ptr<std::byte, Release>;
 
   static Memory allocate(size_t bytes) {
-    return Memory(static_cast<std::byte*>(::operator new (bytes, std::align_val_t{kAlignment})));
+    return Memory(static_cast<std::byte*>(::operator new(bytes, std::align_val_t{kAlignment})));
   }
 
-  static inline thread_local Memory kept_;
-  static inline thread_local size_t capacity_ = 0, wanted_ = 0;
+  struct Arena {
+    Memory kept;
+    size_t capacity = 0, wanted = 0, used = 0, most = 0, depth = 0;
+  };
+
+  static Arena& arena() {
+    static thread_local Arena own;
+    return own;
+  }
+
+  __attribute__((noinline)) std::byte* take_bytes(size_t bytes) {
+    if (bytes > kMostTaken) throw std::bad_alloc();
+    bytes = (bytes + kAlignment - 1) / kAlignment * kAlignment;
+    arena_.most = std::max(arena_.most, arena_.used += bytes);
+    if (arena_.used <= arena_.capacity) return arena_.kept.get() + arena_.used - bytes;
+    return overflow_.emplace_back(allocate(bytes)).get();
+  }
+
+  Arena& arena_;
+  const size_t start_;
   std::vector<Memory> overflow_;
-  size_t used_ = 0;
 };
 
 }  // namespace phylojax

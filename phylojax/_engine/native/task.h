@@ -11,32 +11,31 @@ struct Vectors {
 };
 
 struct Task {
-  const Sizes& n;
-  const Plan& plan;
+  Sizes n;
+  Plan plan;
   const Slots& slots;
   int64_t block;
   Parameters<const double> parameters;  // of the block's part
   double* log_likelihoods;              // [pattern]
-  const double* weights;                // [pattern]; null, with `gradient`, for the value alone
-  const Parameters<double>* gradient;   // added to
-  const Vectors* vectors;               // null unless wanted
-  const double* tips;                   // [tip, pattern, state], or null
-  double* by_tips;                      // added to
+  // With a direction, the log-likelihoods and the gradient are their derivatives along it.
+  const Parameters<const double>* direction = nullptr;
+  const double* weights = nullptr;               // [pattern]; null for the value alone
+  const Parameters<double>* gradient = nullptr;  // added to; its rates may be null
+  const Vectors* vectors = nullptr;              // null unless wanted
 
-  bool has_tip_vectors() const { return tips || parameters.table; }
+  bool has_tip_vectors() const { return parameters.tips || parameters.table; }
 
   // The number of rows in a tip's table, which its pairs choose from.
-  int64_t symbols() const { return tips ? plan.blocks[block].count : n.symbols; }
+  int64_t symbols() const { return parameters.tips ? plan.blocks[block].count : n.symbols; }
 
   const double* table(int64_t tip) const {
-    return tips ? tips + tip_at(tip) : parameters.table ? parameters.table : plan.table;
+    return has_tip_vectors() ? table(tip, parameters) : plan.table;
   }
 
-  // The gradient by a tip's table, or null if its rows are sets of states.
-  double* by_table(int64_t tip) const { return tips ? by_tips + tip_at(tip) : gradient->table; }
-
-  int64_t tip_at(int64_t tip) const {
-    return (tip * n.patterns + plan.blocks[block].first) * n.states;
+  // A tip's table among parameters, their direction or their gradient. It must have vectors.
+  template <class T>
+  T* table(int64_t tip, const Parameters<T>& of) const {
+    return of.tips ? of.tips + (tip * n.patterns + plan.blocks[block].first) * n.states : of.table;
   }
 
   // Where the states of a node start among the vectors. The row counts from the block's first.

@@ -19,6 +19,7 @@ class Wide : Width<T, kStates> {
   using Real = T;
   using Squares = LargeSquares<kStates>;
   static constexpr int kClasses = 1;
+  static constexpr bool kHasTangents = false;
   const int64_t row_size = width, matrix_size;
 
   Wide(int64_t states, int64_t symbols, Scratch& scratch)
@@ -26,8 +27,8 @@ class Wide : Width<T, kStates> {
         matrix_size(states * width),
         states_(states),
         only_(scratch.take<int64_t>(symbols)),
-        chunk_(scratch.take<Real>(kChunk * width)),
-        transposed_(scratch.zeros<Real>(matrix_size)),
+        chunk_(scratch.take<Real>(4 * kChunk * width)),
+        transposed_(scratch.take<Real>(2 * matrix_size)),
         padding_(by_lane<Part>([&](int i) { return width - kWidth + i >= states_; })) {}
 
   // Sets of states are mostly single ones, which need no product.
@@ -94,9 +95,7 @@ class Wide : Width<T, kStates> {
       }
     } else {
       in_chunks(pairs, rows.count, [&](int64_t first, int64_t count) {
-        Product<Real, kStates>{*this,   chunk_, 1, width, rows.adjoints + first * width,
-                               states_, count}
-            .template into<true>(gradient);
+        add_outer(chunk_, rows.adjoints + first * width, count, gradient);
       });
     }
     std::fill_n(rows.adjoints, rows.count * width, Real{});
@@ -141,20 +140,86 @@ class Wide : Width<T, kStates> {
           __builtin_prefetch(step.right.values + next.right * width + k);
         }
         const int64_t l = pairs[row].left * width + k, r = pairs[row].right * width + k;
-        Real *left = step.left.adjoints + l, *right = step.right.adjoints + r;
-        store(left, load<Part>(left) + x * load<Part>(step.right.values + r));
-        store(right, load<Part>(right) + x * load<Part>(step.left.values + l));
+        increase(step.left.adjoints + l, x * load<Part>(step.right.values + r));
+        increase(step.right.adjoints + r, x * load<Part>(step.left.values + l));
       };
       if (kBranch) {
         products(step, first, count, chunk_);
-        Product<Real, kStates>{*this, chunk_, 1, width, adjoints, states_, count}
-            .template into<true>(gradient);
+        add_outer(chunk_, adjoints, count, gradient);
         times(adjoints, count, transposed_).each(scatter);
       } else {
         for (int64_t k = 0; k < count * width; k += kWidth)
           scatter(k / width, k % width, load<Part>(adjoints + k));
       }
       std::fill_n(adjoints, count * width, Real{});
+    }
+  }
+
+  // `changes` are the tangents of the step's rows. That of a matrix follows it.
+  template <bool kBranch>
+  void join_tangents(const Step<Real> step, const Step<Real> changes, const Real* matrix) const {
+    Real* change = chunk_ + kChunk * width;
+    for (int64_t first = 0; first < step.out.count; first += kChunk) {
+      const int64_t count = std::min(kChunk, step.out.count - first);
+      Real* out = changes.out.values + first * width;
+      products(step, changes, first, count, chunk_, kBranch ? change : out);
+      if (!kBranch) continue;
+      times(change, count, matrix).template into<false>(out);
+      times(chunk_, count, matrix + matrix_size).template into<true>(out);
+    }
+  }
+
+  template <bool kBranch>
+  void reverse_join_with_tangents(const Step<Real> step, const Step<Real> changes,
+                                  const Real* matrix, Real* gradient) const {
+    for (int64_t at = 0; kBranch && at < 2 * matrix_size; at += matrix_size) {
+      transpose(states_, width, matrix + at, transposed_ + at);
+      std::fill_n(gradient + at, matrix_size, Real{});
+    }
+    Real *change = chunk_ + kChunk * width, *spare = change + kChunk * width;
+    for (int64_t first = 0; first < step.out.count; first += kChunk) {
+      const int64_t count = std::min(kChunk, step.out.count - first);
+      Real *given = step.out.adjoints + first * width,
+           *moved = changes.out.adjoints + first * width;
+      Real *by_row = kBranch ? spare : given,
+           *its_change = kBranch ? spare + kChunk * width : moved;
+      if (kBranch) {
+        products(step, changes, first, count, chunk_, change);
+        add_outer(chunk_, given, count, gradient);
+        add_outer(chunk_, moved, count, gradient + matrix_size);
+        add_outer(change, given, count, gradient + matrix_size);
+        times(given, count, transposed_).template into<false>(by_row);
+        times(moved, count, transposed_).template into<false>(its_change);
+        times(given, count, transposed_ + matrix_size).template into<true>(its_change);
+      }
+      each_vector(step.pairs + first, count, [&](int64_t at, int64_t l, int64_t r) {
+        const Part a = load<Part>(by_row + at), b = load<Part>(its_change + at);
+        const Part x = load<Part>(step.left.values + l), y = load<Part>(step.right.values + r);
+        increase(step.left.adjoints + l, a * y);
+        increase(step.right.adjoints + r, a * x);
+        increase(changes.left.adjoints + l, b * y + a * load<Part>(changes.right.values + r));
+        increase(changes.right.adjoints + r, b * x + a * load<Part>(changes.left.values + l));
+      });
+      std::fill_n(given, count * width, Real{});
+      std::fill_n(moved, count * width, Real{});
+    }
+  }
+
+  void meet(const Step<Real> step, double* terms, int64_t) const {
+    for (int64_t i = 0; i < step.out.count; ++i) {
+      Part sum{};
+      each_vector(step.pairs + i, 1, [&](int64_t, int64_t l, int64_t r) {
+        sum += load<Part>(step.left.values + l) * load<Part>(step.right.values + r);
+      });
+      terms[i] += sum_of_lanes(sum);
+    }
+  }
+
+  void reverse_meet(const Step<Real> step, const double* slopes, int64_t) const {
+    for (int64_t i = 0; i < step.out.count; ++i) {
+      const int64_t l = step.pairs[i].left * width, r = step.pairs[i].right * width;
+      add(slopes[i], step.right.values + r, step.left.adjoints + l);
+      add(slopes[i], step.left.values + l, step.right.adjoints + r);
     }
   }
 
@@ -240,16 +305,38 @@ class Wide : Width<T, kStates> {
     return {*this, rows, width, 1, matrix, count, states_};
   }
 
-  PHYLOJAX_INLINE void products(const Step<Real>& step, int64_t first, int64_t count,
-                                Real* out) const {
-    for (const Pair* pair = step.pairs + first; count > 0; --count, ++pair, out += width) {
-      const Real* left = step.left.values + pair->left * width;
-      const Real* right = step.right.values + pair->right * width;
-      for (int64_t k = 0; k < width; k += kWidth) {
-        store(out + k, load<Part>(left + k) * load<Part>(right + k));
-      }
+  // Adds the outer products of two lists of rows to a matrix.
+  void add_outer(const Real* a, const Real* b, int64_t count, Real* matrix) const {
+    Product<Real, kStates>{*this, a, 1, width, b, states_, count}.template into<true>(matrix);
+  }
+
+  // Calls visit(place among these rows, in the left child's, in the right child's).
+  template <class F>
+  PHYLOJAX_INLINE void each_vector(const Pair* pairs, int64_t count, F visit) const {
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t l = pairs[i].left * width, r = pairs[i].right * width;
+      for (int64_t k = 0; k < width; k += kWidth) visit(i * width + k, l + k, r + k);
     }
   }
+
+  PHYLOJAX_INLINE void products(const Step<Real>& step, int64_t first, int64_t count,
+                                Real* out) const {
+    each_vector(step.pairs + first, count, [&](int64_t at, int64_t l, int64_t r) {
+      store(out + at, load<Part>(step.left.values + l) * load<Part>(step.right.values + r));
+    });
+  }
+
+  void products(const Step<Real> step, const Step<Real> changes, int64_t first, int64_t count,
+                Real* out, Real* change) const {
+    each_vector(step.pairs + first, count, [&](int64_t at, int64_t l, int64_t r) {
+      const Part x = load<Part>(step.left.values + l), y = load<Part>(step.right.values + r);
+      store(out + at, x * y);
+      store(change + at,
+            load<Part>(changes.left.values + l) * y + x * load<Part>(changes.right.values + r));
+    });
+  }
+
+  PHYLOJAX_INLINE static void increase(Real* sum, Part x) { store(sum, load<Part>(sum) + x); }
 
   PHYLOJAX_INLINE Part least(const Real* rows, int64_t count, Part smallest) const {
     for (; count > 0; --count, rows += width) {
@@ -282,17 +369,15 @@ class Wide : Width<T, kStates> {
   }
 
   PHYLOJAX_INLINE void add(Real weight, const Real* from, Real* to) const {
-    for (int64_t k = 0; k < width; k += kWidth) {
-      store(to + k, load<Part>(to + k) + weight * load<Part>(from + k));
-    }
+    for (int64_t k = 0; k < width; k += kWidth) increase(to + k, weight * load<Part>(from + k));
   }
 
   const int64_t states_;
   const double* table_ = nullptr;
   bool are_sets_ = true;
-  int64_t* only_;  // [symbol], its state if it is unambiguous
-  Real *chunk_, *transposed_;
-  const Part padding_;  // 1 at the states of the last vector that do not exist
+  int64_t* only_;              // [symbol], its state if it is unambiguous
+  Real *chunk_, *transposed_;  // with room for tangents
+  const Part padding_;         // 1 at the states of the last vector that do not exist
 };
 
 }  // namespace phylojax

@@ -19,7 +19,6 @@ from numpyro.distributions.transforms import AffineTransform, Transform, biject_
 from numpyro.ops.provenance import eval_provenance
 
 from phylojax._likelihood import other_data
-from phylojax._likelihood.for_searches import with_repeats
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._likelihood.partition_data import needs_whole_pruning
 from phylojax._util import distributed, jit
@@ -230,7 +229,7 @@ class Joint:
             for name, x in values.items()
             if name != self.topology
         }
-        likelihoods = {x: with_repeats(self.phylo(sites[x]).likelihood) for x in self.phylos}
+        likelihoods = {x: self.phylo(sites[x]).likelihood for x in self.phylos}
         return free, TrajectoryConstants(
             parents, sites[self.topology]["fn"].on(parents), likelihoods, power
         )
