@@ -15,6 +15,7 @@ from phylojax._util.tables import as_written
 _NAME_HEADINGS = "name", "taxon", "taxa", "strain", "tip", "sample", "accession", "id"
 _DECIMAL_YEAR = re.compile(r"(?<= )\d{4},(?!(?:19|20)\d\d$)\d+$")
 _QUOTED = re.compile(r'"[^"]*"|\([^()]*\)')  # or in brackets, as LSD2's b(2009,2012)
+_CODE_FENCE = re.compile(r"^```\w*$", re.MULTILINE)  # around a table pasted from Markdown
 _TIME_OF_DAY = re.compile(r"(?<=\d) \d\d?:\d\d(?::\d\d)?(?!\S)")
 
 
@@ -46,7 +47,7 @@ def ragged(text: str) -> list[TableRow]:
     hint, _, rest = text.partition("\n")
     if hint.lower().startswith("sep=") and len(hint) == len("sep=;"):  # a line for Excel
         text = "\n" + rest
-    lines = [line.strip(" ") for line in text.split("\n")]
+    lines = [line.strip(" ") for line in _CODE_FENCE.sub("", text).split("\n")]
     if (separator := _separator(lines)) == " ":
         lines = [_TIME_OF_DAY.sub("", line).replace("\t", " ") for line in lines]
     reader = csv.reader(

@@ -129,3 +129,63 @@ def test_bad_tables_are_explained(text, options, message):
 def test_a_sign_for_unknown_is_refused_where_its_neighbours_make_it_a_state(labels):
     with pytest.raises(pj.InputError, match="is ambiguous"):
         pj.Alignment.from_traits(dict(zip("abc", labels, strict=True)))
+
+
+def traits_of(*cells):
+    rows = "".join(f"t{k}\t{cell}\n" for k, cell in enumerate(cells))
+    return pj.read_traits(io.StringIO(f"taxon\ttrait\n{rows}"))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ("1:1", "2:1"),
+        ("O:1", "O:3"),
+        ("Zone (1)", "Zone (2)"),
+        ("salt", "salt (5%)"),
+        ("n=0", "n=1"),
+    ],
+)
+def test_labels_with_numbers_are_not_probabilities(labels):
+    trait = traits_of(*labels, "|".join(labels))
+    assert trait.alphabet.states == labels
+    assert trait.alphabet.likelihoods[trait.codes[:, 0]].tolist() == [[1, 0], [0, 1], [1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [("X:1.|Y:0.", [1, 0]), ("X:0,9|Y:0,1", [0.9, 0.1]), ("X:1E-3|Y (50 %)", [0.001, 0.5])],
+)
+def test_probabilities_in_any_notation(cell, expected):
+    trait = traits_of("X", "Y", cell)
+    assert trait.alphabet.likelihoods[trait.codes[2, 0]].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        ("X:0.9;Y:0.1", "not separated by"),
+        ("X:0.5|X:0.4", "'X' has two"),
+        ("X:0.9|Y", "'Y' has none"),
+        ("X:0.9", "a second state"),
+        ("X:9|Y:1", "from 0 to 1"),
+        ("X:nan|Y:0.5", "from 0 to 1"),
+    ],
+)
+def test_malformed_probabilities_do_not_become_states(cell, cause):
+    with pytest.raises(pj.InputError, match=cause):
+        traits_of("X", "Y", "X:0.2|Y:0.8", cell)
+
+
+def test_probabilities_and_sets_are_read_back():
+    cells = ["X", "Y", {"X", "Z"}, {"X": 0.7, "Y": 1e-5}, {"Y": 0.9}, None]
+    expected = [[1, 0, 0], [0, 1, 0], [1, 0, 1], [0.7, 1e-5, 0], [0, 0.9, 0], [1, 1, 1]]
+    texts = pj.Alignment.from_traits(dict(zip("abcdef", cells, strict=True))).to_dict()
+    for trait in pj.Alignment.from_traits(texts), traits_of(*texts.values()):
+        assert trait.alphabet.likelihoods[trait.codes[:, 0]].tolist() == expected
+    assert pj.Alignment.from_traits({"a": "0|1", "b": "1|1"}).alphabet.states == ("0|1", "1|1")
+
+
+def test_a_code_fence_is_no_taxon():
+    text = "```csv\ntaxon,place\na,UK\nb,FR\n```\n"
+    assert pj.read_traits(io.StringIO(text)).to_dict() == {"a": "UK", "b": "FR"}
