@@ -43,11 +43,12 @@ def _by_epoch(
     if heights is None:
         depths = binary.from_root(parents, jnp.append(lengths, 0), jnp.add, 0)
         heights = depths.max() - depths
-    low, edges = heights[None, :-1], jnp.sort(changes)[:, None]
-    durations = lengths[None] if timeline.heights is None else heights[None, parents] - low
+    low, high, edges = heights[None, :-1], heights[None, parents], jnp.sort(changes)[:, None]
+    durations = lengths[None] if timeline.heights is None else high - low
     # The part of each branch that lies below each change. A branch of no duration lies at a point.
-    shares = (edges - low) / jnp.where(durations > 0, durations, 1)
-    shares = jnp.where(edges <= low, 0, jnp.where(edges >= low + durations, 1, shares))
+    # Branches are half open, so a change at a node's height has the derivative from above.
+    is_inside = (low <= edges) & (edges < high)
+    shares = jnp.where(is_inside, (edges - low) / jnp.where(is_inside, high - low, 1), edges > low)
     shares = jnp.diff(shares, axis=0, prepend=0.0, append=1.0)
     return jnp.where(durations >= 0, shares * lengths[None], jnp.nan)
 

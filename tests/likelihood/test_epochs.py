@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -130,3 +131,16 @@ def test_dating_recovers_the_kappa_of_each_epoch(sample_topology):
     assert (abs(result["kappa"].mean - [10, 1]) < 3 * result["kappa"].sd).all()
     assert (result["kappa"].sd < [2, 0.2]).all()
     assert abs(result["root_height"].mean - 25) < 3 * result["root_height"].sd
+
+
+def test_a_change_at_the_height_of_a_node_has_the_slope_from_above(data):
+    def expected(step):
+        return pruned(data, exponents(HEIGHTS, np.array([3.0, 15]) + step, KAPPAS, 0.01)[::-1])
+
+    def score(changes):
+        epochs = pj.ByEpoch(pj.HKY(), changes=changes, kappa=KAPPAS, frequencies=FREQUENCIES)
+        return likelihood(pj.Model(epochs, scale=0.01), TREE.lengths)
+
+    likelihood = pj.Likelihood(data, TREE)
+    slopes = [(expected(step) - expected(0)) / 1e-6 for step in 1e-6 * np.eye(2)]
+    assert_allclose(jax.jit(jax.grad(score))(np.array([3.0, 15])), slopes, rtol=1e-4)
