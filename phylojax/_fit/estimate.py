@@ -14,7 +14,7 @@ from phylojax._fit.objective import Objective, Point, Ties, WholeModel
 from phylojax._fit.optimiser import Outcome, maximise
 from phylojax._fit.result import FitResult
 from phylojax._fit.starts import restarts, starts
-from phylojax._likelihood.for_searches import has_free_tips
+from phylojax._likelihood.for_searches import has_free_tips, site_weights
 from phylojax._likelihood.likelihood import Likelihood, arguments_of
 from phylojax._models.model import is_scale
 from phylojax._models.named_parameters import parameters_of, with_fixed
@@ -108,7 +108,7 @@ def estimate(
         converged=outcome.converged,
         message=outcome.message,
         n_parameters=len(outcome.point.x) - redundant + count_observed(model, parts),
-        n_sites=round(count_sites(model, parts) * objective.total_sites / sum(sizes)),
+        n_sites=count_sites(model, parts, site_weights(likelihood)),
         iterations=outcome.iterations,
         engine=likelihood.engine,
         standard_errors=errors,

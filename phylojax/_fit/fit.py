@@ -114,6 +114,8 @@ def fit(
     whole = model_to_fit(model, parts, tree, link, shared, criterion, setup, settings)
     likelihood = likelihood_of(parts, tree, setup, is_per_site(whole) or tips is not None)
     likelihood = likelihood.with_inputs(weights=weights, tips=tips)
+    if weights is not None and not np.asarray(weights)[parts.positions].any():
+        raise InputError("The weights of all the sites are 0, so there are no data to fit.")
     result = estimate(parts, likelihood, tree, whole, settings)
     warn_if_root_matters(tree, result.model)
     if not result.converged:

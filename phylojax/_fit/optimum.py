@@ -20,6 +20,7 @@ from phylojax._likelihood import batch as batches
 from phylojax._likelihood import family_models
 from phylojax._likelihood.batch import LikelihoodBatch
 from phylojax._likelihood.for_searches import part_sizes_of
+from phylojax._likelihood.inputs import are_valid
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._models.lowering import has_epochs
 from phylojax._models.parameters import as_array
@@ -76,9 +77,10 @@ def optimum(
         likelihood: The data on a tree, or a batch of families. A batch fits one model to all of
             them, or given a model for each, fits each on its own.
         model: The model. Its free parameters start from their values, and its fixed ones are held.
-        lengths: The starting branch lengths. NaN stands for an unknown one.
+        lengths: The starting branch lengths. NaN stands for an unknown one, unless it is held.
         fix_lengths: Hold the lengths: all of them, or those where a boolean array is true. It must
-            not be traced. With a `ByEpoch` model they are always held.
+            not be traced, and is one row for all the families of a batch. With a `ByEpoch` model
+            they are always held.
         score: The function of `(likelihood, model, lengths)` to maximise, such as a penalised
             likelihood. By default, the log-likelihood.
         tolerance: Stop when less than this much is left to gain. The default is 1e-8.
@@ -92,20 +94,33 @@ def optimum(
         raise InputError("fix_lengths cannot be traced. Close over it, as a NumPy array.")
     is_batch = isinstance(likelihood, LikelihoodBatch)
     check: Any = batches.arguments_of if is_batch else arguments_of
-    known = jax.tree.map(_known, lengths, is_leaf=lambda x: isinstance(x, list) and not is_batch)
-    _, whole, lengths = check(likelihood, model, lengths if fix_lengths is True else known)
-    is_free = free_branches(fix_lengths, lengths.shape[-1]) & (not has_epochs(whole))
+    _, whole, start = check(likelihood, model, _known(lengths, True, is_batch))
+    if is_batch and np.ndim(fix_lengths) > 1:
+        raise InputError(
+            f"In a batch, fix_lengths is the same for all families: True, False, or one row of "
+            f"{start.shape[-1]} of them. To hold other branches in each, fit the families apart."
+        )
+    is_free = free_branches(fix_lengths, start.shape[-1]) & (not has_epochs(whole))
+    if not is_free.all():
+        _, _, start = check(likelihood, model, _known(lengths, is_free, is_batch))
     whole = hold_redundant_scales(whole, FitSettings(is_free))
     steps = whole_number(max_iterations, "max_iterations", least=0)
     settings = _Settings(tuple(is_free.tolist()), float(tolerance), steps)
-    return _optimum(likelihood, whole, lengths, score, settings)
+    return _optimum(likelihood, whole, start, score, settings)
 
 
-def _known(lengths: Any) -> Any:
-    xp: Any = jnp if is_traced(lengths) else np
-    return xp.nan_to_num(
-        xp.asarray(as_array(lengths, "The lengths")), nan=_USUAL_LENGTH, posinf=np.inf
-    )
+def _known(lengths: Any, is_free: bool | Bool[np.ndarray, " branch"], is_batch: bool) -> Any:
+    """The lengths, in the form that they came in, with a usual one for each free NaN."""
+
+    def filled(row: Any) -> Any:
+        xp: Any = jnp if is_traced(row) else np
+        row = xp.asarray(as_array(row, "The lengths"))
+        may_be_unknown = np.broadcast_to(np.resize(is_free, row.shape[-1:]), row.shape)
+        return xp.where(xp.isnan(row) & may_be_unknown, _USUAL_LENGTH, row)
+
+    if is_batch and isinstance(lengths, list | tuple):
+        return list(map(filled, lengths))
+    return jax.tree.map(filled, lengths, is_leaf=lambda x: isinstance(x, list | tuple))
 
 
 @eqx.filter_jit
@@ -119,6 +134,7 @@ def _optimum(
     solve = functools.partial(_solved, score=score, settings=settings)
     if not isinstance(data, LikelihoodBatch):
         return solve(data, model, lengths, True)
+    lengths = jnp.where(data.has_branch, lengths, 0)
     if family_models.is_stack(model, len(data)):
         return batches.over_families(data, solve, model, lengths, data.has_branch)
     return solve(data, model, lengths, data.has_branch)
@@ -148,6 +164,7 @@ def _solved(
         progress, test = optimiser.converge(held, x, settings.tolerance, settings.max_iterations)
         x = _implicit(objective, held, progress.point)
         converged, iterations = test.converged, progress.iterations
+    x = x * jnp.where(are_valid(lengths), 1, jnp.nan)  # a moderate start hides a negative length
     model, lengths = objective.unscored(x)
     model, peak = at_mean_one(model, *part_sizes_of(data)), _at_peak(value)(x, arrays)
     return Optimum(model, lengths, peak, converged & jnp.isfinite(peak).all(), iterations)

@@ -103,3 +103,13 @@ def counted_sites(data: Likelihood | LikelihoodBatch) -> Any:
 
 def has_free_tips(likelihood: Likelihood) -> bool:
     return likelihood._prepared.tips is not None
+
+
+def has_weights(likelihood: Likelihood) -> bool:
+    return likelihood._prepared.weights is not None
+
+
+def site_weights(likelihood: Likelihood) -> Float[np.ndarray, " site"] | None:
+    """The weights that `with_inputs` gave the sites, if any."""
+    weights = likelihood._prepared.weights
+    return None if weights is None else np.asarray(weights)

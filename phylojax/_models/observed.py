@@ -1,26 +1,31 @@
 """What information criteria count in the data: sites, and the frequencies that were observed."""
 
 import numpy as np
+from jaxtyping import Float
 
 from phylojax._data.alignment import Alignment, frequencies_with
 from phylojax._data.characters import may_be_constant
-from phylojax._data.partitioned_data import Parts
+from phylojax._data.partitioned_data import Outline, Parts
 from phylojax._models import codon
 from phylojax._models.model import VARIABLE, Model
 from phylojax._models.named_parameters import parameters_of
 from phylojax._models.partitioned import Partitioned
 
 
-def count_sites(model: Model | Partitioned, parts: Parts) -> int:
-    """The sample size: the sites in the likelihood, with known numbers of constant sites."""
-    count = 0.0
-    for part_model, alignment in zip(_by_partition(model, parts), parts.alignments, strict=True):
-        count += alignment.n_sites
+def count_sites(
+    model: Model | Partitioned, parts: Parts, weights: Float[np.ndarray, " site"] | None = None
+) -> int:
+    """The sample size: the weight of the sites in the likelihood, and known constant sites."""
+    weights = np.ones(parts.n_sites) if weights is None else weights
+    count, models = 0.0, _by_partition(model, parts)
+    positions = Outline.of(parts).positions
+    for part_model, alignment, sites in zip(models, parts.alignments, positions, strict=True):
+        count += weights[sites].sum()
         if part_model.ascertainment == VARIABLE:
-            count -= may_be_constant(alignment).sum()
+            count -= weights[sites][may_be_constant(alignment)].sum()
         elif not isinstance(part_model.ascertainment, str | None):
             count += np.sum(part_model.ascertainment)
-    return round(count)
+    return max(round(count), 1)
 
 
 def _by_partition(model: Model | Partitioned, parts: Parts) -> list[Model]:

@@ -137,3 +137,29 @@ def test_bad_arguments_are_refused():
             pj.optimum(likelihood, pj.JC(), PAIR.lengths, **options)
     with pytest.raises(pj.InputError, match="no branch lengths"):
         pj.optimum(likelihood, pj.JC(), [np.nan, np.nan], fix_lengths=True)
+
+
+def test_the_sample_size_is_the_weight_of_the_sites_that_are_kept():
+    model, options = pj.Model(pj.JC(), ascertainment="variable"), {"fix_lengths": True}
+    assert pj.fit(DATA, PAIR, model, weights=np.arange(9), **options).n_sites == 6 + 7 + 8
+    with pytest.raises(pj.InputError, match="weights of all the sites are 0"):
+        pj.fit(DATA, PAIR, model, weights=np.zeros(9), **options)
+
+
+def test_only_free_lengths_may_be_unknown():
+    likelihood, batch = pj.Likelihood(DATA, PAIR), pj.LikelihoodBatch([DATA], [PAIR])
+    epochs = pj.ByEpoch(pj.K80(), changes=[0.05], kappa=[2.0, 3.0])
+    for data, model, lengths, held, message in [
+        (likelihood, pj.JC(), [np.nan, 0.1], [True, False], "is missing"),
+        (likelihood, epochs, [np.nan, 0.1], False, "is missing"),
+        (batch, pj.JC(), [[np.nan, 0.1]], True, "must be finite"),
+        (batch, pj.JC(), batch.lengths, batch.has_branch, "same for all families"),
+    ]:
+        with pytest.raises(pj.InputError, match=message):
+            pj.optimum(data, model, lengths, fix_lengths=held)
+    fitted = jax.jit(lambda x: pj.optimum(likelihood, pj.JC(), x, fix_lengths=[True, False]))
+    assert_allclose(fitted(np.array([0.1, np.nan])).lengths.sum(), -0.75 * np.log(5 / 9), 1e-3)
+    for lengths in [np.nan, 0.1], [0.1, -0.1]:
+        best = fitted(np.array(lengths))
+        assert np.isnan(best.log_likelihood)
+        assert not best.converged
