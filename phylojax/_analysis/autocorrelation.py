@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from phylojax._likelihood.binding import Lengths
+from phylojax._likelihood.for_searches import has_weights
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._models.gamma import Gamma
 from phylojax._models.lowering import has_epochs, lower
@@ -64,6 +65,8 @@ def autocorrelated_rates(
         raise InputError("Autocorrelated rates cannot be combined with +I or +ASC. Drop it.")
     if has_epochs(whole):
         raise InputError("Autocorrelated rates cannot be combined with epochs.")
+    if has_weights(likelihood):
+        raise InputError("Autocorrelated rates cannot be combined with weights of sites.")
     rho = as_array(correlation, "The correlation")
     if rho.ndim or not (is_traced(rho) or -1 < float(rho) < 1):
         raise InputError(f"The correlation must be one number above -1 and below 1, not {rho}.")

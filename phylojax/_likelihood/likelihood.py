@@ -7,6 +7,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
@@ -154,6 +155,8 @@ class Likelihood:
     ) -> Float[Array, " site"]:
         """The log-likelihood of each site of the alignment, or 0 for one in no partition.
 
+        Each is multiplied by its weight, if `with_inputs` gave any.
+
         Args:
             model: The model.
             lengths: The branch lengths, in the order of `tree.lengths`.
@@ -187,7 +190,7 @@ class Likelihood:
             weights: The factor on each site's log-likelihood. By default all are 1.
             tips: The probability of the data given each state, as `[tip, site, state]`, in place of
                 the alignment's. It needs `per_site=True`.
-            by_site: Give the log-likelihood of each site. By default, their sum.
+            by_site: Give the log-likelihood of each site, times its weight. By default, their sum.
         """
         prepared = _prepared_of(self.with_inputs(weights=weights, tips=tips))
         given = given_matrices.checked(prepared, matrices, root, emission)
@@ -382,7 +385,11 @@ def _score_given(
 
 def _result(prepared: PreparedData, groups: list[BoundGroup], by_site: bool) -> Array:
     if by_site:
-        return partials.by_site(prepared, list(map(_patterns, groups))) * nan_if_invalid(groups)
+        logs = partials.by_site(prepared, list(map(_patterns, groups)))
+        if prepared.weights is not None:
+            is_ignored = (prepared.weights == 0) & jnp.isneginf(logs)
+            logs = jnp.where(is_ignored, 0, logs) * prepared.weights.astype(logs.dtype)
+        return logs * nan_if_invalid(groups)
     # This also tells an outer jit of the mesh, if the likelihood is one of its constants.
     total = meshes.everywhere(prepared.setup.mesh, sum(map(_total, groups[1:]), _total(groups[0])))
     return total * nan_if_invalid(groups)

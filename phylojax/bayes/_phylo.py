@@ -52,11 +52,13 @@ class Phylo(Distribution):
 
     Args:
         likelihood: A `Likelihood`, which gives the topology and the size and alphabet of the data.
-            The alignment that it was made with is scored fastest. A `LikelihoodBatch` gives a batch
-            of families, for a plate; observe the batch itself.
+            The alignment that it was made with is scored fastest. Its `tips` stand for that
+            alignment alone: any other is scored by its own symbols. A `LikelihoodBatch` gives a
+            batch of families, for a plate; observe the batch itself.
         model: The substitution model. A batch takes one for all families, or one for each.
         lengths: The branch lengths, in substitutions per site.
         pointwise: Give a log-probability for each site, as cross-validation needs, not their sum.
+            Each is multiplied by the site's weight, if the likelihood has weights.
     """
 
     support = _AnyData()

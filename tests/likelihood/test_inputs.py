@@ -272,3 +272,16 @@ def test_bad_inputs_are_refused(primates):
     score = jax.jit(lambda p, tips, w: apart.from_transitions(p, root, tips=tips, weights=w))
     for signs in 1 - 2 * np.eye(3):
         assert np.isnan(score(signs[0] * p, signs[1] * ones, signs[2] * np.ones(898)))
+
+
+def test_results_by_site_are_weighted():
+    tree, weights = pj.parse_newick("(a:0,b:0);"), np.array([2, 0.5, 0])
+    likelihood = pj.Likelihood(pj.Alignment({"a": "AAA", "b": "AAC"}), tree)
+    weighted, identity = likelihood.with_inputs(weights=weights), np.tile(np.eye(4), (2, 1, 1, 1))
+    for by_site in (
+        weighted.sites(pj.JC(), tree.lengths),
+        likelihood.from_transitions(identity, np.full((1, 4), 0.25), weights=weights, by_site=True),
+    ):
+        assert_allclose(by_site, weights * np.log(0.25))  # though the last site is impossible
+    with pytest.raises(pj.InputError, match="combined with weights"):
+        pj.autocorrelated_rates(weighted, pj.Model(pj.JC(), rates=pj.Gamma()), tree.lengths, 0.5)
