@@ -184,13 +184,27 @@ def score_families(batch: LikelihoodBatch, data: Any, model: Any, lengths: Any) 
             f"The observation must be the batch itself, or a list of {len(batch)} alignments."
         )
     if isinstance(alignments, LikelihoodBatch):
-        return alignments(model, lengths)
+        return _on_like_trees(batch, alignments, model, lengths)
     if is_traced((batch, alignments)):
         raise InputError("Where a batch or its data are traced, observe the batch itself.")
     prepared, trees, lengths = batch._families.prepared, batch.trees, batch._lengths(lengths)
     options: Any = {"engine": batch.engine, "dtype": batch.dtype, "mesh": prepared.setup.mesh}
     other = LikelihoodBatch(alignments, trees, per_site=prepared.per_site, **options)
     return other(model, lengths[:, : other.lengths.shape[1]])
+
+
+def _on_like_trees(
+    batch: LikelihoodBatch, observed: LikelihoodBatch, model: Any, lengths: Any
+) -> Array:
+    """The log-likelihoods of `observed`, whose families must fit the lengths meant for `batch`."""
+    xp: Any = jnp if is_traced((batch, observed)) else np
+    expected, found = (xp.asarray(x.has_branch).sum(axis=1) for x in (batch, observed))
+    if xp is np and (unlike := np.flatnonzero(expected != found)).size:
+        raise InputError(
+            f"Family {unlike[0]} of the observation has {found[unlike[0]]} branches, but that of "
+            f"the distribution has {expected[unlike[0]]}. Observe the batch itself."
+        )
+    return observed(model, lengths) * jnp.where(expected == found, 1, jnp.nan)
 
 
 def shapes_of(batch: LikelihoodBatch) -> list[dict[str, Any]]:

@@ -193,3 +193,13 @@ def test_fits_of_different_genes_share_their_compiled_code():
         rates = [1, kappa, 1, 1, kappa, 1]
         x = np.hstack([result.lengths, rates, frequencies, shape, 0])
         assert_allclose(result.log_likelihood, problem.expected(x), rtol=1e-11)
+
+
+def test_a_family_is_not_scored_with_the_lengths_of_another():
+    problems, alignments, trees = families(sizes=SIZES[:3])
+    batch = pj.LikelihoodBatch(alignments, trees)
+    phylo, swapped = pj.bayes.Phylo(batch, pj.K80(2.0), batch.lengths), batch.take([0, 2, 1])
+    with pytest.raises(pj.InputError, match="Family 1 of the observation has 2 branches"):
+        phylo.log_prob(swapped)
+    first = under_k80(problems[0], 2.0, trees[0].lengths).sum()
+    assert_allclose(jax.jit(phylo.log_prob)(swapped), [first, np.nan, np.nan])
