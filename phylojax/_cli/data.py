@@ -98,7 +98,7 @@ def _alignment(options: argparse.Namespace) -> Alignment:
     alphabet = options.alphabet
     implied = alphabet_of(options.model or "")
     counts_states = isinstance(implied, Alphabet) and options.partitions is None
-    if alphabet is None and (implied == "codon" or counts_states):
+    if alphabet is None and (implied in ("codon", "genotype") or counts_states):
         alphabet = implied
     try:
         return read_alignment(options.alignment, alphabet, genetic_code=options.genetic_code)

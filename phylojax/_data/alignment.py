@@ -82,7 +82,8 @@ class Alignment(eqx.Module, Tabular):
 
         Args:
             traits: The label of each taxon, a set of possible labels, a dict of labels and their
-                probabilities, or None if it is unknown.
+                probabilities, or None if it is unknown. The texts of `to_dict` are read too: `a|b`
+                allows either, if one of them is a state and `a|b` is not listed as one.
             states: All the labels, in order. By default, those that occur, sorted.
         """
         if not hasattr(traits, "items") or not len(traits):
@@ -352,9 +353,10 @@ def piece_of(whole: Alignment, part: Part) -> Alignment:
     codes = whole.codes if is_traced(whole) else np.asarray(whole.codes)
     assumptions = whole._assumptions.select(part.sites)
     piece = from_codes(whole.names, whole.alphabet, codes[:, sites], (), assumptions)
-    # Nucleotides pass for amino acids, and codons for nucleotides, unless the partition says so.
+    # Unless the partition says so, DNA passes for protein, and codons and genotypes for DNA.
     kind, wanted = whole.alphabet.name, getattr(part.alphabet, "name", part.alphabet)
-    is_narrower = wanted in {"dna": ["codon"], "protein": ["dna", "codon"]}.get(kind, [])
+    narrower = {"dna": ["codon", "genotype"], "protein": ["dna", "codon", "genotype"]}
+    is_narrower = wanted in narrower.get(kind, [])
     # Numbered states go up to the last in the alignment, unless the partition gives its own.
     counts_states = wanted == "binary" or isinstance(part.alphabet, Alphabet)
     is_recounted = counts_states and {kind, wanted} <= {"binary", "morphology"}

@@ -96,11 +96,11 @@ def checked(partitions: Any, columns: int | None) -> dict[str, Part]:
 
 
 def data_type(part: Part) -> str | None:
-    """IQ-TREE's name for the partition's alphabet."""
+    """IQ-TREE's name for the partition's alphabet, if it has one."""
     if code := getattr(part.alphabet, "genetic_code", None):
         return f"CODON{code}"
     name = part.alphabet.name if isinstance(part.alphabet, Alphabet) else part.alphabet
-    types = {"dna": "DNA", "protein": "AA", "codon": "CODON", "binary": "BIN"}
+    types = {"dna": "DNA", "protein": "AA", "codon": "CODON", "binary": "BIN", "genotype": None}
     return name and types.get(name, "MORPH")
 
 

@@ -62,9 +62,18 @@ class Format(NamedTuple):
         return len(self.symbols[0]) if self.symbols and self.datatype == "standard" else 1
 
     @property
+    def is_genotype(self) -> bool:
+        """Whether it declares genotypes as `write` does. NEXUS has no datatype for them."""
+        states = "".join(alphabets.GENOTYPES.states)
+        symbols, equate = (self.settings.get(key, "").upper() for key in ("symbols", "equate"))
+        return symbols == states and f"N={{{states}}}" in equate
+
+    @property
     def renamed(self) -> dict[str, str]:
         """What the file's own symbols stand for."""
         equations = _EQUATION.findall(self.settings.get("equate", "").upper())
+        if self.is_genotype:
+            equations = [x for x in equations if x[0] not in alphabets.GENOTYPES.symbols]
         meanings = dict(equations) | {self.sign("gap"): "-", self.sign("missing"): "?"}
         return {x: meaning for x, meaning in meanings.items() if x not in ("", meaning)}
 
@@ -93,6 +102,8 @@ class Format(NamedTuple):
         """The declared alphabet. Numbered states end at the last used: editors declare more."""
         if self.datatype.startswith("mixed"):
             return "mixed"
+        if self.is_genotype:
+            return "genotype"
         if self.datatype != "standard" or len(states := self.symbols) < 2:
             return (self.datatype and _alphabet(self.datatype)) or None
         if set(states) == set("ACGT"):

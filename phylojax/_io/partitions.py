@@ -3,8 +3,10 @@
 import dataclasses
 from collections.abc import Iterable
 
+from phylojax._data.alphabets import GENOTYPES
 from phylojax._data.partitions import Part, Partitions, checked, warn_of_unassigned
 from phylojax._io import formats, nexus, nexus_sets, raxml
+from phylojax._models.strings.defaults import GENOTYPE_MODEL
 from phylojax._models.strings.families import alphabet_of
 from phylojax._util import files
 from phylojax._util.errors import InputError, whole_number
@@ -54,4 +56,7 @@ def write_partitions(
     """
     form = formats.to_write(format, destination, {"raxml": "", "nexus": ".nex .nexus .nxs"})
     parts = checked(partitions, None)
+    for name, part in parts.items():
+        if part.alphabet in ("genotype", GENOTYPES) and not part.model:  # only a model can say so
+            parts[name] = dataclasses.replace(part, model=GENOTYPE_MODEL)
     files.write((raxml if form == "raxml" else nexus_sets).write(parts), destination, overwrite)

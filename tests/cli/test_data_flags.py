@@ -1,6 +1,7 @@
 """Other programs' files, given to the flags that name data."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
@@ -56,3 +57,11 @@ def test_a_tree_in_the_alignments_file_is_not_passed_over_in_silence(tmp_path, c
     path.write_text("".join(f">{name}\n{row}\n" for name, row in ROWS.items()) + f"\n{newick}\n")
     assert main(["fit", str(path), "--model", "JC", "--fix-lengths"]) == 2
     assert "its taxa differ in 'd', 'e'" in capsys.readouterr().err
+
+
+def test_a_model_of_genotypes_implies_their_alphabet(tmp_path, capsys):
+    (tmp_path / "cells.fa").write_text(">a\nACRT\n>b\nACRT\n")
+    (tmp_path / "cells.nwk").write_text("(a:0,b:0);")
+    given = tmp_path / "cells.fa", "--tree", tmp_path / "cells.nwk"
+    result = scored(capsys, *given, "--model", "GT10{1/1/1/1/1/1}+FQ")
+    assert result["log_likelihood"] == pytest.approx(4 * math.log(0.1))

@@ -95,3 +95,18 @@ def test_the_alphabet_of_a_part_is_named_as_that_of_an_alignment_is():
 
 def test_codon_positions_take_any_sites_that_a_part_does():
     assert pj.codon_positions({"gene": set(range(3, 9))})["gene_pos2"].sites.tolist() == [4, 7]
+
+
+def test_genotypes_survive_writing_and_reading(tmp_path):
+    rows = {"a": "ACRN-", "b": "AYGX?"}
+    cells = pj.Alignment(rows, "genotype")
+    pj.write_alignment(cells, tmp_path / "cells.nex")
+    back = pj.read_alignment(tmp_path / "cells.nex")
+    assert (back.alphabet, back.to_dict()) == (cells.alphabet, rows)
+    whole, parts = pj.concatenate({"g": cells, "d": pj.Alignment({"a": "ACGT", "b": "ACGR"})})
+    for data, sets in ("whole.nex", "parts.nex"), ("whole.fasta", "parts.txt"):
+        pj.write_alignment(whole, tmp_path / data)
+        pj.write_partitions(parts, tmp_path / sets)
+        pieces = pj.read_alignment(tmp_path / data).split(pj.read_partitions(tmp_path / sets, 9))
+        assert [x.alphabet.name for x in pieces.values()] == ["genotype", "dna"]
+        assert pieces["g"].to_dict() == rows

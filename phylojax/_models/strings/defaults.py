@@ -8,7 +8,8 @@ from phylojax._util.errors import warn
 DNA_MODEL = "GTR+G4"
 RATES = "+G4", "+I+G4", "+I", ""  # the options that model selection tries
 RATES_OF_VARIABLE_SITES = "+G4", ""
-_MODELS = {"protein": "LG+G4", "codon": "M0", "binary": "GTR2+G4", "genotype": "GT16+FO+E"}
+GENOTYPE_MODEL = "GT16+FO+E"
+_MODELS = {"protein": "LG+G4", "codon": "M0", "binary": "GTR2+G4", "genotype": GENOTYPE_MODEL}
 _LEAST_SITES = 12  # among fewer, constant ones are often absent by chance
 
 
