@@ -1,8 +1,9 @@
-"""Time phylojax beside BEAGLE and libpll. docs/speed.md explains the method and the columns."""
+"""Time phylojax beside BEAGLE, libpll and libpll-2. docs/speed.md explains the method."""
 
 import argparse
 import ctypes
 import multiprocessing
+import os
 import statistics
 from concurrent.futures import ProcessPoolExecutor
 
@@ -12,13 +13,13 @@ from common import heading, keep_to_cores, show
 from measure import Row, measure
 from workloads import GROUPS
 
-HEADINGS = "problem", "peer", "peer ms", "value", "+gradient", "prepare s", "compile s", "MB"
+HEADINGS = "peer", "peer ms", "ms", "+gradient ms", "value", "+gradient", "prepare s", "compile s"
 
 
-def run(group: str, name: str, engine: str, cores: int) -> Row:
+def run(group: str, name: str, engine: str, cores: int, topologies: int) -> Row:
     make = GROUPS[group][name]
     assert make is not None
-    return measure(make(), engine, cores)
+    return measure(make(), engine, cores, topologies)
 
 
 def plot(ratios: dict[str, tuple[float, float]], path: str) -> None:
@@ -29,7 +30,7 @@ def plot(ratios: dict[str, tuple[float, float]], path: str) -> None:
     for k, label in enumerate(["value", "value and all gradients"]):
         ax.plot([own[k] for own in ratios.values()], list(ratios), "os"[k], label=label)
     ax.axvline(1, color="0.3", linewidth=1)
-    ax.set(xscale="log", xlabel="speed beside the faster peer's value alone")
+    ax.set(xscale="log", xlabel="speed beside the fastest peer's value alone")
     ax.xaxis.set_major_formatter("{x:g}x")
     ax.invert_yaxis()
     ax.grid(axis="y", color="0.9")
@@ -47,6 +48,18 @@ def main() -> None:
     )
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--engine", default="auto")
+    parser.add_argument(
+        "--new-topology",
+        action="store_true",
+        help="the tree is an argument of jit, and libpll-2 finds its repeats at each call",
+    )
+    parser.add_argument(
+        "--topologies",
+        type=int,
+        default=0,
+        metavar="N",
+        help="as --new-topology, but vmap over N different trees; times are per tree",
+    )
     parser.add_argument("--plot", metavar="FILE", help="draw the ratios too; it needs matplotlib")
     options = parser.parse_args()
     known = [*GROUPS, *(name for group in GROUPS.values() for name in group)]
@@ -56,13 +69,21 @@ def main() -> None:
         ctypes.CDLL("libhmsbeagle.so.1"), ctypes.CDLL("libpll.so.0")
     except OSError:
         parser.error("the peers are missing: apt-get install libhmsbeagle1v5 libpll0")
+    library = os.environ.get("LIBPLL2")
+    if library and not os.path.isfile(library):
+        parser.error(f"LIBPLL2 must name the shared library of libpll-2, but is {library}")
+    topologies = max(options.topologies, int(options.new_topology))
     keep_to_cores(options.cores)
 
     print(
         f"JAX {jax.__version__}, engine {options.engine}, {options.cores} core(s); "
         f"{peers.versions()}"
     )
-    heading(*HEADINGS)
+    if not library:
+        print("LIBPLL2 is not set, so libpll-2, the only peer with site repeats, is left out.")
+    if topologies:
+        print(f"Each call is given {topologies} tree(s), and times are per tree.")
+    heading("problem", *HEADINGS, "MB")
     absent, found = [], {}
     # A new process for each problem, so that none finds code compiled or memory ready.
     with ProcessPoolExecutor(
@@ -73,7 +94,9 @@ def main() -> None:
             absent += [name for name in names if members[name] is None]
             ratios = []
             for name in filter(members.get, names):
-                row = pool.submit(run, group, name, options.engine, options.cores).result()
+                task = group, name, options.engine, options.cores, topologies
+                row = pool.submit(run, *task).result()
+                seconds = row.peer_seconds, row.value_seconds, row.gradient_seconds
                 ratios.append(
                     (row.peer_seconds / row.value_seconds, row.peer_seconds / row.gradient_seconds)
                 )
@@ -86,7 +109,7 @@ def main() -> None:
                 show(
                     name,
                     row.peer,
-                    f"{row.peer_seconds * 1e3:.2f}",
+                    *(f"{x * 1e3:.3f}" for x in seconds),
                     *(f"{x:.2f}x" for x in ratios[-1]),
                     *costs,
                 )
@@ -95,7 +118,7 @@ def main() -> None:
                     f"{statistics.geometric_mean(column):.2f}x"
                     for column in zip(*ratios, strict=True)
                 )
-                show(f"{group}, geometric mean", "", "", *means, "", "", "")
+                show(f"{group}, geometric mean", "", "", "", "", *means, "", "", "")
     if options.plot:
         plot(found, options.plot)
     if absent:
