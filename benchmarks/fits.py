@@ -1,4 +1,4 @@
-"""Time whole fits beside IQ-TREE and codeml. docs/speed.md explains the method."""
+"""Time whole fits beside IQ-TREE, codeml and RAxML-NG. docs/speed.md explains the method."""
 
 import argparse
 import json
@@ -38,21 +38,28 @@ method = {method}
 """
 
 
-def timed(command: Sequence[str], folder: Path, repeats: int) -> tuple[float, str]:
-    """The least wall time of a whole process, and what it printed."""
-    times, variables = [], os.environ | {"PHYLOJAX_CACHE": ""}  # each run pays for compiling
+def timed(
+    command: Sequence[str], folder: Path, repeats: int, cache: bool = False
+) -> tuple[float, str]:
+    """The least wall time of a whole process, and what it printed.
+
+    Each run pays for compiling. With `cache`, it also fills an empty compilation cache.
+    """
+    times = []
     for _ in range(repeats):
-        started = time.perf_counter()
-        run = subprocess.run(
-            command, cwd=folder, env=variables, capture_output=True, text=True, check=True
-        )
-        times.append(time.perf_counter() - started)
+        with tempfile.TemporaryDirectory() as empty:
+            variables = os.environ | {"PHYLOJAX_CACHE": empty if cache else ""}
+            started = time.perf_counter()
+            run = subprocess.run(
+                command, cwd=folder, env=variables, capture_output=True, text=True, check=True
+            )
+            times.append(time.perf_counter() - started)
     return min(times), run.stdout
 
 
-def ours(model: str, folder: Path, repeats: int) -> tuple[float, float]:
+def ours(model: str, folder: Path, repeats: int, cache: bool = False) -> tuple[float, float]:
     command = [sys.executable, "-m", "phylojax", "fit", "data.fasta", "--tree", "tree.nwk"]
-    seconds, printed = timed([*command, "--model", model, "--json"], folder, repeats)
+    seconds, printed = timed([*command, "--model", model, "--json"], folder, repeats, cache)
     return seconds, json.loads(printed)["log_likelihood"]
 
 
@@ -60,6 +67,12 @@ def iqtree(folder: Path, repeats: int) -> tuple[float, float]:
     options = "-s data.fasta -te tree.nwk -m GTR+FO+G4 -nt 1 -keep-ident -seed 1 -redo"
     seconds, printed = timed(["iqtree2", *options.split()], folder, repeats)
     return seconds, float(re.findall(r"BEST SCORE FOUND : (\S+)", printed)[0])
+
+
+def raxml_ng(program: str, folder: Path, repeats: int) -> tuple[float, float]:
+    options = "--evaluate --msa data.fasta --tree tree.nwk --model GTR+FO+G4 --threads 1 --redo"
+    seconds, printed = timed([program, *options.split(), "--seed", "1"], folder, repeats)
+    return seconds, float(re.findall(r"Final LogLikelihood: (\S+)", printed)[0])
 
 
 def codeml(folder: Path, method: int) -> tuple[float, float]:
@@ -92,33 +105,65 @@ def simulated_codons() -> tuple[pj.Alignment, pj.Tree]:
     return pj.simulate(tree, model, 300, seed=0).alignment, tree
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    default = ["dengue352", "kobert404", "kobert128", "M8"]
-    parser.add_argument("problems", nargs="*", default=default, help="real DNA sets, or M8")
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    if not shutil.which("iqtree2") or not shutil.which("codeml"):
-        parser.error("the peers are missing: apt-get install iqtree paml")
-    keep_to_cores()
+def first_result(names: Sequence[str], program: str, repeats: int) -> None:
+    """How long a new user waits for a small fit, and how much of that is importing JAX."""
+    heading("problem", "phylojax s", "import jax s", "RAxML-NG s", "phylojax lnL", "RAxML-NG lnL")
+    for name in names:
+        if not (paths := real_paths(name)):
+            print(f"{name} is not under PHYLOJAX_TEST_DATA.", file=sys.stderr)
+            continue
+        with tempfile.TemporaryDirectory() as temporary, warnings.catch_warnings(action="ignore"):
+            folder = Path(temporary)
+            save(pj.read_alignment(paths[0]), pj.read_tree(paths[1]), folder)
+            own = ours("GTR+FO+G4", folder, repeats, cache=True)
+            importing, _ = timed([sys.executable, "-c", "import jax"], folder, repeats)
+            peer = raxml_ng(program, folder, repeats)
+        times = (f"{seconds:.2f}" for seconds in (own[0], importing, peer[0]))
+        show(name, *times, f"{own[1]:.3f}", f"{peer[1]:.3f}")
+
+
+def whole_fits(names: Sequence[str], repeats: int) -> None:
     heading("problem", "peer", "peer s", "phylojax s", "ratio", "lnL above peer")
-    for name in options.problems:
+    for name in names:
         with tempfile.TemporaryDirectory() as temporary, warnings.catch_warnings(action="ignore"):
             folder = Path(temporary)
             if name == "M8":
                 save(*simulated_codons(), folder)
-                own = ours("M8", folder, options.repeats)
+                own = ours("M8", folder, repeats)
                 peers = {f"codeml, method {k}": codeml(folder, k) for k in (0, 1)}
             elif paths := real_paths(name):
                 save(pj.read_alignment(paths[0]), pj.read_tree(paths[1]), folder)
-                own = ours("GTR+FO+G4", folder, options.repeats)
-                peers = {"IQ-TREE": iqtree(folder, options.repeats)}
+                own = ours("GTR+FO+G4", folder, repeats)
+                peers = {"IQ-TREE": iqtree(folder, repeats)}
             else:
                 print(f"{name} is not under PHYLOJAX_TEST_DATA.", file=sys.stderr)
                 continue
         for peer, (seconds, value) in peers.items():
             times = f"{seconds:.1f}", f"{own[0]:.1f}", f"{seconds / own[0]:.1f}x"
             show(name, peer, *times, f"{own[1] - value:.3f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("problems", nargs="*", help="real DNA sets, or M8")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--first-result",
+        action="store_true",
+        help="small fits with an empty cache, beside the RAxML-NG that the variable RAXML_NG names",
+    )
+    options = parser.parse_args()
+    keep_to_cores()
+    if options.first_result:
+        if not (program := shutil.which(os.environ.get("RAXML_NG", "raxml-ng"))):
+            parser.error("the peer is missing: set RAXML_NG to the path of raxml-ng")
+        names = options.problems or ["kobert354", "kobert59"]
+        first_result(names, os.path.abspath(program), options.repeats)
+    else:
+        if not shutil.which("iqtree2") or not shutil.which("codeml"):
+            parser.error("the peers are missing: apt-get install iqtree paml")
+        names = options.problems or ["dengue352", "kobert404", "kobert128", "M8"]
+        whole_fits(names, options.repeats)
 
 
 if __name__ == "__main__":
