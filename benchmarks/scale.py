@@ -1,4 +1,4 @@
-"""Cores, precision, processes, memory and hardware. docs/speed.md explains the method."""
+"""Cores, precision, Hessians, processes, memory and hardware. docs/speed.md explains the method."""
 
 import argparse
 import multiprocessing
@@ -7,6 +7,7 @@ import re
 import socket
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
@@ -15,11 +16,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import keep_to_cores
+from common import heading, keep_to_cores, show
 from jax.flatten_util import ravel_pytree
 from measure import fastest_times
 from problems import GAMMA_SHAPE, Problem, simulate
-from workloads import ALPHABETS, GROUPS
+from workloads import ALPHABETS, GROUPS, real_paths
 
 import phylojax as pj
 
@@ -27,6 +28,7 @@ PROBLEMS = {name: make for group in GROUPS.values() for name, make in group.item
 LARGE: list[str] = [name for name in ("kobert128", "dengue352-codon") if name in PROBLEMS] or [
     "128x10000"
 ]
+REAL = [name for name in (*GROUPS["real-dna"], "hsp90", *GROUPS["codon"]) if name in PROBLEMS]
 SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -61,8 +63,25 @@ def calls(
     return [compiled(score), compiled(jax.value_and_grad(score))]
 
 
-def on_cores(name: str, cores: int) -> dict[str, float]:
+def on_cores(problem: Problem, cores: int) -> list[float]:
+    """Seconds for the value, and with all gradients."""
     keep_to_cores(cores)
+    alignment, tree, model = inputs(problem)
+    value, gradient = calls(pj.Likelihood(alignment, tree), *jax.device_put((model, tree.lengths)))
+    return list(fastest_times({"value": value, "gradient": gradient}).values())
+
+
+def two_cores(names: list[str]) -> None:
+    heading("problem", "one core ms", "+gradient ms", "two cores", "+gradient")
+    for name in names or [*REAL, "10000x1000"]:
+        problem = PROBLEMS[name]()
+        runs = np.array([apart(on_cores, problem, cores).result() for cores in (1, 2, 1, 2)])
+        one, two = runs[::2].min(0), runs[1::2].min(0)
+        show(name, *(f"{x * 1e3:.3f}" for x in one), *(f"{x:.2f}x" for x in one / two))
+
+
+def in_both_precisions(name: str) -> dict[str, float]:
+    keep_to_cores()
     alignment, tree, model = inputs(PROBLEMS[name]())
     found = {}
     for dtype in "float64", "float32":
@@ -72,14 +91,56 @@ def on_cores(name: str, cores: int) -> dict[str, float]:
     return fastest_times(found) | {"error": error}
 
 
-def cores_and_precision() -> None:
-    print("| problem | two cores | +gradient | float32 | +gradient | relative error |")
-    for name in LARGE:
-        runs = [apart(on_cores, name, cores).result() for cores in (1, 2, 1, 2)]
-        one, two = ({k: min(x[k] for x in runs[first::2]) for k in runs[0]} for first in (0, 1))
-        ratios = [one[f"float64 {x}"] / two[f"float64 {x}"] for x in ("value", "gradient")]
-        ratios += [one[f"float64 {x}"] / one[f"float32 {x}"] for x in ("value", "gradient")]
-        print(f"| {name} | {' | '.join(f'{x:.2f}x' for x in ratios)} | {one['error']:.0e} |")
+def precision(names: list[str]) -> None:
+    heading("problem", "float32", "+gradient", "relative error")
+    for name in names or LARGE:
+        run = apart(in_both_precisions, name).result()
+        ratios = (run[f"float64 {x}"] / run[f"float32 {x}"] for x in ("value", "gradient"))
+        show(name, *(f"{x:.2f}x" for x in ratios), f"{run['error']:.0e}")
+
+
+def gradient_and_product(name: str) -> list[float]:
+    """Seconds for a gradient and a Hessian-vector product, by the lengths and the whole model."""
+    keep_to_cores()
+    alignment, tree, model = inputs(PROBLEMS[name]())
+    likelihood, rng = pj.Likelihood(alignment, tree), np.random.default_rng(0)
+    point = jax.device_put((model, tree.lengths))
+    direction = jax.tree.map(lambda x: x * rng.normal(size=x.shape), point)
+    gradient = jax.jit(jax.grad(lambda given, own: own(*given)))
+    product = jax.jit(lambda x, v, own: jax.jvp(lambda y: gradient(y, own), (x,), (v,))[1])
+    timed = {
+        "gradient": lambda: jax.block_until_ready(gradient(point, likelihood)),
+        "product": lambda: jax.block_until_ready(product(point, direction, likelihood)),
+    }
+    assert all(np.isfinite(ravel_pytree(call())[0]).all() for call in timed.values())
+    return list(fastest_times(timed, rounds=5).values())
+
+
+def hessian_products(names: list[str]) -> None:
+    heading("problem", "gradient ms", "Hessian-vector product ms", "gradients")
+    for name in names or REAL:
+        gradient, product = apart(gradient_and_product, name).result()
+        show(name, f"{gradient * 1e3:.3f}", f"{product * 1e3:.3f}", f"{product / gradient:.1f}x")
+
+
+def time_of_fit(paths: tuple[Path, Path], standard_errors: bool) -> float:
+    """With compilation."""
+    keep_to_cores()
+    warnings.simplefilter("ignore")
+    alignment, tree = pj.read_alignment(paths[0]), pj.read_tree(paths[1])
+    started = time.perf_counter()
+    pj.fit(alignment, tree, "GTR+FO+G4", standard_errors=standard_errors, progress=False)
+    return time.perf_counter() - started
+
+
+def standard_errors(names: list[str]) -> None:
+    heading("problem", "fit s", "with standard errors", "ratio")
+    for name in names or ["kobert354"]:
+        if not (paths := real_paths(name)):
+            print(f"{name} is not under PHYLOJAX_TEST_DATA.")
+            continue
+        plain, full = (apart(time_of_fit, paths, wanted).result() for wanted in (False, True))
+        show(name, f"{plain:.1f}", f"{full:.1f}", f"{full / plain:.1f}x")
 
 
 def in_process(rank: int, count: int, port: int) -> tuple[float, float, float]:
@@ -249,8 +310,11 @@ def engines() -> None:
 
 
 def main() -> None:
-    known = {
-        "cores": cores_and_precision,
+    known: dict[str, Callable[[], None]] = {
+        "cores": lambda: two_cores(options.problems),
+        "precision": lambda: precision(options.problems),
+        "hessian": lambda: hessian_products(options.problems),
+        "standard-errors": lambda: standard_errors(options.problems),
         "processes": processes,
         "memory": memory,
         "arithmetic": arithmetic,
@@ -258,7 +322,16 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="|".join(known), default=list(known)[:-1])
-    for section in parser.parse_args().sections:
+    parser.add_argument(
+        "--problems",
+        nargs="+",
+        default=[],
+        choices=PROBLEMS,
+        metavar="NAME",
+        help="for cores, precision, hessian and standard-errors, in place of their usual problems",
+    )
+    options = parser.parse_args()
+    for section in options.sections:
         known[section]()
         print(flush=True)
 
