@@ -79,11 +79,11 @@ def _lone_labels(traits: Mapping[str, Any]) -> set[str]:
 
 
 def _split(value: Any, certain: set[str]) -> Any:
-    """The entries of `UK|FR` or `UK:0.9|FR:0.1`, as `to_dict` writes them. `0|1` may be a label."""
+    """The entries of `UK:0.9|FR:0.1`, as `to_dict` writes them. Other text is one label."""
     if not isinstance(value, str) or "|" not in value or value in certain:
         return value
     entries = [entry.strip() for entry in value.split("|")]
-    return entries if certain & set(entries) or _has_probabilities(entries, certain) else value
+    return entries if _has_probabilities(entries, certain) else value
 
 
 def _has_probabilities(entries: list[str], certain: set[str]) -> bool:

@@ -25,7 +25,7 @@ _BYTES_PER_NAME = 64  # names that are no longer on average all give one shape
 
 @jax.tree_util.register_pytree_node_class
 class TaxonNames:
-    """The names as text, and what matches them inside jit: their sorted hashes, and whose each is."""
+    """The names as text, and to match them inside jit, their sorted hashes with their positions."""
 
     def __init__(self, text: UInt8[Array, " byte"], keys: UInt[Array, "2 tip"]) -> None:
         self.text, self.keys = text, keys
