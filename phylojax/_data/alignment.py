@@ -82,8 +82,8 @@ class Alignment(eqx.Module, Tabular):
 
         Args:
             traits: The label of each taxon, a set of possible labels, a dict of labels and their
-                probabilities, or None if it is unknown. The texts of `to_dict` are read too: `a|b`
-                allows either, if one of them is a state and `a|b` is not listed as one.
+                probabilities, or None if it is unknown. Probabilities may also be text, as
+                `to_dict` writes them: `a:0.9|b:0.1`.
             states: All the labels, in order. By default, those that occur, sorted.
         """
         if not hasattr(traits, "items") or not len(traits):
