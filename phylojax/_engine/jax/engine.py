@@ -14,7 +14,7 @@ from phylojax._engine.contract import Parameters, Patterns, Route, Steps, Vector
 from phylojax._engine.engine import Engine, Plan, Setup, operand_memory
 from phylojax._engine.jax import operations, tiles, underflow
 from phylojax._engine.jax.evaluation import Evaluation, Walk
-from phylojax._engine.jax.sweep import TileWalk
+from phylojax._engine.jax.sweep import tile_walk
 from phylojax._engine.patterns import block_of, select
 from phylojax._util import hardware
 from phylojax._util.jit import along, map_members
@@ -35,7 +35,7 @@ class JaxEngine(Engine):
 
     def walk(self, plan: Plan, parameters: Parameters) -> Walk:
         """The traversal for values and first derivatives. A subclass may put a kernel here."""
-        return TileWalk(plan, parameters)
+        return tile_walk(plan, parameters)
 
     def plan(self, patterns: Patterns, steps: Steps, route: Route, setup: Setup) -> Plan:
         share = len(patterns.constant) // setup.shards
@@ -86,7 +86,7 @@ class JaxEngine(Engine):
     ) -> Any:
         def evaluate_at(at: Parameters) -> Any:
             needs_jax = bool(directions) or at.tilts is not None
-            evaluation = Evaluation(plan, (TileWalk if needs_jax else self.walk)(plan, at), at)
+            evaluation = Evaluation(plan, (tile_walk if needs_jax else self.walk)(plan, at), at)
             logs, gradient, _ = underflow.results(
                 evaluation, weights, is_differentiated=bool(directions)
             )
@@ -122,7 +122,7 @@ class JaxEngine(Engine):
     def vectors(self, patterns: Patterns, steps: Steps, parameters: Parameters) -> Vectors:
         plan = Plan(Setup(self), patterns, steps)
         weights = jnp.ones(len(patterns.constant), parameters.root.dtype)
-        evaluation = Evaluation(plan, TileWalk(plan, parameters), parameters)
+        evaluation = Evaluation(plan, tile_walk(plan, parameters), parameters)
         logs, _, by_node = underflow.results(evaluation, weights, by_node=True)
         return Vectors(logs, *by_node or ())
 

@@ -19,6 +19,7 @@ from phylojax._engine.jax import tiles
 from phylojax._engine.jax.arithmetic import (
     FEW_STATES,
     add_at,
+    largest_in_batch,
     power_of_two,
     product,
     shift_of,
@@ -29,6 +30,8 @@ from phylojax._engine.jax.evaluation import Adjoints, Matrices, Terms
 from phylojax._util import hardware
 
 Tiles = Float[Array, "tile row class state"]
+
+_WINDOW_CELLS = 2**21  # enough to fill an accelerator, and the most that a step may waste
 
 
 def _slice(array: Array, start: Array, count: int) -> Array:
@@ -128,3 +131,53 @@ class TileWalk:
         return jax.lax.dynamic_update_slice_in_dim(
             buffer, rows, start, 0, allow_negative_indices=False
         )
+
+
+class LevelWalk(TileWalk):
+    """Walks a dense plan in windows of nodes of one depth. The buffer stays in order of nodes."""
+
+    def __init__(self, plan: Plan, parameters: Parameters, size: int) -> None:
+        super().__init__(plan, parameters)
+        self.size, (self.order, self.starts) = size, tiles.windows(plan.steps, size)
+        self.batches = largest_in_batch((self.starts < len(self.order)).sum(dtype=np.int32))
+
+    def _nodes(self, batch: Array) -> Int32[Array, " slot"]:
+        """The nodes of a window. A spare slot has a number beyond the last node."""
+        (start, end), slots = _slice(self.starts, batch, 2), np.arange(self.size, dtype=np.int32)
+        nodes = self.order.at[start + slots].get(mode="clip")
+        return jnp.where(start + slots < end, nodes, len(self.order) + slots)
+
+    def _places(self, batch: Array) -> Int32[Array, "tile row"]:
+        firsts = self.offset + self._nodes(batch) * self.batch_rows
+        places = firsts[:, None] + jnp.arange(self.batch_rows, dtype=np.int32)[None]
+        return places.reshape(-1, self.plan.sources.shape[-1])
+
+    def _tilted(self, rows: Tiles, batch: Array) -> Tiles:
+        if self.tilts is None:
+            return rows
+        return rows * jnp.exp(_filled(self.tilts, self._nodes(batch), 0)).astype(rows.dtype)
+
+    def _batch(self, batch: Array) -> tuple[Array, Array]:
+        """Spare slots join ones, under the identity."""
+        nodes = self._nodes(batch)
+        sources = _filled(self.plan.sources, nodes, 0).swapaxes(0, 1)
+        return jax.lax.collapse(sources, 1, 3), _filled(self.plan.matrices, nodes, 1).ravel()
+
+    def _get(self, buffer: Array, batch: Array) -> Array:
+        return _filled(buffer, self._places(batch), 0)
+
+    def _put(self, buffer: Array, tiles: Array, batch: Array) -> Array:
+        return buffer.at[self._places(batch)].set(tiles, mode="drop", unique_indices=True)
+
+
+def _filled(array: Array, index: Array, beyond: int) -> Array:
+    return jnp.take(array, index, axis=0, mode="fill", fill_value=beyond)
+
+
+def tile_walk(plan: Plan, parameters: Parameters) -> TileWalk:
+    """On an accelerator, a dense plan takes several nodes at once, unless one fills it."""
+    if hardware.platform() == "cpu" or (plan.tiles and parameters.tips is None):
+        return TileWalk(plan, parameters)
+    cells = len(plan.patterns.blocks) * plan.patterns.width * math.prod(parameters.root.shape[1:])
+    size = min(_WINDOW_CELLS // cells, len(plan.steps.children) // 4 + 2)
+    return LevelWalk(plan, parameters, size) if size > 1 else TileWalk(plan, parameters)

@@ -8,6 +8,7 @@ rows of one node and part, which share their matrices. Padding joins ones, and n
 import dataclasses
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int32, Shaped
@@ -147,6 +148,20 @@ def dense(patterns: Patterns, steps: Steps) -> TiledPlan:
         part[block] * len(patterns.table) + patterns.constant,
         jnp.arange(patterns.width, dtype=np.int32),
     )
+
+
+def windows(steps: Steps, size: int) -> tuple[Int32[Array, " node"], Int32[Array, " edge"]]:
+    """The nodes from the deepest upward, and where each window of them starts.
+
+    A window has at most `size` nodes, all of one depth. Those after the last are empty.
+    """
+    count = len(steps.branches)
+    each = jnp.arange(count, dtype=np.int32)
+    parents = each[:-1].at[steps.children].set(each[-len(steps.children) :, None])
+    level, order = jax.lax.sort_key_val(-levels.depths(parents), each)
+    firsts = jax.lax.cummax(jnp.where(level != jnp.roll(level, 1), each, 0))
+    (starts,) = jnp.nonzero((each - firsts) % size == 0, size=count + 1, fill_value=count)
+    return order, starts.astype(np.int32)
 
 
 def with_table(plan: Plan, parameters: Parameters) -> tuple[TiledPlan, Shaped[Array, "row state"]]:
