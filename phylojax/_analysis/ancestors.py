@@ -143,5 +143,5 @@ def _reconstruct(
 def _parts(bound: BoundGroup) -> Integer[Array, " pattern"]:
     parts = jnp.asarray(bound.parts)
     return partials.by_pattern(
-        bound, lambda chunk: jnp.full(len(chunk.patterns), parts.at[chunk.part].get(mode="clip"))
+        bound, lambda chunk: jnp.full(len(chunk.patterns), parts[bound.owner_of(chunk.part)])
     )

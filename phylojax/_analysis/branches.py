@@ -14,7 +14,7 @@ from phylojax._likelihood.counts import changes, generators_of
 from phylojax._likelihood.likelihood import AnyLengths, Likelihood, arguments_of
 from phylojax._likelihood.prepared import PreparedData
 from phylojax._models import stacked
-from phylojax._models.lowering import has_epochs, is_per_site
+from phylojax._models.lowering import has_epochs
 from phylojax._models.model import Model
 from phylojax._models.partitioned import AnyModel, Partitioned
 from phylojax._util.errors import InputError
@@ -130,7 +130,7 @@ def substitution_counts(likelihood: Likelihood, model: AnyModel, lengths: AnyLen
 @eqx.filter_jit
 def _counts(prepared: PreparedData, model: Model | Partitioned, lengths: Lengths) -> list[Array]:
     def of_group(bound: BoundGroup) -> Float[Array, "part branch state state"]:
-        if is_per_site(model):
+        if bound.owners is not None:
             return partials.by_part(bound, lambda chunk: changes(bound, chunk.part, chunk.ends()))
         ends = partials.ends(bound.plan, bound.parameters, bound.weights)
         return jax.lax.map(lambda x: changes(bound, *x), (jnp.arange(len(ends)), ends))

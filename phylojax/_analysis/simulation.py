@@ -36,7 +36,7 @@ from phylojax._models.partitioned import (
     Partitioned,
     as_whole,
     check_same_parts,
-    stacked_models,
+    site_counts,
 )
 from phylojax._models.strings.parse import parse_model
 from phylojax._trees import levels
@@ -97,9 +97,10 @@ def simulate(
     whole = as_whole(parse_model(model) if isinstance(model, str) else model)
     named_parameters.check(whole)
     names = whole.names if isinstance(whole, Partitioned) else ()
-    if n_sites is None and is_per_site(whole):
-        n_sites = len(stacked_models(whole.substitution))  # type: ignore[union-attr, arg-type]
-    sizes = tuple(whole_number(x, "n_sites", least=1) for x in _each(n_sites, names, "n_sites"))
+    counts = _each(n_sites, names, "n_sites")
+    if n_sites is None:
+        counts = list(map(site_counts(whole).get, names or [""]))
+    sizes = tuple(whole_number(x, "n_sites", least=1) for x in counts)
     lengths = tree.lengths if lengths is None else lengths
     lengths = checked_lengths(lengths, tree.names, len(tree.parents), names)
     wanted = tuple(_each(alphabet, names, "The alphabets"))
@@ -115,6 +116,8 @@ def simulate_like(
     marks, names = prepared.groups[0].plan.steps.labels, prepared.names
     if isinstance(whole, Partitioned):
         check_same_parts(whole.names, names, "The models")
+    elif names and is_per_site(whole):
+        raise InputError("To simulate partitions, give each its own BySite model.")
     types = tuple(
         x for group in prepared.groups for x in zip(group.parts, group.types, strict=True)
     )
@@ -203,7 +206,7 @@ def _by_character_type(
     """The stack with a row for each type of morphological character, and the row of each site."""
     rows = np.repeat(np.arange(len(counts)), counts)
     typed = [(part, kind) for part, kind in types if part in stack.parts]
-    if not any(kind for _, kind in typed):
+    if is_per_site(stack.model) or not any(kind for _, kind in typed):
         return stack, rows
     sites = dict(zip(stack.parts, np.split(np.arange(len(rows)), np.cumsum(counts)), strict=False))
     for row, (part, kind) in enumerate(typed):

@@ -26,14 +26,18 @@ def evaluate(
         return _in_turn(plan, parameters, weights, directions)
 
     def on_device(shard: Plan, *operands: Any) -> Any:
-        results = _in_turn(_alone(shard, plan.pieces // plan.setup.shards), *operands)
-        if weights is None or meshes.PATTERNS not in mesh.axis_names:
+        shard = _alone(shard, plan.pieces // plan.setup.shards, by_site)
+        results = _in_turn(shard, *operands)
+        if weights is None or by_site or meshes.PATTERNS not in mesh.axis_names:
             return results
         by_part, by_pattern = eqx.partition(results[1], jax.tree.map(lambda x: x < 0, axes))
         flat, unravel = ravel_pytree(by_part)  # one message takes less time than four
         return results[0], eqx.combine(unravel(jax.lax.psum(flat, meshes.PATTERNS)), by_pattern)
 
     count, axes = meshes.size(mesh, meshes.CHAINS), parameters.pattern_axes()
+    # If each pattern is a partition, a device needs only the parameters of its own patterns.
+    by_site = plan.route is None and parameters.root.shape[1] == plan.patterns.constant.shape[1]
+    axes = jax.tree.map(lambda axis: max(axis, 0), axes) if by_site else axes
     chains = meshes.CHAINS if count > 1 and len(parameters.root) % count == 0 else None
 
     def spec(array: Array, axis: int) -> PartitionSpec:
@@ -50,10 +54,11 @@ def evaluate(
     )(plan, parameters, weights, list(directions))
 
 
-def _alone(plan: Plan, pieces: int) -> Plan:
-    """Some pieces as a plan of their own, whose patterns count from 0."""
+def _alone(plan: Plan, pieces: int, by_site: bool = False) -> Plan:
+    """Some pieces as a plan of their own. Its patterns count from 0, and `by_site` its parts."""
     blocks = plan.patterns.blocks
     blocks = blocks.at[..., 1].subtract(blocks[:, :1, 1])
+    blocks = blocks.at[..., 0].set(blocks[..., 1]) if by_site else blocks
     return dataclasses.replace(
         plan,
         setup=dataclasses.replace(plan.setup, mesh=None),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Integer
 
 from phylojax._data.alphabets import Alphabet
 from phylojax._data.characters import CharacterType
@@ -20,11 +20,12 @@ from phylojax._engine.jax import exponential
 from phylojax._engine.patterns import is_variable, one_by_one, part_of
 from phylojax._likelihood.branches import Lengths, parameters_of, times_of
 from phylojax._likelihood.inputs import are_valid
-from phylojax._likelihood.prepared import PreparedData
+from phylojax._likelihood.prepared import Group, PreparedData
 from phylojax._models.codon import genetic_codes_of
 from phylojax._models.lowering import (
     Lowered,
     Stack,
+    in_one_shape,
     is_per_site,
     join,
     lower_parts,
@@ -33,7 +34,7 @@ from phylojax._models.lowering import (
 )
 from phylojax._models.mk import MkByCharacter
 from phylojax._models.model import VARIABLE, Ascertainment, Model
-from phylojax._models.partitioned import Partitioned, check_same_parts
+from phylojax._models.partitioned import Partitioned, check_same_parts, site_counts
 from phylojax._util.errors import InputError
 
 
@@ -50,6 +51,12 @@ class BoundGroup(NamedTuple):
     lowered: Any = None
     times: Any = None
     has_invariant_class: bool = False  # see `with_invariant_class`
+    # If each pattern is a partition to the engine, the position in `parts` of its true partition.
+    owners: Integer[Array, " pattern"] | None = None
+
+    def owner_of(self, part: Array) -> Array:
+        """The position in `parts` of one of the engine's partitions."""
+        return part if self.owners is None else self.owners[part]
 
 
 def checked_stacks(prepared: PreparedData, model: Model | Partitioned) -> list[Stack]:
@@ -58,11 +65,10 @@ def checked_stacks(prepared: PreparedData, model: Model | Partitioned) -> list[S
     if isinstance(model, Partitioned):
         check_same_parts(model.names, prepared.names, "The models")
     if is_per_site(model):
-        check_site_by_site(prepared, "BySite")
+        _check_site_by_site(prepared, model)
     stacks = lower_parts(model, prepared.names, prepared.sizes, prepared.setup.padded)
     for stack in stacks:
         check_marks(stack, prepared.marks)
-        _check_sites(stack, prepared)
         for alphabet, part in {prepared.alphabets[part]: part for part in stack.parts}.items():
             data = f"the part {prepared.names[part]!r}" if prepared.names else "the alignment"
             check_alphabet(stack, alphabet, data)
@@ -76,13 +82,21 @@ def bind(prepared: PreparedData, model: Model | Partitioned, lengths: Lengths) -
     bound = []
     for index, group in enumerate(prepared.groups):
         plan, parts, own = group.plan, set(group.parts), [models[part] for part in group.parts]
-        lowered = join([stack for stack in stacks if stack.parts[0] in parts])
-        valid = lowered.valid.all()
-        if is_per_site(model):
-            valid &= len(lowered.root) >= prepared.sizes[0]
-            plan, lowered = site_by_site(plan), in_order_of_patterns(prepared, index, lowered)
-        elif any(group.types):
-            lowered = by_character_type(lowered, group.parts, group.types, models)
+        members, owners = [stack for stack in stacks if stack.parts[0] in parts], None
+        by_site = any(is_per_site(stack.model) for stack in members)
+        if any(x.ascertainment is not None for x in own) and (by_site or prepared.tips is not None):
+            raise InputError(
+                "Neither BySite nor probabilities at the tips can correct for ascertainment, in "
+                "any partition with that number of states."
+            )
+        if by_site:
+            lowered, valid = _by_pattern(prepared, index, members, isinstance(model, Partitioned))
+            plan, owners = site_by_site(plan), part_of(plan.patterns)
+        else:
+            lowered = join(members)
+            valid = lowered.valid.all()
+            if any(group.types):
+                lowered = by_character_type(lowered, group.parts, group.types, models)
         if lowered.changes is not None or lowered.matrices.shape[2] < prepared.marks:
             labels = jnp.zeros_like(plan.steps.labels)  # the model ignores the marks
             plan = dataclasses.replace(plan, steps=plan.steps._replace(labels=labels))
@@ -91,13 +105,61 @@ def bind(prepared: PreparedData, model: Model | Partitioned, lengths: Lengths) -
         if has_class := not has_sets and any(x.invariant is not None for x in own):
             lowered = with_invariant_class(lowered)
         of_parts = lengths if lengths.ndim == 1 else lengths[np.array(group.parts)]
+        if by_site and lengths.ndim > 1:
+            of_parts = jnp.asarray(of_parts)[owners]
         times = times_of(lowered, of_parts, prepared.timeline)
         result = with_data(
             prepared, index, plan, parameters_of(lowered, times), lowered.emission, valid
         )
-        result = result._replace(lowered=lowered, times=times, has_invariant_class=has_class)
-        bound.append(result if is_per_site(model) else _ascertained(result, own))
+        result = result._replace(
+            lowered=lowered, times=times, has_invariant_class=has_class, owners=owners
+        )
+        bound.append(_ascertained(result, own))
     return bound
+
+
+def _by_pattern(
+    prepared: PreparedData, index: int, stacks: Sequence[Stack], is_partitioned: bool
+) -> tuple[Lowered, Bool[Array, ""]]:
+    """The model of each pattern of a group that has a `BySite` model, and whether all are valid."""
+    if not is_partitioned:
+        lowered = stacks[0].lowered
+        valid = lowered.valid.all() & (len(lowered.root) >= prepared.sizes[0])
+        return in_order_of_patterns(prepared, index, lowered), valid
+    group, each, rows, first = prepared.groups[index], [], {}, 0
+    for parts, model, lowered in stacks:
+        places = [k for k, part in enumerate(group.parts) if part in parts]
+        if is_per_site(model):
+            rows |= dict.fromkeys(places, first + np.arange(len(lowered.root)))
+        else:
+            typed = [group.parts[k] for k in places], [group.types[k] for k in places]
+            lowered = by_character_type(lowered, *typed, dict.fromkeys(parts, model))
+            rows |= {k: np.array([first + row]) for row, k in enumerate(places)}
+        each.append(lowered)
+        first += len(lowered.root)
+    lowered = jax.tree.map(lambda *x: jnp.concatenate(x), *in_one_shape(each))
+    chosen, valid = rows_of_patterns(prepared, group, [rows[k] for k in sorted(rows)])
+    return jax.tree.map(lambda x: x[chosen], lowered), valid & lowered.valid.all()
+
+
+def rows_of_patterns(
+    prepared: PreparedData, group: Group, rows: Sequence[Integer[np.ndarray, " _site"]]
+) -> tuple[Integer[Array, " pattern"], Bool[Array, ""]]:
+    """The row of each pattern in some array, if each site is a pattern. Padding repeats a site.
+
+    Each of the group's `parts` has one of `rows`: a row for each site of the partition, or one for
+    all. The second result is false if any has another length.
+    """
+    counts = np.array(list(map(len, rows)))
+    valid = jnp.all((counts == 1) | (counts == prepared.sizes[np.array(group.parts)]))
+    rows = [
+        x if kind is None else x.take(kind.sites, mode="clip")
+        for x, kind in zip(rows, group.types, strict=True)
+    ]
+    owners, ends = part_of(group.plan.patterns), np.cumsum([0, *map(len, rows)])
+    within = jnp.arange(len(owners)) - jnp.searchsorted(owners, owners)
+    first, last = jnp.asarray(ends[:-1])[owners], jnp.asarray(ends[1:] - 1)[owners]
+    return jnp.asarray(np.concatenate(rows))[jnp.minimum(first + within, last)], valid
 
 
 def _has_sets(plan: Plan) -> bool:
@@ -238,20 +300,24 @@ def check_marks(stack: Stack, marks: int) -> None:
         )
 
 
-def check_site_by_site(prepared: PreparedData, subject: str) -> None:
-    if not prepared.per_site or prepared.names:
-        raise InputError(f"{subject} needs a Likelihood with per_site=True, and no partitions.")
-    if prepared.setup.shards > 1:
-        raise InputError(f"{subject} cannot spread its sites over a mesh.")
+def _check_site_by_site(prepared: PreparedData, model: Model | Partitioned) -> None:
+    if not prepared.per_site:
+        raise InputError("BySite needs a Likelihood with per_site=True.")
+    if prepared.setup.padded and prepared.names:
+        raise InputError("In a batch, BySite cannot be combined with partitions.")
+    sites = len(prepared.sites)
+    if (count := site_counts(model).get("", sites)) != sites and not prepared.setup.padded:
+        raise InputError(f"This BySite model has {count} sites, but the alignment has {sites}.")
 
 
-def _check_sites(stack: Stack, prepared: PreparedData) -> None:
-    by_site, count = is_per_site(stack.model), len(stack.lowered.root)
-    if stack.model.ascertainment is not None and (by_site or prepared.tips is not None):
-        raise InputError(
-            "Neither BySite nor probabilities at the tips can correct for ascertainment."
-        )
-    if by_site and count != len(prepared.sites) and not prepared.setup.padded:
-        raise InputError(
-            f"This BySite model has {count} sites, but the alignment has {len(prepared.sites)}."
-        )
+def check_site_counts(
+    prepared: PreparedData, model: Model | Partitioned, sizes: Sequence[int]
+) -> None:
+    """Refuse a partition's `BySite` model if it has another number of sites than the partition."""
+    counts = site_counts(model) if prepared.per_site else {}
+    for name, size in zip(prepared.names, sizes, strict=False):
+        if counts.get(name, size) != size:
+            raise InputError(
+                f"The BySite model of the partition {name!r} has {counts[name]} sites, but the "
+                f"partition has {size}. Give each partition a model of its own sites."
+            )

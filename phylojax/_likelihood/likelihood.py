@@ -19,7 +19,13 @@ from phylojax._engine.engine import Setup
 from phylojax._engine.padding import pad
 from phylojax._engine.registry import choose_setup
 from phylojax._likelihood import ascertainment, given_matrices, partials
-from phylojax._likelihood.binding import BoundGroup, Lengths, bind, nan_if_invalid
+from phylojax._likelihood.binding import (
+    BoundGroup,
+    Lengths,
+    bind,
+    check_site_counts,
+    nan_if_invalid,
+)
 from phylojax._likelihood.inputs import checked_array, checked_indices, checked_lengths
 from phylojax._likelihood.padded import in_common_shape
 from phylojax._likelihood.prepared import PreparedData, on_sites, on_tree, prepare
@@ -316,6 +322,7 @@ def arguments_of(
     prepared, model = _prepared_of(likelihood), as_whole(model)
     named_parameters.check(model)
     ascertainment.check_variable(prepared, model)
+    check_site_counts(prepared, model, likelihood.part_sizes)
     names = likelihood._taxa.or_numbers
     return prepared, model, checked_lengths(lengths, names, len(prepared.parents), prepared.names)
 
@@ -374,9 +381,7 @@ def _score(
 
 
 @eqx.filter_jit
-def _score_given(
-    prepared: PreparedData, by_part: list[given_matrices.Transitions], by_site: bool
-) -> Array:
+def _score_given(prepared: PreparedData, by_part: given_matrices.Given, by_site: bool) -> Array:
     return _result(prepared, given_matrices.bind(prepared, by_part), by_site)
 
 

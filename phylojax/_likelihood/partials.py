@@ -162,8 +162,8 @@ def by_part(
     chunk, count, _ = _chunks(bound)
 
     def add(index: Array, totals: Array) -> Array:
-        block = chunk(index)  # where each site is a part to the engine, all are one part here
-        return totals.at[jnp.minimum(block.part, len(totals) - 1)].add(function(block))
+        block = chunk(index)
+        return totals.at[bound.owner_of(block.part)].add(function(block))
 
     like = jax.eval_shape(lambda index: function(chunk(index)), np.int32(0))
     totals = jnp.zeros((len(bound.parts), *like.shape), like.dtype)

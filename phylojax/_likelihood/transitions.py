@@ -72,6 +72,10 @@ def _checked(model: AnyModel) -> Model | Partitioned:
 def _matrices(prepared: PreparedData | None, model: Model | Partitioned, lengths: Array) -> Any:
     def of_stack(stack: Stack) -> Array:
         own = lengths if lengths.ndim == 1 else lengths[np.array(stack.parts)]
+        if is_per_site(stack.model) and own.ndim > 1:
+            if len(own) > 1:
+                raise InputError("With separate lengths, give each partition its own BySite model.")
+            own = own[0]
         if prepared is None:
             return branches.transition_matrices(stack.lowered, own, np.zeros(len(own), np.int32))
         marks = prepared.groups[0].plan.steps.labels
@@ -95,7 +99,8 @@ def _by_part(function: Any, model: Model | Partitioned, names: Any, stacks: list
         if stack.model.invariant is not None:
             stack = stack._replace(lowered=with_invariant_class(stack.lowered))
         arrays = function(stack) * jnp.where(stack.lowered.valid.all(), 1, jnp.nan)
-        if is_per_site(model):
+        if is_per_site(stack.model) and isinstance(model, Model):
             return arrays
-        results |= dict(zip(stack.parts, arrays, strict=True))
+        each = [arrays] if is_per_site(stack.model) else arrays
+        results |= dict(zip(stack.parts, each, strict=True))
     return {name: results[part] for part, name in enumerate(names)} or results[0]

@@ -134,7 +134,10 @@ def _all(masks: list[Bool[Array, "..."]]) -> Bool[Array, ""]:
 
 
 class Stack(NamedTuple):
-    """The lowered models of the partitions whose models have the same structure."""
+    """The lowered models of the partitions whose models have the same structure.
+
+    A `BySite` model is a stack of its own, with a row for each of its sites.
+    """
 
     parts: Sequence[int]
     model: Model  # only for its static fields, since its leaves may be stacked
@@ -148,20 +151,26 @@ def lower_parts(
     if isinstance(model, Model):
         lowered = lower(model, sizes[0] if padded and is_per_site(model) else None)
         count = max(1, len(names))
-        if count > 1:
+        if count > 1 and not is_per_site(model):
             lowered = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape[1:])), lowered)
         return [Stack(range(count), model, lowered)]
     position = {name: k for k, name in enumerate(names)}
     places, stacks = np.array([position[name] for name in model.names]), []
     rates = None if model._rates is None else part_rates(model, names, sizes)
-    results = model._models.map(lambda one: jax.tree.map(lambda x: x[0], lower(one)))
+    results = model._models.map(lower)
     for (rows, lowered), (_, stack_model) in zip(results, model._models.stacks(), strict=True):
         at = np.array(rows)
         if rates is not None:
             lowered = lowered._replace(
-                rates=lowered.rates * rates[at, None, None],
-                valid=lowered.valid & (rates[at] >= 0),
+                rates=lowered.rates * rates[at, None, None, None],
+                valid=lowered.valid & (rates[at, None] >= 0),
             )
+        if is_per_site(stack_model):
+            for k, part in enumerate(places[at].tolist()):
+                by_site = jax.tree.map(operator.itemgetter(k), lowered)
+                stacks.append(Stack([part], stack_model, by_site))
+            continue
+        lowered = jax.tree.map(lambda x: x[:, 0], lowered)
         order = np.argsort(places[at])
         if (np.diff(order) < 0).any():
             lowered = jax.tree.map(operator.itemgetter(order), lowered)
@@ -178,10 +187,15 @@ def part_rates(model: Partitioned, names: Sequence[str], sizes: Array) -> Float[
 
 
 def join(stacks: Sequence[Stack]) -> Lowered:
-    """Concatenates stacks for one alphabet, padding them with classes and states of weight zero."""
+    """Concatenates stacks for one alphabet, in the order of their partitions."""
     if len(stacks) == 1:
         return stacks[0].lowered
-    each = [stack.lowered for stack in stacks]
+    each = in_one_shape([stack.lowered for stack in stacks])
+    return stacked.in_order([(stack.parts, x) for stack, x in zip(stacks, each, strict=True)])
+
+
+def in_one_shape(each: Sequence[Lowered]) -> list[Lowered]:
+    """Pads models for one alphabet with classes and states of weight zero."""
     components, categories, states = np.max([x.root.shape[1:] for x in each], axis=0)
     marks, has_emission = (
         max(x.matrices.shape[2] for x in each),
@@ -211,7 +225,7 @@ def join(stacks: Sequence[Stack]) -> Lowered:
             emission=_with_zeros(x.emission, states, x.observed_states) if has_emission else None,
         )
 
-    return stacked.in_order([(stack.parts, padded(stack.lowered)) for stack in stacks])
+    return list(map(padded, each))
 
 
 def _with_zeros(array: Array, *lengths: int) -> Array:
@@ -260,7 +274,8 @@ def without_epochs(model: Any) -> Any:
 
 
 def is_per_site(model: Model | Partitioned) -> bool:
-    return isinstance(model, Model) and isinstance(model.substitution, BySite)
+    """Whether the model, or that of any partition, is a `BySite` model."""
+    return bool(components(model, BySite))
 
 
 def is_reversible(model: Model | Partitioned) -> bool:

@@ -45,8 +45,6 @@ class Partitioned(AbstractParameterised):
         for name, model in models.items():
             with located(f"Partition {name!r}"):
                 whole.append(as_model(model))
-                if isinstance(whole[-1].substitution, BySite):
-                    raise InputError("A BySite model cannot be the model of a partition.")
         self.shared = (shared,) if isinstance(shared, str) else tuple(shared)
         self._models = stacked.gather(whole, self.shared, list(models))
         if isinstance(rates, Mapping):
@@ -104,6 +102,18 @@ def with_rate_array(model: Partitioned, rates: Float[Array, " part"]) -> Partiti
 
 def stacked_models(model: Partitioned | BySite) -> StackedModels:
     return model._models
+
+
+def site_counts(model: Model | Partitioned) -> dict[str, int]:
+    """The number of sites of each `BySite` model, by partition. A plain model has the name `""`."""
+    members = [("", model)]
+    if isinstance(model, Partitioned):
+        members = [(model.names[k], x) for stack, x in model._models.stacks() for k in stack.rows]
+    return {
+        name: len(stacked_models(x.substitution))
+        for name, x in members
+        if isinstance(x.substitution, BySite)
+    }
 
 
 def has_free_rates(model: Model | Partitioned) -> TypeGuard[Partitioned]:

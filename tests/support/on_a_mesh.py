@@ -35,7 +35,11 @@ def of_other_inputs(mesh):
     trees = [TREE.select(TREE.names[:count]) for count in (4, 12, 7)]
     batch = pj.LikelihoodBatch([ALIGNMENT.select(x.names) for x in trees], trees, mesh=mesh)
     by_kappa = jax.grad(lambda x, own: own(pj.K80(x), own.lengths) @ np.arange(3.0))
-    return pj._engine.meshes.on_host((jax.jit(by_tips)(tips, apart), jax.jit(by_kappa)(2.0, batch)))
+    by_site = jax.value_and_grad(
+        lambda x, own: own(pj.BySite(pj.F81(), frequencies=x), np.asarray(TREE.lengths))
+    )
+    calls = (by_tips, tips, apart), (by_kappa, 2.0, batch), (by_site, tips[0], apart)
+    return jax.tree.leaves(pj._engine.meshes.on_host([jax.jit(f)(*x) for f, *x in calls]))
 
 
 def numbers(mesh, engine):

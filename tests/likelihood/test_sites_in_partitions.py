@@ -1,0 +1,145 @@
+"""A model for each site, on partitioned data."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import phylojax as pj
+
+from support import plain
+from support.problems import assert_gradient_is_right, random_alignment, random_tree, tips_of
+
+RNG = np.random.default_rng(0)
+TREE = random_tree(RNG, 6, polytomies=True)
+ALIGNMENT = random_alignment(RNG, TREE.names, 17)
+TIPS, PROFILES = tips_of(ALIGNMENT, TREE), RNG.dirichlet(np.full(4, 3), 17)
+PARTS = {"a": range(0, 15, 3), "b": range(1, 15, 3), "c": range(2, 15, 3), "d": range(15, 17)}
+RATES = {"d": 0.5, "c": 1.0, "b": 2.0, "a": 3.0}
+MODELS = {
+    "d": pj.Model(pj.BySite(pj.HKY(5.0), frequencies=PROFILES[15:])),
+    "c": pj.Model(pj.BySite(pj.HKY(4.0), frequencies=PROFILES[2:15:3])),
+    "b": pj.Model(pj.HKY(3.0, PROFILES[1]), pj.Gamma(0.5, 2), 0.2),
+    "a": pj.Model(pj.BySite(pj.HKY(2.0), frequencies=PROFILES[:15:3])),
+}
+LENGTHS = np.asarray(TREE.lengths)
+SEPARATE = {name: LENGTHS * RNG.uniform(0.5, 2, len(LENGTHS)) for name in PARTS}
+
+
+def of_site(site, lengths, kappa, root, *rates):
+    matrix = plain.gtr([1, kappa, 1, 1, kappa, 1], root)
+    return plain.site_log_likelihoods(TIPS[:, [site]], TREE.parents, lengths, matrix, root, *rates)
+
+
+def expected(lengths):
+    logs = np.zeros(17)
+    for kappa, (name, sites) in enumerate(PARTS.items(), 2):
+        for k in sites:
+            rest = (PROFILES[1], plain.gamma_rates(0.5, 2), 0.2) if name == "b" else [PROFILES[k]]
+            logs[k] = of_site(k, lengths[name], kappa, *rest)[0]
+    return logs
+
+
+def prepared(engine="auto"):
+    return pj.Likelihood(ALIGNMENT, TREE, partitions=PARTS, per_site=True, engine=engine)
+
+
+@pytest.mark.quick("native")
+def test_partitions_with_rates_have_models_by_site_beside_an_ordinary_one(engine):
+    likelihood, model = prepared(engine), pj.Partitioned(MODELS, RATES)
+    mean = sum(RATES[name] * len(sites) for name, sites in PARTS.items()) / 17
+    logs = expected({name: LENGTHS * rate / mean for name, rate in RATES.items()})
+    assert_allclose(likelihood.sites(model, LENGTHS), logs, rtol=1e-10)
+    assert_gradient_is_right(likelihood, model, LENGTHS)
+
+
+def test_separate_lengths_and_given_matrices():
+    likelihood, model, logs = prepared(), pj.Partitioned(MODELS), expected(SEPARATE)
+    assert_allclose(likelihood(model, SEPARATE), logs.sum(), rtol=1e-10)
+    given = pj.transition_matrices(model, SEPARATE, likelihood), pj.root_weights(model)
+    assert_allclose(likelihood.from_transitions(*given, by_site=True), logs, rtol=1e-10)
+    wrong = [x | {"d": x["a"]} for x in given]
+    with pytest.raises(pj.InputError, match="site"):
+        likelihood.from_transitions(*wrong)
+    assert np.isnan(jax.jit(lambda own: own.from_transitions(*wrong))(likelihood))
+
+
+def test_one_model_by_site_spans_all_partitions():
+    likelihood, model = prepared(), pj.BySite(pj.HKY(3.0), frequencies=PROFILES)
+    owners = {site: name for name, sites in PARTS.items() for site in sites}
+    logs = [of_site(k, SEPARATE[owners[k]], 3, PROFILES[k])[0] for k in range(17)]
+    assert_allclose(likelihood.sites(model, SEPARATE), logs, rtol=1e-10)
+    given = pj.transition_matrices(model, LENGTHS), pj.root_weights(model)
+    logs = [of_site(k, LENGTHS, 3, PROFILES[k])[0] for k in range(17)]
+    assert_allclose(likelihood.from_transitions(*given, by_site=True), logs, rtol=1e-10)
+
+
+@pytest.mark.slow
+def test_analyses_are_those_of_each_partition_alone():
+    analyses = (
+        pj.site_posteriors,
+        pj.ancestral_states,
+        pj.substitution_counts,
+        pj.branch_derivatives,
+    )
+    whole = [f(prepared(), pj.Partitioned(MODELS), SEPARATE) for f in analyses]
+    for row, name in (1, "b"), (2, "c"):
+        sites = np.array(PARTS[name])
+        alone = pj.Likelihood(ALIGNMENT.split(PARTS)[name], TREE, per_site=name != "b")
+        own = [f(alone, MODELS[name], SEPARATE[name]) for f in analyses]
+        assert_allclose(whole[0].rates[sites], own[0].rates, rtol=1e-9)
+        assert_allclose(whole[1].probabilities[:, sites], own[1].probabilities, atol=1e-12)
+        assert_allclose(whole[2][name], own[2], atol=1e-12)
+        assert_allclose(np.array(whole[3])[:, row], own[3], rtol=1e-9)
+
+
+@pytest.mark.slow
+def test_other_alphabets_and_types_of_characters():
+    rows = ["0102", "1120", "0211", "1001", "0122", "1010"]
+    shapes = pj.Alignment(dict(zip(TREE.names, rows, strict=True)), pj.Alphabet("012"))
+    shapes = pj.Alignment(shapes.to_dict(), "morphology")
+    data = {"by site": shapes, "dna": ALIGNMENT, "typed": shapes}
+    models = {
+        "by site": pj.BySite(pj.Mk(3), rates=[1, 2, 3, 4]),
+        "dna": pj.Model(pj.K80(3.0), ascertainment=[1, 2, 3, 4]),
+        "typed": pj.parse_model("MK", shapes),
+    }
+    total = sum(pj.log_likelihood(data[name], TREE, model) for name, model in models.items())
+    assert_allclose(pj.log_likelihood(data, TREE, models), total, rtol=1e-10)
+
+
+@pytest.mark.slow
+def test_a_fit_with_separate_lengths_is_that_of_each_partition():
+    profiles = np.random.default_rng(1).dirichlet(np.full(4, 3), 150)
+    by_site = pj.fix(pj.Model(pj.BySite(pj.HKY(4.0), frequencies=profiles)), "frequencies")
+    models = {"a": by_site, "b": pj.Model(pj.K80(2.0))}
+    data = pj.simulate(TREE, pj.Partitioned(models), 150, seed=0).alignment
+    alone = {name: pj.fit(data[name], TREE, model) for name, model in models.items()}
+    best = pj.fit(data, TREE, models, branch_lengths="separate")
+    assert_allclose(best.log_likelihood, sum(x.log_likelihood for x in alone.values()), atol=1e-3)
+    linked = pj.fit(data, TREE, models, shared=["kappa"])
+    assert linked.converged
+    assert best.log_likelihood - 20 < linked.log_likelihood < best.log_likelihood
+    assert "BySite" in str(linked)
+
+
+def test_each_site_of_a_partition_is_drawn_from_its_own_model():
+    profiles = np.eye(4) + 1e-12
+    orders = {"a": [0, 1, 2, 3], "b": [3, 3, 1]}
+    model = pj.Partitioned(
+        {k: pj.BySite(pj.F81(), frequencies=profiles[x]) for k, x in orders.items()}
+    )
+    drawn = pj.simulate(TREE, model, lengths=0 * LENGTHS, seed=0).alignment
+    assert [set(x.to_dict().values()) for x in drawn.values()] == [{"ACGT"}, {"TTC"}]
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"d": MODELS["a"]}, "'d' has 5 sites, but the partition has 2"),
+        ({"b": pj.Model(pj.JC(), ascertainment=[1, 2, 3, 4])}, "ascertainment"),
+    ],
+)
+def test_what_cannot_be_scored_is_explained(changed, message):
+    with pytest.raises(pj.InputError, match=message):
+        pj.log_likelihood(ALIGNMENT, TREE, MODELS | changed, partitions=PARTS)
