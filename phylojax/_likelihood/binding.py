@@ -126,7 +126,8 @@ def _by_pattern(
         lowered = stacks[0].lowered
         valid = lowered.valid.all() & (len(lowered.root) >= prepared.sizes[0])
         return in_order_of_patterns(prepared, index, lowered), valid
-    group, each, rows, first = prepared.groups[index], [], {}, 0
+    group, each, first = prepared.groups[index], [], 0
+    rows: dict[int, np.ndarray] = {}
     for parts, model, lowered in stacks:
         places = [k for k, part in enumerate(group.parts) if part in parts]
         if is_per_site(model):

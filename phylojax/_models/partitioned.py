@@ -106,7 +106,7 @@ def stacked_models(model: Partitioned | BySite) -> StackedModels:
 
 def site_counts(model: Model | Partitioned) -> dict[str, int]:
     """The number of sites of each `BySite` model, by partition. A plain model has the name `""`."""
-    members = [("", model)]
+    members: list[tuple[str, Any]] = [("", model)]
     if isinstance(model, Partitioned):
         members = [(model.names[k], x) for stack, x in model._models.stacks() for k in stack.rows]
     return {

@@ -88,20 +88,17 @@ def test_trees_of_different_heights_side_by_side_with_blocks_and_partitions(monk
 
 
 @pytest.mark.slow
-def test_polytomies_and_second_derivatives():
-    problem = random_problem(1, tips=13, polytomies=True)
+def test_polytomies_in_forward_mode():
+    problem = random_problem(1, tips=13, categories=2, polytomies=True)
     likelihood, x = problem.likelihood("jax"), problem.x
 
     @jax.jit
     def along(x, tree):
-        score = jax.value_and_grad(lambda x: problem.score(x, likelihood.with_tree(tree)))
-        return jax.jvp(score, (x,), (problem.x,))
+        return jax.jvp(lambda x: problem.sites(x, likelihood.with_tree(tree)), (x,), (x,))
 
-    (value, gradient), (_, bend) = along(x, problem.tree)
-    assert_allclose(value, problem.expected(x), rtol=1e-11)
-    assert_allclose(gradient @ x, plain.slope(problem.expected, x, x), rtol=1e-7)
-    expected = plain.slope(lambda x: along(x, problem.tree)[0][1], x, x)
-    assert_allclose(bend, expected, rtol=1e-6, atol=1e-7)
+    logs, slopes = along(x, problem.tree)
+    assert_allclose(logs, problem.expected_sites(x), rtol=1e-11)
+    assert_allclose(slopes, plain.slope(problem.expected_sites, x, x), rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.slow

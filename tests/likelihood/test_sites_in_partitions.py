@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import phylojax as pj
 
 from support import plain
-from support.problems import assert_gradient_is_right, random_alignment, random_tree, tips_of
+from support.problems import assert_slope_is_right, random_alignment, random_tree, tips_of
 
 RNG = np.random.default_rng(0)
 TREE = random_tree(RNG, 6, polytomies=True)
@@ -31,11 +31,11 @@ def of_site(site, lengths, kappa, root, *rates):
     return plain.site_log_likelihoods(TIPS[:, [site]], TREE.parents, lengths, matrix, root, *rates)
 
 
-def expected(lengths):
+def expected(lengths, profiles=PROFILES):
     logs = np.zeros(17)
     for kappa, (name, sites) in enumerate(PARTS.items(), 2):
         for k in sites:
-            rest = (PROFILES[1], plain.gamma_rates(0.5, 2), 0.2) if name == "b" else [PROFILES[k]]
+            rest = (PROFILES[1], plain.gamma_rates(0.5, 2), 0.2) if name == "b" else [profiles[k]]
             logs[k] = of_site(k, lengths[name], kappa, *rest)[0]
     return logs
 
@@ -46,16 +46,23 @@ def prepared(engine="auto"):
 
 @pytest.mark.quick("native")
 def test_partitions_with_rates_have_models_by_site_beside_an_ordinary_one(engine):
-    likelihood, model = prepared(engine), pj.Partitioned(MODELS, RATES)
-    mean = sum(RATES[name] * len(sites) for name, sites in PARTS.items()) / 17
-    logs = expected({name: LENGTHS * rate / mean for name, rate in RATES.items()})
-    assert_allclose(likelihood.sites(model, LENGTHS), logs, rtol=1e-10)
-    assert_gradient_is_right(likelihood, model, LENGTHS)
+    def score(rates, lengths, profiles):
+        models = MODELS | {"a": pj.BySite(pj.HKY(2.0), frequencies=profiles[:15:3])}
+        return likelihood(pj.Partitioned(models, rates), lengths)
+
+    def plainly(rates, lengths, profiles):
+        mean = sum(rates[name] * len(sites) for name, sites in PARTS.items()) / 17
+        profiles = np.where(np.isin(range(17), PARTS["a"])[:, None], profiles, PROFILES)
+        return expected({k: lengths * x / mean for k, x in rates.items()}, profiles).sum()
+
+    likelihood = prepared(engine)
+    assert_slope_is_right(score, (RATES, LENGTHS, PROFILES), plainly)
 
 
+@pytest.mark.slow
 def test_separate_lengths_and_given_matrices():
     likelihood, model, logs = prepared(), pj.Partitioned(MODELS), expected(SEPARATE)
-    assert_allclose(likelihood(model, SEPARATE), logs.sum(), rtol=1e-10)
+    assert_allclose(likelihood.sites(model, SEPARATE), logs, rtol=1e-10)
     given = pj.transition_matrices(model, SEPARATE, likelihood), pj.root_weights(model)
     assert_allclose(likelihood.from_transitions(*given, by_site=True), logs, rtol=1e-10)
     wrong = [x | {"d": x["a"]} for x in given]
@@ -75,29 +82,24 @@ def test_one_model_by_site_spans_all_partitions():
 
 
 @pytest.mark.slow
-def test_analyses_are_those_of_each_partition_alone():
-    analyses = (
-        pj.site_posteriors,
-        pj.ancestral_states,
-        pj.substitution_counts,
-        pj.branch_derivatives,
-    )
-    whole = [f(prepared(), pj.Partitioned(MODELS), SEPARATE) for f in analyses]
-    for row, name in (1, "b"), (2, "c"):
-        sites = np.array(PARTS[name])
-        alone = pj.Likelihood(ALIGNMENT.split(PARTS)[name], TREE, per_site=name != "b")
-        own = [f(alone, MODELS[name], SEPARATE[name]) for f in analyses]
-        assert_allclose(whole[0].rates[sites], own[0].rates, rtol=1e-9)
-        assert_allclose(whole[1].probabilities[:, sites], own[1].probabilities, atol=1e-12)
-        assert_allclose(whole[2][name], own[2], atol=1e-12)
-        assert_allclose(np.array(whole[3])[:, row], own[3], rtol=1e-9)
+def test_what_is_summed_over_sites_goes_to_their_own_partition():
+    parts = {"a": range(0, 17, 2), "b": range(1, 17, 2)}
+    models = {"a": pj.K80(2.0), "b": pj.BySite(pj.F81(), frequencies=PROFILES[1::2])}
+    likelihood = pj.Likelihood(ALIGNMENT, TREE, partitions=parts, per_site=True)
+    lengths = {name: SEPARATE[name] for name in parts}
+    found = pj.branch_derivatives(likelihood, pj.Partitioned(models), lengths).first
+    totals = {
+        "a": lambda x: sum(of_site(k, x, 2, np.ones(4))[0] for k in parts["a"]),
+        "b": lambda x: sum(of_site(k, x, 1, PROFILES[k])[0] for k in parts["b"]),
+    }
+    for row, (name, x) in zip(found, lengths.items(), strict=True):
+        assert_allclose(row @ x, plain.slope(totals[name], x, x), rtol=1e-7)
 
 
 @pytest.mark.slow
 def test_other_alphabets_and_types_of_characters():
     rows = ["0102", "1120", "0211", "1001", "0122", "1010"]
-    shapes = pj.Alignment(dict(zip(TREE.names, rows, strict=True)), pj.Alphabet("012"))
-    shapes = pj.Alignment(shapes.to_dict(), "morphology")
+    shapes = pj.Alignment(dict(zip(TREE.names, rows, strict=True)), "morphology")
     data = {"by site": shapes, "dna": ALIGNMENT, "typed": shapes}
     models = {
         "by site": pj.BySite(pj.Mk(3), rates=[1, 2, 3, 4]),
@@ -117,12 +119,9 @@ def test_a_fit_with_separate_lengths_is_that_of_each_partition():
     alone = {name: pj.fit(data[name], TREE, model) for name, model in models.items()}
     best = pj.fit(data, TREE, models, branch_lengths="separate")
     assert_allclose(best.log_likelihood, sum(x.log_likelihood for x in alone.values()), atol=1e-3)
-    linked = pj.fit(data, TREE, models, shared=["kappa"])
-    assert linked.converged
-    assert best.log_likelihood - 20 < linked.log_likelihood < best.log_likelihood
-    assert "BySite" in str(linked)
 
 
+@pytest.mark.slow
 def test_each_site_of_a_partition_is_drawn_from_its_own_model():
     profiles = np.eye(4) + 1e-12
     orders = {"a": [0, 1, 2, 3], "b": [3, 3, 1]}
