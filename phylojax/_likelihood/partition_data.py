@@ -102,9 +102,9 @@ def groups_data(groups: Sequence[BoundGroup], separate: bool) -> list[GroupData]
     for bound in *groups, *constants:
         patterns = bound.plan.patterns
         patterns = dataclasses.replace(patterns, symbols=patterns.symbols.astype(np.uint16))
-        columns = np.array(bound.parts, np.int32) * separate
-        columns = np.broadcast_to(columns, len(bound.parameters.root))
-        data.append(GroupData(patterns, bound.weights, jnp.asarray(columns), bound.parameters))
+        columns = jnp.asarray(np.array(bound.parts, np.int32) * separate)
+        columns = columns if bound.owners is None else columns[bound.owners]
+        data.append(GroupData(patterns, bound.weights, columns, bound.parameters))
     return data
 
 

@@ -111,7 +111,7 @@ def test_other_alphabets_and_types_of_characters():
 
 
 @pytest.mark.slow
-def test_a_fit_with_separate_lengths_is_that_of_each_partition():
+def test_a_fit_with_separate_lengths_is_that_of_each_partition_and_a_search_is_no_worse():
     profiles = np.random.default_rng(1).dirichlet(np.full(4, 3), 150)
     by_site = pj.fix(pj.Model(pj.BySite(pj.HKY(4.0), frequencies=profiles)), "frequencies")
     models = {"a": by_site, "b": pj.Model(pj.K80(2.0))}
@@ -119,6 +119,8 @@ def test_a_fit_with_separate_lengths_is_that_of_each_partition():
     alone = {name: pj.fit(data[name], TREE, model) for name, model in models.items()}
     best = pj.fit(data, TREE, models, branch_lengths="separate")
     assert_allclose(best.log_likelihood, sum(x.log_likelihood for x in alone.values()), atol=1e-3)
+    found = pj.search(data, models, branch_lengths="separate", effort=0.1)
+    assert found.log_likelihood > best.log_likelihood - 1e-3
 
 
 @pytest.mark.slow
