@@ -12,6 +12,7 @@ from setuptools.command.build_ext import build_ext
 
 SOURCES, CUDA = Path("phylojax/_engine/native"), Path("phylojax/_engine/cuda")
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=fast", "-fno-wrapv"]
+FLAGS += ["-fno-math-errno"]
 OLDEST_GPU = 70  # compute capability 7.0, the first with __grid_constant__
 AVX2 = ["-mavx2", "-mfma"]
 TARGETS: dict[str, list[str]] = {"baseline": []}

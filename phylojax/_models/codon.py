@@ -124,23 +124,32 @@ class MG94(AbstractReversible):
 
     def rate_matrix(self) -> Float[Array, "codon codon"]:
         nucleotides = jnp.broadcast_to(shares(self.nucleotide_frequencies), (3, 4))
-        rates = _exchangeabilities(self.kappa, self.omega, self.genetic_code)
-        rates *= nucleotides.ravel()[_changes(self.genetic_code).target]
+        changes = _changes(self.genetic_code)
+        # Only one in seven pairs differs at a single base, and a model for each site has many.
+        pairs = np.nonzero(changes.single)
+        rates = _exchangeabilities(self.kappa, self.omega, self.genetic_code)[pairs]
+        rates *= nucleotides.ravel()[changes.target[pairs]]
         if self.codon_frequencies is not None:
             neutral = from_positions(nucleotides, self.genetic_code)
-            rates *= _fixation(shares(self.codon_frequencies), neutral)
-        return with_diagonal(rates)
+            rates *= _fixation(shares(self.codon_frequencies), neutral, *pairs)
+        matrix = jnp.zeros(changes.single.shape, rates.dtype)
+        return with_diagonal(matrix.at[pairs].set(rates, unique_indices=True))
 
 
-def _fixation(wanted: Float[Array, " codon"], neutral: Float[Array, " codon"]) -> Array:
+def _fixation(
+    wanted: Float[Array, " codon"],
+    neutral: Float[Array, " codon"],
+    sources: np.ndarray,
+    targets: np.ndarray,
+) -> Float[Array, " pair"]:
     """S / (1 - exp(-S)), where S is the gain in fitness. Unseen codons are never entered."""
     seen = (wanted > 0) & (neutral > 0)
     fitness = jnp.log(jnp.where(seen, wanted, 1) / jnp.where(seen, neutral, 1))
-    gain = fitness[None, :] - fitness[:, None]
+    gain = fitness[targets] - fitness[sources]
     small = abs(gain) < 0.01
     safe = jnp.where(small, 1, gain)
     series = 1 + gain / 2 + gain**2 / 12 - gain**4 / 720 + gain**6 / 30240
-    return jnp.where(seen[None, :], jnp.where(small, series, safe / -jnp.expm1(-safe)), 0)
+    return jnp.where(seen[targets], jnp.where(small, series, safe / -jnp.expm1(-safe)), 0)
 
 
 def scheme_of(frequencies: Float[np.ndarray, " codon"], genetic_code: int) -> str:

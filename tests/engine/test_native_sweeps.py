@@ -60,6 +60,21 @@ def test_single_sites_with_gaps_and_with_branches_of_any_length(states, componen
     assert_agrees_with_plain_pruning(setting, setting.plan.on_other(setting.plan.patterns))
 
 
+def test_single_sites_with_reversible_rates_that_suit_an_eigensystem_or_do_not():
+    setting, rng = Setting("native", 30, [1] * 6, 20, 1, 5, labels=1), np.random.default_rng(0)
+    rates, times = setting.parameters.rates[:, 0, 0], setting.parameters.times
+    rates[:] = (rates + rates.mT) * rng.dirichlet(np.ones(20), 6)[:, None] * 20
+    rates[1] = rng.dirichlet(np.ones(20))  # Poisson: its eigenvalues are tied
+    rates[2, :, 5] *= 1e-14  # a state that is all but absent
+    times[3], times[4, -2], times[5, [0, -1]] = times[3] * 1e-5, 0, 10
+    plan, weights = setting.plan.on_other(setting.plan.patterns), weights_of(setting)
+    assert_agrees_with_plain_pruning(setting, plan)
+    # With rows planned, the same sites take whole matrices.
+    both = (gradient_of(x, setting.parameters, weights) for x in (plan, setting.plan))
+    for found, expected, x in zip(*map(jax.tree.leaves, (*both, setting.parameters)), strict=True):
+        assert_allclose(found * x, expected * x, rtol=1e-8, atol=1e-9)
+
+
 def with_inputs(setting, kind):
     parameters, rng = setting.parameters, np.random.default_rng(2)
     parts, _, states = parameters.root.shape

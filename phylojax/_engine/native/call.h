@@ -86,6 +86,12 @@ class Call {
     return own;
   }
 
+  Vectors vectors_of(int64_t item) const {
+    const int64_t skipped =
+        vectors.inside ? item * n.nodes() * n.patterns * n.classes * n.states : 0;
+    return {vectors.inside + skipped, vectors.exponents + skipped, vectors.outside + skipped};
+  }
+
   // How many different plans there are.
   int64_t plans() const { return is_shared_.all() ? 1 : batch; }
 

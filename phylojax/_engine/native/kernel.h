@@ -78,23 +78,28 @@ class Gradients {
 
 // A plan that has been checked. One that came without a route gets one, unless it is for vectors.
 struct Checked {
-  Sizes n;
-  Plan plan;
-  std::optional<Route> route;
-  std::unique_ptr<bool[]> none_flipped;
-  Sizes routed_n;
-  Plan routed;
-  std::optional<Slots> slots;
+  struct Tree {
+    Sizes n;
+    Plan plan;
+    Slots slots;
+  };
 
-  Checked(const Call& call, int64_t item) : plan(call.plan(item)) {
-    check_plan(plan, n = without_padding(plan, call.n));
+  std::unique_ptr<bool[]> none_flipped;
+  std::optional<Route> route;
+  std::optional<Tree> given, routed;
+
+  Checked(const Call& call, int64_t item) {
+    Plan plan = call.plan(item);
+    Sizes n = without_padding(plan, call.n);
+    check_plan(plan, n);
     const bool has_prior = plan.branches[n.tips - 1] == kPrior;
     require(has_prior == !!plan.spans && plan.branches[n.root()] == -1, "the root is misplaced");
     require(has_prior || n.tips == call.n.tips, "steps without rows cannot be padded");
     if (!has_prior) plan.flipped = (none_flipped = std::make_unique<bool[]>(n.branches)).get();
-    routed = plan, routed_n = n;
-    if (!has_prior && !call.vectors.inside) route.emplace(plan, n).replace(routed, routed_n);
-    slots.emplace(routed, routed_n);
+    given = {n, plan, Slots(plan, n)};
+    if (has_prior || call.vectors.inside) return;
+    route.emplace(plan, n).replace(plan, n);
+    routed = {n, plan, Slots(plan, n)};
   }
 };
 
@@ -104,7 +109,7 @@ inline void run(ffi::ThreadPool& pool, const Call& call, bool single) {
   std::vector<Checked> plans;
   double rows = 0, blocks = 0;  // of an average item
   for (int64_t i = 0; i < call.plans(); ++i) {
-    const Sizes& own = plans.emplace_back(call, i).n;
+    const Sizes& own = plans.emplace_back(call, i).given->n;
     const double all = own.nodes() * n.patterns;  // of which an eighth may be left
     rows += (n.rows ? std::min<double>(n.rows, all) : all / (n.blocks < n.patterns ? 8 : 1)) /
             call.plans();
@@ -121,33 +126,27 @@ inline void run(ffi::ThreadPool& pool, const Call& call, bool single) {
   run_tasks(pool, std::min(threads, tasks), call.batch * n.blocks, [&](int64_t index) {
     const int64_t item = index / n.blocks, block = index % n.blocks;
     const Checked& own = plans[item % call.plans()];
-    if (block >= own.n.blocks) return;
-    const int64_t part = own.plan.blocks[block].part;
-    Task task{own.n,
-              own.plan,
-              *own.slots,
-              block,
-              call.select(call.parameters, item, part),
-              call.log_likelihoods + item * n.patterns};
+    if (block >= own.given->n.blocks) return;
+    const int64_t part = own.given->plan.blocks[block].part;
     const Parameters<const double> direction = call.select(call.direction, item, part);
-    if (direction.root) task.direction = &direction;
-    Parameters<double> gradient;
-    if (gradients) {
-      gradient = gradients->of(item, own.plan, block);
-      task.weights = call.weights + item * n.patterns;
-      task.gradient = &gradient;
-    }
-    Vectors vectors;
-    if (call.vectors.inside) {
-      const int64_t skipped = item * n.nodes() * n.patterns * n.classes * n.states;
-      vectors = {call.vectors.inside + skipped, call.vectors.exponents + skipped,
-                 call.vectors.outside + skipped};
-      task.vectors = &vectors;
-    }
+    const Parameters<double> gradient =
+        gradients ? gradients->of(item, own.given->plan, block) : Parameters<double>{};
+    const Vectors vectors = call.vectors_of(item);
+    auto task = [&](const Checked::Tree& tree) {
+      return Task{tree.n,
+                  tree.plan,
+                  tree.slots,
+                  block,
+                  call.select(call.parameters, item, part),
+                  call.log_likelihoods + item * n.patterns,
+                  direction.root ? &direction : nullptr,
+                  gradients ? call.weights + item * n.patterns : nullptr,
+                  gradients ? &gradient : nullptr,
+                  vectors.inside ? &vectors : nullptr};
+    };
     [[maybe_unused]] FlushSubnormals flush;
-    if (prune_site(task)) return;
-    task.n = own.routed_n, task.plan = own.routed;
-    prune_block(task, sharing, single);
+    if (!prune_site(task(*own.given)))
+      prune_block(task(own.routed ? *own.routed : *own.given), sharing, single);
   });
   if (gradients) gradients->sum();
 }
