@@ -33,7 +33,7 @@ std::vector<int64_t> harmed_patterns(const Task& task, const double* lower, cons
   Scratch scratch;
   Sweep<Layout> sweep(value, nullptr, scratch);
   for (int64_t pass = 0; pass < passes_of<Layout>(task.n); ++pass)
-    sweep.up(pass, task.slots.order,
+    sweep.up(pass, task.order.nodes,
              task.gradient || task.direction ? kGradientFloor : kValueFloor);
   double* upper = scratch.take<double>(count);
   sweep.mixture().log_likelihoods(task.parameters.invariant, upper);
@@ -88,37 +88,40 @@ inline void add_jobs(const Segments& segments, int64_t passes, bool goes_down, J
 
 // The number of segments to ask for, or 0 if the block is one job.
 template <class Layout>
-int64_t segments_wanted(const Task& task, int64_t jobs) {
-  constexpr double kLeastWork = 3e5, kMostLabels = 4;  // multiply-adds of a job on the way up
+int64_t segments_wanted(const Task& task, Sharing sharing) {
+  // The least work of a job on its way up, which must outweigh its own sums for each label.
+  constexpr double kLeastWork = 3e5, kLeastRows = 3000, kMostLabels = 4;
   const Sizes& n = task.n;
-  if (jobs < 2 || task.vectors || task.parameters.tips || n.labels > kMostLabels) return 0;
+  if (sharing.jobs < 2 || task.vectors || task.parameters.tips || n.labels > kMostLabels) return 0;
+  if (sharing.threads < 2 && !task.gradient) return 0;  // a value does not depend on the cuts
   const Span* spans = task.plan.spans_of(task.block);
   int64_t rows = 0;
   for (int64_t node = 0; node < n.nodes(); ++node) rows += spans[node].count;
-  const double work = (rows + kRowsPerMatrix * n.nodes()) * n.classes * n.states * n.states;
-  if (work < 8 * kLeastWork) return 0;
+  const double all = (rows + kRowsPerMatrix * n.nodes()) * n.classes;
+  const double jobs = all / std::max(kLeastRows, kLeastWork / (n.states * n.states));
+  if (jobs < 6) return 0;
   if (!Partials<Layout>::keeps_all(task, rows)) return 1;
-  return std::max<int64_t>(std::min<double>(jobs, work / kLeastWork) / passes_of<Layout>(n), 1);
+  return std::max<int64_t>(std::min<double>(sharing.jobs, jobs) / passes_of<Layout>(n), 1);
 }
 
 template <class Layout, class Plain = Layout>
 std::vector<int64_t> sweep_block(const Task& task, Sharing sharing) {
   const int64_t passes = passes_of<Layout>(task.n),
-                wanted = segments_wanted<Layout>(task, sharing.jobs);
+                wanted = segments_wanted<Layout>(task, sharing);
   Scratch scratch;
   std::vector<int64_t> harmed;
   if (!wanted) {
     Sweep<Layout> sweep(task, nullptr, scratch);
     bool has_underflowed = false;
     for (int64_t pass = 0; pass < passes; ++pass)
-      has_underflowed |= sweep.up(pass, task.slots.order);
+      has_underflowed |= sweep.up(pass, task.order.nodes);
     harmed = turn<Plain>(task, sweep.mixture(), has_underflowed);
     if (!task.gradient) return harmed;
-    for (int64_t pass = passes - 1; pass >= 0; --pass) sweep.down(pass, task.slots.order);
+    for (int64_t pass = passes - 1; pass >= 0; --pass) sweep.down(pass, task.order.nodes);
     sweep.finish();
     return harmed;
   }
-  const Segments segments(task.plan, task.n, task.slots, task.plan.spans_of(task.block), wanted);
+  const Segments segments(task.plan, task.n, task.order, task.plan.spans_of(task.block), wanted);
   const int64_t count = segments.work.size(), middle = passes * count;
   Sweep<Layout> shared(task, &segments, scratch);
   std::vector<typename Sweep<Layout>::Share> shares(task.gradient ? middle : 0);

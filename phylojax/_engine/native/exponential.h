@@ -28,6 +28,20 @@ constexpr auto kTerms = [] {
 }();
 static_assert(kTerms[0] <= kMostTerms);
 
+// Up to four states, if no entry of R off its diagonal is below this, fewer terms do as well.
+constexpr double kDense = 0x1p-7;
+constexpr auto kDenseTerms = [] {
+  std::array<int8_t, 64> terms{};
+  double jumps = 1;
+  for (int8_t& last : terms) {
+    last = 2;
+    for (double omitted = jumps * jumps / 6; omitted > 1e-14 * kDense; omitted *= jumps / (last + 1))
+      ++last;
+    jumps /= 2;
+  }
+  return terms;
+}();
+
 constexpr double kNegligible = 4e-12;
 constexpr int kPlainSquarings = 10;  // before constants are taken out of a gradient's rows
 
@@ -61,7 +75,7 @@ class Exponential {
 
   // rate(half, i, j) is the rate from state i to state j, or in the second half its tangent.
   template <class F>
-  Exponential(const Squares& squares, F rate, Scratch& scratch)
+  PHYLOJAX_APART Exponential(const Squares& squares, F rate, Scratch& scratch)
       : squares_(squares), powers_(scratch.take<Cell>((kMostTerms + kHalves) * size())) {
     std::fill_n(powers_, 2 * size(), Cell{});
     speed_ = Cell{};
@@ -80,7 +94,12 @@ class Exponential {
     for (int64_t k = 0; k < size(); ++k) power(1)[k] /= speed_;
     for (int64_t i = 0; i < squares.states; ++i)
       power(1)[at(i, i)] += powers_[at(i, i)] = splat<Cell>(1);
-    if (kIsSmall) know_powers(kMostTerms);
+    if constexpr (kIsSmall && !kHasTangents) {
+      Cell least = splat<Cell>(1);
+      for (int k = 0; k < 16; ++k) least = k % 5 ? smaller(least, power(1)[k]) : least;
+      if (least_of_lanes(least) >= kDense) terms_ = kDenseTerms;
+    }
+    if (kIsSmall) know_powers(terms_[0]);
   }
 
   // `work` is three matrices, zeroed, that no other thread uses.
@@ -88,10 +107,9 @@ class Exponential {
 
   Sums new_sums(Scratch& scratch) const { return {scratch.take<Cell>(kMostTerms * size())}; }
 
-  void matrix(Time time, Cell* out) {
+  PHYLOJAX_APART void matrix(Time time, Cell* out) {
     Series series = plan(time);
-    for (combine(series, powers_, out); !has_converged(series, out);
-         combine(series, powers_, out)) {
+    while (combine(series, powers_, out), !has_converged(series, out)) {
       if (series.last < kMostTerms) {
         ++terms_[series.size];
       } else {
@@ -125,7 +143,7 @@ class Exponential {
 
   // Takes the derivative by P(time), and spoils it. Returns the derivative by `time`, and adds the
   // rest to the sums.
-  Cell reverse(Time time, Cell* gradient, Sums& sums) {
+  PHYLOJAX_APART Cell reverse(Time time, Cell* gradient, Sums& sums) {
     const Series series = plan(time);
     Cell weights[kMostTerms + 1];
     weigh(series, weights);
@@ -143,7 +161,7 @@ class Exponential {
     return Squares::total(slope) * speed_ * series.shrink;
   }
 
-  void add(const Sums& more, Sums& sums) const {
+  PHYLOJAX_APART void add(const Sums& more, Sums& sums) const {
     extend(sums, more.count);
     for (int64_t k = 0; k < more.count * size(); ++k) sums.cells[k] += more.cells[k];
   }
@@ -266,7 +284,6 @@ class Exponential {
     int64_t first = 0;
     for (; first + kStrip <= count; first += kStrip)
       visit(std::integral_constant<int, kStrip>{}, first);
-    for (; first + 4 <= count; first += 4) visit(std::integral_constant<int, 4>{}, first);
     for (; first < count; ++first) visit(std::integral_constant<int, 1>{}, first);
   }
 
@@ -292,7 +309,7 @@ class Exponential {
   }
 
   // Sets the second half of a matrix whose first half is set.
-  void add_tangent(const Series& series, Cell* out) const {
+  PHYLOJAX_APART void add_tangent(const Series& series, Cell* out) const {
     if (!kHasTangents) return;
     combine(series, powers_ + half(), out + half());
     combine(series, power(1), work_);
@@ -301,36 +318,35 @@ class Exponential {
 
   // Adds `gradient` to each of the sums, under its weight. Returns the product of `dotted` with the
   // derivative, by the jumps, of the series whose first term is at `terms`.
-  Unit reverse_series(const Series& series, const Cell* weights, Cell* gradient, Cell* sums,
+  PHYLOJAX_APART Unit reverse_series(const Series& series, const Cell* weights, Cell* gradient, Cell* sums,
                       Cell* dotted, Cell* terms) const {
     Unit slope{};
     in_strips([&](auto count, int64_t first) {
       constexpr int kCount = decltype(count)::value;
-      Unit own[kCount];
-      PHYLOJAX_UNROLL
-      for (int k = 0; k < kCount; ++k) own[k] = -weights[0] * units(terms)[first + k];
-      for (int m = 1; m <= series.last; ++m) {
-        const Cell change = weights[m - 1] - weights[m];
-        PHYLOJAX_UNROLL
-        for (int k = 0; k < kCount; ++k) own[k] += change * units(terms + m * size())[first + k];
-      }
+      Unit own[kCount], given[kCount];
       PHYLOJAX_UNROLL
       for (int k = 0; k < kCount; ++k) {
-        slope += own[k] * units(dotted)[first + k];
-        own[k] = units(gradient)[first + k];
+        own[k] = -weights[0] * units(terms)[first + k];
+        given[k] = units(gradient)[first + k];
       }
-      for (int m = 1; sums && m <= series.last; ++m) {
-        const Cell weight = weights[m];
+      for (int m = 1; m <= series.last; ++m) {
+        const Cell weight = weights[m], change = weights[m - 1] - weight;
         PHYLOJAX_UNROLL
-        for (int k = 0; k < kCount; ++k)
-          units(sums + (m - 1) * size())[first + k] += weight * own[k];
+        for (int k = 0; k < kCount; ++k) own[k] += change * units(terms + m * size())[first + k];
+        if (!sums) continue;
+        PHYLOJAX_UNROLL
+        for (int k = 0; k < kCount; ++k) units(sums + (m - 1) * size())[first + k] += weight * given[k];
       }
+      Unit products[2] = {};
+      PHYLOJAX_UNROLL
+      for (int k = 0; k < kCount; ++k) products[k % 2] += own[k] * units(dotted)[first + k];
+      slope += products[0] + products[1];
     });
     return slope;
   }
 
   // Probabilities are made to sum to one again, or each squaring would double their error.
-  void square(Cell* matrix) const {
+  PHYLOJAX_APART void square(Cell* matrix) const {
     Cell* squared = work_;
     multiply<false>(matrix, matrix, squared);
     const int64_t stride = squares_.width / kUnitCells, end = squares_.states * stride;
@@ -346,7 +362,7 @@ class Exponential {
     }
   }
 
-  void reverse_squarings(const Series& series, Cell* gradient) const {
+  PHYLOJAX_APART void reverse_squarings(const Series& series, Cell* gradient) const {
     Cell *transposed = work_, *matrix = work_ + size(), *next = work_ + 2 * size();
     combine(series, powers_, matrix);
     add_tangent(series, matrix);

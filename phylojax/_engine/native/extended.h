@@ -42,7 +42,7 @@ struct Extended {
     return mantissa * reinterpret<double>(biased << 52);
   }
 
-  friend Extended operator+(Extended a, Extended b) {
+  PHYLOJAX_APART friend Extended operator+(Extended a, Extended b) {
     if (a.exponent < b.exponent) std::swap(a, b);
     return {a.mantissa + b.rounded(-a.exponent), a.exponent};
   }
@@ -72,14 +72,14 @@ struct WithTangent {
   bool is_zero() const { return own.is_zero() && change.is_zero(); }
   double log() const { return own.is_zero() ? kNaN : (change / own).rounded(); }
 
-  friend WithTangent operator+(WithTangent a, WithTangent b) {
+  PHYLOJAX_APART friend WithTangent operator+(WithTangent a, WithTangent b) {
     return {a.own + b.own, a.change + b.change};
   }
   friend WithTangent operator-(WithTangent a, WithTangent b) { return a + b * -1; }
-  __attribute__((noinline)) friend WithTangent operator*(WithTangent a, WithTangent b) {
+  PHYLOJAX_APART friend WithTangent operator*(WithTangent a, WithTangent b) {
     return {a.own * b.own, a.change * b.own + a.own * b.change};
   }
-  friend WithTangent operator/(WithTangent a, WithTangent b) {
+  PHYLOJAX_APART friend WithTangent operator/(WithTangent a, WithTangent b) {
     return {a.own / b.own, (a.change - a.own / b.own * b.change) / b.own};
   }
   void operator+=(WithTangent x) { *this = *this + x; }

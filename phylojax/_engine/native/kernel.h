@@ -81,7 +81,7 @@ struct Checked {
   struct Tree {
     Sizes n;
     Plan plan;
-    Slots slots;
+    Order order;
   };
 
   std::unique_ptr<bool[]> none_flipped;
@@ -96,10 +96,10 @@ struct Checked {
     require(has_prior == !!plan.spans && plan.branches[n.root()] == -1, "the root is misplaced");
     require(has_prior || n.tips == call.n.tips, "steps without rows cannot be padded");
     if (!has_prior) plan.flipped = (none_flipped = std::make_unique<bool[]>(n.branches)).get();
-    given = {n, plan, Slots(plan, n)};
+    given = {n, plan, Order(plan, n)};
     if (has_prior || call.vectors.inside) return;
     route.emplace(plan, n).replace(plan, n);
-    routed = {n, plan, Slots(plan, n)};
+    routed = {n, plan, Order(plan, n)};
   }
 };
 
@@ -135,7 +135,7 @@ inline void run(ffi::ThreadPool& pool, const Call& call, bool single) {
     auto task = [&](const Checked::Tree& tree) {
       return Task{tree.n,
                   tree.plan,
-                  tree.slots,
+                  tree.order,
                   block,
                   call.select(call.parameters, item, part),
                   call.log_likelihoods + item * n.patterns,

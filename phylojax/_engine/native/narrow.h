@@ -29,7 +29,7 @@ class Narrow {
     padding_ = Line::of([&](int s) { return s >= states_; });
   }
 
-  void show(const double* table, int64_t count, bool) {
+  PHYLOJAX_APART void show(const double* table, int64_t count, bool) {
     for (int64_t symbol = 0; states_ == 4 && symbol < count; ++symbol) {
       Line::of([&](int s) { return table[symbol * 4 + s]; }).put(symbols_[symbol]);
     }
@@ -67,7 +67,7 @@ class Narrow {
     });
   }
 
-  void reverse_table(const Pair* pairs, Rows<Real> rows, const Real* matrix,
+  PHYLOJAX_APART void reverse_table(const Pair* pairs, Rows<Real> rows, const Real* matrix,
                      std::array<bool, kClasses> counts, double* __restrict gradient) const {
     for (int p = 0; p < planes_; ++p) {
       const Line* adjoints = plane(rows.adjoints, rows.count, p);
@@ -102,7 +102,7 @@ class Narrow {
   }
 
   template <bool kBranch>
-  Real join(const Step<Real> step, const Real* matrix) const {
+  PHYLOJAX_APART Real join(const Step<Real> step, const Real* matrix) const {
     return each_plane(matrix, [&](int p, const Matrix& own, Line& least) {
       const auto [left, right, out, by_left, by_right, adjoints] = Lines(step, p);
       for (int64_t i = 0; i < step.out.count; ++i) {
@@ -116,7 +116,7 @@ class Narrow {
 
   // Moves the adjoints to the children, and sets `gradient` to the derivative by the matrix.
   template <bool kBranch>
-  void reverse_join(const Step<Real> step, const Real* matrix, Real* gradient) const {
+  PHYLOJAX_APART void reverse_join(const Step<Real> step, const Real* matrix, Real* gradient) const {
     for (int p = 0; p < planes_; ++p) {
       const auto [left, right, out, by_left, by_right, adjoints] = Lines(step, p);
       const Matrix transposed = reinterpret_cast<const Matrix*>(matrix)[p].transposed();
@@ -198,7 +198,7 @@ class Narrow {
   }
 
   // It adds to the terms. Those of the next class lie `stride` further on.
-  void meet(const Step<Real> step, double* __restrict terms, int64_t stride) const {
+  PHYLOJAX_APART void meet(const Step<Real> step, double* __restrict terms, int64_t stride) const {
     for (int p = 0; p < planes_; ++p) {
       const Lines own(step, p);
       for (int64_t i = 0; i < step.out.count; ++i) {
@@ -210,7 +210,7 @@ class Narrow {
     }
   }
 
-  void reverse_meet(const Step<Real> step, const double* __restrict slopes, int64_t stride) const {
+  PHYLOJAX_APART void reverse_meet(const Step<Real> step, const double* __restrict slopes, int64_t stride) const {
     for (int p = 0; p < planes_; ++p) {
       const Lines own(step, p);
       for (int64_t i = 0; i < step.out.count; ++i) {
@@ -223,7 +223,7 @@ class Narrow {
     }
   }
 
-  void rescale(Rows<Real> rows, Real ceiling, Real* __restrict factors) const {
+  PHYLOJAX_APART void rescale(Rows<Real> rows, Real ceiling, Real* __restrict factors) const {
     for (int p = 0; p < planes_; ++p) {
       Line* lines = plane(rows.values, rows.count, p);
       for (int64_t i = 0; i < rows.count; ++i) {
@@ -237,7 +237,7 @@ class Narrow {
     }
   }
 
-  void multiply(Real* rows, int64_t count, const Real* __restrict factors) const {
+  PHYLOJAX_APART void multiply(Real* rows, int64_t count, const Real* __restrict factors) const {
     for (int p = 0; p < planes_; ++p) {
       Line* lines = plane(rows, count, p);
       for (int64_t i = 0; i < count; ++i) {

@@ -2,6 +2,7 @@
 //
 // For the value alone, rows live in their slots. For the gradient they are all kept, and the slots
 // hold their adjoints. Each node leaves its slot zero again, while that is in the cache.
+// Slots lie on two stacks, for nodes of even and of odd depth, so a parent never covers a child.
 #pragma once
 
 #include "scaling.h"
@@ -26,16 +27,11 @@ class Partials {
         nodes_(task.n.nodes()),
         has_gradient_(task.gradient) {
     const int64_t passes = passes_of<Layout>(task.n), links = segments ? segments->links.size() : 0;
-    // The odd size keeps the slots from meeting in the same sets of the cache.
-    most_rows_ = check_block(task.plan, task.n, task.block) / 32 * 32 + 39;
-    slot_rows_ = task.slots.count * most_rows_;
-    for (int32_t node : task.slots.order) {
-      places_[node] = {task.slots.of[node] * most_rows_, has_gradient_ ? kept_rows_ : 0, 0};
-      kept_rows_ += spans_[node].count;
-    }
+    most_rows_ = check_block(task.plan, task.n, task.block);
+    place_nodes(task);
     for (int64_t k = 0; k < links; ++k) {
       Place& place = places_[segments->links[k].node];
-      place.slot = linked_rows_, place.is_link = 1;
+      place.slot = linked_rows_, place.stack = kLinks;
       linked_rows_ += spans_[segments->links[k].node].count;
     }
     keeps_all_ = keeps_all(task, kept_rows_);
@@ -54,15 +50,17 @@ class Partials {
 
   // Each thread that works on the block has a copy, and calls this first.
   void take_own_memory(Scratch& scratch) {
-    slots_[0] = slots(slot_rows_, scratch);
+    for (int k : {0, 1}) {
+      slots_[k] = slots(heights_[k], scratch);
+      if (has_gradient_) std::fill_n(slots_[k].rows, heights_[k] * row_size_, Real{});
+    }
     if (!has_gradient_) all_kept_.factors = scratch.take<Real>(most_rows_ * kClasses);
-    if (has_gradient_) std::fill_n(slots_[0].rows, slot_rows_ * row_size_, Real{});
     if (!keeps_all_) all_kept_ = kept(kept_rows_, scratch);
   }
 
   void select(int64_t pass) {
     levels_ = all_levels_ + pass * nodes_;
-    slots_[1] = {linked_.rows + pass * linked_rows_ * row_size_,
+    slots_[kLinks] = {linked_.rows + pass * linked_rows_ * row_size_,
                  linked_.exponents + pass * linked_rows_};
     const int64_t first = has_gradient_ && keeps_all_ ? pass * kept_rows_ : 0;
     kept_ = {all_kept_.rows + first * row_size_, all_kept_.factors + first * kClasses};
@@ -70,12 +68,12 @@ class Partials {
 
   PHYLOJAX_INLINE Rows<Real> rows(int64_t node) const {
     const Place& place = places_[node];
-    Real* own = slots_[place.is_link].rows + place.slot * row_size_;
+    Real* own = slots_[place.stack].rows + place.slot * row_size_;
     return {has_gradient_ ? kept_.rows + place.kept * row_size_ : own, own, spans_[node].count};
   }
 
   PHYLOJAX_INLINE Scale<Layout> scale(int64_t node) const {
-    return {levels_[node], slots_[places_[node].is_link].exponents + places_[node].slot};
+    return {levels_[node], slots_[places_[node].stack].exponents + places_[node].slot};
   }
 
   // [row, class], by which the node was rescaled.
@@ -84,8 +82,11 @@ class Partials {
  private:
   static constexpr double kMostKept = 1 << 27;  // bytes
 
+  static constexpr int kLinks = 2;  // in place of a stack
+
   struct Place {
-    int64_t slot, kept, is_link;  // the first two count rows
+    int64_t slot, kept;  // in rows
+    int32_t stack;
   };
   struct Slotted {
     Real* rows;
@@ -94,6 +95,23 @@ class Partials {
   struct Kept {
     Real *rows, *factors;
   };
+
+  // In an order that is not depth first, a child may lie below the top, and then keeps its room.
+  void place_nodes(const Task& task) {
+    int64_t tops[2] = {};
+    for (int32_t node : task.order.nodes) {
+      const int stack = task.order.is_odd[node];
+      places_[node] = {tops[stack], has_gradient_ ? kept_rows_ : 0, stack};
+      kept_rows_ += spans_[node].count;
+      heights_[stack] = std::max(heights_[stack], tops[stack] += spans_[node].count);
+      if (node < task.n.tips) continue;
+      auto [lower, upper] = task.plan.children[node - task.n.tips];
+      if (places_[lower].slot > places_[upper].slot) std::swap(lower, upper);
+      for (int32_t child : {upper, lower}) {
+        if (places_[child].slot + spans_[child].count == tops[!stack]) tops[!stack] = places_[child].slot;
+      }
+    }
+  }
 
   Slotted slots(int64_t rows, Scratch& scratch) const {
     return {scratch.take<Real>(rows * row_size_), scratch.take<Exponents>(rows)};
@@ -104,9 +122,9 @@ class Partials {
 
   const Span* spans_;
   Place* places_;  // [node]
-  int64_t row_size_, nodes_, most_rows_, slot_rows_, kept_rows_ = 0, linked_rows_ = 0;
+  int64_t row_size_, nodes_, most_rows_, heights_[2] = {}, kept_rows_ = 0, linked_rows_ = 0;
   bool has_gradient_, keeps_all_;
-  Slotted slots_[2], linked_;  // a thread's own, and the links of the selected pass; all the links
+  Slotted slots_[3], linked_;  // a thread's stacks and the selected pass's links; all the links
   Kept all_kept_{}, kept_;
   Level *all_levels_, *levels_;
 };

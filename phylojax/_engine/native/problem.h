@@ -143,28 +143,20 @@ inline void check_pairs(const Pair* pairs, int64_t count, int64_t lefts, int64_t
   require(left < lefts && right < rights, "a row index is out of range");
 }
 
-// Gives each node a slot of working memory, which it holds until its parent has been computed.
-// Few slots are ever in use, so they stay in the cache. The reverse sweep uses the same ones.
-struct Slots {
-  std::vector<int32_t> of, order;  // a tip comes just before its parent
-  int32_t count = 0;
+// The order in which a sweep visits the nodes: as they are numbered, but each tip just before its
+// parent. If that is depth first, those that wait for their parents form a stack.
+struct Order {
+  std::vector<int32_t> nodes;
+  std::vector<uint8_t> is_odd;  // [node], in its depth
 
-  Slots(const Plan& plan, const Sizes& n) : of(n.nodes()) {
-    std::vector<int32_t> unused;
-    order.reserve(n.nodes());
-    auto take = [&](int64_t node) {
-      if (unused.empty()) unused.push_back(count++);
-      of[node] = unused.back();
-      unused.pop_back();
-      order.push_back(node);
-    };
-    for (int64_t node = n.tips; node < n.nodes(); ++node) {
-      auto [left, right] = plan.children[node - n.tips];
-      if (left < n.tips) take(left);
-      if (right < n.tips) take(right);
-      take(node);
-      unused.push_back(of[left]);
-      unused.push_back(of[right]);
+  Order(const Plan& plan, const Sizes& n) : nodes(n.nodes()), is_odd(n.nodes()) {
+    int32_t* next = nodes.data() + n.nodes();
+    for (int32_t node = n.root(); node >= n.tips; --node) {
+      const auto [left, right] = plan.children[node - n.tips];
+      is_odd[left] = is_odd[right] = !is_odd[node];
+      *--next = node;
+      if (right < n.tips) *--next = right;
+      if (left < n.tips) *--next = left;
     }
   }
 };

@@ -38,9 +38,33 @@ struct Product : Width<Real, kStates> {
   int64_t height, depth;
 
   // Calls finish(row, column, vector) while the vector is in its register. The memory that this
-  // touches is then waited for during the next products.
+  // touches is then waited for during the next products. Rows of any width take so many shapes of
+  // tile that they share one copy of the code, and pass through `spare`.
   template <class F>
-  PHYLOJAX_INLINE void each(F finish) const {
+  PHYLOJAX_INLINE void each(Real* spare, F finish) const {
+    if constexpr (kStates) {
+      in_tiles(finish);
+    } else {
+      into<false>(spare);
+      for (int64_t row = 0; row < height; ++row, spare += width) {
+        for (int64_t k = 0; k < width; k += kWidth) finish(row, k, load<Part>(spare + k));
+      }
+    }
+  }
+
+  template <bool kAdd>
+  PHYLOJAX_INLINE void into(Real* out) const { write(out, kAdd); }
+
+ private:
+  PHYLOJAX_APART void write(Real* out, bool adds) const {
+    in_tiles([&](int64_t row, int64_t column, Part x) PHYLOJAX_LAMBDA {
+      Real* at = out + row * width + column;
+      store(at, adds ? load<Part>(at) + x : x);
+    });
+  }
+
+  template <class F>
+  PHYLOJAX_INLINE void in_tiles(F finish) const {
     if constexpr (kStates && padded<Real>(kStates) == 5 * kWidth) {
       tiles<5, kSums / 5>(0, 0, finish);
     } else {
@@ -48,15 +72,6 @@ struct Product : Width<Real, kStates> {
     }
   }
 
-  template <bool kAdd>
-  void into(Real* out) const {
-    each([&](int64_t row, int64_t column, Part x) {
-      Real* at = out + row * width + column;
-      store(at, kAdd ? load<Part>(at) + x : x);
-    });
-  }
-
- private:
   static constexpr int kWidth = kLanesOf<Real>, kSums = kRegisters * 3 / 4;
 
   template <int kVectors, class F>

@@ -9,13 +9,15 @@
 #include <utility>
 #include <vector>
 
+#include "simd.h"
+
 namespace phylojax {
 
 // Hands out aligned, uninitialised arrays, which last as long as it does. Of those that a thread
 // has, only the latest may hand out more.
 class Scratch {
  public:
-  Scratch() : arena_(arena()), start_(arena_.used) {
+  PHYLOJAX_APART Scratch() : arena_(arena()), start_(arena_.used) {
     if (arena_.depth == 0 && arena_.wanted > arena_.capacity) {
       arena_.kept = allocate(arena_.wanted);
       arena_.capacity = arena_.wanted;
@@ -24,7 +26,7 @@ class Scratch {
   }
   Scratch(const Scratch&) = delete;
 
-  ~Scratch() {
+  PHYLOJAX_APART ~Scratch() {
     arena_.used = start_;
     if (--arena_.depth > 0) return;
     const size_t most = std::exchange(arena_.most, 0);
@@ -71,7 +73,7 @@ class Scratch {
     return own;
   }
 
-  __attribute__((noinline)) std::byte* take_bytes(size_t bytes) {
+  PHYLOJAX_APART std::byte* take_bytes(size_t bytes) {
     if (bytes > kMostTaken) throw std::bad_alloc();
     bytes = (bytes + kAlignment - 1) / kAlignment * kAlignment;
     arena_.most = std::max(arena_.most, arena_.used += bytes);

@@ -21,7 +21,7 @@ struct Segments {
   std::vector<double> work;                 // [segment], in rows
 
   // There will be somewhat more than `wanted`, unless that is 1.
-  Segments(const Plan& plan, const Sizes& n, const Slots& slots, const Span* spans, int64_t wanted)
+  Segments(const Plan& plan, const Sizes& n, const Order& order, const Span* spans, int64_t wanted)
       : work(1) {
     std::vector<double> below(n.nodes());
     for (int64_t node = 0; node < n.nodes(); ++node) {
@@ -54,7 +54,7 @@ struct Segments {
       }
     }
     nodes.resize(work.size());
-    for (int32_t node : slots.order) nodes[of[node]].push_back(node);
+    for (int32_t node : order.nodes) nodes[of[node]].push_back(node);
   }
 
   // For each segment, the most work that must be done in turn from its start: on the way up to the

@@ -165,7 +165,7 @@ class SiteSweep {
   const Sizes& n_ = task_.n;
   const Plan& plan_ = task_.plan;
   const Block block_ = plan_.blocks[task_.block];
-  const std::vector<int32_t>& order_ = task_.slots.order;
+  const std::vector<int32_t>& order_ = task_.order.nodes;
   const Rows rows_{n_.states};
   const int64_t cells_ = n_.nodes() * n_.classes;
   Scratch scratch_;

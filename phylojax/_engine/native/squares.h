@@ -21,7 +21,7 @@ struct SmallSquares {
 
   // out (+)= a @ b
   template <bool kAdd>
-  static void multiply(const Cell* a, const Cell* b, Cell* __restrict out) {
+  PHYLOJAX_APART static void multiply(const Cell* a, const Cell* b, Cell* __restrict out) {
     PHYLOJAX_UNROLL
     for (int k = 0; k < 16; ++k) {
       Cell sum = kAdd ? out[k] : Cell{};
@@ -66,7 +66,7 @@ PHYLOJAX_INLINE void transpose(Part (&x)[kCount]) {
 }
 
 template <class T>
-void transpose(int64_t states, int64_t width, const T* matrix, T* __restrict out) {
+PHYLOJAX_APART void transpose(int64_t states, int64_t width, const T* matrix, T* __restrict out) {
   if constexpr (std::is_arithmetic_v<T>) {
     using Part = VectorOf<T>;
     constexpr int kSide = kLanesOf<T>;

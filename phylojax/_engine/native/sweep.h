@@ -24,7 +24,7 @@ class Sweep {
     double* by_table;
   };
 
-  Sweep(const Task& task, const Segments* segments, Scratch& scratch)
+  PHYLOJAX_APART Sweep(const Task& task, const Segments* segments, Scratch& scratch)
       : task_(task),
         layout_(n_.states, task.symbols(), scratch),
         partials_(task, segments, layout_.row_size, scratch),
@@ -38,7 +38,7 @@ class Sweep {
   }
 
   // A thread's own copy of a sweep with segments, which itself only adds up the shares.
-  Sweep(const Sweep& shared, Scratch& scratch)
+  PHYLOJAX_APART Sweep(const Sweep& shared, Scratch& scratch)
       : task_(shared.task_),
         layout_(n_.states, task_.symbols(), scratch),
         partials_(shared.partials_),
@@ -52,7 +52,7 @@ class Sweep {
 
   // Tells whether anything underflowed. With a `floor`, which is added to the entries of each node
   // that comes near to that, the terms of the mixture are upper bounds.
-  bool up(int64_t pass, const Nodes& nodes, Real floor = 0) {
+  PHYLOJAX_APART bool up(int64_t pass, const Nodes& nodes, Real floor = 0) {
     take_underflow_flag();
     select(pass, nullptr);
     for (int32_t node : nodes) forward(node, floor);
@@ -61,7 +61,7 @@ class Sweep {
   }
 
   // Adds the gradient, once the mixture has its slopes.
-  void down(int64_t pass, const Nodes& nodes, const Share* share = nullptr) {
+  PHYLOJAX_APART void down(int64_t pass, const Nodes& nodes, const Share* share = nullptr) {
     select(pass, share);
     for (size_t k = 0; !partials_.keeps_all() && k < nodes.size(); ++k) forward(nodes[k], 0);
     if (nodes.back() == n_.root()) reverse_at_root();
@@ -82,7 +82,7 @@ class Sweep {
   void finish() { transitions_.finish(); }
 
  private:
-  void take_own_memory(Scratch& scratch) {
+  PHYLOJAX_APART void take_own_memory(Scratch& scratch) {
     transitions_.take_own_memory(layout_, scratch);
     by_matrix_ = scratch.zeros<Real>(layout_.matrix_size);
     root_ = scratch.zeros<Real>(layout_.row_size);
@@ -105,7 +105,7 @@ class Sweep {
     return std::count(prior(c, of), prior(c, of) + n_.states, 0.0) < n_.states;
   }
 
-  void select(int64_t pass, const Share* share) {
+  PHYLOJAX_APART void select(int64_t pass, const Share* share) {
     first_class_ = pass * kClasses;
     classes_ = static_cast<int>(std::min<int64_t>(kClasses, n_.classes - first_class_));
     for (int c = 0; c < kClasses; ++c) {
@@ -118,7 +118,7 @@ class Sweep {
     by_table_ = share ? share->by_table : nullptr;
   }
 
-  void show(int64_t tip) {
+  PHYLOJAX_APART void show(int64_t tip) {
     const double* table = task_.table(tip);
     layout_.show(table, task_.symbols(), !task_.has_tip_vectors());
     if (!task_.has_tip_vectors()) return;
@@ -127,7 +127,7 @@ class Sweep {
       layout_.show_change(task_.table(tip, *task_.direction), task_.symbols());
   }
 
-  Rows<Real> rows(int64_t node) const { return partials_.rows(node); }
+  PHYLOJAX_INLINE Rows<Real> rows(int64_t node) const { return partials_.rows(node); }
   const Pair* pairs(int64_t node) const { return plan_.pairs + spans_[node].first; }
 
   PHYLOJAX_INLINE Step<Real> step(int64_t node) const {
@@ -135,7 +135,7 @@ class Sweep {
     return {rows(left), rows(right), rows(node), pairs(node)};
   }
 
-  void forward(int64_t node, Real floor) {
+  PHYLOJAX_APART void forward(int64_t node, Real floor) {
     const int64_t branch = plan_.branches[node], count = spans_[node].count;
     const Real* matrix = transitions_.make(branch);
     const Scale<Layout> scale = partials_.scale(node);
@@ -164,7 +164,7 @@ class Sweep {
     if (task_.vectors) copy_inside(node);
   }
 
-  void rescale(int64_t node, Real floor) const {
+  PHYLOJAX_APART void rescale(int64_t node, Real floor) const {
     const Rows<Real> own = rows(node);
     auto raise = [&](Real amount) {
       for (int64_t k = 0; floor && k < layout_.used(own.count); ++k) own.values[k] += amount;
@@ -174,7 +174,7 @@ class Sweep {
     raise(floor);
   }
 
-  void reverse(int64_t node) {
+  PHYLOJAX_APART void reverse(int64_t node) {
     if (meets_ && node == n_.root()) return;
     const int64_t branch = plan_.branches[node];
     const Rows<Real> own = rows(node);
@@ -203,7 +203,7 @@ class Sweep {
 
   // A class of weight zero gets ones here, and is left out at the root. Rows of zeros could not be
   // rescaled, and the derivative by its weight would be lost on the way.
-  Real set_prior(Rows<Real> out) const {
+  PHYLOJAX_APART Real set_prior(Rows<Real> out) const {
     require(out.count == 1, "the prior has more than one row");
     Real least = set_ones(out);
     each_entry([&](int c, int64_t s, int64_t at) {
@@ -214,7 +214,7 @@ class Sweep {
   }
 
   // For a tip that only pads the tree.
-  Real set_ones(Rows<Real> out) const {
+  PHYLOJAX_APART Real set_ones(Rows<Real> out) const {
     std::fill_n(out.values, out.count * layout_.row_size, Real{});
     for (int64_t i = 0; i < out.count; ++i) {
       for (int c = 0; c < kClasses; ++c) {
@@ -264,7 +264,7 @@ class Sweep {
     }
   }
 
-  void copy_inside(int64_t node) const {
+  PHYLOJAX_APART void copy_inside(int64_t node) const {
     copy_out(node, rows(node).values, task_.vectors->inside);
     each_entry([&](int c, int64_t s, int64_t) {
       double* first = task_.vectors->exponents + task_.vector_at(node, 0, first_class_ + c) + s;
@@ -272,7 +272,7 @@ class Sweep {
     });
   }
 
-  void copy_out(int64_t node, const Real* own, double* out) const {
+  PHYLOJAX_APART void copy_out(int64_t node, const Real* own, double* out) const {
     for (int64_t i = 0; i < block_.count; ++i) {
       each_entry([&](int c, int64_t s, int64_t) {
         out[task_.vector_at(node, i, first_class_ + c) + s] =
@@ -305,15 +305,20 @@ struct Type {
   using type = T;
 };
 
+// Each layout takes seconds to compile, and on x86 the baseline serves only very old processors.
+#if defined(__x86_64__) && !defined(__AVX2__)
+constexpr bool kHasProteinLayout = false;
+#else
+constexpr bool kHasProteinLayout = true;
+#endif
+
 // Calls visit(Type<the layout for so many states>).
 template <class Real, class F>
 auto with_layout(int64_t states, F visit) {
-  auto is_like = [&](int64_t other) {
-    return padded<double>(states) == padded<double>(other) &&
-           padded<Real>(states) == padded<Real>(other);
-  };
   if (states <= 4) return visit(Type<Narrow<Real>>{});
-  if (is_like(20)) return visit(Type<Wide<Real, 20>>{});
+  if constexpr (kHasProteinLayout && sizeof(Real) == 8) {
+    if (padded<Real>(states) == padded<Real>(20)) return visit(Type<Wide<Real, 20>>{});
+  }
   return visit(Type<Wide<Real, kAnyStates>>{});
 }
 

@@ -13,7 +13,7 @@ struct Vectors {
 struct Task {
   Sizes n;
   Plan plan;
-  const Slots& slots;
+  const Order& order;
   int64_t block;
   Parameters<const double> parameters;  // of the block's part
   double* log_likelihoods;              // [pattern]

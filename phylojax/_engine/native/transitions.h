@@ -104,7 +104,7 @@ class Transitions {
   }
 
   // The branch's matrix, in the layout's form. Without a branch, it is one that means nothing.
-  const Real* make(int64_t branch) {
+  PHYLOJAX_INLINE const Real* make(int64_t branch) {
     growth_ = 1;
     if (branch < 0) return matrices_;
     if (parameters_.matrices) {
@@ -126,7 +126,7 @@ class Transitions {
     return place(branch);
   }
 
-  const Real* recall(int64_t branch) { return kept_ && branch >= 0 ? place(branch) : make(branch); }
+  PHYLOJAX_APART const Real* recall(int64_t branch) { return kept_ && branch >= 0 ? place(branch) : make(branch); }
 
   void reverse(int64_t branch, const Real* by_matrix) {
     layout_->give(by_matrix, is_flipped(branch), square_);
@@ -141,7 +141,7 @@ class Transitions {
     }
   }
 
-  void finish() {
+  PHYLOJAX_APART void finish() {
     for (int64_t k = 0; k < count_; ++k) {
       const auto offsets = rate_offsets(k);
       exponentials_[k].finish(sums_[k], [&](int64_t i, int64_t j, Cell slope) {
@@ -175,7 +175,7 @@ class Transitions {
   bool is_flipped(int64_t branch) const { return plan_.flipped[branch] != !!parameters_.matrices; }
 
   // Rounding may have left an entry just below zero. Any other that is invalid spoils them all.
-  void read(int64_t branch) {
+  PHYLOJAX_APART void read(int64_t branch) {
     const int64_t states = n_.states, units = squares_.width * sizeof(Cell) / sizeof(Unit);
     std::array<const double*, kClasses> given;
     for (int c = 0; c < kClasses; ++c) given[c] = parameters_.matrices + given_at(branch, c);
@@ -211,8 +211,8 @@ class Transitions {
     }
   }
 
-  typename Series::Time time(int64_t branch) const {
-    auto among = [&](const double* times) {
+  PHYLOJAX_INLINE typename Series::Time time(int64_t branch) const {
+    auto among = [&](const double* times) PHYLOJAX_LAMBDA {
       times += branch * n_.classes;
       if (first_class_ + kClasses <= n_.classes) return load<Cell>(times + first_class_);
       return by_lane<Cell>([&](int c) { return times[clamp(first_class_ + c)]; });

@@ -32,7 +32,7 @@ class Wide : Width<T, kStates> {
         padding_(by_lane<Part>([&](int i) { return width - kWidth + i >= states_; })) {}
 
   // Sets of states are mostly single ones, which need no product.
-  void show(const double* table, int64_t count, bool are_sets) {
+  PHYLOJAX_APART void show(const double* table, int64_t count, bool are_sets) {
     table_ = table, are_sets_ = are_sets;
     for (int64_t symbol = 0; are_sets && symbol < count; ++symbol) {
       const double* row = table + symbol * states_;
@@ -55,7 +55,7 @@ class Wide : Width<T, kStates> {
   }
 
   // For each symbol, the sum of the matrix rows of the states that it allows.
-  Real tip(const Pair* pairs, Rows<Real> rows, const Real* matrix) const {
+  PHYLOJAX_APART Real tip(const Pair* pairs, Rows<Real> rows, const Real* matrix) const {
     if (are_sets_) {
       std::fill_n(rows.values, rows.count * width, Real{});
       for (int64_t i = 0; i < rows.count; ++i) {
@@ -71,7 +71,7 @@ class Wide : Width<T, kStates> {
     return least_of_lanes(least(rows.values, rows.count, 1 - Part{}));
   }
 
-  void reverse_table(const Pair* pairs, Rows<Real> rows, const Real* matrix,
+  PHYLOJAX_APART void reverse_table(const Pair* pairs, Rows<Real> rows, const Real* matrix,
                      std::array<bool, 1> counts, double* __restrict gradient) const {
     if (!counts[0]) return;
     transpose(states_, width, matrix, transposed_);
@@ -85,7 +85,7 @@ class Wide : Width<T, kStates> {
     }
   }
 
-  void reverse_tip(const Pair* pairs, Rows<Real> rows, Real* gradient) const {
+  PHYLOJAX_APART void reverse_tip(const Pair* pairs, Rows<Real> rows, Real* gradient) const {
     std::fill_n(gradient, matrix_size, Real{});
     if (are_sets_) {
       for (int64_t i = 0; i < rows.count; ++i) {
@@ -102,7 +102,7 @@ class Wide : Width<T, kStates> {
   }
 
   template <bool kBranch>
-  Real join(const Step<Real> step, const Real* matrix) const {
+  PHYLOJAX_APART Real join(const Step<Real> step, const Real* matrix) const {
     Part smallest = 1 - Part{};
     for (int64_t first = 0; first < step.out.count; first += kChunk) {
       const int64_t count = std::min(kChunk, step.out.count - first);
@@ -112,7 +112,7 @@ class Wide : Width<T, kStates> {
         smallest = least(out, count, smallest);
         continue;
       }
-      times(chunk_, count, matrix).each([&](int64_t row, int64_t k, Part x) PHYLOJAX_LAMBDA {
+      times(chunk_, count, matrix).each(chunk_ + kChunk * width, [&](int64_t row, int64_t k, Part x) PHYLOJAX_LAMBDA {
         if (k * sizeof(Real) % 64 == 0) __builtin_prefetch(out + (row + kChunk) * width + k, 1);
         store(out + row * width + k, x);
         smallest = smaller_size(smallest, k == width - kWidth ? x + padding_ : x);
@@ -123,7 +123,7 @@ class Wide : Width<T, kStates> {
 
   // Moves the adjoints to the children, and sets `gradient` to the derivative by the matrix.
   template <bool kBranch>
-  void reverse_join(const Step<Real> step, const Real* matrix, Real* gradient) const {
+  PHYLOJAX_APART void reverse_join(const Step<Real> step, const Real* matrix, Real* gradient) const {
     if (kBranch) {
       transpose(states_, width, matrix, transposed_);
       std::fill_n(gradient, matrix_size, Real{});
@@ -146,7 +146,7 @@ class Wide : Width<T, kStates> {
       if (kBranch) {
         products(step, first, count, chunk_);
         add_outer(chunk_, adjoints, count, gradient);
-        times(adjoints, count, transposed_).each(scatter);
+        times(adjoints, count, transposed_).each(chunk_, scatter);
       } else {
         for (int64_t k = 0; k < count * width; k += kWidth)
           scatter(k / width, k % width, load<Part>(adjoints + k));
@@ -223,7 +223,7 @@ class Wide : Width<T, kStates> {
     }
   }
 
-  void rescale(Rows<Real> rows, Real ceiling, Real* factors) const {
+  PHYLOJAX_APART void rescale(Rows<Real> rows, Real ceiling, Real* factors) const {
     for (int64_t i = 0; i < rows.count; ++i) {
       Part size{};
       for (int64_t k = 0; k < width; k += kWidth) {
@@ -234,7 +234,7 @@ class Wide : Width<T, kStates> {
     multiply(rows.values, rows.count, factors);
   }
 
-  void multiply(Real* rows, int64_t count, const Real* factors) const {
+  PHYLOJAX_APART void multiply(Real* rows, int64_t count, const Real* factors) const {
     for (int64_t i = 0; i < count; ++i, rows += width) {
       const Real factor = factors[i];
       for (int64_t k = 0; k < width; k += kWidth) store(rows + k, load<Part>(rows + k) * factor);
@@ -283,7 +283,7 @@ class Wide : Width<T, kStates> {
   static constexpr int64_t kChunk = 24;  // a multiple of every tile height of Product
 
   template <class From, class To>
-  void convert(const From* from, int64_t from_width, bool flipped, To* __restrict to,
+  PHYLOJAX_APART void convert(const From* from, int64_t from_width, bool flipped, To* __restrict to,
                int64_t to_width) const {
     if constexpr (std::is_same_v<From, To>) {
       if (flipped) return transpose(states_, width, from, to);
