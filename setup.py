@@ -11,13 +11,14 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCES, CUDA = Path("phylojax/_engine/native"), Path("phylojax/_engine/cuda")
-FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=fast", "-fno-wrapv"]
-FLAGS += ["-fno-math-errno"]
+FLAGS = ["-std=c++17", "-O2", "-g0", "-fvisibility=hidden", "-ffp-contract=fast", "-fno-wrapv"]
+FLAGS += ["-fno-math-errno", "-ftree-vectorize"]
 OLDEST_GPU = 70  # compute capability 7.0, the first with __grid_constant__
 AVX2 = ["-mavx2", "-mfma"]
 TARGETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
     TARGETS |= {
+        "baseline": ["-O1"],  # compiles in half the time, and few processors still need it
         "avx2": AVX2,
         "avx512": [*AVX2, "-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw"],
     }

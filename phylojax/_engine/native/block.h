@@ -106,8 +106,7 @@ int64_t segments_wanted(const Task& task, Sharing sharing) {
 
 template <class Layout, class Plain = Layout>
 std::vector<int64_t> sweep_block(const Task& task, Sharing sharing) {
-  const int64_t passes = passes_of<Layout>(task.n),
-                wanted = segments_wanted<Layout>(task, sharing);
+  const int64_t passes = passes_of<Layout>(task.n), wanted = segments_wanted<Layout>(task, sharing);
   Scratch scratch;
   std::vector<int64_t> harmed;
   if (!wanted) {

@@ -35,7 +35,8 @@ constexpr auto kDenseTerms = [] {
   double jumps = 1;
   for (int8_t& last : terms) {
     last = 2;
-    for (double omitted = jumps * jumps / 6; omitted > 1e-14 * kDense; omitted *= jumps / (last + 1))
+    for (double omitted = jumps * jumps / 6; omitted > 1e-14 * kDense;
+         omitted *= jumps / (last + 1))
       ++last;
     jumps /= 2;
   }
@@ -107,7 +108,7 @@ class Exponential {
 
   Sums new_sums(Scratch& scratch) const { return {scratch.take<Cell>(kMostTerms * size())}; }
 
-  PHYLOJAX_APART void matrix(Time time, Cell* out) {
+  PHYLOJAX_KERNEL void matrix(Time time, Cell* out) {
     Series series = plan(time);
     while (combine(series, powers_, out), !has_converged(series, out)) {
       if (series.last < kMostTerms) {
@@ -318,8 +319,8 @@ class Exponential {
 
   // Adds `gradient` to each of the sums, under its weight. Returns the product of `dotted` with the
   // derivative, by the jumps, of the series whose first term is at `terms`.
-  PHYLOJAX_APART Unit reverse_series(const Series& series, const Cell* weights, Cell* gradient, Cell* sums,
-                      Cell* dotted, Cell* terms) const {
+  PHYLOJAX_KERNEL Unit reverse_series(const Series& series, const Cell* weights, Cell* gradient,
+                                      Cell* sums, Cell* dotted, Cell* terms) const {
     Unit slope{};
     in_strips([&](auto count, int64_t first) {
       constexpr int kCount = decltype(count)::value;
@@ -335,7 +336,8 @@ class Exponential {
         for (int k = 0; k < kCount; ++k) own[k] += change * units(terms + m * size())[first + k];
         if (!sums) continue;
         PHYLOJAX_UNROLL
-        for (int k = 0; k < kCount; ++k) units(sums + (m - 1) * size())[first + k] += weight * given[k];
+        for (int k = 0; k < kCount; ++k)
+          units(sums + (m - 1) * size())[first + k] += weight * given[k];
       }
       Unit products[2] = {};
       PHYLOJAX_UNROLL

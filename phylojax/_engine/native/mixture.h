@@ -14,8 +14,8 @@ class Mixture {
  public:
   // There is room for `lanes` classes, and all start from zero. Any tangents of a class's terms and
   // slopes lie half way to the next class's.
-  Mixture(const Sizes& n, const Plan& plan, Block block, int64_t lanes, bool single,
-          Scratch& scratch, bool has_tangents = false)
+  PHYLOJAX_APART Mixture(const Sizes& n, const Plan& plan, Block block, int64_t lanes, bool single,
+                         Scratch& scratch, bool has_tangents = false)
       : n_(n),
         table_(plan.table),
         constant_(plan.constant + block.first),
@@ -46,7 +46,7 @@ class Mixture {
 
   // For each pattern, roughly, the log of the least term of a class that counts. Ask before the
   // sum.
-  const double* least_of_classes(Scratch& scratch) const {
+  PHYLOJAX_APART const double* least_of_classes(Scratch& scratch) const {
     double* least = scratch.zeros<double>(count_);
     for (int64_t k = 0; k < n_.classes; ++k) {
       for (int64_t i = 0; classes_[k].weight && i < count_; ++i) {
@@ -57,7 +57,7 @@ class Mixture {
     return least;
   }
 
-  void log_likelihoods(const double* invariant, double* out) {
+  PHYLOJAX_APART void log_likelihoods(const double* invariant, double* out) {
     set_invariant_term(invariant, terms(n_.classes));
     std::fill_n(exponents(n_.classes), stride_, 0.0);  // an earlier use has left its slopes
     is_plain_ = !has_tangents_ && std::all_of(classes_, classes_ + n_.classes,
@@ -70,7 +70,7 @@ class Mixture {
   }
 
   // After the log-likelihoods: their tangents, given that of the invariant weights.
-  void tangents(const double* invariant, double* __restrict out) {
+  PHYLOJAX_APART void tangents(const double* invariant, double* __restrict out) {
     set_invariant_term(invariant, terms(n_.classes) + stride_ / 2);
     std::fill_n(out, count_, 0.0);
     for (int64_t k = 0; k <= n_.classes; ++k) {
@@ -82,7 +82,8 @@ class Mixture {
 
   // After this, slopes(k) is the derivative of the weighted sum of log-likelihoods by terms(k).
   // Given the tangents of the log-likelihoods, `by_invariant` gets a tangent.
-  void reverse(const double* weights, double* by_invariant, const double* tangents = nullptr) {
+  PHYLOJAX_APART void reverse(const double* weights, double* by_invariant,
+                              const double* tangents = nullptr) {
     for (int64_t i = 0; i < count_; ++i) {
       totals_[i] = weights[i] / (weights[i] == 0 ? 1 : totals_[i]);
     }
@@ -104,7 +105,7 @@ class Mixture {
 
   // In place of `reverse`: slopes(k) is then that of each pattern's own log-likelihood. It gives
   // the invariant term's share of each likelihood.
-  void shares(double* __restrict invariant) {
+  PHYLOJAX_APART void shares(double* __restrict invariant) {
     for (int64_t i = 0; i < count_; ++i) totals_[i] = 1 / totals_[i];
     for (int64_t k = 0; k <= n_.classes; ++k) {
       for (int64_t i = 0; i < count_; ++i) exponents(k)[i] *= totals_[i];
@@ -162,7 +163,7 @@ class Mixture {
     }
   }
 
-  void set_invariant_term(const double* invariant, double* term) {
+  PHYLOJAX_APART void set_invariant_term(const double* invariant, double* term) {
     for (int64_t symbol = 0; symbol < n_.symbols; ++symbol) {
       double sum = 0;
       for (int64_t s = 0; s < n_.states; ++s) sum += table_[symbol * n_.states + s] * invariant[s];

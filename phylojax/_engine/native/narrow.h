@@ -56,7 +56,7 @@ class Narrow {
     flipped ? give<false>(gradient, out) : give<true>(gradient, out);
   }
 
-  Real tip(const Pair* pairs, Rows<Real> rows, const Real* matrix) const {
+  PHYLOJAX_KERNEL Real tip(const Pair* pairs, Rows<Real> rows, const Real* matrix) const {
     return each_plane(matrix, [&](int p, const Matrix& own, Line& least) {
       Line* out = plane(rows.values, rows.count, p);
       for (int64_t i = 0; i < rows.count; ++i) {
@@ -67,8 +67,9 @@ class Narrow {
     });
   }
 
-  PHYLOJAX_APART void reverse_table(const Pair* pairs, Rows<Real> rows, const Real* matrix,
-                     std::array<bool, kClasses> counts, double* __restrict gradient) const {
+  PHYLOJAX_KERNEL void reverse_table(const Pair* pairs, Rows<Real> rows, const Real* matrix,
+                                     std::array<bool, kClasses> counts,
+                                     double* __restrict gradient) const {
     for (int p = 0; p < planes_; ++p) {
       const Line* adjoints = plane(rows.adjoints, rows.count, p);
       const Matrix transposed = reinterpret_cast<const Matrix*>(matrix)[p].transposed();
@@ -89,7 +90,7 @@ class Narrow {
     }
   }
 
-  void reverse_tip(const Pair* pairs, Rows<Real> rows, Real* gradient) const {
+  PHYLOJAX_KERNEL void reverse_tip(const Pair* pairs, Rows<Real> rows, Real* gradient) const {
     for (int p = 0; p < planes_; ++p) {
       Line* adjoints = plane(rows.adjoints, rows.count, p);
       Matrix sums{};
@@ -102,7 +103,7 @@ class Narrow {
   }
 
   template <bool kBranch>
-  PHYLOJAX_APART Real join(const Step<Real> step, const Real* matrix) const {
+  PHYLOJAX_KERNEL Real join(const Step<Real> step, const Real* matrix) const {
     return each_plane(matrix, [&](int p, const Matrix& own, Line& least) {
       const auto [left, right, out, by_left, by_right, adjoints] = Lines(step, p);
       for (int64_t i = 0; i < step.out.count; ++i) {
@@ -116,7 +117,8 @@ class Narrow {
 
   // Moves the adjoints to the children, and sets `gradient` to the derivative by the matrix.
   template <bool kBranch>
-  PHYLOJAX_APART void reverse_join(const Step<Real> step, const Real* matrix, Real* gradient) const {
+  PHYLOJAX_KERNEL void reverse_join(const Step<Real> step, const Real* matrix,
+                                    Real* gradient) const {
     for (int p = 0; p < planes_; ++p) {
       const auto [left, right, out, by_left, by_right, adjoints] = Lines(step, p);
       const Matrix transposed = reinterpret_cast<const Matrix*>(matrix)[p].transposed();
@@ -147,7 +149,8 @@ class Narrow {
 
   // `changes` are the tangents of the step's rows. That of a matrix follows it.
   template <bool kBranch>
-  void join_tangents(const Step<Real> step, const Step<Real> changes, const Real* matrix) const {
+  PHYLOJAX_KERNEL void join_tangents(const Step<Real> step, const Step<Real> changes,
+                                     const Real* matrix) const {
     for (int p = 0; p < planes_; ++p) {
       const Lines own(step, p), by(changes, p);
       const Matrix* matrices = reinterpret_cast<const Matrix*>(matrix) + p;
@@ -163,8 +166,8 @@ class Narrow {
   }
 
   template <bool kBranch>
-  void reverse_join_with_tangents(const Step<Real> step, const Step<Real> changes,
-                                  const Real* matrix, Real* gradient) const {
+  PHYLOJAX_KERNEL void reverse_join_with_tangents(const Step<Real> step, const Step<Real> changes,
+                                                  const Real* matrix, Real* gradient) const {
     for (int p = 0; p < planes_; ++p) {
       const Lines own(step, p), by(changes, p);
       const Matrix* matrices = reinterpret_cast<const Matrix*>(matrix) + p;
@@ -198,7 +201,7 @@ class Narrow {
   }
 
   // It adds to the terms. Those of the next class lie `stride` further on.
-  PHYLOJAX_APART void meet(const Step<Real> step, double* __restrict terms, int64_t stride) const {
+  PHYLOJAX_KERNEL void meet(const Step<Real> step, double* __restrict terms, int64_t stride) const {
     for (int p = 0; p < planes_; ++p) {
       const Lines own(step, p);
       for (int64_t i = 0; i < step.out.count; ++i) {
@@ -210,7 +213,8 @@ class Narrow {
     }
   }
 
-  PHYLOJAX_APART void reverse_meet(const Step<Real> step, const double* __restrict slopes, int64_t stride) const {
+  PHYLOJAX_KERNEL void reverse_meet(const Step<Real> step, const double* __restrict slopes,
+                                    int64_t stride) const {
     for (int p = 0; p < planes_; ++p) {
       const Lines own(step, p);
       for (int64_t i = 0; i < step.out.count; ++i) {
@@ -223,7 +227,7 @@ class Narrow {
     }
   }
 
-  PHYLOJAX_APART void rescale(Rows<Real> rows, Real ceiling, Real* __restrict factors) const {
+  PHYLOJAX_KERNEL void rescale(Rows<Real> rows, Real ceiling, Real* __restrict factors) const {
     for (int p = 0; p < planes_; ++p) {
       Line* lines = plane(rows.values, rows.count, p);
       for (int64_t i = 0; i < rows.count; ++i) {
@@ -237,7 +241,7 @@ class Narrow {
     }
   }
 
-  PHYLOJAX_APART void multiply(Real* rows, int64_t count, const Real* __restrict factors) const {
+  PHYLOJAX_KERNEL void multiply(Real* rows, int64_t count, const Real* __restrict factors) const {
     for (int p = 0; p < planes_; ++p) {
       Line* lines = plane(rows, count, p);
       for (int64_t i = 0; i < count; ++i) {
@@ -248,7 +252,8 @@ class Narrow {
   }
 
   // `weights` is one row.
-  void weigh(Rows<Real> rows, const Real* weights, double* __restrict terms, int64_t stride) const {
+  PHYLOJAX_KERNEL void weigh(Rows<Real> rows, const Real* weights, double* __restrict terms,
+                             int64_t stride) const {
     for (int p = 0; p < planes_; ++p) {
       const Line *lines = plane(rows.values, rows.count, p), own = *plane(weights, 1, p);
       for (int64_t i = 0; i < rows.count; ++i) {
@@ -259,8 +264,9 @@ class Narrow {
     }
   }
 
-  void reverse_weigh(Rows<Real> rows, const Real* weights, const double* __restrict slopes,
-                     int64_t stride, Real* gradient) const {
+  PHYLOJAX_KERNEL void reverse_weigh(Rows<Real> rows, const Real* weights,
+                                     const double* __restrict slopes, int64_t stride,
+                                     Real* gradient) const {
     for (int p = 0; p < planes_; ++p) {
       const Line *lines = plane(rows.values, rows.count, p), own = *plane(weights, 1, p);
       Line *adjoints = plane(rows.adjoints, rows.count, p), sum{};
@@ -275,8 +281,8 @@ class Narrow {
   }
 
   template <int kCount>
-  void add_dots(Rows<Real> rows, const Real* const* others, Real* __restrict sums,
-                int64_t stride) const {
+  PHYLOJAX_KERNEL void add_dots(Rows<Real> rows, const Real* const* others, Real* __restrict sums,
+                                int64_t stride) const {
     for (int64_t i = 0; i < rows.count; ++i) {
       Part own[kCount] = {};
       for (int p = 0; p < planes_; ++p) {

@@ -20,7 +20,8 @@ class Partials {
 
  public:
   // A node that links two segments has a slot of its own in each pass, which all threads see.
-  Partials(const Task& task, const Segments* segments, int64_t row_size, Scratch& scratch)
+  PHYLOJAX_APART Partials(const Task& task, const Segments* segments, int64_t row_size,
+                          Scratch& scratch)
       : spans_(task.plan.spans_of(task.block)),
         places_(scratch.take<Place>(task.n.nodes())),
         row_size_(row_size),
@@ -49,7 +50,7 @@ class Partials {
   bool keeps_all() const { return keeps_all_; }
 
   // Each thread that works on the block has a copy, and calls this first.
-  void take_own_memory(Scratch& scratch) {
+  PHYLOJAX_APART void take_own_memory(Scratch& scratch) {
     for (int k : {0, 1}) {
       slots_[k] = slots(heights_[k], scratch);
       if (has_gradient_) std::fill_n(slots_[k].rows, heights_[k] * row_size_, Real{});
@@ -61,7 +62,7 @@ class Partials {
   void select(int64_t pass) {
     levels_ = all_levels_ + pass * nodes_;
     slots_[kLinks] = {linked_.rows + pass * linked_rows_ * row_size_,
-                 linked_.exponents + pass * linked_rows_};
+                      linked_.exponents + pass * linked_rows_};
     const int64_t first = has_gradient_ && keeps_all_ ? pass * kept_rows_ : 0;
     kept_ = {all_kept_.rows + first * row_size_, all_kept_.factors + first * kClasses};
   }
@@ -108,7 +109,8 @@ class Partials {
       auto [lower, upper] = task.plan.children[node - task.n.tips];
       if (places_[lower].slot > places_[upper].slot) std::swap(lower, upper);
       for (int32_t child : {upper, lower}) {
-        if (places_[child].slot + spans_[child].count == tops[!stack]) tops[!stack] = places_[child].slot;
+        if (places_[child].slot + spans_[child].count == tops[!stack])
+          tops[!stack] = places_[child].slot;
       }
     }
   }

@@ -8,10 +8,16 @@
 #include <utility>
 #include <vector>
 
+#include "simd.h"
+
 namespace phylojax {
 
+[[noreturn]] PHYLOJAX_APART inline void refuse(const char* message) {
+  throw std::invalid_argument(message);
+}
+
 inline void require(bool condition, const char* message) {
-  if (!condition) throw std::invalid_argument(message);
+  if (!condition) refuse(message);
 }
 
 struct Sizes {

@@ -53,7 +53,9 @@ struct Product : Width<Real, kStates> {
   }
 
   template <bool kAdd>
-  PHYLOJAX_INLINE void into(Real* out) const { write(out, kAdd); }
+  PHYLOJAX_INLINE void into(Real* out) const {
+    write(out, kAdd);
+  }
 
  private:
   PHYLOJAX_APART void write(Real* out, bool adds) const {

@@ -48,7 +48,7 @@ struct Scale {
   }
 
   // It leaves the factor of each row and class in `factors`.
-  void rescale(const Layout& layout, Rows<Real> rows, Real* factors) const {
+  PHYLOJAX_APART void rescale(const Layout& layout, Rows<Real> rows, Real* factors) const {
     if (layout.used(1) < layout.row_size) std::fill_n(factors, rows.count * kClasses, Real{1});
     layout.rescale(rows, ceiling(), factors);
     int32_t* __restrict out = reinterpret_cast<int32_t*>(exponents);

@@ -38,16 +38,13 @@ class Scratch {
 
   template <class T>
   T* take(int64_t count) {
-    size_t bytes;
-    if (__builtin_mul_overflow(count, sizeof(T), &bytes)) throw std::bad_alloc();
-    return reinterpret_cast<T*>(take_bytes(bytes));
+    return reinterpret_cast<T*>(take_bytes(count, sizeof(T)));
   }
 
   template <class T>
   T* zeros(int64_t count) {
-    T* array = take<T>(count);
-    std::fill_n(array, count, T{});
-    return array;
+    void* array = take<T>(count);
+    return static_cast<T*>(std::memset(array, 0, count * sizeof(T)));
   }
 
  private:
@@ -73,8 +70,9 @@ class Scratch {
     return own;
   }
 
-  PHYLOJAX_APART std::byte* take_bytes(size_t bytes) {
-    if (bytes > kMostTaken) throw std::bad_alloc();
+  PHYLOJAX_APART std::byte* take_bytes(int64_t count, size_t size) {
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > kMostTaken) throw std::bad_alloc();
     bytes = (bytes + kAlignment - 1) / kAlignment * kAlignment;
     arena_.most = std::max(arena_.most, arena_.used += bytes);
     if (arena_.used <= arena_.capacity) return arena_.kept.get() + arena_.used - bytes;

@@ -12,9 +12,9 @@
 #endif
 
 #define PHYLOJAX_INLINE inline __attribute__((always_inline))
-// One copy, however often it is called. With COLD, it is also compiled for size, which is quicker.
+// One copy, however often it is called. With KERNEL, all that it calls is inlined in it.
 #define PHYLOJAX_APART __attribute__((noinline))
-#define PHYLOJAX_COLD __attribute__((noinline, cold))
+#define PHYLOJAX_KERNEL __attribute__((noinline, flatten))
 #define PHYLOJAX_LAMBDA __attribute__((always_inline))
 #define PHYLOJAX_UNROLL _Pragma("GCC unroll 32")
 

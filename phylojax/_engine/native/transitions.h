@@ -23,10 +23,10 @@ class Transitions {
 
   // `gradient` is null when only values are wanted. If `keeps_all`, the reverse sweep comes back to
   // every pass, and otherwise to the last alone.
-  Transitions(const Layout& layout, const Sizes& n, const Plan& plan,
-              Parameters<const double> parameters, Scratch& scratch,
-              const Parameters<const double>* direction = nullptr,
-              const Parameters<double>* gradient = nullptr, bool keeps_all = true)
+  PHYLOJAX_APART Transitions(const Layout& layout, const Sizes& n, const Plan& plan,
+                             Parameters<const double> parameters, Scratch& scratch,
+                             const Parameters<const double>* direction = nullptr,
+                             const Parameters<double>* gradient = nullptr, bool keeps_all = true)
       : squares_(n.states),
         n_(n),
         plan_(plan),
@@ -56,7 +56,7 @@ class Transitions {
 
   // Each thread that works on the block has a copy, and calls this first. If there are several,
   // they must be copies of one that is prepared.
-  void take_own_memory(const Layout& layout, Scratch& scratch) {
+  PHYLOJAX_APART void take_own_memory(const Layout& layout, Scratch& scratch) {
     layout_ = &layout;
     const int64_t size = (1 + kHasTangents) * half();
     square_ = scratch.zeros<Cell>(4 * size);
@@ -67,7 +67,7 @@ class Transitions {
       matrices_ = scratch.take<Real>(std::max<int64_t>(kept_, 1) * matrix_size_);
   }
 
-  void prepare() {
+  PHYLOJAX_APART void prepare() {
     for (int64_t k = 0; k < count_; ++k) {
       auto each_time = [&](auto visit) {
         for (int64_t pass = 0; pass < passes_per_set_; ++pass) {
@@ -81,7 +81,7 @@ class Transitions {
     }
   }
 
-  Sums* new_sums(int64_t count, Scratch& scratch) const {
+  PHYLOJAX_APART Sums* new_sums(int64_t count, Scratch& scratch) const {
     Sums* sums = scratch.zeros<Sums>(count);
     for (int64_t k = 0; gradient_ && gradient_->rates && k < count; ++k)
       sums[k] = exponentials_->new_sums(scratch);
@@ -90,7 +90,8 @@ class Transitions {
 
   // Classes that do not count add nothing to the gradient. That by the rates may go to other sums,
   // one for each label, which `add` takes later.
-  void select(int64_t pass, std::array<bool, kClasses> counts, Sums* sums = nullptr) {
+  PHYLOJAX_APART void select(int64_t pass, std::array<bool, kClasses> counts,
+                             Sums* sums = nullptr) {
     pass_ = keeps_all_ ? pass : 0;
     first_class_ = pass * kClasses;
     selected_ = exponentials_ + first_of(pass);
@@ -126,7 +127,9 @@ class Transitions {
     return place(branch);
   }
 
-  PHYLOJAX_APART const Real* recall(int64_t branch) { return kept_ && branch >= 0 ? place(branch) : make(branch); }
+  PHYLOJAX_APART const Real* recall(int64_t branch) {
+    return kept_ && branch >= 0 ? place(branch) : make(branch);
+  }
 
   void reverse(int64_t branch, const Real* by_matrix) {
     layout_->give(by_matrix, is_flipped(branch), square_);

@@ -55,7 +55,7 @@ class Wide : Width<T, kStates> {
   }
 
   // For each symbol, the sum of the matrix rows of the states that it allows.
-  PHYLOJAX_APART Real tip(const Pair* pairs, Rows<Real> rows, const Real* matrix) const {
+  PHYLOJAX_KERNEL Real tip(const Pair* pairs, Rows<Real> rows, const Real* matrix) const {
     if (are_sets_) {
       std::fill_n(rows.values, rows.count * width, Real{});
       for (int64_t i = 0; i < rows.count; ++i) {
@@ -72,7 +72,7 @@ class Wide : Width<T, kStates> {
   }
 
   PHYLOJAX_APART void reverse_table(const Pair* pairs, Rows<Real> rows, const Real* matrix,
-                     std::array<bool, 1> counts, double* __restrict gradient) const {
+                                    std::array<bool, 1> counts, double* __restrict gradient) const {
     if (!counts[0]) return;
     transpose(states_, width, matrix, transposed_);
     for (int64_t first = 0; first < rows.count; first += kChunk) {
@@ -85,7 +85,7 @@ class Wide : Width<T, kStates> {
     }
   }
 
-  PHYLOJAX_APART void reverse_tip(const Pair* pairs, Rows<Real> rows, Real* gradient) const {
+  PHYLOJAX_KERNEL void reverse_tip(const Pair* pairs, Rows<Real> rows, Real* gradient) const {
     std::fill_n(gradient, matrix_size, Real{});
     if (are_sets_) {
       for (int64_t i = 0; i < rows.count; ++i) {
@@ -102,7 +102,7 @@ class Wide : Width<T, kStates> {
   }
 
   template <bool kBranch>
-  PHYLOJAX_APART Real join(const Step<Real> step, const Real* matrix) const {
+  PHYLOJAX_KERNEL Real join(const Step<Real> step, const Real* matrix) const {
     Part smallest = 1 - Part{};
     for (int64_t first = 0; first < step.out.count; first += kChunk) {
       const int64_t count = std::min(kChunk, step.out.count - first);
@@ -112,18 +112,20 @@ class Wide : Width<T, kStates> {
         smallest = least(out, count, smallest);
         continue;
       }
-      times(chunk_, count, matrix).each(chunk_ + kChunk * width, [&](int64_t row, int64_t k, Part x) PHYLOJAX_LAMBDA {
-        if (k * sizeof(Real) % 64 == 0) __builtin_prefetch(out + (row + kChunk) * width + k, 1);
-        store(out + row * width + k, x);
-        smallest = smaller_size(smallest, k == width - kWidth ? x + padding_ : x);
-      });
+      times(chunk_, count, matrix)
+          .each(chunk_ + kChunk * width, [&](int64_t row, int64_t k, Part x) PHYLOJAX_LAMBDA {
+            if (k * sizeof(Real) % 64 == 0) __builtin_prefetch(out + (row + kChunk) * width + k, 1);
+            store(out + row * width + k, x);
+            smallest = smaller_size(smallest, k == width - kWidth ? x + padding_ : x);
+          });
     }
     return least_of_lanes(smallest);
   }
 
   // Moves the adjoints to the children, and sets `gradient` to the derivative by the matrix.
   template <bool kBranch>
-  PHYLOJAX_APART void reverse_join(const Step<Real> step, const Real* matrix, Real* gradient) const {
+  PHYLOJAX_KERNEL void reverse_join(const Step<Real> step, const Real* matrix,
+                                    Real* gradient) const {
     if (kBranch) {
       transpose(states_, width, matrix, transposed_);
       std::fill_n(gradient, matrix_size, Real{});
@@ -284,7 +286,7 @@ class Wide : Width<T, kStates> {
 
   template <class From, class To>
   PHYLOJAX_APART void convert(const From* from, int64_t from_width, bool flipped, To* __restrict to,
-               int64_t to_width) const {
+                              int64_t to_width) const {
     if constexpr (std::is_same_v<From, To>) {
       if (flipped) return transpose(states_, width, from, to);
     }
