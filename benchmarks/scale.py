@@ -310,6 +310,7 @@ def engines() -> None:
 
 
 def main() -> None:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or its threads would wait for the one core
     known: dict[str, Callable[[], None]] = {
         "cores": lambda: two_cores(options.problems),
         "precision": lambda: precision(options.problems),

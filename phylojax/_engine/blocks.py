@@ -18,7 +18,7 @@ from phylojax._util import hardware
 
 # Larger blocks share more rows, and smaller ones stay in the cache.
 USUAL = 1024
-_LARGEST = 4096
+_LARGEST = 3400
 _CACHED, _MOST_KEPT, _MOST_AT_ONCE = 2**23, 2**28, 2**30  # bytes of rows
 _ROWS_PER_MATRIX = 10  # what a branch costs before it has any rows
 _CLASSES = 4  # a guess, since the model is not known yet

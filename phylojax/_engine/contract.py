@@ -110,11 +110,7 @@ class Rows(NamedTuple):
 
 
 class TiledPlan(NamedTuple):
-    """The rows in batches of tiles, as jax/tiles.py lays them out.
-
-    Until it is filled, a tile has four numbers in place of its sources: its first pair, its
-    number of pairs, and where the rows of each child start.
-    """
+    """The rows in batches of tiles, as jax/tiles.py lays them out."""
 
     sources: Int32[Stored, "batch 2 tile row"]  # the rows of the left and right child
     matrices: Int32[Stored, "batch tile"]  # the matrix that the tile is multiplied by

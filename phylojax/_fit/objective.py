@@ -143,10 +143,13 @@ class Objective:
         is_finite = xp.isfinite(value) & xp.isfinite(gradient).all()
         return Point(x, either(is_finite, value, -np.inf), gradient)
 
-    def curvature_along(self, x: Vector, direction: Vector) -> Vector:
-        """The exact Hessian times a direction."""
-        at, along = self._padded(x, self._all), self._padded(direction, np.zeros(len(self._all)))
-        return self._collect(self._jit(_hessian_product)(at, along, self._shared, self.model))
+    def curvatures_along(self, x: Vector, directions: Float[np.ndarray, "k coordinate"]) -> Any:
+        """The exact Hessian times each direction. They share one gradient, and the cores."""
+        each = (self._padded(direction, np.zeros(len(self._all))) for direction in directions)
+        along = tuple(map(np.stack, zip(*each, strict=True)))
+        at = self._padded(x, self._all)
+        products = jax.device_get(self._jit(_hessian_products)(at, along, self._shared, self.model))
+        return np.stack([self._collect(own) for own in zip(*products, strict=True)])
 
     def unpack(self, x: Vector) -> tuple[WholeModel, Float[np.ndarray, "*part branch"]]:
         (_, model), _ = self._on_host(x)
@@ -188,5 +191,6 @@ def _value_and_gradient(*arguments: Any) -> tuple[tuple[Array, WholeModel], Any]
     return (value, eqx.filter(model, eqx.is_array)), gradient
 
 
-def _hessian_product(at: Any, direction: Any, likelihood: Likelihood, model: WholeModel) -> Any:
-    return jax.jvp(jax.grad(lambda x: _score(x, likelihood, model)[0]), (at,), (direction,))[1]
+def _hessian_products(at: Any, directions: Any, likelihood: Likelihood, model: WholeModel) -> Any:
+    gradient = jax.grad(lambda x: _score(x, likelihood, model)[0])
+    return jax.vmap(lambda direction: jax.jvp(gradient, (at,), (direction,))[1])(directions)

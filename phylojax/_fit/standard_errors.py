@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,9 +12,11 @@ from phylojax._fit.objective import Objective, Vector, WholeModel, at_mean_one, 
 from phylojax._fit.undetermined import elements
 from phylojax._likelihood.for_searches import part_sizes_of
 from phylojax._models.named_parameters import by_name, parameters_of
+from phylojax._util.jit import quick_jit
 
 # In log coordinates, less curvature than this is a standard error of over 30 log units.
 _FLAT = 1e-3
+_AT_ONCE = 8  # rows of the Hessian
 
 
 def factors(
@@ -32,8 +33,11 @@ def factors(
     branches = objective.branches
     units = np.concatenate([x[:branches], np.ones(len(x) - branches)])  # lengths count as logs
     information = np.zeros((len(x), len(x)))
-    for k in track(np.flatnonzero(units).tolist()):
-        information[k] = -objective.curvature_along(x, units * (np.arange(len(x)) == k)) * units
+    moved = np.flatnonzero(units)
+    for first in track(list(range(0, len(moved), _AT_ONCE))):
+        rows = moved.take(first + np.arange(min(_AT_ONCE, len(moved))), mode="wrap")
+        directions = units * (np.arange(len(x)) == rows[:, None])
+        information[rows] = -objective.curvatures_along(x, directions) * units
     curvatures, axes = np.linalg.eigh((information + information.T) / 2)
     flat = curvatures < _FLAT
 
@@ -79,7 +83,7 @@ def errors_and_covariance(
     }, whole @ whole.T
 
 
-@eqx.filter_jit
+@quick_jit
 def _jacobians(
     model: WholeModel, coordinates: Vector, names: tuple[str, ...], sizes: Array
 ) -> dict[str, Array]:

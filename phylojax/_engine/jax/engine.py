@@ -42,9 +42,8 @@ class JaxEngine(Engine):
         estimate = blocks.RowEstimate(patterns, route, setup.itemsize)
         pieces = 1 if setup.padded else setup.shards * estimate.pieces(share)
         patterns = blocks.recut(patterns, blocks.USUAL, pieces)
-        rows, unfilled, _ = tiles.rows_and_tiles(patterns, route, setup, pieces, True)
-        filled = [tiles.filled(piece, x.pairs) for piece, x in zip(unfilled, rows, strict=True)]
-        return Plan(setup, patterns, steps, route, None, meshes.join(setup.mesh, filled), pieces)
+        tiled = meshes.join(setup.mesh, tiles.with_repeats(patterns, route, setup, pieces))
+        return Plan(setup, patterns, steps, route, None, tiled, pieces)
 
     def working_memory(self, plan: Plan, parameters: Parameters, order: int, forward: bool) -> int:
         parts, classes, states = parameters.root.shape[-3:]

@@ -52,7 +52,7 @@ class _Tiling:
             self.batch_tiles = min(max(bucket(per_level, 1), 16), 4096)
 
     def tiles(self, rows: Rows, parts: np.ndarray, constants: np.ndarray) -> TiledPlan:
-        """The unfilled tiles of one piece. `parts` has the partition of each block of rows."""
+        """The tiles of one piece. `parts` has the partition of each block of rows."""
         children, tips = self.route.children, len(self.route.children) + 1
         # A segment is the rows of one node in one block. Each starts a new tile.
         firsts, sizes = rows.spans.T.reshape(2, -1)
@@ -76,28 +76,28 @@ class _Tiling:
         )
         for row, column in zip(table, (*columns, uses[segment]), strict=True):
             row[place] = column
-        batches = table.reshape(5, -1, self.batch_tiles)
+        first, count, *sides, matrices = table.reshape(5, -1, self.batch_tiles, 1)
+        offsets = np.arange(self.tile_rows, dtype=np.int32)
+        is_row = offsets < count
+        pairs = rows.pairs[np.where(is_row, first + offsets, 0)]
+        sources = [np.where(is_row, side + pairs[..., k], 0) for k, side in enumerate(sides)]
         roots = _ranges(positions[-1], rows.spans[:, -1, 1])
-        arrays = batches[:4].swapaxes(0, 1), batches[4], roots, constants, np.arange(self.tile_rows)
+        arrays = np.stack(sources, axis=1), matrices[..., 0], roots, constants, offsets
         return TiledPlan(*(np.ascontiguousarray(x, np.int32) for x in arrays))
 
 
-def rows_and_tiles(
-    patterns: Patterns, route: Route, setup: Setup, pieces: int, across_blocks: bool
-) -> tuple[list[Rows], list[TiledPlan], int]:
-    """The rows and unfilled tiles of this process's pieces, and the most rows in any piece.
+def with_repeats(patterns: Patterns, route: Route, setup: Setup, pieces: int) -> list[TiledPlan]:
+    """The tiles of this process's pieces.
 
-    With `across_blocks`, all the blocks of a partition in a piece share their rows.
+    All the blocks of a partition in a piece share their rows.
     """
     all_rows, owners, by_piece = [], [], np.split(patterns.blocks, pieces)
     mesh, per_shard = setup.mesh, pieces // setup.shards
     for shard in meshes.own_shards(mesh):
         for blocks in by_piece[shard * per_shard : (shard + 1) * per_shard]:
             span = slice(blocks[0, 1], blocks[-1, 1] + blocks[-1, 2])
-            parts, sizes = blocks[:, 0], blocks[:, 2]
-            if across_blocks:
-                parts, starts = np.unique(parts, return_index=True)
-                sizes = np.add.reduceat(sizes, starts)
+            parts, starts = np.unique(blocks[:, 0], return_index=True)
+            sizes = np.add.reduceat(blocks[:, 2], starts)
             all_rows.append(repeats.find_rows(patterns.symbols[:, span], sizes, route.children))
             constants = np.repeat(parts, sizes) * len(patterns.table) + patterns.constant[span]
             owners.append((parts, constants))
@@ -105,25 +105,15 @@ def rows_and_tiles(
     tiling = _Tiling(route, len(patterns.table), None if setup.padded else most)
     tiles = [tiling.tiles(rows, *owner) for rows, owner in zip(all_rows, owners, strict=True)]
     batches = bucket(meshes.largest(mesh, max(len(piece.matrices) for piece in tiles)))
-    return all_rows, [_padded(piece, batches) for piece in tiles], most
+    return [_padded(piece, batches) for piece in tiles]
 
 
 def _padded(plan: TiledPlan, batches: int) -> TiledPlan:
     spare = (0, batches - len(plan.matrices))
     return plan._replace(
-        sources=np.pad(plan.sources, (spare, (0, 0), (0, 0))),
+        sources=np.pad(plan.sources, (spare, (0, 0), (0, 0), (0, 0))),
         matrices=np.pad(plan.matrices, (spare, (0, 0)), constant_values=1),
     )
-
-
-def filled(plan: TiledPlan, pairs: Stored) -> TiledPlan:
-    """The plan with the sources of every row. The arrays may be NumPy arrays or traced."""
-    xp, offsets = pairs.__array_namespace__(), plan.offsets[None, None, :]
-    first, count, left, right = (plan.sources[:, k, :, None] for k in range(4))
-    is_row = offsets < count
-    at = xp.where(is_row, first + offsets, 0)
-    sides = (xp.where(is_row, x + pairs[:, k][at], 0) for k, x in enumerate((left, right)))
-    return plan._replace(sources=xp.stack(list(sides), axis=1))
 
 
 def _ranges(firsts: np.ndarray, sizes: np.ndarray) -> np.ndarray:

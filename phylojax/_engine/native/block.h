@@ -73,9 +73,10 @@ inline void add_jobs(const Segments& segments, int64_t passes, bool goes_down, J
   const int32_t count = segments.work.size(), turn = passes * count;
   const std::vector<double> upward = segments.longest_paths(true);
   const std::vector<double> downward = segments.longest_paths(false);
-  for (int32_t job = 0; job < turn; ++job) jobs.add(upward[job % count]);
-  jobs.add(0);
-  for (int32_t job = 0; goes_down && job < turn; ++job) jobs.add(downward[job % count]);
+  auto place = [&](int32_t job) { return (job / count + segments.places[job % count]) / passes; };
+  for (int32_t job = 0; job < turn; ++job) jobs.add(upward[job % count], place(job));
+  jobs.add(0, 0);
+  for (int32_t job = 0; goes_down && job < turn; ++job) jobs.add(downward[job % count], place(job));
   for (int32_t first = 0; first < turn; first += count) {
     jobs.link(first, turn);
     if (goes_down) jobs.link(turn, turn + 1 + first);
@@ -128,10 +129,10 @@ std::vector<int64_t> sweep_block(const Task& task, Sharing sharing) {
   std::atomic<bool> has_underflowed{false};
   Jobs jobs;
   add_jobs(segments, passes, task.gradient, jobs);
-  jobs.run(sharing.pool, sharing.threads, [&](int32_t job) {
+  jobs.run(sharing.pool, sharing.threads, [&](int64_t thread, int32_t job) {
     [[maybe_unused]] FlushSubnormals flush;
     Scratch own;
-    for (Sweep<Layout> sweep(shared, own); job >= 0; job = jobs.next(job)) {
+    for (Sweep<Layout> sweep(shared, own); job >= 0; job = jobs.next(thread, job)) {
       if (const int64_t k = job - middle - 1; k >= 0) {
         sweep.down(k / count, segments.nodes[k % count], &shares[k]);
       } else if (job == middle) {

@@ -74,7 +74,8 @@ class Partials {
   }
 
   PHYLOJAX_INLINE Scale<Layout> scale(int64_t node) const {
-    return {levels_[node], slots_[places_[node].stack].exponents + places_[node].slot};
+    return {levels_[places_[node].rank],
+            slots_[places_[node].stack].exponents + places_[node].slot};
   }
 
   // [row, class], by which the node was rescaled.
@@ -86,8 +87,8 @@ class Partials {
   static constexpr int kLinks = 2;  // in place of a stack
 
   struct Place {
-    int64_t slot, kept;  // in rows
-    int32_t stack;
+    int64_t slot, kept;   // in rows
+    int32_t stack, rank;  // in the order of the sweep, which keeps threads apart in the cache
   };
   struct Slotted {
     Real* rows;
@@ -100,9 +101,10 @@ class Partials {
   // In an order that is not depth first, a child may lie below the top, and then keeps its room.
   void place_nodes(const Task& task) {
     int64_t tops[2] = {};
+    int32_t rank = 0;
     for (int32_t node : task.order.nodes) {
       const int stack = task.order.is_odd[node];
-      places_[node] = {tops[stack], has_gradient_ ? kept_rows_ : 0, stack};
+      places_[node] = {tops[stack], has_gradient_ ? kept_rows_ : 0, stack, rank++};
       kept_rows_ += spans_[node].count;
       heights_[stack] = std::max(heights_[stack], tops[stack] += spans_[node].count);
       if (node < task.n.tips) continue;

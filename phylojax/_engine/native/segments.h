@@ -19,6 +19,7 @@ struct Segments {
   std::vector<Link> links;                  // from the root downward
   std::vector<std::vector<int32_t>> nodes;  // [segment], each after its children
   std::vector<double> work;                 // [segment], in rows
+  std::vector<double> places;  // [segment], the share of all rows that come before its last node
 
   // There will be somewhat more than `wanted`, unless that is 1.
   Segments(const Plan& plan, const Sizes& n, const Order& order, const Span* spans, int64_t wanted)
@@ -54,7 +55,13 @@ struct Segments {
       }
     }
     nodes.resize(work.size());
-    for (int32_t node : order.nodes) nodes[of[node]].push_back(node);
+    places.resize(work.size());
+    double before = 0;
+    for (int32_t node : order.nodes) {
+      nodes[of[node]].push_back(node);
+      places[of[node]] = before / below[n.root()];
+      before += spans[node].count + kRowsPerMatrix;
+    }
   }
 
   // For each segment, the most work that must be done in turn from its start: on the way up to the
