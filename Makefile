@@ -22,7 +22,7 @@ test: .venv/test-tools
 	$(QUICK_XLA) $(BIN)/pytest $(PARALLEL)
 
 test-slow: .venv/test-tools
-	$(QUICK_XLA) $(BIN)/pytest $(PARALLEL) -m slow
+	$(QUICK_XLA) $(BIN)/pytest $(PARALLEL) -m 'slow and not verify'
 
 test-notebooks: .venv/test-tools
 	$(BIN)/pytest -n 2 -m notebook tests/test_notebooks.py

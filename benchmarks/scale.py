@@ -1,6 +1,8 @@
 """Cores, precision, Hessians, processes, memory and hardware. docs/speed.md explains the method."""
 
 import argparse
+import ctypes
+import importlib.util
 import multiprocessing
 import os
 import re
@@ -73,11 +75,29 @@ def on_cores(problem: Problem, cores: int) -> list[float]:
 
 def two_cores(names: list[str]) -> None:
     heading("problem", "one core ms", "+gradient ms", "two cores", "+gradient")
-    for name in names or [*REAL, "10000x1000"]:
+    for name in names or [*REAL, "protein-200x2000", "10000x1000"]:
         problem = PROBLEMS[name]()
         runs = np.array([apart(on_cores, problem, cores).result() for cores in (1, 2, 1, 2)])
         one, two = runs[::2].min(0), runs[1::2].min(0)
         show(name, *(f"{x * 1e3:.3f}" for x in one), *(f"{x:.2f}x" for x in one / two))
+
+
+def division(names: list[str]) -> None:
+    """The kernel's jobs. Threads need no longer than their mean work plus the longest path."""
+    library: Any = importlib.util.find_spec("phylojax._engine.native.kernel_baseline")
+    describe = ctypes.CDLL(library.origin).phylojax_describe_jobs
+    heading("problem", "blocks", "jobs", "work / longest path", "of 16 cores, at least")
+    for name in names or [*REAL, "protein-200x2000", "10000x1000"]:
+        alignment, tree, _ = inputs(problem := PROBLEMS[name]())
+        plan: Any = jax.device_get(pj.Likelihood(alignment, tree)._prepared.groups[0].plan)
+        blocks, states = len(plan.rows.spans), len(problem.frequencies)
+        sizes = np.array([len(tree.names) + 1, blocks, len(problem.rates), states], np.int64)
+        found = np.empty((blocks, 3))
+        for spans, out in zip(plan.rows.spans, found, strict=True):
+            describe(*(ctypes.c_void_p(x.ctypes.data) for x in (sizes, plan.route[0], spans, out)))
+        (jobs, work, _), path = found.sum(axis=0), found[:, 2].max()
+        busy = work / ((work - path) / 16 + path)
+        show(name, str(blocks), f"{jobs:.0f}", f"{work / path:.1f}", f"{busy:.1f}")
 
 
 def in_both_precisions(name: str) -> dict[str, float]:
@@ -313,6 +333,7 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or its threads would wait for the one core
     known: dict[str, Callable[[], None]] = {
         "cores": lambda: two_cores(options.problems),
+        "division": lambda: division(options.problems),
         "precision": lambda: precision(options.problems),
         "hessian": lambda: hessian_products(options.problems),
         "standard-errors": lambda: standard_errors(options.problems),
@@ -329,7 +350,7 @@ def main() -> None:
         default=[],
         choices=PROBLEMS,
         metavar="NAME",
-        help="for cores, precision, hessian and standard-errors, in place of their usual problems",
+        help="in place of the usual problems of the sections from cores to standard-errors",
     )
     options = parser.parse_args()
     for section in options.sections:

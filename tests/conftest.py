@@ -23,6 +23,9 @@ def pytest_collection_modifyitems(items):
         quick = item.get_closest_marker("quick")
         if quick and not re.match(quick.args[0], item.callspec.id):
             item.add_marker(pytest.mark.slow)
+        long = item.get_closest_marker("long")
+        if long and re.match(long.args[0], item.callspec.id):
+            item.add_marker(pytest.mark.verify)
 
 
 @pytest.fixture(params=os.environ.get("PHYLOJAX_TEST_ENGINES", "native jax").split())

@@ -116,7 +116,6 @@ class TiledPlan(NamedTuple):
     matrices: Int32[Stored, "batch tile"]  # the matrix that the tile is multiplied by
     roots: Int32[Stored, " pattern"]  # the row at the root
     constants: Int32[Stored, " pattern"]  # the position of its constant symbol in [part, symbol]
-    offsets: Int32[Stored, " row"]  # 0, 1, 2 and so on
 
 
 class Vectors(NamedTuple):

@@ -88,6 +88,7 @@ def test_a_codon_that_differs_at_three_places_on_a_short_branch_counts_three_cha
 
 
 @pytest.mark.quick("native")
+@pytest.mark.long("jax")
 def test_branch_derivatives_are_the_gradient_and_the_hessians_diagonal(engine):
     rows = ["0110", "1100", "0011", "1?01", "0000", "1111"]
     binary = pj.Alignment(dict(zip(TREE.names, rows, strict=True)))

@@ -175,6 +175,7 @@ def with_marginals(rows):
     ("engine", "options"), [("native", {"stones": 8}), ("jax", {"coupled": 2, "moves": 4})]
 )
 @pytest.mark.slow
+@pytest.mark.long("jax")
 def test_the_posterior_and_the_marginal_likelihood_of_a_quartet(quartet, engine, options):
     data, logs = quartet
     found = bayes.sample(

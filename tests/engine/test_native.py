@@ -23,7 +23,7 @@ PROGRAM = """
 import os, sys
 if len(sys.argv) > 1:
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-import jax, numpy as np
+import jax, numpy as np, phylojax as pj
 from phylojax._engine.native import library
 from support.problems import random_problem
 print(library.load().target)
@@ -32,6 +32,9 @@ for shape in [(40, 9000, 4, 5), (9, 300, 7, 2), (12, 3000, 20, 2), (30, 150, 61,
     both = jax.value_and_grad(problem.score)
     along = jax.jit(lambda x, own: jax.jvp(lambda y: both(y, own), (x,), (x,)))
     print(*np.hstack(jax.tree.leaves(along(problem.x, problem.likelihood("native")))).tolist())
+problem = random_problem(0, 400, 300, 10)
+ordered = pj.Model(pj.Mk(10, ordered=True), pj.Gamma())
+print(*problem.likelihood("native").sites(ordered, problem.tree.lengths).tolist())
 """
 
 

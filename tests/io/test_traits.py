@@ -181,9 +181,9 @@ def test_probabilities_and_sets_are_read_back():
     cells = ["X", "Y", {"X", "Z"}, {"X": 0.7, "Y": 1e-5}, {"Y": 0.9}, None]
     expected = [[1, 0, 0], [0, 1, 0], [1, 0, 1], [0.7, 1e-5, 0], [0, 0.9, 0], [1, 1, 1]]
     texts = pj.Alignment.from_traits(dict(zip("abcdef", cells, strict=True))).to_dict()
-    for trait in pj.Alignment.from_traits(texts), traits_of(*texts.values()):
+    for trait in pj.Alignment.from_traits(texts | {"c": cells[2]}), traits_of(*texts.values()):
         assert trait.alphabet.likelihoods[trait.codes[:, 0]].tolist() == expected
-    assert pj.Alignment.from_traits({"a": "0|1", "b": "1|1"}).alphabet.states == ("0|1", "1|1")
+    assert pj.Alignment.from_traits({"a": "X", "b": "X|Z"}).alphabet.states == ("X", "X|Z")
 
 
 def test_a_code_fence_is_no_taxon():

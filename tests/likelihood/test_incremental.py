@@ -55,6 +55,7 @@ def test_it_equals_a_full_recomputation_after_thousands_of_moves(engine, is_root
     [(6, 30, 2, 1), (6, 2500, 4, 5), (6, 30, 7, 3), (6, 30, 20, 2), (5, 12, 61, 1), (700, 8, 4, 4)],
 )
 @pytest.mark.slow
+@pytest.mark.long("jax-700")
 def test_any_number_of_states_classes_blocks_and_tips(engine, tips, sites, states, categories):
     problem = random_problem(1, tips, sites, states, categories)
     assert_follows(problem.likelihood(engine), problem.arguments(problem.x)[0], problem.tree, 8)

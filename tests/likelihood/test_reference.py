@@ -86,6 +86,7 @@ def test_the_likelihood_is_the_other_programs(large_data, engine, name):
 
 @pytest.mark.parametrize("name", OPTIMA)
 @pytest.mark.quick("native|jax-primates_hky")
+@pytest.mark.long("jax-hiv_env")
 def test_a_fit_reaches_the_other_programs_optimum(large_data, engine, name):
     case, alignment, tree = load(large_data, "optima.json", name)
     model = case.get("iqtree_model") or case["model"]["site_model"]

@@ -39,6 +39,7 @@ def test_values_and_gradients_agree_with_plain_pruning(engine, shape):
 
 
 @pytest.mark.quick("native")
+@pytest.mark.long("jax")
 def test_many_random_trees_and_alignments_agree_with_plain_pruning(engine):
     for seed in range(25):
         problem = random_problem(seed, tips=8, sites=30)

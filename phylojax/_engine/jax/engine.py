@@ -52,7 +52,7 @@ class JaxEngine(Engine):
             rows, parts = nodes * plan.patterns.width, 1
         elif plan.tiles:
             tile_count = math.prod(plan.tiles.matrices.shape[-2:])
-            rows = tile_count * plan.tiles.offsets.shape[-1] // plan.pieces**2
+            rows = tile_count * plan.tiles.sources.shape[-1] // plan.pieces**2
         else:
             rows = nodes * plan.patterns.blocks.shape[-2] * plan.patterns.width // plan.pieces
         copies = 2 ** max(order, forward)

@@ -82,7 +82,7 @@ class _Tiling:
         pairs = rows.pairs[np.where(is_row, first + offsets, 0)]
         sources = [np.where(is_row, side + pairs[..., k], 0) for k, side in enumerate(sides)]
         roots = _ranges(positions[-1], rows.spans[:, -1, 1])
-        arrays = np.stack(sources, axis=1), matrices[..., 0], roots, constants, offsets
+        arrays = np.stack(sources, axis=1), matrices[..., 0], roots, constants
         return TiledPlan(*(np.ascontiguousarray(x, np.int32) for x in arrays))
 
 
@@ -136,7 +136,6 @@ def dense(patterns: Patterns, steps: Steps) -> TiledPlan:
         _matrices_of(jnp.asarray(steps.branches).at[-1].set(PRIOR), len(steps.labels), part),
         position[-1, block, jnp.arange(len(block)) - first[block]],
         part[block] * len(patterns.table) + patterns.constant,
-        jnp.arange(patterns.width, dtype=np.int32),
     )
 
 

@@ -16,7 +16,7 @@ constexpr double kValueFloor = 0x1p-480, kGradientFloor = 0x1p-140;
 // How a block may be shared out. Only the number of threads depends on the machine.
 struct Sharing {
   xla::ffi::ThreadPool& pool;
-  int64_t threads, jobs;
+  int64_t threads, blocks;  // for this one, and in the whole call
 };
 
 // Those of the block, after a way up on which something underflowed.
@@ -90,19 +90,13 @@ inline void add_jobs(const Segments& segments, int64_t passes, bool goes_down, J
 // The number of segments to ask for, or 0 if the block is one job.
 template <class Layout>
 int64_t segments_wanted(const Task& task, Sharing sharing) {
-  // The least work of a job on its way up, which must outweigh its own sums for each label.
-  constexpr double kLeastWork = 3e5, kLeastRows = 3000, kMostLabels = 4;
-  const Sizes& n = task.n;
-  if (sharing.jobs < 2 || task.vectors || task.parameters.tips || n.labels > kMostLabels) return 0;
-  if (sharing.threads < 2 && !task.gradient) return 0;  // a value does not depend on the cuts
-  const Span* spans = task.plan.spans_of(task.block);
-  int64_t rows = 0;
-  for (int64_t node = 0; node < n.nodes(); ++node) rows += spans[node].count;
-  const double all = (rows + kRowsPerMatrix * n.nodes()) * n.classes;
-  const double jobs = all / std::max(kLeastRows, kLeastWork / (n.states * n.states));
-  if (jobs < 6) return 0;
-  if (!Partials<Layout>::keeps_all(task, rows)) return 1;
-  return std::max<int64_t>(std::min<double>(sharing.jobs, jobs) / passes_of<Layout>(n), 1);
+  constexpr int64_t kMostLabels = 4;  // since each job has sums for each
+  if (task.vectors || task.parameters.tips || task.n.labels > kMostLabels) return 0;
+  // Up to four states the terms of a series are fixed, so a value does not depend on the cuts.
+  if (sharing.threads < 2 && !task.gradient && task.n.states <= 4) return 0;
+  const int64_t rows = rows_of(task.n, task.plan.spans_of(task.block));
+  const int64_t wanted = segments_for(task.n, rows, passes_of<Layout>(task.n), sharing.blocks);
+  return wanted && !Partials<Layout>::keeps_all(task, rows) ? 1 : wanted;
 }
 
 template <class Layout, class Plain = Layout>
@@ -152,7 +146,7 @@ inline void add_rows(Task& task, Scratch& scratch) {
   const Sizes& n = task.n;
   Plan& plan = task.plan;
   const Block block = plan.blocks[task.block];
-  require(block.count <= 1 << 16 && n.nodes() * block.count < int64_t{1} << 31,
+  require(block.count < 1 << 16 && n.nodes() * block.count < int64_t{1} << 31,
           "a block is too long");
   auto show = [&](int64_t tip, uint16_t* out) -> int64_t {
     if (plan.branches[tip] < 0 && !task.vectors) return 0;

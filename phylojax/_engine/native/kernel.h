@@ -14,8 +14,6 @@ namespace phylojax {
 
 // Multiply-adds that make it worth waking another thread.
 constexpr double kWorkPerThread = 1e6;
-// A call is cut into about so many jobs, if it is large and has fewer blocks.
-constexpr int64_t kJobs = 48;
 
 // A part's first block adds straight to the result. Each later block has a gradient of its own,
 // and they are summed in order, so that the result does not depend on the threads. Each block adds
@@ -120,7 +118,7 @@ inline void run(ffi::ThreadPool& pool, const Call& call, bool single) {
                       (call.direction.root ? 3 : 1);
   const int64_t threads = std::min<double>(pool.num_threads(), work / kWorkPerThread);
   const int64_t tasks = std::max(std::llround(blocks * call.batch), 1LL);
-  const Sharing sharing{pool, (threads + tasks - 1) / tasks, kJobs / tasks};
+  const Sharing sharing{pool, (threads + tasks - 1) / tasks, tasks};
   std::optional<Gradients> gradients;
   if (call.weights) gradients.emplace(call, threads < 2);
   run_tasks(pool, std::min(threads, tasks), call.batch * n.blocks, [&](int64_t index) {
@@ -242,6 +240,22 @@ extern "C" int64_t phylojax_find_rows(int64_t tips, int64_t patterns, const uint
   } catch (const std::bad_alloc&) {
     return -1;
   }
+}
+
+// For benchmarks, of one block of a checked plan: its jobs on the way up, the rows of them all, and
+// the most rows that must be done in turn. `sizes` are the tips, blocks, classes and states.
+extern "C" void phylojax_describe_jobs(const int64_t* sizes, const phylojax::Children* children,
+                                       const phylojax::Span* spans, double* out) {
+  using namespace phylojax;
+  Sizes n{sizes[0]};
+  n.classes = sizes[2], n.states = sizes[3];
+  const Plan plan{children};
+  const int64_t passes = n.states > 4 ? n.classes : passes_of<Narrow<double>>(n);
+  const int64_t wanted = segments_for(n, rows_of(n, spans), passes, sizes[1]);
+  const Segments segments(plan, n, Order(plan, n), spans, std::max<int64_t>(wanted, 1));
+  out[0] = wanted ? passes * segments.work.size() : 1;
+  out[1] = passes * std::accumulate(segments.work.begin(), segments.work.end(), 0.0);
+  out[2] = wanted ? segments.longest_paths(false)[0] : out[1];
 }
 
 // How many of baseline, AVX2 and AVX-512 this processor runs. Ask the baseline library.

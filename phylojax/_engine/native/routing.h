@@ -11,9 +11,9 @@ namespace phylojax {
 inline bool find_steps(const int32_t* parents, int32_t root, int32_t tips, Children* children,
                        int32_t* branches) {
   std::vector<int32_t> waiting(root + 1), joined(root + 1, -1);
-  bool is_tree = std::all_of(parents, parents + root, [&](int32_t parent) {
-    return parent >= tips && parent <= root && ++waiting[parent];
-  });
+  auto is_inner = [&](int32_t node) { return node >= tips && node <= root; };
+  bool is_tree = std::all_of(parents, parents + root, is_inner);
+  for (int32_t node = 0; is_tree && node < root; ++node) ++waiting[parents[node]];
   is_tree &= std::all_of(waiting.begin() + tips, waiting.end(), [](int32_t n) { return n > 1; });
   std::fill_n(branches, 2 * tips - 1, -1);
   int32_t made = 0;
@@ -21,7 +21,10 @@ inline bool find_steps(const int32_t* parents, int32_t root, int32_t tips, Child
     for (int32_t node = tip, position = tip; node != root; position = joined[node]) {
       branches[position] = node;
       node = parents[node];
-      if (joined[node] >= 0) children[made] = {joined[node], position}, position = tips + made++;
+      if (joined[node] >= 0) {
+        children[made] = {joined[node], position};
+        position = tips + made++;
+      }
       joined[node] = position;
       if (--waiting[node]) break;
     }
@@ -35,7 +38,7 @@ inline bool find_steps(const int32_t* parents, int32_t root, int32_t tips, Child
 class Route {
  public:
   Route(const Plan& steps, const Sizes& n)
-      : children_(n.tips), branches_(n.nodes() + 2), flipped_(new bool[n.branches]()) {
+      : children_(n.tips), branches_(n.nodes() + 2, -1), flipped_(new bool[n.branches]()) {
     // Until they are numbered anew, the prior and the new root follow the old nodes.
     const int32_t tips = n.tips, prior = n.nodes(), root = prior + 1;
     std::vector<Children> below(root + 1);
@@ -58,22 +61,22 @@ class Route {
       if ((above[node] = above[next]) >= 0) flipped_[above[node]] = true;
       behind = std::exchange(node, next);
     }
-    sizes[root] = tips + 1;
     // The larger subtree comes first, so that few rows are live at once.
     std::vector<std::pair<int32_t, int32_t>> pending{{root, root}};
     while (!pending.empty()) {
       const auto [node, number] = pending.back();
       pending.pop_back();
-      branches_[number] = above[node];
-      auto numbered = [&](int32_t child, int32_t if_inner) {
-        if (sizes[child] > 1) return pending.emplace_back(child, if_inner).second;
-        branches_[std::min(child, tips)] = above[child];
-        return std::min(child, tips);
-      };
       auto [first, second] = below[node];
       if (sizes[first] < sizes[second]) std::swap(first, second);
-      children_[number - tips - 1] = {numbered(first, number - sizes[second]),
-                                      numbered(second, number - 1)};
+      auto number_of = [&](int32_t child) {
+        if (sizes[child] == 1) return std::min(child, tips);
+        return number - (child == first ? sizes[second] : 1);
+      };
+      children_[number - tips - 1] = {number_of(first), number_of(second)};
+      for (int32_t child : {first, second}) {
+        branches_[number_of(child)] = above[child];
+        if (sizes[child] > 1) pending.emplace_back(child, number_of(child));
+      }
     }
   }
 

@@ -10,6 +10,21 @@ namespace phylojax {
 
 constexpr double kRowsPerMatrix = 12;  // what a branch costs before it has any rows
 
+inline int64_t rows_of(const Sizes& n, const Span* spans) {
+  return std::accumulate(spans, spans + n.nodes(), int64_t{},
+                         [](int64_t sum, Span span) { return sum + span.count; });
+}
+
+// How many segments to ask for in each pass of one of so many blocks, or 0 to keep it one job.
+inline int64_t segments_for(const Sizes& n, int64_t rows, int64_t passes, int64_t blocks) {
+  constexpr int64_t kJobs = 48;                          // in a whole call
+  constexpr double kLeastWork = 3e5, kLeastRows = 3000;  // multiply-adds of a job, and its rows
+  const double all = (rows + kRowsPerMatrix * n.nodes()) * n.classes;
+  const double jobs = all / std::max(kLeastRows, kLeastWork / (n.states * n.states));
+  if (jobs < 6 || kJobs / blocks < 2) return 0;
+  return std::max<int64_t>(std::min<double>(kJobs / blocks, jobs) / passes, 1);
+}
+
 // A segment is some small clades, or a stretch of the spine that joins them.
 struct Segments {
   struct Link {
@@ -46,9 +61,10 @@ struct Segments {
           const bool is_fork = std::min(below[left], below[right]) > quota;
           if (is_fork || work[of[node]] > quota / 2) of[child] = start();
         } else {
-          if (below[child] > quota / 32)
-            of[child] = clades =
-                clades < 0 || work[clades] + below[child] > quota ? start() : clades;
+          if (below[child] > quota / 32) {
+            if (clades < 0 || work[clades] + below[child] > quota) clades = start();
+            of[child] = clades;
+          }
           work[of[child]] += below[child];
         }
         if (of[child] != of[node]) links.push_back({child, of[child], of[node]});

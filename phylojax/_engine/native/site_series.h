@@ -23,7 +23,7 @@ class SiteSeries {
     transposed_ = rows_.transposed(jump_, scratch);
     by_jump_ = task.gradient && task.gradient->rates ? scratch.zeros<double>(size) : nullptr;
     of_symbols_ = scratch.zeros<Powers>(task.n.symbols);
-    terms_ = scratch.take<double>(kTogether * kMostTerms * rows_.width);
+    terms_ = scratch.take<double>(kTogether * kLongest * rows_.width);
   }
 
   bool is_sound() const { return is_sound_; }
@@ -38,7 +38,8 @@ class SiteSeries {
       if (branch.symbol >= 0) rows_.set(rows + c * width, 1, power_of_symbol(branch.symbol, 0));
     }
     if (branch.symbol < 0) std::copy_n(rows, stride, terms_);
-    for (bool matters = true; matters && (is_sound_ &= branch.last + 1 < kMostTerms);) {
+    bool matters = true;
+    while (matters && branch.last + 1 < kLongest) {
       double* next = terms_ + ++branch.last * stride;
       if (branch.symbol < 0)
         rows_.template times<false>(next - stride, branch.count, transposed_, next);
@@ -50,6 +51,7 @@ class SiteSeries {
         matters |= add_term(weights[c], power, rows + c * width);
       }
     }
+    is_sound_ &= !matters;
     for (int c = 0; c < branch.count; ++c)
       rows_.set(rows + c * width, 1 / totals[c], rows + c * width);
     if (!task_.gradient || branch.symbol >= 0) return;
@@ -61,7 +63,7 @@ class SiteSeries {
   void down(const Passage& branch, double* adjoints, double* by_times) {
     const int64_t width = rows_.width, stride = branch.count * width;
     for (int c = 0; c < branch.count; ++c) {
-      double weights[kMostTerms];
+      double weights[kLongest];
       weigh(branch.times[c] * speed_, branch.last, weights);
       if (branch.symbol >= 0) by_times[c] += reverse_tip(branch, weights, adjoints + c * width);
       for (int m = 0; branch.symbol < 0 && m <= branch.last; ++m)
@@ -86,8 +88,8 @@ class SiteSeries {
   }
 
  private:
-  static constexpr int kMostTerms = 256;
-  static constexpr auto kInverses = reciprocals<kMostTerms>();
+  static constexpr int kLongest = 256;  // series
+  static constexpr auto kInverses = reciprocals<kLongest>();
 
   // R^m times the row of a symbol, and the gradient by that. All tips that show it share them.
   struct Powers {
@@ -96,7 +98,7 @@ class SiteSeries {
   };
 
   PHYLOJAX_INLINE const double* power_of_symbol(int32_t symbol, int m) {
-    const int64_t width = rows_.width, size = kMostTerms * width;
+    const int64_t width = rows_.width, size = kLongest * width;
     Powers& own = of_symbols_[symbol];
     if (!own.rows) {
       own = {scratch_.take<double>(size), scratch_.take<double>(size), 0, 0};
