@@ -87,11 +87,10 @@ class RowEstimate:
         def cost(size: int) -> float:
             return (self.rows(size) + _ROWS_PER_MATRIX * len(self.route.branches)) / size
 
-        size = min(longest, _LARGEST)
+        size = largest = min(longest, _LARGEST)
         while size > 1 and self._exceeds(size, _CACHED):
-            if cost(half := -(-size // 2)) > 1.15 * cost(size) and not self._exceeds(
-                size, _MOST_KEPT
-            ):
+            is_dearer = cost(half := -(-size // 2)) > 1.15 * cost(largest)
+            if is_dearer and not self._exceeds(size, _MOST_KEPT):
                 break
             size = half
         return size
