@@ -51,8 +51,7 @@ class JaxEngine(Engine):
         if _takes_blocks_in_turn(plan, parameters):
             rows, parts = nodes * plan.patterns.width, 1
         elif plan.tiles:
-            tile_count = math.prod(plan.tiles.matrices.shape[-2:])
-            rows = tile_count * plan.tiles.sources.shape[-1] // plan.pieces**2
+            rows = math.prod(plan.tiles.sources.shape[-4:]) // 2 // plan.pieces
         else:
             rows = nodes * plan.patterns.blocks.shape[-2] * plan.patterns.width // plan.pieces
         copies = 2 ** max(order, forward)
