@@ -203,7 +203,7 @@ def test_a_disk_that_fills_up_still_leaves_the_result_printed(monkeypatch, capsy
 @pytest.mark.slow
 def test_a_fit_is_written_before_its_standard_errors(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("phylojax._fit.standard_errors.standard_errors", interrupt)
+        patch.setattr("phylojax._fit.standard_errors.factors", interrupt)
         assert run(f"{FIT} --standard-errors --save fit.json") == 130
     early = pj.FitResult.load("fit.json")
     assert run(f"{FIT} --standard-errors --save fit.json --resume") == 0
@@ -217,6 +217,7 @@ def test_a_fit_is_written_before_its_standard_errors(monkeypatch):
 def test_full_streams_and_a_damaged_cache_cost_no_result(tmp_path):
     def process(**streams):
         command = [sys.executable, "-m", "phylojax", *FIT.split(), "--json", "--overwrite"]
+        command += ["--engine", "jax"]  # whose code takes long enough to compile to be kept
         variables = os.environ | {"PHYLOJAX_CACHE": str(tmp_path / "cache")}
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
         return subprocess.run([*command, "-o", "out"], env=variables, text=True, **streams)
