@@ -58,7 +58,9 @@ def numbers(mesh, engine):
         found += [*of_other_inputs(mesh)]
     arrays = jax.tree.leaves(likelihood)
     held = sum(x.addressable_shards[0].data.nbytes for x in arrays) / sum(x.nbytes for x in arrays)
-    return {"numbers": np.hstack([np.ravel(x) for x in found]).tolist(), "held": held}
+    # Of a long array only some entries, or the second process would wait on its full pipe.
+    some = [np.ravel(x)[:: 1 + np.size(x) // 200] for x in found]
+    return {"numbers": np.hstack(some).tolist(), "held": held}
 
 
 def inference(mesh):
