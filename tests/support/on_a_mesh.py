@@ -56,7 +56,7 @@ def numbers(mesh, engine):
         found += [score(other.lengths, likelihood.with_tree(other))]
         found += [pj.site_posteriors(likelihood, MODEL, lengths).rates]
         found += [*of_other_inputs(mesh)]
-    arrays = jax.tree.leaves(likelihood)
+    arrays = jax.tree.leaves(likelihood._prepared.groups)  # names and site indices are replicated
     held = sum(x.addressable_shards[0].data.nbytes for x in arrays) / sum(x.nbytes for x in arrays)
     # Of a long array only some entries, or the second process would wait on its full pipe.
     some = [np.ravel(x)[:: 1 + np.size(x) // 200] for x in found]
