@@ -11,7 +11,9 @@ from ._analysis.branches import (
 from ._analysis.engine_ranking import Timing, rank_engines
 from ._analysis.placement.place import place
 from ._analysis.placement.result import Placement, Placements
-from ._analysis.positive_selection import SiteSelection, site_selection
+from ._analysis.selection.empirical_bayes import SiteSelection, site_selection
+from ._analysis.selection.result import SelectionTest, SelectionTests
+from ._analysis.selection.run import selection_test
 from ._analysis.simulation import Simulation, simulate
 from ._analysis.sites import SitePosteriors, site_posteriors
 from ._data.alignment import Alignment
@@ -31,6 +33,7 @@ from ._io.alignments import read_alignment, read_alignments, write_alignment
 from ._io.dates import dates_from_names, read_dates
 from ._io.example_files import example_path
 from ._io.partitions import read_partitions, write_partitions
+from ._io.preferences import read_preferences
 from ._io.sequences import read_sequences
 from ._io.traits import read_traits
 from ._io.trees import iter_trees, read_tree, read_trees, write_tree, write_trees
@@ -39,9 +42,10 @@ from ._likelihood.incremental import Incremental
 from ._likelihood.likelihood import Likelihood, log_likelihood
 from ._likelihood.memory import Memory, estimate_memory
 from ._likelihood.transitions import root_weights, transition_matrices
-from ._models.codon import GY94, MG94, codon_frequencies, nucleotide_frequencies
+from ._models.codon import GY94, MG94, MG94REV, MutSel, codon_frequencies, nucleotide_frequencies
 from ._models.covarion import Covarion
 from ._models.emissions import AbstractEmission, SequencingError
+from ._models.expcm import ExpCM
 from ._models.fixing import fix, free, unconstrain
 from ._models.gamma import Gamma
 from ._models.genotypes import GT10, GT16, GenotypeError
@@ -79,6 +83,7 @@ __all__ = [
     "M7",
     "M8",
     "MG94",
+    "MG94REV",
     "TN93",
     "UNREST",
     "AbstractEmission",
@@ -95,6 +100,7 @@ __all__ = [
     "BySite",
     "Covarion",
     "Empirical",
+    "ExpCM",
     "FitResult",
     "FreeRates",
     "Gamma",
@@ -111,6 +117,7 @@ __all__ = [
     "Mk",
     "MkByCharacter",
     "Model",
+    "MutSel",
     "Optimum",
     "Part",
     "Partitioned",
@@ -118,6 +125,8 @@ __all__ = [
     "Placements",
     "Ranking",
     "RatioTest",
+    "SelectionTest",
+    "SelectionTests",
     "SequencingError",
     "Simulation",
     "SitePosteriors",
@@ -162,6 +171,7 @@ __all__ = [
     "read_alignments",
     "read_dates",
     "read_partitions",
+    "read_preferences",
     "read_sequences",
     "read_traits",
     "read_tree",
@@ -169,6 +179,7 @@ __all__ = [
     "robinson_foulds",
     "root_weights",
     "search",
+    "selection_test",
     "sh_alrt",
     "simulate",
     "site_posteriors",

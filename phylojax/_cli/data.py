@@ -24,17 +24,12 @@ from phylojax._util.errors import InputError, listing, warn
 def read(options: argparse.Namespace) -> tuple[Alignment, Tree | None, dict[str, Part] | None]:
     if options.alignment is None:
         raise InputError("Give an alignment for the tree.")
-    alignment, parts = _alignment(options), None
-    tree = _tree(options, alignment)
-    if tree is not None:
-        tree = _without_deleted(tree, alignment)
+    alignment, parts = alignment_of(options), None
+    tree = tree_of(options, alignment)
     if options.prune:
         if tree is None:
             raise InputError("--prune needs a tree.")
-        sizes = len(alignment.names), len(tree.names)
-        alignment, tree = common_taxa(alignment, tree)
-        before = f"the alignment's {sizes[0]} and the tree's {sizes[1]}"
-        remark(options, f"Kept {len(tree.names)} taxa, of {before}.")
+        alignment, tree = pruned(options, alignment, tree)
     columns = alignment.n_sites * alignment.alphabet.width
     if options.partitions is None and _is_partition_file(options.model):
         parts = _parts_of_model_file(options, columns)
@@ -52,12 +47,30 @@ def read(options: argparse.Namespace) -> tuple[Alignment, Tree | None, dict[str,
     return alignment, tree, parts
 
 
+def pruned(options: argparse.Namespace, alignment: Alignment, tree: Tree) -> tuple[Alignment, Tree]:
+    before = f"the alignment's {len(alignment.names)} and the tree's {len(tree.names)}"
+    alignment, tree = common_taxa(alignment, tree)
+    remark(options, f"Kept {len(tree.names)} taxa, of {before}.")
+    return alignment, tree
+
+
+def with_foreground(tree: Tree, clades: list[str] | None) -> Tree:
+    for taxa in clades or ():
+        tree = tree.mark(taxa if taxa in tree.names else listed(taxa))
+    return tree
+
+
+def tree_of(options: argparse.Namespace, alignment: Alignment) -> Tree | None:
+    tree = _tree(options, alignment)
+    return None if tree is None else _without_deleted(tree, alignment)
+
+
 def _tree(options: argparse.Namespace, alignment: Alignment) -> Tree | None:
     """The tree of --tree, or else the one in the alignment's file, where HyPhy keeps it."""
     if options.tree is not None:
         return read_tree(options.tree)
     can_be_read_again = os.path.isfile(options.alignment)  # unlike a pipe
-    if options.command not in ("fit", "place") or not can_be_read_again:
+    if options.command not in ("fit", "place", "selection") or not can_be_read_again:
         return None
     tree = tree_beside_alignment(options.alignment, alignment.names)
     if tree is None:
@@ -94,7 +107,7 @@ def _without_deleted(tree: Tree, alignment: Alignment) -> Tree:
     return tree.select([tip for tip in tree.names if tip not in deleted]) if deleted else tree
 
 
-def _alignment(options: argparse.Namespace) -> Alignment:
+def alignment_of(options: argparse.Namespace) -> Alignment:
     alphabet = options.alphabet
     implied = alphabet_of(options.model or "")
     counts_states = isinstance(implied, Alphabet) and options.partitions is None

@@ -2,21 +2,18 @@
 
 import argparse
 import functools
-import importlib.util
-import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import phylojax
-from phylojax._cli import data, devices, flags, outputs, runs
+from phylojax._cli import data, devices, figures, flags, outputs, runs
 from phylojax._data import taxa
 from phylojax._data.alignment import Alignment, assumptions_in
 from phylojax._io.dates import dates_from_names, read_dates
 from phylojax._io.traits import read_traits
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, warn
-from phylojax._util.files import write_bytes
 
 if TYPE_CHECKING:
     from phylojax.bayes import Dating
@@ -143,23 +140,17 @@ def _writers(result: "Dating") -> dict[str, outputs.Writer]:
         writers = {".npz": result.save, **writers}
     if result.topologies:
         writers[".trees"] = result.topologies.write_trees
-    if importlib.util.find_spec("matplotlib") is None:
+    if not figures.can_draw():
         warn("No plots were drawn, as matplotlib is missing. phylojax.plot can draw them later.")
         return writers
-    writers[".tree.pdf"] = functools.partial(_write_plot, phylojax.plot.time_tree, result)
+    writers[".tree.pdf"] = functools.partial(
+        figures.write, [lambda: phylojax.plot.time_tree(result)]
+    )
     if result.history is not None:
-        writers[".history.pdf"] = functools.partial(_write_plot, phylojax.plot.history, result)
+        writers[".history.pdf"] = functools.partial(
+            figures.write, [lambda: phylojax.plot.history(result)]
+        )
     return writers
-
-
-def _write_plot(plot: Callable[..., Any], result: "Dating", path: Path, overwrite: bool) -> None:
-    from matplotlib import pyplot
-
-    pyplot.switch_backend("pdf")
-    plot(result)
-    pyplot.savefig(content := io.BytesIO(), format="pdf")
-    pyplot.close()
-    write_bytes(content.getvalue(), path, overwrite)
 
 
 def _as_json(result: "Dating") -> dict[str, Any]:

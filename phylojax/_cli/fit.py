@@ -50,8 +50,7 @@ def _fitted(options: argparse.Namespace, files: outputs.Outputs) -> FitResult:
             return searched
         files.write(writers(searched), stage=1)
         tree, options.model, common["shared"] = searched.tree, searched.model, ()
-    for taxa in options.foreground or ():
-        tree = tree.mark(taxa if taxa in tree.names else data.listed(taxa))
+    tree = data.with_foreground(tree, options.foreground)
     devices.use_fastest(options, alignment, tree, partitions)
     common |= {"fix_lengths": options.fix_lengths, "engine": options.engine, "dtype": options.dtype}
 

@@ -16,6 +16,7 @@ DATE_ENDINGS = ".npz", ".log", ".nexus", ".tree.pdf", ".history.pdf", ".trees"
 
 
 _BAYES_MODEL = "(default for DNA: HKY+FO+G4)"
+_FOREGROUND = "mark the branch above the common ancestor of a,b,... as #1; can be repeated"
 _OWN_TREE = "(default: the tree in the alignment's file, or else a tree search)"
 
 
@@ -146,8 +147,7 @@ _DATE_DEFAULTS = _SAMPLE_DEFAULTS | {
 def _fit(parser: Parser) -> None:
     add = _data(parser)
     add("--tree FILE", f"Newick or NEXUS tree, with or without branch lengths {_OWN_TREE}")
-    foreground = "mark the branch above the common ancestor of a,b,... as #1; can be repeated"
-    add("--foreground TAXA", foreground, action="append")
+    add("--foreground TAXA", _FOREGROUND, action="append")
     _model_to_fit(add)
     add("--fix-lengths", "keep the tree's branch lengths instead of estimating them")
     add("--standard-errors", "compute standard errors of the parameters and branch lengths")
@@ -181,6 +181,28 @@ def _compare(parser: Parser) -> None:
     _seed(add)
     _engine(add)
     _printing(add, "one JSON object instead of the table")
+
+
+def _selection(parser: Parser) -> None:
+    parser.set_defaults(alphabet="codon", model=None, partitions=None)
+    add = _adder(parser)
+    add("alignments ALIGNMENT", "codon alignment of a gene; give several to test each", nargs="+")
+    tests = "FEL, MEME, BUSTED, aBSREL, RELAX, M1a-M2a, M7-M8, M8a-M8 or branch-site"
+    add("--test NAME", f"the test: {tests}", required=True)
+    trees = "tree of all genes, or repeated for each in order (default: that in the gene's file)"
+    add("--tree FILE", trees, action="append")
+    add("--foreground TAXA", _FOREGROUND, action="append")
+    default = "any marked ones for BUSTED, aBSREL, RELAX, branch-site or --foreground; else all"
+    add("--branches WHICH", f"branches to test: all or marked (default: {default})")
+    add("--genetic-code N", "NCBI number of the genetic code (default: 1)", type=int)
+    add("--prune", "drop the taxa that are missing from either the tree or the alignment")
+    _engine(add)
+    add("--output -o FILE", "write the table of sites, or under aBSREL of branches, as CSV")
+    add("--output-genes FILE", "write the table of genes, with their q-values, as CSV")
+    add("--save FILE", "write all that --json prints to FILE")
+    add("--plot FILE", "plot the sites, as PDF, or for one gene as PNG or SVG too")
+    _restarting(add)
+    _printing(add)
 
 
 def _sample(parser: Parser) -> None:
@@ -249,6 +271,11 @@ COMMANDS = {
         _compare,
         "Compare candidate trees with the KH, SH and AU topology tests.",
         "genes.fasta --trees best.nwk rivals.nwk --model GTR+G4",
+    ),
+    "selection": _Subcommand(
+        _selection,
+        "Test protein-coding genes for selection, as HyPhy or codeml does.",
+        "env.fasta --tree env.nwk --test MEME --output sites.csv",
     ),
     "sample": _Subcommand(
         _sample,

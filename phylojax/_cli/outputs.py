@@ -20,7 +20,7 @@ from phylojax._util.errors import InputError, warn
 
 Writer = Callable[..., None]  # it takes a path and `overwrite`
 
-_FILE_FLAGS = "output", "save", "bootstrap_trees", "output_alignment"
+_FILE_FLAGS = "output", "save", "bootstrap_trees", "output_alignment", "output_genes", "plot"
 _NO_INPUTS = "command", "checkpoint", *_FILE_FLAGS
 _NO_EFFECT = *_NO_INPUTS, "resume", "overwrite", "quiet", "json", "checkpoint_every", "engine"
 

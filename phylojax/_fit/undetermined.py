@@ -68,14 +68,17 @@ def in_part(part: str, name: str) -> str:
 
 
 def branch_names(tree: Tree) -> list[str]:
-    """`branch to a` for a tip, and `branch to mrca(a,b)` for the common ancestor of two."""
+    return [f"branch to {node}" for node in node_names(tree)]
+
+
+def node_names(tree: Tree) -> list[str]:
+    """The node below each branch: a tip's name, or `mrca(a,b)` for the common ancestor of two."""
     parents = np.asarray(tree.parents)
     tips = {tip: [name] for tip, name in enumerate(tree.names)}  # one from each child
     for node in levels.from_root(parents)[:0:-1]:
         tips.setdefault(parents[node], []).append(min(tips[node]))
     inner = range(len(tree.names), len(parents))
-    nodes = [*tree.names, *(f"mrca({','.join(sorted(tips[node])[:2])})" for node in inner)]
-    return [f"branch to {node}" for node in nodes]
+    return [*tree.names, *(f"mrca({','.join(sorted(tips[node])[:2])})" for node in inner)]
 
 
 def of_part_rates(

@@ -331,6 +331,11 @@ def arguments_of(
     return prepared, model, checked_lengths(lengths, names, len(prepared.parents), prepared.names)
 
 
+def bound_to_matrices(likelihood: Likelihood, matrices: Array, root: Array) -> list[BoundGroup]:
+    prepared = _prepared_of(likelihood)
+    return given_matrices.bind(prepared, given_matrices.checked(prepared, matrices, root, None))
+
+
 def _prepared_of(likelihood: Likelihood) -> PreparedData:
     expect(likelihood, Likelihood, "Likelihood(alignment, tree)")
     check_not_forked()

@@ -16,6 +16,7 @@ from phylojax._models.substitution import AbstractReversible, shares, with_diago
 from phylojax._util.errors import InputError, expect
 
 SCHEMES = "F1x4", "F3x4", "F61"
+_FITTING_ROUNDS = 30  # of iterative proportional fitting, each of which gains about a digit
 
 
 class _Changes(NamedTuple):
@@ -24,6 +25,7 @@ class _Changes(NamedTuple):
     transition: Bool[np.ndarray, "codon codon"]
     synonymous: Bool[np.ndarray, "codon codon"]
     target: Integer[np.ndarray, "codon codon"]  # 4 * position + the new nucleotide
+    pair: Integer[np.ndarray, "codon codon"]  # of the two nucleotides, among AC, AG, AT, CG, CT, GT
 
 
 @functools.cache
@@ -35,7 +37,9 @@ def _changes(genetic_code: int) -> _Changes:
     position = (steps > 0).argmax(axis=-1)
     target = 4 * position + bases[np.arange(len(bases)), position]
     single, transition = (steps > 0).sum(axis=-1) == 1, steps.sum(axis=-1) == 2
-    return _Changes(bases, single, transition, acids[:, None] == acids[None, :], target)
+    pairs = np.array([[0, 0, 1, 2], [0, 0, 3, 4], [1, 3, 0, 5], [2, 4, 5, 0]])
+    pair = pairs[target.T % 4, target % 4]
+    return _Changes(bases, single, transition, acids[:, None] == acids[None, :], target, pair)
 
 
 def _exchangeabilities(
@@ -107,12 +111,7 @@ class MG94(AbstractReversible):
     genetic_code: int = eqx.field(static=True, default=1, kw_only=True)
 
     def __post_init__(self) -> None:
-        translation(self.genetic_code)
-        if (shape := shape_of(self.nucleotide_frequencies)) not in ((4,), (3, 4)):
-            raise InputError(
-                f"MG94's nucleotide_frequencies must have shape (4,) or (3, 4), not {shape}. See "
-                "the function nucleotide_frequencies."
-            )
+        _check_nucleotides(self)
         if self.codon_frequencies is not None:
             _check_count(self.codon_frequencies, self.genetic_code, "MG94's codon_frequencies")
 
@@ -123,17 +122,112 @@ class MG94(AbstractReversible):
         return from_positions(self.nucleotide_frequencies, self.genetic_code)
 
     def rate_matrix(self) -> Float[Array, "codon codon"]:
-        nucleotides = jnp.broadcast_to(shares(self.nucleotide_frequencies), (3, 4))
-        changes = _changes(self.genetic_code)
-        # Only one in seven pairs differs at a single base, and a model for each site has many.
-        pairs = np.nonzero(changes.single)
-        rates = _exchangeabilities(self.kappa, self.omega, self.genetic_code)[pairs]
-        rates *= nucleotides.ravel()[changes.target[pairs]]
-        if self.codon_frequencies is not None:
-            neutral = from_positions(nucleotides, self.genetic_code)
-            rates *= _fixation(shares(self.codon_frequencies), neutral, *pairs)
-        matrix = jnp.zeros(changes.single.shape, rates.dtype)
-        return with_diagonal(matrix.at[pairs].set(rates, unique_indices=True))
+        return _muse_gaut(self, _with_kappa(self.kappa), self.codon_frequencies)
+
+
+class MG94REV(AbstractReversible):
+    """Muse and Gaut (1994) with a rate for each pair of nucleotides, which is HyPhy's default.
+
+    Args:
+        exchangeabilities: The relative rates of AC, AG, AT, CG, CT and GT. By default those of the
+            transitions, AG and CT, are twice the others.
+        omega: The ratio of the nonsynonymous rate to the synonymous rate, dN/dS; by default 0.4.
+        nucleotide_frequencies: The frequencies of A, C, G and T, or a row of them for each codon
+            position. By default they are equal. HyPhy's are `nucleotide_frequencies(x, "CF3x4")`.
+        genetic_code: The number of an NCBI translation table; by default 1, the standard code.
+    """
+
+    exchangeabilities: Float[Array, "6"] = parameter(
+        "relative", default=(1.0, 2.0, 1.0, 1.0, 2.0, 1.0), shape=(6,)
+    )
+    omega: Float[Array, ""] = parameter("nonnegative", default=0.4, shape=())
+    nucleotide_frequencies: Float[Array, "*position 4"] = parameter("simplex", default=(0.25,) * 4)
+    genetic_code: int = eqx.field(static=True, default=1, kw_only=True)
+
+    def __post_init__(self) -> None:
+        _check_nucleotides(self)
+
+    @property
+    def frequencies(self) -> Float[Array, " codon"]:
+        return from_positions(self.nucleotide_frequencies, self.genetic_code)
+
+    def rate_matrix(self) -> Float[Array, "codon codon"]:
+        return _muse_gaut(self, self.exchangeabilities)
+
+
+class MutSel(AbstractReversible):
+    """Mutation and selection (Halpern and Bruno 1998), with a preference for each amino acid.
+
+    Mutations are those of `MG94`. One is fixed by the ratio of the two preferences.
+
+    Args:
+        preferences: How well each amino acid is tolerated, in the order `ARNDCQEGHILKMFPSTWYV`. By
+            default they are equal.
+        kappa: The ratio of the transition rate to the transversion rate; by default 2.
+        omega: A further factor on the nonsynonymous rates; by default 1.
+        nucleotide_frequencies: The frequencies of A, C, G and T under mutation alone, or a row of
+            them for each codon position. By default they are equal.
+        beta: The stringency of selection, to whose power the preferences are raised; by default 1.
+        genetic_code: The number of an NCBI translation table; by default 1, the standard code.
+    """
+
+    preferences: Float[Array, "20"] = parameter("simplex", default=(0.05,) * 20, shape=(20,))
+    kappa: Float[Array, ""] = parameter("nonnegative", default=2.0, shape=())
+    omega: Float[Array, ""] = parameter("nonnegative", default=1.0, shape=())
+    nucleotide_frequencies: Float[Array, "*position 4"] = parameter("simplex", default=(0.25,) * 4)
+    beta: Float[Array, ""] = parameter("positive", default=1.0, shape=())
+    genetic_code: int = eqx.field(static=True, default=1, kw_only=True)
+
+    def __post_init__(self) -> None:
+        _check_nucleotides(self)
+
+    @property
+    def frequencies(self) -> Float[Array, " codon"]:
+        preferences = self.preferences[_acids(self.genetic_code)] / self.preferences.max()
+        fitness = jnp.where(preferences > 0, preferences, 1) ** self.beta * (preferences > 0)
+        return shares(from_positions(self.nucleotide_frequencies, self.genetic_code) * fitness)
+
+    def rate_matrix(self) -> Float[Array, "codon codon"]:
+        return _muse_gaut(self, _with_kappa(self.kappa), self.frequencies)
+
+
+@functools.cache
+def _acids(genetic_code: int) -> Integer[np.ndarray, " codon"]:
+    """The position of each codon's amino acid in the alphabet of proteins."""
+    acids = map(translation(genetic_code).__getitem__, alphabets.codons(genetic_code).states)
+    return np.array([alphabets.PROTEIN.states.index(acid) for acid in acids])
+
+
+def _check_nucleotides(model: MG94 | MG94REV | MutSel) -> None:
+    translation(model.genetic_code)
+    if (shape := shape_of(model.nucleotide_frequencies)) not in ((4,), (3, 4)):
+        raise InputError(
+            f"{type(model).__name__}'s nucleotide_frequencies must have shape (4,) or (3, 4), not "
+            f"{shape}. See the function nucleotide_frequencies."
+        )
+
+
+def _with_kappa(kappa: Array) -> Float[Array, "6"]:
+    return jnp.where(np.array([0, 1, 0, 0, 1, 0], bool), kappa, 1)
+
+
+def _muse_gaut(
+    model: MG94 | MG94REV | MutSel,
+    exchangeabilities: Float[Array, "6"],
+    stationary: Float[Array, " codon"] | None = None,
+) -> Float[Array, "codon codon"]:
+    """The rate matrix, with the selection that brings about any `stationary` frequencies."""
+    nucleotides = jnp.broadcast_to(shares(model.nucleotide_frequencies), (3, 4))
+    changes = _changes(model.genetic_code)
+    # Only one in seven pairs differs at a single base, and a model for each site has many.
+    pairs = np.nonzero(changes.single)
+    rates = exchangeabilities[changes.pair[pairs]] * nucleotides.ravel()[changes.target[pairs]]
+    rates *= jnp.where(changes.synonymous[pairs], 1, model.omega)
+    if stationary is not None:
+        neutral = from_positions(nucleotides, model.genetic_code)
+        rates *= _fixation(shares(stationary), neutral, *pairs)
+    matrix = jnp.zeros(changes.single.shape, rates.dtype)
+    return with_diagonal(matrix.at[pairs].set(rates, unique_indices=True))
 
 
 def _fixation(
@@ -168,7 +262,7 @@ def scheme_of(frequencies: Float[np.ndarray, " codon"], genetic_code: int) -> st
 
 
 def genetic_codes_of(model: Any) -> set[int]:
-    return {codons.genetic_code for codons in components(model, GY94 | MG94)}
+    return {codons.genetic_code for codons in components(model, GY94 | MG94 | MG94REV | MutSel)}
 
 
 def _scheme(alignment: Alignment, scheme: str, known: tuple[str, ...]) -> tuple[str, int]:
@@ -190,11 +284,20 @@ def nucleotide_frequencies(
     Args:
         alignment: An alignment with the alphabet `"codon"`.
         scheme: `"F3x4"` (the default) for a row for each codon position; `"F1x4"` for their mean.
+            `"CF3x4"` (Kosakovsky Pond et al. 2010) corrects the rows for the lack of stop codons,
+            so that the model's sense codons have the observed nucleotides.
     """
-    scheme, code = _scheme(alignment, scheme, SCHEMES[:2])
+    scheme, code = _scheme(alignment, scheme, (*SCHEMES[:2], "CF3x4"))
     has = _changes(code).bases[:, :, None] == np.arange(4)
     by_position = np.tensordot(alignment.observed_frequencies(), has, 1)
-    return by_position if scheme == "F3X4" else by_position.mean(axis=0)
+    if scheme != "CF3X4":
+        return by_position if scheme == "F3X4" else by_position.mean(axis=0)
+    corrected = by_position.copy()
+    for position in list(range(3)) * _FITTING_ROUNDS:
+        implied = from_positions(corrected, code) @ has[:, position]
+        factors = by_position[position] / np.where(implied > 0, implied, 1)
+        corrected[position] = shares(corrected[position] * factors)
+    return corrected
 
 
 def codon_frequencies(alignment: Alignment, scheme: str = "F3x4") -> Float[np.ndarray, " codon"]:

@@ -17,10 +17,13 @@ T = TypeVar("T")
 
 
 @functools.cache
-def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit`, with little optimisation on a CPU. What is not an array is static."""
+def quick_jit(function: Callable[..., Any], level: int = 0) -> Callable[..., Any]:
+    """`jax.jit`, with little optimisation on a CPU. What is not an array is static.
 
-    @functools.partial(jax.jit, static_argnums=(1, 2), compiler_options=options(0))
+    Level 1 takes three times as long to compile, and vectorises the loops.
+    """
+
+    @functools.partial(jax.jit, static_argnums=(1, 2), compiler_options=options(level))
     def compiled(arrays: list[Any], others: tuple[Any, ...], structure: Any) -> Any:
         leaves = [
             other if array is None else array for array, other in zip(arrays, others, strict=True)

@@ -98,12 +98,25 @@ class Tabular:
             quoting=csv.QUOTE_NONNUMERIC,  # or a semicolon in a name could start a cell
             lineterminator="\n",
         )
-        rows = zip(*(np.asarray(_plain(x), object) for x in columns.values()), strict=True)
+        cells = (
+            x if isinstance(x, list) else np.asarray(_plain(x), object) for x in columns.values()
+        )
+        rows = zip(*cells, strict=True)
         writer.writerow(map(_cell, columns))
         writer.writerows(map(_cell, row) for row in rows)
         written = content.getvalue()
         # Without a byte order mark, Excel takes UTF-8 for the local encoding.
         files.write(written if written.isascii() else "\ufeff" + written, destination, overwrite)
+
+
+class Table(Tabular):
+    """A table of these columns."""
+
+    def __init__(self, columns: dict[str, Any]) -> None:
+        self._by_heading = columns
+
+    def _columns(self) -> dict[str, Any]:
+        return self._by_heading
 
 
 def _plain(column: Any) -> Any:

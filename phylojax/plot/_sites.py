@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import ArrayLike
 
-from phylojax._util.errors import InputError
+from phylojax._analysis.selection.result import LEVEL, SelectionTest
+from phylojax._util.errors import InputError, expect
 from phylojax.plot import _labels as labels
 from phylojax.plot._axes import add_legend, axes_for, palette
 
@@ -59,6 +60,32 @@ def sites(
     ax.set_ylabel(label, parse_math=False, wrap=True)
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def selection(result: SelectionTest, *, title: str = "", ax: "Axes | None" = None) -> "Axes":
+    """Draw the evidence of selection at each site, and return the axes.
+
+    Under FEL and MEME a bar is minus the logarithm of the p-value, and points down where selection
+    is negative. Otherwise it is the probability that omega is above 1.
+
+    Args:
+        result: A test of one gene, from `selection_test`.
+        title: The name of the gene, to stand above the plot with that of the test.
+        ax: The matplotlib axes to draw in. By default, those of a new figure.
+    """
+    expect(result, SelectionTest, "selection_test")
+    columns, values = result.sites, np.zeros(result.sites["site"].max())
+    if "p_value" in columns:
+        is_negative = columns.get("beta", np.inf) < columns["alpha"]
+        sizes = -np.log10(np.maximum(columns["p_value"], 1e-300))
+        values[columns["site"] - 1] = np.where(is_negative, -sizes, sizes)
+        label = "-log10 p" + (" (down: negative selection)" if "beta" in columns else "")
+        ax = sites(values, label=label, threshold=-np.log10(LEVEL), ax=ax)
+    else:
+        values[columns["site"] - 1] = columns["probability"]
+        ax = sites(values, label="Probability that omega is above 1", threshold=1 - LEVEL, ax=ax)
+    ax.set_title(f"{title}: {result.test}" if title else result.test, parse_math=False)
     return ax
 
 

@@ -1,4 +1,4 @@
-"""Which codons are under positive selection."""
+"""Which codons are under positive selection, under codeml's site models."""
 
 import itertools
 from typing import Any

@@ -1,0 +1,1 @@
+"""Tests of selection on protein-coding genes."""
