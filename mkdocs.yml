@@ -60,7 +60,7 @@ nav:
       - Other libraries: other-libraries.md
   - Models:
       - Models: models.md
-      - Codons and selection: codons.md
+      - Codon models: codons.md
       - Mixtures, branches and sites: mixtures.md
       - Partitions: partitions.md
       - Errors, hidden states and uncertain data: tips.md
@@ -71,6 +71,7 @@ nav:
       - Fitting: fitting.md
       - Tree search: search.md
       - Analyses after a fit: analyses.md
+      - Tests of selection: selection.md
       - Placement: placement.md
   - Bayesian inference:
       - Bayesian models in numpyro: bayes.md

@@ -184,7 +184,7 @@ def _compare(parser: Parser) -> None:
 
 
 def _selection(parser: Parser) -> None:
-    parser.set_defaults(alphabet="codon", model=None, partitions=None)
+    parser.set_defaults(alignment=None, alphabet="codon", model=None, partitions=None)
     add = _adder(parser)
     add("alignments ALIGNMENT", "codon alignment of a gene; give several to test each", nargs="+")
     tests = "FEL, MEME, BUSTED, aBSREL, RELAX, M1a-M2a, M7-M8, M8a-M8 or branch-site"

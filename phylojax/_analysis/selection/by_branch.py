@@ -129,7 +129,6 @@ class _Ends(NamedTuple):
         return jnp.where(self.counts > 0, ((self.above @ matrix) * self.below).sum(axis=1), 1)
 
 
-@quick_jit
 def _ends(likelihood: Likelihood, matrices: Array, process: Mutation, branch: Array) -> _Ends:
     (bound,) = bound_to_matrices(likelihood, matrices, process.frequencies[None])
     above, below = partials.by_pattern(
@@ -138,7 +137,6 @@ def _ends(likelihood: Likelihood, matrices: Array, process: Mutation, branch: Ar
     return _Ends(above, below, bound.weights)
 
 
-@quick_jit
 @functools.partial(jax.value_and_grad, has_aux=True)
 def _gain(x: Coordinates, process: Mutation, ends: _Ends) -> Any:
     layout = _Layout.of([len(x["betas"])])
@@ -179,10 +177,10 @@ def _add_classes(
         return cells * parameters / (cells - parameters - 1) if cells > parameters + 1 else np.inf
 
     for branch in track(order):
-        ends, gained = _ends(likelihood, matrices, process, np.int32(branch)), 0.0
+        ends, gained = quick_jit(_ends)(likelihood, matrices, process, np.int32(branch)), 0.0
 
         def function(x: Coordinates, ends: _Ends = ends) -> Any:
-            (value, _), gradient = _gain(x, process, ends)
+            (value, _), gradient = quick_jit(_gain)(x, process, ends)
             return value, gradient
 
         while (classes := len(own[branch]["betas"])) < _MOST_CLASSES:
@@ -192,7 +190,7 @@ def _add_classes(
             if not peak.value - gained > penalty(parameters + 2) - penalty(parameters):
                 break
             own[branch], gained, parameters = peak.x, peak.value, parameters + 2
-            matrices[branch, 0] = _gain(peak.x, process, ends)[0][1]
+            matrices[branch, 0] = quick_jit(_gain)(peak.x, process, ends)[0][1]
     joined = jax.tree.map(lambda *x: np.concatenate(x), *own)
     return joined | {"bias": x["bias"]}, _Layout.of([len(x["betas"]) for x in own])
 
@@ -230,7 +228,7 @@ def _findings(
     statistic, p_values = np.where(is_tested, 0.0, np.nan), np.where(is_tested, 1.0, np.nan)
     for branch, null in nulls.items():
         statistic[branch] = 2 * (full.value - null.value)
-        p_values[branch] = statistics.chi_square_mixture(statistic[branch], [0.5, 0.2, 0.3])
+        p_values[branch] = statistics.chi_square_mixture(statistic[branch], [0, 0.2, 0.3])
     corrected = p_values.copy()
     corrected[is_tested] = statistics.holm(p_values[is_tested])
     omegas = classes.nonsynonymous / np.maximum(

@@ -4,7 +4,6 @@ At each site and on each branch, omega is drawn anew from the three classes of t
 So a branch's transition matrix is the weighted sum of three.
 """
 
-import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -89,7 +88,6 @@ def _sites(x: Coordinates, classes: Classes, gene: _Gene, by_site: bool) -> Arra
     return gene.likelihood.from_transitions(joined, root, by_site=by_site)
 
 
-@functools.partial(quick_jit, level=1)
 @jax.value_and_grad
 def _with_gradient(x: Coordinates, is_null: Array, gene: _Gene, model: GeneModel) -> Array:
     return _sites(x, model(x, is_null), gene, by_site=False)
@@ -110,7 +108,8 @@ class _Fits:
         return common | {name: np.asarray(x, float) for name, x in own.items()}
 
     def _function(self, is_null: bool) -> Callable[[Coordinates], Any]:
-        return lambda x: _with_gradient(x, np.bool_(is_null), self.gene, self.model)
+        compiled = quick_jit(_with_gradient, level=1)
+        return lambda x: compiled(x, np.bool_(is_null), self.gene, self.model)
 
     def climb(self, is_null: bool, x: Coordinates, tolerance: float = _ROUGH) -> None:
         widths = self.baseline.widths(x)
@@ -193,7 +192,7 @@ def busted(baseline: Baseline, report: Callable[[], Any]) -> Findings:
     null = fits.best[True].x
     fits.climb(False, fits.likeliest(_with_rare_selection(null)))
     fits.finish({"high": np.append(0, fits.best[True].x["high"][1:])})
-    return fits.findings([0.5, 0, 0.5])
+    return fits.findings([0, 0, 0.5])  # as in HyPhy, a statistic of 0 has the p-value 1/2
 
 
 def _with_rare_selection(null: Coordinates) -> list[Coordinates]:

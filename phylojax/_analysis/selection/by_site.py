@@ -99,8 +99,9 @@ class MEME(AbstractSiteTest):
         return SiteRates(alpha, betas, jnp.stack([1 - weight, weight]))
 
     def grid(self) -> list[Sequence[float]]:
-        rates = of_rate([0.02, 0.4, 1.3, 4, 25]), of_rate([0.05, 0.5, 2, 8, 50, 500])
-        return [*rates, of_fraction([0.03, 0.7]), of_fraction([0.03, 0.2, 0.55, 0.95])]
+        # These reach about as far as HyPhy's starts, so the two mostly climb the same peak.
+        rates = of_rate([0.02, 0.4, 1.3, 4, 25]), of_rate([0.05, 0.5, 2, 6, 20])
+        return [*rates, of_fraction([0.03, 0.7]), of_fraction([0.1, 0.3, 0.6, 0.95])]
 
     def can_reject(self, rates: SiteRates) -> Any:
         return (rates.betas[..., 1] > rates.alpha) & (rates.weights[..., 1] > 1e-6)

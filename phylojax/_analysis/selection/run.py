@@ -22,10 +22,12 @@ from phylojax._models import storage
 from phylojax._trees.tree import Tree
 from phylojax._util import progress as bars
 from phylojax._util.errors import InputError, expect, one_of, suggestion, warn
+from phylojax._util.jit import quick_jit
 
 TESTS = "FEL", "MEME", "BUSTED", "aBSREL", "RELAX", *site_models.PAIRS
 _COMPARING_BRANCHES = "RELAX", "branch-site"
 _OF_BRANCHES = "BUSTED", "aBSREL", *_COMPARING_BRANCHES
+_GENES_COMPILED = 10  # genes of other sizes compile anew, so only so many keep their code
 
 Trees = Tree | Mapping[str, Tree]
 
@@ -71,7 +73,9 @@ def selection_test(  # type: ignore[misc]
     if not alignment:
         raise InputError("There are no genes to test.")
     results, failures = {}, {}
-    for gene in bars.tracker(progress, "Genes")(list(alignment)):
+    for count, gene in enumerate(bars.tracker(progress, "Genes")(list(alignment)), 1):
+        if count % _GENES_COMPILED == 0:
+            quick_jit.cache_clear()
         try:
             with checkpoints.task(f"gene {gene}"):
                 own = _tree_of(gene, alignment[gene], tree)
