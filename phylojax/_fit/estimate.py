@@ -10,6 +10,7 @@ from phylojax._data.partitioned_data import Parts
 from phylojax._fit import identifiability, tree_length, undetermined
 from phylojax._fit import standard_errors as uncertainty
 from phylojax._fit.identifiability import Identifiability
+from phylojax._fit.mixture_weights import AtBestWeights, can_solve_weights
 from phylojax._fit.objective import Objective, Point, Ties, WholeModel
 from phylojax._fit.optimiser import Outcome, maximise
 from phylojax._fit.result import FitResult
@@ -60,7 +61,8 @@ def estimate(
     lengths = np.broadcast_to(np.asarray(tree.lengths, float), shape)
     arguments_of(likelihood, model, np.where(settings.is_free, 0, lengths))
     is_free = np.broadcast_to(settings.is_free, shape)
-    objective = Objective(likelihood, model, lengths, is_free, ties)
+    kind = AtBestWeights if can_solve_weights(likelihood, model) else Objective
+    objective = kind(likelihood, model, lengths, is_free, ties)
     outcome = _best_optimum(objective, settings)
     is_fine, lacks_scale = settings.tolerance <= _FINE_ENOUGH, tree_length.is_in_doubt(objective)
     if lacks_scale:
@@ -84,6 +86,8 @@ def estimate(
     reasons = {}
     if outcome.converged and is_fine:
         reasons = undetermined.of_parameters(objective, peak, model)
+        if objective.solved:
+            reasons |= undetermined.of_solved_weights(model)
     if is_fine and lacks_scale and lengths.any() and tree_length.is_unknown(objective, peak):
         reasons["tree length"] = tree_length.REASON
     reasons |= undetermined.of_part_rates(model, parts.names, has_data)
@@ -92,7 +96,7 @@ def estimate(
     errors = covariance = None
     if settings.standard_errors:
         track = bars.tracker(settings.progress, "Standard errors")
-        rows = uncertainty.factors(objective, peak.x, identified, track)
+        rows = uncertainty.factors(*objective.in_full(peak.x), identified, track)
         is_lost = is_saturated | ("tree length" in reasons)
         errors, covariance = uncertainty.errors_and_covariance(rows, reasons, is_lost)
     sizes, trees = [alignment.n_sites for alignment in parts.alignments], None
@@ -107,7 +111,7 @@ def estimate(
         trees=trees,
         converged=outcome.converged,
         message=outcome.message,
-        n_parameters=len(outcome.point.x) - redundant + count_observed(model, parts),
+        n_parameters=len(peak.x) + objective.solved - redundant + count_observed(model, parts),
         n_sites=count_sites(model, parts, site_weights(likelihood)),
         iterations=outcome.iterations,
         engine=likelihood.engine,

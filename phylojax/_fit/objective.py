@@ -55,6 +55,8 @@ class Objective:
     outside the compiled code, so all special cases of one model share that code.
     """
 
+    solved = 0  # how many more parameters are set to their best at each point
+
     def __init__(
         self,
         likelihood: Any,
@@ -129,8 +131,11 @@ class Objective:
     def _jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return eqx.filter_jit(function) if is_compiled_by_xla(self._shared) else quick_jit(function)
 
+    def _scored(self, x: Vector, model: WholeModel) -> Any:
+        return self._jit(_value_and_gradient)(self._padded(x, self._all), self._shared, model)
+
     def _on_host(self, x: Vector) -> Any:
-        return self._jit(_value_and_gradient)(self._padded(x, self._all), self._shared, self.model)
+        return self._scored(x, self.model)
 
     def __call__(self, x: Vector) -> Point:
         gradient: Any
@@ -154,6 +159,10 @@ class Objective:
     def unpack(self, x: Vector) -> tuple[WholeModel, Float[np.ndarray, "*part branch"]]:
         (_, model), _ = self._on_host(x)
         return eqx.combine(model, self.model), self._spread(x, self._all)[0]
+
+    def in_full(self, x: Vector) -> tuple["Objective", Vector]:
+        """The objective that has the `solved` parameters among its coordinates, and this point."""
+        return self, x
 
 
 def with_coordinates(model: WholeModel, coordinates: Float[Array, " coordinate"]) -> WholeModel:

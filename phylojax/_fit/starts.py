@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 
@@ -11,6 +12,7 @@ from phylojax._fit.objective import Objective, Point, Vector
 from phylojax._models.constraints import CONSTRAINTS
 from phylojax._models.mixtures import Mixture
 from phylojax._models.model import is_scale
+from phylojax._models.parameters import components, fixed_names
 from phylojax._util.control import each_row, either, namespace, only_if
 from phylojax._util.errors import InputError
 
@@ -108,8 +110,8 @@ def starts(objective: Objective) -> list[Point]:
 
 def restarts(objective: Objective, peak: Point) -> Iterator[Point]:
     """Further starting values near a peak, for mixtures, which usually have several peaks."""
-    nodes = jax.tree.leaves(objective.model, is_leaf=lambda node: isinstance(node, Mixture))
-    mixed = {id(x) for node in nodes if isinstance(node, Mixture) for x in jax.tree.leaves(node)}
+    mixtures = filter(_has_several_peaks, components(objective.model, Mixture))
+    mixed = {id(x) for mixture in mixtures for x in jax.tree.leaves(mixture)}
     spread, selected = np.zeros(len(peak.x)), peak.x.copy()
     for entry, positions in objective.slots:
         spread[positions] = _SPREAD * (id(entry.value) in mixed and entry.constraint.bounded)
@@ -124,6 +126,12 @@ def restarts(objective: Objective, peak: Point) -> Iterator[Point]:
     if (selected != peak.x).any():
         further.append(selected)
     return (point for point in map(objective, further) if point.value > -np.inf)
+
+
+def _has_several_peaks(mixture: Mixture) -> bool:
+    """Whether its components can trade places, since what sets them apart is estimated."""
+    has_free_rates = eqx.is_array(mixture.rates) and "rates" not in fixed_names(mixture)
+    return has_free_rates or mixture._models.count_with_own_parameters() > 0
 
 
 def _select_few(x: Vector, omega: np.ndarray, weights: np.ndarray) -> None:

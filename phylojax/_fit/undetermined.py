@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float
 
 from phylojax._fit.curvature import Curvature
 from phylojax._fit.identifiability import Coverage, Identifiability
+from phylojax._fit.mixture_weights import weights_of
 from phylojax._fit.objective import Objective, Point, Vector, WholeModel
 from phylojax._models.named_parameters import by_name, parameters_of
 from phylojax._models.partitioned import has_free_rates
@@ -27,6 +28,7 @@ _FLAT = 0.01  # in log coordinates, less curvature is a standard error of over 1
 _FAR_OUT = 4  # log units from 1, beyond which a value that lies flat has run to a bound
 _LOST_IN_ROUNDING = 20  # log units, beyond which a probe may not move a value at all
 _PROBES, _PROBE_STEP = 4, 1e-3
+_VANISHED = 1e-8  # a solved weight is never quite 0
 
 
 def saturated_branches(objective: Objective, peak: Point) -> Bool[np.ndarray, "*part branch"]:
@@ -111,6 +113,14 @@ def of_parameters(objective: Objective, peak: Point, model: WholeModel) -> dict[
         for index, label in elements(name, value.shape)
         if moves[name][index] or abs(value[index]) > _LOST_IN_ROUNDING
     }
+
+
+def of_solved_weights(model: WholeModel) -> dict[str, str]:
+    """The weights that are zero, in a mixture whose weights were solved for."""
+    entry = weights_of(model)
+    weights = np.asarray(entry.value)
+    labels = elements(entry.name, weights.shape)
+    return {label: AT_LOWER_BOUND for index, label in labels if weights[index] < _VANISHED}
 
 
 def _unbounded(model: WholeModel) -> dict[str, Float[np.ndarray, "..."]]:

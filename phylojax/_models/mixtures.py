@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from phylojax._models import stacked
+from phylojax._models.gamma import Gamma
 from phylojax._models.named_parameters import check
 from phylojax._models.parameters import as_array, parameter, shape_of
 from phylojax._models.stacked import StackedModels
@@ -100,7 +101,8 @@ class Mixture(AbstractStructure):
     Args:
         models: A list of substitution models, or one.
         weights: The probability of each component. By default they start equal.
-        rates: The relative rate of each component. By default they are equal and not estimated.
+        rates: The relative rate of each component, or a `Gamma` with a category for each, as in
+            LG4M. By default they are equal and not estimated.
         shared: With a list, the names of the parameters that all its models share. By default none.
         shared_scale: Whether the rate matrices keep their relative speeds, as in codeml. By
             default each is scaled to mean rate 1 before `rates` apply, as in IQ-TREE.
@@ -109,14 +111,14 @@ class Mixture(AbstractStructure):
 
     shared_scale: bool = eqx.field(static=True)
     weights: Float[Array, " component"] = parameter("simplex")
-    rates: Float[Array, " component"] | None = parameter("relative")
+    rates: Float[Array, " component"] | Gamma | None = parameter("relative")
 
     def __init__(
         self,
         models: Models,
         weights: Values | None = None,
         *,
-        rates: Values | None = None,
+        rates: Values | Gamma | None = None,
         shared: Iterable[str] = (),
         shared_scale: bool = False,
         **varying: Values,
@@ -125,7 +127,10 @@ class Mixture(AbstractStructure):
         count = len(self._models)
         weights = np.full(count, 1 / count) if weights is None else weights
         self.weights = _one_each(weights, count, "Mixture's weights")
-        self.rates = None if rates is None else _one_each(rates, count, "Mixture's rates")
+        if isinstance(rates, Gamma) and rates.categories != count:
+            raise InputError(f"Mixture's Gamma must have {count} categories: one for each model.")
+        is_listed = rates is not None and not isinstance(rates, Gamma)
+        self.rates = _one_each(rates, count, "Mixture's rates") if is_listed else rates
         self.shared_scale = shared_scale
 
     def _process(self) -> Process:
@@ -134,10 +139,10 @@ class Mixture(AbstractStructure):
         if len(marks - {1}) > 1:
             raise InputError("The components of a mixture must have equally many branch classes.")
         pieces = []
+        each = self.rates.category_rates if isinstance(self.rates, Gamma) else self.rates
         for rows, process in stacks:
             at, count = np.array(rows), process.weights.shape[1]
-            rates = None if self.rates is None else self.rates[at]
-            process = _at_rates(process, rates, self.shared_scale)
+            process = _at_rates(process, None if each is None else each[at], self.shared_scale)
             copies = max(marks) // process.speeds.shape[-1]
             process = Process(
                 jnp.repeat(process.matrices, copies, axis=2),

@@ -14,10 +14,13 @@ from phylojax._models.substitution import AbstractReversible, reversible
 from phylojax._util import files
 from phylojax._util.errors import InputError, suggestion
 
-_FILES = {path.stem: path for path in sorted(Path(__file__).with_name("matrices").glob("*.dat"))}
+FOLDER = Path(__file__).with_name("matrices")
+_FILES = {path.stem: path for path in sorted(FOLDER.glob("*.dat"))}
 _ALIASES = {"DCMut": "Dayhoff-DCMut", "JTTDCMut": "JTT-DCMut", "mtREV24": "mtREV"}
 NAMES = {name.upper(): name for name in _FILES} | {k.upper(): v for k, v in _ALIASES.items()}
-_PAIRS, _STATES = 190, 20
+_PAIRS, STATES = 190, 20
+_OUTDATED = "Q.LG", "Q.pfam_gb"  # steps on the way to Q.pfam, which ModelFinder does not try
+CANDIDATES = ["LG", *(name for name in _FILES if name not in ("LG", *_OUTDATED))]
 
 
 class Empirical(AbstractReversible):
@@ -31,7 +34,7 @@ class Empirical(AbstractReversible):
 
     name: str = eqx.field(static=True)
     exchangeabilities: Float[Array, "190"] = parameter("relative", shape=(_PAIRS,))
-    frequencies: Float[Array, "20"] = parameter("simplex", shape=(_STATES,))
+    frequencies: Float[Array, "20"] = parameter("simplex", shape=(STATES,))
 
     def __init__(
         self, matrix: str | os.PathLike[str] = "LG", frequencies: ArrayLike | None = None
@@ -40,7 +43,7 @@ class Empirical(AbstractReversible):
             self.name = NAMES[matrix.upper()]
             numbers = published(self.name)
         elif isinstance(matrix, os.PathLike) or (isinstance(matrix, str) and is_path(matrix)):
-            self.name, numbers = Path(matrix).name, _read(matrix)
+            self.name, numbers = Path(matrix).name, read_matrix(matrix)
         else:
             raise InputError(f"There is no matrix {matrix!r:.60}. {suggestion(matrix, _FILES)}")
         self._fixed = frozenset({"exchangeabilities"})
@@ -60,21 +63,21 @@ def is_path(name: str) -> bool:
 
 @functools.cache
 def published(name: str) -> tuple[np.ndarray, np.ndarray]:
-    return _read(_FILES[name])
+    return read_matrix(_FILES[name])
 
 
-def _read(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
+def read_matrix(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
     """The exchangeabilities and frequencies in a PAML file, which may end in remarks."""
     numbers = []
-    for word in re.sub(r"(#|//).*", "", files.read(path)).split()[: _PAIRS + _STATES]:
+    for word in re.sub(r"(#|//).*", "", files.read(path)).split()[: _PAIRS + STATES]:
         try:
             numbers.append(float(word))
         except ValueError:
             break
     frequencies = np.array(numbers[_PAIRS:])
-    if len(frequencies) < _STATES:
+    if len(frequencies) < STATES:
         raise InputError(
-            f"{path}: A PAML matrix starts with {_PAIRS} exchangeabilities and {_STATES} "
+            f"{path}: A PAML matrix starts with {_PAIRS} exchangeabilities and {STATES} "
             f"frequencies, but this starts with {len(numbers)} numbers. If it has the models of "
             "partitions, read it with read_partitions (--partitions in a shell)."
         )
@@ -83,6 +86,6 @@ def _read(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray]:
             f"{path}: A PAML matrix is a lower triangle without its diagonal, and then frequencies "
             f"that sum to 1, with nothing negative. These frequencies sum to {frequencies.sum():g}."
         )
-    lower = np.zeros((_STATES, _STATES))
-    lower[np.tril_indices(_STATES, -1)] = numbers[:_PAIRS]
-    return lower.T[np.triu_indices(_STATES, 1)], frequencies / frequencies.sum()
+    lower = np.zeros((STATES, STATES))
+    lower[np.tril_indices(STATES, -1)] = numbers[:_PAIRS]
+    return lower.T[np.triu_indices(STATES, 1)], frequencies / frequencies.sum()

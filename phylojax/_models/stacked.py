@@ -4,6 +4,7 @@ Models of the same structure are stacked along a first axis and run under vmap, 
 hardly grows with their number. A parameter that models share is stored only once.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -69,6 +70,16 @@ class StackedModels(AbstractStacks):
                     values = jax.tree.map(lambda x, k=k: _on_device(x[k]), on_host)
                     models[row] = _replaced(model, values)
         return list(models.values())
+
+    def count_with_own_parameters(self) -> int:
+        """How many of the models have a free parameter that is not common to them all."""
+        users = Counter((to, at) for _, stack in self.layout for _, to, at in stack.ties)
+        count = 0
+        for key, stack in self.layout:
+            free = [path for path, x in _entries(self._stacks[key]).items() if not x.fixed]
+            if any(x in stack.varying or users[key, x] < len(self.layout) - 1 for x in free):
+                count += len(stack.rows)
+        return count
 
     def __repr__(self) -> str:
         return ", ".join(map(repr, (model for _, model in self.stacks())))

@@ -156,7 +156,7 @@ def _completed(label: str, single: Any, data: Alignment, suits: bool) -> str | M
         offered = read(single)[1]
     wanted = set() if has_rates else {"rates", "invariant"}
     if suits:
-        wanted |= {"frequencies", "ascertainment"}
+        wanted |= {"frequencies", "profiles", "ascertainment"}
     if "ascertainment" in options:
         wanted.discard("invariant")
     lent = [f"+{term}" for kind, term in offered.items() if kind in wanted - set(options)]

@@ -4,7 +4,8 @@ import re
 
 from phylojax._data import alphabets
 from phylojax._data.alphabets import Alphabet
-from phylojax._models import protein
+from phylojax._models import protein, protein_mixtures
+from phylojax._models.strings import profiles
 from phylojax._models.strings.terms import Term
 from phylojax._util.errors import whole_number
 
@@ -29,13 +30,15 @@ DIPLOID = ["GT10", "GT16"]
 _FOR_DISCRETE = ["GTRX", "MK", "ORDERED", "MKBYCHARACTER"]
 ANY_STATES = ["GTR", "SYM", "UNREST", *_FOR_DISCRETE]
 EQUAL_IN_RAXML = "TIM1", "TIM2", "TIM3"  # equal frequencies there, observed in IQ-TREE
+PROTEIN = [*protein.NAMES.values(), *protein_mixtures.MATRICES, "Poisson", "GTR20"]
 KNOWN = [
     *(name for names in TIES.values() for name in names),
-    *protein.NAMES.values(),
+    *PROTEIN,
+    *protein_mixtures.PROFILES,
     *CODON,
     *DIPLOID,
     *["GTR", "SYM", "UNREST", "MK", "ORDERED"],
-    *["Poisson", "GTR20", "JC2", "GTR2", "MKv", "GY94", "MG94", "TN93", "MIX"],
+    *["JC2", "GTR2", "MKv", "GY94", "MG94", "TN93", "MIX"],
 ]
 
 _ALIASES = {
@@ -61,6 +64,7 @@ _ALIASES = {
     "MK": "ER",
     "GY": "GY94",
     "MGK": "MG94",
+    "LG4M": "LG4",
 }
 _CANONICAL = {alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()}
 
@@ -70,7 +74,6 @@ _DATA_TYPES |= dict.fromkeys(["MORPH", "MULTI", "STANDARD"], "morphology")
 _ADVICE = {
     "MFP?|TEST(ONLY|NEW)?|AUTO": "To choose a model, give fit the model 'auto', with no options.",
     "M3": "Write it as Mixture(GY94(...), omega=[...], shared_scale=True).",
-    "C[1-6]0": "Those profiles do not ship with phylojax. Give them to Mixture as frequencies.",
 }
 
 
@@ -79,6 +82,12 @@ def canonical(family: Term) -> list[Term]:
     name = family.name
     if name == "MKV":
         return [Term("MkByCharacter", family.braces), Term("ASC_VAR")]
+    if profiles.PUBLISHED.fullmatch(name):
+        return [Term("Poisson", family.braces), Term(name)]
+    if name == "JTTCF4G":
+        return [Term("JTT", family.braces), Term("CF4")]
+    if rates := protein_mixtures.OWN_RATES.get(_CANONICAL.get(name, name)):
+        return [Term(_CANONICAL.get(name, name), family.braces), Term(rates)]
     if name[:-1] in (*protein.NAMES, "DNA") and name[-1] in "FX":  # RAxML's WAGF and DNAX
         base = name[:-1].replace("DNA", "GTR")
         return [Term(base, family.braces), Term("F" if name[-1] == "F" else "FO")]
@@ -88,7 +97,8 @@ def canonical(family: Term) -> list[Term]:
         return [*canonical(Term(base, family.braces)), Term("ASC")]
     if old := re.fullmatch(r"(GTR|PROT)GAMMA(I?)(\w*)", name):  # RAxML's GTRGAMMAI, PROTGAMMALGF
         base = old[3] if old[1] == "PROT" else f"DNA{old[3] or 'F'}"
-        options = [Term("G4"), Term("I")] if old[2] else [Term("G4")]
+        options = [] if base in protein_mixtures.OWN_RATES else [Term("G4")]
+        options += [Term("I")] if old[2] else []
         return [*canonical(Term(base, family.braces)), *options]
     if multi := re.fullmatch(r"MULTI(\d{1,9})_(MK|JC|GTR)", name):
         most = len(alphabets.DISCRETE_STATES)
@@ -127,6 +137,15 @@ def advice_on(name: str) -> str | None:
     return next((text for pattern, text in _ADVICE.items() if re.fullmatch(pattern, name)), None)
 
 
+def suited_to(alphabet: Alphabet | None) -> list[str]:
+    """The names of the models for an alphabet, or all names if it is not known."""
+    if alphabet is None:
+        return KNOWN
+    kinds = {"MIX": alphabet.name} | ({"GTR": "discrete"} if alphabet.name != "dna" else {})
+    suits = kinds_of_alphabet(alphabet)
+    return [name for name in KNOWN if (kinds.get(name) or kind_of_data(name)) in suits]
+
+
 def is_data_type(text: str) -> bool:
     """Whether a partition file gives only the kind of a partition's data, and no model."""
     return text.upper().rstrip("0123456789") in _DATA_TYPES
@@ -146,7 +165,7 @@ def alphabet_of(text: str) -> str | Alphabet | None:
         return "dna"
     if name in DIPLOID:
         return "genotype"
-    if name in (*protein.NAMES, "POISSON", "GTR20"):
+    if name in (*protein.NAMES, *map(str.upper, PROTEIN)):
         return "protein"
     return "codon" if is_codon(name) else "binary" if name in ("JC2", "GTR2") else None
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from phylojax._models import codon, protein
+from phylojax._models import codon, protein, protein_mixtures
 from phylojax._models.covarion import Covarion
 from phylojax._models.emissions import SequencingError
 from phylojax._models.gamma import Gamma
@@ -16,6 +16,7 @@ from phylojax._models.model import LEWIS, VARIABLE, Ascertainment, Model
 from phylojax._models.nucleotide import F81, HKY, TN93, TiedGTR
 from phylojax._models.omega import M8, AbstractOmegaClasses, BranchSite
 from phylojax._models.rates import FreeRates
+from phylojax._models.strings import profiles
 from phylojax._models.strings.families import TIES
 
 _MOST_LISTED = 12
@@ -42,6 +43,8 @@ def name_of(model: Model) -> str:
             terms.append(f"R{len(weights)}")
         case other if other is not None:
             terms.append(type(other).__name__)
+        case None if any(profiles.PUBLISHED.fullmatch(term.upper()) for term in terms):
+            terms.append("G1")  # or the name would imply +G4
     return "+".join(terms)
 
 
@@ -61,6 +64,8 @@ def _substitution(model: Any) -> list[str]:
     match model:
         case Covarion():
             return [f"Covarion({'+'.join(_substitution(model.substitution))})"]
+        case Mixture() if terms := _protein_mixture(model):
+            return terms
         case Mixture() | ByBranch() | ByEpoch() | BySite():
             return _structure(model)
         case AbstractOmegaClasses():
@@ -90,6 +95,25 @@ def _substitution(model: Any) -> list[str]:
     if options == ["FQ"] and type(model) in _WITH_EQUAL_FREQUENCIES:
         return [_WITH_EQUAL_FREQUENCIES[type(model)]]
     return [name, *options]
+
+
+def _protein_mixture(model: Mixture) -> list[str] | None:
+    """The terms of a published mixture of matrices, or of one matrix under known profiles."""
+    components: list[Any] = model.models
+    is_matrix = (isinstance(x, protein.Empirical | GTR) for x in components)
+    if not all(is_matrix) or len(components[0].frequencies) != protein.STATES or model.shared_scale:
+        return None
+    rows, first = np.array([x.exchangeabilities for x in components]), components[0]
+    for name in protein_mixtures.MATRICES:
+        exchangeabilities, frequencies = protein_mixtures.published_matrices(name)
+        if rows.shape == exchangeabilities.shape and np.allclose(rows, exchangeabilities, atol=0):
+            is_own = np.allclose(first.frequencies, frequencies[0], atol=0)
+            return [name] if is_own else [name, *_frequency_option(first)]
+    if model.rates is not None or np.ptp(rows, axis=0).any():
+        return None
+    matrix = first.name if isinstance(first, protein.Empirical) else _equal_rates_family(first)
+    options = profiles.options_of(model, components)
+    return options and [matrix or "GTR20", *options]
 
 
 def _structure(model: Mixture | ByBranch | ByEpoch | BySite) -> list[str]:

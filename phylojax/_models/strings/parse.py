@@ -5,12 +5,14 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import numpy as np
 
 from phylojax._data.alignment import Alignment, apply_assumptions, frequencies_with
-from phylojax._models import codon, omega, protein
+from phylojax._data.alphabets import Alphabet
+from phylojax._models import codon, omega, protein, protein_mixtures
 from phylojax._models.emissions import AbstractEmission, SequencingError
-from phylojax._models.fixing import fix, fix_fields
+from phylojax._models.fixing import fix, fix_fields, free
 from phylojax._models.gamma import Gamma
 from phylojax._models.genotypes import GT10, GT16, AbstractDiploid, GenotypeError
 from phylojax._models.gtr import GTR
@@ -20,7 +22,7 @@ from phylojax._models.model import LEWIS, VARIABLE, Ascertainment, Model
 from phylojax._models.nucleotide import F81, HKY, JC, K80, TN93, TiedGTR, positions_of
 from phylojax._models.parameters import components
 from phylojax._models.rates import MOST_CATEGORIES, AbstractRates, FreeRates
-from phylojax._models.strings import families
+from phylojax._models.strings import families, profiles
 from phylojax._models.strings.terms import Term, split_outside_braces, terms_of
 from phylojax._models.substitution import AbstractProcess
 from phylojax._models.unrestricted import UNREST
@@ -28,6 +30,7 @@ from phylojax._util.errors import InputError, located, suggestion, whole_number
 
 _OPTIONS = {
     "frequencies": re.compile(r"F[OQUCE]?|F61|F[13]X4"),
+    "profiles": profiles.OPTION,
     "invariant": re.compile(r"I[OU]?"),
     "scale": re.compile(r"B[OU]?"),
     "emission": re.compile(r"E"),
@@ -35,7 +38,8 @@ _OPTIONS = {
     "ascertainment": re.compile(r"ASC(_LEWIS|_VAR|_FELS|_STAM)?"),
 }
 _STARTS = {"invariant": 0.1, "scale": 1.0}
-_SUGGESTED = "F FO FQ F1X4 F3X4 I G G4 G4a R4 B E ASC ASC_VAR ASC_FELS ASC_STAM"
+_SUGGESTED = "F FO FQ I G G4 G4a R4 B E ASC ASC_VAR ASC_FELS ASC_STAM"
+_SUGGESTED_FOR = {"codon": ["F1X4", "F3X4"], "protein": [*protein_mixtures.PROFILES, "FMIX"]}
 _STATES = {"GTR2": 2, "JC2": 2, "GTR20": 20, "POISSON": 20}
 _LEAST_START = 0.01  # of an estimated frequency, as a share of the mean
 _MOST_BRANCH_CLASSES = 1000
@@ -60,6 +64,10 @@ class _Frequencies(NamedTuple):
     def _given(self, count: int) -> Any:
         """The values in the option's braces, which must number `count`; None without an option."""
         return self.option and self.option._replace(written=f"+{self.option.written}").values(count)
+
+    @property
+    def alphabet(self) -> Alphabet | None:
+        return None if self.alignment is None else self.alignment.alphabet
 
     def data(self) -> Alignment:
         if self.alignment is None:
@@ -97,11 +105,18 @@ def parse_model(text: str, alignment: Alignment | None = None) -> Model:
     if alignment is not None:
         alignment, _ = apply_assumptions(alignment)  # so that +F counts what is analysed
     with located(f"Model {text!r:.200}"):
-        family, options = read(text)
+        family, options = read(text, None if alignment is None else alignment.alphabet)
         ascertainment = _ascertainment(options.get("ascertainment"))
         frequencies = _Frequencies(options.get("frequencies"), alignment, ascertainment)
-        substitution = _substitution(family, frequencies)
         rates = _rates(options["rates"]) if "rates" in options else None
+        if "profiles" in options:
+            substitution = _profile_mixture(family, options["profiles"], frequencies)
+            rates = None if options.get("rates") == Term("G1") else rates
+        elif family.name in protein_mixtures.OWN_RATES:
+            _check_own_rates(family, options["rates"])
+            substitution, rates = _matrix_mixture(family, frequencies, rates), None
+        else:
+            substitution = _substitution(family, frequencies)
         if alignment is not None and alignment.alphabet.is_labelled:
             options.setdefault("scale", Term("B"))  # a trait has a rate of its own
         numbers = {name: start for name, start in _STARTS.items() if name in options}
@@ -114,19 +129,24 @@ def parse_model(text: str, alignment: Alignment | None = None) -> Model:
         return Model(substitution, rates, **others, **numbers)
 
 
-def read(text: str) -> tuple[Term, dict[str, Term]]:
-    """The family under its usual name, and the options by kind."""
+def read(text: str, alphabet: Alphabet | None = None) -> tuple[Term, dict[str, Term]]:
+    """The family under its usual name, and the options by kind. The alphabet guides advice."""
     first, *rest = terms_of(text)
     family, *implied = families.canonical(first)
-    return family, _by_kind(implied) | _by_kind(rest)
+    options = _by_kind(implied, alphabet) | _by_kind(rest, alphabet)
+    if "profiles" in options:
+        options = _by_kind(profiles.implied_by(options["profiles"]), alphabet) | options
+    return family, options
 
 
-def _by_kind(terms: Iterable[Term]) -> dict[str, Term]:
+def _by_kind(terms: Iterable[Term], alphabet: Alphabet | None) -> dict[str, Term]:
     options: dict[str, Term] = {}
     for term in terms:
         kind = next((k for k, pattern in _OPTIONS.items() if pattern.fullmatch(term.name)), None)
         if kind is None:
-            known = [f"+{name}" for name in _SUGGESTED.split()]
+            kinds = _SUGGESTED_FOR if alphabet is None else [alphabet.name]
+            special = (name for kind in kinds for name in _SUGGESTED_FOR.get(kind, ()))
+            known = [f"+{name}" for name in (*_SUGGESTED.split(), *special)]
             advice = families.advice_on(term.name) or suggestion(f"+{term.name}", known)
             raise InputError(f"There is no option +{term.name}. {advice}")
         if options.get(kind, term) != term:  # IQ-TREE 2.2 prints +I twice before +R
@@ -141,7 +161,9 @@ def _mixture(family: Term, frequencies: _Frequencies) -> AbstractProcess:
     models, numbers = [], []
     for component in split_outside_braces(family.braces, ","):
         text, *given = split_outside_braces(component, ":")
-        component_family, options = read(text)
+        component_family, options = read(text, frequencies.alphabet)
+        if "profiles" in options or component_family.name in protein_mixtures.OWN_RATES:
+            raise InputError(f"{text} is a mixture itself, and cannot be inside MIX.")
         if set(options) - {"frequencies"}:
             raise InputError("Put +I, +G, +R and +ASC after a mixture, not inside it.")
         option = options.get("frequencies", frequencies.option)
@@ -151,6 +173,42 @@ def _mixture(family: Term, frequencies: _Frequencies) -> AbstractProcess:
         raise InputError("Write every component as 'name', 'name:rate' or 'name:rate:weight'.")
     fixed: dict[str, Any] = dict(zip(("rates", "weights"), np.transpose(numbers), strict=False))
     return fix_fields(Mixture(models, **fixed), fixed)
+
+
+def _profile_mixture(family: Term, option: Term, frequencies: _Frequencies) -> AbstractProcess:
+    kind = frequencies.kind("none")
+    if kind not in ("none", "F", "FO"):
+        raise InputError(f"+F or +FO adds a profile to +{option.written}, but +{kind} cannot.")
+    _states(Term(f"+{option.written}"), protein.STATES, frequencies.alignment)
+    family = family._replace(written="GTR20") if family.name == "GTR" else family
+    is_other = families.kind_of_data(str(family)) != "protein" and families.is_known(str(family))
+    if is_other or family.name in ("MIX", *protein_mixtures.MATRICES):
+        raise InputError(f"+{option.written} needs one amino-acid matrix, such as LG or GTR20.")
+    own = frequencies._replace(option=frequencies.option or Term("FQ"))
+    matrix = protein_mixtures.common_matrix(_substitution(family, own))
+    if family.name == "GTR20" and family.braces is None:
+        start = protein.Empirical("LG").exchangeabilities
+        matrix = eqx.tree_at(lambda x: x.exchangeabilities, matrix, start)
+    return profiles.mixture(option, matrix, adds_own=kind != "none")
+
+
+def _matrix_mixture(
+    family: Term, frequencies: _Frequencies, rates: AbstractRates | None = None
+) -> AbstractProcess:
+    family.values(0)
+    _states(family, protein.STATES, frequencies.alignment)
+    kind = frequencies.kind("own")
+    values = None if kind == "own" else frequencies.values(kind, protein.STATES)
+    mixture = protein_mixtures.of_matrices(family.name, rates, values)
+    return free(mixture, "frequencies") if kind == "FO" else mixture
+
+
+def _check_own_rates(family: Term, given: Term) -> None:
+    own = protein_mixtures.OWN_RATES[family.name]
+    if given.name.rstrip("AM") not in (own, own[0]):
+        raise InputError(
+            f"{family.name} has one matrix for each rate of +{own}, so it takes no +{given.name}."
+        )
 
 
 def _rates(term: Term) -> AbstractRates:
@@ -193,6 +251,8 @@ def _substitution(family: Term, frequencies: _Frequencies) -> AbstractProcess:
     name = family.name
     if name == "MIX":
         return _mixture(family, frequencies)
+    if name in protein_mixtures.RATES:
+        return _matrix_mixture(family, frequencies)
     if name in families.DIPLOID:
         return _genotypes(family, frequencies)
     if families.is_codon(name):
@@ -202,7 +262,8 @@ def _substitution(family: Term, frequencies: _Frequencies) -> AbstractProcess:
     if name in families.NUCLEOTIDE or re.fullmatch("[0-9]{6}", name):
         return _nucleotides(family, frequencies)
     if name not in protein.NAMES and not protein.is_path(family.written):
-        advice = families.advice_on(name) or suggestion(name, families.KNOWN, cutoff=0.5)
+        known = families.suited_to(frequencies.alphabet)
+        advice = families.advice_on(name) or suggestion(name, known, cutoff=0.5)
         raise InputError(f"There is no model {family.written}. {advice}")
     family.values(0)
     _states(family, 20, frequencies.alignment)
