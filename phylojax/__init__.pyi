@@ -18,6 +18,9 @@ from ._data.alignment import Alignment
 from ._data.alphabets import Alphabet
 from ._data.concatenation import concatenate
 from ._data.partitions import Part, codon_positions
+from ._analysis.pmsf import pmsf
+from ._io.site_frequencies import read_site_frequencies, write_site_frequencies
+from ._models.protein_files import write_matrix, write_profiles
 from ._fit.fit import fit
 from ._fit.model_selection import (
     Ranking,
@@ -156,6 +159,7 @@ __all__ = [
     "parse_model",
     "parse_newick",
     "place",
+    "pmsf",
     "plot",
     "rank_engines",
     "read_alignment",
@@ -163,6 +167,7 @@ __all__ = [
     "read_dates",
     "read_partitions",
     "read_sequences",
+    "read_site_frequencies",
     "read_traits",
     "read_tree",
     "read_trees",
@@ -179,7 +184,10 @@ __all__ = [
     "transition_matrices",
     "unconstrain",
     "write_alignment",
+    "write_matrix",
     "write_partitions",
+    "write_profiles",
+    "write_site_frequencies",
     "write_tree",
     "write_trees",
 ]

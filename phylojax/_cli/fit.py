@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from phylojax._cli import data, devices, outputs
+from phylojax._cli import data, devices, outputs, proteins
 from phylojax._fit.fit import fit
 from phylojax._fit.result import FitResult, trees_to_show
 from phylojax._io import checkpoints
@@ -40,6 +40,7 @@ def run(options: argparse.Namespace) -> None:
 def _fitted(options: argparse.Namespace, files: outputs.Outputs) -> FitResult:
     alignment, tree, partitions = data.read(options)
     outputs.check_same_run(options, alignment, tree, partitions)
+    options.model = proteins.model_to_use(options, files, alignment, partitions)
     common: Any = model_options(options) | {"partitions": partitions, "progress": not options.quiet}
     if tree is None:
         if options.foreground or options.fix_lengths:
@@ -68,7 +69,8 @@ def _fitted(options: argparse.Namespace, files: outputs.Outputs) -> FitResult:
 
 
 def writers(result: FitResult) -> dict[str, outputs.Writer]:
-    return {"save": result.save, "output": functools.partial(write_trees, trees_to_show(result))}
+    trees = functools.partial(write_trees, trees_to_show(result))
+    return {"save": result.save, "output": trees, **proteins.writers(result.model)}
 
 
 def report(

@@ -64,6 +64,17 @@ def _model_to_fit(add: Add) -> None:
     add("--criterion NAME", f"information criterion for --model auto: {choices}", default="BIC")
 
 
+def _proteins(parser: Parser) -> None:
+    add = _adder(parser.add_argument_group("amino-acid mixtures"))
+    absent: Any = {"default": argparse.SUPPRESS}  # so that checkpoints without them stay valid
+    guide = "fit the profile mixture of --model on this tree, and go on with its PMSF profiles"
+    add("--guide-tree FILE", f"{guide} (default model: LG+C20+F+G4)", **absent)
+    add("--site-frequencies FILE", "use the frequencies of each site in a .sitefreq file", **absent)
+    add("--output-site-frequencies FILE", "write the PMSF profiles to FILE, as a .sitefreq file")
+    add("--output-matrix FILE", "write the fitted matrix to FILE, for use as --model FILE+G4")
+    add("--output-profiles FILE", "write the fitted profiles to FILE, for use in LG+FMIX{FILE}")
+
+
 def _engine(add: Add, choices: str = "auto, native or jax", default: str | None = "auto") -> None:
     add("--engine NAME", f"likelihood engine: {choices} (default: auto)", default=default)
 
@@ -154,6 +165,7 @@ def _fit(parser: Parser) -> None:
     _engine(add, "auto, native, jax or cuda")
     add("--dtype NAME", "precision: float64, or the faster float32 (default: float64)")
     _fitted_output(add)
+    _proteins(parser)
 
 
 def _search(parser: Parser) -> None:
@@ -169,6 +181,7 @@ def _search(parser: Parser) -> None:
     add("--checkpoint FILE", "where to keep the checkpoint (default: OUTPUT.checkpoint)")
     _engine(add)
     _fitted_output(add)
+    _proteins(parser)
 
 
 def _compare(parser: Parser) -> None:

@@ -38,6 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace, log: "_Log") -> int:
+    gc.disable()  # scanning JAX's modules for garbage would take a tenth of a short run
     with signals.deferred():  # these import JAX, which --help does not wait for
         from phylojax._cli import cache
         from phylojax._search.search import INTERRUPTED
@@ -54,7 +55,8 @@ def _run(options: argparse.Namespace, log: "_Log") -> int:
 
     warnings.showwarning = show_warning
     cache.keep_compiled_code()
-    gc.freeze()  # otherwise, scanning JAX's modules for garbage takes a tenth of a short run
+    gc.freeze()
+    gc.enable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as in the files that it writes
     try:

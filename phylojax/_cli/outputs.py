@@ -21,7 +21,8 @@ from phylojax._util.errors import InputError, warn
 Writer = Callable[..., None]  # it takes a path and `overwrite`
 
 _FILE_FLAGS = "output", "save", "bootstrap_trees", "output_alignment"
-_NO_INPUTS = "command", "checkpoint", *_FILE_FLAGS
+_MODEL_FLAGS = "output_site_frequencies", "output_matrix", "output_profiles"
+_NO_INPUTS = "command", "checkpoint", *_FILE_FLAGS, *_MODEL_FLAGS
 _NO_EFFECT = *_NO_INPUTS, "resume", "overwrite", "quiet", "json", "checkpoint_every", "engine"
 
 
@@ -205,7 +206,8 @@ class Outputs:
 
 def named_by_flags(options: argparse.Namespace) -> contextlib.AbstractContextManager[Outputs]:
     """The files that flags name. Without `--checkpoint`, the checkpoint is beside the first."""
-    given = {name: getattr(options, name, None) for name in ("checkpoint", *_FILE_FLAGS)}
+    flags = "checkpoint", *_FILE_FLAGS, *_MODEL_FLAGS
+    given = {name: getattr(options, name, None) for name in flags}
     paths = {name: files.check_destination(x, True) for name, x in given.items() if x is not None}
     regular = [x.resolve() if x.is_symlink() else x for x in paths.values() if not _is_stream(x)]
     if regular:

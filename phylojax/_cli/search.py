@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from typing import Any
 
-from phylojax._cli import data, devices, fit, outputs
+from phylojax._cli import data, devices, fit, outputs, proteins
 from phylojax._fit.result import FitResult
 from phylojax._io.checkpoints import OtherRunError
 from phylojax._io.trees import write_trees
@@ -25,7 +25,7 @@ def run(options: argparse.Namespace) -> None:
         common |= {"seed": options.seed, "engine": options.engine}
         result = search(
             alignment,
-            options.model,
+            proteins.model_to_use(options, files, alignment, partitions),
             start=tree,
             effort=options.effort,
             **fit.model_options(options),

@@ -5,15 +5,15 @@ they are solved for at each point that the optimiser visits, and it sees only th
 At the best weights, the gradient by those others is the same as if the weights were held.
 """
 
-import functools
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from phylojax._fit.objective import Objective, Vector, WholeModel, with_coordinates
+from phylojax._fit.objective import Objective, Point, Vector, WholeModel, with_coordinates
 from phylojax._likelihood.components import by_component, is_linear_in_weights
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.fixing import fix_fields
@@ -24,6 +24,11 @@ _LEAST_COMPONENTS = 4  # fewer weights cost less as coordinates than it costs to
 _GAP = 1e-12  # for each site, in log units: how far below their optimum the weights may be left
 _MOST_STEPS = 200
 _REMEMBERED = 8  # points
+
+
+class Solution(NamedTuple):
+    weights: Float[np.ndarray, " component"]
+    log_likelihood: float
 
 
 def can_solve_weights(likelihood: Likelihood, model: Any) -> bool:
@@ -41,21 +46,32 @@ def can_solve_weights(likelihood: Likelihood, model: Any) -> bool:
 class AtBestWeights(Objective):
     """The log-likelihood at the best weights, as a function of all else. It works on the host."""
 
+    window = 2  # each point costs as much as dozens of one component, and converges as quickly
+
     def __init__(self, likelihood: Likelihood, model: Any, *others: Any) -> None:
         held = fix_fields(model.substitution, ["weights"])
         super().__init__(likelihood, eqx.tree_at(lambda x: x.substitution, model, held), *others)
         self.solved = len(held.weights) - 1
-        self._at_bytes = functools.lru_cache(_REMEMBERED)(self._evaluate)
+        self._solutions: dict[bytes, Solution] = {}
+        self._results: dict[bytes, Any] = {}
+
+    def _solution(self, x: Vector) -> Solution:
+        if (key := x.tobytes()) not in self._solutions:
+            arrays = self._jit(_components)(self._spread(x, self._all), self.likelihood, self.model)
+            self._solutions[key] = best_weights(*jax.device_get(arrays))
+        return self._solutions[key]
 
     def _on_host(self, x: Vector) -> Any:
-        return self._at_bytes(np.asarray(x, float).tobytes())
+        if (key := x.tobytes()) not in self._results:
+            weights = jax.device_put(self._solution(x).weights)
+            model = eqx.tree_at(lambda x: x.substitution.weights, self.model, weights)
+            self._results = dict([*self._results.items()][-_REMEMBERED:])
+            self._results[key] = self._scored(x, model)
+        return self._results[key]
 
-    def _evaluate(self, key: bytes) -> Any:
-        x = np.frombuffer(key)
-        at = self._spread(x, self._all)
-        logs, counts = jax.device_get(self._jit(_components)(at, self.likelihood, self.model))
-        weights = jax.device_put(best_weights(logs, counts))
-        return self._scored(x, eqx.tree_at(lambda x: x.substitution.weights, self.model, weights))
+    def highest(self, candidates: Iterable[Vector]) -> Point:
+        """The weights come with the log-likelihood, so only the best point needs a gradient."""
+        return self(max(candidates, key=lambda x: self._solution(x).log_likelihood))
 
     def unpack(self, x: Vector) -> tuple[WholeModel, Float[np.ndarray, " branch"]]:
         model, lengths = super().unpack(x)
@@ -77,7 +93,7 @@ def _components(at: Any, likelihood: Likelihood, model: WholeModel) -> tuple[Arr
 
 def best_weights(
     logs: Float[np.ndarray, "component pattern"], counts: Float[np.ndarray, " pattern"]
-) -> Float[np.ndarray, " component"]:
+) -> Solution:
     """The most likely weights, by a primal-dual interior-point method. It takes some 15 steps.
 
     It maximises the mean log-likelihood less the sum of the weights, which makes that sum 1. Each
@@ -86,7 +102,7 @@ def best_weights(
     logs, shares = np.asarray(logs[:, counts > 0], float), counts[counts > 0] / counts.sum()
     weights, slacks = np.full(len(logs), 1 / len(logs)), np.ones(len(logs))
     if not np.isfinite(top := logs.max(axis=0)).all():  # no weights make these data possible
-        return weights
+        return Solution(weights, -np.inf)
     likelihoods, roots = np.exp(logs - top), np.sqrt(shares)
     for _ in range(_MOST_STEPS):
         ratios = likelihoods * (roots / (weights @ likelihoods))
@@ -99,7 +115,8 @@ def best_weights(
         step = np.linalg.solve(curvature, slopes - 1 + barrier / weights)
         slack_step = (barrier - slacks * step) / weights - slacks
         weights, slacks = _inside(weights, step), _inside(slacks, slack_step)
-    return weights / weights.sum()
+    weights /= weights.sum()
+    return Solution(weights, counts.sum() * (shares @ (np.log(weights @ likelihoods) + top)))
 
 
 def _inside(values: np.ndarray, step: np.ndarray) -> np.ndarray:

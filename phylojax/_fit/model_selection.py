@@ -34,6 +34,7 @@ CRITERIA = "AIC", "AICc", "BIC"
 _MOST_CATEGORIES = 10
 _TOLERANCE = 0.005
 _MOST_SHOWN = 10
+_FAR_BEHIND = 10  # in units of the criterion
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -187,7 +188,14 @@ def rank(
     def best() -> FitResult:
         return min(fits.values(), key=lambda fit: _score(fit, criterion))
 
-    for name in bars.tracker(settings.progress, "Choosing a model")(list(models)):
+    if candidates is None and alignment.alphabet.name == "protein":
+        # As in ModelFinder, the first matrix shows which rates are worth trying with the others.
+        for rates in rate_options:
+            attempt(bases[0] + rates)
+        limit = _score(best(), criterion) + _FAR_BEHIND
+        rate_options = [x for x in rate_options if _score(fits[bases[0] + x], criterion) <= limit]
+        names = [base + rates for rates in rate_options for base in bases[1:]]
+    for name in bars.tracker(settings.progress, "Choosing a model")(list(dict.fromkeys(names))):
         attempt(name)
     if candidates is None and alignment.n_sites > 1:
         base = min(bases, key=lambda x: min(_score(fits[x + y], criterion) for y in rate_options))
@@ -214,9 +222,7 @@ def _usual(alignment: Alignment) -> Sequence[str]:
                 for x in (f"{other}+F", equal)
             ]
         case "protein":
-            return [
-                x + option for x in dict.fromkeys(protein.NAMES.values()) for option in ("+F", "")
-            ]
+            return [x + option for x in protein.CANDIDATES for option in ("+F", "")]
         case "codon":
             return ["GY+F3X4", "GY+F1X4", "GY+F", "MGK+F3X4", "MGK+F1X4"]
         case "binary":

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -56,6 +56,7 @@ class Objective:
     """
 
     solved = 0  # how many more parameters are set to their best at each point
+    window = 5  # a run of L-BFGS ends when this many steps gain next to nothing
 
     def __init__(
         self,
@@ -147,6 +148,10 @@ class Objective:
             value, gradient = float(value), self._collect(gradient)
         is_finite = xp.isfinite(value) & xp.isfinite(gradient).all()
         return Point(x, either(is_finite, value, -np.inf), gradient)
+
+    def highest(self, candidates: Iterable[Vector]) -> Point:
+        """The best of some points, on the host."""
+        return max(map(self, candidates), key=lambda point: point.value)
 
     def curvatures_along(self, x: Vector, directions: Float[np.ndarray, "k coordinate"]) -> Any:
         """The exact Hessian times each direction. They share one gradient, and the cores."""

@@ -20,7 +20,6 @@ from phylojax._util.control import either, loop, namespace, only_if
 
 _FIRST_RUN, _LONGEST_RUN = 12, 300  # steps before the curvature is measured again
 _LONGEST_STEP = 0.3, 2.0  # in the root of a length, and in a parameter; further on lie plateaus
-_WINDOW = 5  # a run ends when this many steps gain next to nothing
 
 
 class Scaling:
@@ -125,7 +124,7 @@ def _run(
 
     def goes_on(state: Any) -> Any:
         ascent, values, steps = state
-        is_gaining = (steps < _WINDOW) | (values[-1] - values[0] >= least_gain)
+        is_gaining = (steps < objective.window) | (values[-1] - values[0] >= least_gain)
         return ascent.has_risen & (steps < most) & is_gaining
 
     def step(state: Any) -> Any:
@@ -135,7 +134,8 @@ def _run(
         return ascent, values, state[2] + ascent.has_risen
 
     first = lbfgs.start(evaluate(scaling.start(point), point))
-    ascent, _, steps = loop(goes_on, step, (first, scaling.xp.full(_WINDOW + 1, point.value), 0))
+    latest = scaling.xp.full(objective.window + 1, point.value)
+    ascent, _, steps = loop(goes_on, step, (first, latest, 0))
     return ascent.here.extra, steps
 
 

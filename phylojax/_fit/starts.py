@@ -69,10 +69,6 @@ def _extremes(objective: Objective, x: Vector) -> Iterator[_Extreme]:
                 yield _Extreme(row, -1, top, bounded=True)
 
 
-def _best(objective: Objective, candidates: Iterable[Vector]) -> Point:
-    return max(map(objective, candidates), key=lambda point: point.value)
-
-
 def _at_length(objective: Objective, x: Vector, length: float) -> Vector:
     """Give the free branches this length; or with a free scale, the held ones on average."""
     x = np.where(np.arange(len(x)) < objective.branches, length, x)
@@ -92,7 +88,7 @@ def starts(objective: Objective) -> list[Point]:
     is_length = np.arange(len(given)) < objective.branches
     moderate = _moved((x for x in _extremes(objective, given) if x.bounded), _MODERATE, given)
     for parameters in (moderate, given):
-        first = _best(objective, (_at_length(objective, parameters, x) for x in _EQUAL_LENGTHS))
+        first = objective.highest(_at_length(objective, parameters, x) for x in _EQUAL_LENGTHS)
         if first.value > -np.inf:
             break
     else:
@@ -178,6 +174,6 @@ def leave_plateaus(objective: Objective, point: Point, least_gain: float) -> Poi
     size = max(1, math.ceil(len(suspects) / _MOST_TRIALS))
     for group in (suspects[k : k + size] for k in range(0, len(suspects), size)):
         nearer = [depth for depth in _TRIED_DEPTHS if depth < min(x.depth for x in group) - 1]
-        moved = _best(objective, (_moved(group, depth, point.x) for depth in nearer))
+        moved = objective.highest(_moved(group, depth, point.x) for depth in nearer)
         point = moved if moved.value > point.value + least_gain else point
     return point

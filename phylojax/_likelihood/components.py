@@ -6,6 +6,7 @@ from typing import Any
 from jaxtyping import Array, Float
 
 from phylojax._engine import meshes, pruning
+from phylojax._likelihood import partials
 from phylojax._likelihood.binding import Lengths, bind
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models import stacked
@@ -39,3 +40,8 @@ def by_component(
 
     logs, weights = stacked.in_order(model.substitution._models.map(alone))
     return meshes.everywhere(prepared.setup.mesh, (logs, weights[0]))
+
+
+def at_sites(likelihood: Likelihood, by_pattern: Float[Array, "pattern k"]) -> Array:
+    """The row of each site's pattern, or zeros for a site that is left out."""
+    return partials.by_site(likelihood._prepared, [by_pattern])
