@@ -11,6 +11,7 @@ from ._analysis.branches import (
 from ._analysis.engine_ranking import Timing, rank_engines
 from ._analysis.placement.place import place
 from ._analysis.placement.result import Placement, Placements
+from ._analysis.pmsf import pmsf
 from ._analysis.positive_selection import SiteSelection, site_selection
 from ._analysis.simulation import Simulation, simulate
 from ._analysis.sites import SitePosteriors, site_posteriors
@@ -18,9 +19,6 @@ from ._data.alignment import Alignment
 from ._data.alphabets import Alphabet
 from ._data.concatenation import concatenate
 from ._data.partitions import Part, codon_positions
-from ._analysis.pmsf import pmsf
-from ._io.site_frequencies import read_site_frequencies, write_site_frequencies
-from ._models.protein_files import write_matrix, write_profiles
 from ._fit.fit import fit
 from ._fit.model_selection import (
     Ranking,
@@ -35,6 +33,7 @@ from ._io.dates import dates_from_names, read_dates
 from ._io.example_files import example_path
 from ._io.partitions import read_partitions, write_partitions
 from ._io.sequences import read_sequences
+from ._io.site_frequencies import read_site_frequencies, write_site_frequencies
 from ._io.traits import read_traits
 from ._io.trees import iter_trees, read_tree, read_trees, write_tree, write_trees
 from ._likelihood.batch import LikelihoodBatch
@@ -57,6 +56,7 @@ from ._models.omega import M7, M8, BranchSite, M1a, M2a
 from ._models.parameters import parameter
 from ._models.partitioned import Partitioned
 from ._models.protein import Empirical
+from ._models.protein_files import write_matrix, write_profiles
 from ._models.rates import AbstractRates, FreeRates
 from ._models.strings.parse import parse_model
 from ._models.substitution import AbstractSubstitution
@@ -159,8 +159,8 @@ __all__ = [
     "parse_model",
     "parse_newick",
     "place",
-    "pmsf",
     "plot",
+    "pmsf",
     "rank_engines",
     "read_alignment",
     "read_alignments",

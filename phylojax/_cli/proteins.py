@@ -62,7 +62,9 @@ def _guide(options: argparse.Namespace) -> Tree | Any:
         raise InputError("Give --guide-tree or --site-frequencies, but not both.")
     if "guide_tree" in options:
         return read_tree(options.guide_tree)
-    return read_site_frequencies(options.site_frequencies) if "site_frequencies" in options else None
+    return (
+        read_site_frequencies(options.site_frequencies) if "site_frequencies" in options else None
+    )
 
 
 def _check_outputs(

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Integer
 
-from phylojax._fit.objective import Objective, Point, Vector
+from phylojax._fit.objective import Objective, Point, Slot, Vector
 from phylojax._util.control import each_row, namespace
 
 _MOST_MEASURED = 256  # parameters whose curvature is worth one evaluation each
 _MOST_COUPLED = 32  # with more, the parts of a partitioned model count as independent
+_LEAST_COUNTED = 19  # coordinates of one parameter, which a dear objective does not measure
 
 Blocks = Integer[np.ndarray, "block coordinate"]  # among the model's coordinates
 
@@ -26,8 +27,15 @@ class Curvature:
     def __init__(self, objective: Objective, point: Point) -> None:
         count, self._xp = len(point.x) - objective.branches, namespace(point.x)
         self._axes: list[tuple[Blocks, Any]] = []  # None for blocks that were not measured
-        values = []
-        for independent in _blocks(objective, count):
+        values, measured = [], []
+        for slot in objective.slots:
+            is_long = slot.entry.constraint.scale_free and slot.positions.size >= _LEAST_COUNTED
+            if is_long and objective.is_dear:
+                values.append(_from_counts(objective, point, slot))
+                self._axes.append((slot.positions.reshape(1, -1) - objective.branches, None))
+            else:
+                measured.append(slot)
+        for independent in _blocks(objective, measured, count):
             if (size := max(blocks.shape[1] for blocks in independent)) > _MOST_MEASURED:
                 guesses = (1 + objective.total_sites / max(size, x.size) for x in independent)
                 values += [
@@ -66,10 +74,21 @@ def _eigh(matrices: Any) -> Any:
     return jax.lax.platform_dependent(matrices, cpu=in_turn, default=jnp.linalg.eigh)
 
 
-def _blocks(objective: Objective, count: int) -> list[list[Blocks]]:
+def _from_counts(objective: Objective, point: Point, slot: Slot) -> Vector:
+    """The curvature in the log of a frequency or a rate is about half the count of what it governs.
+
+    That is its share of the sites' states at the root, and of their substitutions.
+    """
+    xp, logs = namespace(point.x), point.x[slot.positions.reshape(-1, slot.positions.shape[-1])]
+    shares = xp.exp(logs) / (1 + xp.exp(logs).sum(axis=1, keepdims=True))
+    length = point.x[: objective.branches].sum() + objective.held_lengths.sum()
+    return shares * objective.total_sites * (1 + length) / (2 * len(logs))
+
+
+def _blocks(objective: Objective, slots: list[Slot], count: int) -> list[list[Blocks]]:
     """The blocks of the partitions, and then the one block of all that they share."""
     stacks: dict[tuple[str, ...], list[Blocks]] = {}
-    for slot in objective.slots:
+    for slot in slots:
         parts = slot.entry.parts if count > _MOST_COUPLED else ()
         positions = slot.positions.reshape(max(1, len(parts)), -1) - objective.branches
         stacks.setdefault(parts, []).append(positions)

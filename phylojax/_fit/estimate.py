@@ -156,8 +156,7 @@ def _best_optimum(objective: Objective, settings: FitSettings) -> Outcome:
     def height(outcome: Outcome) -> float:
         return outcome.point.value + settings.tolerance * outcome.converged
 
-    has_one_start = settings.near or objective.solved  # a large mixture is too dear for two
-    points = starts(objective)[-1:] if has_one_start else starts(objective)
+    points = starts(objective)[-1:] if settings.near or objective.is_dear else starts(objective)
     outcomes = [optimised(start, number) for number, start in enumerate(points, 1)]
     further = restarts(objective, max(outcomes, key=height).point)
     outcomes += [optimised(start, number) for number, start in enumerate(further, len(points) + 1)]

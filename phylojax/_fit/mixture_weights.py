@@ -17,6 +17,7 @@ from phylojax._fit.objective import Objective, Point, Vector, WholeModel, with_c
 from phylojax._likelihood.components import by_component, is_linear_in_weights
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.fixing import fix_fields
+from phylojax._models.mixtures import stacks_of
 from phylojax._models.named_parameters import Parameter, parameters_of, with_fixed
 from phylojax._models.parameters import fixed_names
 
@@ -39,14 +40,12 @@ def can_solve_weights(likelihood: Likelihood, model: Any) -> bool:
     return (
         "weights" not in fixed_names(mixture)
         and len(mixture.weights) >= _LEAST_COMPONENTS
-        and mixture._models.count_with_own_parameters() <= 1
+        and stacks_of(mixture).count_with_own_parameters() <= 1
     )
 
 
 class AtBestWeights(Objective):
     """The log-likelihood at the best weights, as a function of all else. It works on the host."""
-
-    window = 2  # each point costs as much as dozens of one component, and converges as quickly
 
     def __init__(self, likelihood: Likelihood, model: Any, *others: Any) -> None:
         held = fix_fields(model.substitution, ["weights"])

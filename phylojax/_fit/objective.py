@@ -25,6 +25,7 @@ from phylojax._models.model import Model
 from phylojax._models.named_parameters import Parameter, parameters_of
 from phylojax._models.parameters import fixed_names, shape_of
 from phylojax._models.partitioned import Partitioned, has_free_rates, with_rate_array
+from phylojax._models.protein_mixtures import is_large_mixture
 from phylojax._models.rates import FreeRates
 from phylojax._util.control import either, namespace
 from phylojax._util.jit import quick_jit
@@ -56,7 +57,6 @@ class Objective:
     """
 
     solved = 0  # how many more parameters are set to their best at each point
-    window = 5  # a run of L-BFGS ends when this many steps gain next to nothing
 
     def __init__(
         self,
@@ -69,6 +69,7 @@ class Objective:
     ) -> None:
         self.likelihood, self.model, self.shape, self.ties = likelihood, model, lengths.shape, ties
         self.score, self._xp = score, (xp := namespace(lengths))
+        self.is_dear = is_large_mixture(model)  # then a fit is sparing with evaluations
         # Relative to the value. With wider sums, the errors of single patterns mostly cancel.
         self.rounding = float(
             max(30 * jnp.finfo(jnp.result_type(float)).eps, jnp.finfo(likelihood.dtype).eps)

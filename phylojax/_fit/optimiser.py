@@ -20,6 +20,7 @@ from phylojax._util.control import either, loop, namespace, only_if
 
 _FIRST_RUN, _LONGEST_RUN = 12, 300  # steps before the curvature is measured again
 _LONGEST_STEP = 0.3, 2.0  # in the root of a length, and in a parameter; further on lie plateaus
+_WINDOW, _SHORT_WINDOW = 5, 2  # a run ends when this many steps gain next to nothing
 
 
 class Scaling:
@@ -117,6 +118,7 @@ def _run(
     objective: Objective, scaling: Scaling, point: Point, most: Any, least_gain: Any, report: Report
 ) -> tuple[Point, Any]:
     """Take at most so many steps of L-BFGS, and give the last point and their number."""
+    window = _SHORT_WINDOW if objective.is_dear else _WINDOW
 
     def evaluate(z: Vector, known: Point | None = None) -> lbfgs.Iterate:
         point = known or objective(scaling.unscaled(z))
@@ -124,7 +126,7 @@ def _run(
 
     def goes_on(state: Any) -> Any:
         ascent, values, steps = state
-        is_gaining = (steps < objective.window) | (values[-1] - values[0] >= least_gain)
+        is_gaining = (steps < window) | (values[-1] - values[0] >= least_gain)
         return ascent.has_risen & (steps < most) & is_gaining
 
     def step(state: Any) -> Any:
@@ -134,7 +136,7 @@ def _run(
         return ascent, values, state[2] + ascent.has_risen
 
     first = lbfgs.start(evaluate(scaling.start(point), point))
-    latest = scaling.xp.full(objective.window + 1, point.value)
+    latest = scaling.xp.full(window + 1, point.value)
     ascent, _, steps = loop(goes_on, step, (first, latest, 0))
     return ascent.here.extra, steps
 

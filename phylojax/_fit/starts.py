@@ -10,7 +10,7 @@ import numpy as np
 
 from phylojax._fit.objective import Objective, Point, Vector
 from phylojax._models.constraints import CONSTRAINTS
-from phylojax._models.mixtures import Mixture
+from phylojax._models.mixtures import Mixture, stacks_of
 from phylojax._models.model import is_scale
 from phylojax._models.parameters import components, fixed_names
 from phylojax._util.control import each_row, either, namespace, only_if
@@ -127,7 +127,7 @@ def restarts(objective: Objective, peak: Point) -> Iterator[Point]:
 def _has_several_peaks(mixture: Mixture) -> bool:
     """Whether its components can trade places, since what sets them apart is estimated."""
     has_free_rates = eqx.is_array(mixture.rates) and "rates" not in fixed_names(mixture)
-    return has_free_rates or mixture._models.count_with_own_parameters() > 0
+    return has_free_rates or stacks_of(mixture).count_with_own_parameters() > 0
 
 
 def _select_few(x: Vector, omega: np.ndarray, weights: np.ndarray) -> None:

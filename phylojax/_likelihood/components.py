@@ -10,7 +10,7 @@ from phylojax._likelihood import partials
 from phylojax._likelihood.binding import Lengths, bind
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models import stacked
-from phylojax._models.mixtures import Mixture
+from phylojax._models.mixtures import Mixture, stacks_of
 from phylojax._models.model import Model
 
 
@@ -38,7 +38,7 @@ def by_component(
         (bound,) = bind(prepared, dataclasses.replace(model, substitution=component), lengths)
         return pruning.pattern_log_likelihoods(bound.plan, bound.parameters), bound.weights
 
-    logs, weights = stacked.in_order(model.substitution._models.map(alone))
+    logs, weights = stacked.in_order(stacks_of(model.substitution).map(alone))
     return meshes.everywhere(prepared.setup.mesh, (logs, weights[0]))
 
 

@@ -50,15 +50,18 @@ class PartialsCache:
         tips = len(data[0].patterns.symbols)
         dense = 2 * (unrooted.edges - unrooted.leaves)
         self._engine = likelihood._prepared.setup.engine
-        self.layout = layout = Slots(tips, tips + 1, dense + SPARE_SLOTS)
+        # A light slot has a row for each symbol in each block, which is more if a block is a site.
+        light = 1 if any(group.patterns.width == 1 for group in data) else tips + 1
+        self.layout = layout = Slots(tips, light, tips + 1 - light + dense + SPARE_SLOTS)
         self.unrooted, self.tips = UnrootedTree(unrooted.leaves, unrooted.nodes()), tips
         self.lengths = np.zeros((2 * unrooted.edges + SPARE_LENGTHS, columns))
         self.least_half = 0.0
-        self.spare_light, self.spare_slot = layout.first_dense - 1, layout.first_dense + dense
+        self.spare_light = layout.first_light + tips
+        self.spare_slot = self.spare_light + 1 + dense
         self.spare_length = 2 * unrooted.edges
         of_leaves = [layout.first_light + tip for tip in range(tips)] + [layout.prior]
         self._slots = [x for slot in of_leaves[: unrooted.leaves] for x in (slot, -1)]
-        self._slots += range(layout.first_dense, self.spare_slot)
+        self._slots += range(self.spare_light + 1, self.spare_slot)
         self._program, self._scores = array.array("i"), list[float]()
         self._buffers = jax.jit(empty_buffers, static_argnums=(0, 1))(self._engine, layout, data)
         self.use(data)

@@ -92,6 +92,10 @@ class AbstractStructure(AbstractProcess):
         return self._models.models()
 
 
+def stacks_of(structure: AbstractStructure) -> StackedModels:
+    return structure._models
+
+
 class Mixture(AbstractStructure):
     """A mixture model: each site evolves under one of several substitution models.
 
@@ -129,8 +133,9 @@ class Mixture(AbstractStructure):
         self.weights = _one_each(weights, count, "Mixture's weights")
         if isinstance(rates, Gamma) and rates.categories != count:
             raise InputError(f"Mixture's Gamma must have {count} categories: one for each model.")
-        is_listed = rates is not None and not isinstance(rates, Gamma)
-        self.rates = _one_each(rates, count, "Mixture's rates") if is_listed else rates
+        if rates is not None and not isinstance(rates, Gamma):
+            rates = _one_each(rates, count, "Mixture's rates")
+        self.rates = rates
         self.shared_scale = shared_scale
 
     def _process(self) -> Process:

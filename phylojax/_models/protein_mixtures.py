@@ -18,6 +18,7 @@ from phylojax._models.gtr import GTR
 from phylojax._models.mixtures import BySite, Mixture
 from phylojax._models.mk import Mk
 from phylojax._models.model import Model, as_model
+from phylojax._models.named_parameters import parameters_of
 from phylojax._models.parameters import fixed_names
 from phylojax._models.rates import FreeRates
 from phylojax._util.errors import InputError
@@ -27,6 +28,7 @@ Profiles = Float[np.ndarray, "profile state"]
 CAT = "C10", "C20", "C30", "C40", "C50", "C60"
 PROFILES = *CAT, "CF4"
 MOST_ESTIMATED = 60
+_LEAST_WEIGHT = 0.001  # IQ-TREE raises the rarest of C60 to this
 # The published rate of each matrix.
 RATES = {
     "EX2": (0.672020808818762, 1.6413466609931),
@@ -47,7 +49,10 @@ MATRICES = *RATES, *OWN_RATES
 def published_profiles(name: str) -> tuple[Profiles, Float[np.ndarray, " profile"] | None]:
     """The profiles, and their weights if any were published."""
     rows = np.loadtxt(protein.FOLDER / "profiles" / f"{name}.txt")
-    return rows[:, -protein.STATES :], rows[:, 0] if name in CAT else None
+    if name not in CAT:
+        return rows, None
+    weights = np.maximum(rows[:, 0], _LEAST_WEIGHT)
+    return rows[:, 1:], weights / weights.sum()
 
 
 @functools.cache
@@ -81,6 +86,15 @@ def of_matrices(name: str, rates: Any = None, frequencies: ArrayLike | None = No
     if isinstance(rates, Gamma):
         return fix_fields(mixture(rates=rates), ["weights"])
     return fix_fields(mixture(rates=RATES[name]), ["rates"])
+
+
+def is_large_mixture(model: Any) -> bool:
+    """Whether this is one mixture for all sites, of at least four amino-acid models."""
+    mixture = model.substitution if isinstance(model, Model) else None
+    if not isinstance(mixture, Mixture) or mixture.weights.shape[-1] < 4:
+        return False
+    frequencies = (x.value for x in parameters_of(mixture) if x.field.name == "frequencies")
+    return any(x.shape[-1] == protein.STATES for x in frequencies)
 
 
 def profiles_of(model: Any) -> Float[Array, "profile state"]:
