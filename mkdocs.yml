@@ -60,6 +60,7 @@ nav:
       - Other libraries: other-libraries.md
   - Models:
       - Models: models.md
+      - Proteins: proteins.md
       - Codons and selection: codons.md
       - Mixtures, branches and sites: mixtures.md
       - Partitions: partitions.md

@@ -35,7 +35,7 @@ def test_a_mixture_is_printed_by_the_name_that_gives_it():
     names = (
         "Q.pfam+F+G4 LG+C20+G4 LG+C60+F+I+G4 WAG+C10+FO+R3 LG+C30Opt+G4 LG+C10+G1 Poisson+C20+G4 "
         "JTT+CF4+F+G4 GTR20+C20+G4 GTR20+C10+F+G4 LG+FO8+G4 LG+FO3 LG4M LG4X LG4X+F+I EX2+G4 "
-        "EX_EHO UL3+FO"
+        "EX_EHO UL3+FO MIX{GTR20+FO,GTR20+FO} MIX{LG,WAG}"
     )
     assert [name_of(pj.parse_model(x, ALIGNMENT)) for x in names.split()] == names.split()
 
@@ -111,7 +111,9 @@ def test_a_written_matrix_and_profiles_give_the_same_model(tmp_path):
     model = pj.Mixture(matrix, [0.5, 0.3, 0.2], frequencies=profiles)
     pj.write_matrix(model, tmp_path / "own.dat")
     pj.write_profiles(model, tmp_path / "own.nex")
-    read = pj.parse_model(f"{tmp_path}/own.dat+FMIX{{{tmp_path}/own.nex}}").substitution.models
+    parsed = pj.parse_model(f"{tmp_path}/own.dat+FMIX{{{tmp_path}/own.nex}}")
+    assert name_of(parsed) == "own.dat+FMIX"
+    read = parsed.substitution.models
     assert_allclose([x.frequencies for x in read], profiles, rtol=1e-8)
     scaled = matrix.exchangeabilities / matrix.exchangeabilities.mean()
     assert_allclose(read[0].exchangeabilities, scaled, rtol=1e-8)

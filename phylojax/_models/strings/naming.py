@@ -98,7 +98,7 @@ def _substitution(model: Any) -> list[str]:
 
 
 def _protein_mixture(model: Mixture) -> list[str] | None:
-    """The terms of a published mixture of matrices, or of one matrix under known profiles."""
+    """The terms of a published mixture of matrices, or of one matrix under profiles."""
     components: list[Any] = model.models
     is_matrix = (isinstance(x, protein.Empirical | GTR) for x in components)
     if not all(is_matrix) or len(components[0].frequencies) != protein.STATES or model.shared_scale:
@@ -109,10 +109,13 @@ def _protein_mixture(model: Mixture) -> list[str] | None:
         if rows.shape == exchangeabilities.shape and np.allclose(rows, exchangeabilities, atol=0):
             is_own = np.allclose(first.frequencies, frequencies[0], atol=0)
             return [name] if is_own else [name, *_frequency_option(first)]
-    if model.rates is not None or np.ptp(rows, axis=0).any():
+    is_unlinked = any(".exchangeabilities" in x.varying for _, x in model._models.layout)
+    if model.rates is not None or is_unlinked or np.ptp(rows, axis=0).any():
         return None
     matrix = first.name if isinstance(first, protein.Empirical) else _equal_rates_family(first)
     options = profiles.options_of(model, components)
+    if options is None and len(model._models.layout) == 1:
+        options = ["FMIX"]
     return options and [matrix or "GTR20", *options]
 
 
