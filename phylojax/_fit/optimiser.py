@@ -178,7 +178,10 @@ def maximise(
 ) -> Outcome:
     """Maximise an objective on the host. Each step reports its value and the recent gain."""
     if not len(point.x):
-        return Outcome(point, True, "There was nothing to estimate.", 0)
+        message = (
+            "Solved for the weights." if objective.solved else "There was nothing to estimate."
+        )
+        return Outcome(point, True, message, 0)
     name = f"fit of {len(point.x)} to {tolerance:g} in {max_iterations}"
     with checkpoints.task(name, point.value) as task:
         restored = task.restore(functools.partial(_decoded, objective))

@@ -5,7 +5,7 @@ from jaxtyping import Float
 
 from phylojax._models.mixtures import BySite
 from phylojax._models.model import Model, as_model
-from phylojax._models.protein_files import as_profile, in_a_row
+from phylojax._models.protein_files import as_profile, as_text
 from phylojax._models.protein_mixtures import profiles_of
 from phylojax._util import files
 from phylojax._util.errors import InputError
@@ -50,4 +50,4 @@ def write_site_frequencies(
     if not isinstance(as_model(model).substitution, BySite):
         raise InputError("This model has no frequencies for each site. pmsf gives one that has.")
     rows = enumerate(np.asarray(profiles_of(model)), 1)
-    files.write((f"{site} {in_a_row(row)}\n" for site, row in rows), destination, overwrite)
+    files.write((f"{site} {as_text(row)}\n" for site, row in rows), destination, overwrite)

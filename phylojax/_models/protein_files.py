@@ -14,6 +14,7 @@ from phylojax._models.protein_mixtures import Profiles
 from phylojax._util import files
 from phylojax._util.errors import InputError
 
+_LEAST_WRITTEN = 1e-9  # IQ-TREE drops a state of frequency 1e-10, and its likelihood is then wrong
 _PROFILE = re.compile(r"(?<![^\s;])frequency\s+([^\s=;]+)\s*=([^;]*)", re.IGNORECASE)
 
 
@@ -37,7 +38,7 @@ def write_matrix(model: Any, destination: files.Destination, *, overwrite: bool 
     upper = np.zeros((STATES, STATES))
     upper[np.triu_indices(STATES, 1)] = matrix.exchangeabilities / matrix.exchangeabilities.mean()
     rows = [upper[:state, state] for state in range(1, STATES)]
-    lines = [*map(in_a_row, rows), "", in_a_row(frequencies / frequencies.sum()), ""]
+    lines = [*map(_in_a_row, rows), "", as_text(frequencies), ""]
     files.write("\n".join(lines), destination, overwrite)
 
 
@@ -57,7 +58,7 @@ def write_profiles(model: Any, destination: files.Destination, *, overwrite: boo
     profiles = np.asarray(protein_mixtures.profiles_of(model))
     _check_states(profiles)
     named = {f"profile{number}": row for number, row in enumerate(profiles, 1)}
-    lines = [f"frequency {name} = {in_a_row(row)};" for name, row in named.items()]
+    lines = [f"frequency {name} = {as_text(row)};" for name, row in named.items()]
     lines.append(f"model PROFILES = FMIX{{{','.join(named)}}};")
     files.write("\n".join(["#nexus", "begin models;", *lines, "end;", ""]), destination, overwrite)
 
@@ -89,7 +90,11 @@ def as_profile(words: list[str], subject: str, states: int = STATES) -> np.ndarr
     return profile / profile.sum()
 
 
-def in_a_row(values: ArrayLike) -> str:
+def as_text(profile: np.ndarray) -> str:
+    return _in_a_row(np.maximum(profile / profile.sum(), _LEAST_WRITTEN))
+
+
+def _in_a_row(values: ArrayLike) -> str:
     return " ".join(f"{value:.10g}" for value in np.asarray(values).tolist())
 
 

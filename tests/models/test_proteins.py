@@ -121,6 +121,12 @@ def test_a_written_matrix_and_profiles_give_the_same_model(tmp_path):
     assert_allclose(mean, [0.5, 0.3, 0.2] @ profiles, rtol=1e-8)
 
 
+def test_no_written_frequency_is_too_small_for_iq_tree():
+    file = io.StringIO()
+    pj.write_profiles(pj.Mixture(pj.Empirical(), frequencies=1 - np.eye(2, 20)), file)
+    assert read_profiles(io.StringIO(file.getvalue())).min() > 1e-10
+
+
 @pytest.mark.parametrize(
     ("write", "model", "message"),
     [
