@@ -3,12 +3,12 @@
 import math
 import re
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import numpy as np
 
-from phylojax._data.alignment import Alignment, apply_assumptions, frequencies_with
+from phylojax._data.alignment import Alignment, apply_assumptions
 from phylojax._data.alphabets import Alphabet
 from phylojax._models import codon, omega, protein, protein_mixtures
 from phylojax._models.emissions import AbstractEmission, SequencingError
@@ -23,6 +23,7 @@ from phylojax._models.nucleotide import F81, HKY, JC, K80, TN93, TiedGTR, positi
 from phylojax._models.parameters import components
 from phylojax._models.rates import MOST_CATEGORIES, AbstractRates, FreeRates
 from phylojax._models.strings import families, profiles
+from phylojax._models.strings.frequencies import Frequencies
 from phylojax._models.strings.terms import Term, split_outside_braces, terms_of
 from phylojax._models.substitution import AbstractProcess
 from phylojax._models.unrestricted import UNREST
@@ -41,52 +42,7 @@ _STARTS = {"invariant": 0.1, "scale": 1.0}
 _SUGGESTED = "F FO FQ I G G4 G4a R4 B E ASC ASC_VAR ASC_FELS ASC_STAM"
 _SUGGESTED_FOR = {"codon": ["F1X4", "F3X4"], "protein": [*protein_mixtures.PROFILES, "FMIX"]}
 _STATES = {"GTR2": 2, "JC2": 2, "GTR20": 20, "POISSON": 20}
-_LEAST_START = 0.01  # of an estimated frequency, as a share of the mean
 _MOST_BRANCH_CLASSES = 1000
-
-
-class _Frequencies(NamedTuple):
-    """A frequency option, and the data that it may refer to."""
-
-    option: Term | None
-    alignment: Alignment | None
-    constant_sites: Any  # the ascertainment correction, which may give a count for each state
-
-    def kind(self, default: str) -> str:
-        """The option's name: F (observed), FO (estimated), FQ (equal), FU (given), F1X4 or F3X4."""
-        if self.option is None:
-            return default
-        name = {"FC": "F", "F61": "F", "FE": "FQ"}.get(self.option.name, self.option.name)
-        if name == "FQ":
-            self._given(0)
-        return "FU" if self.option.braces is not None and name in ("F", "FO") else name
-
-    def _given(self, count: int) -> Any:
-        """The values in the option's braces, which must number `count`; None without an option."""
-        return self.option and self.option._replace(written=f"+{self.option.written}").values(count)
-
-    @property
-    def alphabet(self) -> Alphabet | None:
-        return None if self.alignment is None else self.alignment.alphabet
-
-    def data(self) -> Alignment:
-        if self.alignment is None:
-            raise InputError(
-                "It uses observed frequencies. Give parse_model the alignment, or add +FO, +FQ or "
-                "+F{...}."
-            )
-        return self.alignment
-
-    def values(self, kind: str, states: int) -> Any:
-        if kind in ("F1X4", "F3X4"):
-            raise InputError(f"+{kind} is for the codon models, such as GY and MG.")
-        if values := self._given(states if kind == "FU" else 0):
-            return values
-        if kind == "FQ" or (kind == "FO" and self.alignment is None):
-            return np.full(states, 1 / states)
-        counts = self.constant_sites if np.shape(self.constant_sites) == (states,) else ()
-        observed = frequencies_with(self.data(), counts)
-        return observed if kind == "F" else np.maximum(observed, _LEAST_START / states)
 
 
 def parse_model(text: str, alignment: Alignment | None = None) -> Model:
@@ -107,7 +63,7 @@ def parse_model(text: str, alignment: Alignment | None = None) -> Model:
     with located(f"Model {text!r:.200}"):
         family, options = read(text, None if alignment is None else alignment.alphabet)
         ascertainment = _ascertainment(options.get("ascertainment"))
-        frequencies = _Frequencies(options.get("frequencies"), alignment, ascertainment)
+        frequencies = Frequencies(options.get("frequencies"), alignment, ascertainment)
         rates = _rates(options["rates"]) if "rates" in options else None
         if "profiles" in options:
             substitution = _profile_mixture(family, options["profiles"], frequencies)
@@ -155,7 +111,7 @@ def _by_kind(terms: Iterable[Term], alphabet: Alphabet | None) -> dict[str, Term
     return options
 
 
-def _mixture(family: Term, frequencies: _Frequencies) -> AbstractProcess:
+def _mixture(family: Term, frequencies: Frequencies) -> AbstractProcess:
     if not family.braces:
         raise InputError("A mixture looks like 'MIX{JC,HKY+FO}+G4'.")
     models, numbers = [], []
@@ -175,7 +131,7 @@ def _mixture(family: Term, frequencies: _Frequencies) -> AbstractProcess:
     return fix_fields(Mixture(models, **fixed), fixed)
 
 
-def _profile_mixture(family: Term, option: Term, frequencies: _Frequencies) -> AbstractProcess:
+def _profile_mixture(family: Term, option: Term, frequencies: Frequencies) -> AbstractProcess:
     kind = frequencies.kind("none")
     if kind not in ("none", "F", "FO"):
         raise InputError(f"+F or +FO adds a profile to +{option.written}, but +{kind} cannot.")
@@ -193,7 +149,7 @@ def _profile_mixture(family: Term, option: Term, frequencies: _Frequencies) -> A
 
 
 def _matrix_mixture(
-    family: Term, frequencies: _Frequencies, rates: AbstractRates | None = None
+    family: Term, frequencies: Frequencies, rates: AbstractRates | None = None
 ) -> AbstractProcess:
     family.values(0)
     _states(family, protein.STATES, frequencies.alignment)
@@ -247,7 +203,7 @@ def _ascertainment(term: Term | None) -> Ascertainment:
     return tuple(term.values())
 
 
-def _substitution(family: Term, frequencies: _Frequencies) -> AbstractProcess:
+def _substitution(family: Term, frequencies: Frequencies) -> AbstractProcess:
     name = family.name
     if name == "MIX":
         return _mixture(family, frequencies)
@@ -299,7 +255,7 @@ def _ratios(family: Term, count: int) -> list[float] | None:
     return None if family.braces is None else [*family.values(count - 1, count), 1.0][:count]
 
 
-def _general(family: Term, frequencies: _Frequencies) -> AbstractProcess:
+def _general(family: Term, frequencies: Frequencies) -> AbstractProcess:
     name, given = family.name, len(family.values())
     by_values = math.isqrt((1 if name == "UNREST" else 2) * (given + 1)) + 1 if given else None
     named_states = family.states or _STATES.get(name)
@@ -349,7 +305,7 @@ def _in_iqtree_order(family: Term, ties: str) -> Term:
     return family._replace(braces=",".join(repr(rate / last) for rate in others))
 
 
-def _nucleotides(family: Term, frequencies: _Frequencies) -> AbstractProcess:
+def _nucleotides(family: Term, frequencies: Frequencies) -> AbstractProcess:
     _states(family, 4, frequencies.alignment)
     ties, equal = families.NUCLEOTIDE.get(family.name, (family.name, False))
     family, kind = _in_iqtree_order(family, ties), frequencies.kind("FQ" if equal else "F")
@@ -368,7 +324,7 @@ def _nucleotides(family: Term, frequencies: _Frequencies) -> AbstractProcess:
     )
 
 
-def _genotypes(family: Term, frequencies: _Frequencies) -> AbstractProcess:
+def _genotypes(family: Term, frequencies: Frequencies) -> AbstractProcess:
     _states(family, 10, frequencies.alignment)
     kind, rates = frequencies.kind("FO"), _ratios(family, 6)
     is_phased = family.name == "GT16"
@@ -381,7 +337,7 @@ def _genotypes(family: Term, frequencies: _Frequencies) -> AbstractProcess:
     return _fix_given(model, kind, *(["exchangeabilities"] if rates else []))
 
 
-def _codons(family: Term, frequencies: _Frequencies) -> AbstractProcess:
+def _codons(family: Term, frequencies: Frequencies) -> AbstractProcess:
     name, alignment = family.name, frequencies.alignment
     code = 1 if alignment is None else alignment.alphabet.genetic_code
     if code is None:
@@ -408,7 +364,7 @@ def _codons(family: Term, frequencies: _Frequencies) -> AbstractProcess:
     return ByBranch(model, omega=np.full(classes, model.omega))
 
 
-def _goldman_yang(kind: str, frequencies: _Frequencies, code: int, given: dict[str, Any]) -> Any:
+def _goldman_yang(kind: str, frequencies: Frequencies, code: int, given: dict[str, Any]) -> Any:
     if kind in ("F1X4", "F3X4"):
         values = codon.from_positions(_by_position(kind, frequencies), code)
     else:
@@ -416,7 +372,7 @@ def _goldman_yang(kind: str, frequencies: _Frequencies, code: int, given: dict[s
     return _fix_given(codon.GY94(**given, frequencies=values, genetic_code=code), kind)
 
 
-def _muse_gaut(kind: str, frequencies: _Frequencies, code: int, given: dict[str, Any]) -> Any:
+def _muse_gaut(kind: str, frequencies: Frequencies, code: int, given: dict[str, Any]) -> Any:
     if kind in ("F", "FU"):
         values = frequencies.values(kind, len(codon.from_positions(np.ones(4), code)))
         model = codon.MG94(**given, codon_frequencies=values, genetic_code=code)
@@ -426,7 +382,7 @@ def _muse_gaut(kind: str, frequencies: _Frequencies, code: int, given: dict[str,
     return _fix_given(model, kind, field="nucleotide_frequencies")
 
 
-def _by_position(kind: str, frequencies: _Frequencies) -> np.ndarray:
+def _by_position(kind: str, frequencies: Frequencies) -> np.ndarray:
     if frequencies.option is not None and frequencies.option.braces is not None:
         shape = (4,) if kind == "F1X4" else (3, 4)
         return np.reshape(frequencies.option.values(math.prod(shape)), shape)
