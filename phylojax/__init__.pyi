@@ -11,6 +11,7 @@ from ._analysis.branches import (
 from ._analysis.engine_ranking import Timing, rank_engines
 from ._analysis.placement.place import place
 from ._analysis.placement.result import Placement, Placements
+from ._analysis.pmsf import pmsf
 from ._analysis.selection.empirical_bayes import SiteSelection, site_selection
 from ._analysis.selection.result import SelectionTest, SelectionTests
 from ._analysis.selection.run import selection_test
@@ -35,6 +36,7 @@ from ._io.example_files import example_path
 from ._io.partitions import read_partitions, write_partitions
 from ._io.preferences import read_preferences
 from ._io.sequences import read_sequences
+from ._io.site_frequencies import read_site_frequencies, write_site_frequencies
 from ._io.traits import read_traits
 from ._io.trees import iter_trees, read_tree, read_trees, write_tree, write_trees
 from ._likelihood.batch import LikelihoodBatch
@@ -58,6 +60,7 @@ from ._models.omega import M7, M8, BranchSite, M1a, M2a
 from ._models.parameters import parameter
 from ._models.partitioned import Partitioned
 from ._models.protein import Empirical
+from ._models.protein_files import write_matrix, write_profiles
 from ._models.rates import AbstractRates, FreeRates
 from ._models.strings.parse import parse_model
 from ._models.substitution import AbstractSubstitution
@@ -166,6 +169,7 @@ __all__ = [
     "parse_newick",
     "place",
     "plot",
+    "pmsf",
     "rank_engines",
     "read_alignment",
     "read_alignments",
@@ -173,6 +177,7 @@ __all__ = [
     "read_partitions",
     "read_preferences",
     "read_sequences",
+    "read_site_frequencies",
     "read_traits",
     "read_tree",
     "read_trees",
@@ -190,7 +195,10 @@ __all__ = [
     "transition_matrices",
     "unconstrain",
     "write_alignment",
+    "write_matrix",
     "write_partitions",
+    "write_profiles",
+    "write_site_frequencies",
     "write_tree",
     "write_trees",
 ]

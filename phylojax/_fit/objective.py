@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -25,6 +25,7 @@ from phylojax._models.model import Model
 from phylojax._models.named_parameters import Parameter, parameters_of
 from phylojax._models.parameters import fixed_names, shape_of
 from phylojax._models.partitioned import Partitioned, has_free_rates, with_rate_array
+from phylojax._models.protein_mixtures import is_large_mixture
 from phylojax._models.rates import FreeRates
 from phylojax._util.control import either, namespace
 from phylojax._util.jit import quick_jit
@@ -55,6 +56,8 @@ class Objective:
     outside the compiled code, so all special cases of one model share that code.
     """
 
+    solved = 0  # how many more parameters are set to their best at each point
+
     def __init__(
         self,
         likelihood: Any,
@@ -66,6 +69,7 @@ class Objective:
     ) -> None:
         self.likelihood, self.model, self.shape, self.ties = likelihood, model, lengths.shape, ties
         self.score, self._xp = score, (xp := namespace(lengths))
+        self.is_dear = is_large_mixture(model)  # then a fit is sparing with evaluations
         # Relative to the value. With wider sums, the errors of single patterns mostly cancel.
         self.rounding = float(
             max(30 * jnp.finfo(jnp.result_type(float)).eps, jnp.finfo(likelihood.dtype).eps)
@@ -129,8 +133,11 @@ class Objective:
     def _jit(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return eqx.filter_jit(function) if is_compiled_by_xla(self._shared) else quick_jit(function)
 
+    def _scored(self, x: Vector, model: WholeModel) -> Any:
+        return self._jit(_value_and_gradient)(self._padded(x, self._all), self._shared, model)
+
     def _on_host(self, x: Vector) -> Any:
-        return self._jit(_value_and_gradient)(self._padded(x, self._all), self._shared, self.model)
+        return self._scored(x, self.model)
 
     def __call__(self, x: Vector) -> Point:
         gradient: Any
@@ -143,6 +150,10 @@ class Objective:
         is_finite = xp.isfinite(value) & xp.isfinite(gradient).all()
         return Point(x, either(is_finite, value, -np.inf), gradient)
 
+    def highest(self, candidates: Iterable[Vector]) -> Point:
+        """The best of some points, on the host."""
+        return max(map(self, candidates), key=lambda point: point.value)
+
     def curvatures_along(self, x: Vector, directions: Float[np.ndarray, "k coordinate"]) -> Any:
         """The exact Hessian times each direction. They share one gradient, and the cores."""
         each = (self._padded(direction, np.zeros(len(self._all))) for direction in directions)
@@ -154,6 +165,10 @@ class Objective:
     def unpack(self, x: Vector) -> tuple[WholeModel, Float[np.ndarray, "*part branch"]]:
         (_, model), _ = self._on_host(x)
         return eqx.combine(model, self.model), self._spread(x, self._all)[0]
+
+    def in_full(self, x: Vector) -> tuple["Objective", Vector]:
+        """The objective that has the `solved` parameters among its coordinates, and this point."""
+        return self, x
 
 
 def with_coordinates(model: WholeModel, coordinates: Float[Array, " coordinate"]) -> WholeModel:

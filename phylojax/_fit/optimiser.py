@@ -20,7 +20,7 @@ from phylojax._util.control import either, loop, namespace, only_if
 
 _FIRST_RUN, _LONGEST_RUN = 12, 300  # steps before the curvature is measured again
 _LONGEST_STEP = 0.3, 2.0  # in the root of a length, and in a parameter; further on lie plateaus
-_WINDOW = 5  # a run ends when this many steps gain next to nothing
+_WINDOW, _SHORT_WINDOW = 5, 2  # a run ends when this many steps gain next to nothing
 
 
 class Scaling:
@@ -118,6 +118,7 @@ def _run(
     objective: Objective, scaling: Scaling, point: Point, most: Any, least_gain: Any, report: Report
 ) -> tuple[Point, Any]:
     """Take at most so many steps of L-BFGS, and give the last point and their number."""
+    window = _SHORT_WINDOW if objective.is_dear else _WINDOW
 
     def evaluate(z: Vector, known: Point | None = None) -> lbfgs.Iterate:
         point = known or objective(scaling.unscaled(z))
@@ -125,7 +126,7 @@ def _run(
 
     def goes_on(state: Any) -> Any:
         ascent, values, steps = state
-        is_gaining = (steps < _WINDOW) | (values[-1] - values[0] >= least_gain)
+        is_gaining = (steps < window) | (values[-1] - values[0] >= least_gain)
         return ascent.has_risen & (steps < most) & is_gaining
 
     def step(state: Any) -> Any:
@@ -135,7 +136,8 @@ def _run(
         return ascent, values, state[2] + ascent.has_risen
 
     first = lbfgs.start(evaluate(scaling.start(point), point))
-    ascent, _, steps = loop(goes_on, step, (first, scaling.xp.full(_WINDOW + 1, point.value), 0))
+    latest = scaling.xp.full(window + 1, point.value)
+    ascent, _, steps = loop(goes_on, step, (first, latest, 0))
     return ascent.here.extra, steps
 
 
@@ -176,7 +178,10 @@ def maximise(
 ) -> Outcome:
     """Maximise an objective on the host. Each step reports its value and the recent gain."""
     if not len(point.x):
-        return Outcome(point, True, "There was nothing to estimate.", 0)
+        message = (
+            "Solved for the weights." if objective.solved else "There was nothing to estimate."
+        )
+        return Outcome(point, True, message, 0)
     name = f"fit of {len(point.x)} to {tolerance:g} in {max_iterations}"
     with checkpoints.task(name, point.value) as task:
         restored = task.restore(functools.partial(_decoded, objective))

@@ -4,13 +4,15 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 
 from phylojax._fit.objective import Objective, Point, Vector
 from phylojax._models.constraints import CONSTRAINTS
-from phylojax._models.mixtures import Mixture
+from phylojax._models.mixtures import Mixture, stacks_of
 from phylojax._models.model import is_scale
+from phylojax._models.parameters import components, fixed_names
 from phylojax._util.control import each_row, either, namespace, only_if
 from phylojax._util.errors import InputError
 
@@ -67,10 +69,6 @@ def _extremes(objective: Objective, x: Vector) -> Iterator[_Extreme]:
                 yield _Extreme(row, -1, top, bounded=True)
 
 
-def _best(objective: Objective, candidates: Iterable[Vector]) -> Point:
-    return max(map(objective, candidates), key=lambda point: point.value)
-
-
 def _at_length(objective: Objective, x: Vector, length: float) -> Vector:
     """Give the free branches this length; or with a free scale, the held ones on average."""
     x = np.where(np.arange(len(x)) < objective.branches, length, x)
@@ -90,7 +88,7 @@ def starts(objective: Objective) -> list[Point]:
     is_length = np.arange(len(given)) < objective.branches
     moderate = _moved((x for x in _extremes(objective, given) if x.bounded), _MODERATE, given)
     for parameters in (moderate, given):
-        first = _best(objective, (_at_length(objective, parameters, x) for x in _EQUAL_LENGTHS))
+        first = objective.highest(_at_length(objective, parameters, x) for x in _EQUAL_LENGTHS)
         if first.value > -np.inf:
             break
     else:
@@ -108,8 +106,8 @@ def starts(objective: Objective) -> list[Point]:
 
 def restarts(objective: Objective, peak: Point) -> Iterator[Point]:
     """Further starting values near a peak, for mixtures, which usually have several peaks."""
-    nodes = jax.tree.leaves(objective.model, is_leaf=lambda node: isinstance(node, Mixture))
-    mixed = {id(x) for node in nodes if isinstance(node, Mixture) for x in jax.tree.leaves(node)}
+    mixtures = filter(_has_several_peaks, components(objective.model, Mixture))
+    mixed = {id(x) for mixture in mixtures for x in jax.tree.leaves(mixture)}
     spread, selected = np.zeros(len(peak.x)), peak.x.copy()
     for entry, positions in objective.slots:
         spread[positions] = _SPREAD * (id(entry.value) in mixed and entry.constraint.bounded)
@@ -124,6 +122,12 @@ def restarts(objective: Objective, peak: Point) -> Iterator[Point]:
     if (selected != peak.x).any():
         further.append(selected)
     return (point for point in map(objective, further) if point.value > -np.inf)
+
+
+def _has_several_peaks(mixture: Mixture) -> bool:
+    """Whether its components can trade places, since what sets them apart is estimated."""
+    has_free_rates = eqx.is_array(mixture.rates) and "rates" not in fixed_names(mixture)
+    return has_free_rates or stacks_of(mixture).count_with_own_parameters() > 0
 
 
 def _select_few(x: Vector, omega: np.ndarray, weights: np.ndarray) -> None:
@@ -170,6 +174,6 @@ def leave_plateaus(objective: Objective, point: Point, least_gain: float) -> Poi
     size = max(1, math.ceil(len(suspects) / _MOST_TRIALS))
     for group in (suspects[k : k + size] for k in range(0, len(suspects), size)):
         nearer = [depth for depth in _TRIED_DEPTHS if depth < min(x.depth for x in group) - 1]
-        moved = _best(objective, (_moved(group, depth, point.x) for depth in nearer))
+        moved = objective.highest(_moved(group, depth, point.x) for depth in nearer)
         point = moved if moved.value > point.value + least_gain else point
     return point
