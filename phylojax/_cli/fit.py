@@ -9,16 +9,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 
 from phylojax._cli import data, devices, outputs, proteins
+from phylojax._data.alignment import Alignment
 from phylojax._fit.fit import fit
 from phylojax._fit.result import FitResult, trees_to_show
 from phylojax._io import checkpoints
+from phylojax._io.preferences import read_preferences
 from phylojax._io.trees import write_trees
+from phylojax._models.expcm import ExpCM
 from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
 from phylojax._models.strings.naming import name_of
+from phylojax._models.strings.parse import parse_model
 from phylojax._search.search import INTERRUPTED, search
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, warn
@@ -38,9 +43,13 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _fitted(options: argparse.Namespace, files: outputs.Outputs) -> FitResult:
+    if "preferences" in options:
+        options.model = options.model or "ExpCM"
     alignment, tree, partitions = data.read(options)
     outputs.check_same_run(options, alignment, tree, partitions)
     options.model = proteins.model_to_use(options, files, alignment, partitions)
+    if "preferences" in options:
+        options.model = _with_preferences(options, alignment)
     common: Any = model_options(options) | {"partitions": partitions, "progress": not options.quiet}
     if tree is None:
         if options.foreground or options.fix_lengths:
@@ -65,6 +74,24 @@ def _fitted(options: argparse.Namespace, files: outputs.Outputs) -> FitResult:
     if options.foreground and not follows_marks(result.model):
         warn("This model is the same on all branches, so --foreground has no effect.")
     return result
+
+
+def _with_preferences(options: argparse.Namespace, alignment: Alignment) -> Model:
+    """ExpCM, with any options of --model, such as +G4."""
+    name, plus, rest = str(options.model).partition("+")
+    if name.strip().upper() != "EXPCM" or rest.upper().startswith("F"):
+        raise InputError("--preferences are for --model ExpCM, which has no option of frequencies.")
+    model, preferences = (
+        parse_model(f"M0{plus}{rest}", alignment),
+        read_preferences(options.preferences),
+    )
+    if len(preferences) != alignment.n_sites:
+        raise InputError(
+            f"{options.preferences} has {len(preferences)} sites, but the alignment has "
+            f"{alignment.n_sites} codons."
+        )
+    substitution = ExpCM(preferences, genetic_code=alignment.alphabet.genetic_code or 1)
+    return eqx.tree_at(lambda x: x.substitution, model, substitution)
 
 
 def writers(result: FitResult) -> dict[str, outputs.Writer]:

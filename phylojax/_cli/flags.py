@@ -161,6 +161,8 @@ def _fit(parser: Parser) -> None:
     add("--foreground TAXA", _FOREGROUND, action="append")
     _model_to_fit(add)
     add("--fix-lengths", "keep the tree's branch lengths instead of estimating them")
+    preferences = "table of the amino-acid preferences of each codon site, for --model ExpCM"
+    add("--preferences FILE", preferences, default=argparse.SUPPRESS)
     add("--standard-errors", "compute standard errors of the parameters and branch lengths")
     _engine(add, "auto, native, jax or cuda")
     add("--dtype NAME", "precision: float64, or the faster float32 (default: float64)")

@@ -18,7 +18,7 @@ from phylojax._data.alignment import Alignment
 from phylojax._trees.tree import Tree
 from phylojax._util import files
 from phylojax._util.errors import InputError, listing, warn
-from phylojax._util.tables import Table
+from phylojax._util.tables import PlainTable
 
 
 def run(options: argparse.Namespace) -> None:
@@ -102,7 +102,7 @@ def _writers(
     }
 
 
-def _joined(results: SelectionTests) -> Table:
+def _joined(results: SelectionTests) -> PlainTable:
     """The tables of all the genes, one after another."""
     columns: dict[str, list[Any]] = {"gene": []}
     for gene, result in results.items():
@@ -110,7 +110,7 @@ def _joined(results: SelectionTests) -> Table:
         for name, column in own.items():
             columns.setdefault(name, []).extend(_plain(column))
         columns["gene"] += [gene] * len(column)
-    return Table(columns)
+    return PlainTable(columns)
 
 
 def _as_text(summary: SelectionTest | SelectionTests) -> str:

@@ -54,6 +54,12 @@ def step(evaluate: Callable[[Vector], Iterate], state: Ascent, longest: Callable
     return Ascent(better, *memory, has_risen)
 
 
+def expected_gain(state: Ascent) -> Any:
+    """What the next step would gain, if the function were the quadratic of the steps so far."""
+    with np.errstate(all="ignore"):
+        return state.here.gradient @ _direction(state) / 2
+
+
 def _direction(state: Ascent) -> Vector:
     """The inverse curvature times the gradient, in the compact form of Byrd et al. (1994)."""
     (_, _, gradient, _), moves, falls, inverse, _ = state

@@ -109,7 +109,7 @@ class Tabular:
         files.write(written if written.isascii() else "\ufeff" + written, destination, overwrite)
 
 
-class Table(Tabular):
+class PlainTable(Tabular):
     """A table of these columns."""
 
     def __init__(self, columns: dict[str, Any]) -> None:

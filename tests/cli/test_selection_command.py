@@ -88,3 +88,26 @@ def test_several_genes_are_corrected_and_a_bad_one_stops_no_other(tmp_path, caps
 def test_mistakes_get_a_message(more, message, capsys):
     assert main(["selection", ALIGNMENT, *more, "--test", "FEL"]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_expcm_is_fitted_by_name(tmp_path, capsys):
+    gene = pj.read_alignment(ALIGNMENT, "codon").select(sites=slice(10, 25))
+    pj.write_alignment(gene, tmp_path / "gene.fa")
+    acids = pj.Alignment({"a": "A"}, "protein").alphabet.states
+    rows = np.column_stack([np.arange(1, 16), np.random.default_rng(0).dirichlet([3] * 20, 15)])
+    np.savetxt(
+        table := tmp_path / "p.csv",
+        rows,
+        delimiter=",",
+        header=",".join(["site", *acids]),
+        comments="",
+    )
+    command = ["fit", str(tmp_path / "gene.fa"), "--tree", TREE, "--model", "ExpCM", "--json"]
+    assert main(command) == 2
+    assert "It needs preferences" in capsys.readouterr().err
+    assert main([*command, "--preferences", str(table), "--save", str(tmp_path / "fit.json")]) == 0
+    printed, saved = json.loads(capsys.readouterr().out), pj.FitResult.load(tmp_path / "fit.json")
+    found = [saved.parameters[x] for x in ("kappa", "omega", "nucleotide_frequencies", "beta")]
+    expected = pj.log_likelihood(gene, saved.tree, pj.ExpCM(rows[:, 1:], *found))
+    assert (printed["model"], printed["log_likelihood"]) == ("ExpCM", pytest.approx(expected))

@@ -70,14 +70,14 @@ def _relax(x: Coordinates, is_null: Any) -> Classes:
     return Classes(omegas, jnp.tile(proportions(x["weights"]), (2, 1)), jnp.ones(1), jnp.ones(1))
 
 
-class _Gene(NamedTuple):
+class _PartedGene(NamedTuple):
     likelihood: Likelihood
     codons: MG94REV
     sets: list[Integer[np.ndarray, " branch"]]
     order: Integer[np.ndarray, " branch"]  # the place of each branch among the sets
 
 
-def _sites(x: Coordinates, classes: Classes, gene: _Gene, by_site: bool) -> Array:
+def _sites(x: Coordinates, classes: Classes, gene: _PartedGene, by_site: bool) -> Array:
     process, matrices = mutation(gene.codons, x["bias"]), []
     for omegas, weights, branches in zip(classes.omegas, classes.weights, gene.sets, strict=True):
         times = jnp.outer(x["times"][branches] ** 2, classes.site_rates)
@@ -89,7 +89,7 @@ def _sites(x: Coordinates, classes: Classes, gene: _Gene, by_site: bool) -> Arra
 
 
 @jax.value_and_grad
-def _with_gradient(x: Coordinates, is_null: Array, gene: _Gene, model: GeneModel) -> Array:
+def _with_gradient(x: Coordinates, is_null: Array, gene: _PartedGene, model: GeneModel) -> Array:
     return _sites(x, model(x, is_null), gene, by_site=False)
 
 
@@ -100,7 +100,7 @@ class _Fits:
         self.model, self.baseline, self.report = model, baseline, report
         sets = [np.flatnonzero(x) for x in (baseline.is_tested, ~baseline.is_tested) if x.any()]
         order = np.argsort(np.concatenate(sets))
-        self.gene = jax.device_put(_Gene(baseline.likelihood, baseline.codons, sets, order))
+        self.gene = jax.device_put(_PartedGene(baseline.likelihood, baseline.codons, sets, order))
         self.best: dict[bool, Peak] = {}
 
     def start(self, **own: Any) -> Coordinates:
@@ -153,7 +153,7 @@ class _Fits:
         )
 
 
-def _summary(null: Coordinates, x: Coordinates, gene: _Gene, model: GeneModel) -> Any:
+def _summary(null: Coordinates, x: Coordinates, gene: _PartedGene, model: GeneModel) -> Any:
     """The estimates, the branch lengths, and the arguments of `site_evidence`."""
     classes = model(x, False)
     unselected = classes._replace(

@@ -5,6 +5,7 @@ sites are scored together on a grid of these, and each then climbs from its best
 """
 
 import abc
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -32,7 +33,7 @@ from phylojax._analysis.selection.findings import Findings
 from phylojax._data.alignment import Alignment
 from phylojax._data.taxa import match
 from phylojax._likelihood.likelihood import Likelihood
-from phylojax._trees import fold
+from phylojax._trees import fold, sweeps
 from phylojax._util import hardware
 from phylojax._util import progress as bars
 from phylojax._util.jit import quick_jit
@@ -40,8 +41,8 @@ from phylojax._util.jit import quick_jit
 _FASTEST = 1e4  # times the gene's synonymous rate, as in HyPhy
 _RATES = of_rate([0.01, 0.1, 0.4, 1, 2.5, 8, 40, 400])
 _BACKGROUND_RATES = of_rate([0.02, 0.5, 4])
-_WIDTH, _TOLERANCE, _WINDOW = 0.3, 1e-5, 2
-_WORTH_OPTIMISING = 15_000  # patterns times branches times coordinates
+_TOLERANCE = 1e-5
+_WORTH_OPTIMISING = 10_000  # patterns times branches times coordinates
 
 
 class SiteRates(NamedTuple):
@@ -116,7 +117,7 @@ class MEME(AbstractSiteTest):
         return columns | {"weight_plus": rates.weights[:, 1]}
 
 
-class _Gene(NamedTuple):
+class _SharedBySites(NamedTuple):
     mutation: Mutation
     times: Float[Any, " branch"]
     is_tested: Bool[Any, " branch"] | None  # None if all are
@@ -124,7 +125,7 @@ class _Gene(NamedTuple):
 
 
 def _classes(
-    test: AbstractSiteTest, gene: _Gene, x: Array
+    test: AbstractSiteTest, gene: _SharedBySites, x: Array
 ) -> tuple[Eigensystems, Float[Array, "branch class"]]:
     """Branches that are not tested have a beta of their own, at the last coordinate."""
     alpha, betas, weights = test.rates(x)
@@ -135,7 +136,9 @@ def _classes(
     return gene.mutation.at(alpha[None], betas), weights
 
 
-def _all_sites(test: AbstractSiteTest, gene: _Gene, likelihood: Likelihood, grid: Array) -> Array:
+def _all_sites(
+    test: AbstractSiteTest, gene: _SharedBySites, likelihood: Likelihood, grid: Array
+) -> Array:
     def at(x: Array) -> Array:
         systems, weights = _classes(test, gene, x)
         matrices, root = systems.mixed(weights, gene.times), gene.mutation.frequencies
@@ -145,38 +148,56 @@ def _all_sites(test: AbstractSiteTest, gene: _Gene, likelihood: Likelihood, grid
 
 
 def _log_likelihood(
-    x: Array, is_null: Array, tips: Bool[Array, "tip codon"], gene: _Gene, test: AbstractSiteTest
+    tips: Bool[Array, "tip codon"],
+    gene: _SharedBySites,
+    test: AbstractSiteTest,
+    x: Array,
+    is_null: Array,
 ) -> Array:
     """Pruning for one site. A transition matrix would be used just once, so none is formed."""
     systems, weights = _classes(test, gene, x.at[1].set(jnp.where(is_null, x[0], x[1])))
     growth = weights[:, :, None] * jnp.expm1(gene.times[:, None, None] * systems.values[None])
     left, right = (jax.lax.collapse(x, 0, 2) for x in (systems.left, systems.right.mT))
 
-    # A state is a vector with its logarithmic scale.
-    def lift(state: tuple[Array, Array], growth: Array) -> tuple[Array, Array]:
-        return state[0] + (growth * (left @ state[0])) @ right, state[1]
+    def lift(vector: Array, growth: Array) -> Array:
+        return vector + (growth * (left @ vector)) @ right
 
-    def combine(one: tuple[Array, Array], other: tuple[Array, Array]) -> tuple[Array, Array]:
-        product = one[0] * other[0]
-        size = jax.lax.stop_gradient(product.max())
-        return product / size, one[1] + other[1] + jnp.log(size)
+    # A state is the vector at the upper end of a branch, with its logarithmic scale.
+    def join(children: Any, growth: Array) -> tuple[Array, Array]:
+        (one, one_scale), (other, other_scale) = children
+        size = jax.lax.stop_gradient((one * other).max())
+        return lift(one * other / size, growth), one_scale + other_scale + jnp.log(size)
 
-    at_tips = tips.astype(float), jnp.zeros(len(tips))
-    vectors, scales = fold.upward(lift, combine, gene.joins, at_tips, jax.lax.collapse(growth, 1))
-    return jnp.log(vectors[-1] @ gene.mutation.frequencies) + scales[-1]
+    # No branch follows a join at the root or within a polytomy. The tips' states come last.
+    nodes, steps = gene.joins.nodes, len(tips) - 1
+    growth = (
+        jnp.zeros((steps + len(tips), len(left))).at[nodes[:-1]].set(jax.lax.collapse(growth, 1))
+    )
+    at_tips = jax.vmap(lift)(tips.astype(float), growth[steps:]), jnp.zeros(len(tips))
+    vectors, scales = sweeps.run(join, gene.joins.order, at_tips, growth[:steps])
+    return jnp.log(vectors[nodes[-1]] @ gene.mutation.frequencies) + scales[nodes[-1]]
 
 
-_with_gradient = jax.value_and_grad(_log_likelihood)
+_with_gradient = jax.value_and_grad(_log_likelihood, argnums=3)
 
 
 def _fit_site(
-    function: Callable[[np.ndarray, np.bool_], Any], starts: Float[np.ndarray, "2 coordinate"]
+    function: Callable[[np.ndarray, np.bool_], Any],
+    starts: Float[np.ndarray, "2 coordinate"],
+    total_time: float,
 ) -> tuple[Peak, Peak]:
     """The null and the alternative."""
 
     def climbed(is_null: bool, x: np.ndarray) -> Peak:
-        widths = np.full(len(x), _WIDTH)
-        peak = climb(lambda x: function(x, np.bool_(is_null)), x, widths, _TOLERANCE, _WINDOW)
+        # The root of a Poisson mean has variance 1/4, and a third of changes are synonymous.
+        exposure = np.ones(len(x))
+        exposure[:2] += (
+            total_time
+            * np.array([1 if is_null else 1 / 3, 2 / 3])
+            * np.cosh(x[:2].clip(-1, 1)) ** 2
+        )
+        widths = 0.5 / np.sqrt(exposure)
+        peak = climb(lambda x: function(x, np.bool_(is_null)), x, widths, _TOLERANCE, window=0)
         peak.x[1] = peak.x[0 if is_null else 1]
         return peak
 
@@ -186,7 +207,7 @@ def _fit_site(
     return null, alternative
 
 
-def _starts(test: AbstractSiteTest, gene: _Gene, likelihood: Likelihood) -> np.ndarray:
+def _starts(test: AbstractSiteTest, gene: _SharedBySites, likelihood: Likelihood) -> np.ndarray:
     """The best point of the grid for each site, under the null and under the alternative."""
     axes = test.grid() + ([] if gene.is_tested is None else [_BACKGROUND_RATES])
     null = np.array([(x, x, *rest) for x, *rest in itertools.product(_RATES, *axes[2:])])
@@ -207,7 +228,7 @@ def at_each_site(
     tree, is_tested = baseline.result.tree, baseline.is_tested
     joins = fold.joins(np.asarray(tree.parents), len(tree.names))
     process = quick_jit(mutation)(baseline.codons)
-    gene = _Gene(process, baseline.times, None if is_tested.all() else is_tested, joins)
+    gene = _SharedBySites(process, baseline.times, None if is_tested.all() else is_tested, joins)
     gene, varies = jax.device_put(gene), _varies(alignment)
     starts = _starts(test, gene, baseline.likelihood)[varies]
     codes = np.asarray(alignment.codes)[match(tree.names, alignment.names)][:, varies]
@@ -218,7 +239,8 @@ def at_each_site(
 
     def fitted(site: int) -> tuple[Peak, Peak]:
         tips = alignment.alphabet.allowed[codes[:, site]]
-        return _fit_site(lambda x, is_null: compiled(x, is_null, tips, gene, test), starts[site])
+        function = functools.partial(compiled, tips, gene, test)
+        return _fit_site(function, starts[site], baseline.times.sum())
 
     pairs = [fitted(firsts[0])]  # this compiles
     with (

@@ -59,7 +59,8 @@ def highest(*peaks: Peak) -> Peak:
 def climb(function: Function, x: Any, widths: Any, tolerance: float, window: int = 10) -> Peak:
     """L-BFGS, until `window` steps together gain less than the tolerance.
 
-    `x` is an array or `Coordinates`, and `widths` are about its standard errors.
+    `x` is an array or `Coordinates`, and `widths` are about its standard errors. With a window of
+    0, which suits few coordinates, the gain expected of the next step must be that small.
     """
     leaves, structure = jax.tree.flatten(x)
     ends, units = np.cumsum([np.size(leaf) for leaf in leaves]).tolist(), _flat(widths)
@@ -79,7 +80,8 @@ def climb(function: Function, x: Any, widths: Any, tolerance: float, window: int
     while ascent.has_risen and len(values) <= _MOST_STEPS:
         ascent = lbfgs.step(evaluate, ascent, lambda z: _LONGEST_STEP / abs(z * units).max())
         values.append(ascent.here.value)
-        if len(values) > window and values[-1] - values[-1 - window] < tolerance:
+        recent = values[-1] - values[-1 - window] if len(values) > window else np.inf
+        if (recent if window else lbfgs.expected_gain(ascent)) < tolerance:
             break
     converged = bool(np.isfinite(values[-1])) and len(values) <= _MOST_STEPS
     return Peak(point(ascent.here.x), values[-1], converged)

@@ -15,7 +15,6 @@ from phylojax._analysis.selection.result import SelectionTest, SelectionTests
 from phylojax._data.alignment import Alignment, apply_assumptions
 from phylojax._data.characters import may_be_constant
 from phylojax._data.taxa import match, meanings
-from phylojax._engine.registry import choose_setup
 from phylojax._fit.undetermined import node_names
 from phylojax._io import checkpoints
 from phylojax._models import storage
@@ -66,7 +65,7 @@ def selection_test(  # type: ignore[misc]
             notebook.
     """
     test = _known(test, branches)
-    if choose_setup(engine, None).single:
+    if jax.dtypes.canonicalize_dtype(float) != np.float64:
         raise InputError("Tests of selection need 64-bit floats. Unset JAX_ENABLE_X64.")
     if not isinstance(alignment, Mapping):
         return _test_gene(alignment, tree, test, branches, engine, progress)

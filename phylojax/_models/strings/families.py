@@ -73,6 +73,7 @@ _DATA_TYPES |= dict.fromkeys(["AA", "PROT", "PROTEIN"], "protein")
 _DATA_TYPES |= dict.fromkeys(["MORPH", "MULTI", "STANDARD"], "morphology")
 _ADVICE = {
     "MFP?|TEST(ONLY|NEW)?|AUTO": "To choose a model, give fit the model 'auto', with no options.",
+    "EXPCM": "It needs preferences: ExpCM(read_preferences(FILE)), or `fit --preferences FILE`.",
     "M3": "Write it as Mixture(GY94(...), omega=[...], shared_scale=True).",
 }
 
@@ -167,7 +168,9 @@ def alphabet_of(text: str) -> str | Alphabet | None:
         return "genotype"
     if name in (*protein.NAMES, *map(str.upper, PROTEIN)):
         return "protein"
-    return "codon" if is_codon(name) else "binary" if name in ("JC2", "GTR2") else None
+    if is_codon(name) or name == "EXPCM":
+        return "codon"
+    return "binary" if name in ("JC2", "GTR2") else None
 
 
 def kind_of_data(text: str) -> str | None:

@@ -126,6 +126,8 @@ def _structure(model: Mixture | ByBranch | ByEpoch | BySite) -> list[str]:
     varying = [set(stack.varying) for _, stack in model._models.layout]
     if isinstance(model, ByBranch) and names[0][0] == "GY94" and varying == [{".omega"}]:
         return ["Branch" if count == 2 else f"Branch{count}", *names[0][1:]]
+    if isinstance(model, BySite) and names[0][0] == "MutSel" and varying == [{".preferences"}]:
+        return ["ExpCM"] if model.shared_scale else ["BySite{MutSel}"]
     listed = ["+".join(terms) for terms in names]
     if not isinstance(model, Mixture) and len(set(listed)) == 1:
         listed = listed[:1]
