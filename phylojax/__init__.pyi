@@ -65,9 +65,12 @@ from ._models.rates import AbstractRates, FreeRates
 from ._models.strings.parse import parse_model
 from ._models.substitution import AbstractSubstitution
 from ._models.unrestricted import UNREST
+from ._search.concordance import gene_concordance, site_concordance, transfer_bootstrap
+from ._search.schemes import merge_partitions
 from ._search.search import search
 from ._search.support import Support, bootstrap, sh_alrt
 from ._search.tree_tests import TreeComparison, compare_trees
+from ._search.ultrafast import ultrafast_bootstrap
 from ._trees.comparison import common_taxa, robinson_foulds
 from ._trees.splits import consensus, maximum_clade_credibility, split_frequencies
 from ._trees.stacking import stack_trees
@@ -158,10 +161,12 @@ __all__ = [
     "fit",
     "fix",
     "free",
+    "gene_concordance",
     "iter_trees",
     "likelihood_ratio_test",
     "log_likelihood",
     "maximum_clade_credibility",
+    "merge_partitions",
     "nucleotide_frequencies",
     "optimum",
     "parameter",
@@ -187,12 +192,15 @@ __all__ = [
     "selection_test",
     "sh_alrt",
     "simulate",
+    "site_concordance",
     "site_posteriors",
     "site_selection",
     "split_frequencies",
     "stack_trees",
     "substitution_counts",
+    "transfer_bootstrap",
     "transition_matrices",
+    "ultrafast_bootstrap",
     "unconstrain",
     "write_alignment",
     "write_matrix",

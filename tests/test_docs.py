@@ -13,7 +13,8 @@ import matplotlib
 import pytest
 
 import phylojax as pj
-from phylojax._cli.main import main, parser
+from phylojax._cli.flags import parser
+from phylojax._cli.main import main
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"

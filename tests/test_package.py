@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import phylojax as pj
-from phylojax._cli import flags, main
+from phylojax._cli import flags
 from phylojax._data import alphabets
 from phylojax._fit.fit import LINKS
 
@@ -48,7 +48,7 @@ def signature(name, function):
 
 def interface():
     yield from names_in(pj, "")
-    commands = main.parser()._subparsers._group_actions[0].choices
+    commands = flags.parser()._subparsers._group_actions[0].choices
     for name, command in commands.items():
         for action in command._actions:
             yield f"phylojax {name} {' '.join(action.option_strings) or action.metavar}"
@@ -172,16 +172,16 @@ def test_heavy_libraries_load_on_use():
 
 
 def test_help_needs_no_jax_and_has_an_example_of_each_command():
-    program = "from phylojax._cli.main import parser; parser().print_help(); print(*sys.modules)"
+    program = "from phylojax._cli.flags import parser; parser().print_help(); print(*sys.modules)"
     *lines, loaded = in_a_new_process(program).splitlines()
     assert {"jax", "numpy"}.isdisjoint(loaded.split())
     examples = [shlex.split(line)[1:] for line in lines if line.startswith("  phylojax ")]
-    assert [main.parser().parse_args(x).command for x in examples] == list(flags.COMMANDS)
+    assert [flags.parser().parse_args(x).command for x in examples] == list(flags.COMMANDS)
 
 
 def test_help_lists_the_choices_that_there_are():
     helps = {
-        x.dest: x.help for x in main.parser()._subparsers._group_actions[0].choices["fit"]._actions
+        x.dest: x.help for x in flags.parser()._subparsers._group_actions[0].choices["fit"]._actions
     }
     assert ", ".join(alphabets.NAMES) in helps["alphabet"]
     assert ", ".join(LINKS) in helps["branch_lengths"]

@@ -4,6 +4,8 @@ import argparse
 import dataclasses
 import os
 import sys
+from collections import Counter
+from pathlib import Path
 
 from phylojax._data import alphabets
 from phylojax._data.alignment import Alignment, assumptions_in
@@ -134,3 +136,11 @@ def remark(options: argparse.Namespace, text: str) -> None:
     """Tell the user, on standard error, of a choice that was made for them."""
     if not options.quiet:
         print(f"phylojax: {text}", file=sys.stderr)
+
+
+def names_of(paths: list[str]) -> list[str]:
+    """The names of the files without their endings, or the whole paths if those are alike."""
+    if repeated := [path for path, count in Counter(paths).items() if count > 1]:
+        raise InputError(f"Give each file only once. These are repeated: {listing(repeated)}.")
+    stems = [Path(path).name.rpartition(files.suffix_of(path) or "/")[0] for path in paths]
+    return stems if all(stems) and len(set(stems)) == len(stems) else paths

@@ -9,21 +9,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 
-from phylojax._cli import data, devices, outputs, proteins
+from phylojax._cli import data, devices, model_choice, outputs, paper, proteins
 from phylojax._data.alignment import Alignment
 from phylojax._fit.fit import fit
 from phylojax._fit.result import FitResult, trees_to_show
 from phylojax._io import checkpoints
-from phylojax._io.preferences import read_preferences
 from phylojax._io.trees import write_trees
-from phylojax._models.expcm import ExpCM
 from phylojax._models.lowering import follows_marks
 from phylojax._models.model import Model
 from phylojax._models.strings.naming import name_of
-from phylojax._models.strings.parse import parse_model
 from phylojax._search.search import INTERRUPTED, search
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, warn
@@ -38,18 +34,22 @@ def model_options(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(options: argparse.Namespace) -> None:
+    model_choice.check(options)
     with outputs.named_by_flags(options) as files:
-        report(options, files, _fitted(options, files))
+        alignment, tree, partitions = data.read(options)
+        outputs.check_same_run(options, alignment, tree, partitions)
+        partitions = model_choice.choose(options, files, alignment, tree, partitions)
+        result = _fitted(options, files, alignment, tree, partitions)
+        report(files, paper.Analysis(options, alignment, partitions, result, []))
 
 
-def _fitted(options: argparse.Namespace, files: outputs.Outputs) -> FitResult:
-    if "preferences" in options:
-        options.model = options.model or "ExpCM"
-    alignment, tree, partitions = data.read(options)
-    outputs.check_same_run(options, alignment, tree, partitions)
-    options.model = proteins.model_to_use(options, files, alignment, partitions)
-    if "preferences" in options:
-        options.model = _with_preferences(options, alignment)
+def _fitted(
+    options: argparse.Namespace,
+    files: outputs.Outputs,
+    alignment: Alignment,
+    tree: Tree | None,
+    partitions: Any,
+) -> FitResult:
     common: Any = model_options(options) | {"partitions": partitions, "progress": not options.quiet}
     if tree is None:
         if options.foreground or options.fix_lengths:
@@ -76,40 +76,23 @@ def _fitted(options: argparse.Namespace, files: outputs.Outputs) -> FitResult:
     return result
 
 
-def _with_preferences(options: argparse.Namespace, alignment: Alignment) -> Model:
-    """ExpCM, with any options of --model, such as +G4."""
-    name, plus, rest = str(options.model).partition("+")
-    if name.strip().upper() != "EXPCM" or rest.upper().startswith("F"):
-        raise InputError("--preferences are for --model ExpCM, which has no option of frequencies.")
-    model, preferences = (
-        parse_model(f"M0{plus}{rest}", alignment),
-        read_preferences(options.preferences),
-    )
-    if len(preferences) != alignment.n_sites:
-        raise InputError(
-            f"{options.preferences} has {len(preferences)} sites, but the alignment has "
-            f"{alignment.n_sites} codons."
-        )
-    substitution = ExpCM(preferences, genetic_code=alignment.alphabet.genetic_code or 1)
-    return eqx.tree_at(lambda x: x.substitution, model, substitution)
-
-
 def writers(result: FitResult) -> dict[str, outputs.Writer]:
     trees = functools.partial(write_trees, trees_to_show(result))
     return {"save": result.save, "output": trees, **proteins.writers(result.model)}
 
 
-def report(
-    options: argparse.Namespace, files: outputs.Outputs, result: FitResult, **more_json: Any
-) -> None:
+def report(files: outputs.Outputs, analysis: paper.Analysis, **more_json: Any) -> None:
     """Write and print the final result of a run."""
-    is_interrupted, is_written = result.message == INTERRUPTED, False
+    result, is_written = analysis.result, False
     try:
-        files.write(writers(result), stage=0 if is_interrupted else math.inf)
+        if result.message == INTERRUPTED:
+            files.write(writers(result), stage=0)
+        else:
+            files.write(writers(result) | analysis.writers())
         is_written = True
     finally:  # neither a failed write nor a closed pipe may lose the result
-        show(options, result, is_written, **more_json)
-    if is_interrupted:
+        show(analysis.options, result, is_written, **more_json)
+    if result.message == INTERRUPTED:
         raise KeyboardInterrupt
 
 
@@ -117,7 +100,7 @@ def show(
     options: argparse.Namespace, result: FitResult, is_written: bool, **more_json: Any
 ) -> None:
     if options.json:
-        outputs.show(json.dumps(_as_json(result) | more_json, allow_nan=False))
+        outputs.show(json.dumps(as_json(result) | more_json, allow_nan=False))
     else:
         path = options.output if is_written else None
         outputs.show(result, "", *tree_lines(trees_to_show(result), path))
@@ -130,7 +113,7 @@ def tree_lines(trees: Sequence[Tree], path: str | Path | None) -> list[str]:
     return [tree.newick() for tree in trees]
 
 
-def _as_json(result: FitResult) -> dict[str, Any]:
+def as_json(result: FitResult) -> dict[str, Any]:
     def plain(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
         return {
             name: np.where(np.isfinite(x), x, np.array(None)).tolist() for name, x in arrays.items()

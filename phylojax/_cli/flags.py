@@ -1,7 +1,9 @@
 """The commands and their flags. Nothing heavy is imported, so `--help` answers at once."""
 
 import argparse
-from collections.abc import Callable
+import itertools
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from phylojax import __doc__ as about
@@ -61,8 +63,10 @@ def _branch_lengths(add: Add) -> None:
 def _model_to_fit(add: Add) -> None:
     _model(add, "(default for DNA: GTR+G4); auto selects the best model")
     _branch_lengths(add)
+    merge = "merge the partitions that evolve alike, and select a model for each"
+    add("--merge", merge, default=argparse.SUPPRESS)
     choices = "AIC, AICc or BIC (default: BIC)"
-    add("--criterion NAME", f"information criterion for --model auto: {choices}", default="BIC")
+    add("--criterion NAME", f"criterion of --model auto and --merge: {choices}", default="BIC")
 
 
 def _proteins(parser: Parser) -> None:
@@ -74,6 +78,16 @@ def _proteins(parser: Parser) -> None:
     add("--output-site-frequencies FILE", "write the PMSF profiles to FILE, as a .sitefreq file")
     add("--output-matrix FILE", "write the fitted matrix to FILE, for use as --model FILE+G4")
     add("--output-profiles FILE", "write the fitted profiles to FILE, for use in LG+FMIX{FILE}")
+
+
+def _paper(parser: Parser) -> None:
+    add = _adder(parser.add_argument_group("further results"))
+    add("--plot FILE", "draw the tree with its support, as PDF, PNG or SVG")
+    add("--report FILE", "write the version, command, data, model, support method and warnings")
+    add("--ancestral FILE", "write the ancestral sequences as FASTA, and their tree to FILE.nwk")
+    add("--site-rates FILE", "write each site's rate and log-likelihood as CSV")
+    add("--output-ranking FILE", "write the ranking of the models of --model auto as CSV")
+    add("--output-partitions FILE", "write the scheme of --merge; as NEXUS if FILE ends in .nex")
 
 
 def _engine(add: Add, choices: str = "auto, native or jax", default: str | None = "auto") -> None:
@@ -167,22 +181,34 @@ def _fit(parser: Parser) -> None:
     _engine(add, "auto, native, jax or cuda")
     add("--dtype NAME", "precision: float64, or the faster float32 (default: float64)")
     _fitted_output(add)
+    _paper(parser)
     _proteins(parser)
 
 
 def _search(parser: Parser) -> None:
     add = _data(parser)
+    add("more MORE", "further alignments, each of a locus; or give a folder of them", nargs="*")
+    add("--concatenate", "find one tree for all the loci, each of which is a partition")
     _model_to_fit(add)
     add("--tree FILE", "starting tree, in Newick or NEXUS (default: the BIONJ tree)")
+    add("--constraint FILE", "tree whose splits the result must have; it may lack taxa")
+    add("--outgroup TAXA", "root the tree between a,b,... and the other taxa")
     effort = "scales the length of the search; 0 is a single hill climb (default: 1)"
     add("--effort X", effort, type=float, default=1.0)
     _seed(add)
-    add("--alrt N", "number of SH-aLRT replicates (default: no SH-aLRT support)", type=int)
-    add("--bootstrap N", "number of bootstrap replicates (default: no bootstrap)", type=int)
-    add("--bootstrap-trees FILE", "write the tree of each bootstrap replicate to FILE")
     add("--checkpoint FILE", "where to keep the checkpoint (default: OUTPUT.checkpoint)")
     _engine(add)
     _fitted_output(add)
+    add = _adder(parser.add_argument_group("support, as labels in this order (default: none)"))
+    add("--alrt N", "number of SH-aLRT replicates", type=int)
+    add("--bootstrap N", "number of standard bootstrap replicates", type=int)
+    add("--ufboot N", "number of ultrafast bootstrap replicates; try 1000", type=int)
+    add("--bnni", "improve the tree of each ultrafast replicate by NNI")
+    add("--transfer", "add the transfer bootstrap expectation of the replicates")
+    add("--gcf FILE", "add the gene concordance factors of the trees in FILE")
+    add("--scf N", "add site concordance factors, from N quartets a branch; try 100", type=int)
+    add("--bootstrap-trees FILE", "write the tree of each bootstrap replicate to FILE")
+    _paper(parser)
     _proteins(parser)
 
 
@@ -279,8 +305,8 @@ COMMANDS = {
     ),
     "search": _Subcommand(
         _search,
-        "Search for the maximum-likelihood tree, with optional bootstrap and SH-aLRT support.",
-        "genes.fasta --model auto --bootstrap 100 --output best.nwk",
+        "Search for the maximum-likelihood tree, of one alignment or of each of many.",
+        "genes.fasta --model auto --ufboot 1000 --output best.nwk",
     ),
     "compare": _Subcommand(
         _compare,
@@ -319,6 +345,33 @@ class _Formatter(argparse.HelpFormatter):
     def _fill_text(self, text: str, width: int, indent: str) -> str:
         """Examples stay as they are written, so that they can be copied."""
         return text if "\n" in text else super()._fill_text(text, width, indent)
+
+
+_OF_IQ_TREE = {
+    "-s": "give the alignment without a flag",
+    "-m": "use --model, and --model auto for MFP",
+    **dict.fromkeys(["-B", "-bb"], "use --ufboot"),
+    "-b": "use --bootstrap",
+    "-alrt": "use --alrt",
+    **dict.fromkeys(["-p", "-spp"], "use --partitions"),
+    "-g": "use --constraint",
+    "-t": "use --tree",
+    "-te": "use `phylojax fit --tree`",
+    **dict.fromkeys(["-pre", "--prefix"], "use --output"),
+    **dict.fromkeys(["-redo", "--redo"], "use --overwrite"),
+}
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """The options. A flag of IQ-TREE is answered with ours."""
+    root, words = parser(), sys.argv[1:] if arguments is None else arguments
+    if theirs := [word for word in itertools.takewhile("--".__ne__, words) if word in _OF_IQ_TREE]:
+        advice = "".join(f"\n  for {flag}, {_OF_IQ_TREE[flag]}" for flag in theirs)
+        example = f"phylojax search {COMMANDS['search'].example}"
+        root.exit(
+            2, f"phylojax: error: These are IQ-TREE's flags:{advice}\nFor example: {example}\n"
+        )
+    return root.parse_args(words)
 
 
 def parser() -> Parser:

@@ -2,10 +2,12 @@
 
 import argparse
 import contextlib
+import dataclasses
 import gc
 import importlib
 import io
 import os
+import shlex
 import signal
 import sys
 import warnings
@@ -13,11 +15,24 @@ from collections.abc import Sequence
 from typing import Any
 
 from phylojax._cli import signals
-from phylojax._cli.flags import parser
+from phylojax._cli.flags import parse
+
+
+@dataclasses.dataclass
+class Record:
+    """What a report tells of a run, besides its result."""
+
+    command: str
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    tables: list[str] = dataclasses.field(default_factory=list)  # of the choice of models
+    chooses_model: bool = False
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = parser().parse_args(arguments)
+    options = parse(arguments)
+    options.record = Record(
+        shlex.join(["phylojax", *(sys.argv[1:] if arguments is None else arguments)])
+    )
     log: Any = _Log(sys.stderr)
     with signals.handled(), warnings.catch_warnings(), contextlib.redirect_stderr(log):
         advice = ""
@@ -51,6 +66,7 @@ def _run(options: argparse.Namespace, log: "_Log") -> int:
     def show_warning(message: Any, *_: Any, **__: Any) -> None:
         if not cache.remove_if_damaged(message) and str(message) not in shown:
             shown.add(str(message))
+            options.record.warnings.append(str(message))
             log.say(f"warning: {message}")
 
     warnings.showwarning = show_warning

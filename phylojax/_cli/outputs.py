@@ -21,8 +21,9 @@ from phylojax._util.errors import InputError, warn
 Writer = Callable[..., None]  # it takes a path and `overwrite`
 
 _FILE_FLAGS = "output", "save", "bootstrap_trees", "output_alignment", "output_genes", "plot"
-_MODEL_FLAGS = "output_site_frequencies", "output_matrix", "output_profiles"
-_NO_INPUTS = "command", "checkpoint", *_FILE_FLAGS, *_MODEL_FLAGS
+PAPER_FLAGS = "ancestral", "site_rates", "output_ranking", "output_partitions", "report"
+MODEL_FLAGS = "output_site_frequencies", "output_matrix", "output_profiles"
+_NO_INPUTS = "command", "record", "checkpoint", *_FILE_FLAGS, *MODEL_FLAGS, *PAPER_FLAGS
 _NO_EFFECT = *_NO_INPUTS, "resume", "overwrite", "quiet", "json", "checkpoint_every", "engine"
 
 
@@ -50,6 +51,7 @@ class Outputs:
         self._cleared = [paths[name] for name in cleared if options.overwrite]
         self._aside: dict[Path, Path] = {}
         self._written: set[str] = set()
+        self._early: dict[str, Writer] = {}
         self._is_resumed = options.resume and any(path.exists() for path in self._records)
         self._may_replace = options.overwrite or self._is_resumed
         self._tasks: checkpoints.TaskTree | None = None
@@ -169,7 +171,11 @@ class Outputs:
         A result that will be written again has a `stage`, which rises as it improves. A resumed
         run passes through the stages again, and must not put an earlier in place of a later one.
         """
-        wanted = {name: write for name, write in writers.items() if name in self.paths}
+        wanted = {
+            name: write
+            for name, write in (self._early | dict(writers)).items()
+            if name in self.paths
+        }
         if stage < math.inf:
             wanted = {name: x for name, x in wanted.items() if not _is_stream(self.paths[name])}
         with signals.deferred(), checkpoints.task("products") as task:
@@ -183,6 +189,12 @@ class Outputs:
                 self._remove_all_but(wanted)
             task.record(lambda: str(stage))
             checkpoints.save()
+
+    def write_early(self, writers: Mapping[str, Writer]) -> None:
+        """Write a result that is final before the main work, now and with all later ones."""
+        self._early |= writers
+        if writers.keys() & self.paths:
+            self.write({}, stage=0)
 
     def _remove_all_but(self, wanted: Mapping[str, Writer]) -> None:
         """Delete the previous run's results, which would seem to belong to this one."""
@@ -206,7 +218,7 @@ class Outputs:
 
 def named_by_flags(options: argparse.Namespace) -> contextlib.AbstractContextManager[Outputs]:
     """The files that flags name. Without `--checkpoint`, the checkpoint is beside the first."""
-    flags = "checkpoint", *_FILE_FLAGS, *_MODEL_FLAGS
+    flags = "checkpoint", *_FILE_FLAGS, *MODEL_FLAGS, *PAPER_FLAGS
     given = {name: getattr(options, name, None) for name in flags}
     paths = {name: files.check_destination(x, True) for name, x in given.items() if x is not None}
     regular = [x.resolve() if x.is_symlink() else x for x in paths.values() if not _is_stream(x)]
@@ -214,6 +226,8 @@ def named_by_flags(options: argparse.Namespace) -> contextlib.AbstractContextMan
         paths.setdefault("checkpoint", Path(f"{regular[0]}.checkpoint"))
     if regular and options.command == "search":
         paths["bootstrap_checkpoint"] = Path(f"{paths['checkpoint']}.bootstrap")
+    if "ancestral" in paths:
+        paths["ancestral_tree"] = Path(f"{paths['ancestral']}.nwk")
     records = [name for name in paths if name.endswith("checkpoint")]
     return Outputs(options, paths, records, cleared=records).opened()
 
@@ -236,6 +250,7 @@ def check_same_run(
     alignment: Alignment,
     tree: Tree | None,
     partitions: Mapping[str, Part] | None,
+    task: checkpoints.Task | None = None,
 ) -> None:
     """Refuse another run's checkpoint, for a command with no search or sampler that does so."""
 
@@ -245,8 +260,8 @@ def check_same_run(
         parts = [(x.sites.tolist(), x.model) for x in (partitions or {}).values()]
         return checkpoints.digest(flags | contents, parts)
 
-    with checkpoints.task("options") as task:
-        task.check(fingerprint)
+    with contextlib.nullcontext(task) if task else checkpoints.task("options") as own:
+        own.check(fingerprint)
 
 
 def show(*lines: Any) -> None:

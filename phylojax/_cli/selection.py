@@ -4,7 +4,6 @@ import argparse
 import functools
 import json
 import math
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from phylojax._cli import data, devices, figures, outputs
 from phylojax._data.alignment import Alignment
 from phylojax._trees.tree import Tree
 from phylojax._util import files
-from phylojax._util.errors import InputError, listing, warn
+from phylojax._util.errors import InputError, warn
 from phylojax._util.tables import PlainTable
 
 
@@ -41,7 +40,7 @@ def _tested(options: argparse.Namespace) -> SelectionTests:
         raise InputError(f"Give one --tree, or one for each of the {len(paths)} genes in order.")
     branches = options.branches or ("marked" if options.foreground else None)
     common: Any = {"branches": branches, "engine": options.engine, "progress": not options.quiet}
-    names = _gene_names(paths)
+    names = data.names_of(paths)
     if len(paths) == 1:
         result = selection_test(*_read(options, paths[0], trees[0]), options.test, **common)
         return SelectionTests({names[0]: result}, {})
@@ -59,16 +58,6 @@ def _tested(options: argparse.Namespace) -> SelectionTests:
     own_trees = {name: tree for name, (_, tree) in genes.items()}
     results = selection_test(alignments, own_trees, options.test, **common)
     return SelectionTests(results.results, failures | results.failures)
-
-
-def _gene_names(paths: list[str]) -> list[str]:
-    """The names of the files without their endings, or the whole paths if those are alike."""
-    if repeated := [path for path, count in Counter(paths).items() if count > 1]:
-        raise InputError(
-            f"Each gene can be tested only once, but there are two of {listing(repeated)}."
-        )
-    stems = [Path(path).name.rpartition(files.suffix_of(path) or "/")[0] for path in paths]
-    return stems if all(stems) and len(set(stems)) == len(stems) else paths
 
 
 def _read(options: argparse.Namespace, path: str, tree_path: str | None) -> tuple[Alignment, Tree]:

@@ -61,6 +61,17 @@ def states_shown(alignment: Alignment, sites: slice = slice(None)) -> Integer[np
     return np.unpackbits(shown, axis=1).sum(axis=1)
 
 
+def site_counts(alignment: Alignment) -> tuple[int, int, int, int]:
+    """The sites, their distinct patterns, and those that are constant and parsimony-informative."""
+    codes, allowed = alignment._matrix(), alignment.alphabet.allowed
+    states = np.where(allowed.sum(axis=1) == 1, allowed.argmax(axis=1), -1).astype(np.int16)[codes]
+    repeated = sum((states == state).sum(axis=0) > 1 for state in range(allowed.shape[1]))
+    meanings = np.unique(allowed, axis=0, return_inverse=True)[1].ravel().astype(np.int16)
+    patterns = len({column.tobytes() for column in meanings[codes].T})
+    constant = int(may_be_constant(alignment).sum())
+    return alignment.n_sites, patterns, constant, int(np.greater(repeated, 1).sum())
+
+
 def has_constant_site(alignment: Alignment) -> bool:
     """Whether the data hold constant sites, counting taxa that have been removed too.
 

@@ -167,7 +167,7 @@ def _chosen(
         if candidates is None and not is_auto(choice):
             return choice
         data = parts.alignments[part]
-        data = _on_all_tips(data, tree) if parts.names else data
+        data = on_all_tips(data, tree) if parts.names else data
         for_part = settings._replace(is_free=settings.is_free | bool(parts.names))
         ranking = model_selection.rank(
             data, tree, candidates, criterion, setup, for_part, corrections[part]
@@ -181,6 +181,6 @@ def _chosen(
     return {name: best(choice, part) for part, (name, choice) in enumerate(choices)}
 
 
-def _on_all_tips(alignment: Alignment, tree: Tree) -> Alignment:
+def on_all_tips(alignment: Alignment, tree: Tree) -> Alignment:
     """The alignment with missing data for the tips that it lacks."""
     return on_taxa(alignment, tree.names, match(tree.names, alignment.names, partly=True))

@@ -143,8 +143,12 @@ def rank(
     setup: Setup,
     settings: FitSettings,
     correction: str,
+    options: str = "",
 ) -> Ranking:
-    """Fit and rank candidates. The usual ones get the `correction` if no site is constant."""
+    """Fit and rank candidates. The usual ones get the `correction` if no site is constant.
+
+    All get the `options`, which are left out of their names.
+    """
     parts, fits = as_parts(alignment, None), dict[str, FitResult]()
     likelihood = likelihood_of(parts, tree, setup, per_site=False)
     bases = _usual(alignment)
@@ -163,7 +167,7 @@ def rank(
         if isinstance(candidates, str)
         else list(usual if candidates is None else candidates)
     )
-    models = {name: parse_model(name, alignment) for name in names}
+    models = {name: parse_model(name + options, alignment) for name in names}
     if not models:
         raise InputError("There are no candidates. Give a list of model strings.")
     if correction and all(model.ascertainment is None for model in models.values()):
@@ -174,7 +178,7 @@ def rank(
     settings = hold_lengths_for_trait(settings, parts, tree)
 
     def attempt(name: str) -> None:
-        model = models[name] if name in models else parse_model(name, alignment)
+        model = models[name] if name in models else parse_model(name + options, alignment)
         general, ties, special = embed(hold_redundant_scales(model, settings))
         start = best().tree if fits else tree
         rough = FitSettings(settings.is_free, tolerance=_TOLERANCE, near=bool(fits))

@@ -201,6 +201,11 @@ def task(name: str, log_likelihood: float | None = None) -> contextlib.AbstractC
     return _inside(parent.subtask(name, log_likelihood))
 
 
+def suspended() -> contextlib.AbstractContextManager[Task]:
+    """No task inside is recorded, for steps that must be repeated whole."""
+    return _inside(Task(None, {}))
+
+
 def save() -> None:
     """Save the task tree that is open, if any, whether or not that is due."""
     if (current := _current.get()) and current.tree and current.tree.has_changed:

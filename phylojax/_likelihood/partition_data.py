@@ -1,7 +1,8 @@
 """A likelihood's data and model, in the form that the operations on a changing tree take."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -164,6 +165,15 @@ def by_pattern(
             )
         corrected.append(group_logs)
     return jnp.concatenate(corrected)
+
+
+def pattern_logs(
+    likelihood: Likelihood, model: Model | Partitioned
+) -> Callable[[Sequence[Array]], Float[np.ndarray, " pattern"]]:
+    """`by_pattern` on the host. Only a correction for ascertainment needs any arithmetic."""
+    groups = len(likelihood._prepared.groups)
+    corrected = functools.partial(quick_jit(by_pattern), likelihood, model)
+    return lambda logs: np.asarray(corrected(logs)) if len(logs) > groups else np.concatenate(logs)
 
 
 def _linearised(

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +38,12 @@ class Snapshot(NamedTuple):
         rooted = unrooted.leaves > len(names)
         parents, edges = unrooted.hung(len(names) * rooted, rooted)
         return Tree(names, parents, self.lengths[edges].mean(axis=1), rooted=rooted)
+
+    def after(self, move: moves.Move) -> "Snapshot":
+        arrows = {arrow for node in move.nodes for arrow in node}
+        nodes, lengths = [x for x in self.nodes if x[0] not in arrows], self.lengths.copy()
+        lengths[list(move.lengths)] = list(move.lengths.values())
+        return Snapshot(move.log_likelihood, nodes + move.nodes, lengths)
 
     def encode(self) -> list[Any]:
         return [self.log_likelihood, self.nodes, self.lengths.tolist()]
@@ -77,6 +83,11 @@ class HillClimber:
         """Take over the model and the tree of a fit."""
         self.cache.use(self._data_of(fitted))
         self._take_tree(fitted)
+
+    def reweigh(self, weights: Float[np.ndarray, " pattern"]) -> None:
+        """Count each pattern so many times, as in a bootstrap replicate."""
+        self.problem = self.problem.reweighed(weights)
+        self.cache.use(self._data_of(self.fitted))
 
     def _take_tree(self, fitted: FitResult) -> None:
         self.start_at(fitted.tree, _lengths_of(fitted))
@@ -120,6 +131,7 @@ class HillClimber:
         edges: Sequence[int] | None = None,
         regrafts: bool = True,
         known: Set[int] = frozenset(),
+        after_round: Callable[[], None] = lambda: None,
     ) -> None:
         """Make moves around these edges, or all, and then wherever the tree has changed.
 
@@ -131,6 +143,7 @@ class HillClimber:
             while agenda.edges or agenda.subtrees:
                 if agenda.edges:
                     agenda = self._round_of_interchanges(agenda, regrafts, known)
+                    after_round()
                 else:
                     agenda = self._some_regrafts(agenda)
                 task.record(functools.partial(_encode_climb, self._snapshot(), agenda))
@@ -154,7 +167,8 @@ class HillClimber:
         changed = set(agenda.touched)
         for subtree in agenda.subtrees[:_REGRAFTS_AT_ONCE]:
             if self.cache.unrooted.sources[subtree ^ 1]:
-                self._consider(moves.best_regraft(self.cache, subtree, self.value), changed)
+                move = moves.best_regraft(self.cache, subtree, self.value, self._may_join)
+                self._consider(move, changed)
         if others := agenda.subtrees[_REGRAFTS_AT_ONCE:]:
             return _Agenda(subtrees=others, touched=changed)
         return _Agenda(self._near(changed, 1))
@@ -171,16 +185,37 @@ class HillClimber:
             changed.update(move.lengths)
             self._note_if_highest()
 
+    def _may_join(self, one: int, other: int) -> bool:
+        constraint, behind = self.problem.constraint, self.cache.unrooted.tips_behind
+        return not constraint.splits or constraint.allows(behind(one) | behind(other))
+
+    def _is_allowed(self, edge: int, which: int) -> bool:
+        return self._may_join(*self.cache.unrooted.interchanged(edge, which)[0][1:])
+
+    def _choices(self, edges: Iterable[int]) -> list[tuple[int, int]]:
+        """The interchanges across these edges that the constraint allows."""
+        inner = (edge for edge in edges if edge >= self.cache.unrooted.leaves)
+        return [(edge, k) for edge in inner for k in (0, 1) if self._is_allowed(edge, k)]
+
+    def neighbourhood(self, least: float) -> Iterator[tuple[Snapshot, Any]]:
+        """The tree and its interchanges that score above `least`, with their patterns' logs."""
+        cache = self.cache
+        if self.value <= least:
+            return
+        moves.score(cache, 0)
+        yield (here := self.position), cache.pattern_log_likelihoods()
+        for move in moves.interchanges(cache, self._choices(cache.unrooted.in_order()), rounds=0):
+            if move.log_likelihood > least:
+                moves.rescore(cache, move)
+                yield here.after(move), cache.pattern_log_likelihoods()
+
     def _interchange(self, edges: Sequence[int]) -> set[int]:
-        cache, changed = self.cache, set[int]()
-        choices = [
-            (edge, which) for edge in edges if edge >= cache.unrooted.leaves for which in (0, 1)
-        ]
+        cache, changed, choices = self.cache, set[int](), self._choices(edges)
         before, rough = self.value, moves.interchanges(cache, choices, rounds=0)
         for choice, move in zip(choices, rough, strict=True):
             gain = move.log_likelihood - before
             # A tie is across a branch of length 0, where no interchange changes anything.
-            if gain > -_PROMISING and abs(gain) > LEAST_GAIN:
+            if gain > -_PROMISING and abs(gain) > LEAST_GAIN and self._is_allowed(*choice):
                 self._consider(moves.interchanges(cache, [choice], rounds=1)[0], changed)
         return changed
 
@@ -190,9 +225,18 @@ class HillClimber:
         known, centre = set(unrooted.splits()), int(rng.integers(unrooted.leaves, unrooted.edges))
         region = unrooted.around([centre], _PERTURBED)[:_PERTURBED]
         inner = [edge for edge in region if edge >= unrooted.leaves]
-        for edge in rng.choice(inner, math.ceil(len(inner) * rng.uniform(0.3, 1.5))).tolist():
-            self.cache.link(unrooted.interchanged(edge, int(rng.integers(2))))
+        self._shuffle(rng.choice(inner, math.ceil(len(inner) * rng.uniform(0.3, 1.5))), rng)
         self.climb(self._near(set(region), 0), known=known)
+
+    def shuffle(self, rng: np.random.Generator, share: float) -> None:
+        """Make random interchanges across this share of all the inner edges."""
+        inner = np.arange(self.cache.unrooted.leaves, self.cache.unrooted.edges)
+        self._shuffle(rng.permutation(inner)[: math.ceil(share * len(inner))], rng)
+
+    def _shuffle(self, edges: np.ndarray, rng: np.random.Generator) -> None:
+        for edge in edges.tolist():
+            if self._is_allowed(edge, which := int(rng.integers(2))):
+                self.cache.link(self.cache.unrooted.interchanged(edge, which))
 
 
 def _encode_climb(position: Callable[[], Snapshot], agenda: _Agenda) -> dict[str, Any]:

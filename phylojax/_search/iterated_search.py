@@ -13,7 +13,6 @@ from phylojax._fit import storage
 from phylojax._fit.result import FitResult
 from phylojax._models.lowering import is_reversible
 from phylojax._search.hill_climbing import LEAST_GAIN, HillClimber, Snapshot
-from phylojax._search.parsimony import StepwiseAddition
 from phylojax._search.problem import FINE, ROUGH, SearchProblem, resolved
 from phylojax._trees.tree import Tree
 
@@ -147,6 +146,7 @@ def _better(first: FitResult, second: FitResult) -> FitResult:
 
 
 def random_start(problem: SearchProblem, rooted: bool, rng: np.random.Generator) -> Tree:
-    unrooted, lengths = StepwiseAddition(problem.columns).tree(rng)
-    parents, edges = unrooted.hung(0, is_root=False)
-    return resolved(Tree(problem.names, parents, np.maximum(lengths[edges], 1e-4)), rooted)
+    tree = problem.by_parsimony(rng)
+    return resolved(
+        problem.within_constraint(tree, rng) if problem.constraint.splits else tree, rooted
+    )

@@ -1,6 +1,6 @@
 """NNI and SPR moves, scored from cached partials with Newton steps on the nearby branches."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,14 @@ from phylojax._trees.unrooted import Node
 _PATHS, _LOSS = 6, 30.0
 _RADIUS = (SPARE_SLOTS - 4) // _PATHS
 _FITTED, _FITTED_LOSS = 3, 8.0  # so many of the best places get Newton steps, if they are this near
+
+
+# Whether a branch may have on one side just the tips behind two arrows.
+MayJoin = Callable[[int, int], bool]
+
+
+def _always(*_: int) -> bool:
+    return True
 
 
 class Move(NamedTuple):
@@ -67,6 +75,15 @@ def interchanges(
     return moves
 
 
+def rescore(cache: PartialsCache, move: Move) -> None:
+    """Score an interchange in which only the middle length has changed, for its patterns."""
+    (_, a, b), (_, c, d) = move.nodes
+    cache.lengths[cache.spare_length] = move.lengths[move.nodes[0][0] >> 1]
+    across = cache.send(cache.spare_slot, (cache.message(c), cache.message(d)), cache.spare_length)
+    cache.score(cache.message(a), cache.message(b), across)
+    cache.run()
+
+
 def _fit_quartet(cache: PartialsCache, nodes: list[Node], rows: list[int], rounds: int) -> int:
     arrows, middle = nodes[0][1:] + nodes[1][1:], rows[0]
     slots, across = [cache.message(arrow) for arrow in arrows], cache.spare_slot + 4
@@ -87,9 +104,11 @@ class _Place(NamedTuple):
     crossed: tuple[int, ...]  # the edges on the way, whose splits the regraft breaks
 
 
-def best_regraft(cache: PartialsCache, subtree: int, now: float) -> Move | None:
+def best_regraft(
+    cache: PartialsCache, subtree: int, now: float, may_join: MayJoin = _always
+) -> Move | None:
     """The best SPR move of the subtree behind an arrow, if any scores near `now`."""
-    places = _near_places(cache, subtree, now)[:_FITTED]
+    places = _near_places(cache, subtree, now, may_join)[:_FITTED]
     if not places:
         return None
     scores, rows = _fit_places(cache, subtree, places)
@@ -104,20 +123,26 @@ def broken_by_regrafts(
     cache: PartialsCache, subtree: int, edges: Set[int], least: float
 ) -> set[int]:
     """Those of `edges` that the subtree can cross, and keep a log-likelihood above `least`."""
-    places = [x for x in _near_places(cache, subtree, least) if not edges.isdisjoint(x.crossed)]
+    places = [
+        x for x in _near_places(cache, subtree, least, _always) if not edges.isdisjoint(x.crossed)
+    ]
     places = places[: (SPARE_LENGTHS - 2) // 3]
     scores = _fit_places(cache, subtree, places)[0] if places else []
     rivals = [place for place, score in zip(places, scores, strict=True) if score > least]
     return {edge for place in rivals for edge in place.crossed if edge in edges}
 
 
-def _near_places(cache: PartialsCache, subtree: int, now: float) -> list[_Place]:
+def _near_places(cache: PartialsCache, subtree: int, now: float, may_join: MayJoin) -> list[_Place]:
     """Where the subtree may score near `now` once its branches are fitted, the best first."""
     lengths, spare = cache.lengths, cache.spare_length
     a, b = cache.unrooted.sources[subtree ^ 1]
     lengths[spare] = lengths[a >> 1] + lengths[b >> 1]
     lengths[spare + 1] = np.maximum(lengths[subtree >> 1], 2 * cache.least_half)
-    return [place for value, place in _explore(cache, subtree, now) if value > now - _FITTED_LOSS]
+    return [
+        place
+        for value, place in _explore(cache, subtree, now, may_join)
+        if value > now - _FITTED_LOSS
+    ]
 
 
 def _fit_places(
@@ -142,7 +167,9 @@ def _halfway(cache: PartialsCache, place: _Place, near: int, far: int) -> Sides:
     )
 
 
-def _explore(cache: PartialsCache, subtree: int, now: float) -> list[tuple[float, _Place]]:
+def _explore(
+    cache: PartialsCache, subtree: int, now: float, may_join: MayJoin
+) -> list[tuple[float, _Place]]:
     """Score the middles of edges, a step at a time outward from the subtree. Best first."""
     sources, free = cache.unrooted.sources, iter(range(cache.spare_slot + 4, cache.layout.slots))
     pruned = cache.send(cache.spare_slot + 2, cache.sides(subtree), cache.spare_length + 1)
@@ -158,6 +185,8 @@ def _explore(cache: PartialsCache, subtree: int, now: float) -> list[tuple[float
         for (arrow, sides, crossed), length in paths:
             arriving = cache.send(next(free), sides, length)
             for target, other in sources[arrow], sources[arrow][::-1]:
+                if not may_join(subtree, target):
+                    continue
                 near = arriving, cache.message(other)
                 places.append(_Place(target, near, (*crossed, arrow >> 1)))
                 half = cache.unrooted.edges + (target >> 1)

@@ -5,12 +5,17 @@ above them, into which an addition carries if the site's set is not empty.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from phylojax._likelihood.partition_data import Columns
-from phylojax._trees.unrooted import UnrootedTree
+from phylojax._trees.unrooted import UnrootedTree, from_parents
+
+Base = tuple[
+    list[int], np.ndarray
+]  # some tips, and the `parents` of a binary tree to add others to
 
 
 def _packed(bits: Bool[np.ndarray, "site bit"]) -> int:
@@ -42,7 +47,9 @@ class StepwiseAddition:
         conflicts = self._conflicts(a, b)
         return (a & b) | ((a | b) & (conflicts - (conflicts >> self.states)))
 
-    def tree(self, rng: np.random.Generator) -> tuple[UnrootedTree, Float[np.ndarray, " edge"]]:
+    def tree(
+        self, rng: np.random.Generator, base: Base | None = None
+    ) -> tuple[UnrootedTree, Float[np.ndarray, " edge"]]:
         """A tree by stepwise addition, and the changes per site on each edge as rough lengths."""
         unrooted, order = UnrootedTree(len(self.tips)), rng.permutation(len(self.tips)).tolist()
         sets, on_edge = [-1] * (2 * unrooted.edges), dict[int, int]()  # at the tail of each arrow
@@ -58,9 +65,17 @@ class StepwiseAddition:
                 on_edge[arrow >> 1] = self._joined(sets[arrow], sets[arrow ^ 1])
 
         sets[: 2 * unrooted.leaves : 2] = self.tips
-        unrooted.link([(2 * order[0], 2 * order[1], 2 * order[2])])
-        spread([2 * tip + 1 for tip in order[:3]])
-        for new, tip in enumerate(order[3:], unrooted.leaves):
+        placed, parents = base or (order[:3], np.full(3, 3))
+        edges = [*placed, *range(unrooted.leaves, unrooted.leaves + len(placed) - 3)]
+        nodes: Any = from_parents(parents, len(placed))[0].nodes()
+        unrooted.link(tuple(2 * edges[x >> 1] + (x & 1) for x in node) for node in nodes)
+        inward = list(unrooted.behind(2 * placed[0] + 1))
+        for arrow in [*reversed(inward), *(x ^ 1 for x in inward)]:
+            if sources := unrooted.sources[arrow]:
+                sets[arrow] = self._joined(*(sets[x] for x in sources))
+        on_edge |= {edge: self._joined(sets[2 * edge], sets[2 * edge + 1]) for edge in edges}
+        others = [tip for tip in order if tip not in on_edge]
+        for new, tip in enumerate(others, unrooted.leaves + len(placed) - 3):
             costs = [self._conflicts(x, self.tips[tip]).bit_count() for x in on_edge.values()]
             far = 2 * list(on_edge)[int(np.argmin(costs + rng.random(len(costs))))]
             a, b = unrooted.sources[far + 1]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Integer
 
+from phylojax._data import taxa
 from phylojax._data.partitioned_data import Parts
 from phylojax._fit import bionj
 from phylojax._fit.estimate import FitSettings, estimate
@@ -28,11 +29,14 @@ from phylojax._likelihood.likelihood import Likelihood, choose_setup, likelihood
 from phylojax._models.lowering import is_per_site
 from phylojax._models.named_parameters import parameters_of
 from phylojax._models.strings.choice import ModelChoice
+from phylojax._search.constraint import ConstraintTree
+from phylojax._search.parsimony import Base, StepwiseAddition
 from phylojax._trees import editing
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, expect, listing, warn
 
 ROUGH, FINE = 0.02, 1e-4  # tolerances of fits
+_NO_CONSTRAINT = ConstraintTree()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +48,7 @@ class SearchProblem:
     model: WholeModel
     separate: bool
     start: Tree  # given, or by BIONJ
+    constraint: ConstraintTree = _NO_CONSTRAINT
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -97,14 +102,34 @@ class SearchProblem:
 
     def resampled(self, rng: np.random.Generator) -> "SearchProblem":
         """A bootstrap replicate. Only its weights are new."""
-        likelihood = with_weights(self.likelihood, self.drawn_weights(rng))
-        return dataclasses.replace(self, likelihood=likelihood)
+        return self.reweighed(self.drawn_weights(rng))
+
+    def reweighed(self, weights: np.ndarray) -> "SearchProblem":
+        return dataclasses.replace(self, likelihood=with_weights(self.likelihood, weights))
+
+    def within_constraint(self, guide: Tree, rng: np.random.Generator) -> Tree:
+        """The constraint resolved like the guide, with the other taxa added by parsimony."""
+        tips, parents = self.constraint.resolved_like(guide)
+        base = resolved(Tree([self.names[tip] for tip in tips], parents), rooted=False)
+        place = {name: tip for tip, name in enumerate(self.names)}
+        return self.by_parsimony(
+            rng, ([place[name] for name in base.names], np.asarray(base.parents))
+        )
+
+    def by_parsimony(self, rng: np.random.Generator, base: Base | None = None) -> Tree:
+        unrooted, lengths = StepwiseAddition(self.columns).tree(rng, base)
+        parents, edges = unrooted.hung(0, is_root=False)
+        return Tree(self.names, parents, np.maximum(lengths[edges], 1e-4))
 
     def fingerprint(self, *others: Any) -> str:
         """A hash of the data, model and settings, to tell whether a checkpoint is this run's."""
         entries = parameters_of(self.model)
         model = [(x.key, type(x.owner).__name__, x.fixed) for x in entries]
         digest = hashlib.sha256(json.dumps([model, self.separate, others]).encode())
+        if self.constraint.splits:
+            digest.update(
+                json.dumps(list(map(hex, (self.constraint.taxa, *self.constraint.splits)))).encode()
+            )
         for alignment in self.parts.alignments:
             digest.update(json.dumps(alignment.to_dict()).encode())
         for entry in (x for x in entries if x.fixed):  # rounded, for machines differ in last digits
@@ -117,6 +142,7 @@ def search_problem(
     tree: Tree | None,
     model: ModelChoice,
     *,
+    constraint: Tree | None = None,
     branch_lengths: str | None = None,
     shared: Iterable[str] = (),
     criterion: str = "BIC",
@@ -124,15 +150,21 @@ def search_problem(
     progress: bool | None = False,
 ) -> SearchProblem:
     link, setup = link_of(branch_lengths, model, parts, shared), choose_setup(engine)
-    if tree is None:
-        tree = bionj.bionj_tree(parts)
+    ConstraintTree.of(constraint, taxa.union(x.names for x in parts.alignments))  # before any work
+    is_given, tree = tree is not None, bionj.bionj_tree(parts) if tree is None else tree
     expect(tree, Tree, "read_tree or parse_newick")
+    rule = ConstraintTree.of(constraint, tree.names)
+    if is_given and not rule.is_met_by(tree):
+        raise InputError("The given tree conflicts with the constraint.")
     settings = FitSettings(np.ones(len(tree.parents), bool), link == "separate", progress=progress)
     whole = model_to_fit(model, parts, tree, link, shared, criterion, setup, settings)
     partition_data.check_movable(whole)
     likelihood = likelihood_of(parts, tree, setup, is_per_site(whole))
-    problem = SearchProblem(parts, likelihood, whole, link == "separate", tree)
+    problem = SearchProblem(parts, likelihood, whole, link == "separate", tree, rule)
     _check_for_data(problem)
+    if rule.splits and not rule.is_met_by(resolved(tree, rooted=False)):
+        start = problem.within_constraint(tree, np.random.default_rng(0))
+        return dataclasses.replace(problem, start=start)
     return problem
 
 

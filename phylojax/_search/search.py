@@ -26,6 +26,7 @@ def search(
     model: ModelChoice = None,
     *,
     start: Tree | None = None,
+    constraint: Tree | None = None,
     partitions: Partitions | None = None,
     branch_lengths: str | None = None,
     shared: Iterable[str] = (),
@@ -46,6 +47,8 @@ def search(
         model: A model, a model string such as `"GTR+G4"`, or a dict of those by partition. By
             default, the usual model for the alphabet. `"auto"` chooses one on the starting tree.
         start: The first starting tree. By default, the BIONJ tree.
+        constraint: A tree whose splits the result must have. It may lack taxa, which are then free,
+            and have polytomies.
         partitions: The partitions of the alignment, as `read_partitions` returns them.
         branch_lengths: How partitions share branch lengths: `"proportional"` (the default; one set,
             and a rate for each partition), `"shared"` or `"separate"`.
@@ -70,6 +73,7 @@ def search(
             as_parts(alignment, partitions),
             start,
             model,
+            constraint=constraint,
             branch_lengths=branch_lengths,
             shared=shared,
             criterion=criterion,

@@ -37,7 +37,7 @@ class Support(Tabular):
     Attributes:
         tree: The given tree, with the values as the labels of its inner nodes.
         values: The support of each branch, in per cent. It is NaN for the branch to a tip.
-        trees: The tree of each bootstrap replicate. `sh_alrt` has none.
+        trees: The tree of each bootstrap replicate. Other kinds of support have none.
     """
 
     tree: Tree
@@ -61,6 +61,7 @@ def bootstrap(
     model: ModelChoice = None,
     *,
     replicates: int = 100,
+    constraint: Tree | None = None,
     partitions: Partitions | None = None,
     branch_lengths: str | None = None,
     shared: Iterable[str] = (),
@@ -81,6 +82,7 @@ def bootstrap(
         model: A model, a model string such as `"GTR+G4"`, or a dict of those by partition. By
             default, the usual model for the alphabet.
         replicates: The number of replicates, up to 100,000. A larger number extends a checkpoint.
+        constraint: A tree whose splits all the replicates' trees must have. It may lack taxa.
         partitions: The partitions of the alignment, as `read_partitions` returns them.
         branch_lengths: How partitions share branch lengths: `"proportional"` (the default; one set,
             and a rate for each partition), `"shared"` or `"separate"`.
@@ -100,8 +102,9 @@ def bootstrap(
     with checkpoints.opened(checkpoint, overwrite):
         problem = search_problem(
             as_parts(alignment, partitions),
-            _unrooted(tree),
+            unrooted_start(tree),
             model,
+            constraint=constraint,
             branch_lengths=branch_lengths,
             shared=shared,
             engine=engine,
@@ -110,9 +113,13 @@ def bootstrap(
         with bars.counter(progress, "Bootstrap", count) as bar:
             fitted = iterated_search.begin(problem, tree).best
             trees = _replicates(problem, fitted, count, effort, seed, bar)
-    tally = splits.Tally(trees, fitted.tree.rooted and tree.rooted)
+    return counted(tree, trees, fitted.tree.rooted and tree.rooted)
+
+
+def counted(tree: Tree, trees: list[Tree], rooted: bool) -> Support:
+    tally = splits.Tally(trees, rooted)
     sets = tally.sets_of(tree)
-    return _support(tree, sets, [100 * tally.counts[x] / count for x in sets], tuple(trees))
+    return supported(tree, sets, [100 * tally.counts[x] / len(trees) for x in sets], tuple(trees))
 
 
 def _replicates(
@@ -185,7 +192,7 @@ def sh_alrt(
     seed = checked_seed(seed)
     problem = search_problem(
         as_parts(alignment, partitions),
-        _unrooted(tree),
+        unrooted_start(tree),
         model,
         branch_lengths=branch_lengths,
         shared=shared,
@@ -199,7 +206,7 @@ def sh_alrt(
         values = _inner_alrts(problem, fitted, count, seed, progress)
         by_split = dict(zip(tally.sets_of(fitted.tree)[tips:], values, strict=True))
     sets = tally.sets_of(tree)
-    return _support(tree, sets, [by_split.get(split, 100.0) for split in sets])
+    return supported(tree, sets, [by_split.get(split, 100.0) for split in sets])
 
 
 def _inner_alrts(
@@ -250,12 +257,12 @@ def contested_splits(
     return {split for edge, split in split_at.items() if edge not in standing}
 
 
-def _unrooted(tree: Tree) -> Tree:
+def unrooted_start(tree: Tree) -> Tree:
     expect(tree, Tree, "search or read_tree")
     return resolved(tree, rooted=False)
 
 
-def _support(
+def supported(
     tree: Tree, sets: list[int], values: list[float], trees: tuple[Tree, ...] = ()
 ) -> Support:
     of_tips = set(sets[: len(tree.names)])

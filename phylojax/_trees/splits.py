@@ -44,6 +44,17 @@ def of_branches(
     return sets if rooted else [tips ^ whole if tips & 1 else tips for tips in sets]
 
 
+def parents_of(tips: Sequence[int], clades: Iterable[int]) -> Integer[np.ndarray, " branch"]:
+    """The tree of some compatible clades, on the tips that have these bits."""
+    sets = [*tips, *sorted(clades, key=int.bit_count), sum(tips)]
+    return np.array(
+        [
+            next(k for k in range(max(node + 1, len(tips)), len(sets)) if sets[k] & below)
+            for node, below in enumerate(sets[:-1])
+        ]
+    )
+
+
 def sets_of(groups: Groups, tree: Tree) -> list[int]:
     """The set of tips of each group of names."""
     groups = list(groups) if isinstance(groups, Iterable) else [groups]
@@ -132,16 +143,8 @@ class Tally:
             if (share > above or share == 1) and is_compatible(tips, kept):
                 kept.append(tips)
         count = len(self.names)
-        sets = [
-            *(1 << tip for tip in range(count)),
-            *sorted(kept, key=int.bit_count),
-            (1 << count) - 1,
-        ]
-        parents = [
-            next(k for k in range(max(node + 1, count), len(sets)) if sets[k] & tips)
-            for node, tips in enumerate(sets[:-1])
-        ]
-        below = of_branches(np.array(parents), range(count), self.rooted)
+        parents = parents_of([1 << tip for tip in range(count)], kept)
+        below = of_branches(parents, range(count), self.rooted)
         lengths = [self.lengths[tips] / self.counts[tips] / below.count(tips) for tips in below]
         return self.supported(Tree(self.names, parents, lengths, rooted=self.rooted))
 

@@ -25,6 +25,7 @@ class UnrootedTree:
         self.link(nodes)
 
     def link(self, nodes: Iterable[Node]) -> None:
+        self._splits: list[int] = []
         for a, b, c in nodes:
             self.sources[a ^ 1], self.sources[b ^ 1], self.sources[c ^ 1] = (b, c), (c, a), (a, b)
 
@@ -63,6 +64,16 @@ class UnrootedTree:
                 tips[below[0] >> 1] | tips[below[1] >> 1] if below else 1 << (arrow >> 1)
             )
         return tips
+
+    def tips_behind(self, arrow: int) -> int:
+        """The leaves on an arrow's tail side, as a bit mask."""
+        self._splits = self._splits or self.splits()
+        tips, sources = self._splits[arrow >> 1], self.sources[arrow]
+        if not sources:
+            return 1 << (arrow >> 1)
+        # The arrow points towards tip 0 just if its split is made of those of its sources.
+        is_inward = tips == self._splits[sources[0] >> 1] | self._splits[sources[1] >> 1]
+        return tips if is_inward else tips ^ ((1 << self.leaves) - 1)
 
     def interchanged(self, edge: int, which: int) -> list[Node]:
         """The nodes of one of the two nearest-neighbour interchanges across an inner edge."""

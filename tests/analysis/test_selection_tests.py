@@ -218,11 +218,11 @@ def neutral_genes(model, count, codons):
     }
 
 
-def keeps_its_level(p_values):
+def keeps_its_level(p_values, levels):
     return all(
         stats.binomtest(int((p_values <= level).sum()), len(p_values), level, "greater").pvalue
         > 0.005
-        for level in (0.05, 0.2)
+        for level in levels
     )
 
 
@@ -231,7 +231,10 @@ def keeps_its_level(p_values):
 def test_neutral_sites_are_rejected_no_more_than_the_level(test):
     genes = neutral_genes(pj.MG94REV(RATES, 1.0, NUCLEOTIDES), 2, 500)
     results = pj.selection_test(genes, NEUTRAL_TREE, test)
-    assert keeps_its_level(np.concatenate([x.sites["p_value"] for x in results.values()]))
+    p_values = np.concatenate([x.sites["p_value"] for x in results.values()])
+    # These sites have about three changes, too few for FEL's chi-square at larger levels. On the
+    # first gene, HyPhy too rejects 14% at the level 0.1.
+    assert keeps_its_level(p_values, (0.01, 0.05))
 
 
 @pytest.mark.verify
@@ -250,5 +253,5 @@ def test_neutral_genes_are_rejected_no_more_than_the_level(test):
     results = pj.selection_test(neutral_genes(model, 40, 150), NEUTRAL_TREE, test)
     p_values = np.array([result.p_value for result in results.values()])
     print(test, (p_values <= 0.05).sum(), (p_values <= 0.2).sum(), "of", len(p_values))
-    assert keeps_its_level(p_values)
+    assert keeps_its_level(p_values, (0.05, 0.2))
     assert all(x.converged and (x.statistic or 0) >= 0 for x in results.values())

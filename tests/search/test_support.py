@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import phylojax as pj
 from phylojax._data.partitioned_data import as_parts
@@ -109,3 +110,75 @@ def test_a_bootstrap_goes_on_from_its_checkpoint_as_if_never_stopped(short, prim
     pj.bootstrap(*given, replicates=2, checkpoint=path)
     resumed, whole = (pj.bootstrap(*given, replicates=4, checkpoint=x) for x in (path, None))
     assert [x.newick() for x in resumed.trees] == [x.newick() for x in whole.trees]
+
+
+def test_the_ultrafast_bootstrap_is_near_iqtrees(short):
+    tree = pj.parse_newick(KNOWN["primates"]["ufboot"])
+    found = pj.ultrafast_bootstrap(short, tree, "HKY+F+G4", replicates=4000)
+    assert np.nanmean(abs(found.values - tree.support)) < 5
+    assert len(found.trees) == 4000
+
+
+@pytest.mark.slow
+def test_after_nni_the_ultrafast_bootstrap_is_near_the_standard_one(short):
+    tree = pj.parse_newick(KNOWN["primates"]["bootstrap"])
+    found = pj.ultrafast_bootstrap(short, tree, "HKY+F+G4", replicates=400, nni=True)
+    assert np.nanmean(abs(found.values - tree.support)) < 5
+
+
+@pytest.mark.verify
+def test_clades_of_ultrafast_support_95_are_true_that_often():
+    truths = []
+    for seed in range(40):
+        rng, clades = np.random.default_rng(seed), [f"t{k}" for k in range(16)]
+        while len(clades) > 3:
+            pair = [clades.pop(rng.integers(len(clades))) for _ in range(2)]
+            clades.append(f"({','.join(pair)})")
+        true = pj.parse_newick(f"({','.join(clades)});")
+        true = true.with_lengths(rng.exponential(np.where(np.arange(29) < 16, 0.1, 0.025)))
+        data = pj.simulate(true, "HKY{3}+G4{0.7}", 400, seed=seed).alignment
+        best = pj.search(data, "HKY+G4", effort=0.2)
+        found = pj.ultrafast_bootstrap(data, best.tree, best.model)
+        sides = [set(true.clade(node)) for node in range(29)]
+        sides += [set(true.names) - side for side in sides]
+        truths += [(found.values[k], set(best.tree.clade(k)) in sides) for k in range(16, 29)]
+    support, is_true = np.array(truths).T
+    for low, high in (70, 90), (90, 98.5), (95, 100):
+        chosen = (support >= low) & (support <= high)
+        print(f"Support {low} to {high}: {is_true[chosen].sum():.0f} of {chosen.sum()} are true.")
+        expected = min(support[chosen].mean(), 95) / 100
+        assert stats.binom.cdf(is_true[chosen].sum(), chosen.sum(), expected) > 0.005
+
+
+def test_concordance_factors_are_iqtrees(primates):
+    tree = pj.parse_newick(KNOWN["primates"]["concordance"])
+    by_genes, by_sites = np.array([label.split("/") for label in tree.labels[12:-1]], float).T
+    genes = list(map(pj.parse_newick, KNOWN["primates"]["gene_trees"]))
+    assert_allclose(pj.gene_concordance(tree, genes).values[12:], by_genes, atol=0.05)
+    assert_allclose(pj.site_concordance(primates[0], tree).values[12:], by_sites, atol=0.2)
+    rooted = tree.root_at_outgroup(["Pan", "Homo_sapiens"])
+    assert set(pj.gene_concordance(rooted, genes).values[12:].round(1)) == set(by_genes)
+    with pytest.raises(pj.InputError, match="species tree has no taxon 'Mus'"):
+        pj.gene_concordance(tree, [genes[0].rename({"Pan": "Mus"})])
+
+
+def test_a_branch_without_four_clades_or_without_genes_has_no_concordance():
+    tree = pj.parse_newick("((a,b),(c,d,e),(f,g));")
+    found = pj.gene_concordance(tree, [pj.parse_newick("((a,b),c,f);")])
+    assert_allclose(found.values[7:], [100, np.nan, np.nan])
+
+
+def test_the_transfer_bootstrap_follows_its_definition():
+    tree, *others = map(pj.parse_newick, KNOWN["primates"]["trees"])
+    everything, found = set(tree.names), pj.transfer_bootstrap(tree, others)
+    for node in range(12, 21):
+        side = set(tree.clade(node))
+        moved = [
+            min(
+                min(len(side ^ set(x.clade(k))), len(side ^ everything ^ set(x.clade(k))))
+                for k in range(21)
+            )
+            for x in others
+        ]
+        most = min(len(side), 12 - len(side)) - 1
+        assert found.values[node] == pytest.approx(100 * (1 - np.mean(moved) / most))

@@ -31,6 +31,7 @@ from phylojax._analysis.selection.coordinates import (
 from phylojax._analysis.selection.eigensystems import Eigensystems, Mutation
 from phylojax._analysis.selection.findings import Findings
 from phylojax._data.alignment import Alignment
+from phylojax._data.characters import states_shown
 from phylojax._data.taxa import match
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._trees import fold, sweeps
@@ -216,12 +217,6 @@ def _starts(test: AbstractSiteTest, gene: _SharedBySites, likelihood: Likelihood
     return grid[np.stack([logs[: len(null)].argmax(axis=0), logs.argmax(axis=0)], axis=1)]
 
 
-def _varies(alignment: Alignment) -> Bool[np.ndarray, " site"]:
-    """Whether a site may show two codons, apart from those that are wholly unknown."""
-    shown = alignment.alphabet.allowed & ~alignment.alphabet.is_missing[:, None]
-    return np.array([shown[codes].any(axis=0).sum() > 1 for codes in np.asarray(alignment.codes).T])
-
-
 def at_each_site(
     test: AbstractSiteTest, alignment: Alignment, baseline: Baseline, progress: bool | None
 ) -> Findings:
@@ -229,7 +224,7 @@ def at_each_site(
     joins = fold.joins(np.asarray(tree.parents), len(tree.names))
     process = quick_jit(mutation)(baseline.codons)
     gene = _SharedBySites(process, baseline.times, None if is_tested.all() else is_tested, joins)
-    gene, varies = jax.device_put(gene), _varies(alignment)
+    gene, varies = jax.device_put(gene), states_shown(alignment) > 1
     starts = _starts(test, gene, baseline.likelihood)[varies]
     codes = np.asarray(alignment.codes)[match(tree.names, alignment.names)][:, varies]
     _, firsts, patterns = np.unique(codes, axis=1, return_index=True, return_inverse=True)

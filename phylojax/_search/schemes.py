@@ -1,0 +1,171 @@
+"""Merging partitions, by the greedy method of PartitionFinder (Lanfear et al. 2012, 2014).
+
+One tree is found first. Each subset of partitions then has only its model and a rate to fit, so the
+criterion of a scheme is a sum over its subsets.
+"""
+
+import dataclasses
+import functools
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phylojax._data import partitions as partitioning
+from phylojax._data.alignment import Alignment, from_codes
+from phylojax._data.partitioned_data import Parts, as_parts
+from phylojax._data.partitions import Part, Partitions
+from phylojax._fit import model_selection
+from phylojax._fit.estimate import FitSettings
+from phylojax._fit.fit import on_all_tips
+from phylojax._io import checkpoints
+from phylojax._likelihood.likelihood import choose_setup
+from phylojax._search import iterated_search
+from phylojax._search.problem import search_problem
+from phylojax._trees.tree import Tree
+from phylojax._util import progress as bars
+from phylojax._util.errors import InputError, expect
+
+_NEIGHBOURS = 4  # the most similar subsets, with which each is tried
+_OWN_RATE = "+B"
+
+Subset = tuple[str, ...]  # the names of its partitions
+
+
+class _Choice(NamedTuple):
+    """The best model of a subset."""
+
+    score: float
+    model: str
+    traits: list[float]  # numbers in which similar subsets are near
+
+
+def merge_partitions(
+    alignment: Alignment,
+    partitions: Partitions,
+    tree: Tree | None = None,
+    *,
+    criterion: str = "BIC",
+    engine: str = "auto",
+    progress: bool | None = None,
+) -> dict[str, Part]:
+    """Merge the partitions that evolve alike, and choose a model for each that results.
+
+    The result can be given as `partitions` to `fit` or `search`, or to `write_partitions`. A merged
+    partition is named after its members, as `COI_EF1a`. Only DNA, protein and codons are merged.
+
+    Args:
+        alignment: The sequences.
+        partitions: The partitions to begin with, such as each codon position of each gene. Their
+            models are ignored, unless their data are of another kind.
+        tree: The tree from which to climb once, to the tree that scores all schemes. By default,
+            the BIONJ tree.
+        criterion: The information criterion: `"BIC"`, `"AIC"` or `"AICc"`.
+        engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"` for the
+            fastest that can run.
+        progress: Whether to show a progress bar. By default it shows on a terminal or in a
+            notebook.
+    """
+    expect(alignment, Alignment, "read_alignment")
+    criterion = model_selection.checked_criterion(criterion)
+    if partitions is None:
+        raise InputError("There are no partitions to merge.")
+    given = partitioning.checked(partitions, alignment.n_sites * alignment.alphabet.width)
+    parts = as_parts(alignment, partitions)
+    pieces = dict(zip(parts.names, parts.alignments, strict=True))
+    names = [k for k, x in pieces.items() if x.alphabet.name in ("dna", "protein", "codon")]
+    models = [None if k in names else x for k, x in zip(pieces, parts.models, strict=True)]
+    tree = _climbed(parts._replace(models=models), tree, engine)
+    penalty = _penalty(criterion, len(parts.positions), len(tree.parents))
+    with checkpoints.task("scheme") as task, bars.counter(progress, "Merging partitions") as bar:
+        known: dict[str, Any] = task.restore(dict) or {}
+
+        def choose(subset: Subset, candidates: tuple[str, ...] | None) -> _Choice:
+            if (key := repr((subset, candidates))) not in known:
+                data = on_all_tips(_joined([pieces[name] for name in subset]), tree)
+                known[key] = list(_best(data, tree, candidates, penalty, engine))
+                task.record(known.copy)
+            bar.update()
+            return _Choice(*known[key])
+
+        scheme = _greedy(names, pieces, functools.cache(choose))
+    merged: dict[Subset, Part] = {(name,): given[name] for name in pieces if name not in names}
+    for subset, choice in scheme.items():
+        sites = np.concatenate([given[name].sites for name in subset])
+        merged[subset] = dataclasses.replace(given[subset[0]], sites=sites, model=choice.model)
+    order = sorted(merged, key=lambda subset: parts.names.index(subset[0]))
+    return dict(zip(_names(order), map(merged.__getitem__, order), strict=True))
+
+
+def _climbed(parts: Parts, start: Tree | None, engine: str) -> Tree:
+    problem = search_problem(parts, start, None, engine=engine)
+    with checkpoints.task("tree of the scheme"):
+        state = iterated_search.begin(problem, problem.start)
+        states = [state, *iterated_search.IteratedSearch(problem, state, 0, [0]).run()]
+    return states[-1].best.tree
+
+
+def _penalty(criterion: str, sites: int, branches: int) -> float:
+    """The cost of one more parameter, among all the data."""
+    if criterion == "AICc":
+        if sites <= branches + 1:
+            raise InputError("AICc needs more sites than parameters. Choose by AIC or BIC.")
+        return 2 * sites * (sites - 1) / (sites - branches - 1) ** 2
+    return math.log(sites) if criterion == "BIC" else 2
+
+
+def _joined(pieces: list[Alignment]) -> Alignment:
+    return from_codes(pieces[0].names, pieces[0].alphabet, np.hstack([x.codes for x in pieces]))
+
+
+def _best(
+    data: Alignment, tree: Tree, candidates: tuple[str, ...] | None, penalty: float, engine: str
+) -> _Choice:
+    held = FitSettings(np.zeros(len(tree.parents), bool))
+    setup = choose_setup(engine)
+    fits = model_selection.rank(data, tree, candidates, "BIC", setup, held, "", _OWN_RATE).fits
+    scores = {name: penalty * x.n_parameters - 2 * x.log_likelihood for name, x in fits.items()}
+    best = min(scores, key=scores.__getitem__)
+    rate = math.log(max(float(fits[best].parameters["scale"]), 1e-4))
+    return _Choice(scores[best], best, [rate, *(5 * np.sqrt(data.observed_frequencies()))])
+
+
+def _greedy(names: list[str], pieces: dict[str, Alignment], choose: Any) -> dict[Subset, _Choice]:
+    """Make the best merger while any gains. A merger tries only its two subsets' models."""
+    scheme: dict[Subset, _Choice] = {(name,): choose((name,), None) for name in names}
+
+    def merger(pair: tuple[Subset, Subset]) -> tuple[float, Subset]:
+        subset = tuple(name for name in names if name in pair[0] + pair[1])
+        choice = choose(subset, tuple(sorted({scheme[x].model for x in pair})))
+        return choice.score - sum(scheme[x].score for x in pair), subset
+
+    while pairs := _near_pairs(scheme, pieces):
+        (change, subset), pair = min((merger(pair), pair) for pair in pairs)
+        whole = choose(subset, None)  # all models, which may make the difference
+        if min(change, whole.score - sum(scheme[x].score for x in pair)) >= 0:
+            break
+        own = choose(subset, tuple(sorted({scheme[x].model for x in pair})))
+        scheme = {k: x for k, x in scheme.items() if k not in pair} | {subset: min(whole, own)}
+    return scheme
+
+
+def _near_pairs(
+    scheme: dict[Subset, _Choice], pieces: dict[str, Alignment]
+) -> list[tuple[Subset, Subset]]:
+    pairs = set[tuple[Subset, Subset]]()
+    for one, choice in scheme.items():
+        alike = [x for x in scheme if x != one and pieces[x[0]].alphabet == pieces[one[0]].alphabet]
+        distances = [math.dist(choice.traits, scheme[x].traits) for x in alike]
+        for _, other in sorted(zip(distances, alike, strict=True))[:_NEIGHBOURS]:
+            pairs.add((min(one, other), max(one, other)))
+    return sorted(pairs)
+
+
+def _names(subsets: list[Subset]) -> list[str]:
+    """A name for each, which is numbered if it would be another's."""
+    names: list[str] = []
+    for name in map("_".join, subsets):
+        options = itertools.chain([name], (f"{name}_{k}" for k in itertools.count(2)))
+        names.append(next(x for x in options if x not in names))
+    return names
