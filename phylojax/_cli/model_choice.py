@@ -71,7 +71,7 @@ def choose(
 def _with_preferences(options: argparse.Namespace, alignment: Alignment) -> Model:
     """ExpCM, with any options of --model, such as +G4."""
     name, plus, rest = str(options.model).partition("+")
-    if name.strip().upper() != "EXPCM" or rest.upper().startswith("F"):
+    if name.strip().upper() != "EXPCM" or "+F" in f"+{rest}".upper().replace(" ", ""):
         raise InputError("--preferences are for --model ExpCM, which has no option of frequencies.")
     model, preferences = (
         parse_model(f"M0{plus}{rest}", alignment),

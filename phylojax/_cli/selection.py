@@ -11,7 +11,7 @@ import numpy as np
 
 import phylojax
 from phylojax._analysis.selection.result import SelectionTest, SelectionTests
-from phylojax._analysis.selection.run import on_taxa_of, selection_test
+from phylojax._analysis.selection.run import check_marks_are_kept, on_taxa_of, selection_test
 from phylojax._cli import data, devices, figures, outputs
 from phylojax._data.alignment import Alignment
 from phylojax._trees.tree import Tree
@@ -38,7 +38,7 @@ def _tested(options: argparse.Namespace) -> SelectionTests:
     paths, trees = options.alignments, options.tree or [None]
     if len(trees) not in (1, len(paths)):
         raise InputError(f"Give one --tree, or one for each of the {len(paths)} genes in order.")
-    branches = options.branches or ("marked" if options.foreground else None)
+    options.branches = branches = options.branches or ("marked" if options.foreground else None)
     common: Any = {"branches": branches, "engine": options.engine, "progress": not options.quiet}
     names = data.names_of(paths)
     if len(paths) == 1:
@@ -65,10 +65,13 @@ def _read(options: argparse.Namespace, path: str, tree_path: str | None) -> tupl
     alignment = data.alignment_of(own)
     if (tree := data.tree_of(own, alignment)) is None:
         raise InputError(f"{path} needs a --tree. `phylojax search` can find one.")
-    tree = data.with_foreground(tree, options.foreground)
+    tree = whole = data.with_foreground(tree, options.foreground)
     if options.prune:
-        return data.pruned(options, alignment, tree)
-    return alignment, on_taxa_of(alignment, tree) if len(options.alignments) > 1 else tree
+        alignment, tree = data.pruned(options, alignment, whole)
+    elif len(options.alignments) > 1:
+        tree = on_taxa_of(alignment, whole)
+    check_marks_are_kept(whole, tree, options.test, options.branches)
+    return alignment, tree
 
 
 def _writers(

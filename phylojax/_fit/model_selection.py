@@ -143,15 +143,11 @@ def rank(
     setup: Setup,
     settings: FitSettings,
     correction: str,
-    options: str = "",
 ) -> Ranking:
-    """Fit and rank candidates. The usual ones get the `correction` if no site is constant.
-
-    All get the `options`, which are left out of their names.
-    """
+    """Fit and rank candidates. The usual ones get the `correction` if no site is constant."""
     parts, fits = as_parts(alignment, None), dict[str, FitResult]()
     likelihood = likelihood_of(parts, tree, setup, per_site=False)
-    bases = _usual(alignment)
+    bases = usual_models(alignment)
     rate_options: Sequence[str] = defaults.RATES if alignment.n_sites > 1 else [""]
     if defaults.is_morphology(alignment):
         bases, rate_options = ["MKv"], defaults.RATES_OF_VARIABLE_SITES
@@ -167,7 +163,7 @@ def rank(
         if isinstance(candidates, str)
         else list(usual if candidates is None else candidates)
     )
-    models = {name: parse_model(name + options, alignment) for name in names}
+    models = {name: parse_model(name, alignment) for name in names}
     if not models:
         raise InputError("There are no candidates. Give a list of model strings.")
     if correction and all(model.ascertainment is None for model in models.values()):
@@ -178,7 +174,7 @@ def rank(
     settings = hold_lengths_for_trait(settings, parts, tree)
 
     def attempt(name: str) -> None:
-        model = models[name] if name in models else parse_model(name + options, alignment)
+        model = models[name] if name in models else parse_model(name, alignment)
         general, ties, special = embed(hold_redundant_scales(model, settings))
         start = best().tree if fits else tree
         rough = FitSettings(settings.is_free, tolerance=_TOLERANCE, near=bool(fits))
@@ -216,7 +212,7 @@ def rank(
     return Ranking(dict(sorted(fits.items(), key=lambda x: _score(x[1], criterion))), criterion)
 
 
-def _usual(alignment: Alignment) -> Sequence[str]:
+def usual_models(alignment: Alignment) -> Sequence[str]:
     """The usual candidates. The most general is first, and gives the others their start."""
     match alignment.alphabet.name:
         case "dna":

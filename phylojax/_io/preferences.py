@@ -34,9 +34,13 @@ def read_preferences(source: files.Source) -> Float[np.ndarray, "site 20"]:
             raise InputError(
                 f"Its sites must be 1, 2 and so on, each once, but it lacks {absent[0]}."
             )
-        if not (totals := preferences.sum(axis=1, keepdims=True)).all():
-            raise InputError(f"The preferences of site {totals.argmin() + 1} are all 0.")
-        return preferences / totals
+        if not preferences.all():
+            site, acid = np.argwhere(preferences == 0)[0]
+            raise InputError(
+                f"Site {site + 1} has the preference 0 for {PROTEIN.states[acid]}, which could "
+                "then never occur. Raise all preferences to a floor, such as 0.001."
+            )
+        return preferences / preferences.sum(axis=1, keepdims=True)
 
 
 def _number(row: table.TableRow, column: int) -> float:

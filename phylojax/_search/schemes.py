@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,16 +20,18 @@ from phylojax._data.partitions import Part, Partitions
 from phylojax._fit import model_selection
 from phylojax._fit.estimate import FitSettings
 from phylojax._fit.fit import on_all_tips
+from phylojax._fit.result import FitResult
 from phylojax._io import checkpoints
 from phylojax._likelihood.likelihood import choose_setup
+from phylojax._models.strings import defaults
 from phylojax._search import iterated_search
 from phylojax._search.problem import search_problem
 from phylojax._trees.tree import Tree
 from phylojax._util import progress as bars
 from phylojax._util.errors import InputError, expect
 
-_NEIGHBOURS = 4  # the most similar subsets, with which each is tried
-_OWN_RATE = "+B"
+_NEIGHBOURS = 3  # the most similar subsets, with which each is tried
+_OWN_RATE, _FREE_RATES = "+B", ("+R2", "+R3", "+R4")
 
 Subset = tuple[str, ...]  # the names of its partitions
 
@@ -122,31 +125,44 @@ def _joined(pieces: list[Alignment]) -> Alignment:
 def _best(
     data: Alignment, tree: Tree, candidates: tuple[str, ...] | None, penalty: float, engine: str
 ) -> _Choice:
-    held = FitSettings(np.zeros(len(tree.parents), bool))
-    setup = choose_setup(engine)
-    fits = model_selection.rank(data, tree, candidates, "BIC", setup, held, "", _OWN_RATE).fits
-    scores = {name: penalty * x.n_parameters - 2 * x.log_likelihood for name, x in fits.items()}
-    best = min(scores, key=scores.__getitem__)
+    """Without candidates, it chooses the rates, then the matrix, and then the rates again."""
+    held, setup = FitSettings(np.zeros(len(tree.parents), bool)), choose_setup(engine)
+    fits: dict[str, FitResult] = {}
+
+    def score(name: str) -> float:
+        return penalty * fits[name].n_parameters - 2 * fits[name].log_likelihood
+
+    def best_of(names: Sequence[str]) -> int:
+        if new := [name + _OWN_RATE for name in names if name not in fits]:
+            ranking = model_selection.rank(data, tree, new, "AIC", setup, held, "")
+            fits.update({k.removesuffix(_OWN_RATE): x for k, x in ranking.fits.items()})
+        return int(np.argmin(list(map(score, names))))
+
+    if candidates is None:
+        bases = model_selection.usual_models(data)
+        rates = defaults.RATES[best_of([bases[0] + x for x in defaults.RATES])]
+        base = bases[best_of([x + rates for x in bases])]
+        candidates = tuple(base + x for x in (*defaults.RATES, *_FREE_RATES))
+    best = candidates[best_of(candidates)]
     rate = math.log(max(float(fits[best].parameters["scale"]), 1e-4))
-    return _Choice(scores[best], best, [rate, *(5 * np.sqrt(data.observed_frequencies()))])
+    return _Choice(score(best), best, [rate, *(5 * np.sqrt(data.observed_frequencies()))])
 
 
 def _greedy(names: list[str], pieces: dict[str, Alignment], choose: Any) -> dict[Subset, _Choice]:
     """Make the best merger while any gains. A merger tries only its two subsets' models."""
     scheme: dict[Subset, _Choice] = {(name,): choose((name,), None) for name in names}
 
-    def merger(pair: tuple[Subset, Subset]) -> tuple[float, Subset]:
+    def merger(pair: tuple[Subset, Subset]) -> tuple[float, Subset, _Choice]:
         subset = tuple(name for name in names if name in pair[0] + pair[1])
         choice = choose(subset, tuple(sorted({scheme[x].model for x in pair})))
-        return choice.score - sum(scheme[x].score for x in pair), subset
+        return choice.score - sum(scheme[x].score for x in pair), subset, choice
 
     while pairs := _near_pairs(scheme, pieces):
-        (change, subset), pair = min((merger(pair), pair) for pair in pairs)
-        whole = choose(subset, None)  # all models, which may make the difference
-        if min(change, whole.score - sum(scheme[x].score for x in pair)) >= 0:
+        (change, subset, choice), pair = min((merger(pair), pair) for pair in pairs)
+        whole = choose(subset, None)  # another model may make the difference
+        if change + min(whole.score - choice.score, 0) >= 0:
             break
-        own = choose(subset, tuple(sorted({scheme[x].model for x in pair})))
-        scheme = {k: x for k, x in scheme.items() if k not in pair} | {subset: min(whole, own)}
+        scheme = {k: x for k, x in scheme.items() if k not in pair} | {subset: min(whole, choice)}
     return scheme
 
 

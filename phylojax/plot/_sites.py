@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import ArrayLike
 
-from phylojax._analysis.selection.result import LEVEL, SelectionTest
+from phylojax._analysis.selection.result import LEVEL, STRONG_EVIDENCE, SelectionTest
 from phylojax._util.errors import InputError, expect
 from phylojax.plot import _labels as labels
 from phylojax.plot._axes import add_legend, axes_for, palette
@@ -67,7 +67,8 @@ def selection(result: SelectionTest, *, title: str = "", ax: "Axes | None" = Non
     """Draw the evidence of selection at each site, and return the axes.
 
     Under FEL and MEME a bar is minus the logarithm of the p-value, and points down where selection
-    is negative. Otherwise it is the probability that omega is above 1.
+    is negative. Under BUSTED and RELAX it is the logarithm of the evidence ratio. Otherwise it is
+    the probability that omega is above 1.
 
     Args:
         result: A test of one gene, from `selection_test`.
@@ -82,6 +83,9 @@ def selection(result: SelectionTest, *, title: str = "", ax: "Axes | None" = Non
         values[columns["site"] - 1] = np.where(is_negative, -sizes, sizes)
         label = "-log10 p" + (" (down: negative selection)" if "beta" in columns else "")
         ax = sites(values, label=label, threshold=-np.log10(LEVEL), ax=ax)
+    elif "evidence_ratio" in columns:
+        values[columns["site"] - 1] = np.log10(columns["evidence_ratio"])
+        ax = sites(values, label="log10 evidence ratio", threshold=np.log10(STRONG_EVIDENCE), ax=ax)
     else:
         values[columns["site"] - 1] = columns["probability"]
         ax = sites(values, label="Probability that omega is above 1", threshold=1 - LEVEL, ax=ax)

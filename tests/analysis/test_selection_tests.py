@@ -255,3 +255,37 @@ def test_neutral_genes_are_rejected_no_more_than_the_level(test):
     print(test, (p_values <= 0.05).sum(), (p_values <= 0.2).sum(), "of", len(p_values))
     assert keeps_its_level(p_values, (0.05, 0.2))
     assert all(x.converged and (x.statistic or 0) >= 0 for x in results.values())
+
+
+# Genes at the edges.
+
+
+def mutated(codons):
+    """Six taxa with some common codons, and then these."""
+    rows = {name: "ATGGCTAAAGGTCCGTTC" + own for name, own in zip("abcdef", codons, strict=True)}
+    return pj.Alignment(rows, "codon"), pj.parse_newick("((a,b),(c,d),(e,f));")
+
+
+@pytest.mark.slow
+def test_without_synonymous_changes_a_selected_site_still_stands_out():
+    result = pj.selection_test(
+        *mutated(["AAAGAT", "GAAGAT", "CAAGAT", "ACAGAT", "AGAGAT", "ATAAAT"]), "FEL"
+    )
+    assert result.sites["beta"][6] > 3 * result.sites["beta"][7] > 0
+    assert result.sites["p_value"][6] < result.sites["p_value"][7] < 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("test", ["BUSTED", "aBSREL"])
+@pytest.mark.long("aBSREL")
+def test_with_only_synonymous_changes_no_site_is_selected(test):
+    result = pj.selection_test(*mutated(["CTA", "CTG", "CTC", "CTT", "TTA", "CTA"]), test)
+    assert result.p_value > 0.4
+    assert np.isfinite(result.sites["probability"]).all()
+
+
+def test_a_gene_without_the_marked_taxon_is_not_tested_on_other_branches(lysozyme):
+    alignment, tree, _ = lysozyme
+    marked = tree.with_marks(0 * tree.marks).mark(tree.names[0])
+    with pytest.raises(pj.InputError, match="no marked branch is left"):
+        pj.selection_test({"a": alignment.select(tree.names[1:])}, marked, "BUSTED")

@@ -74,6 +74,7 @@ def test_several_genes_are_corrected_and_a_bad_one_stops_no_other(tmp_path, caps
     assert main([*command, "--resume"]) == 0
     assert json.loads(capsys.readouterr().out) == result
     assert main([*command, "--resume", "--test", "M7-M8"]) == 2
+    assert main([*command, "--resume", "--genetic-code", "4"]) == 2
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,7 @@ def test_expcm_is_fitted_by_name(tmp_path, capsys):
     )
     command = ["fit", str(tmp_path / "gene.fa"), "--tree", TREE, "--model", "ExpCM", "--json"]
     assert main(command) == 2
-    assert "It needs preferences" in capsys.readouterr().err
+    assert "--preferences FILE" in capsys.readouterr().err
     assert main([*command, "--preferences", str(table), "--save", str(tmp_path / "fit.json")]) == 0
     printed, saved = json.loads(capsys.readouterr().out), pj.FitResult.load(tmp_path / "fit.json")
     found = [saved.parameters[x] for x in ("kappa", "omega", "nucleotide_frequencies", "beta")]

@@ -95,7 +95,7 @@ def test_preferences_are_put_in_order_and_sum_to_one():
         (table([1] * 22, [3] * 22), "lacks 2"),
         (table([1] * 22, [1] * 22), "lacks 2"),
         (table(), "lacks 1"),
-        (table([1, *[0] * 21]), "site 1 are all 0"),
+        (table([1, 1, 0, *[1] * 19]), "Site 1 has the preference 0 for C"),
         (table([1, -1, *[1] * 20]), "Line 2 has '-1'"),
         (io.StringIO("site,A\n1,1"), "one column for each of 'R'"),
     ],

@@ -22,6 +22,8 @@ from phylojax._util.jit import quick_jit
 
 _LEAST_FREQUENCY = 1e-4  # of a nucleotide, since an eigensystem divides by those of codons
 _LEAST_EXCHANGEABILITY = 1e-6
+# Without synonymous changes omega grows without end, and would leave the branches no time.
+_HIGHEST_OMEGA = 20
 
 
 class Baseline(NamedTuple):
@@ -62,7 +64,7 @@ def fit_baseline(
     model = codons if is_tested.all() else ByBranch(codons, omega=[0.4, 0.4])
     marked = tree.with_marks(is_tested & ~is_tested.all())
     result = fit(alignment, marked, fix(model, "nucleotide_frequencies"), **options)
-    omegas = np.atleast_1d(result.parameters["omega"])[marked.marks]
+    omegas = np.atleast_1d(result.parameters["omega"])[marked.marks].clip(0, _HIGHEST_OMEGA)
     rates = result.parameters["exchangeabilities"]
     codons = eqx.tree_at(lambda x: x.exchangeabilities, codons, rates)
     times = np.asarray(result.tree.lengths) / quick_jit(_mean_rates)(codons, omegas)

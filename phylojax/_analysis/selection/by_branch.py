@@ -71,8 +71,8 @@ def _classes(x: Coordinates, layout: _Layout, neutral: Any = _NO_BRANCH) -> _Cla
 
 
 def _matrices(process: Mutation, classes: _Classes, layout: _Layout, branches: int) -> Array:
-    changes = process.at(classes.synonymous, classes.nonsynonymous).each()
-    weighted = classes.weights[:, None, None] * (changes + np.eye(changes.shape[-1])[None])
+    each = process.at(classes.synonymous, classes.nonsynonymous).each()
+    weighted = classes.weights[:, None, None] * each
     return jax.ops.segment_sum(weighted, layout.owners, branches, indices_are_sorted=True)
 
 

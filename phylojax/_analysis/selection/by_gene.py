@@ -111,22 +111,23 @@ class _Fits:
         compiled = quick_jit(_with_gradient, level=1)
         return lambda x: compiled(x, np.bool_(is_null), self.gene, self.model)
 
-    def climb(self, is_null: bool, x: Coordinates, tolerance: float = _ROUGH) -> None:
+    def climb(self, is_null: bool, x: Coordinates, tolerance: float = _ROUGH) -> Coordinates:
         widths = self.baseline.widths(x)
         peak = climb(self._function(is_null), off_zero(x, widths), widths, tolerance)
         self.best[is_null] = highest(peak, self.best.get(is_null, peak))
         self.report()
+        return peak.x
 
     def likeliest(self, starts: list[Coordinates]) -> Coordinates:
         return max(starts, key=lambda x: np.nan_to_num(self._function(False)(x)[0], nan=-np.inf))
 
-    def finish(self, within: Coordinates) -> None:
+    def finish(self, within: Callable[[Coordinates], Coordinates]) -> None:
         """Refine both fits. `within` makes the null's coordinates those of an alternative."""
         self.climb(False, self.best[False].x, _FINE)
         self.climb(True, self.best[False].x)
         self.climb(True, self.best[True].x, _FINE)
         if (null := self.best[True]).value > self.best[False].value:
-            self.best[False] = null._replace(x=null.x | within)
+            self.best[False] = null._replace(x=within(null.x))
             self.climb(False, self.best[False].x, _FINE)
 
     def findings(self, chi_squares: list[float], **parameters: Any) -> Findings:
@@ -174,24 +175,30 @@ def _weights_with_mean(omegas: np.ndarray, mean: float) -> np.ndarray:
 
 
 def busted(baseline: Baseline, report: Callable[[], Any]) -> Findings:
+    """Fast sites can be due to omega or to the synonymous rate, so there are several peaks."""
     fits = _Fits(_busted, baseline, report)
     means = np.array([baseline.omegas[branches[0]] for branches in fits.gene.sets])
     low = np.outer(means.clip(0.01, 0.8) ** 0.5, [0.15, 0.9])
     weights = [
         _weights_with_mean(np.append(x, 3), mean) for x, mean in zip(low, means, strict=True)
     ]
-    start = fits.start(
+    mild = fits.start(
         low=of_fraction(low),
         high=of_rate(np.full(len(means), 2)),
         weights=np.sqrt(weights),
         site_rates=[of_fraction(0.3), of_rate(1.5)],
         site_weights=np.sqrt([0.3, 0.5, 0.2]),
     )
-    fits.climb(False, start)
-    fits.climb(True, fits.best[False].x)
-    null = fits.best[True].x
-    fits.climb(False, fits.likeliest(_with_rare_selection(null)))
-    fits.finish({"high": np.append(0, fits.best[True].x["high"][1:])})
+    extreme = mild | {
+        "high": of_rate(np.full(len(means), 30)),
+        "weights": np.sqrt([[*x[:2], 0.03] for x in weights]),
+        "site_rates": np.array([of_fraction(0.05), of_rate(9)]),
+        "site_weights": np.sqrt([0.6, 0.37, 0.03]),
+    }
+    for start in mild, extreme:
+        fits.climb(True, fits.climb(False, start))
+    fits.climb(False, fits.likeliest(_with_rare_selection(fits.best[True].x)))
+    fits.finish(lambda x: x | {"high": np.append(0, x["high"][1:])})
     return fits.findings([0, 0, 0.5])  # as in HyPhy, a statistic of 0 has the p-value 1/2
 
 
@@ -226,5 +233,5 @@ def relax(baseline: Baseline, report: Callable[[], Any]) -> Findings:
     fits.climb(True, start)
     for x, k in itertools.product([fits.best[True].x, start], [0.4, 2.5]):
         fits.climb(False, x | {"k": of_rate(k)})
-    fits.finish({"k": start["k"]})
+    fits.finish(lambda x: x | {"k": start["k"]})
     return fits.findings([0, 1], k=np.asarray(rate(fits.best[False].x["k"], _HIGHEST_K)))

@@ -262,10 +262,12 @@ def at_each_site(
     sites |= {"log_likelihood": by_site(alternative, np.nan)}
     sites |= {"statistic": by_site(statistic, 0)}
     sites |= {"p_value": by_site(p_values, 1), "q_value": by_site(q_values, 1)}
+    by_set = np.atleast_1d(baseline.result.parameters["omega"])[::-1]
+    omegas = dict(zip(["omega", "background_omega"], by_set, strict=False))
     return Findings(
         log_likelihood=baseline.result.log_likelihood,
         p_value=float(q_values.min()),
-        parameters={x: baseline.result.parameters[x] for x in ("omega", "exchangeabilities")},
+        parameters=omegas | {"exchangeabilities": baseline.result.parameters["exchangeabilities"]},
         lengths=tree.lengths,
         sites=sites,
         converged=baseline.result.converged and all(x.converged for pair in pairs for x in pair),

@@ -22,8 +22,9 @@ class Eigensystems(NamedTuple):
     left: Float[Array, "class mode codon"]
 
     def each(self) -> Float[Array, "class codon codon"]:
-        """The transition matrix of each class in one unit of time, less the identity."""
-        return (self.right * jnp.expm1(self.values)[:, None]) @ self.left
+        """The transition matrix of each class in one unit of time."""
+        changes = (self.right * jnp.expm1(self.values)[:, None]) @ self.left
+        return _not_negative(np.eye(self.values.shape[-1])[None] + changes)
 
     def mixed(
         self, weights: Float[Array, "#time class"], times: Float[Array, " time"]
@@ -34,7 +35,12 @@ class Eigensystems(NamedTuple):
         modes = jnp.einsum("kim,kmj->kmij", self.right, self.left)
         changes = factors.reshape(len(times), -1) @ modes.reshape(-1, states**2)
         staying = weights.sum(axis=1)[:, None, None] * np.eye(states)[None]
-        return staying + changes.reshape(-1, states, states)
+        return _not_negative(staying + changes.reshape(-1, states, states))
+
+
+def _not_negative(probabilities: Any) -> Array:
+    """Rounding leaves a change that is impossible on either side of 0."""
+    return jnp.where(probabilities < 0, 0, probabilities)
 
 
 class Mutation(NamedTuple):

@@ -11,7 +11,7 @@ from phylojax._analysis.selection import statistics
 from phylojax._trees.tree import Tree
 from phylojax._util.tables import Tabular, aligned, html_table
 
-LEVEL = 0.05
+LEVEL, STRONG_EVIDENCE = 0.05, 10
 _LISTED_P_VALUE, _LISTED_PROBABILITY, _MOST_LISTED = 0.1, 0.5, 40
 _SELECTED = "positive selection at some sites"
 _ON_BRANCHES = "positive selection at some sites of the tested branches"
@@ -102,11 +102,15 @@ class SelectionTest(Tabular):
         if "p_value" in columns:
             rule, scores = f"a p-value of at most {_LISTED_P_VALUE}", columns["p_value"]
             rows = np.flatnonzero(scores <= _LISTED_P_VALUE)
-        else:
+        elif "evidence_ratio" in columns:
             rule, scores = (
-                f"a probability of omega > 1 above {_LISTED_PROBABILITY}",
-                -columns["probability"],
+                f"an evidence ratio of at least {STRONG_EVIDENCE}",
+                -columns["evidence_ratio"],
             )
+            rows = np.flatnonzero(-scores >= STRONG_EVIDENCE)
+        else:
+            rule = f"a probability of omega > 1 above {_LISTED_PROBABILITY}"
+            scores = -columns["probability"]
             rows = np.flatnonzero(-scores > _LISTED_PROBABILITY)
         caption = f"{len(rows)} of the {len(scores)} {kind} have {rule}."
         if len(rows) > _MOST_LISTED:
@@ -157,6 +161,7 @@ class SelectionTests(Tabular, Mapping[str, SelectionTest]):
         results = list(self.values())
         columns: Columns = {"gene": list(self), "taxa": [len(x.tree.names) for x in results]}
         columns["codons"] = [len(x.sites["site"]) for x in results]
+        columns["tested_branches"] = [int(x.is_tested.sum()) for x in results]
         for name in "log_likelihood", "statistic", "p_value":
             if None not in (values := [getattr(result, name) for result in results]):
                 columns[name] = values

@@ -78,6 +78,7 @@ def selection_test(  # type: ignore[misc]
         try:
             with checkpoints.task(f"gene {gene}"):
                 own = _tree_of(gene, alignment[gene], tree)
+                check_marks_are_kept(tree if isinstance(tree, Tree) else own, own, test, branches)
                 results[gene] = _test_gene(alignment[gene], own, test, branches, engine, False)
         except checkpoints.OtherRunError:
             raise
@@ -119,12 +120,23 @@ def on_taxa_of(alignment: Alignment, tree: Tree) -> Tree:
     return tree.select(tips) if 2 <= len(tips) < len(tree.names) else tree
 
 
+def _uses_marks(tree: Tree, test: str, branches: str | None) -> bool:
+    if branches is not None:
+        return branches == "marked"
+    return test in _COMPARING_BRANCHES or (test in _OF_BRANCHES and bool(tree.marks.any()))
+
+
+def check_marks_are_kept(whole: Tree, pruned: Tree, test: str, branches: str | None) -> None:
+    """A gene that has lost the marked branches must not be tested on all the others."""
+    if (
+        _uses_marks(whole, _known(test, branches), branches)
+        and whole.marks.any() > pruned.marks.any()
+    ):
+        raise InputError("Without the taxa that the gene lacks, no marked branch is left to test.")
+
+
 def _tested(tree: Tree, test: str, branches: str | None) -> Bool[np.ndarray, " branch"]:
-    is_marked = tree.marks > 0
-    if branches is None:
-        uses_marks = test in _COMPARING_BRANCHES or (test in _OF_BRANCHES and is_marked.any())
-        branches = "marked" if uses_marks else "all"
-    is_tested = is_marked | (branches == "all")
+    is_tested = (tree.marks > 0) | (not _uses_marks(tree, test, branches))
     if not is_tested.any():
         raise InputError(
             f"The tree has no marked branches for {test} to test. Write #1 or {{Test}} after them "
@@ -152,11 +164,14 @@ def _test_gene(
     if may_be_constant(alignment).all():
         raise InputError("No codon differs among the sequences, so there is nothing to test.")
     with checkpoints.task("selection") as task:
-        task.check(lambda: checkpoints.digest(test, alignment.to_dict(), tree.newick(), branches))
+        settings = test, alignment.alphabet.genetic_code, is_tested.tolist()
+        task.check(lambda: checkpoints.digest(settings, alignment.to_dict(), tree.newick()))
         if (fields := task.restore(storage.decode)) is None:
             fields = _findings(alignment, tree, test, is_tested, engine, progress)._asdict()
             task.record(lambda: storage.encode(fields))
     findings = Findings(**{name: _on_host(x) for name, x in fields.items()})
+    if not np.isfinite([findings.log_likelihood, findings.null_log_likelihood or 0]).all():
+        raise InputError(f"{test} found no estimates under which these data are possible.")
     if not findings.converged:
         warn(f"One of the fits of {test} did not converge.", RuntimeWarning)
     names = {"branch": np.arange(len(is_tested)), "node": node_names(tree)}

@@ -73,7 +73,8 @@ _DATA_TYPES |= dict.fromkeys(["AA", "PROT", "PROTEIN"], "protein")
 _DATA_TYPES |= dict.fromkeys(["MORPH", "MULTI", "STANDARD"], "morphology")
 _ADVICE = {
     "MFP?|TEST(ONLY|NEW)?|AUTO": "To choose a model, give fit the model 'auto', with no options.",
-    "EXPCM": "It needs preferences: ExpCM(read_preferences(FILE)), or `fit --preferences FILE`.",
+    "EXPCM": "A name cannot hold its preferences. Use pj.ExpCM, or `fit --preferences FILE`.",
+    "PMSF|SSF": "For site frequencies, use pj.pmsf, or --guide-tree in a shell.",
     "M3": "Write it as Mixture(GY94(...), omega=[...], shared_scale=True).",
 }
 

@@ -128,6 +128,9 @@ def _structure(model: Mixture | ByBranch | ByEpoch | BySite) -> list[str]:
         return ["Branch" if count == 2 else f"Branch{count}", *names[0][1:]]
     if isinstance(model, BySite) and names[0][0] == "MutSel" and varying == [{".preferences"}]:
         return ["ExpCM"] if model.shared_scale else ["BySite{MutSel}"]
+    is_protein = isinstance(firsts[0], protein.Empirical) and "F" in names[0]
+    if isinstance(model, BySite) and is_protein and varying == [{".frequencies"}]:
+        return [names[0][0], "SSF"]  # IQ-TREE's name for site-specific frequencies
     listed = ["+".join(terms) for terms in names]
     if not isinstance(model, Mixture) and len(set(listed)) == 1:
         listed = listed[:1]
