@@ -200,11 +200,12 @@ class HillClimber:
     def neighbourhood(self, least: float) -> Iterator[tuple[Snapshot, Any]]:
         """The tree and its interchanges that score above `least`, with their patterns' logs."""
         cache = self.cache
-        if self.value <= least:
-            return
         moves.score(cache, 0)
         yield (here := self.position), cache.pattern_log_likelihoods()
-        for move in moves.interchanges(cache, self._choices(cache.unrooted.in_order()), rounds=0):
+        choices = self._choices(cache.unrooted.in_order())
+        rough = zip(choices, moves.interchanges(cache, choices, rounds=0), strict=True)
+        near = [choice for choice, move in rough if move.log_likelihood > least - _PROMISING]
+        for move in moves.interchanges(cache, near, rounds=1):
             if move.log_likelihood > least:
                 moves.rescore(cache, move)
                 yield here.after(move), cache.pattern_log_likelihoods()

@@ -76,11 +76,14 @@ def interchanges(
 
 
 def rescore(cache: PartialsCache, move: Move) -> None:
-    """Score an interchange in which only the middle length has changed, for its patterns."""
-    (_, a, b), (_, c, d) = move.nodes
-    cache.lengths[cache.spare_length] = move.lengths[move.nodes[0][0] >> 1]
-    across = cache.send(cache.spare_slot, (cache.message(c), cache.message(d)), cache.spare_length)
-    cache.score(cache.message(a), cache.message(b), across)
+    """Score an interchange at its own five lengths, for the log-likelihoods of its patterns."""
+    (middle, *arrows), (_, *others) = move.nodes
+    rows, spare = (cache.spare_length + np.arange(5)).tolist(), cache.spare_slot
+    cache.lengths[rows] = [move.lengths[arrow >> 1] for arrow in (*arrows, *others, middle)]
+    a, b, c, d = (
+        cache.send(spare + k, cache.sides(x), rows[k]) for k, x in enumerate(arrows + others)
+    )
+    cache.score(a, b, cache.send(spare + 4, (c, d), rows[4]))
     cache.run()
 
 

@@ -78,7 +78,9 @@ def merge_partitions(
     parts = as_parts(alignment, partitions)
     pieces = dict(zip(parts.names, parts.alignments, strict=True))
     names = [k for k, x in pieces.items() if x.alphabet.name in ("dna", "protein", "codon")]
-    models = [None if k in names else x for k, x in zip(pieces, parts.models, strict=True)]
+    # Lengths from gamma rates would favour gamma rates afterwards.
+    general = {k: model_selection.usual_models(pieces[k])[0] + _FREE_RATES[1] for k in names}
+    models = [general.get(k, x) for k, x in zip(pieces, parts.models, strict=True)]
     tree = _climbed(parts._replace(models=models), tree, engine)
     penalty = _penalty(criterion, len(parts.positions), len(tree.parents))
     with checkpoints.task("scheme") as task, bars.counter(progress, "Merging partitions") as bar:

@@ -6,7 +6,7 @@ all the replicates' weights at once (RELL), and each replicate keeps its best.
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -104,6 +104,7 @@ class _Walk:
     held: list[Snapshot]  # by each replicate
     scores: Float[np.ndarray, " replicate"]  # the highest, less that of the first tree
     ties: Float[np.ndarray, " replicate"]  # how many trees have come near it
+    seen: Sequence[str] = ()  # digests of the topologies whose neighbours have been scored
     steps: int = 0
     earlier: dict[str, float] | None = None  # the frequencies of splits, one round ago
     correlation: float = 0.0
@@ -120,9 +121,8 @@ class _Walk:
         trees = list(map(Snapshot.decode, stored["trees"]))
         optima, held = ([trees[k] for k in stored[name]] for name in ("optima", "held"))
         scores, ties = (np.array(stored[name], float) for name in ("scores", "ties"))
-        return cls(
-            optima, held, scores, ties, stored["steps"], stored["earlier"], stored["correlation"]
-        )
+        others = (stored[name] for name in ("seen", "steps", "earlier", "correlation"))
+        return cls(optima, held, scores, ties, *others)
 
     def copy(self) -> "_Walk":
         arrays: Any = {name: getattr(self, name).copy() for name in ("held", "scores", "ties")}
@@ -179,11 +179,15 @@ def _walk(
 
     def visit() -> None:
         lowest = min(x.log_likelihood for x in walk.held) - _MARGIN
-        if pairs := list(climber.neighbourhood(lowest if walk.steps else -np.inf)):
-            logs = np.stack([reference, *(by_pattern(own) for _, own in pairs)])
-            totals, changes = problem.rell_sums(logs, weights)
-            for (tree, _), scores in zip(pairs, (totals + changes).T[1:], strict=True):
-                walk.offer(tree, scores, rng)
+        lowest = lowest if walk.seen else -np.inf
+        topology = checkpoints.digest(*map(hex, sorted(climber.cache.unrooted.splits())))[:16]
+        if climber.value <= lowest or topology in walk.seen:
+            return
+        walk.seen, pairs = [*walk.seen, topology], list(climber.neighbourhood(lowest))
+        logs = np.stack([reference, *(by_pattern(own) for _, own in pairs)])
+        totals, changes = problem.rell_sums(logs, weights)
+        for (tree, _), scores in zip(pairs, (totals + changes).T[1:], strict=True):
+            walk.offer(tree, scores, rng)
 
     with bars.counter(progress, "Ultrafast bootstrap") as bar:
         while walk.correlation < _LEAST_CORRELATION and walk.steps < _MOST_STEPS:
