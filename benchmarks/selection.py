@@ -20,7 +20,7 @@ HYPHY = ["/usr/lib/hyphy/bin/hyphy-avx", "CPU=1", "LIBPATH=/usr/share/hyphy"]
 ANALYSES = Path("/usr/share/hyphy/TemplateBatchFiles/SelectionAnalyses")
 TESTS = "FEL", "MEME", "BUSTED", "aBSREL", "RELAX"
 ALTERNATIVES = "Unconstrained model", "Full adaptive model", "RELAX alternative"
-ENVELOPE = slice(280, 773)  # the codons of dengue's gene E
+ENVELOPE = slice(840, 2319)  # dengue's gene E
 
 
 def gene(name: str) -> tuple[pj.Alignment, pj.Tree]:
@@ -31,7 +31,7 @@ def gene(name: str) -> tuple[pj.Alignment, pj.Tree]:
     if (paths := real_paths("dengue352")) is None:
         sys.exit("dengue needs PHYLOJAX_TEST_DATA.")
     alignment, tree = (
-        pj.read_alignment(paths[0], "codon").select(sites=ENVELOPE),
+        pj.Alignment(pj.read_alignment(paths[0]).select(sites=ENVELOPE).to_dict(), "codon"),
         pj.read_tree(paths[1]),
     )
     sequences = alignment.to_dict()

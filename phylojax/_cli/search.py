@@ -154,7 +154,7 @@ def _wanted(
         "scf": (
             options.scf,
             lambda _: concordance.site_concordance(
-                alignment, tree, quartets=options.scf, seed=options.seed
+                alignment, tree, quartets=options.scf, partitions=partitions, seed=options.seed
             ),
         ),
     }

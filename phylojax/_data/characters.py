@@ -61,10 +61,17 @@ def states_shown(alignment: Alignment, sites: slice = slice(None)) -> Integer[np
     return np.unpackbits(shown, axis=1).sum(axis=1)
 
 
+def certain_states(alignment: Alignment) -> Integer[np.ndarray, "taxon site"]:
+    """The state of each cell, or -1 if it is ambiguous or missing."""
+    allowed = alignment.alphabet.allowed
+    states = np.where(allowed.sum(axis=1) == 1, allowed.argmax(axis=1), -1).astype(np.int16)
+    return states[alignment._matrix()]
+
+
 def site_counts(alignment: Alignment) -> tuple[int, int, int, int]:
     """The sites, their distinct patterns, and those that are constant and parsimony-informative."""
     codes, allowed = alignment._matrix(), alignment.alphabet.allowed
-    states = np.where(allowed.sum(axis=1) == 1, allowed.argmax(axis=1), -1).astype(np.int16)[codes]
+    states = certain_states(alignment)
     repeated = sum((states == state).sum(axis=0) > 1 for state in range(allowed.shape[1]))
     meanings = np.unique(allowed, axis=0, return_inverse=True)[1].ravel().astype(np.int16)
     patterns = len({column.tobytes() for column in meanings[codes].T})

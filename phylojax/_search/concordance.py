@@ -8,7 +8,10 @@ import numpy as np
 from jaxtyping import Bool
 
 from phylojax._data import taxa
-from phylojax._data.alignment import Alignment, apply_assumptions
+from phylojax._data.alignment import Alignment
+from phylojax._data.characters import certain_states
+from phylojax._data.partitioned_data import as_parts
+from phylojax._data.partitions import Partitions
 from phylojax._search.support import Support, supported
 from phylojax._trees import levels, splits
 from phylojax._trees.tree import Tree
@@ -97,7 +100,12 @@ def gene_splits(trees: Iterable[Tree], names: Sequence[str]) -> list[tuple[int, 
 
 
 def site_concordance(
-    alignment: Alignment, tree: Tree, *, quartets: int = 100, seed: int = 0
+    alignment: Alignment,
+    tree: Tree,
+    *,
+    quartets: int = 100,
+    partitions: Partitions | None = None,
+    seed: int = 0,
 ) -> Support:
     """The site concordance factor (Minh et al. 2020): the share of sites that favour each branch.
 
@@ -109,14 +117,13 @@ def site_concordance(
         tree: The tree whose branches are scored.
         quartets: How many quartets to draw for each branch, by default 100. A branch that has no
             more uses all of its own.
+        partitions: The partitions of the alignment, if they tell its kinds of data or omit sites.
         seed: The seed of the random numbers. The same seed gives the same result.
     """
     expect(alignment, Alignment, "read_alignment")
-    (sets, around), alignment = _quartets(tree), apply_assumptions(alignment)[0]
+    (sets, around), pieces = _quartets(tree), as_parts(alignment, partitions).alignments
     count, rng = whole_number(quartets, "quartets", 1), np.random.default_rng(checked_seed(seed))
-    allowed = alignment.alphabet.allowed
-    states = np.where(allowed.sum(axis=1) == 1, allowed.argmax(axis=1), -1).astype(np.int16)
-    rows = states[np.asarray(alignment.codes)[taxa.match(tree.names, alignment.names)]]
+    rows = np.hstack([certain_states(x)[taxa.match(tree.names, x.names)] for x in pieces])
 
     def factor(split: int) -> float:
         clades = [np.flatnonzero(splits.as_mask(x, len(rows))) for x in around[split]]

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -35,6 +36,7 @@ class Baseline(NamedTuple):
     likelihood: Likelihood
     result: FitResult
     codons: MG94REV
+    process: Mutation
     is_tested: Bool[np.ndarray, " branch"]
     omegas: Float[np.ndarray, " branch"]
     times: Float[np.ndarray, " branch"]
@@ -67,13 +69,10 @@ def fit_baseline(
     omegas = np.atleast_1d(result.parameters["omega"])[marked.marks].clip(0, _HIGHEST_OMEGA)
     rates = result.parameters["exchangeabilities"]
     codons = eqx.tree_at(lambda x: x.exchangeabilities, codons, rates)
-    times = np.asarray(result.tree.lengths) / quick_jit(_mean_rates)(codons, omegas)
+    process = jax.device_get(quick_jit(mutation)(codons))
+    times = np.asarray(result.tree.lengths) / process.mean_rate(omegas)
     likelihood = Likelihood(alignment, marked, engine=options["engine"])
-    return Baseline(likelihood, result, codons, is_tested, omegas, np.asarray(times))
-
-
-def _mean_rates(codons: MG94REV, omegas: Array) -> Array:
-    return mutation(codons).mean_rate(omegas)
+    return Baseline(likelihood, result, codons, process, is_tested, omegas, np.asarray(times))
 
 
 def exchangeabilities(bias: Any) -> Any:

@@ -113,7 +113,9 @@ class _Fits:
 
     def climb(self, is_null: bool, x: Coordinates, tolerance: float = _ROUGH) -> Coordinates:
         widths = self.baseline.widths(x)
-        peak = climb(self._function(is_null), off_zero(x, widths), widths, tolerance)
+        # Branches of length 0 take many steps to return there, so only the last fits let them go.
+        start = off_zero(x, widths) | ({"times": x["times"]} if tolerance == _ROUGH else {})
+        peak = climb(self._function(is_null), start, widths, tolerance)
         self.best[is_null] = highest(peak, self.best.get(is_null, peak))
         self.report()
         return peak.x

@@ -18,7 +18,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from phylojax._analysis.selection import statistics
-from phylojax._analysis.selection.baseline import Baseline, mutation
+from phylojax._analysis.selection.baseline import Baseline
 from phylojax._analysis.selection.coordinates import (
     Peak,
     climb,
@@ -42,7 +42,7 @@ from phylojax._util.jit import quick_jit
 _FASTEST = 1e4  # times the gene's synonymous rate, as in HyPhy
 _RATES = of_rate([0.01, 0.1, 0.4, 1, 2.5, 8, 40, 400])
 _BACKGROUND_RATES = of_rate([0.02, 0.5, 4])
-_TOLERANCE = 1e-5
+_TOLERANCE = 5e-5
 _WORTH_OPTIMISING = 10_000  # patterns times branches times coordinates
 
 
@@ -222,8 +222,9 @@ def at_each_site(
 ) -> Findings:
     tree, is_tested = baseline.result.tree, baseline.is_tested
     joins = fold.joins(np.asarray(tree.parents), len(tree.names))
-    process = quick_jit(mutation)(baseline.codons)
-    gene = _SharedBySites(process, baseline.times, None if is_tested.all() else is_tested, joins)
+    gene = _SharedBySites(
+        baseline.process, baseline.times, None if is_tested.all() else is_tested, joins
+    )
     gene, varies = jax.device_put(gene), states_shown(alignment) > 1
     starts = _starts(test, gene, baseline.likelihood)[varies]
     codes = np.asarray(alignment.codes)[match(tree.names, alignment.names)][:, varies]

@@ -38,9 +38,13 @@ class Eigensystems(NamedTuple):
         return _not_negative(staying + changes.reshape(-1, states, states))
 
 
+@jax.custom_jvp
 def _not_negative(probabilities: Any) -> Array:
-    """Rounding leaves a change that is impossible on either side of 0."""
-    return jnp.where(probabilities < 0, 0, probabilities)
+    """Rounding leaves a change that is impossible on either side of 0. Its derivative is kept."""
+    return jnp.maximum(probabilities, 0)
+
+
+_not_negative.defjvps(lambda tangent, *_: tangent)
 
 
 class Mutation(NamedTuple):
