@@ -19,7 +19,7 @@ from phylojax._cli.flags import parse
 
 
 @dataclasses.dataclass
-class Record:
+class RunRecord:
     """What a report tells of a run, besides its result."""
 
     command: str
@@ -30,7 +30,7 @@ class Record:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
-    options.record = Record(
+    options.record = RunRecord(
         shlex.join(["phylojax", *(sys.argv[1:] if arguments is None else arguments)])
     )
     log: Any = _Log(sys.stderr)

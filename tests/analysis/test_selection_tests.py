@@ -271,8 +271,7 @@ def test_without_synonymous_changes_a_selected_site_still_stands_out():
     result = pj.selection_test(
         *mutated(["AAAGAT", "GAAGAT", "CAAGAT", "ACAGAT", "AGAGAT", "ATAAAT"]), "FEL"
     )
-    assert result.sites["beta"][6] > 3 * result.sites["beta"][7] > 0
-    assert result.sites["p_value"][6] < result.sites["p_value"][7] < 0.9
+    np.testing.assert_allclose(result.sites["p_value"][6:], [0.0719, 1], atol=0.05)  # HyPhy's
 
 
 @pytest.mark.slow

@@ -189,7 +189,7 @@ def test_a_users_own_rates_may_have_any_scale(primates):
     [
         (lambda: pj.parse_model("WAGG+G4"), "Did you mean 'WAG'"),
         (lambda: pj.parse_model("MFP"), "'auto'"),
-        (lambda: pj.parse_model("Q.pfam"), "no model Q.pfam"),
+        (lambda: pj.parse_model("Q.fish"), "no model Q.fish"),
         (lambda: pj.parse_model("M8b"), "Did you mean.*'M8'"),
         (lambda: pj.parse_model("TVM{1,2}+FQ"), "takes 4 values"),
         (lambda: pj.parse_model("LG+F3X4"), "codon models"),
