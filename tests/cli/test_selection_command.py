@@ -109,6 +109,7 @@ def test_expcm_is_fitted_by_name(tmp_path, capsys):
     assert "--preferences FILE" in capsys.readouterr().err
     assert main([*command, "--preferences", str(table), "--save", str(tmp_path / "fit.json")]) == 0
     printed, saved = json.loads(capsys.readouterr().out), pj.FitResult.load(tmp_path / "fit.json")
+    assert saved.fixed == ["preferences"]
     found = [saved.parameters[x] for x in ("kappa", "omega", "nucleotide_frequencies", "beta")]
     expected = pj.log_likelihood(gene, saved.tree, pj.ExpCM(rows[:, 1:], *found))
     assert (printed["model"], printed["log_likelihood"]) == ("ExpCM", pytest.approx(expected))

@@ -7,6 +7,7 @@ import numpy as np
 from phylojax._models import codon, protein, protein_mixtures
 from phylojax._models.covarion import Covarion
 from phylojax._models.emissions import SequencingError
+from phylojax._models.expcm import ExpCM
 from phylojax._models.gamma import Gamma
 from phylojax._models.genotypes import GenotypeError
 from phylojax._models.gtr import GTR
@@ -66,6 +67,8 @@ def _substitution(model: Any) -> list[str]:
             return [f"Covarion({'+'.join(_substitution(model.substitution))})"]
         case Mixture() if terms := _protein_mixture(model):
             return terms
+        case ExpCM():
+            return [name]
         case Mixture() | ByBranch() | ByEpoch() | BySite():
             return _structure(model)
         case AbstractOmegaClasses():
@@ -126,8 +129,6 @@ def _structure(model: Mixture | ByBranch | ByEpoch | BySite) -> list[str]:
     varying = [set(stack.varying) for _, stack in model._models.layout]
     if isinstance(model, ByBranch) and names[0][0] == "GY94" and varying == [{".omega"}]:
         return ["Branch" if count == 2 else f"Branch{count}", *names[0][1:]]
-    if isinstance(model, BySite) and names[0][0] == "MutSel" and varying == [{".preferences"}]:
-        return ["ExpCM"] if model.shared_scale else ["BySite{MutSel}"]
     is_protein = isinstance(firsts[0], protein.Empirical) and "F" in names[0]
     if isinstance(model, BySite) and is_protein and varying == [{".frequencies"}]:
         return [names[0][0], "SSF"]  # IQ-TREE's name for site-specific frequencies
