@@ -136,7 +136,7 @@ def test_clades_of_ultrafast_support_95_are_true_that_often():
             clades.append(f"({','.join(pair)})")
         true = pj.parse_newick(f"({','.join(clades)});")
         true = true.with_lengths(rng.exponential(np.where(np.arange(29) < 16, 0.1, 0.025)))
-        data = pj.simulate(true, "HKY{3}+G4{0.7}", 400, seed=seed).alignment
+        data = pj.simulate(true, "K80{3}+G4{0.7}", 400, seed=seed).alignment
         best = pj.search(data, "HKY+G4", effort=0.2)
         found = pj.ultrafast_bootstrap(data, best.tree, best.model)
         sides = [set(true.clade(node)) for node in range(29)]
