@@ -12,11 +12,13 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from phylojax._engine import meshes
 from phylojax._engine.contract import Parameters, Patterns, Route, Rows, Steps, TiledPlan, Vectors
 from phylojax._engine.operations import Buffers, GroupData, Program, ProgramResults, Slots
+from phylojax._engine.runner import JitRunner, Runner
 from phylojax._trees import levels
 
 
@@ -152,6 +154,15 @@ class Engine(abc.ABC):
         fits: bool,
     ) -> tuple[Buffers, ProgramResults]:
         """Run a list of operations. `fits` is false if none of them is a FIT."""
+
+    def runner(self, slots: Slots, data: Sequence[GroupData], lengths: np.ndarray) -> Runner:
+        """What runs the programs of a search."""
+        return JitRunner(self, slots, data, lengths)
+
+    def runner_memory(self, slots: Slots, data: GroupData, plan: Plan) -> float:
+        """The bytes that a runner needs for one group, on trees like that of the plan."""
+        buffer = jax.eval_shape(lambda x: self.empty_buffer(slots, x), data)
+        return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(buffer))
 
 
 def operand_memory(plan: Plan, parameters: Parameters) -> int:

@@ -26,6 +26,7 @@ Buffers = list[Any]  # one for each group, in the engine's own form
 
 SEND, SCORE, FIT = range(3)
 FIELDS = 7
+TOO_LARGE = "Use fewer sites, taxa or rate categories."
 SHORTEST, LONGEST = 1e-8, 100.0  # of the lengths that a fit gives
 
 
@@ -37,6 +38,7 @@ class Slots:
     tips: int
     light: int
     dense: int
+    spare: int = 0  # the last dense ones. Any other holds a message only while its sources do.
 
     @property
     def nothing(self) -> int:

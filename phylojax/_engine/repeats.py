@@ -44,7 +44,9 @@ def _with_kernel(
         addresses = (
             ctypes.c_void_p(x.ctypes.data) for x in (columns, children, spans[block], room)
         )
-        if (count := library.load().find_rows(tips, end - start, *addresses)) < 0:
+        if (
+            count := library.load().functions.phylojax_find_rows(tips, end - start, *addresses)
+        ) < 0:
             raise MemoryError
         spans[block, :, 0] += total
         pairs.append(room[:count].astype(dtype))

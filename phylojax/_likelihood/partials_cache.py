@@ -1,35 +1,30 @@
 """The cached partial likelihoods of one tree, on which a search tries its rearrangements."""
 
-import array
-import functools
+import itertools
+import math
+import operator
+import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from phylojax._engine.engine import Engine
-from phylojax._engine.operations import (
-    FIELDS,
-    FIT,
-    SCORE,
-    SEND,
-    SHORTEST,
-    Buffers,
-    GroupData,
-    Program,
-    Slots,
-)
+from phylojax._engine.operations import FIELDS, FIT, SCORE, SEND, SHORTEST, GroupData, Slots
+from phylojax._engine.runner import AT_ONCE
 from phylojax._likelihood.likelihood import Likelihood
-from phylojax._likelihood.partition_data import empty_buffers
 from phylojax._trees.unrooted import Node, UnrootedTree
 
 SPARE_SLOTS, SPARE_LENGTHS = 96, 256
-_AT_ONCE = 256  # instructions
 
 Sides = tuple[int, int]  # two slots whose product is what enters a branch
+
+_instruction = struct.Struct(f"{FIELDS}i").pack
+
+
+def slots_for(tips: int, leaves: int) -> Slots:
+    """One for the message from each tip, two for each inner edge, and the spare ones."""
+    return Slots(tips, 0, tips + 2 * (leaves - 3) + SPARE_SLOTS, SPARE_SLOTS)
 
 
 class PartialsCache:
@@ -46,130 +41,106 @@ class PartialsCache:
         data: Sequence[GroupData],
         unrooted: UnrootedTree,
         columns: int,
+        least_half: float,
     ) -> None:
-        tips = len(data[0].patterns.symbols)
-        dense = 2 * (unrooted.edges - unrooted.leaves)
-        self._engine = likelihood._prepared.setup.engine
-        # A light slot has a row for each symbol in each block, which is more if a block is a site.
-        light = 1 if any(group.patterns.width == 1 for group in data) else tips + 1
-        self.layout = layout = Slots(tips, light, tips + 1 - light + dense + SPARE_SLOTS)
-        self.unrooted, self.tips = UnrootedTree(unrooted.leaves, unrooted.nodes()), tips
+        self.tips = tips = len(data[0].patterns.symbols)
+        self.layout = layout = slots_for(tips, unrooted.leaves)
+        self.unrooted, self.least_half = unrooted, least_half
         self.lengths = np.zeros((2 * unrooted.edges + SPARE_LENGTHS, columns))
-        self.least_half = 0.0
-        self.spare_light = layout.first_light + tips
-        self.spare_slot = self.spare_light + 1 + dense
-        self.spare_length = 2 * unrooted.edges
-        of_leaves = [layout.first_light + tip for tip in range(tips)] + [layout.prior]
+        self.spare_slot, self.spare_length = layout.slots - SPARE_SLOTS, 2 * unrooted.edges
+        self._engine, self._prior = likelihood._prepared.setup.engine, layout.prior
+        of_leaves = [layout.first_dense + tip for tip in range(tips)] + [layout.prior]
         self._slots = [x for slot in of_leaves[: unrooted.leaves] for x in (slot, -1)]
-        self._slots += range(self.spare_light + 1, self.spare_slot)
-        self._program, self._scores = array.array("i"), list[float]()
-        self._buffers = jax.jit(empty_buffers, static_argnums=(0, 1))(self._engine, layout, data)
+        self._slots += range(layout.first_dense + tips, self.spare_slot)
+        self._program = list[bytes]()
         self.use(data)
 
     def use(self, data: Sequence[GroupData]) -> None:
         """Take another model or other weights, which makes every message stale."""
-        self._data, structure = jax.tree.flatten(list(data))
-        self._run = _compiled(self._engine, self.layout, structure)
-        self._is_fresh = [False] * len(self._slots)
+        self._runner: Any = None  # frees its memory first
+        self._runner = self._engine.runner(self.layout, data, self.lengths)
+        self._fresh = [0] * len(self._slots)  # the slot of each message that is up to date
 
     def sides(self, arrow: int) -> Sides:
         if sources := self.unrooted.sources[arrow]:
-            return self.message(sources[0]), self.message(sources[1])
-        return (arrow >> 1 if arrow >> 1 < self.tips else self.layout.prior), self.layout.nothing
+            a, b = sources
+            return self._fresh[a] or self.message(a), self._fresh[b] or self.message(b)
+        return (arrow >> 1 if arrow >> 1 < self.tips else self._prior), self.tips
 
     def message(self, arrow: int) -> int:
         """The slot of the message at the head of an arrow, which is brought up to date."""
-        is_fresh, stale = self._is_fresh, [arrow]
-        if is_fresh[arrow]:
-            return self._slots[arrow]
-        for pending in stale:
-            stale += [source for source in self.unrooted.sources[pending] if not is_fresh[source]]
-        for pending in reversed(stale):
-            self.send(self._slots[pending], self.sides(pending), pending >> 1)
-            is_fresh[pending] = True
-        return self._slots[arrow]
+        if not (fresh := self._fresh)[arrow]:
+            stale, sources = [arrow], self.unrooted.sources
+            for pending in stale:
+                for source in sources[pending]:
+                    if not fresh[source]:
+                        stale.append(source)
+            for pending in reversed(stale):
+                fresh[pending] = self.send(self._slots[pending], self.sides(pending), pending >> 1)
+        return fresh[arrow]
 
     def send(self, out: int, sides: Sides, length: int) -> int:
         """Pass a message along a branch, and return its slot. The root's weights pass no branch."""
-        if sides == (self.layout.prior, self.layout.nothing):
-            return self.layout.prior
-        self._add(SEND, out, *sides, 0, 0, length)
+        a, b = sides
+        if a == self._prior and b == self.tips:
+            return a
+        self._program.append(_instruction(SEND, out, a, b, 0, 0, length))
         return out
 
     def score(self, a: int, b: int, c: int) -> int:
         """Score the node where three messages meet, and return the index of that score."""
-        return self._add(SCORE, 0, a, b, c, 0, -1)
+        self._program.append(_instruction(SCORE, 0, a, b, c, 0, -1))
+        return len(self._program) - 1
 
     def fit(self, near: Sides, far: Sides, length: int) -> int:
         """Optimise the length between two sides, and return the index of the score there."""
-        if near == (self.layout.prior, self.layout.nothing):
-            return self.score(near[0], *far)
-        return self._add(FIT, 0, *near, *far, length)
+        (a, b), (c, d) = near, far
+        if a == self._prior and b == self.tips:
+            return self.score(a, c, d)
+        self._program.append(_instruction(FIT, 0, a, b, c, d, length))
+        return len(self._program) - 1
 
-    def _add(self, *instruction: int) -> int:
-        if len(self._program) == _AT_ONCE * FIELDS:
-            self._flush()
-        self._program.extend(instruction)
-        return len(self._scores) + len(self._program) // FIELDS - 1
-
-    def _flush(self) -> None:
-        count, edges, lengths = len(self._program) // FIELDS, self.unrooted.edges, self.lengths
-        np.maximum(lengths[:edges] / 2, self.least_half, out=lengths[edges : 2 * edges])
-        packed = np.empty(_AT_ONCE * FIELDS + 1, np.int32)
-        packed[: len(self._program)], packed[-1] = self._program, count
-        del self._program[:]
-        self._buffers, output, self._logs = self._run(self._buffers, self._data, packed, lengths)
-        output = np.asarray(output)
-        lengths[:] = output[_AT_ONCE:].reshape(lengths.shape)
-        self._scores += output[:count].tolist()
-
-    def run(self) -> list[float]:
-        """Run the pending operations, and return the score of each since the last run."""
-        self._flush()
-        scores, self._scores = self._scores, []
+    def run(self, least: float = -math.inf) -> list[float]:
+        """Run the pending operations, and return their scores. Those below `least` may be rough."""
+        program, self._program, scores = self._program, [], []
+        for first in range(0, len(program), AT_ONCE):
+            scores += self._runner.run(b"".join(program[first : first + AT_ONCE]), least)
         return scores
 
-    def pattern_log_likelihoods(self) -> list[Float[Array, " pattern"]]:
+    def pattern_log_likelihoods(self) -> list[Float[Any, " pattern"]]:
         """The log-likelihoods of each group's patterns, after a run that ended with a score."""
-        return self._logs
+        return self._runner.log_likelihoods()
 
     def invalidate(self, arrows: Iterable[int]) -> None:
-        is_fresh, sources = self._is_fresh, self.unrooted.sources
-        pending = list(arrows)
-        while pending:
-            if is_fresh[arrow := pending.pop()]:
-                is_fresh[arrow] = False
-                pending += [source ^ 1 for source in sources[arrow ^ 1]]
+        fresh, sources, pending = self._fresh, self.unrooted.sources, list(arrows)
+        for arrow in pending:
+            if fresh[arrow]:
+                fresh[arrow] = 0
+                for source in sources[arrow ^ 1]:
+                    pending.append(source ^ 1)
 
-    def link(self, nodes: Sequence[Node]) -> None:
-        self.unrooted.link(nodes)
+    def link(self, nodes: Sequence[Node], changed: Iterable[int]) -> None:
+        """Rearrange the tree, as `UnrootedTree.link` does."""
+        self.unrooted.link(nodes, changed)
         self.invalidate(arrow ^ 1 for node in nodes for arrow in node)
 
-    def set_length(self, edge: int, length: Any) -> None:
-        self.lengths[edge] = length
-        self.invalidate((2 * edge, 2 * edge + 1))
+    def set_lengths(self, edges: list[int], lengths: Any) -> None:
+        self.lengths[edges] = lengths
+        self.invalidate(arrow for edge in edges for arrow in (2 * edge, 2 * edge + 1))
+        self.halve(edges)
 
-    def become(self, nodes: Sequence[Node], lengths: Float[np.ndarray, "edge column"]) -> None:
+    def halve(self, edges: Sequence[int]) -> None:
+        """Bring the halves of these edges up to date."""
+        rows = np.array(edges, int)
+        self.lengths[rows + self.unrooted.edges] = np.maximum(
+            self.lengths[rows] / 2, self.least_half
+        )
+
+    def become(self, tree: UnrootedTree, lengths: Float[np.ndarray, "edge column"]) -> None:
         """Change to another tree, and keep the messages that it shares with this one."""
-        sources, lengths = self.unrooted.sources, np.maximum(lengths, SHORTEST)
-        self.link([node for node in nodes if sources[node[0] ^ 1] != node[1:]])
-        for edge in np.flatnonzero((self.lengths[: len(lengths)] != lengths).any(axis=1)).tolist():
-            self.set_length(edge, lengths[edge])
-
-
-@functools.cache
-def _compiled(engine: Engine, layout: Slots, structure: Any) -> Any:
-    """The jitted runner of programs. Its arguments are few and flat, since each costs time."""
-
-    def run(buffers: Buffers, data: list[Array], packed: Array, lengths: Array) -> Any:
-        program = Program(packed[:-1].reshape(-1, FIELDS), packed[-1], lengths)
-        buffers, results = engine.run_program(
-            layout, structure.unflatten(data), buffers, program, fits=True
-        )
-        return (
-            buffers,
-            jnp.concatenate([results.scores, results.lengths.ravel()]),
-            results.log_likelihoods,
-        )
-
-    return jax.jit(run, donate_argnums=0)
+        differs = map(operator.ne, self.unrooted.sources, tree.sources)
+        moved = list(itertools.compress(itertools.count(), differs))
+        self.unrooted, lengths = tree.copy(), np.maximum(lengths, SHORTEST)
+        self.invalidate(moved)
+        edges = np.flatnonzero((self.lengths[: len(lengths)] != lengths).any(axis=1)).tolist()
+        self.set_lengths(edges, lengths[edges])

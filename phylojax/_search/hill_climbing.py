@@ -1,6 +1,5 @@
 """Hill climbing by NNI and SPR moves, and the perturbations that leave a local optimum."""
 
-import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
@@ -15,13 +14,13 @@ from phylojax._likelihood import partition_data
 from phylojax._likelihood.partials_cache import PartialsCache
 from phylojax._search import moves
 from phylojax._search.problem import SearchProblem
-from phylojax._trees import unrooted as half_edges
 from phylojax._trees.tree import Tree
+from phylojax._trees.unrooted import UnrootedTree, from_parents
 
 LEAST_GAIN = 0.01
 _PROMISING = 2.0  # an interchange that loses less with one branch fitted is tried with all five
 _PERTURBED = 24  # edges
-_REGRAFTS_AT_ONCE = 32  # subtrees, between two records of a climb
+_REGRAFTS_AT_ONCE = 32  # subtrees, at least, between two records of a climb
 _HALF_FLOOR = 0.15  # changes in all sites: on less, one conflict would hide a good regraft
 
 
@@ -29,29 +28,29 @@ class Snapshot(NamedTuple):
     """A tree that a hill climb has reached, with its score."""
 
     log_likelihood: float
-    nodes: list[half_edges.Node]
+    unrooted: UnrootedTree
     lengths: Float[np.ndarray, "edge column"]
 
     def tree(self, names: Sequence[str]) -> Tree:
         """The position as a `Tree`. Separate lengths are averaged."""
-        unrooted = half_edges.UnrootedTree((len(self.lengths) + 3) // 2, self.nodes)
-        rooted = unrooted.leaves > len(names)
-        parents, edges = unrooted.hung(len(names) * rooted, rooted)
+        rooted = self.unrooted.leaves > len(names)
+        parents, edges = self.unrooted.hung(len(names) * rooted, rooted)
         return Tree(names, parents, self.lengths[edges].mean(axis=1), rooted=rooted)
 
     def after(self, move: moves.Move) -> "Snapshot":
-        arrows = {arrow for node in move.nodes for arrow in node}
-        nodes, lengths = [x for x in self.nodes if x[0] not in arrows], self.lengths.copy()
-        lengths[list(move.lengths)] = list(move.lengths.values())
-        return Snapshot(move.log_likelihood, nodes + move.nodes, lengths)
+        unrooted, lengths = self.unrooted.copy(), self.lengths.copy()
+        unrooted.link(move.nodes, move.changed)
+        lengths[move.edges] = move.lengths
+        return Snapshot(move.log_likelihood, unrooted, lengths)
 
     def encode(self) -> list[Any]:
-        return [self.log_likelihood, self.nodes, self.lengths.tolist()]
+        return [self.log_likelihood, self.unrooted.nodes(), self.lengths.tolist()]
 
     @classmethod
-    def decode(cls, stored: list[Any]) -> "Snapshot":
+    def decode(cls, problem: SearchProblem, stored: list[Any]) -> "Snapshot":
         value, nodes, lengths = stored
-        return cls(float(value), list(map(tuple, nodes)), np.array(lengths, float))
+        unrooted = UnrootedTree((len(lengths) + 3) // 2, nodes).name_splits(problem.is_constrained)
+        return cls(float(value), unrooted, np.array(lengths, float))
 
 
 class _Agenda(NamedTuple):
@@ -67,12 +66,12 @@ class HillClimber:
 
     def __init__(self, problem: SearchProblem, fitted: FitResult) -> None:
         self.problem = problem
-        unrooted, _ = half_edges.from_parents(fitted.tree.parents, len(problem.names))
-        columns = len(fitted.trees or [0])
-        self.cache = PartialsCache(problem.likelihood, self._data_of(fitted), unrooted, columns)
-        self.cache.least_half = _HALF_FLOOR / fitted.n_sites
-        self._highest_value = fitted.log_likelihood
-        self._highest: Callable[[], Snapshot] | None = None
+        unrooted, _ = from_parents(fitted.tree.parents, len(problem.names))
+        data, columns = self._data_of(fitted), len(fitted.trees or [0])
+        least_half = _HALF_FLOOR / fitted.n_sites
+        self.cache = PartialsCache(problem.likelihood, data, unrooted, columns, least_half)
+        self._may_join = self._is_within_constraint if problem.is_constrained else None
+        self.highest: Snapshot | None = None  # so far. It is whole even after an interrupt.
         self._take_tree(fitted)
 
     def _data_of(self, fitted: FitResult) -> list[partition_data.GroupData]:
@@ -94,36 +93,23 @@ class HillClimber:
         self.fitted, self.taken = fitted, self.value
 
     def start_at(self, tree: Tree, lengths: np.ndarray | None = None) -> None:
-        unrooted, self.edges = half_edges.from_parents(tree.parents, len(tree.names))
+        unrooted, self.edges = from_parents(tree.parents, len(tree.names))
         by_edge = np.zeros((unrooted.edges, self.cache.lengths.shape[1]))
         by_edge[self.edges] = np.atleast_2d(tree.lengths if lengths is None else lengths).T
-        self.cache.become(unrooted.nodes(), by_edge)
+        self.cache.become(unrooted.name_splits(self.problem.is_constrained), by_edge)
         self.value = moves.score(self.cache, 0)
 
     @property
     def position(self) -> Snapshot:
-        return self._snapshot()()
+        unrooted = self.cache.unrooted
+        return Snapshot(self.value, unrooted.copy(), self.cache.lengths[: unrooted.edges].copy())
 
-    def _snapshot(self) -> Callable[[], Snapshot]:
-        """A function that gives the present position. Most are never called, which saves time."""
-        unrooted, value = copy.copy(self.cache.unrooted), self.value
-        unrooted.sources, lengths = (
-            unrooted.sources.copy(),
-            self.cache.lengths[: unrooted.edges].copy(),
-        )
-        return lambda: Snapshot(value, unrooted.nodes(), lengths)
-
-    @property
-    def highest(self) -> Snapshot | None:
-        """The best position that any move has led to. It is whole even after an interrupt."""
-        return self._highest() if self._highest else None
-
-    def _note_if_highest(self) -> None:
-        if self.value > self._highest_value:
-            self._highest_value, self._highest = self.value, self._snapshot()
+    def _note(self, position: Snapshot) -> None:
+        if self.highest is None or position.log_likelihood > self.highest.log_likelihood:
+            self.highest = position
 
     def go_to(self, position: Snapshot) -> None:
-        self.cache.become(position.nodes, position.lengths)
+        self.cache.become(position.unrooted, position.lengths)
         self.value = position.log_likelihood
 
     def climb(
@@ -146,11 +132,12 @@ class HillClimber:
                     after_round()
                 else:
                     agenda = self._some_regrafts(agenda)
-                task.record(functools.partial(_encode_climb, self._snapshot(), agenda))
+                self._note(position := self.position)
+                task.record(functools.partial(_encode_climb, position, agenda))
 
     def _resume(self, stored: dict[str, Any]) -> _Agenda:
-        self.go_to(Snapshot.decode(stored["position"]))
-        self._note_if_highest()
+        self.go_to(position := Snapshot.decode(self.problem, stored["position"]))
+        self._note(position)
         return _Agenda(stored["edges"], stored["subtrees"], set(stored["touched"]))
 
     def _round_of_interchanges(self, agenda: _Agenda, regrafts: bool, known: Set[int]) -> _Agenda:
@@ -159,38 +146,37 @@ class HillClimber:
         edges = self._near(self._interchange(agenda.edges), 1)
         if edges or not regrafts:
             return _Agenda(edges, touched=seen)
-        new = (edge for edge, split in enumerate(unrooted.splits()) if split not in known)
+        new = (edge for edge in unrooted.around(seen, 1) if unrooted.splits[edge] not in known)
         edges = self._near(seen.intersection(unrooted.around(new, 1)), 0)
         return _Agenda(subtrees=[arrow for edge in edges for arrow in (2 * edge, 2 * edge + 1)])
 
     def _some_regrafts(self, agenda: _Agenda) -> _Agenda:
-        changed = set(agenda.touched)
-        for subtree in agenda.subtrees[:_REGRAFTS_AT_ONCE]:
+        changed, count = set(agenda.touched), max(_REGRAFTS_AT_ONCE, self.cache.tips // 16)
+        for subtree in agenda.subtrees[:count]:
             if self.cache.unrooted.sources[subtree ^ 1]:
                 move = moves.best_regraft(self.cache, subtree, self.value, self._may_join)
                 self._consider(move, changed)
-        if others := agenda.subtrees[_REGRAFTS_AT_ONCE:]:
+        if others := agenda.subtrees[count:]:
             return _Agenda(subtrees=others, touched=changed)
         return _Agenda(self._near(changed, 1))
 
     def _near(self, edges: set[int], steps: int) -> list[int]:
         """The edges within so many steps, in an order that leaves few messages stale."""
-        wanted = set(self.cache.unrooted.around(edges, steps))
-        return [edge for edge in self.cache.unrooted.in_order() if edge in wanted] if wanted else []
+        return self.cache.unrooted.in_order(self.cache.unrooted.around(edges, steps))
 
     def _consider(self, move: moves.Move | None, changed: set[int]) -> None:
         if move and move.log_likelihood > self.value + LEAST_GAIN:
             moves.apply(self.cache, move)
             self.value = move.log_likelihood
-            changed.update(move.lengths)
-            self._note_if_highest()
+            changed.update(move.edges)
 
-    def _may_join(self, one: int, other: int) -> bool:
-        constraint, behind = self.problem.constraint, self.cache.unrooted.tips_behind
-        return not constraint.splits or constraint.allows(behind(one) | behind(other))
+    def _is_within_constraint(self, one: int, other: int) -> bool:
+        splits = self.cache.unrooted.splits
+        return self.problem.constraint.allows(splits[one >> 1] ^ splits[other >> 1])
 
     def _is_allowed(self, edge: int, which: int) -> bool:
-        return self._may_join(*self.cache.unrooted.interchanged(edge, which)[0][1:])
+        may_join, unrooted = self._may_join, self.cache.unrooted
+        return may_join is None or may_join(*unrooted.interchanged(edge, which)[0][1:])
 
     def _choices(self, edges: Iterable[int]) -> list[tuple[int, int]]:
         """The interchanges across these edges that the constraint allows."""
@@ -203,27 +189,29 @@ class HillClimber:
         moves.score(cache, 0)
         yield (here := self.position), cache.pattern_log_likelihoods()
         choices = self._choices(cache.unrooted.in_order())
-        rough = zip(choices, moves.interchanges(cache, choices, rounds=0), strict=True)
-        near = [choice for choice, move in rough if move.log_likelihood > least - _PROMISING]
-        for move in moves.interchanges(cache, near, rounds=1):
-            if move.log_likelihood > least:
+        rough = moves.rough_scores(cache, choices, least - _PROMISING)
+        for choice, score in zip(choices, rough, strict=True):
+            if (
+                score > least - _PROMISING
+                and (move := moves.interchange(cache, choice)).log_likelihood > least
+            ):
                 moves.rescore(cache, move)
                 yield here.after(move), cache.pattern_log_likelihoods()
 
     def _interchange(self, edges: Sequence[int]) -> set[int]:
         cache, changed, choices = self.cache, set[int](), self._choices(edges)
-        before, rough = self.value, moves.interchanges(cache, choices, rounds=0)
-        for choice, move in zip(choices, rough, strict=True):
-            gain = move.log_likelihood - before
+        before, rough = self.value, moves.rough_scores(cache, choices, self.value - _PROMISING)
+        for choice, score in zip(choices, rough, strict=True):
+            gain = score - before
             # A tie is across a branch of length 0, where no interchange changes anything.
             if gain > -_PROMISING and abs(gain) > LEAST_GAIN and self._is_allowed(*choice):
-                self._consider(moves.interchanges(cache, [choice], rounds=1)[0], changed)
+                self._consider(moves.interchange(cache, choice), changed)
         return changed
 
     def perturb(self, rng: np.random.Generator) -> None:
         """Make random interchanges in one region of the tree, and climb again."""
         unrooted = self.cache.unrooted
-        known, centre = set(unrooted.splits()), int(rng.integers(unrooted.leaves, unrooted.edges))
+        known, centre = set(unrooted.splits), int(rng.integers(unrooted.leaves, unrooted.edges))
         region = unrooted.around([centre], _PERTURBED)[:_PERTURBED]
         inner = [edge for edge in region if edge >= unrooted.leaves]
         self._shuffle(rng.choice(inner, math.ceil(len(inner) * rng.uniform(0.3, 1.5))), rng)
@@ -237,11 +225,11 @@ class HillClimber:
     def _shuffle(self, edges: np.ndarray, rng: np.random.Generator) -> None:
         for edge in edges.tolist():
             if self._is_allowed(edge, which := int(rng.integers(2))):
-                self.cache.link(self.cache.unrooted.interchanged(edge, which))
+                self.cache.link(self.cache.unrooted.interchanged(edge, which), [2 * edge])
 
 
-def _encode_climb(position: Callable[[], Snapshot], agenda: _Agenda) -> dict[str, Any]:
-    return agenda._asdict() | {"touched": sorted(agenda.touched), "position": position().encode()}
+def _encode_climb(position: Snapshot, agenda: _Agenda) -> dict[str, Any]:
+    return agenda._asdict() | {"touched": sorted(agenda.touched), "position": position.encode()}
 
 
 def _lengths_of(fitted: FitResult) -> np.ndarray:

@@ -32,8 +32,8 @@ class SearchState(NamedTuple):
         return self._asdict() | {"best": storage.encode(vars(self.best)), "position": position}
 
     @classmethod
-    def decode(cls, stored: dict[str, Any]) -> "SearchState":
-        position = stored["position"] and Snapshot.decode(stored["position"])
+    def decode(cls, problem: SearchProblem, stored: dict[str, Any]) -> "SearchState":
+        position = stored["position"] and Snapshot.decode(problem, stored["position"])
         best = FitResult(**storage.decode(stored["best"]))
         return cls(best, position, int(stored["steps"]), int(stored["failures"]))
 
@@ -148,5 +148,5 @@ def _better(first: FitResult, second: FitResult) -> FitResult:
 def random_start(problem: SearchProblem, rooted: bool, rng: np.random.Generator) -> Tree:
     tree = problem.by_parsimony(rng)
     return resolved(
-        problem.within_constraint(tree, rng) if problem.constraint.splits else tree, rooted
+        problem.within_constraint(tree, rng) if problem.is_constrained else tree, rooted
     )

@@ -1,9 +1,10 @@
 """NNI and SPR moves, scored from cached partials with Newton steps on the nearby branches."""
 
-from collections.abc import Callable, Iterable, Set
-from typing import NamedTuple
+from collections.abc import Callable, Sequence, Set
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from phylojax._likelihood.partials_cache import SPARE_LENGTHS, SPARE_SLOTS, PartialsCache, Sides
 from phylojax._trees.unrooted import Node
@@ -15,31 +16,31 @@ _FITTED, _FITTED_LOSS = 3, 8.0  # so many of the best places get Newton steps, i
 
 
 # Whether a branch may have on one side just the tips behind two arrows.
-MayJoin = Callable[[int, int], bool]
-
-
-def _always(*_: int) -> bool:
-    return True
+MayJoin = Callable[[int, int], bool] | None
+Choice = tuple[int, int]  # an inner edge, and which of the two interchanges across it
 
 
 class Move(NamedTuple):
     log_likelihood: float
     nodes: list[Node]
-    lengths: dict[int, np.ndarray]  # by edge
+    changed: list[int]  # the arrows that get new splits, each after its sources
+    edges: list[int]
+    lengths: Float[np.ndarray, "edge column"]  # of those edges
 
 
 def apply(cache: PartialsCache, move: Move) -> None:
-    cache.link(move.nodes)
-    for edge, length in move.lengths.items():
-        cache.set_length(edge, length)
+    cache.link(move.nodes, move.changed)
+    cache.set_lengths(move.edges, move.lengths)
 
 
-def smooth(cache: PartialsCache, edges: Iterable[int]) -> float:
+def smooth(cache: PartialsCache, edges: Sequence[int]) -> float:
     """Fits these lengths in turn, and gives the log-likelihood."""
     for edge in edges:
         cache.fit(cache.sides(2 * edge), cache.sides(2 * edge + 1), edge)
         cache.invalidate((2 * edge, 2 * edge + 1))
-    return cache.run()[-1]
+    value = cache.run()[-1]
+    cache.halve(edges)
+    return value
 
 
 def score(cache: PartialsCache, edge: int) -> float:
@@ -48,67 +49,62 @@ def score(cache: PartialsCache, edge: int) -> float:
     return cache.run()[-1]
 
 
-def interchanges(
-    cache: PartialsCache, choices: Iterable[tuple[int, int]], rounds: int
-) -> list[Move]:
-    """Score nearest-neighbour interchanges. Each choice is an inner edge, and 0 or 1.
+def rough_scores(cache: PartialsCache, choices: Sequence[Choice], least: float) -> list[float]:
+    """Score interchanges with just the middle length optimised. Those below `least` may be lower."""
+    scores, sources, message = [], cache.unrooted.sources, cache.message
+    for first in range(0, len(choices), SPARE_LENGTHS):
+        batch, at = choices[first : first + SPARE_LENGTHS], []
+        cache.lengths[cache.spare_length :][: len(batch)] = cache.lengths[[x for x, _ in batch]]
+        for row, (edge, which) in enumerate(batch, cache.spare_length):
+            (a, b), others = cache.sides(2 * edge), sources[2 * edge + 1]
+            at.append(cache.fit((a, message(others[which])), (b, message(others[1 - which])), row))
+        found = cache.run(least)
+        scores += [found[k] for k in at]
+    return scores
 
-    That edge's length is optimised, and then in each of the `rounds` all five around it.
-    """
-    tried = [cache.unrooted.interchanged(*choice) for choice in choices]
-    moves, most = [], SPARE_LENGTHS // 5
-    for batch in (tried[k : k + most] for k in range(0, len(tried), most)):
-        touched = [
-            [first[0] >> 1, *(x >> 1 for x in first[1:] + second[1:])] for first, second in batch
-        ]
-        rows = cache.spare_length + np.arange(5 * len(batch)).reshape(-1, 5)
-        cache.lengths[rows] = cache.lengths[touched]
-        places = [
-            _fit_quartet(cache, *quartet, rounds)
-            for quartet in zip(batch, rows.tolist(), strict=True)
-        ]
-        scores = cache.run()
-        for nodes, place, quartet, lengths in zip(
-            batch, places, touched, cache.lengths[rows], strict=True
-        ):
-            moves.append(Move(scores[place], nodes, dict(zip(quartet, lengths, strict=True))))
-    return moves
+
+def interchange(cache: PartialsCache, choice: Choice, rounds: int = 1) -> Move:
+    """An NNI move. The middle length is optimised, and in each of the `rounds` all five."""
+    nodes, first = cache.unrooted.interchanged(*choice), cache.spare_length
+    edges = [choice[0], *(x >> 1 for x in nodes[0][1:] + nodes[1][1:])]
+    (lengths := cache.lengths[first : first + 5])[:] = cache.lengths[edges]
+    _fit_quartet(cache, nodes, range(first, first + 5), rounds)
+    return Move(cache.run()[-1], nodes, [2 * choice[0]], edges, lengths.copy())
 
 
 def rescore(cache: PartialsCache, move: Move) -> None:
     """Score an interchange at its own five lengths, for the log-likelihoods of its patterns."""
-    (middle, *arrows), (_, *others) = move.nodes
-    rows, spare = (cache.spare_length + np.arange(5)).tolist(), cache.spare_slot
-    cache.lengths[rows] = [move.lengths[arrow >> 1] for arrow in (*arrows, *others, middle)]
+    (_, *arrows), (_, *others) = move.nodes
+    middle, spare = cache.spare_length, cache.spare_slot
+    cache.lengths[middle : middle + 5] = move.lengths
     a, b, c, d = (
-        cache.send(spare + k, cache.sides(x), rows[k]) for k, x in enumerate(arrows + others)
+        cache.send(spare + k, cache.sides(x), middle + 1 + k) for k, x in enumerate(arrows + others)
     )
-    cache.score(a, b, cache.send(spare + 4, (c, d), rows[4]))
+    cache.score(a, b, cache.send(spare + 4, (c, d), middle))
     cache.run()
 
 
-def _fit_quartet(cache: PartialsCache, nodes: list[Node], rows: list[int], rounds: int) -> int:
+def _fit_quartet(cache: PartialsCache, nodes: list[Node], rows: range, rounds: int) -> None:
     arrows, middle = nodes[0][1:] + nodes[1][1:], rows[0]
     slots, across = [cache.message(arrow) for arrow in arrows], cache.spare_slot + 4
-    place = cache.fit((slots[0], slots[1]), (slots[2], slots[3]), middle)
+    cache.fit((slots[0], slots[1]), (slots[2], slots[3]), middle)
     for _ in range(rounds):
         for k, arrow in enumerate(arrows):
             if k % 2 == 0:
                 cache.send(across, (slots[2 - k], slots[3 - k]), middle)
             cache.fit(cache.sides(arrow), (slots[k ^ 1], across), rows[1 + k])
             slots[k] = cache.send(cache.spare_slot + k, cache.sides(arrow), rows[1 + k])
-        place = cache.fit((slots[0], slots[1]), (slots[2], slots[3]), middle)
-    return place
+        cache.fit((slots[0], slots[1]), (slots[2], slots[3]), middle)
 
 
 class _Place(NamedTuple):
     target: int  # an arrow that points towards where the subtree was
     near: Sides  # what enters its edge from there, without the subtree
-    crossed: tuple[int, ...]  # the edges on the way, whose splits the regraft breaks
+    crossed: tuple[int, ...]  # the arrows on the way, whose splits the regraft breaks
 
 
 def best_regraft(
-    cache: PartialsCache, subtree: int, now: float, may_join: MayJoin = _always
+    cache: PartialsCache, subtree: int, now: float, may_join: MayJoin = None
 ) -> Move | None:
     """The best SPR move of the subtree behind an arrow, if any scores near `now`."""
     places = _near_places(cache, subtree, now, may_join)[:_FITTED]
@@ -117,9 +113,10 @@ def best_regraft(
     scores, rows = _fit_places(cache, subtree, places)
     best = int(np.argmax(scores))
     nodes, stays, freed = cache.unrooted.regrafted(subtree, target := places[best].target)
-    edges = [subtree >> 1, freed, target >> 1, stays]
+    edges = [subtree >> 1, freed >> 1, target >> 1, stays >> 1]
     lengths = cache.lengths[[*rows[best], cache.spare_length]]
-    return Move(scores[best], nodes, dict(zip(edges, lengths, strict=True)))
+    changed = [x for x in places[best].crossed[::-1] if x >> 1 != freed >> 1]
+    return Move(scores[best], nodes, [freed, *changed], edges, lengths)
 
 
 def broken_by_regrafts(
@@ -127,25 +124,14 @@ def broken_by_regrafts(
 ) -> set[int]:
     """Those of `edges` that the subtree can cross, and keep a log-likelihood above `least`."""
     places = [
-        x for x in _near_places(cache, subtree, least, _always) if not edges.isdisjoint(x.crossed)
+        x
+        for x in _near_places(cache, subtree, least, None)
+        if any(y >> 1 in edges for y in x.crossed)
     ]
     places = places[: (SPARE_LENGTHS - 2) // 3]
     scores = _fit_places(cache, subtree, places)[0] if places else []
     rivals = [place for place, score in zip(places, scores, strict=True) if score > least]
-    return {edge for place in rivals for edge in place.crossed if edge in edges}
-
-
-def _near_places(cache: PartialsCache, subtree: int, now: float, may_join: MayJoin) -> list[_Place]:
-    """Where the subtree may score near `now` once its branches are fitted, the best first."""
-    lengths, spare = cache.lengths, cache.spare_length
-    a, b = cache.unrooted.sources[subtree ^ 1]
-    lengths[spare] = lengths[a >> 1] + lengths[b >> 1]
-    lengths[spare + 1] = np.maximum(lengths[subtree >> 1], 2 * cache.least_half)
-    return [
-        place
-        for value, place in _explore(cache, subtree, now, may_join)
-        if value > now - _FITTED_LOSS
-    ]
+    return {arrow >> 1 for place in rivals for arrow in place.crossed} & edges
 
 
 def _fit_places(
@@ -162,50 +148,44 @@ def _fit_places(
     return [scores[k] for k in at], rows
 
 
-def _halfway(cache: PartialsCache, place: _Place, near: int, far: int) -> Sides:
-    """The messages that meet on the place's edge, after branches with these rows of lengths."""
-    is_tip = place.target >> 1 < cache.tips
-    return cache.send(cache.spare_slot, place.near, near), cache.send(
-        cache.spare_light if is_tip else cache.spare_slot + 1, cache.sides(place.target), far
-    )
+def _near_places(cache: PartialsCache, subtree: int, now: float, may_join: MayJoin) -> list[_Place]:
+    """Where the subtree may score near `now` once its branches are fitted, the best first.
 
-
-def _explore(
-    cache: PartialsCache, subtree: int, now: float, may_join: MayJoin
-) -> list[tuple[float, _Place]]:
-    """Score the middles of edges, a step at a time outward from the subtree. Best first."""
-    sources, free = cache.unrooted.sources, iter(range(cache.spare_slot + 4, cache.layout.slots))
-    pruned = cache.send(cache.spare_slot + 2, cache.sides(subtree), cache.spare_length + 1)
-    ends = sources[subtree ^ 1]
-    paths = [
-        (_Place(x, cache.sides(y), ()), cache.spare_length)
-        for x, y in (ends, ends[::-1])
-        if sources[x]
-    ]
-    scored: list[tuple[float, _Place]] = []
+    It scores the middles of edges, a step at a time outward from the subtree.
+    """
+    sources, halves, spare = cache.unrooted.sources, cache.unrooted.edges, cache.spare_slot
+    send, sides, free = cache.send, cache.sides, iter(range(spare + 4, cache.layout.slots))
+    lengths, row, ends = cache.lengths, cache.spare_length, sources[subtree ^ 1]
+    lengths[row] = lengths[ends[0] >> 1] + lengths[ends[1] >> 1]
+    lengths[row + 1] = 2 * lengths[halves + (subtree >> 1)]
+    pruned = send(spare + 2, sides(subtree), row + 1)
+    paths: list[Any] = [(x, sides(y), (), row) for x, y in (ends, ends[::-1]) if sources[x]]
+    scored: list[tuple[float, Any]] = []
     for _ in range(_RADIUS):
-        places, at = [], []
-        for (arrow, sides, crossed), length in paths:
-            arriving = cache.send(next(free), sides, length)
-            for target, other in sources[arrow], sources[arrow][::-1]:
-                if not may_join(subtree, target):
-                    continue
-                near = arriving, cache.message(other)
-                places.append(_Place(target, near, (*crossed, arrow >> 1)))
-                half = cache.unrooted.edges + (target >> 1)
-                at.append(cache.score(*_halfway(cache, places[-1], half, half), pruned))
+        places = []
+        for arrow, entering, crossed, length in paths:
+            arriving, crossed = send(next(free), entering, length), (*crossed, arrow)
+            for target, other in zip(sources[arrow], sides(arrow)[::-1], strict=True):
+                if may_join is None or may_join(subtree, target):
+                    near, half = (arriving, other), halves + (target >> 1)
+                    far = send(spare + 1, sides(target), half)
+                    at = cache.score(send(spare, near, half), far, pruned)
+                    places.append((at, (target, near, crossed)))
         if not places:
             break
         scores = cache.run()
-        ranked = sorted(zip([scores[k] for k in at], places, strict=True), reverse=True)
+        ranked = sorted(
+            [(scores[at], x) for at, x in places if scores[at] > now - _LOSS], reverse=True
+        )
         scored += ranked
-        onward = [x for value, x in ranked if value > now - _LOSS and sources[x.target]]
-        paths = [(x, x.target >> 1) for x in onward[:_PATHS]]
-    return sorted(scored, reverse=True)
+        paths = [(*x, x[0] >> 1) for _, x in ranked if sources[x[0]]][:_PATHS]
+    near_enough = (x for x in scored if x[0] > now - _FITTED_LOSS)
+    return [_Place(*x) for _, x in sorted(near_enough, reverse=True)]
 
 
 def _fit_place(cache: PartialsCache, subtree: int, place: _Place, rows: list[int]) -> int:
-    near, far = _halfway(cache, place, rows[1], rows[2])
+    near = cache.send(cache.spare_slot, place.near, rows[1])
+    far = cache.send(cache.spare_slot + 1, cache.sides(place.target), rows[2])
     cache.fit(cache.sides(subtree), (near, far), rows[0])
     pruned = cache.send(cache.spare_slot + 3, cache.sides(subtree), rows[0])
     cache.fit(place.near, (far, pruned), rows[1])

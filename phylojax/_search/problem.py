@@ -55,6 +55,10 @@ class SearchProblem:
         return self.likelihood.taxa
 
     @property
+    def is_constrained(self) -> bool:
+        return bool(self.constraint.splits)
+
+    @property
     def columns(self) -> list[partition_data.Columns]:
         return partition_data.columns_of(self.likelihood)
 

@@ -1,6 +1,7 @@
 """Maximum likelihood over topologies."""
 
 import dataclasses
+import functools
 import numbers
 from collections.abc import Iterable
 
@@ -93,7 +94,11 @@ def _best_fit(
     try:
         with checkpoints.task("search") as task, bars.counter(progress, "Searching") as bar:
             task.check(lambda: problem.fingerprint("search", shape, seed, effort))
-            if (state := task.restore(iterated_search.SearchState.decode)) is None:
+            if (
+                state := task.restore(
+                    functools.partial(iterated_search.SearchState.decode, problem)
+                )
+            ) is None:
                 state = iterated_search.begin(problem, problem.start)
                 task.record(state.encode)
             run = iterated_search.IteratedSearch(problem, state, effort, [seed])

@@ -223,7 +223,7 @@ def _alrt(
     climber: HillClimber, edge: int, weights: Float[np.ndarray, "replicate pattern"]
 ) -> float:
     cache, position, logs = climber.cache, climber.position, []
-    for move in [None, *moves.interchanges(cache, [(edge, 0), (edge, 1)], _ROUNDS)]:
+    for move in [None, *(moves.interchange(cache, (edge, k), _ROUNDS) for k in (0, 1))]:
         if move:
             moves.apply(cache, move)
         moves.score(cache, edge)

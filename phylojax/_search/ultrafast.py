@@ -5,6 +5,7 @@ all the replicates' weights at once (RELL), and each replicate keeps its best.
 """
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -23,7 +24,6 @@ from phylojax._search.hill_climbing import LEAST_GAIN, HillClimber, Snapshot
 from phylojax._search.problem import SearchProblem, search_problem
 from phylojax._search.support import Support, counted, unrooted_start
 from phylojax._trees.tree import Tree
-from phylojax._trees.unrooted import UnrootedTree
 from phylojax._util import progress as bars
 from phylojax._util.errors import LIMITS, checked_seed, warn, whole_number
 
@@ -117,8 +117,8 @@ class _Walk:
         return vars(self) | trees | arrays | {"trees": [x.encode() for x in distinct.values()]}
 
     @classmethod
-    def decode(cls, stored: dict[str, Any]) -> "_Walk":
-        trees = list(map(Snapshot.decode, stored["trees"]))
+    def decode(cls, problem: SearchProblem, stored: dict[str, Any]) -> "_Walk":
+        trees = [Snapshot.decode(problem, x) for x in stored["trees"]]
         optima, held = ([trees[k] for k in stored[name]] for name in ("optima", "held"))
         scores, ties = (np.array(stored[name], float) for name in ("scores", "ties"))
         others = (stored[name] for name in ("seen", "steps", "earlier", "correlation"))
@@ -147,8 +147,7 @@ class _Walk:
         counts = Counter[str]()
         copies, distinct = Counter(map(id, self.held)), {id(x): x for x in self.held}
         for key, tree in distinct.items():
-            sets = UnrootedTree((len(tree.lengths) + 3) // 2, tree.nodes).splits()
-            counts.update(dict.fromkeys(map(hex, sets), copies[key]))
+            counts.update(dict.fromkeys(map(hex, tree.unrooted.splits), copies[key]))
         if self.earlier is not None:
             keys = sorted(counts.keys() | self.earlier.keys())
             now, before = np.array(
@@ -173,14 +172,14 @@ def _walk(
     by_pattern = partition_data.pattern_logs(problem.likelihood, fitted.model)
     moves.score(climber.cache, 0)
     first, reference = climber.position, by_pattern(climber.cache.pattern_log_likelihoods())
-    walk = task.restore(_Walk.decode) or _Walk(
+    walk = task.restore(functools.partial(_Walk.decode, problem)) or _Walk(
         [first], [first] * count, np.zeros(count), np.ones(count)
     )
 
     def visit() -> None:
         lowest = min(x.log_likelihood for x in walk.held) - _MARGIN
         lowest = lowest if walk.seen else -np.inf
-        topology = checkpoints.digest(*map(hex, sorted(climber.cache.unrooted.splits())))[:16]
+        topology = checkpoints.digest(*map(hex, sorted(climber.cache.unrooted.splits)))[:16]
         if climber.value <= lowest or topology in walk.seen:
             return
         walk.seen, pairs = [*walk.seen, topology], list(climber.neighbourhood(lowest))
@@ -230,4 +229,4 @@ def _improved(
         return climber.position.encode()
 
     replicates = bars.tracker(progress, "NNI of the replicates")(list(range(len(held))))
-    return list(map(Snapshot.decode, task.map(improved, replicates)))
+    return [Snapshot.decode(problem, x) for x in task.map(improved, replicates)]

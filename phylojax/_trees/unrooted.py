@@ -5,6 +5,7 @@ edges are those of the leaves, and arrow 2e leaves leaf e. There are no node num
 three arrows that enter it. A root, where one matters, is one more leaf after the tips.
 """
 
+import copy
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,17 +18,41 @@ Node = tuple[int, int, int]
 
 
 class UnrootedTree:
-    """`sources[arrow]` are the two other arrows that enter the arrow's tail; at a leaf, none."""
+    """`sources[arrow]` are the two other arrows that enter the arrow's tail; at a leaf, none.
+
+    Once `name_splits` has been called, `splits[edge]` names each edge's split.
+    """
 
     def __init__(self, leaves: int, nodes: Iterable[Node] = ()) -> None:
         self.leaves, self.edges = leaves, 2 * leaves - 3
         self.sources: list[Any] = [()] * (2 * self.edges)
+        self.splits: list[int] = []
         self.link(nodes)
 
-    def link(self, nodes: Iterable[Node]) -> None:
-        self._splits: list[int] = []
+    def copy(self) -> "UnrootedTree":
+        other = copy.copy(self)
+        other.sources, other.splits = self.sources.copy(), self.splits.copy()
+        return other
+
+    def link(self, nodes: Iterable[Node], changed: Iterable[int] = ()) -> None:
+        """Set these nodes. `changed` are the arrows that then have new splits, sources first."""
         for a, b, c in nodes:
             self.sources[a ^ 1], self.sources[b ^ 1], self.sources[c ^ 1] = (b, c), (c, a), (a, b)
+        for arrow in changed:
+            a, b = self.sources[arrow]
+            self.splits[arrow >> 1] = self.splits[a >> 1] ^ self.splits[b >> 1]
+
+    def name_splits(self, exactly: bool) -> "UnrootedTree":
+        """Name each split by the exclusive or of the codes of the leaves on the side without leaf 0.
+
+        The name of a node's third edge is then the exclusive or of the other two. The codes are
+        single bits if wanted `exactly`, and otherwise random numbers, which are shorter.
+        """
+        codes = np.random.default_rng(0).integers(2**63, size=self.leaves).tolist()
+        self.splits = [1 << leaf for leaf in range(self.leaves)] if exactly else codes
+        self.splits += [0] * (self.edges - self.leaves)
+        self.link((), [x for x in self.behind(1) if self.sources[x]][::-1])
+        return self
 
     def nodes(self) -> list[Node]:
         entering: Any = (
@@ -42,9 +67,19 @@ class UnrootedTree:
             yield (arrow := pending.pop())
             pending += self.sources[arrow]
 
-    def in_order(self) -> list[int]:
-        """All edges, in an order in which most follow a neighbour."""
-        return [arrow >> 1 for arrow in self.behind(1)]
+    def in_order(self, edges: Iterable[int] | None = None) -> list[int]:
+        """These edges or all, in an order in which most follow a neighbour."""
+        left, order = set(range(self.edges) if edges is None else edges), []
+        for first in sorted(left):
+            pending = [2 * first + 1]
+            if first in left:
+                pending[:0] = self.sources[2 * first]
+            while pending:
+                if (arrow := pending.pop()) >> 1 in left:
+                    left.remove(arrow >> 1)
+                    order.append(arrow >> 1)
+                    pending += self.sources[arrow]
+        return order
 
     def around(self, edges: Iterable[int], steps: int) -> list[int]:
         """These edges, and those up to so many steps away, the nearest first."""
@@ -55,26 +90,6 @@ class UnrootedTree:
             reached |= dict.fromkeys(arrow >> 1 for arrow in front)
         return list(reached)
 
-    def splits(self) -> list[int]:
-        """The split of each edge, as a bit mask of the tips on the side without tip 0."""
-        tips = [0] * self.edges
-        for arrow in list(self.behind(1))[::-1]:
-            below = self.sources[arrow]
-            tips[arrow >> 1] = (
-                tips[below[0] >> 1] | tips[below[1] >> 1] if below else 1 << (arrow >> 1)
-            )
-        return tips
-
-    def tips_behind(self, arrow: int) -> int:
-        """The leaves on an arrow's tail side, as a bit mask."""
-        self._splits = self._splits or self.splits()
-        tips, sources = self._splits[arrow >> 1], self.sources[arrow]
-        if not sources:
-            return 1 << (arrow >> 1)
-        # The arrow points towards tip 0 just if its split is made of those of its sources.
-        is_inward = tips == self._splits[sources[0] >> 1] | self._splits[sources[1] >> 1]
-        return tips if is_inward else tips ^ ((1 << self.leaves) - 1)
-
     def interchanged(self, edge: int, which: int) -> list[Node]:
         """The nodes of one of the two nearest-neighbour interchanges across an inner edge."""
         (a, b), others = self.sources[2 * edge], self.sources[2 * edge + 1]
@@ -84,14 +99,14 @@ class UnrootedTree:
         """The nodes after the subtree behind an arrow has moved to the edge of another.
 
         The target must point towards the subtree. Of the two edges that the subtree leaves, one
-        stays and spans both, and one is freed to be the target's nearer half. They are given too.
+        stays and spans both, and one is freed to be the target's nearer half. Their arrows are given too.
         """
         stays, freed = sorted(self.sources[subtree ^ 1])
         left = [(stays, *self.sources[freed])]
         near = self.sources[target ^ 1]
         if freed ^ 1 in near:  # the target's nearer node is the one that closes the gap
             near, left = tuple(stays if x == freed ^ 1 else x for x in near), []
-        return [*left, (freed, *near), (subtree, target, freed ^ 1)], stays >> 1, freed >> 1
+        return [*left, (freed, *near), (subtree, target, freed ^ 1)], stays, freed
 
     def hung(self, leaf: int, is_root: bool) -> tuple[Integer[np.ndarray, " branch"], list[int]]:
         """The `parents` of the tree whose last node is next to a leaf, and each branch's edge."""

@@ -29,13 +29,12 @@ def test_each_move_scores_as_the_tree_that_it_makes(primates, spelling, engine):
     assert climber.fitted.tree.rooted == (spelling == "UNREST")
     likelihood, checked = pj.Likelihood(*primates, engine="native"), 0
     for _ in range(40):
-        tried = moves.interchanges(
-            cache, [(rng.integers(unrooted.leaves, unrooted.edges), 1)], rounds=1
-        )
+        tried = [moves.interchange(cache, (int(rng.integers(unrooted.leaves, unrooted.edges)), 1))]
         if unrooted.sources[(subtree := int(rng.integers(2 * unrooted.edges))) ^ 1]:
             tried += filter(None, [moves.best_regraft(cache, subtree, now=-np.inf)])
         checked += len(tried)
         moves.apply(cache, tried[-1])
+        assert unrooted.splits == unrooted.copy().name_splits(False).splits
         tree = climber.position.tree(primates[1].names)
         expected = float(likelihood.with_tree(tree)(model, tree.lengths))
         assert tried[-1].log_likelihood == pytest.approx(expected, abs=1e-7)
@@ -50,7 +49,7 @@ def test_newton_steps_reach_the_lengths_of_a_fit_from_far_off(primates, length, 
     climber = climber_on(primates, "HKY{4}+F+I{0.1}+G4{0.8}", engine)
     for edge in 0, 5, 14, 19:
         best = climber.position
-        climber.cache.set_length(edge, max(length, 1e-8))
+        climber.cache.set_lengths([edge], max(length, 1e-8))
         assert moves.smooth(climber.cache, [edge]) == pytest.approx(best.log_likelihood, abs=0.02)
         climber.go_to(best)
 

@@ -24,10 +24,14 @@ from phylojax._engine.contract import (
 from phylojax._engine.engine import Engine, Plan, Setup, operand_memory
 from phylojax._engine.jax.engine import JaxEngine
 from phylojax._engine.native import library, operations
+from phylojax._engine.native.runner import NativeRunner, outward_messages
+from phylojax._engine.operations import GroupData, Slots
 from phylojax._engine.repeats import find_rows
+from phylojax._engine.runner import Runner
 from phylojax._util import hardware
 
 _POWERS = 24  # of each rate matrix, that the kernel keeps
+_BUSY_SPARES = 10  # about so many spare slots of a search hold a row for each pattern
 _MOST_KEPT = 2**27  # bytes of rows; see partials.h
 
 
@@ -91,6 +95,14 @@ class NativeEngine(Engine):
         sums = goes_down * max(count // plan.setup.shards - parts, 0) * (by_branch + rates)
         threads = min(hardware.cores(), count // plan.setup.shards)
         return int(copies * operand_memory(plan, parameters) + sums + per_thread * threads)
+
+    def runner(self, slots: Slots, data: Sequence[GroupData], lengths: np.ndarray) -> Runner:
+        return NativeRunner(slots, data, lengths)
+
+    def runner_memory(self, slots: Slots, data: GroupData, plan: Plan) -> float:
+        row, count = operations.row_bytes(data.parameters), len(data.weights)
+        inward = len(plan.rows.pairs) if plan.rows else 2 * slots.tips * count
+        return row * (inward + count * (outward_messages(row * count) + _BUSY_SPARES))
 
     def evaluate(
         self,

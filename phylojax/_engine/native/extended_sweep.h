@@ -89,12 +89,12 @@ class ExtendedSweep {
     return out;
   }
 
-  Number read(const double* Inputs::* array, int64_t k) const {
+  Number read(const double* Inputs::*array, int64_t k) const {
     return Number::read(task_.parameters.*array,
                         task_.direction ? task_.direction->*array : nullptr, k);
   }
 
-  Matrix read_matrix(const double* Inputs::* array, int64_t first) const {
+  Matrix read_matrix(const double* Inputs::*array, int64_t first) const {
     Matrix out(n_.states);
     out.each([&](int64_t i, int64_t j) { out(i, j) = read(array, first + i * n_.states + j); });
     return out;

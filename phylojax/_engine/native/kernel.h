@@ -7,6 +7,7 @@
 #include "block.h"
 #include "call.h"
 #include "program_call.h"
+#include "program_runner.h"
 #include "routing.h"
 #include "site.h"
 
@@ -55,8 +56,8 @@ class Gradients {
 
  private:
   using P = Parameters<double>;
-  static constexpr double* P::* kArrays[] = {&P::rates,     &P::times,    &P::root,
-                                             &P::invariant, &P::matrices, &P::table};
+  static constexpr double* P::*kArrays[] = {&P::rates,     &P::times,    &P::root,
+                                            &P::invariant, &P::matrices, &P::table};
   static constexpr int kCount = std::size(kArrays);
 
   struct Own {
@@ -180,6 +181,14 @@ inline ffi::Error follow_program(ffi::ThreadPool pool, ffi::RemainingArgs argume
   });
 }
 
+// Outside XLA: the message of what went wrong, or null. It is empty if memory ran out.
+template <class F>
+const char* failure_of(F work) {
+  static thread_local ffi::Error error;
+  if ((error = guarded(work)).success()) return nullptr;
+  return error.errc() == ffi::ErrorCode::kResourceExhausted ? "" : error.message().c_str();
+}
+
 template <int kRank>
 using Indices = ffi::Buffer<ffi::S32, kRank>;
 
@@ -227,6 +236,22 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(phylojax_steps, phylojax::steps_call,
                                   .Ret<Indices<2>>()
                                   .Ret<Indices<1>>()
                                   .Ret<xla::ffi::BufferR0<xla::ffi::PRED>>());
+
+using phylojax::ProgramRunner;
+extern "C" const char* phylojax_open_runner(const ProgramRunner::Settings* settings,
+                                            const ProgramRunner::GroupSizes* sizes,
+                                            const ProgramRunner::GroupArrays* arrays,
+                                            double* lengths, ProgramRunner** runner) {
+  return phylojax::failure_of(
+      [&] { *runner = new ProgramRunner(*settings, sizes, arrays, lengths); });
+}
+
+extern "C" const char* phylojax_run(ProgramRunner* runner, const phylojax::Instruction* program,
+                                    int64_t count, double least, double* scores) {
+  return phylojax::failure_of([&] { runner->run(program, count, least, scores); });
+}
+
+extern "C" void phylojax_close_runner(ProgramRunner* runner) { delete runner; }
 
 // Returns -1 if memory runs out.
 extern "C" int64_t phylojax_find_rows(int64_t tips, int64_t patterns, const uint16_t* symbols,

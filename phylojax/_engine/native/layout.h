@@ -12,7 +12,7 @@
 //   meet, reverse_meet      the sum over the states of the product of the root's children
 //   weigh, reverse_weigh    the sum over the states of the root's own rows, under some weights
 //   join_tangents, reverse_join_with_tangents, for tangents.h
-//   add_dots                the inner products of each row with its like in some other nodes
+//   meet_three              the sum over the states where three messages meet, for messages.h
 //   at                      where one entry lies
 #pragma once
 
@@ -33,6 +33,17 @@ template <class Real>
 struct Step {
   Rows<Real> left, right, out;
   const Pair* pairs;
+};
+
+// Three messages at one node: pattern i has the rows pairs[i] of two, and row index[i] of the
+// third. Both lists go on to a whole number of vectors.
+template <class Real>
+struct Meeting {
+  Rows<Real> left, right;
+  const Pair* pairs;
+  const uint16_t* index;
+  int64_t third_rows, count;
+  const Real* weights;  // one row
 };
 
 template <class Layout>

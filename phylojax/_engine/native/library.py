@@ -16,12 +16,19 @@ CALL_NAME, PROGRAM_CALL_NAME, STEPS_CALL_NAME = (
     "phylojax_follow",
     "phylojax_steps",
 )
+_COUNT, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
+_SIGNATURES: dict[str, tuple[list[Any], Any]] = {
+    "find_rows": ([_COUNT] * 2 + [_ADDRESS] * 4, _COUNT),
+    "open_runner": ([_ADDRESS] * 5, ctypes.c_char_p),
+    "run": ([_ADDRESS, ctypes.c_char_p, _COUNT, ctypes.c_double, _ADDRESS], ctypes.c_char_p),
+    "close_runner": ([_ADDRESS], None),
+}
 
 
 class Status(NamedTuple):
     target: str | None
     problem: str = ""  # why there is no target
-    find_rows: Any = None  # see repeats.h
+    functions: Any = None  # those that are called outside XLA
 
 
 def _open(target: str) -> ctypes.CDLL:
@@ -52,7 +59,7 @@ def load() -> Status:
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[name]), platform="cpu")
     except RuntimeError as error:
         return Status(None, f"this JAX refused it: {error}")
-    find_rows = library.phylojax_find_rows
-    find_rows.argtypes = [ctypes.c_int64] * 2 + [ctypes.c_void_p] * 4
-    find_rows.restype = ctypes.c_int64
-    return Status(target, find_rows=find_rows)
+    for name, (arguments, result) in _SIGNATURES.items():
+        function = getattr(library, f"phylojax_{name}")
+        function.argtypes, function.restype = arguments, result
+    return Status(target, functions=library)

@@ -108,7 +108,8 @@ class Mixture {
   PHYLOJAX_APART void shares(double* __restrict invariant) {
     for (int64_t i = 0; i < count_; ++i) totals_[i] = 1 / totals_[i];
     for (int64_t k = 0; k <= n_.classes; ++k) {
-      for (int64_t i = 0; i < count_; ++i) exponents(k)[i] *= totals_[i];
+      double* __restrict own = exponents(k);
+      for (int64_t i = 0; i < count_; ++i) own[i] = is_plain_ ? totals_[i] : own[i] * totals_[i];
     }
     for (int64_t i = 0; i < count_; ++i) {
       invariant[i] = slopes(n_.classes)[i] * by_symbol_[constant_[i]];

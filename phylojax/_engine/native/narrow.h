@@ -280,21 +280,31 @@ class Narrow {
     }
   }
 
+  // Sets terms[k] for each form k of the third message. The next class's lie `stride` further on.
   template <int kCount>
-  PHYLOJAX_KERNEL void add_dots(Rows<Real> rows, const Real* const* others, Real* __restrict sums,
-                                int64_t stride) const {
-    for (int64_t i = 0; i < rows.count; ++i) {
-      Part own[kCount] = {};
-      for (int p = 0; p < planes_; ++p) {
-        const Line& line = plane(rows.values, rows.count, p)[i];
+  PHYLOJAX_KERNEL void meet_three(const Meeting<Real> at, const Real* const* thirds,
+                                  double* const* terms, int64_t stride) const {
+    for (int p = 0; p < planes_; ++p) {
+      const Line *left = plane(at.left.values, at.left.count, p),
+                 weights = *plane(at.weights, 1, p),
+                 *right = plane(at.right.values, at.right.count, p), *third[kCount];
+      double* out[kCount];
+      for (int k = 0; k < kCount; ++k)
+        third[k] = plane(thirds[k], at.third_rows, p), out[k] = terms[k] + p * kPerLine * stride;
+      for (int64_t i = 0; i < at.count; i += kWidth) {
+        Line both[kWidth];
+        size_t rows[kWidth];
         PHYLOJAX_UNROLL
-        for (int k = 0; k < kCount * kVectors; ++k) {
-          own[k % kCount] +=
-              line.x[k / kCount] * plane(others[k % kCount], rows.count, p)[i].x[k / kCount];
+        for (int j = 0; j < kWidth; ++j) {
+          both[j] = left[at.pairs[i + j].left] * right[at.pairs[i + j].right] * weights;
+          rows[j] = at.index[i + j];
+        }
+        PHYLOJAX_UNROLL
+        for (int k = 0; k < kCount; ++k) {
+          put_sums([&](int j) PHYLOJAX_LAMBDA { return both[j] * third[k][rows[j]]; }, out[k] + i,
+                   stride);
         }
       }
-      PHYLOJAX_UNROLL
-      for (int k = 0; k < kCount; ++k) sums[k * stride + i] += sum_of_lanes(own[k]);
     }
   }
 
@@ -402,6 +412,27 @@ class Narrow {
 
   static Line* plane(const Real* rows, int64_t count, int p) {
     return reinterpret_cast<Line*>(const_cast<Real*>(rows)) + p * count;
+  }
+
+  // The sums over the states of a vector's worth of lines of doubles, as a vector for each class.
+  template <class F>
+  PHYLOJAX_INLINE static void put_sums(F line, double* out, int64_t stride) {
+    auto runs = [](Part a, Part b, int length, int which) PHYLOJAX_LAMBDA {  // every second run
+      return shuffle(a, b, [&](int i) { return (i / length * 2 + which) * length + i % length; });
+    };
+    auto halves = [&](int v) PHYLOJAX_LAMBDA {  // four vectors hold two sums of each class and line
+      if constexpr (kVectors == 1) {
+        const Part a = line(2 * v).x[0], b = line(2 * v + 1).x[0];
+        return runs(a, b, kHalf, 0) + runs(a, b, kHalf, 1);
+      } else {
+        constexpr int kEach = kVectors / 2;
+        const Line own = line(v / kEach);
+        return own.x[v % kEach] + own.x[v % kEach + kEach];
+      }
+    };
+    auto sums = [&](Part a, Part b) PHYLOJAX_LAMBDA { return runs(a, b, 1, 0) + runs(a, b, 1, 1); };
+    const Part first = sums(halves(0), halves(1)), second = sums(halves(2), halves(3));
+    store(out, runs(first, second, 1, 0)), store(out + stride, runs(first, second, 1, 1));
   }
 
   // One plane of a step.

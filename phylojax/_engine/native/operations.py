@@ -8,29 +8,40 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from phylojax._engine.contract import Parameters, Patterns, sets_of_states
+from phylojax._engine.contract import Parameters, sets_of_states
 from phylojax._engine.native import library
 from phylojax._engine.operations import GroupData, Program, ProgramResults, Slots
+from phylojax._util.control import namespace
 
-_LEAST_CUT = 512  # see program_call.h
+MOST_PATTERNS = 1024  # of a block; see messages.h
+
+
+def row_bytes(parameters: Parameters) -> int:
+    """The most that one row of a message takes on any processor, with its exponents."""
+    classes, states = parameters.root.shape[-2:]
+    values = -(-classes // 2) * 8 if states <= 4 else classes * -(-states // 8) * 8
+    return 8 * values + -(-classes // 4) * 16
 
 
 def empty_buffer(slots: Slots, data: GroupData) -> Array:
     """An array of doubles that is large enough for the layout of any processor."""
-    (classes, states), patterns = data.parameters.root.shape[-2:], data.patterns
-    values = -(-classes // 2) * 8 if states <= 4 else classes * -(-states // 8) * 8
-    row = values + -(-classes // 4) * 2  # with the exponents
-    blocks = len(patterns.blocks) + len(data.weights) // _LEAST_CUT
-    tags = classes * (2 * slots.slots + 48)  # with what aligns each piece
-    size = slots.dense * len(data.weights) * row
-    size += blocks * (slots.light * len(patterns.table) * row + tags)
-    return jnp.zeros(-(-size // 8) * 8, np.float64)
+    patterns, count, classes = data.patterns, len(data.weights), data.parameters.root.shape[-2]
+    blocks = len(patterns.blocks) + count // MOST_PATTERNS
+    rows = slots.dense * count + slots.light * min(blocks * len(patterns.table), count)
+    headers = 2 * count + blocks * (4 * classes + 4 * 64)  # with what aligns each piece
+    size = rows * row_bytes(data.parameters) + (slots.light + slots.dense) * headers
+    return jnp.zeros(-(-size // 64) * 8, np.float64)
 
 
-def _table_by_part(patterns: Patterns, parameters: Parameters) -> Array:
-    if parameters.table is not None:
-        return parameters.table
-    return sets_of_states(patterns, parameters)[None]
+def arrays_of(data: GroupData) -> list[Any]:
+    """Those of one group, in the kernel's order."""
+    patterns, weights, columns, parameters = data
+    xp, sets = namespace(patterns.table, parameters.root), sets_of_states(patterns, parameters)
+    tables = sets[None] if parameters.table is None else parameters.table
+    # No tip shows the empty set, whose zeros would call for rescaling.
+    tables = xp.where(patterns.table.any(axis=1)[None, :, None], tables, 1)
+    common = patterns.symbols, sets, patterns.constant, patterns.blocks, weights, columns
+    return [*common, *parameters[:4], tables]
 
 
 def run_program(
@@ -63,18 +74,6 @@ def run_program(
         outputs = call([jnp.broadcast_to(x, (size, *x.shape[1:])) for x in buffers], others)
         return outputs, [True] * len(outputs)
 
-    others = [
-        [
-            patterns.symbols,
-            sets_of_states(patterns, parameters),
-            patterns.constant,
-            patterns.blocks,
-            weights,
-            columns,
-            *parameters[:4],
-            _table_by_part(patterns, parameters),
-        ]
-        for patterns, weights, columns, parameters in data
-    ]
+    others = map(arrays_of, data)
     lengths, scores, has_underflowed, *by_group = call(list(buffers), [list(program), *others])
     return by_group[::2], ProgramResults(lengths, scores, by_group[1::2], has_underflowed)

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "problem.h"
+#include "team.h"
 
 namespace phylojax {
 
@@ -25,9 +26,10 @@ struct Curve {
 };
 
 struct AnyMessages {
-  int64_t column = 0;            // among the lengths
+  const int64_t column;          // among the lengths
   bool has_underflowed = false;  // on the way to any score
 
+  explicit AnyMessages(int64_t column) : column(column) {}
   virtual ~AnyMessages() = default;
   virtual void send(const Instruction& at, double length) = 0;
   virtual double score(const Instruction& at) = 0;
@@ -58,49 +60,98 @@ inline double newton_step(double length, Curve at) {
   return std::clamp(next, kShortest, std::min(4 * length + 0.02, kLongest));
 }
 
-inline double fit(const Blocks& blocks, int64_t column, const Instruction& at, double& length) {
-  constexpr int kSteps = 10;
-  constexpr double kEnough = 1e-3;
-  auto sum = [&](auto of_block) {
-    Curve total;
-    for (const auto& block : blocks) {
-      if (block->column == column) total += of_block(*block);
-    }
-    return total;
-  };
-  Curve best = sum([&](AnyMessages& x) { return x.begin(at, length); });
-  double next = newton_step(length, best);
-  for (int step = 0; step < kSteps && (next - length) * best.first > kEnough; ++step) {
-    const Curve found = sum([&](AnyMessages& x) { return x.at(next); });
-    if (found.value > best.value) {
-      best = found, length = next, next = newton_step(length, best);
-    } else {
-      next = std::sqrt(length * next);
-    }
-  }
-  return best.value;
-}
+// The blocks' results are summed in order, so they do not depend on the threads.
+class Interpreter {
+ public:
+  Interpreter(const Blocks& blocks, int64_t columns, int64_t threads)
+      : blocks_(blocks), own_(blocks.size()), fits_(columns), team_(threads, blocks.size()) {}
 
-// Up to the next fit, each block follows all instructions while its messages are in the cache.
-inline void follow(const Blocks& blocks, const Instruction* program, int64_t count, double* lengths,
-                   int64_t columns, double* scores) {
-  for (int64_t first = 0, end = 0; first < count; first = ++end) {
-    while (end < count && program[end].operation != Instruction::kFit) ++end;
-    for (const auto& block : blocks) {
-      for (int64_t k = first; k < end; ++k) {
-        const Instruction& at = program[k];
-        if (at.operation == Instruction::kSend) {
-          block->send(at, at.length < 0 ? 0 : lengths[at.length * columns + block->column]);
-        } else {
-          scores[k] += block->score(at);
+  // Up to the next fit, each block follows all instructions while its messages are in the cache.
+  // A fit may be given up once it plainly cannot reach a score of `least`.
+  void run(const Instruction* program, int64_t count, double least, double* lengths,
+           double* scores) {
+    const int64_t columns = fits_.size();
+    for (int64_t first = 0, end = 0; first < count; first = ++end) {
+      while (end < count && program[end].operation != Instruction::kFit) ++end;
+      each_block([=](AnyMessages& block, Results& own) {
+        auto length = [&](const Instruction& at) {
+          return at.length < 0 ? 0 : lengths[at.length * columns + block.column];
+        };
+        own.scores.clear();
+        for (const Instruction* at = program + first; at < program + end; ++at) {
+          if (at->operation == Instruction::kSend) {
+            block.send(*at, length(*at));
+          } else {
+            own.scores.push_back(block.score(*at));
+          }
         }
+        if (end < count) own.curve = block.begin(program[end], length(program[end]));
+      });
+      for (int64_t k = first, scored = 0; k < end; ++k) {
+        scores[k] = 0;
+        if (program[k].operation == Instruction::kSend) continue;
+        for (const Results& own : own_) scores[k] += own.scores[scored];
+        ++scored;
       }
-    }
-    for (int64_t column = 0; end < count && column < columns; ++column) {
-      const Instruction& at = program[end];
-      scores[end] += fit(blocks, column, at, lengths[at.length * columns + column]);
+      if (end < count) scores[end] = fit(lengths + program[end].length * columns, least);
     }
   }
-}
+
+ private:
+  struct alignas(64) Results {
+    Curve curve;
+    std::vector<double> scores;
+  };
+
+  // That of one column of the lengths.
+  struct Fit {
+    Curve best, found;
+    double trial;
+    bool is_open;
+  };
+
+  template <class F>
+  void each_block(F visit) {
+    team_.run([this, visit](int64_t k) {
+      [[maybe_unused]] FlushSubnormals flush;
+      visit(*blocks_[k], own_[k]);
+    });
+  }
+
+  // Goes on from the curves at the given lengths.
+  double fit(double* lengths, double least) {
+    constexpr int kSteps = 10;
+    constexpr double kEnough = 1e-3;
+    for (int step = 0;; ++step) {
+      for (Fit& own : fits_) own.found = {};
+      for (size_t k = 0; k < own_.size(); ++k) fits_[blocks_[k]->column].found += own_[k].curve;
+      double value = 0, hope = 0;
+      bool is_open = false;
+      for (size_t column = 0; column < fits_.size(); ++column) {
+        Fit& own = fits_[column];
+        double& length = lengths[column];
+        if (step == 0 || (own.is_open && own.found.value > own.best.value)) {
+          length = step ? own.trial : length;
+          own.best = own.found, own.trial = newton_step(length, own.best);
+        } else if (own.is_open) {
+          own.trial = std::sqrt(length * own.trial);
+        }
+        const double gain = (own.trial - length) * own.best.first;
+        is_open |= own.is_open = gain > kEnough;
+        value += own.best.value;
+        hope += own.best.first < 0 ? -1.5 * own.best.first * length : 4 * gain;
+      }
+      if (!is_open || step == kSteps || value + hope < least) return value;
+      each_block([this](AnyMessages& block, Results& own) {
+        if (const Fit& fit = fits_[block.column]; fit.is_open) own.curve = block.at(fit.trial);
+      });
+    }
+  }
+
+  const Blocks& blocks_;
+  std::vector<Results> own_;
+  std::vector<Fit> fits_;
+  Team team_;
+};
 
 }  // namespace phylojax

@@ -36,7 +36,6 @@ class ProgramCall {
   }
 
   void run(int64_t item) const {
-    [[maybe_unused]] FlushSubnormals flush;
     const int64_t size = length(in_[kProgram], 0), tips = length(in_[kCommon + kSymbols], 0);
     const int64_t lengths = length(in_[kLengths], 0), columns = length(in_[kLengths], 1);
     const auto* program = data<Instruction>(in_[kProgram], ffi::S32, item, {size, 7});
@@ -55,7 +54,7 @@ class ProgramCall {
     Blocks blocks;
     for (size_t g = 0; g < groups_; ++g)
       read_group(g, item, tips, columns, groups[g], blocks, scratch);
-    follow(blocks, program, count, fitted, columns, scores);
+    Interpreter(blocks, columns, 1).run(program, count, -kInfinity, fitted, scores);
     *data<bool>(out_[kHasUnderflowed], ffi::PRED, item, {}) =
         std::any_of(blocks.begin(), blocks.end(), [](auto& x) { return x->has_underflowed; });
   }
@@ -105,64 +104,37 @@ class ProgramCall {
                   Blocks& blocks, Scratch& scratch) const {
     const ffi::AnyBuffer *own = &in_[kCommon + g * kOfGroup], *results = &out_[kResults + 2 * g];
     Sizes& n = group.n;
-    n.tips = tips, n.branches = 2, n.labels = 1;
+    n.tips = tips, n.branches = 1, n.labels = 1;
     n.blocks = length(own[kBlocks], 0), n.patterns = length(own[kWeights], 0);
     n.symbols = length(own[kTable], 0), n.states = length(own[kTable], 1);
     n.parts = length(own[kRoot], 0), n.classes = length(own[kRoot], 1);
     n.components = length(own[kRates], 1);
-    require(n.states > 0 && n.components > 0 && n.classes > 0 && n.classes % n.components == 0 &&
-                n.symbols > 0 && n.symbols <= 1 << 16,
-            "an axis has an impossible length");
     auto doubles = [&](size_t k, std::initializer_list<int64_t> shape) {
       return data<double>(own[k], ffi::F64, item, shape);
     };
-    group.room = room_;
+    group.tables = length(own[kTipTables], 0) == 1 ? 1 : n.parts;
     group.symbols = data<uint16_t>(own[kSymbols], ffi::U16, item, {tips, n.patterns});
     group.table = doubles(kTable, {n.symbols, n.states});
     group.constant = data<int32_t>(own[kConstant], ffi::S32, item, {n.patterns});
+    group.blocks = data<Block>(own[kBlocks], ffi::S32, item, {n.blocks, 3});
     group.weights = doubles(kWeights, {n.patterns});
+    group.columns = data<int32_t>(own[kColumns], ffi::S32, item, {n.parts});
+    group.parameters = {doubles(kRates, {n.parts, n.components, 1, n.states, n.states}),
+                        doubles(kTimes, {n.parts, 1, n.classes}),
+                        doubles(kRoot, {n.parts, n.classes, n.states}),
+                        doubles(kInvariant, {n.parts, n.states}),
+                        nullptr,
+                        doubles(kTipTables, {group.tables, n.symbols, n.states})};
     group.log_likelihoods = data<double>(results[1], ffi::F64, item, {n.patterns});
-    std::fill_n(group.log_likelihoods, n.patterns, 0.0);
-    uint32_t symbol = 0;
-    for (int64_t i = 0; i < n.patterns; ++i) symbol = std::max<uint32_t>(symbol, group.constant[i]);
-    require(symbol < n.symbols, "a constant symbol is out of range");
 
     const int64_t size = length(own[kStore], 0);
     double* kept = data<double>(results[0], ffi::F64, item, {size});
     require(kept == doubles(kStore, {size}) && reinterpret_cast<uintptr_t>(kept) % 64 == 0,
             "the store is not aligned, or not changed in place");
-    Store store(kept, size);
-    const Parameters<const double> all{
-        doubles(kRates, {n.parts, n.components, 1, n.states, n.states}),
-        doubles(kTimes, {n.parts, 1, n.classes}), doubles(kRoot, {n.parts, n.classes, n.states}),
-        doubles(kInvariant, {n.parts, n.states})};
-    const int64_t tables = length(own[kTipTables], 0) == 1 ? 1 : n.parts;
-    const double* table = doubles(kTipTables, {tables, n.symbols, n.states});
-    const auto* column = data<int32_t>(own[kColumns], ffi::S32, item, {n.parts});
-    const auto* first = data<Block>(own[kBlocks], ffi::S32, item, {n.blocks, 3});
-    Sizes one_branch = n;
-    one_branch.branches = 1;
-    for (const Block* block = first; block < first + n.blocks; ++block) {
-      require(block->part >= 0 && block->part < n.parts && block->first >= 0 && block->count > 0 &&
-                  block->count <= std::min<int64_t>(n.patterns - block->first, 1 << 16) &&
-                  column[block->part] >= 0 && column[block->part] < columns,
-              "a block is out of range");
-      Parameters<const double> parameters = all.skip(block->part, one_branch);
-      parameters.table = table + block->part % tables * n.symbols * n.states;
-      // Short blocks keep an instruction's messages in the cache for the next one.
-      const int32_t most = n.states * n.classes <= 8 ? 1024 : 512,
-                    pieces = (block->count - 1) / most + 1;
-      for (int32_t k = 0, start = 0; k < pieces; ++k) {
-        const int32_t end = block->count * (k + 1) / pieces;
-        with_layout<double>(n.states, [&](auto layout) {
-          blocks.push_back(std::make_unique<Messages<typename decltype(layout)::type>>(
-              group, Block{block->part, block->first + start, end - start}, parameters, store,
-              scratch));
-        });
-        blocks.back()->column = column[block->part];
-        start = end;
-      }
-    }
+    auto *start = reinterpret_cast<std::byte*>(kept), *end = start + size * sizeof(double);
+    add_blocks(group, columns, blocks, scratch, [&](size_t light, size_t dense) {
+      return std::make_unique<BufferStore>(tips, room_, light, dense, start, end);
+    });
   }
 
   const Room room_;

@@ -24,6 +24,9 @@ class Scratch {
     }
     ++arena_.depth;
   }
+  // One that belongs to no thread, and may outlast any other.
+  enum Lasting { kLasting };
+  explicit Scratch(Lasting) : arena_(own_), start_(0) { ++arena_.depth; }
   Scratch(const Scratch&) = delete;
 
   PHYLOJAX_APART ~Scratch() {
@@ -47,18 +50,18 @@ class Scratch {
     return static_cast<T*>(std::memset(array, 0, count * sizeof(T)));
   }
 
- private:
-  static constexpr size_t kAlignment = 64, kMostKept = size_t{1} << 30;
-  static constexpr size_t kMostTaken = size_t{1} << 46;
-
   struct Release {
-    void operator()(std::byte* p) const { ::operator delete(p, std::align_val_t{kAlignment}); }
+    void operator()(std::byte* p) const { ::operator delete (p, std::align_val_t{kAlignment}); }
   };
   using Memory = std::unique_ptr<std::byte, Release>;
 
   static Memory allocate(size_t bytes) {
-    return Memory(static_cast<std::byte*>(::operator new(bytes, std::align_val_t{kAlignment})));
+    return Memory(static_cast<std::byte*>(::operator new (bytes, std::align_val_t{kAlignment})));
   }
+
+ private:
+  static constexpr size_t kAlignment = 64, kMostKept = size_t{1} << 30;
+  static constexpr size_t kMostTaken = size_t{1} << 46;
 
   struct Arena {
     Memory kept;
@@ -79,6 +82,7 @@ class Scratch {
     return overflow_.emplace_back(allocate(bytes)).get();
   }
 
+  Arena own_;
   Arena& arena_;
   const size_t start_;
   std::vector<Memory> overflow_;

@@ -266,16 +266,19 @@ class Wide : Width<T, kStates> {
   }
 
   template <int kCount>
-  void add_dots(Rows<Real> rows, const Real* const* others, Real* sums, int64_t stride) const {
-    for (int64_t i = 0; i < rows.count; ++i) {
-      Part own[kCount] = {};
-      for (int64_t at = i * width; at < (i + 1) * width; at += kWidth) {
+  PHYLOJAX_KERNEL void meet_three(const Meeting<Real> at, const Real* const* thirds,
+                                  double* const* terms, int64_t) const {
+    for (int64_t i = 0; i < at.count; ++i) {
+      Part sums[kCount] = {};
+      each_vector(at.pairs + i, 1, [&](int64_t s, int64_t l, int64_t r) {
+        const Part both = load<Part>(at.left.values + l) * load<Part>(at.right.values + r) *
+                          load<Part>(at.weights + s);
         PHYLOJAX_UNROLL
-        for (int k = 0; k < kCount; ++k) {
-          own[k] += load<Part>(rows.values + at) * load<Part>(others[k] + at);
-        }
-      }
-      for (int k = 0; k < kCount; ++k) sums[k * stride + i] += sum_of_lanes(own[k]);
+        for (int k = 0; k < kCount; ++k)
+          sums[k] += both * load<Part>(thirds[k] + at.index[i] * width + s);
+      });
+      PHYLOJAX_UNROLL
+      for (int k = 0; k < kCount; ++k) terms[k][i] = sum_of_lanes(sums[k]);
     }
   }
 

@@ -1,0 +1,7 @@
+"""x"""
+
+from phylojax._util import hardware
+
+
+def allowed() -> int:
+    return hardware.cores()
