@@ -10,7 +10,7 @@ PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 QUICK_XLA := XLA_FLAGS='--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false \
 	--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1'
 
-.PHONY: demo docs test test-slow test-notebooks test-newest test-install gpu verify bench bench-dp bench-bayes bench-fits bench-inputs bench-profiles bench-reading bench-scale bench-selection bench-structures bench-topologies clean
+.PHONY: demo docs test test-slow test-notebooks test-newest test-install gpu verify bench bench-dp bench-bayes bench-fits bench-inputs bench-profiles bench-reading bench-scale bench-search bench-selection bench-structures bench-topologies clean
 
 demo: .venv/installed
 	$(BIN)/phylojax fit $(EXAMPLES)/primates.fasta --tree $(EXAMPLES)/primates.nwk --model GTR+G4
@@ -81,6 +81,9 @@ bench-reading: .venv/test-tools
 bench-scale: .venv/installed
 	$(BIN)/python benchmarks/scale.py $(ARGS)
 
+bench-search: .venv/installed
+	$(BIN)/python benchmarks/search.py $(ARGS)
+
 bench-selection: .venv/installed
 	$(BIN)/python benchmarks/selection.py $(ARGS)
 
@@ -88,7 +91,7 @@ bench-structures: .venv/installed
 	$(BIN)/python benchmarks/structures.py $(ARGS)
 
 bench-topologies: .venv/installed
-	$(BIN)/python benchmarks/topologies.py $(or $(ARGS),search)
+	$(BIN)/python benchmarks/topologies.py $(ARGS)
 
 clean:
 	rm -rf .venv .venv-newest .venv-gpu build dist site *.egg-info phylojax/_engine/*/*.so

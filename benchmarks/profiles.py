@@ -2,39 +2,18 @@
 
 import argparse
 import json
-import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from common import heading, keep_to_cores, show
+from common import heading, keep_to_cores, measured, show
 from workloads import real_paths
 
 MODELS = {"hsp90": "LG+C20+F+G4", "philippe2009": "LG+C60+F+G4"}
 TOO_LARGE_FOR_IQTREE = ["philippe2009"]
-
-
-class Run(NamedTuple):
-    seconds: float  # on the CPU
-    megabytes: float
-    printed: str
-
-
-def measured(command: Sequence[str], folder: str) -> Run:
-    """A whole process, which pays for compiling. Linux only."""
-    variables = os.environ | {"PHYLOJAX_CACHE": ""}
-    with subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.PIPE) as process:
-        assert process.stdout is not None
-        printed = process.stdout.read().decode()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{command[0]} failed:\n{printed}")
-    return Run(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, printed)
 
 
 def compare(name: str, model: str, paths: Sequence[Path], repeats: int) -> None:
@@ -50,12 +29,12 @@ def compare(name: str, model: str, paths: Sequence[Path], repeats: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         rounds = [[measured(x, folder) for x in commands.values()] for _ in range(repeats)]
     best = dict(zip(commands, map(min, zip(*rounds, strict=True)), strict=True))
-    for program, (seconds, megabytes, printed) in best.items():
+    for program, (seconds, _, megabytes, printed) in best.items():
         if program == "phylojax":
             value = json.loads(printed)["log_likelihood"]
         else:
             value = float(re.findall(r"BEST SCORE FOUND : (\S+)", printed)[0])
-        ratio = f"{seconds / best['phylojax'].seconds:.1f}x"
+        ratio = f"{seconds / best['phylojax'].cpu_seconds:.1f}x"
         show(
             f"{name} {model}", program, f"{seconds:.2f}", ratio, f"{megabytes:.0f}", f"{value:.3f}"
         )

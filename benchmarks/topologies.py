@@ -1,10 +1,9 @@
-"""Search beside IQ-TREE, and sampling beside MrBayes. docs/speed.md explains the method."""
+"""Sampling of trees beside MrBayes. docs/speed.md explains the method."""
 
 import argparse
 import contextlib
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -13,13 +12,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from common import heading, keep_to_cores, show
-from fits import save, timed
+from common import PHYLOJAX, heading, keep_to_cores, show
+from fits import save
 from workloads import real_paths
 
 import phylojax as pj
 
-PHYLOJAX = [sys.executable, "-m", "phylojax"]
 MODELS = {
     "ds1": ("JC", "lset nst=1; prset statefreqpr=fixed(equal);"),
     "kobert59": ("GTR+FO+G4", "lset nst=6 rates=gamma;"),
@@ -38,15 +36,6 @@ def lay_out(name: str, folder: Path) -> None:
         sys.exit(f"{name} is not under PHYLOJAX_TEST_DATA.")
     save(pj.read_alignment(paths[0]), pj.read_tree(paths[1]), folder)
     pj.write_alignment(pj.read_alignment(folder / "data.fasta"), folder / "data.nex")
-
-
-def search(name: str, folder: Path, options: argparse.Namespace) -> None:
-    command = [*PHYLOJAX, "search", "data.fasta", "--model", "GTR+G4", "--json"]
-    seconds, printed = timed(command, folder, 1)
-    arguments = "iqtree2 -s data.fasta -m GTR+G4 -nt 1 -seed 1"
-    peer, log = timed(arguments.split(), folder, 1)
-    gain = json.loads(printed)["log_likelihood"] - float(re.findall(r"SCORE FOUND : (\S+)", log)[0])
-    show(name, f"{peer:.0f}", f"{seconds:.0f}", f"{peer / seconds:.1f}x", f"{gain:.2f}")
 
 
 def run_for(seconds: float, command: Sequence[str], folder: Path) -> None:
@@ -101,28 +90,21 @@ def sample(name: str, folder: Path, options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("section", choices=["search", "sample"])
     parser.add_argument("problems", nargs="*", help="real DNA sets")
     parser.add_argument("--seconds", type=float, default=120, help="of each sampling run")
     parser.add_argument("--reference-seconds", type=float, default=900)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--keep", type=Path, help="a folder that keeps finished sampling runs")
     options = parser.parse_args()
-    if not shutil.which("iqtree2") or not shutil.which("mb"):
-        parser.error("the peers are missing: apt-get install iqtree mrbayes")
+    if not shutil.which("mb"):
+        parser.error("the peer is missing: apt-get install mrbayes")
     keep_to_cores()
     os.environ["PHYLOJAX_CACHE"] = ""  # so that every run pays for compiling
-    if options.section == "search":
-        section, problems = search, ["kobert59", "kobert354", "dengue352"]
-        headings = ["problem", "IQ-TREE s", "phylojax s", "ratio", "lnL above IQ-TREE"]
-    else:
-        section, problems = sample, list(MODELS)
-        headings = ["problem", "program", "largest error, by seed", "mean root of summed squares"]
-    heading(*headings)
-    for name in options.problems or problems:
+    heading("problem", "program", "largest error, by seed", "mean root of summed squares")
+    for name in options.problems or MODELS:
         with tempfile.TemporaryDirectory() as temporary:
             lay_out(name, Path(temporary))
-            section(name, Path(temporary), options)
+            sample(name, Path(temporary), options)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import math
+import os
 from typing import Any
 
 import jax
@@ -15,8 +16,11 @@ from phylojax._data.partitions import Partitions
 from phylojax._io.example_files import example_path
 from phylojax._likelihood.memory import instructions
 from phylojax._trees.tree import Tree
+from phylojax._util import hardware
 from phylojax._util.errors import InputError
 from phylojax._util.tables import aligned
+
+_LONG_WAITS = "--xla_cpu_collective_timeout_seconds=2000000"  # while the first process searches
 
 
 def run(options: argparse.Namespace) -> None:
@@ -41,6 +45,22 @@ def run(options: argparse.Namespace) -> None:
     outputs.show(
         repr(alignment), f"Vector instructions: {instructions()}\n", *aligned(rows, (0, 1))
     )
+
+
+def set_up(threads: int | None, is_distributed: bool) -> None:
+    """Size XLA's pool of threads and join a cluster, both of which must precede any array."""
+    if threads is not None:
+        os.environ["PJRT_NPROC"] = str(min(threads, hardware.cores()))
+    if not is_distributed:
+        return
+    os.environ["XLA_FLAGS"] = f"{_LONG_WAITS} {os.environ.get('XLA_FLAGS', '')}"
+    jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM from us
+    try:
+        jax.distributed.initialize()
+    except ValueError:
+        raise InputError(
+            "--distributed needs a job of several tasks: use srun or mpirun."
+        ) from None
 
 
 def use_fastest(

@@ -190,7 +190,7 @@ def _search(parser: Parser) -> None:
     add("more MORE", "further alignments, each of a locus; or give a folder of them", nargs="*")
     add("--concatenate", "find one tree for all the loci, each of which is a partition")
     _model_to_fit(add)
-    add("--tree FILE", "starting tree, in Newick or NEXUS (default: the BIONJ tree)")
+    add("--tree FILE", "starting tree, in Newick or NEXUS (default: by BIONJ or parsimony)")
     add("--constraint FILE", "tree whose splits the result must have; it may lack taxa")
     add("--outgroup TAXA", "root the tree between a,b,... and the other taxa")
     effort = "scales the length of the search; 0 is a single hill climb (default: 1)"
@@ -198,6 +198,8 @@ def _search(parser: Parser) -> None:
     _seed(add)
     add("--checkpoint FILE", "where to keep the checkpoint (default: OUTPUT.checkpoint)")
     _engine(add)
+    add("--threads N", "most cores to use; the result is the same (default: all)", type=int)
+    add("--distributed", "share loci and replicates among the processes of a SLURM or MPI job")
     _fitted_output(add)
     add = _adder(parser.add_argument_group("support, as labels in this order (default: none)"))
     add("--alrt N", "number of SH-aLRT replicates", type=int)
@@ -356,6 +358,7 @@ _OF_IQ_TREE = {
     **dict.fromkeys(["-p", "-spp"], "use --partitions"),
     "-g": "use --constraint",
     "-t": "use --tree",
+    **dict.fromkeys(["-T", "-nt"], "use --threads"),
     "-te": "use `phylojax fit --tree`",
     **dict.fromkeys(["-pre", "--prefix"], "use --output"),
     **dict.fromkeys(["-redo", "--redo"], "use --overwrite"),

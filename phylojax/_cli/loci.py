@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import json
 import math
 import os
@@ -20,11 +21,14 @@ from phylojax._fit.result import FitResult
 from phylojax._io import checkpoints
 from phylojax._io.trees import read_tree, write_trees
 from phylojax._trees.tree import Tree
+from phylojax._util import cluster
 from phylojax._util import progress as bars
 from phylojax._util.errors import InputError, warn
 from phylojax._util.tables import aligned
+from phylojax._util.workers import JobSize
 
 _LOCI_COMPILED = 20  # loci of other sizes compile anew, so only so many keep their code
+_BYTES_PER_STATE = 16  # of each letter, in the partials of four rates with site repeats
 _OF_ONE_FILE = "partitions", "charsets", "prune"
 _OF_ONE_TREE = (
     "tree",
@@ -38,6 +42,8 @@ _OF_ONE_TREE = (
 )
 
 Search = Callable[[argparse.Namespace, Alignment, Any], tuple[FitResult, list[str]]]
+
+_begun = itertools.count(1)  # the loci of this process
 
 
 def paths_of(options: argparse.Namespace) -> dict[str, str] | None:
@@ -68,7 +74,8 @@ def _files_in(path: str, output: str | None) -> list[str]:
 
 
 def _for_file(options: argparse.Namespace, path: str) -> argparse.Namespace:
-    return argparse.Namespace(**vars(options) | {"alignment": path, "quiet": True})
+    """The other files are left out, so that loci can be added to a run that is resumed."""
+    return argparse.Namespace(**vars(options) | {"alignment": path, "more": None, "quiet": True})
 
 
 def concatenated(
@@ -85,47 +92,74 @@ def concatenated(
 def search_each(
     options: argparse.Namespace, files: outputs.Outputs, paths: dict[str, str], search: Search
 ) -> None:
-    results: dict[str, tuple[FitResult, list[str]]] = {}
-    failures: dict[str, str] = {}
-    stage = 0.0
+    found, failures, stage = dict[str, Any](), dict[str, str](), 0.0
+    pending, tasks, largest = list[str](), dict[str, checkpoints.Task](), 0
+
+    def note(name: str, outcome: dict[str, Any] | str) -> None:
+        if isinstance(outcome, str):
+            failures[name] = outcome
+            warn(f"{name} has no tree: {outcome}")
+        else:
+            found[name] = outcome
+            tasks[name].record(lambda: outcome)
+        bar.update()
+
     try:
-        for count, name in enumerate(bars.tracker(not options.quiet, "Loci")(list(paths)), 1):
-            if count % _LOCI_COMPILED == 0:
-                jax.clear_caches()
-            try:
-                results[name] = _searched(_for_file(options, paths[name]), name, search)
-            except checkpoints.OtherRunError:
-                raise
-            except InputError as error:
-                failures[name] = str(error)
-                warn(f"{name} has no tree: {error}")
-        if not results:
+        with bars.counter(not options.quiet, "Loci", len(paths)) as bar:
+            for name, path in paths.items():
+                try:
+                    tasks[name], size = _checked(_for_file(options, path), name)
+                except checkpoints.OtherRunError:
+                    raise
+                except InputError as error:
+                    note(name, str(error))
+                    continue
+                if stored := tasks[name].restore(dict):
+                    found[name] = stored
+                    bar.update()
+                else:
+                    pending.append(name)
+                    largest = max(largest, size)
+            jobs = [
+                functools.partial(_searched, _for_file(options, paths[x]), x, search)
+                for x in pending
+            ]
+            cluster.run_all(jobs, lambda k, outcome: note(pending[k], outcome), JobSize(largest))
+        if not found:
             raise InputError("No locus has a tree.")
         stage = math.inf
     finally:  # a run that is stopped still gives the trees that it has
-        if results:
-            _report(
-                options,
-                files,
-                results,
-                failures,
-                [x for x in paths if x in results | failures],
-                stage,
-            )
+        if found:
+            names = [x for x in paths if x in found or x in failures]
+            results = {x: _decoded(**found[x]) for x in names if x in found}
+            _report(options, files, results, failures, names, stage)
 
 
-def _searched(
-    options: argparse.Namespace, name: str, search: Search
-) -> tuple[FitResult, list[str]]:
+def _checked(options: argparse.Namespace, name: str) -> tuple[checkpoints.Task, int]:
+    """The task of a locus that can be read, and roughly the bytes that its search needs."""
     alignment, _, partitions = data.read(options)
     with checkpoints.task(f"locus {name}") as task:
-        own = argparse.Namespace(**vars(options) | {"more": None})  # so that loci can be added
-        outputs.check_same_run(own, alignment, None, partitions, task)
-        if (stored := task.restore(dict)) is not None:
-            return FitResult(**storage.decode(stored["fit"])), stored["support"]
-        result, kinds = search(options, alignment, partitions)
-        task.record(lambda: {"fit": storage.encode(vars(result)), "support": kinds})
-        return result, kinds
+        outputs.check_same_run(options, alignment, None, partitions, task)
+    return task, _BYTES_PER_STATE * alignment.codes.size * len(alignment.alphabet.states)
+
+
+def _searched(options: argparse.Namespace, name: str, search: Search) -> dict[str, Any] | str:
+    """The result as JSON, or why there is none."""
+    if next(_begun) % _LOCI_COMPILED == 0:
+        jax.clear_caches()
+    try:
+        alignment, _, partitions = data.read(options)
+        with checkpoints.task(f"locus {name}"):
+            result, kinds = search(options, alignment, partitions)
+    except checkpoints.OtherRunError:
+        raise
+    except InputError as error:
+        return str(error)
+    return {"fit": storage.encode(vars(result)), "support": kinds}
+
+
+def _decoded(fit: Any, support: list[str]) -> tuple[FitResult, list[str]]:
+    return FitResult(**storage.decode(fit)), support
 
 
 def _report(

@@ -2,9 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from phylojax._cli.data import listed
 from phylojax._data import taxa
+from phylojax._data.alignment import Alignment
+from phylojax._data.partitioned_data import as_parts
+from phylojax._fit.first_tree import first_tree
 from phylojax._fit.result import FitResult
 from phylojax._search.constraint import ConstraintTree
 from phylojax._trees.tree import Tree
@@ -26,6 +30,26 @@ def checked(text: str | None, names: Sequence[str], constraint: Tree | None) -> 
             "The outgroup cannot be a clade, since that conflicts with the constraint."
         )
     return [names[tip] for tip in sorted(tips)]
+
+
+def warn_early(
+    outgroup: list[str],
+    alignment: Alignment,
+    partitions: Any,
+    start: Tree | None,
+    constraint: Tree | None,
+) -> None:
+    """Only the search shows whether the outgroup is a clade, but the starting tree gives a hint."""
+    if len(outgroup) < 2 or constraint is not None:
+        return
+    tree = start or first_tree(as_parts(alignment, partitions))
+    try:
+        tree.root_at_outgroup(outgroup)
+    except InputError:
+        warn(
+            f"The outgroup {listing(outgroup)} is no clade of the starting tree, so it may be none "
+            "of the best tree. To make it a clade, stop and give a --constraint."
+        )
 
 
 def among(text: str | None, names: Sequence[str]) -> list[str]:

@@ -18,6 +18,7 @@ from phylojax._search.support import Support, bootstrap, sh_alrt
 from phylojax._search.ultrafast import ultrafast_bootstrap
 from phylojax._trees.splits import labelled
 from phylojax._trees.tree import Tree
+from phylojax._util import cluster, threads
 from phylojax._util.errors import InputError, located
 
 Supports = dict[str, Support]
@@ -26,6 +27,12 @@ Supports = dict[str, Support]
 def run(options: argparse.Namespace) -> None:
     _check_flags(options)
     model_choice.check(options)
+    devices.set_up(options.threads, options.distributed)
+    with threads.limited(options.threads):
+        cluster.led(functools.partial(_analyse, options))
+
+
+def _analyse(options: argparse.Namespace) -> None:
     paths = loci.paths_of(options)
     with outputs.named_by_flags(options) as files:
         devices.use_fastest_for_moves(options)
@@ -64,6 +71,7 @@ def _search_one(
     """The tree is written before each kind of support is computed, and once more at the end."""
     names = outgroup.checked(options.outgroup, alignment.names, constraint)
     genes = _gene_trees(options, alignment)
+    outgroup.warn_early(names, alignment, partitions, start, constraint)
     partitions = model_choice.choose(options, files, alignment, start, partitions)
     result = search(
         alignment,

@@ -7,7 +7,8 @@ table of lengths:
 
     SEND   slot `out` becomes `P(length) @ (a * b)`; a length of -1 stands for no branch
     SCORE  the log-likelihood at a node where `a`, `b` and `c` meet
-    FIT    `length` becomes the best between `a * b` and `c * d`, with the log-likelihood there
+    FIT    `length` becomes the best between `a * b` and `c * d`, with the log-likelihood there; if
+           `out` is 1, both may be rough
 
 The first slots hold the tips' own data, then ones, and then the root's weights. Those weights enter
 a score wherever no message has brought them along. A message that has them runs against time, so

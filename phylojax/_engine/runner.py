@@ -20,7 +20,7 @@ class Runner(abc.ABC):
 
     @abc.abstractmethod
     def run(self, instructions: bytes, least: float) -> list[float]:
-        """The score of each instruction. A FIT that cannot reach `least` may stop short."""
+        """The score of each instruction. A rough FIT that cannot reach `least` may stop short."""
 
     @abc.abstractmethod
     def log_likelihoods(self) -> list[Float[Any, " pattern"]]:

@@ -5,27 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from phylojax._data import taxa
-from phylojax._data.partitioned_data import Parts
-from phylojax._likelihood.partition_data import Columns, columns_on
-from phylojax._trees import levels
-from phylojax._trees.tree import Tree
+from phylojax._likelihood.partition_data import Columns
 from phylojax._trees.unrooted import UnrootedTree
-from phylojax._util.errors import InputError
 
 _MOST_SATURATED = 0.95
-
-
-def bionj_tree(parts: Parts) -> Tree:
-    names = taxa.union(alignment.names for alignment in parts.alignments)
-    if len(names) < 2:
-        raise InputError(f"A tree needs at least two sequences, but there is only {names[0]!r}.")
-    if len(names) == 2:
-        return Tree(names, [2, 2], rooted=False)
-    columns = columns_on(parts, Tree(names, levels.ladder(len(names), len(names))))
-    unrooted, lengths = bionj(distances(columns))
-    parents, edges = unrooted.hung(0, is_root=False)
-    return Tree(names, parents, np.maximum(lengths[edges], 0), rooted=False)
 
 
 def distances(groups: Sequence[Columns]) -> Float[np.ndarray, "tip tip"]:

@@ -9,7 +9,6 @@ import numpy as np
 
 from phylojax._data.alignment import Alignment
 from phylojax._data.partitioned_data import as_parts
-from phylojax._fit.bionj import bionj_tree
 from phylojax._fit.estimate import (
     FitSettings,
     FixedLengths,
@@ -18,6 +17,7 @@ from phylojax._fit.estimate import (
     hold_lengths_for_trait,
     hold_redundant_scales,
 )
+from phylojax._fit.first_tree import first_tree
 from phylojax._fit.nested_models import embed
 from phylojax._fit.result import FitResult
 from phylojax._likelihood.likelihood import Setup, choose_setup, likelihood_of
@@ -120,7 +120,7 @@ def choose_model(
     if tree is None:
         if fix_lengths is not False:
             raise InputError("fix_lengths holds the lengths of a tree, so give one.")
-        tree = bionj_tree(parts)
+        tree = first_tree(parts, progress)
     expect(tree, Tree, "read_tree or parse_newick")
     settings = FitSettings(free_branches(fix_lengths, len(tree.parents)), progress=progress)
     criterion, setup = checked_criterion(criterion), choose_setup(engine)

@@ -11,13 +11,13 @@ import contextlib
 import hashlib
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
 from phylojax._io import archive
-from phylojax._util import distributed, files
+from phylojax._util import cluster, distributed, files, workers
 from phylojax._util.errors import InputError, warn
 
 FORMAT, VERSION = "phylojax search", 2
@@ -111,6 +111,21 @@ class Task:
                 results.append(function(item))
                 self.record(results.copy)
             yield results[number]
+
+    def run_all(
+        self, jobs: Sequence[workers.Job], size: workers.JobSize, report: Callable[[int], Any]
+    ) -> list[Any]:
+        """Like `map`, for independent jobs on all the cores. It reports how many have finished."""
+        results: dict[str, Any] = self.restore(dict) or {}
+        pending = [k for k in range(len(jobs)) if str(k) not in results]
+
+        def take(number: int, result: Any) -> None:
+            results[str(pending[number])] = result
+            self.record(results.copy)
+            report(len(results))
+
+        cluster.run_all([jobs[k] for k in pending], take, size)
+        return [results[str(k)] for k in range(len(jobs))]
 
     def subtask(self, name: str, log_likelihood: float | None) -> "Task":
         if log_likelihood is not None:

@@ -18,8 +18,12 @@ from phylojax._util.control import namespace
 
 
 def briefly_on(likelihood: Likelihood, tree: Tree) -> Likelihood:
-    """`with_tree` for one of many trees: its plan is dense, so they all share compiled code."""
-    return moved_to(likelihood, tree, briefly=True)
+    """`with_tree` for one of many trees, so that they all share compiled code.
+
+    A small problem may be padded to a shape that other genes share too. Any other plan is dense.
+    """
+    is_padded = not is_compiled_by_xla(likelihood) and likelihood._in_common_shape is not None
+    return moved_to(likelihood, tree, briefly=not is_padded)
 
 
 def _with_groups(likelihood: Likelihood, groups: Iterable[Group]) -> Likelihood:

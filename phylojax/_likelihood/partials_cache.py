@@ -7,12 +7,16 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
 from phylojax._engine.operations import FIELDS, FIT, SCORE, SEND, SHORTEST, GroupData, Slots
 from phylojax._engine.runner import AT_ONCE
 from phylojax._likelihood.likelihood import Likelihood
+from phylojax._likelihood.partition_data import bound_for_programs, groups_data
+from phylojax._models.model import Model
+from phylojax._models.partitioned import Partitioned
 from phylojax._trees.unrooted import Node, UnrootedTree
 
 SPARE_SLOTS, SPARE_LENGTHS = 96, 256
@@ -25,6 +29,16 @@ _instruction = struct.Struct(f"{FIELDS}i").pack
 def slots_for(tips: int, leaves: int) -> Slots:
     """One for the message from each tip, two for each inner edge, and the spare ones."""
     return Slots(tips, 0, tips + 2 * (leaves - 3) + SPARE_SLOTS, SPARE_SLOTS)
+
+
+def memory_of_partials(likelihood: Likelihood, model: Model | Partitioned) -> float:
+    """The bytes that a `PartialsCache` needs, for trees that are like the likelihood's."""
+    prepared, tips = likelihood._prepared, len(likelihood.taxa)
+    shapes = eqx.filter_eval_shape(
+        lambda *x: groups_data(bound_for_programs(*x), separate=False), prepared, model
+    )
+    needed, slots = prepared.setup.engine.runner_memory, slots_for(tips, tips)
+    return sum(needed(slots, x, own.plan) for x, own in zip(shapes, prepared.groups, strict=False))
 
 
 class PartialsCache:
@@ -52,13 +66,13 @@ class PartialsCache:
         of_leaves = [layout.first_dense + tip for tip in range(tips)] + [layout.prior]
         self._slots = [x for slot in of_leaves[: unrooted.leaves] for x in (slot, -1)]
         self._slots += range(layout.first_dense + tips, self.spare_slot)
-        self._program = list[bytes]()
         self.use(data)
 
     def use(self, data: Sequence[GroupData]) -> None:
         """Take another model or other weights, which makes every message stale."""
         self._runner: Any = None  # frees its memory first
         self._runner = self._engine.runner(self.layout, data, self.lengths)
+        self._program = list[bytes]()
         self._fresh = [0] * len(self._slots)  # the slot of each message that is up to date
 
     def sides(self, arrow: int) -> Sides:
@@ -92,16 +106,16 @@ class PartialsCache:
         self._program.append(_instruction(SCORE, 0, a, b, c, 0, -1))
         return len(self._program) - 1
 
-    def fit(self, near: Sides, far: Sides, length: int) -> int:
+    def fit(self, near: Sides, far: Sides, length: int, is_rough: bool = True) -> int:
         """Optimise the length between two sides, and return the index of the score there."""
         (a, b), (c, d) = near, far
         if a == self._prior and b == self.tips:
             return self.score(a, c, d)
-        self._program.append(_instruction(FIT, 0, a, b, c, d, length))
+        self._program.append(_instruction(FIT, is_rough, a, b, c, d, length))
         return len(self._program) - 1
 
     def run(self, least: float = -math.inf) -> list[float]:
-        """Run the pending operations, and return their scores. Those below `least` may be rough."""
+        """Run the pending operations, and give their scores. A rough fit gives up below `least`."""
         program, self._program, scores = self._program, [], []
         for first in range(0, len(program), AT_ONCE):
             scores += self._runner.run(b"".join(program[first : first + AT_ONCE]), least)

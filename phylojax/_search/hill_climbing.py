@@ -20,6 +20,7 @@ from phylojax._trees.unrooted import UnrootedTree, from_parents
 LEAST_GAIN = 0.01
 _PROMISING = 2.0  # an interchange that loses less with one branch fitted is tried with all five
 _PERTURBED = 24  # edges
+_COLLAPSED = 1e-5  # a length that counts as 0
 _REGRAFTS_AT_ONCE = 32  # subtrees, at least, between two records of a climb
 _HALF_FLOOR = 0.15  # changes in all sites: on less, one conflict would hide a good regraft
 
@@ -62,10 +63,12 @@ class _Agenda(NamedTuple):
 
 
 class HillClimber:
-    """A tree that is rearranged under the model of a fit."""
+    """A tree that is rearranged under the model of a fit. It reports the highest score so far."""
 
-    def __init__(self, problem: SearchProblem, fitted: FitResult) -> None:
-        self.problem = problem
+    def __init__(
+        self, problem: SearchProblem, fitted: FitResult, report: Callable[[float], Any] = float
+    ) -> None:
+        self.problem, self._report = problem, report
         unrooted, _ = from_parents(fitted.tree.parents, len(problem.names))
         data, columns = self._data_of(fitted), len(fitted.trees or [0])
         least_half = _HALF_FLOOR / fitted.n_sites
@@ -107,6 +110,7 @@ class HillClimber:
     def _note(self, position: Snapshot) -> None:
         if self.highest is None or position.log_likelihood > self.highest.log_likelihood:
             self.highest = position
+        self._report(self.highest.log_likelihood)
 
     def go_to(self, position: Snapshot) -> None:
         self.cache.become(position.unrooted, position.lengths)
@@ -144,11 +148,18 @@ class HillClimber:
         self.value = moves.smooth(self.cache, agenda.edges)
         seen, unrooted = {*agenda.touched, *agenda.edges}, self.cache.unrooted
         edges = self._near(self._interchange(agenda.edges), 1)
+        if known and all(unrooted.splits[edge] in known for edge in seen):
+            return _Agenda()
         if edges or not regrafts:
             return _Agenda(edges, touched=seen)
-        new = (edge for edge in unrooted.around(seen, 1) if unrooted.splits[edge] not in known)
+        new = self._new_among(seen, known) if known else seen
         edges = self._near(seen.intersection(unrooted.around(new, 1)), 0)
         return _Agenda(subtrees=[arrow for edge in edges for arrow in (2 * edge, 2 * edge + 1)])
+
+    def _new_among(self, edges: Iterable[int], known: Set[int]) -> list[int]:
+        """Those whose splits are not known, and are more than one way to resolve a polytomy."""
+        splits, lengths = self.cache.unrooted.splits, self.cache.lengths
+        return [x for x in edges if splits[x] not in known and lengths[x].max() > _COLLAPSED]
 
     def _some_regrafts(self, agenda: _Agenda) -> _Agenda:
         changed, count = set(agenda.touched), max(_REGRAFTS_AT_ONCE, self.cache.tips // 16)
@@ -208,14 +219,15 @@ class HillClimber:
                 self._consider(moves.interchange(cache, choice), changed)
         return changed
 
-    def perturb(self, rng: np.random.Generator) -> None:
-        """Make random interchanges in one region of the tree, and climb again."""
+    def perturb(self, rng: np.random.Generator) -> bool:
+        """Make random interchanges in one region, and climb again unless that just undoes them."""
         unrooted = self.cache.unrooted
-        known, centre = set(unrooted.splits), int(rng.integers(unrooted.leaves, unrooted.edges))
+        centre = int(rng.integers(unrooted.leaves, unrooted.edges))
         region = unrooted.around([centre], _PERTURBED)[:_PERTURBED]
-        inner = [edge for edge in region if edge >= unrooted.leaves]
+        inner, before = [edge for edge in region if edge >= unrooted.leaves], unrooted.splits.copy()
         self._shuffle(rng.choice(inner, math.ceil(len(inner) * rng.uniform(0.3, 1.5))), rng)
-        self.climb(self._near(set(region), 0), known=known)
+        self.climb(self._near(set(region), 0), known=set(before))
+        return set(before) != set(unrooted.splits)
 
     def shuffle(self, rng: np.random.Generator, share: float) -> None:
         """Make random interchanges across this share of all the inner edges."""

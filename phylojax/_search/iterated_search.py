@@ -3,22 +3,29 @@
 Each step depends only on the seed and on the state before it, so a search can be resumed.
 """
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from phylojax._fit import storage
 from phylojax._fit.result import FitResult
+from phylojax._io import checkpoints
 from phylojax._models.lowering import is_reversible
 from phylojax._search.hill_climbing import LEAST_GAIN, HillClimber, Snapshot
 from phylojax._search.problem import FINE, ROUGH, SearchProblem, resolved
 from phylojax._trees.tree import Tree
+from phylojax._trees.unrooted import from_parents
+from phylojax._util.workers import JobSize
 
-_STARTS = 3  # by parsimony, at an effort of 1
+_STARTS, _STARTED_TAXA = 8, 200  # by parsimony at an effort of 1, but of about so many taxa in all
 _HASTY = 12  # steps of the fit after an interrupt, for which a cluster allows only seconds
-_SUCCESS = 0.1  # a gain after which the model is fitted again, and patience is renewed
+_SUCCESS = 0.1  # a gain after which patience is renewed
+_WORTH_A_FIT = 0.05  # a gain for each taxon, after which the model is fitted again
+_UNDONE = 2  # the failures that a perturbation counts for, if the climb just undoes it
+_PATTERNS_PER_THREAD = 1000  # with fewer, processes make better use of the cores than threads
 
 
 class SearchState(NamedTuple):
@@ -40,6 +47,7 @@ class SearchState(NamedTuple):
 
 def begin(problem: SearchProblem, tree: Tree) -> SearchState:
     """Fit the first tree. It gets a root if the fitted model is not reversible."""
+    problem.check_memory()
     rooted = not is_reversible(problem.model)
     fitted = problem.fit(resolved(tree, rooted), problem.model, ROUGH, near=False)
     if not rooted and not is_reversible(fitted.model):
@@ -62,70 +70,89 @@ def has_choice(tree: Tree) -> bool:
 def _patience(problem: SearchProblem) -> float:
     """The failed perturbations before a search ends. Short alignments have more local optima."""
     tips, shortness = len(problem.names), min(1, 1000 / len(problem.weights)) ** 2
-    return min(20 + tips / 4 + 130 * shortness, tips**2 / 4)
+    return min(20 + tips / 4 + 100 * shortness, tips**2 / 4)
 
 
 class IteratedSearch:
     """One run: its starting trees, and then perturbations until its patience is used up."""
 
     def __init__(
-        self, problem: SearchProblem, state: SearchState, effort: float, seed: Sequence[int]
+        self,
+        problem: SearchProblem,
+        state: SearchState,
+        effort: float,
+        seed: Sequence[int],
+        report: Callable[[float], Any] = float,
     ) -> None:
-        self.problem, self.state, self.seed = problem, state, seed
-        self.starts = 1 + math.ceil(effort * _STARTS)
+        self.problem, self.state, self.seed, self._report = problem, state, seed, report
+        self._worth_a_fit = _WORTH_A_FIT * len(problem.names)
+        self.starts = 1 + math.ceil(effort * min(_STARTS, _STARTED_TAXA / len(problem.names)))
         self.patience = math.ceil(effort * _patience(problem))
-        self.climber: HillClimber | None = None
+        self._climber: HillClimber | None = None
 
     def run(self) -> Iterator[SearchState]:
         if not has_choice(self.state.best.tree):
             return
-        self.climber = climber = HillClimber(self.problem, self.state.best)
-        while self.state.steps < self.starts or self.state.failures < self.patience:
-            rng = np.random.default_rng([*self.seed, self.state.steps])
-            step = self._start if self.state.steps < self.starts else self._perturb
-            self.state = step(climber, rng)._replace(steps=self.state.steps + 1)
+        while (steps := self.state.steps) < self.starts or self.state.failures < self.patience:
+            if steps >= self.starts:
+                self.state = self._perturb()._replace(steps=steps + 1)
+            else:
+                self.state = self._other_starts() if steps else self._first_start()
             yield self.state
 
-    def _start(self, climber: HillClimber, rng: np.random.Generator) -> SearchState:
-        best = self.state.best
-        climber.take(best)
-        if self.state.steps:
-            climber.start_at(random_start(self.problem, best.tree.rooted, rng))
-        return SearchState(_better(best, self._settled(climber, best)))
+    def _climbing(self) -> HillClimber:
+        self._climber = self._climber or HillClimber(self.problem, self.state.best, self._report)
+        return self._climber
 
-    def _settled(self, climber: HillClimber, fitted: FitResult) -> FitResult:
+    def _first_start(self) -> SearchState:
         """Alternate hill climbing and fits of the model, until the climbing gains little."""
+        climber, fitted = self._climbing(), self.state.best
         climber.climb(regrafts=False)
         for _ in range(10):
-            fitted = self._fitted(climber.position, fitted)
-            climber.take(fitted)
-            before = climber.value
+            climber.take(fitted := self._fitted(climber.position, fitted))
             climber.climb()
-            if climber.value < before + 10 * _SUCCESS:
+            if climber.value < climber.taken + self._worth_a_fit:
                 break
-        return self._fitted(climber.position, fitted)
+        best = _better(self.state.best, self._fitted(climber.position, fitted))
+        return SearchState(best, steps=1)
 
-    def _perturb(self, climber: HillClimber, rng: np.random.Generator) -> SearchState:
+    def _other_starts(self) -> SearchState:
+        """Climb from each parsimony tree, and fit the highest end that is another tree."""
+        problem, best = self.problem, self.state.best
+        first = from_parents(best.tree.parents, len(problem.names))[0]
+        known = set(first.name_splits(problem.is_constrained).splits)
+        self._climber = None  # each job has its own
+        seeds = ([*self.seed, k] for k in range(self.state.steps, self.starts))
+        jobs = [functools.partial(_climbed_from_parsimony, problem, best, x) for x in seeds]
+        size = JobSize(problem.memory, max(len(problem.weights) // _PATTERNS_PER_THREAD, 1))
+        with checkpoints.task("starts") as task:
+            stored = task.run_all(jobs, size, lambda _: self._report(best.log_likelihood))
+        ends = (Snapshot.decode(problem, x) for x in stored)
+        if others := [x for x in ends if set(x.unrooted.splits) != known]:
+            best = _better(best, self._fitted(max(others, key=lambda x: x.log_likelihood), best))
+        return SearchState(best, steps=self.starts)
+
+    def _perturb(self) -> SearchState:
+        climber, rng = self._climbing(), np.random.default_rng([*self.seed, self.state.steps])
         best, position, _, failures = self.state
         if climber.fitted is not best or position is None:
             climber.take(best)
-        position = position or climber.position
-        climber.go_to(position)
-        climber.perturb(rng)
-        if climber.value > climber.taken + _SUCCESS:
-            refitted = self._fitted(climber.position, best)
-            if refitted.log_likelihood > best.log_likelihood + LEAST_GAIN:
-                return SearchState(refitted)
-        if climber.value > max(position.log_likelihood, climber.taken) - LEAST_GAIN:
-            position = climber.position
-        return SearchState(best, position, failures=failures + 1)
+        climber.go_to(position := position or climber.position)
+        if not climber.perturb(rng):
+            return SearchState(best, position, failures=failures + _UNDONE)
+        gain = climber.value - position.log_likelihood
+        if gain > _SUCCESS and climber.value > climber.taken + self._worth_a_fit:
+            return SearchState(self._fitted(climber.position, best))
+        if gain > -LEAST_GAIN:  # it drifts among equal trees, but not downwards
+            position = climber.position._replace(log_likelihood=climber.value - min(gain, 0))
+        return SearchState(best, position, failures=0 if gain > _SUCCESS else failures + 1)
 
     def _fitted(self, position: Snapshot, like: FitResult) -> FitResult:
         return self.problem.fit(position.tree(self.problem.names), like.model, ROUGH)
 
     def so_far(self) -> FitResult:
         """The best tree, even if a step has not ended."""
-        best, highest = self.state.best, self.climber and self.climber.highest
+        best, highest = self.state.best, self._climber and self._climber.highest
         if highest and highest.log_likelihood > best.log_likelihood:
             tree = highest.tree(self.problem.names)
             return _better(best, self.problem.fit(tree, best.model, ROUGH, max_iterations=_HASTY))
@@ -133,12 +160,19 @@ class IteratedSearch:
 
     def finish(self) -> FitResult:
         best = self.state.best
-        if climber := self.climber:
-            climber.take(best)
+        if has_choice(best.tree) and self.patience:  # perturbations climb only nearby
+            (climber := self._climbing()).take(best)
             climber.go_to(self.state.position or climber.position)
             climber.climb()
             best = _better(best, self._fitted(climber.position, best))
         return self.problem.fit(best.tree, best.model, FINE)
+
+
+def _climbed_from_parsimony(problem: SearchProblem, fitted: FitResult, seed: list[int]) -> Any:
+    climber = HillClimber(problem, fitted)
+    climber.start_at(random_start(problem, fitted.tree.rooted, np.random.default_rng(seed)))
+    climber.climb()
+    return climber.position.encode()
 
 
 def _better(first: FitResult, second: FitResult) -> FitResult:

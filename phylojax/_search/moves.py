@@ -38,7 +38,7 @@ def smooth(cache: PartialsCache, edges: Sequence[int]) -> float:
     for edge in edges:
         cache.fit(cache.sides(2 * edge), cache.sides(2 * edge + 1), edge)
         cache.invalidate((2 * edge, 2 * edge + 1))
-    value = cache.run()[-1]
+    value = score(cache, edges[-1])
     cache.halve(edges)
     return value
 
@@ -50,7 +50,7 @@ def score(cache: PartialsCache, edge: int) -> float:
 
 
 def rough_scores(cache: PartialsCache, choices: Sequence[Choice], least: float) -> list[float]:
-    """Score interchanges with just the middle length optimised. Those below `least` may be lower."""
+    """Score interchanges with only the middle length optimised, or give up below `least`."""
     scores, sources, message = [], cache.unrooted.sources, cache.message
     for first in range(0, len(choices), SPARE_LENGTHS):
         batch, at = choices[first : first + SPARE_LENGTHS], []
@@ -88,13 +88,13 @@ def _fit_quartet(cache: PartialsCache, nodes: list[Node], rows: range, rounds: i
     arrows, middle = nodes[0][1:] + nodes[1][1:], rows[0]
     slots, across = [cache.message(arrow) for arrow in arrows], cache.spare_slot + 4
     cache.fit((slots[0], slots[1]), (slots[2], slots[3]), middle)
-    for _ in range(rounds):
+    for left in reversed(range(rounds)):
         for k, arrow in enumerate(arrows):
             if k % 2 == 0:
                 cache.send(across, (slots[2 - k], slots[3 - k]), middle)
             cache.fit(cache.sides(arrow), (slots[k ^ 1], across), rows[1 + k])
             slots[k] = cache.send(cache.spare_slot + k, cache.sides(arrow), rows[1 + k])
-        cache.fit((slots[0], slots[1]), (slots[2], slots[3]), middle)
+        cache.fit((slots[0], slots[1]), (slots[2], slots[3]), middle, is_rough=left > 0)
 
 
 class _Place(NamedTuple):
@@ -190,4 +190,4 @@ def _fit_place(cache: PartialsCache, subtree: int, place: _Place, rows: list[int
     pruned = cache.send(cache.spare_slot + 3, cache.sides(subtree), rows[0])
     cache.fit(place.near, (far, pruned), rows[1])
     near = cache.send(cache.spare_slot, place.near, rows[1])
-    return cache.fit(cache.sides(place.target), (near, pruned), rows[2])
+    return cache.fit(cache.sides(place.target), (near, pruned), rows[2], is_rough=False)

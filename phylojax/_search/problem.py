@@ -13,10 +13,11 @@ from jaxtyping import Float, Integer
 
 from phylojax._data import taxa
 from phylojax._data.partitioned_data import Parts
-from phylojax._fit import bionj
 from phylojax._fit.estimate import FitSettings, estimate
+from phylojax._fit.first_tree import first_tree
 from phylojax._fit.fit import link_of, model_to_fit
 from phylojax._fit.objective import WholeModel
+from phylojax._fit.parsimony import Base, StepwiseAddition
 from phylojax._fit.result import FitResult
 from phylojax._likelihood import partition_data
 from phylojax._likelihood.for_searches import (
@@ -26,16 +27,18 @@ from phylojax._likelihood.for_searches import (
     with_weights,
 )
 from phylojax._likelihood.likelihood import Likelihood, choose_setup, likelihood_of
+from phylojax._likelihood.partials_cache import memory_of_partials
 from phylojax._models.lowering import is_per_site
 from phylojax._models.named_parameters import parameters_of
-from phylojax._models.strings.choice import ModelChoice
+from phylojax._models.strings.choice import ModelChoice, is_auto
 from phylojax._search.constraint import ConstraintTree
-from phylojax._search.parsimony import Base, StepwiseAddition
 from phylojax._trees import editing
 from phylojax._trees.tree import Tree
+from phylojax._util import hardware, workers
 from phylojax._util.errors import InputError, expect, listing, warn
 
 ROUGH, FINE = 0.02, 1e-4  # tolerances of fits
+_SMALL = 10**5  # taxa times patterns, below which memory is not worth an estimate
 _NO_CONSTRAINT = ConstraintTree()
 
 
@@ -47,7 +50,7 @@ class SearchProblem:
     likelihood: Likelihood
     model: WholeModel
     separate: bool
-    start: Tree  # given, or by BIONJ
+    start: Tree  # given, or from `first_tree`
     constraint: ConstraintTree = _NO_CONSTRAINT
 
     @property
@@ -73,6 +76,20 @@ class SearchProblem:
     def weights(self) -> Float[np.ndarray, " pattern"]:
         """The number of sites that have each pattern."""
         return pattern_weights(self.likelihood)
+
+    @functools.cached_property
+    def memory(self) -> float:
+        """The bytes of the partials that a search keeps."""
+        is_small = len(self.names) * len(self.weights) < _SMALL
+        return 0 if is_small else memory_of_partials(self.likelihood, self.model)
+
+    def check_memory(self) -> None:
+        if (needed := self.memory + workers.IDLE_BYTES) > (available := hardware.memory()):
+            raise InputError(
+                f"This search needs about {needed / 2**30:.1f} GiB of memory, but there are only "
+                f"{available / 2**30:.1f}. Use fewer sites, taxa or rate categories, or site "
+                "frequencies (PMSF) in place of a profile mixture."
+            )
 
     @functools.cached_property
     def _patterns_by_part(self) -> list[Integer[np.ndarray, " _site"]]:
@@ -155,11 +172,13 @@ def search_problem(
 ) -> SearchProblem:
     link, setup = link_of(branch_lengths, model, parts, shared), choose_setup(engine)
     ConstraintTree.of(constraint, taxa.union(x.names for x in parts.alignments))  # before any work
-    is_given, tree = tree is not None, bionj.bionj_tree(parts) if tree is None else tree
+    is_given, tree = tree is not None, first_tree(parts, progress) if tree is None else tree
     expect(tree, Tree, "read_tree or parse_newick")
     rule = ConstraintTree.of(constraint, tree.names)
     if is_given and not rule.is_met_by(tree):
         raise InputError("The given tree conflicts with the constraint.")
+    if is_auto(model) and not is_given:  # the choice takes long
+        search_problem(parts, tree, None, engine=engine).check_memory()
     settings = FitSettings(np.ones(len(tree.parents), bool), link == "separate", progress=progress)
     whole = model_to_fit(model, parts, tree, link, shared, criterion, setup, settings)
     partition_data.check_movable(whole)

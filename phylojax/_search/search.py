@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import numbers
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from phylojax._search.problem import SearchProblem, search_problem
 from phylojax._trees.tree import Tree, parse_newick
 from phylojax._util import progress as bars
 from phylojax._util.errors import InputError, checked_seed, warn
+from phylojax._util.threads import limited
 
 INTERRUPTED = "The search was interrupted. This is the best tree so far."
 _MOST_EFFORT = 1e9
@@ -35,6 +37,7 @@ def search(
     effort: float = 1.0,
     seed: int = 0,
     engine: str = "auto",
+    threads: int | None = None,
     checkpoint: checkpoints.FileName | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
@@ -47,7 +50,8 @@ def search(
         alignment: The sequences. A dict of alignments gives each partition its own data.
         model: A model, a model string such as `"GTR+G4"`, or a dict of those by partition. By
             default, the usual model for the alphabet. `"auto"` chooses one on the starting tree.
-        start: The first starting tree. By default, the BIONJ tree.
+        start: The first starting tree. By default, the BIONJ tree, or above 500 taxa a parsimony
+            tree.
         constraint: A tree whose splits the result must have. It may lack taxa, which are then free,
             and have polytomies.
         partitions: The partitions of the alignment, as `read_partitions` returns them.
@@ -61,6 +65,7 @@ def search(
         seed: The seed of the random numbers. The same seed gives the same result.
         engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"` for the
             fastest that can run.
+        threads: The most cores to use; by default, all. The result does not depend on it.
         checkpoint: A file that holds the progress. If it exists, the search goes on from it.
         overwrite: Start again even if the checkpoint exists.
         progress: Whether to show a progress bar. By default it shows on a terminal or in a
@@ -69,7 +74,7 @@ def search(
     if isinstance(model, Tree):
         raise InputError("search takes a model second. Give a tree to begin from as `start`.")
     effort, seed = checked_effort(effort), checked_seed(seed)
-    with checkpoints.opened(checkpoint, overwrite):
+    with checkpoints.opened(checkpoint, overwrite), limited(threads):
         problem = search_problem(
             as_parts(alignment, partitions),
             start,
@@ -101,20 +106,23 @@ def _best_fit(
             ) is None:
                 state = iterated_search.begin(problem, problem.start)
                 task.record(state.encode)
-            run = iterated_search.IteratedSearch(problem, state, effort, [seed])
+            report = functools.partial(_show, bar)
+            run = iterated_search.IteratedSearch(problem, state, effort, [seed], report)
             for state in run.run():
                 task.record(state.encode)
                 left = max(run.starts - state.steps, 0) + run.patience - state.failures
-                bar.total = state.steps + left
-                bar.set_postfix_str(
-                    f"log-likelihood {state.best.log_likelihood:.3f}", refresh=False
-                )
-                bar.update(state.steps - bar.n)
+                bar.total = state.steps + max(left, 0)
+                report((state.position or state.best).log_likelihood, state.steps - bar.n)
             return run.finish()
     except KeyboardInterrupt:
         checkpoints.save()  # first, since a cluster may not wait for the fit that follows
         best = run.so_far() if run else iterated_search.barely_fitted(problem)
         return dataclasses.replace(best, converged=False, message=INTERRUPTED)
+
+
+def _show(bar: Any, log_likelihood: float, steps: int = 0) -> None:
+    bar.set_postfix_str(f"log-likelihood {log_likelihood:.3f}", refresh=False)
+    bar.update(steps)
 
 
 def _numbered_as_written(result: FitResult) -> FitResult:

@@ -22,9 +22,12 @@ from phylojax._search.problem import FINE, ROUGH, SearchProblem, resolved, searc
 from phylojax._search.search import checked_effort
 from phylojax._trees import splits
 from phylojax._trees.tree import Tree
+from phylojax._util import cluster
 from phylojax._util import progress as bars
 from phylojax._util.errors import LIMITS, checked_seed, expect, whole_number
 from phylojax._util.tables import Tabular
+from phylojax._util.threads import limited
+from phylojax._util.workers import JobSize
 
 _ROUNDS = 2  # over the five branches around an interchange
 _MARGIN = 0.05  # in log units, by which a branch must win, so that one of length 0 never does
@@ -68,6 +71,8 @@ def bootstrap(
     effort: float = 0.0,
     seed: int = 0,
     engine: str = "auto",
+    threads: int | None = None,
+    distributed: bool = False,
     checkpoint: checkpoints.FileName | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
@@ -91,6 +96,9 @@ def bootstrap(
         seed: The seed of the random numbers. The same seed gives the same result.
         engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"` for the
             fastest that can run.
+        threads: The most cores to use; by default, all. The result does not depend on it.
+        distributed: Share the replicates among the processes of `jax.distributed`, which must all
+            make this call. Only the first keeps the checkpoint.
         checkpoint: A file that holds the finished replicates. If it exists, the run goes on from
             it.
         overwrite: Start again even if the checkpoint exists.
@@ -99,21 +107,26 @@ def bootstrap(
     """
     count = whole_number(replicates, "replicates", *LIMITS["bootstrap"])
     effort, seed = checked_effort(effort), checked_seed(seed)
-    with checkpoints.opened(checkpoint, overwrite):
-        problem = search_problem(
-            as_parts(alignment, partitions),
-            unrooted_start(tree),
-            model,
-            constraint=constraint,
-            branch_lengths=branch_lengths,
-            shared=shared,
-            engine=engine,
-            progress=progress,
-        )
-        with bars.counter(progress, "Bootstrap", count) as bar:
-            fitted = iterated_search.begin(problem, tree).best
-            trees = _replicates(problem, fitted, count, effort, seed, bar)
-    return counted(tree, trees, fitted.tree.rooted and tree.rooted)
+
+    def analysis() -> Support:
+        with checkpoints.opened(checkpoint, overwrite):
+            problem = search_problem(
+                as_parts(alignment, partitions),
+                unrooted_start(tree),
+                model,
+                constraint=constraint,
+                branch_lengths=branch_lengths,
+                shared=shared,
+                engine=engine,
+                progress=progress,
+            )
+            with bars.counter(progress, "Bootstrap", count) as bar:
+                fitted = iterated_search.begin(problem, tree).best
+                trees = _replicates(problem, fitted, count, effort, seed, bar)
+        return counted(tree, trees, fitted.tree.rooted and tree.rooted)
+
+    with limited(threads):
+        return cluster.led(analysis) if distributed else analysis()
 
 
 def counted(tree: Tree, trees: list[Tree], rooted: bool) -> Support:
@@ -128,14 +141,20 @@ def _replicates(
     def encode(finished: int) -> dict[str, Any]:
         return {"trees": list(map(archive.encode_tree, trees[:finished]))}
 
+    def take(number: int, tree: Tree) -> None:
+        early[pending[number]] = tree
+        while len(trees) in early:
+            trees.append(early.pop(len(trees)))
+        task.record(functools.partial(encode, len(trees)))
+        bar.update(len(trees) + len(early) - bar.n)
+
     with checkpoints.task("bootstrap") as task:
         trees = task.restore(lambda stored: list(map(archive.decode_tree, stored["trees"]))) or []
         names = trees[0].names if trees else problem.names  # their order is of no account
         task.check(lambda: problem.fingerprint("bootstrap", names, seed, effort))
-        while len(trees) < count:
-            trees.append(_replicate(problem, fitted, effort, [seed, len(trees)]))
-            task.record(functools.partial(encode, len(trees)))
-            bar.update(len(trees) - bar.n)
+        pending, early = range(len(trees), count), dict[int, Tree]()
+        jobs = [functools.partial(_replicate, problem, fitted, effort, [seed, k]) for k in pending]
+        cluster.run_all(jobs, take, JobSize(problem.memory))
     return trees[:count]
 
 

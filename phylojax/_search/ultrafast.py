@@ -26,12 +26,15 @@ from phylojax._search.support import Support, counted, unrooted_start
 from phylojax._trees.tree import Tree
 from phylojax._util import progress as bars
 from phylojax._util.errors import LIMITS, checked_seed, warn, whole_number
+from phylojax._util.threads import limited
+from phylojax._util.workers import JobSize
 
 # These are IQ-TREE's.
 _TIE = 0.5  # in log units: among trees that score this near, a replicate draws lots
 _MARGIN = 1.0  # a tree is not scored if it is this far below all those that replicates hold
 _ROUND, _MOST_STEPS, _LEAST_CORRELATION = 50, 1000, 0.99
 _PARENTS = 5  # the best local optima, from which the walk goes on
+_IMPROVED_AT_ONCE = 20  # replicates in one job
 _PERTURBED = 0.5  # of the inner branches
 
 
@@ -48,6 +51,7 @@ def ultrafast_bootstrap(
     shared: Iterable[str] = (),
     seed: int = 0,
     engine: str = "auto",
+    threads: int | None = None,
     progress: bool | None = None,
 ) -> Support:
     """The ultrafast bootstrap of IQ-TREE. A branch of support 95 is true about that often.
@@ -68,6 +72,7 @@ def ultrafast_bootstrap(
         seed: The seed of the random numbers. The same seed gives the same result.
         engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"` for the
             fastest that can run.
+        threads: The most cores to use; by default, all. The result does not depend on it.
         progress: Whether to show a progress bar. By default it shows on a terminal or in a
             notebook.
     """
@@ -87,10 +92,14 @@ def ultrafast_bootstrap(
         return counted(tree, [fitted.tree] * count, rooted=False)
     weights = problem.rell_weights(np.random.default_rng([seed, count]), count)
     name = f"ultrafast bootstrap of {count} from seed {seed}"
-    with checkpoints.task(name, fitted.log_likelihood) as task, checkpoints.suspended():
+    with (
+        checkpoints.task(name, fitted.log_likelihood) as task,
+        checkpoints.suspended(),
+        limited(threads),
+    ):
         held = _walk(problem, fitted, weights, seed, task, progress)
     if nni:
-        with checkpoints.task(f"NNI of {name}", fitted.log_likelihood) as task:
+        with checkpoints.task(f"NNI of {name}", fitted.log_likelihood) as task, limited(threads):
             held = _improved(problem, fitted, weights, held, task, progress)
     trees = {id(x): x.tree(problem.names) for x in {id(x): x for x in held}.values()}
     return counted(tree, [trees[id(x)] for x in held], fitted.tree.rooted and tree.rooted)
@@ -219,14 +228,23 @@ def _improved(
     task: checkpoints.Task,
     progress: bool | None,
 ) -> list[Snapshot]:
-    climber = HillClimber(problem, fitted)
+    jobs = [
+        functools.partial(_climbed, problem, fitted, weights[own], held[own])
+        for own in (slice(k, k + _IMPROVED_AT_ONCE) for k in range(0, len(held), _IMPROVED_AT_ONCE))
+    ]
+    with bars.counter(progress, "NNI of the replicates", len(jobs)) as bar:
+        found = task.run_all(jobs, JobSize(problem.memory), lambda done: bar.update(done - bar.n))
+    return [Snapshot.decode(problem, x) for batch in found for x in batch]
 
-    def improved(replicate: int) -> list[Any]:
-        climber.reweigh(weights[replicate])
-        climber.go_to(held[replicate])
+
+def _climbed(
+    problem: SearchProblem, fitted: FitResult, weights: np.ndarray, trees: list[Snapshot]
+) -> list[Any]:
+    climber, ends = HillClimber(problem, fitted), []
+    for own, tree in zip(weights, trees, strict=True):
+        climber.reweigh(own)
+        climber.go_to(tree)
         with checkpoints.suspended():
             climber.climb(regrafts=False)
-        return climber.position.encode()
-
-    replicates = bars.tracker(progress, "NNI of the replicates")(list(range(len(held))))
-    return [Snapshot.decode(problem, x) for x in task.map(improved, replicates)]
+        ends.append(climber.position.encode())
+    return ends

@@ -43,9 +43,9 @@ class UnrootedTree:
             self.splits[arrow >> 1] = self.splits[a >> 1] ^ self.splits[b >> 1]
 
     def name_splits(self, exactly: bool) -> "UnrootedTree":
-        """Name each split by the exclusive or of the codes of the leaves on the side without leaf 0.
+        """Name each split by the XOR of the codes of the leaves on the side without leaf 0.
 
-        The name of a node's third edge is then the exclusive or of the other two. The codes are
+        The name of a node's third edge is then the XOR of the other two. The codes are
         single bits if wanted `exactly`, and otherwise random numbers, which are shorter.
         """
         codes = np.random.default_rng(0).integers(2**63, size=self.leaves).tolist()
@@ -99,7 +99,7 @@ class UnrootedTree:
         """The nodes after the subtree behind an arrow has moved to the edge of another.
 
         The target must point towards the subtree. Of the two edges that the subtree leaves, one
-        stays and spans both, and one is freed to be the target's nearer half. Their arrows are given too.
+        stays and spans both, and one is freed to be the target's nearer half. Both are given too.
         """
         stays, freed = sorted(self.sources[subtree ^ 1])
         left = [(stays, *self.sources[freed])]

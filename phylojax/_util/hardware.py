@@ -29,11 +29,15 @@ def cores() -> int:
 
 
 def memory() -> float:
-    """The bytes of an accelerator, or of the machine or its container. Infinite if unknown."""
+    """The bytes of an accelerator, or of the machine, container or process. Infinite if unknown."""
     if platform() != "cpu":
         return (device().memory_stats() or {}).get("bytes_limit", math.inf)
     limits = [math.inf]
-    with contextlib.suppress(AttributeError, OSError, ValueError):
+    with contextlib.suppress(ImportError, OSError, ValueError):
+        import resource
+
+        soft = (resource.getrlimit(x)[0] for x in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+        limits += [x for x in soft if x != resource.RLIM_INFINITY]
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
         # Docker limits the process's own control group, and SLURM one of those above it.
         for version_1, group in re.findall(r":(memory|):(/.*)", _GROUPS.read_text()):

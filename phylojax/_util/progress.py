@@ -68,4 +68,4 @@ def tracker(wanted: bool | None, description: str) -> Callable[[list[Any]], Iter
 
 def counter(wanted: bool | None, description: str, total: int | None = None) -> Any:
     """A tqdm bar that the caller updates."""
-    return _bar(wanted, description, total=total, unit="")
+    return _bar(wanted, description, total=total, unit="", miniters=0)

@@ -6,9 +6,9 @@ import pytest
 import phylojax as pj
 from phylojax._data.partitioned_data import as_parts
 from phylojax._fit import bionj
+from phylojax._fit.parsimony import StepwiseAddition
 from phylojax._search import iterated_search, moves
 from phylojax._search.hill_climbing import HillClimber
-from phylojax._search.parsimony import StepwiseAddition
 from phylojax._search.problem import search_problem
 
 from support.problems import random_problem, random_tree

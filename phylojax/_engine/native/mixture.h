@@ -106,13 +106,12 @@ class Mixture {
   // In place of `reverse`: slopes(k) is then that of each pattern's own log-likelihood. It gives
   // the invariant term's share of each likelihood.
   PHYLOJAX_APART void shares(double* __restrict invariant) {
-    for (int64_t i = 0; i < count_; ++i) totals_[i] = 1 / totals_[i];
-    for (int64_t k = 0; k <= n_.classes; ++k) {
-      double* __restrict own = exponents(k);
-      for (int64_t i = 0; i < count_; ++i) own[i] = is_plain_ ? totals_[i] : own[i] * totals_[i];
-    }
-    for (int64_t i = 0; i < count_; ++i) {
-      invariant[i] = slopes(n_.classes)[i] * by_symbol_[constant_[i]];
+    set_by_symbol(invariant);
+    for (int64_t i = 0; i < count_; i += kLanes) {
+      const Vector inverse = 1 / load<Vector>(totals_ + i);
+      for (int64_t k = 0; k <= n_.classes; ++k)
+        store(exponents(k) + i, is_plain_ ? inverse : inverse * load<Vector>(exponents(k) + i));
+      store(invariant + i, load<Vector>(invariant + i) * load<Vector>(slopes(n_.classes) + i));
     }
   }
 
@@ -170,7 +169,13 @@ class Mixture {
       for (int64_t s = 0; s < n_.states; ++s) sum += table_[symbol * n_.states + s] * invariant[s];
       by_symbol_[symbol] = sum;
     }
-    for (int64_t i = 0; i < count_; ++i) term[i] = by_symbol_[constant_[i]];
+    set_by_symbol(term);
+  }
+
+  void set_by_symbol(double* __restrict out) const {
+    const bool has_any = std::count(by_symbol_, by_symbol_ + n_.symbols, 0.0) < n_.symbols;
+    if (!has_any) std::fill_n(out, count_, 0.0);
+    for (int64_t i = 0; has_any && i < count_; ++i) out[i] = by_symbol_[constant_[i]];
   }
 
   const Sizes& n_;

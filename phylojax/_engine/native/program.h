@@ -67,7 +67,7 @@ class Interpreter {
       : blocks_(blocks), own_(blocks.size()), fits_(columns), team_(threads, blocks.size()) {}
 
   // Up to the next fit, each block follows all instructions while its messages are in the cache.
-  // A fit may be given up once it plainly cannot reach a score of `least`.
+  // A rough fit takes a short last step unchecked, and ends if it plainly cannot reach `least`.
   void run(const Instruction* program, int64_t count, double least, double* lengths,
            double* scores) {
     const int64_t columns = fits_.size();
@@ -93,7 +93,9 @@ class Interpreter {
         for (const Results& own : own_) scores[k] += own.scores[scored];
         ++scored;
       }
-      if (end < count) scores[end] = fit(lengths + program[end].length * columns, least);
+      if (end == count) break;
+      const Instruction& at = program[end];
+      scores[end] = fit(lengths + at.length * columns, at.out, least);
     }
   }
 
@@ -119,9 +121,9 @@ class Interpreter {
   }
 
   // Goes on from the curves at the given lengths.
-  double fit(double* lengths, double least) {
+  double fit(double* lengths, bool is_rough, double least) {
     constexpr int kSteps = 10;
-    constexpr double kEnough = 1e-3;
+    constexpr double kEnough = 1e-3, kTrusted = 1;
     for (int step = 0;; ++step) {
       for (Fit& own : fits_) own.found = {};
       for (size_t k = 0; k < own_.size(); ++k) fits_[blocks_[k]->column].found += own_[k].curve;
@@ -136,12 +138,14 @@ class Interpreter {
         } else if (own.is_open) {
           own.trial = std::sqrt(length * own.trial);
         }
-        const double gain = (own.trial - length) * own.best.first;
+        double gain = (own.trial - length) * own.best.first;
+        if (is_rough && gain < kTrusted && own.trial < 2 * length && length < 2 * own.trial)
+          length = own.trial, own.best.value += std::exchange(gain, 0) / 2;
         is_open |= own.is_open = gain > kEnough;
         value += own.best.value;
         hope += own.best.first < 0 ? -1.5 * own.best.first * length : 4 * gain;
       }
-      if (!is_open || step == kSteps || value + hope < least) return value;
+      if (!is_open || step == kSteps || (is_rough && value + hope < least)) return value;
       each_block([this](AnyMessages& block, Results& own) {
         if (const Fit& fit = fits_[block.column]; fit.is_open) own.curve = block.at(fit.trial);
       });

@@ -4,7 +4,9 @@ Fitch's sets of all sites are one Python integer. A site has a bit for each stat
 above them, into which an addition carries if the site's set is not empty.
 """
 
-from collections.abc import Sequence
+import heapq
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,9 @@ from jaxtyping import Bool, Float
 from phylojax._likelihood.partition_data import Columns
 from phylojax._trees.unrooted import UnrootedTree, from_parents
 
-Base = tuple[
-    list[int], np.ndarray
-]  # some tips, and the `parents` of a binary tree to add others to
+Base = tuple[list[int], np.ndarray]  # some tips and their binary tree's `parents`, to add others to
+
+_PATIENCE = 200  # edges that are visited without a gain, before a tip is placed
 
 
 def _packed(bits: Bool[np.ndarray, "site bit"]) -> int:
@@ -47,8 +49,33 @@ class StepwiseAddition:
         conflicts = self._conflicts(a, b)
         return (a & b) | ((a | b) & (conflicts - (conflicts >> self.states)))
 
+    def _best_edge(
+        self,
+        tip: int,
+        unrooted: UnrootedTree,
+        edges: list[int],
+        on_edge: dict[int, int],
+        rng: np.random.Generator,
+    ) -> int:
+        """In a large tree, it tries some edges at random, and then the neighbours of the best."""
+        own, full, spare, size = self.tips[tip], self.full, self.spare, 3 * math.isqrt(len(edges))
+        lots, is_small = rng.random(size).tolist(), len(edges) < 2 * _PATIENCE
+        new = set(edges if is_small else (edges[int(x * len(edges))] for x in lots))
+        tried, queue, best, left = set[int](), list[tuple[float, int]](), (math.inf, 0), _PATIENCE
+        while True:
+            for edge in new:
+                shared = (((on_edge[edge] & own) + full) & spare).bit_count()
+                heapq.heappush(queue, (lots[len(queue) % size] - shared, edge))
+            tried |= new
+            if queue and queue[0] < best:
+                best, left = queue[0], _PATIENCE
+            if not (left := left - 1) or not queue or len(tried) == len(edges):
+                return best[1]
+            edge, sources = heapq.heappop(queue)[1], unrooted.sources
+            new = {x >> 1 for x in sources[2 * edge] + sources[2 * edge + 1]} - tried
+
     def tree(
-        self, rng: np.random.Generator, base: Base | None = None
+        self, rng: np.random.Generator, base: Base | None = None, track: Callable = iter
     ) -> tuple[UnrootedTree, Float[np.ndarray, " edge"]]:
         """A tree by stepwise addition, and the changes per site on each edge as rough lengths."""
         unrooted, order = UnrootedTree(len(self.tips)), rng.permutation(len(self.tips)).tolist()
@@ -75,9 +102,9 @@ class StepwiseAddition:
                 sets[arrow] = self._joined(*(sets[x] for x in sources))
         on_edge |= {edge: self._joined(sets[2 * edge], sets[2 * edge + 1]) for edge in edges}
         others = [tip for tip in order if tip not in on_edge]
-        for new, tip in enumerate(others, unrooted.leaves + len(placed) - 3):
-            costs = [self._conflicts(x, self.tips[tip]).bit_count() for x in on_edge.values()]
-            far = 2 * list(on_edge)[int(np.argmin(costs + rng.random(len(costs))))]
+        for new, tip in enumerate(track(others), unrooted.leaves + len(placed) - 3):
+            far = 2 * self._best_edge(tip, unrooted, edges, on_edge, rng)
+            edges += new, tip
             a, b = unrooted.sources[far + 1]
             unrooted.link([(2 * new, a, b), (2 * tip, far, 2 * new + 1)])
             sets[2 * new + 1], sets[far + 1] = sets[far + 1], -1
