@@ -18,7 +18,7 @@ from phylojax._trees.tree import Tree
 from phylojax._trees.unrooted import UnrootedTree, from_parents
 
 LEAST_GAIN = 0.01
-_PROMISING = 2.0  # an interchange that loses less with one branch fitted is tried with all five
+_PROMISING = 2.0  # an interchange that is this near with one branch fitted is tried with all five
 _PERTURBED = 24  # edges
 _COLLAPSED = 1e-5  # a length that counts as 0
 _REGRAFTS_AT_ONCE = 32  # subtrees, at least, between two records of a climb
@@ -216,7 +216,7 @@ class HillClimber:
             gain = score - before
             # A tie is across a branch of length 0, where no interchange changes anything.
             if gain > -_PROMISING and abs(gain) > LEAST_GAIN and self._is_allowed(*choice):
-                self._consider(moves.interchange(cache, choice), changed)
+                self._consider(moves.interchange(cache, choice, int(gain < _PROMISING)), changed)
         return changed
 
     def perturb(self, rng: np.random.Generator) -> bool:

@@ -87,7 +87,7 @@ def rescore(cache: PartialsCache, move: Move) -> None:
 def _fit_quartet(cache: PartialsCache, nodes: list[Node], rows: range, rounds: int) -> None:
     arrows, middle = nodes[0][1:] + nodes[1][1:], rows[0]
     slots, across = [cache.message(arrow) for arrow in arrows], cache.spare_slot + 4
-    cache.fit((slots[0], slots[1]), (slots[2], slots[3]), middle)
+    cache.fit((slots[0], slots[1]), (slots[2], slots[3]), middle, is_rough=rounds > 0)
     for left in reversed(range(rounds)):
         for k, arrow in enumerate(arrows):
             if k % 2 == 0:

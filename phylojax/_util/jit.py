@@ -23,17 +23,20 @@ def quick_jit(function: Callable[..., Any], level: int = 0) -> Callable[..., Any
     Level 1 takes three times as long to compile, and vectorises the loops.
     """
 
-    @functools.partial(jax.jit, static_argnums=(1, 2), compiler_options=options(level))
     def compiled(arrays: list[Any], others: tuple[Any, ...], structure: Any) -> Any:
         leaves = [
             other if array is None else array for array, other in zip(arrays, others, strict=True)
         ]
         return function(*jax.tree.unflatten(structure, leaves))
 
+    @functools.cache  # not before the first call, since `options` starts JAX's backend
+    def jitted() -> Callable[..., Any]:
+        return jax.jit(compiled, static_argnums=(1, 2), compiler_options=options(level))
+
     def call(*arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
         arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
-        return compiled(arrays, tuple(None if eqx.is_array(x) else x for x in leaves), structure)
+        return jitted()(arrays, tuple(None if eqx.is_array(x) else x for x in leaves), structure)
 
     return call
 

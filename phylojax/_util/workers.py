@@ -11,6 +11,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -130,18 +131,22 @@ class Pool:
         """Start a worker, and hand it jobs until one fails or the pool closes."""
         number = None
         try:
+            time.sleep(_DELAY)
             with self._has_work:
-                if self._has_work.wait_for(lambda: self._is_closed, _DELAY) or not self._waiting:
+                if not self._wait_for_work():
                     return
                 self._workers.append(worker := _Worker(self._cores))
             worker.do(hardware.platform)
             while True:
                 with self._has_work:
-                    self._has_work.wait_for(lambda: self._waiting or self._is_closed)
-                    if self._is_closed:
+                    if not self._wait_for_work():
                         return
                     number, job = self._waiting.popleft()
                 self._finished.put((number, worker.do(job)))
         except Exception:  # the job may not pickle, or the worker may have been killed
             if number is not None:
                 self._finished.put((number, None))
+
+    def _wait_for_work(self) -> bool:
+        self._has_work.wait_for(lambda: self._waiting or self._is_closed)
+        return not self._is_closed

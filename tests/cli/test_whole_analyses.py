@@ -124,7 +124,8 @@ def test_each_locus_gets_a_tree_and_a_bad_one_stops_no_other(
 def test_an_outgroup_that_is_no_clade_loses_no_result(capsys):
     assert main(["search", "all.fasta", *QUICK, "--outgroup", "Lemur_catta,Pan"]) == 0
     printed = capsys.readouterr()
-    assert "no clade" in printed.err
+    assert "no clade of the starting tree" in printed.err
+    assert "no clade of the best tree" in printed.err
     assert ["Lemur_catta"] in sides_of_the_root(pj.parse_newick(json.loads(printed.out)["tree"]))
 
 
@@ -135,6 +136,7 @@ def test_an_outgroup_that_is_no_clade_loses_no_result(capsys):
         ("--outgroup Pan,Pongo --constraint c.nwk", "cannot be a clade"),
         ("--ufboot 1000 --bootstrap 100", "not both"),
         ("--ufboot 10", "--ufboot must be"),
+        ("--threads 0", "--threads must be"),
         ("--bnni", "needs --ufboot"),
         ("--transfer", "needs --bootstrap or --ufboot"),
         ("--concatenate", "needs several"),
