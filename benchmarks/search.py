@@ -151,7 +151,7 @@ def merge(folder: Path) -> list[str]:
 
 
 def scale(folder: Path) -> list[str]:
-    run, _ = ours(folder, "--effort 0")
+    run, _ = ours(folder, "--effort 0" + " --model GTR+G4" * folder.name.isdigit())
     return [f"{run.seconds:.0f}", f"{run.megabytes:.0f}"]
 
 

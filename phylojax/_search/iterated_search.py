@@ -15,12 +15,13 @@ from phylojax._fit.result import FitResult
 from phylojax._io import checkpoints
 from phylojax._models.lowering import is_reversible
 from phylojax._search.hill_climbing import LEAST_GAIN, HillClimber, Snapshot
-from phylojax._search.problem import FINE, ROUGH, SearchProblem, resolved
+from phylojax._search.problem import FINE, SearchProblem, resolved
 from phylojax._trees.tree import Tree
 from phylojax._trees.unrooted import from_parents
 from phylojax._util.workers import JobSize
 
 _STARTS, _STARTED_TAXA = 8, 200  # by parsimony at an effort of 1, but of about so many taxa in all
+_MANY_TAXA = 500  # above which the first fit has one start
 _HASTY = 12  # steps of the fit after an interrupt, for which a cluster allows only seconds
 _SUCCESS = 0.1  # a gain after which patience is renewed
 _WORTH_A_FIT = 0.05  # a gain for each taxon, after which the model is fitted again
@@ -49,18 +50,18 @@ def begin(problem: SearchProblem, tree: Tree) -> SearchState:
     """Fit the first tree. It gets a root if the fitted model is not reversible."""
     problem.check_memory()
     rooted = not is_reversible(problem.model)
-    fitted = problem.fit(resolved(tree, rooted), problem.model, ROUGH, near=False)
+    fitted = problem.fit(
+        resolved(tree, rooted), problem.model, near=len(problem.names) > _MANY_TAXA
+    )
     if not rooted and not is_reversible(fitted.model):
-        fitted = problem.fit(
-            resolved(tree if tree.rooted else fitted.tree, True), fitted.model, ROUGH
-        )
+        fitted = problem.fit(resolved(tree if tree.rooted else fitted.tree, True), fitted.model)
     return SearchState(fitted)
 
 
 def barely_fitted(problem: SearchProblem) -> FitResult:
     """The first tree, for a search that was stopped before it had fitted that."""
     tree = resolved(problem.start, rooted=not is_reversible(problem.model))
-    return problem.fit(tree, problem.model, ROUGH, max_iterations=0)
+    return problem.fit(tree, problem.model, max_iterations=0)
 
 
 def has_choice(tree: Tree) -> bool:
@@ -148,14 +149,14 @@ class IteratedSearch:
         return SearchState(best, position, failures=0 if gain > _SUCCESS else failures + 1)
 
     def _fitted(self, position: Snapshot, like: FitResult) -> FitResult:
-        return self.problem.fit(position.tree(self.problem.names), like.model, ROUGH)
+        return self.problem.fit(position.tree(self.problem.names), like.model)
 
     def so_far(self) -> FitResult:
         """The best tree, even if a step has not ended."""
         best, highest = self.state.best, self._climber and self._climber.highest
         if highest and highest.log_likelihood > best.log_likelihood:
             tree = highest.tree(self.problem.names)
-            return _better(best, self.problem.fit(tree, best.model, ROUGH, max_iterations=_HASTY))
+            return _better(best, self.problem.fit(tree, best.model, max_iterations=_HASTY))
         return best
 
     def finish(self) -> FitResult:

@@ -37,7 +37,7 @@ from phylojax._trees.tree import Tree
 from phylojax._util import hardware, workers
 from phylojax._util.errors import InputError, expect, listing, warn
 
-ROUGH, FINE = 0.02, 1e-4  # tolerances of fits
+_ROUGH, FINE = 0.02, 1e-4  # tolerances of fits, the first for each hundred taxa
 _SMALL = 10**5  # taxa times patterns, below which memory is not worth an estimate
 _NO_CONSTRAINT = ConstraintTree()
 
@@ -66,8 +66,10 @@ class SearchProblem:
         return partition_data.columns_of(self.likelihood)
 
     def fit(
-        self, tree: Tree, model: WholeModel, tolerance: float, near: bool = True, **more: Any
+        self, tree: Tree, model: WholeModel, tolerance: float = 0, near: bool = True, **more: Any
     ) -> FitResult:
+        """Without a tolerance, it is a rough fit, of a tree that may yet change."""
+        tolerance = tolerance or _ROUGH * max(1, len(self.names) / 100)
         is_free = np.ones(len(tree.parents), bool)
         settings = FitSettings(is_free, self.separate, tolerance=tolerance, near=near, **more)
         return estimate(self.parts, briefly_on(self.likelihood, tree), tree, model, settings)

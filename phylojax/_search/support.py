@@ -18,7 +18,7 @@ from phylojax._models.lowering import is_reversible
 from phylojax._models.strings.choice import ModelChoice
 from phylojax._search import iterated_search, moves
 from phylojax._search.hill_climbing import HillClimber
-from phylojax._search.problem import FINE, ROUGH, SearchProblem, resolved, search_problem
+from phylojax._search.problem import FINE, SearchProblem, resolved, search_problem
 from phylojax._search.search import checked_effort
 from phylojax._trees import splits
 from phylojax._trees.tree import Tree
@@ -165,7 +165,7 @@ def _replicate(problem: SearchProblem, fitted: FitResult, effort: float, seed: l
         start = iterated_search.random_start(resampled, start.rooted, rng)
     run = iterated_search.IteratedSearch(
         resampled,
-        iterated_search.SearchState(resampled.fit(start, fitted.model, ROUGH)),
+        iterated_search.SearchState(resampled.fit(start, fitted.model)),
         effort,
         seed,
     )

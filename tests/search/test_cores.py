@@ -122,9 +122,9 @@ def test_two_machines_share_the_loci_and_the_first_writes_them(primates, tmp_pat
     genes = {f"{k}.fa": primates[0].select(sites=slice(k, None, 3)) for k in range(3)}
     for name, gene in genes.items():
         pj.write_alignment(gene, tmp_path / name)
-    flags = ["--model", "HKY", "--effort", "0", "--distributed", "--threads", "1", "--json", "--quiet", "-o", "all.nwk"]
-    command = [sys.executable, "-m", "phylojax", "search", *genes, *flags]
-    (first,), second = as_tasks_of_slurm(2, command, tmp_path)
+    flags = ["--distributed", "--threads", "1", "--json", "--quiet", "-o", "all.nwk"]
+    command = [sys.executable, "-m", "phylojax", "search", *genes, "--model=HKY", "--effort=0"]
+    (first,), second = as_tasks_of_slurm(2, command + flags, tmp_path)
     alone = [pj.search(gene, "HKY", effort=0).log_likelihood for gene in genes.values()]
     assert [x["log_likelihood"] for x in first["loci"]] == pytest.approx(alone, abs=1e-6)
     assert (second, len(pj.read_trees(tmp_path / "all.nwk"))) == ([], 3)
