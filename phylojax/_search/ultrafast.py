@@ -137,6 +137,10 @@ class _Walk:
         arrays: Any = {name: getattr(self, name).copy() for name in ("held", "scores", "ties")}
         return dataclasses.replace(self, **arrays)
 
+    @property
+    def cutoff(self) -> float:
+        return min(x.log_likelihood for x in self.held) - _MARGIN if self.seen else -np.inf
+
     def offer(self, tree: Snapshot, scores: np.ndarray, rng: np.random.Generator) -> None:
         is_better, is_near = scores > self.scores + _TIE, scores > self.scores - _TIE
         self.ties = np.where(is_better, 1, self.ties + is_near)
@@ -156,7 +160,8 @@ class _Walk:
         counts = Counter[str]()
         copies, distinct = Counter(map(id, self.held)), {id(x): x for x in self.held}
         for key, tree in distinct.items():
-            counts.update(dict.fromkeys(map(hex, tree.unrooted.splits), copies[key]))
+            inner = tree.unrooted.splits[tree.unrooted.leaves :]
+            counts.update(dict.fromkeys(map(hex, inner), copies[key]))
         if self.earlier is not None:
             keys = sorted(counts.keys() | self.earlier.keys())
             now, before = np.array(
@@ -186,8 +191,7 @@ def _walk(
     )
 
     def visit() -> None:
-        lowest = min(x.log_likelihood for x in walk.held) - _MARGIN
-        lowest = lowest if walk.seen else -np.inf
+        lowest = walk.cutoff
         topology = checkpoints.digest(*map(hex, sorted(climber.cache.unrooted.splits)))[:16]
         if climber.value <= lowest or topology in walk.seen:
             return
@@ -204,6 +208,8 @@ def _walk(
             if walk.steps:
                 climber.shuffle(rng, _PERTURBED)
             climber.climb(regrafts=False, after_round=visit)
+            if climber.value < walk.cutoff:  # interchanges get stuck among branches of length 0
+                climber.climb(after_round=visit)
             walk.add_optimum(climber.position)
             walk.steps += 1
             if walk.steps % _ROUND == 0:
