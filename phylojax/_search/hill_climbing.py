@@ -121,11 +121,12 @@ class HillClimber:
         edges: Sequence[int] | None = None,
         regrafts: bool = True,
         known: Set[int] = frozenset(),
-        after_round: Callable[[], None] = lambda: None,
-    ) -> None:
+        goes_on: Callable[[], bool] = lambda: True,
+    ) -> bool:
         """Make moves around these edges, or all, and then wherever the tree has changed.
 
-        No regraft is looked for where all splits are `known` to be good.
+        No regraft is looked for where all splits are `known` to be good. After each round of
+        interchanges that has changed the tree, it stops and returns False unless it `goes_on`.
         """
         first = _Agenda(self.cache.unrooted.in_order() if edges is None else edges)
         with checkpoints.task("climb", self.value) as task:
@@ -133,11 +134,13 @@ class HillClimber:
             while agenda.edges or agenda.subtrees:
                 if agenda.edges:
                     agenda = self._round_of_interchanges(agenda, regrafts, known)
-                    after_round()
+                    if agenda.edges and not goes_on():
+                        return False
                 else:
                     agenda = self._some_regrafts(agenda)
                 self._note(position := self.position)
                 task.record(functools.partial(_encode_climb, position, agenda))
+        return True
 
     def _resume(self, stored: dict[str, Any]) -> _Agenda:
         self.go_to(position := Snapshot.decode(self.problem, stored["position"]))

@@ -190,16 +190,17 @@ def _walk(
         [first], [first] * count, np.zeros(count), np.ones(count)
     )
 
-    def visit() -> None:
-        lowest = walk.cutoff
+    def visit() -> bool:
+        """Score the tree and its neighbours if they are good enough. Tell whether it is new."""
         topology = checkpoints.digest(*map(hex, sorted(climber.cache.unrooted.splits)))[:16]
-        if climber.value <= lowest or topology in walk.seen:
-            return
-        walk.seen, pairs = [*walk.seen, topology], list(climber.neighbourhood(lowest))
+        if topology in walk.seen or climber.value <= (cutoff := walk.cutoff):
+            return topology not in walk.seen
+        walk.seen, pairs = [*walk.seen, topology], list(climber.neighbourhood(cutoff))
         logs = np.stack([reference, *(by_pattern(own) for _, own in pairs)])
         totals, changes = problem.rell_sums(logs, weights)
         for (tree, _), scores in zip(pairs, (totals + changes).T[1:], strict=True):
             walk.offer(tree, scores, rng)
+        return True
 
     with bars.counter(progress, "Ultrafast bootstrap") as bar:
         while walk.correlation < _LEAST_CORRELATION and walk.steps < _MOST_STEPS:
@@ -207,10 +208,12 @@ def _walk(
             climber.go_to(walk.optima[rng.integers(len(walk.optima))])
             if walk.steps:
                 climber.shuffle(rng, _PERTURBED)
-            climber.climb(regrafts=False, after_round=visit)
-            if climber.value < walk.cutoff:  # interchanges get stuck among branches of length 0
-                climber.climb(after_round=visit)
-            walk.add_optimum(climber.position)
+            is_new = climber.climb(regrafts=False, goes_on=visit)
+            if is_new and climber.value < walk.cutoff:  # stuck, as among branches of length 0
+                is_new = climber.climb(goes_on=visit)
+            if is_new:
+                visit()
+                walk.add_optimum(climber.position)
             walk.steps += 1
             if walk.steps % _ROUND == 0:
                 walk.end_round()
