@@ -104,7 +104,7 @@ def choose_model(
     Args:
         alignment: The sequences. To choose a model for each partition, give `fit` the model
             `"auto"`.
-        tree: The topology. By default, the BIONJ tree.
+        tree: The topology. By default, the BIONJ tree, or above 500 taxa a parsimony tree.
         candidates: The model strings to compare. By default, the usual ones for the alphabet.
         criterion: The information criterion: `"BIC"`, `"AIC"` or `"AICc"`.
         fix_lengths: Hold the tree's lengths: all of them, or those where a boolean array is true.
@@ -177,7 +177,9 @@ def rank(
         model = models[name] if name in models else parse_model(name, alignment)
         general, ties, special = embed(hold_redundant_scales(model, settings))
         start = best().tree if fits else tree
-        rough = FitSettings(settings.is_free, tolerance=_TOLERANCE, near=bool(fits))
+        rough = FitSettings(
+            settings.is_free, tolerance=max(settings.tolerance, _TOLERANCE), near=bool(fits)
+        )
         fitted = estimate(parts, likelihood, start, general, rough, ties)
         model = special(fitted.model)
         observed = count_observed(model, parts) - count_observed(fitted.model, parts)

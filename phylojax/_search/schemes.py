@@ -31,7 +31,9 @@ from phylojax._util import progress as bars
 from phylojax._util.errors import InputError, expect
 
 _NEIGHBOURS = 3  # the most similar subsets, with which each is tried
+_TOLERANCE = 0.1  # of a fit, in log units, which is small beside the cost of a parameter
 _OWN_RATE, _FREE_RATES = "+B", ("+R2", "+R3", "+R4")
+_SYMMETRIC, _ITS_RATES = "SYM", 5
 
 Subset = tuple[str, ...]  # the names of its partitions
 
@@ -63,7 +65,7 @@ def merge_partitions(
         partitions: The partitions to begin with, such as each codon position of each gene. Their
             models are ignored, unless their data are of another kind.
         tree: The tree from which to climb once, to the tree that scores all schemes. By default,
-            the BIONJ tree.
+            the BIONJ tree, or above 500 taxa a parsimony tree.
         criterion: The information criterion: `"BIC"`, `"AIC"` or `"AICc"`.
         engine: `"native"` (C++, for CPUs), `"jax"` (any device), `"cuda"`, or `"auto"` for the
             fastest that can run.
@@ -128,7 +130,10 @@ def _best(
     data: Alignment, tree: Tree, candidates: tuple[str, ...] | None, penalty: float, engine: str
 ) -> _Choice:
     """Without candidates, it chooses the rates, then the matrix, and then the rates again."""
-    held, setup = FitSettings(np.zeros(len(tree.parents), bool)), choose_setup(engine)
+    held, setup = (
+        FitSettings(np.zeros(len(tree.parents), bool), tolerance=_TOLERANCE),
+        choose_setup(engine),
+    )
     fits: dict[str, FitResult] = {}
 
     def score(name: str) -> float:
@@ -143,6 +148,10 @@ def _best(
     if candidates is None:
         bases = model_selection.usual_models(data)
         rates = defaults.RATES[best_of([bases[0] + x for x in defaults.RATES])]
+        if _SYMMETRIC in bases:  # no model with equal frequencies is more likely than this one
+            best_of([_SYMMETRIC + rates])
+            if score(_SYMMETRIC + rates) - _ITS_RATES * penalty > score(bases[0] + rates):
+                bases = [x for x in bases if x.endswith("+F")]
         base = bases[best_of([x + rates for x in bases])]
         candidates = tuple(base + x for x in (*defaults.RATES, *_FREE_RATES))
     best = candidates[best_of(candidates)]
