@@ -21,7 +21,6 @@ from phylojax._trees.unrooted import from_parents
 from phylojax._util.workers import JobSize
 
 _STARTS, _STARTED_TAXA = 8, 200  # by parsimony at an effort of 1, but of about so many taxa in all
-_MANY_TAXA = 500  # above which the first fit has one start
 _HASTY = 12  # steps of the fit after an interrupt, for which a cluster allows only seconds
 _SUCCESS = 0.1  # a gain after which patience is renewed
 _WORTH_A_FIT = 0.05  # a gain for each taxon, after which the model is fitted again
@@ -50,9 +49,7 @@ def begin(problem: SearchProblem, tree: Tree) -> SearchState:
     """Fit the first tree. It gets a root if the fitted model is not reversible."""
     problem.check_memory()
     rooted = not is_reversible(problem.model)
-    fitted = problem.fit(
-        resolved(tree, rooted), problem.model, near=len(problem.names) > _MANY_TAXA
-    )
+    fitted = problem.fit(resolved(tree, rooted), problem.model, near=problem.is_large)
     if not rooted and not is_reversible(fitted.model):
         fitted = problem.fit(resolved(tree if tree.rooted else fitted.tree, True), fitted.model)
     return SearchState(fitted)
@@ -166,7 +163,7 @@ class IteratedSearch:
             climber.go_to(self.state.position or climber.position)
             climber.climb()
             best = _better(best, self._fitted(climber.position, best))
-        return self.problem.fit(best.tree, best.model, FINE)
+        return self.problem.fit(best.tree, best.model, FINE * (10 if self.problem.is_large else 1))
 
 
 def _climbed_from_parsimony(problem: SearchProblem, fitted: FitResult, seed: list[int]) -> Any:

@@ -38,6 +38,7 @@ from phylojax._util import hardware, workers
 from phylojax._util.errors import InputError, expect, listing, warn
 
 _ROUGH, FINE = 0.02, 1e-4  # tolerances of fits, the first for each hundred taxa
+_MANY_TAXA = 500
 _SMALL = 10**5  # taxa times patterns, below which memory is not worth an estimate
 _NO_CONSTRAINT = ConstraintTree()
 
@@ -60,6 +61,11 @@ class SearchProblem:
     @property
     def is_constrained(self) -> bool:
         return bool(self.constraint.splits)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it has so many branches that fits should be spared."""
+        return len(self.names) > _MANY_TAXA
 
     @property
     def columns(self) -> list[partition_data.Columns]:
