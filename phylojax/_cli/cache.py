@@ -30,7 +30,7 @@ def remove_if_damaged(warning: Any) -> bool:
 
     The warning names only the function, so all the entries of that name are removed.
     """
-    if not (fault := re.match(_FAULT, str(warning))):
+    if not (fault := re.search(_FAULT, str(warning))):
         return False
     folder = Path(jax.config.jax_compilation_cache_dir)  # type: ignore[attr-defined]
     for entry in folder.glob(f"{fault[1]}-*"):

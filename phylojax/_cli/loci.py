@@ -1,6 +1,7 @@
 """`phylojax search` on several alignments: a tree for each, or one for all of them together."""
 
 import argparse
+import contextlib
 import functools
 import itertools
 import json
@@ -8,24 +9,26 @@ import math
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
-from phylojax._cli import data, fit, outputs
+from phylojax._cli import data, fit, outgroup, outputs, signals
+from phylojax._data import taxa
 from phylojax._data.alignment import Alignment
 from phylojax._data.concatenation import concatenate
 from phylojax._data.partitions import codon_positions
 from phylojax._fit import storage
 from phylojax._fit.result import FitResult
 from phylojax._io import checkpoints
+from phylojax._io.alignments import read_alignment
 from phylojax._io.trees import read_tree, write_trees
+from phylojax._search.constraint import ConstraintTree
 from phylojax._trees.tree import Tree
-from phylojax._util import cluster
+from phylojax._util import cluster, workers
 from phylojax._util import progress as bars
 from phylojax._util.errors import InputError, warn
 from phylojax._util.tables import aligned
-from phylojax._util.workers import JobSize
 
 _LOCI_COMPILED = 20  # loci of other sizes compile anew, so only so many keep their code
 _BYTES_PER_STATE = 16  # of each letter, in the partials of four rates with site repeats
@@ -57,16 +60,31 @@ def paths_of(options: argparse.Namespace) -> dict[str, str] | None:
         () if options.concatenate else (*_OF_ONE_TREE, *outputs.MODEL_FLAGS, *outputs.PAPER_FLAGS)
     )
     if flags := [name for name in refused if getattr(options, name, None)]:
-        raise InputError(f"--{flags[0].replace('_', '-')} is not for several alignments.")
-    options.more = paths = [path for own in given for path in _files_in(own, options.output)]
+        advice = "" if flags[0] in _OF_ONE_FILE else ", unless you --concatenate them"
+        raise InputError(f"--{flags[0].replace('_', '-')} is not for several alignments{advice}.")
+    written = _earlier_outputs(options)
+    options.more = paths = [path for own in given for path in _files_in(own, written)]
     return dict(zip(data.names_of(paths), paths, strict=True))
 
 
-def _files_in(path: str, output: str | None) -> list[str]:
+def _earlier_outputs(options: argparse.Namespace) -> set[str]:
+    """The files that this command has written before. Any others in a folder are inputs."""
+    paths = outputs.paths_by_flags(options)
+    if "checkpoint" not in paths or not paths["checkpoint"].exists():
+        return set()
+    return {os.path.realpath(x) for x in paths.values() if x.is_file() and not _is_alignment(x)}
+
+
+def _is_alignment(path: Path) -> bool:
+    with contextlib.suppress(InputError):
+        return read_alignment(path) is not None
+    return False
+
+
+def _files_in(path: str, own: set[str]) -> list[str]:
     """A folder's files in order, without hidden ones and this run's own."""
     if not os.path.isdir(path):
         return [path]
-    own = [os.path.realpath(f"{output}{ending}") for ending in ("", ".checkpoint") if output]
     files = [x for x in sorted(Path(path).iterdir()) if x.is_file() and x.name[0] != "."]
     if not (files := [x for x in files if os.path.realpath(x) not in own]):
         raise InputError(f"{path}: The folder has no files.")
@@ -74,7 +92,6 @@ def _files_in(path: str, output: str | None) -> list[str]:
 
 
 def _for_file(options: argparse.Namespace, path: str) -> argparse.Namespace:
-    """The other files are left out, so that loci can be added to a run that is resumed."""
     return argparse.Namespace(**vars(options) | {"alignment": path, "more": None, "quiet": True})
 
 
@@ -89,11 +106,23 @@ def concatenated(
     return alignment, None if options.tree is None else read_tree(options.tree), parts
 
 
+class _Locus(NamedTuple):
+    """One that can be read."""
+
+    options: argparse.Namespace
+    task: str  # its name in the checkpoint, which changes with its data
+    taxa: tuple[str, ...]
+    memory: int  # roughly, of its search
+
+
 def search_each(
-    options: argparse.Namespace, files: outputs.Outputs, paths: dict[str, str], search: Search
+    options: argparse.Namespace,
+    files: outputs.Outputs,
+    paths: dict[str, str],
+    constraint: Tree | None,
+    search: Search,
 ) -> None:
-    found, failures, stage = dict[str, Any](), dict[str, str](), 0.0
-    pending, tasks, largest = list[str](), dict[str, checkpoints.Task](), 0
+    found, failures, loci, stage = dict[str, Any](), dict[str, str](), dict[str, _Locus](), 0.0
 
     def note(name: str, outcome: dict[str, Any] | str) -> None:
         if isinstance(outcome, str):
@@ -101,65 +130,79 @@ def search_each(
             warn(f"{name} has no tree: {outcome}")
         else:
             found[name] = outcome
-            tasks[name].record(lambda: outcome)
+            with checkpoints.task(loci[name].task) as task:
+                task.record(lambda: outcome)
+            for message in outcome["warnings"]:
+                warn(f"{name}: {message}")
         bar.update()
 
+    _check_same_settings(options, constraint)
     try:
         with bars.counter(not options.quiet, "Loci", len(paths)) as bar:
             for name, path in paths.items():
                 try:
-                    tasks[name], size = _checked(_for_file(options, path), name)
-                except checkpoints.OtherRunError:
-                    raise
+                    loci[name] = _read(_for_file(options, path), name)
                 except InputError as error:
                     note(name, str(error))
-                    continue
-                if stored := tasks[name].restore(dict):
-                    found[name] = stored
-                    bar.update()
-                else:
-                    pending.append(name)
-                    largest = max(largest, size)
-            jobs = [
-                functools.partial(_searched, _for_file(options, paths[x]), x, search)
-                for x in pending
-            ]
-            cluster.run_all(jobs, lambda k, outcome: note(pending[k], outcome), JobSize(largest))
+            if not failures:  # a name may be in a file that could not be read
+                names = taxa.union(x.taxa for x in loci.values())
+                ConstraintTree.of(constraint, names)
+                outgroup.checked(options.outgroup, names, constraint)
+            for name, locus in loci.items():
+                with checkpoints.task(locus.task) as task:
+                    stored = task.restore(dict)
+                if stored:
+                    note(name, stored)
+            pending = [name for name in loci if name not in found]
+            jobs = [functools.partial(_searched, loci[name], search) for name in pending]
+            size = workers.JobSize(max((loci[name].memory for name in pending), default=0))
+            cluster.run_all(jobs, lambda k, outcome: note(pending[k], outcome), size)
         if not found:
             raise InputError("No locus has a tree.")
         stage = math.inf
     finally:  # a run that is stopped still gives the trees that it has
         if found:
-            names = [x for x in paths if x in found or x in failures]
-            results = {x: _decoded(**found[x]) for x in names if x in found}
-            _report(options, files, results, failures, names, stage)
+            results = {x: _decoded(found[x]) for x in paths if x in found}
+            ended = [x for x in paths if x in found or x in failures]
+            _report(options, files, results, failures, ended, stage)
 
 
-def _checked(options: argparse.Namespace, name: str) -> tuple[checkpoints.Task, int]:
-    """The task of a locus that can be read, and roughly the bytes that its search needs."""
-    alignment, _, partitions = data.read(options)
-    with checkpoints.task(f"locus {name}") as task:
-        outputs.check_same_run(options, alignment, None, partitions, task)
-    return task, _BYTES_PER_STATE * alignment.codes.size * len(alignment.alphabet.states)
+def _check_same_settings(options: argparse.Namespace, constraint: Tree | None) -> None:
+    """Loci may be added or mended, and replicates added, when a run is resumed."""
+    is_file = os.path.isfile(options.model or "")
+    own: dict[str, Any] = {"alignment": None, "more": None, "bootstrap": None}
+    own |= {"constraint": constraint and constraint.newick()}
+    own |= {"model": Path(options.model).read_bytes().hex() if is_file else options.model}
+    with checkpoints.task("options") as task:
+        task.check(lambda: checkpoints.digest(outputs.settings_of(options) | own))
 
 
-def _searched(options: argparse.Namespace, name: str, search: Search) -> dict[str, Any] | str:
+def _read(options: argparse.Namespace, name: str) -> _Locus:
+    alignment, _, _ = data.read(options)
+    task = f"locus {name} {checkpoints.digest(alignment.to_dict(), options.bootstrap)[:16]}"
+    memory = _BYTES_PER_STATE * alignment.codes.size * len(alignment.alphabet.states)
+    return _Locus(options, task, alignment.names, memory)
+
+
+def _searched(locus: _Locus, search: Search) -> dict[str, Any] | str:
     """The result as JSON, or why there is none."""
     if next(_begun) % _LOCI_COMPILED == 0:
         jax.clear_caches()
     try:
-        alignment, _, partitions = data.read(options)
-        with checkpoints.task(f"locus {name}"):
-            result, kinds = search(options, alignment, partitions)
-    except checkpoints.OtherRunError:
-        raise
-    except InputError as error:
-        return str(error)
-    return {"fit": storage.encode(vars(result)), "support": kinds}
+        alignment, _, partitions = data.read(locus.options)
+        job = functools.partial(search, locus.options, alignment, partitions)
+        with checkpoints.task(locus.task):
+            (result, kinds), caught = workers.outcome_of(job)
+    except (InputError, MemoryError, jax.errors.JaxRuntimeError) as error:
+        if signals.received() or isinstance(error, checkpoints.OtherRunError):
+            raise
+        return str(error) or "The memory ran out."
+    warnings = list(dict.fromkeys(message for message, _ in caught))
+    return {"fit": storage.encode(vars(result)), "support": kinds, "warnings": warnings}
 
 
-def _decoded(fit: Any, support: list[str]) -> tuple[FitResult, list[str]]:
-    return FitResult(**storage.decode(fit)), support
+def _decoded(stored: dict[str, Any]) -> tuple[FitResult, list[str]]:
+    return FitResult(**storage.decode(stored["fit"])), stored["support"]
 
 
 def _report(

@@ -56,7 +56,7 @@ def among(text: str | None, names: Sequence[str]) -> list[str]:
     """Those of the outgroup's taxa that a locus has."""
     present = list(taxa.meanings(_given(text, names), names).values())
     if text and not 0 < len(present) < len(names):
-        warn("A locus has none of the outgroup, or nothing else, so its tree is not rooted.")
+        warn("The locus has none of the outgroup, or nothing else, so its tree is not rooted.")
         return []
     return present
 

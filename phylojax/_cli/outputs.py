@@ -217,7 +217,7 @@ class Outputs:
             raise errors[0]
 
 
-def named_by_flags(options: argparse.Namespace) -> contextlib.AbstractContextManager[Outputs]:
+def paths_by_flags(options: argparse.Namespace) -> dict[str, Path]:
     """The files that flags name. Without `--checkpoint`, the checkpoint is beside the first."""
     flags = "checkpoint", *_FILE_FLAGS, *MODEL_FLAGS, *PAPER_FLAGS
     given = {name: getattr(options, name, None) for name in flags}
@@ -229,6 +229,11 @@ def named_by_flags(options: argparse.Namespace) -> contextlib.AbstractContextMan
         paths["bootstrap_checkpoint"] = Path(f"{paths['checkpoint']}.bootstrap")
     if "ancestral" in paths:
         paths["ancestral_tree"] = Path(f"{paths['ancestral']}.nwk")
+    return paths
+
+
+def named_by_flags(options: argparse.Namespace) -> contextlib.AbstractContextManager[Outputs]:
+    paths = paths_by_flags(options)
     records = [name for name in paths if name.endswith("checkpoint")]
     return Outputs(options, paths, records, cleared=records).opened()
 
@@ -251,18 +256,21 @@ def check_same_run(
     alignment: Alignment,
     tree: Tree | None,
     partitions: Mapping[str, Part] | None,
-    task: checkpoints.Task | None = None,
 ) -> None:
     """Refuse another run's checkpoint, for a command with no search or sampler that does so."""
 
     def fingerprint() -> str:
-        flags = {name: x for name, x in vars(options).items() if name not in _NO_EFFECT}
         contents = {"alignment": alignment.to_dict(), "tree": tree and tree.newick()}
         parts = [(x.sites.tolist(), x.model) for x in (partitions or {}).values()]
-        return checkpoints.digest(flags | contents, parts)
+        return checkpoints.digest(settings_of(options) | contents, parts)
 
-    with contextlib.nullcontext(task) if task else checkpoints.task("options") as own:
-        own.check(fingerprint)
+    with checkpoints.task("options") as task:
+        task.check(fingerprint)
+
+
+def settings_of(options: argparse.Namespace) -> dict[str, Any]:
+    """The flags on which the result depends."""
+    return {name: x for name, x in vars(options).items() if name not in _NO_EFFECT}
 
 
 def show(*lines: Any) -> None:

@@ -106,7 +106,9 @@ class Analysis(NamedTuple):
             if options.record.chooses_model
             else "given, or the default"
         )
-        rows.append(("model", choice))
+        rows.append(("model", choice + ", with the merging of partitions" * ("merge" in options)))
+        if outgroup := getattr(options, "outgroup", None):
+            rows.append(("outgroup", outgroup))
         for kind in self.support:
             name, method = SUPPORTS[kind]
             improved = ", improved by NNI" if kind == "ufboot" and options.bnni else ""

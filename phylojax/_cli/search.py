@@ -42,7 +42,8 @@ def _analyse(options: argparse.Namespace) -> None:
         elif options.concatenate:
             _search_one(options, files, constraint, *loci.concatenated(options, paths))
         else:
-            loci.search_each(options, files, paths, functools.partial(_search_locus, constraint))
+            search_locus = functools.partial(_search_locus, constraint)
+            loci.search_each(options, files, paths, constraint, search_locus)
 
 
 def _check_flags(options: argparse.Namespace) -> None:
@@ -84,7 +85,7 @@ def _search_one(
     root = outgroup.rooting(result, names)
     if result.message == INTERRUPTED:
         return fit.report(
-            files, paper.Analysis(options, alignment, partitions, result, []), support=[]
+            files, paper.Analysis(options, alignment, partitions, root(result), []), support=[]
         )
     supports, is_written = Supports(), False
     checkpoint = files.paths.get("bootstrap_checkpoint")

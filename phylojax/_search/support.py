@@ -138,24 +138,30 @@ def counted(tree: Tree, trees: list[Tree], rooted: bool) -> Support:
 def _replicates(
     problem: SearchProblem, fitted: FitResult, count: int, effort: float, seed: int, bar: Any
 ) -> list[Tree]:
-    def encode(finished: int) -> dict[str, Any]:
-        return {"trees": list(map(archive.encode_tree, trees[:finished]))}
-
-    def take(number: int, tree: Tree) -> None:
-        early[pending[number]] = tree
-        while len(trees) in early:
-            trees.append(early.pop(len(trees)))
-        task.record(functools.partial(encode, len(trees)))
-        bar.update(len(trees) + len(early) - bar.n)
-
     with checkpoints.task("bootstrap") as task:
-        trees = task.restore(lambda stored: list(map(archive.decode_tree, stored["trees"]))) or []
-        names = trees[0].names if trees else problem.names  # their order is of no account
+        trees = task.restore(_decode_replicates) or {}
+        names = next((x.names for x in trees.values()), problem.names)  # in whichever order
         task.check(lambda: problem.fingerprint("bootstrap", names, seed, effort))
-        pending, early = range(len(trees), count), dict[int, Tree]()
+        pending = [k for k in range(count) if k not in trees]
+
+        def take(number: int, tree: Tree) -> None:
+            trees[pending[number]] = tree
+            task.record(functools.partial(_encode_replicates, trees))
+            bar.update(len(trees) - bar.n)
+
         jobs = [functools.partial(_replicate, problem, fitted, effort, [seed, k]) for k in pending]
         cluster.run_all(jobs, take, JobSize(problem.memory))
-    return trees[:count]
+    return [trees[k] for k in range(count)]
+
+
+def _encode_replicates(trees: dict[int, Tree]) -> dict[str, Any]:
+    """A list, with None for each replicate that has not finished."""
+    each = (trees.get(k) for k in range(max(trees) + 1))
+    return {"trees": [tree and archive.encode_tree(tree) for tree in each]}
+
+
+def _decode_replicates(stored: dict[str, Any]) -> dict[int, Tree]:
+    return {k: archive.decode_tree(x) for k, x in enumerate(stored["trees"]) if x is not None}
 
 
 def _replicate(problem: SearchProblem, fitted: FitResult, effort: float, seed: list[int]) -> Tree:

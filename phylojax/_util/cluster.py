@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
-import cloudpickle
 import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
@@ -82,7 +81,7 @@ def _do_share(work: _Work, take: Take) -> None:
 
 def _from_all(value: Any) -> list[Any]:
     """What each process has given to this call."""
-    own = np.frombuffer(cloudpickle.dumps(value), np.uint8)
+    own = np.frombuffer(pickle.dumps(value), np.uint8)
     room = 1 << int(process_allgather(np.array(len(own))).max()).bit_length()
     rows = process_allgather(np.pad(own, (0, room - len(own))))
     return [pickle.loads(row.tobytes()) for row in rows]

@@ -2,6 +2,7 @@
 
 A search spends much of its time in Python, so threads would wait for each other. This process
 works too, and a worker gets jobs only once it has started, so short work never waits for one.
+Classes travel by name, since cloudpickle's copy of an equinox module loses its leaves.
 """
 
 import contextlib
@@ -17,7 +18,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import cloudpickle
 import jax
 
 from phylojax._util import hardware, threads
@@ -49,15 +49,16 @@ def result_of(outcome: Outcome) -> Any:
 
 
 class _Worker:
-    """Another Python process. It ends when its input does."""
+    """Another Python process, which ends with this one."""
 
     def __init__(self, cores: int) -> None:
         variables = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(sys.path)}
         variables |= {"PJRT_NPROC": str(cores), "OMP_NUM_THREADS": "1"}
         if cache := jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
             variables["JAX_COMPILATION_CACHE_DIR"] = cache
+        program = f"from {__name__} import serve; serve({cores}, {os.getpid()})"
         self.process: Any = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({cores})"],
+            [sys.executable, "-P", "-c", program],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -65,7 +66,7 @@ class _Worker:
         )
 
     def do(self, job: Job) -> Outcome:
-        cloudpickle.dump(job, self.process.stdin)
+        pickle.dump(job, self.process.stdin)
         self.process.stdin.flush()
         return pickle.load(self.process.stdout)
 
@@ -74,12 +75,19 @@ class _Worker:
             self.process.kill()
 
 
-def serve(cores: int) -> None:
+def serve(cores: int, parent: int) -> None:
     """The whole life of a worker."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
     replies, sys.stdout = sys.stdout.buffer, sys.stderr
     with threads.limited(cores):
         while True:
-            cloudpickle.dump(outcome_of(pickle.load(sys.stdin.buffer)), replies)
+            pickle.dump(outcome_of(pickle.load(sys.stdin.buffer)), replies)
             replies.flush()
 
 

@@ -119,6 +119,48 @@ def test_each_locus_gets_a_tree_and_a_bad_one_stops_no_other(
     assert run(capsys, *command, "--resume") == result
 
 
+@pytest.fixture
+def folder(primates, tmp_path):
+    (tmp_path / "loci").mkdir()
+    for k, name in enumerate("ab"):
+        pj.write_alignment(primates[0].select(sites=slice(k, None, 2)), f"loci/{name}.fasta")
+    return tmp_path / "loci"
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("-o loci/a.fasta --overwrite", "is an input"),
+        ("--outgroup Pan,Gorila", "Did you mean 'Gorilla'"),
+        ("--constraint c.nwk", "Gorila"),
+    ],
+)
+def test_mistakes_on_many_loci_are_refused(more, message, folder, capsys, tmp_path):
+    (tmp_path / "c.nwk").write_text("((Pan,Gorila),Pongo,Hylobates);")
+    assert main(["search", "loci", *more.split()]) == 2
+    assert message in capsys.readouterr().err
+    assert len(pj.read_alignment(folder / "a.fasta").names) == 12
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("always:.*no data")
+def test_a_changed_locus_is_searched_again_and_a_changed_constraint_refused(
+    folder, capsys, tmp_path
+):
+    (tmp_path / "c.nwk").write_text("((Pan,Gorilla),Pongo,Hylobates);")
+    command = ["search", "loci", *QUICK, "--constraint", "c.nwk", "--checkpoint", "loci/kept"]
+    before = run(capsys, *command[1:])["loci"]
+    (folder / "b.fasta").write_text((folder / "b.fasta").read_text() + ">Empty\n" + "-" * 449)
+    assert main([*command, "--resume"]) == 0
+    printed = capsys.readouterr()
+    assert "b: These sequences have no data" in printed.err
+    after = json.loads(printed.out)["loci"]
+    assert (after[0], "Empty" in after[1]["tree"]) == (before[0], True)
+    (tmp_path / "c.nwk").write_text("((Pan,Pongo),Gorilla,Hylobates);")
+    assert main([*command, "--resume"]) == 2
+    assert "other data" in capsys.readouterr().err
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("always:The outgroup")
 def test_an_outgroup_that_is_no_clade_loses_no_result(capsys):

@@ -6,8 +6,6 @@ import os
 import socket
 import subprocess
 import sys
-import time
-import warnings
 
 import numpy as np
 import pytest
@@ -19,6 +17,7 @@ from phylojax._search import iterated_search, support
 from phylojax._search.problem import search_problem
 from phylojax._util import hardware, workers
 
+from support import jobs
 from support.problems import random_tree
 
 pytestmark = pytest.mark.usefixtures("on_a_cpu")
@@ -37,15 +36,7 @@ def simulated(taxa, sites):
 
 def in_two_processes(job, folder):
     """The results of a job here and in a worker. This process waits until the worker has begun."""
-    first, begun = os.getpid(), folder / "begun"
-
-    def own():
-        if os.getpid() != first:
-            begun.touch()
-        for _ in range(600):
-            time.sleep(0 if begun.exists() else 0.1)
-        return os.getpid() == first, job()
-
+    own = functools.partial(jobs.once_a_worker_has_begun, os.getpid(), folder / "begun", job)
     with workers.Pool(2, workers.JobSize(0)) as pool:
         return sorted((x for _, x in pool.each([own, own])), key=lambda x: not x[0])
 
@@ -62,13 +53,12 @@ def test_a_worker_finds_the_same_replicate(primates, tmp_path):
 
 def test_the_warnings_of_a_worker_arrive(tmp_path):
     with pytest.warns(RuntimeWarning, match="^[0-9]+$") as caught:
-        in_two_processes(lambda: warnings.warn(str(os.getpid()), RuntimeWarning, 1), tmp_path)
+        in_two_processes(jobs.warn_of_the_process, tmp_path)
     assert len({str(x.message) for x in caught}) == 2
 
 
 def test_the_job_of_a_worker_that_dies_is_done_again(tmp_path):
-    first = os.getpid()
-    found = in_two_processes(lambda: os.getpid() == first or os._exit(1), tmp_path)
+    found = in_two_processes(functools.partial(jobs.die_unless, os.getpid()), tmp_path)
     assert found == [(True, True)] * 2
 
 
@@ -97,6 +87,22 @@ def test_a_search_beyond_the_memory_is_refused_before_any_fit(model, monkeypatch
     monkeypatch.setattr("phylojax._fit.objective.Objective.__call__", None)
     with pytest.raises(pj.InputError, match=r"needs about 0\.5 GiB of memory"):
         pj.search(simulated(60, 3000), model)
+
+
+@pytest.mark.slow
+def test_a_model_that_a_script_defines_gives_the_same_replicates_on_any_cores(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import phylojax as pj
+from phylojax._util import hardware, workers
+hardware.cores, workers._DELAY = lambda: 2, 0
+class Own(pj.K80):
+    pass
+data, tree = pj.example_path("primates.fasta"), pj.example_path("primates.nwk")
+given = pj.read_alignment(data), pj.read_tree(tree), pj.Model(Own(2.0), pj.Gamma())
+one, two = (pj.bootstrap(*given, replicates=40, threads=k).trees for k in (1, 2))
+print([x.newick() for x in one] == [x.newick() for x in two])
+""")
+    assert subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True) == "True\n"
 
 
 def as_tasks_of_slurm(count, command, folder):
