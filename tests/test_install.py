@@ -20,6 +20,7 @@ BEST = -5708.922377  # PAML 4.9j's baseml, for GTR+FO+G4 on the primates
 COMMANDS = {
     "search": ("--model JC --effort 0", "log_likelihood"),
     "compare": ("--model JC --trees a.nwk b.nwk --replicates 100", "trees"),
+    "selection": ("--test FEL --tree lysozyme.nwk", "genes"),
     "sample": ("--model JC --draws 10 --warmup 20 --coupled 1", "splits"),
     "date": ("--model JC --tree a.nwk --clade-age root=60:90 --draws 9 --warmup 20", "root_date"),
     "place": ("--model JC --tree a.nwk --queries read.fastq", "placements"),
@@ -31,6 +32,7 @@ path = pj.example_path("primates.fasta")
 alignment, tree = pj.read_alignment(path), pj.read_tree(path.with_suffix(".nwk"))
 pj.write_tree(tree, "a.nwk")
 pj.write_tree(tree.rename({"Pan": "Gorilla", "Gorilla": "Pan"}), "b.nwk")
+pj.write_tree(pj.read_tree(pj.example_path("lysozyme.nwk")), "lysozyme.nwk")
 with open("read.fastq", "w") as file:
     print("@read", alignment.to_dict()["Pan"][:100], "+", "I" * 100, sep="\\n", file=file)
 assert pj.dp.Scoring.blosum62().matrix.max() == 11 and pj.Empirical("LG").frequencies.size == 20
@@ -68,7 +70,8 @@ def installed(folder, requirement, **variables):
         return done
 
     def command(name, given):
-        done = run("phylojax", name, alignment, *given.split(), "--json")
+        data = alignment.with_stem("lysozyme") if name == "selection" else alignment
+        done = run("phylojax", name, data, *given.split(), "--json")
         return json.loads(done.stdout), done.stderr
 
     subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
