@@ -20,7 +20,7 @@ BEST = -5708.922377  # PAML 4.9j's baseml, for GTR+FO+G4 on the primates
 COMMANDS = {
     "search": ("--model JC --effort 0", "log_likelihood"),
     "compare": ("--model JC --trees a.nwk b.nwk --replicates 100", "trees"),
-    "selection": ("--test FEL --tree lysozyme.nwk", "genes"),
+    "selection": ("--test FEL --tree lysozyme.nwk", "p_value"),
     "sample": ("--model JC --draws 10 --warmup 20 --coupled 1", "splits"),
     "date": ("--model JC --tree a.nwk --clade-age root=60:90 --draws 9 --warmup 20", "root_date"),
     "place": ("--model JC --tree a.nwk --queries read.fastq", "placements"),
