@@ -31,12 +31,12 @@ def times_of(lowered: Lowered, lengths: Lengths, timeline: Timeline | None) -> T
         rule = "b,pk->pbk" if lengths.ndim == 1 else "pb,pk->pbk"
         return jnp.einsum(rule, lengths, rates, precision="highest")[:, None]
     assert timeline is not None
-    by_epoch = jax.vmap(_by_epoch, (None if lengths.ndim == 1 else 0, 0, None))
-    lengths = by_epoch(lengths, lowered.changes, timeline) * lowered.epoch_rates[..., None]
+    in_epochs = jax.vmap(by_epoch, (None if lengths.ndim == 1 else 0, 0, None))
+    lengths = in_epochs(lengths, lowered.changes, timeline) * lowered.epoch_rates[..., None]
     return lengths[..., None] * rates[:, None, None]
 
 
-def _by_epoch(
+def by_epoch(
     lengths: Float[Array, " branch"], changes: Float[Array, " change"], timeline: Timeline
 ) -> Float[Array, "epoch branch"]:
     parents, heights = jnp.asarray(timeline.parents), timeline.heights
@@ -59,8 +59,8 @@ def parameters_of(lowered: Lowered, times: Times) -> Parameters:
     if lowered.changes is None:
         return Parameters(lowered.matrices, times[:, 0], root, lowered.invariant)
     rates = lowered.matrices.swapaxes(1, 2).reshape(-1, components, 1, states, states)
-    by_epoch = Parameters(rates, jax.lax.collapse(times, 0, 2), root, lowered.invariant)
-    matrices = exponential.transition_matrices(by_epoch, np.zeros(times.shape[2], np.int32))
+    stacked = Parameters(rates, jax.lax.collapse(times, 0, 2), root, lowered.invariant)
+    matrices = exponential.transition_matrices(stacked, np.zeros(times.shape[2], np.int32))
     matrices = through_epochs(matrices.reshape(*times.shape, states, states).swapaxes(0, 1))
     return Parameters(None, None, root, lowered.invariant, matrices)
 

@@ -6,6 +6,7 @@
 
 #include "block.h"
 #include "call.h"
+#include "history_call.h"
 #include "program_call.h"
 #include "program_runner.h"
 #include "routing.h"
@@ -206,6 +207,14 @@ inline ffi::Error steps_call(Indices<1> parents, ffi::Result<Indices<2>> childre
   });
 }
 
+inline ffi::Error history_call(ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                               std::string_view operation) {
+  using namespace histories;
+  return guarded([&] {
+    (operation == "score" ? score : operation == "redraw" ? redraw : regraft)({arguments, results});
+  });
+}
+
 }  // namespace phylojax
 
 #pragma GCC visibility push(default)
@@ -228,6 +237,10 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(phylojax_follow, phylojax::follow_program,
                                   .RemainingRets()
                                   .Attr<int64_t>("light")
                                   .Attr<int64_t>("slots"));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    phylojax_histories, phylojax::history_call,
+    xla::ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attr<std::string_view>("operation"));
 
 using phylojax::Indices;
 XLA_FFI_DEFINE_HANDLER_SYMBOL(phylojax_steps, phylojax::steps_call,

@@ -11,11 +11,8 @@ import jax
 from phylojax._util.errors import InputError
 
 TARGETS = ("baseline", "avx2", "avx512")
-CALL_NAME, PROGRAM_CALL_NAME, STEPS_CALL_NAME = (
-    "phylojax_prune",
-    "phylojax_follow",
-    "phylojax_steps",
-)
+CALL_NAME, PROGRAM_CALL_NAME = "phylojax_prune", "phylojax_follow"
+STEPS_CALL_NAME, HISTORY_CALL_NAME = "phylojax_steps", "phylojax_histories"
 _COUNT, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
 _SIGNATURES: dict[str, tuple[list[Any], Any]] = {
     "find_rows": ([_COUNT] * 2 + [_ADDRESS] * 4, _COUNT),
@@ -55,7 +52,7 @@ def load() -> Status:
             break
     try:
         jax.local_devices(backend="cpu")  # starts it, so that a refusal comes now and not later
-        for name in CALL_NAME, PROGRAM_CALL_NAME, STEPS_CALL_NAME:
+        for name in CALL_NAME, PROGRAM_CALL_NAME, STEPS_CALL_NAME, HISTORY_CALL_NAME:
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[name]), platform="cpu")
     except RuntimeError as error:
         return Status(None, f"this JAX refused it: {error}")

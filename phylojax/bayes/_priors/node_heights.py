@@ -31,6 +31,7 @@ class AbstractHeightDistribution(Distribution):
     """The joint density of node heights and topology, times the calibrations' densities."""
 
     pytree_data_fields: tuple[str, ...] = ("timetree",)
+    has_sampled_ancestors = False  # whether a tip may lie at its parent's height
 
     def __init__(self, timetree: TimeTree) -> None:
         expect(timetree, TimeTree, "TimeTree(tree, dates)")

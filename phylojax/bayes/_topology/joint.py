@@ -18,8 +18,7 @@ from numpyro.distributions import Normal, constraints
 from numpyro.distributions.transforms import AffineTransform, Transform, biject_to
 from numpyro.ops.provenance import eval_provenance
 
-from phylojax._likelihood import other_data
-from phylojax._likelihood.likelihood import Likelihood
+from phylojax._likelihood import histories, other_data
 from phylojax._likelihood.partition_data import needs_whole_pruning
 from phylojax._util import distributed, jit
 from phylojax._util.errors import InputError
@@ -60,7 +59,7 @@ class TrajectoryConstants(NamedTuple):
 
     parents: Array
     tree: Any
-    likelihoods: dict[str, Likelihood]
+    log_likelihood: Callable[[Sites], Any]  # of the `phylos`
     power: Array
 
 
@@ -73,20 +72,29 @@ class Joint:
         phylos: The observed `Phylo` sites, whose likelihood a move updates incrementally.
         moved: The other sites whose density a move changes.
         by_node: The sites whose values go by node number, and so have no summary.
+        patterns: The data of each `Phylo` site whose ancestral states could be sampled.
     """
 
     def __init__(self, model: Callable[[], Any], lengths: str) -> None:
         self.model, self._lengths = model, lengths
         self.phylos: list[str] = []
         with jax.core.eval_context():  # numpyro may be tracing its chains
-            is_prepared = distributed.jit(self._inspect, compiler_options=jit.options(0))()
+            inspect = distributed.jit(self._inspect, compiler_options=jit.options(0))
+            is_prepared, patterns = jax.device_get(inspect())
             self._has_own_data = {name for name in self.phylos if is_prepared[name]}
+            self.patterns = {name: x for name, x in patterns.items() if is_prepared[name]}
             jax.eval_shape(self._find_dependence)
 
     def on_any_data(self, model: Callable[[], Any]) -> "Joint":
         """The same model with traced arguments, which may hold other data at each call."""
         joint = copy.copy(self)
         joint.model, joint._has_own_data = model, set()
+        return joint
+
+    def with_phylos(self, names: list[str]) -> "Joint":
+        """The same model, for a sampler that scores these `Phylo` sites and no others itself."""
+        joint = copy.copy(self)
+        joint.phylos, joint.moved = names, [x for x in self.moved + self.phylos if x not in names]
         return joint
 
     def phylo(self, site: dict[str, Any]) -> Phylo:
@@ -134,7 +142,7 @@ class Joint:
 
         return self.trace(choose)
 
-    def _inspect(self) -> dict[str, Any]:
+    def _inspect(self) -> tuple[dict[str, Any], dict[str, Any]]:
         sites = self._start({})
         latent = {name: site["fn"] for name, site in sites.items() if is_latent(site)}
         names = [name for name, prior in latent.items() if isinstance(prior, Topology)]
@@ -147,9 +155,14 @@ class Joint:
         self.by_node = [self.topology, self.sizes]
         self.by_node += [x for x in latent if sites[x]["infer"].get("by_branch")]
         self.phylos = [name for name, site in sites.items() if _is_plain_phylo(site)]
-        self.n_sites = sum(sites[x]["fn"].likelihood.n_sites for x in self.phylos)
-        return {
-            x: other_data.are_own(sites[x]["fn"].likelihood, sites[x]["value"]) for x in self.phylos
+        self.has_fossils = self.is_dated and latent[self.sizes].has_sampled_ancestors
+        phylos = {name: sites[name]["fn"] for name in self.phylos}
+        self.n_sites = sum(x.likelihood.n_sites for x in phylos.values())
+        are_own = {x: other_data.are_own(fn.likelihood, sites[x]["value"]) for x, fn in phylos.items()}
+        return are_own, {
+            name: histories.patterns_by_part(x.likelihood)
+            for name, x in phylos.items()
+            if self.is_dated and histories.can_keep_history(x.likelihood, x.model, x.lengths)
         }
 
     def _find_dependence(self) -> None:
@@ -223,16 +236,23 @@ class Joint:
         return biject_to(site["fn"].support)
 
     def unconstrained(self, values: Values, power: Array) -> tuple[Values, TrajectoryConstants]:
-        sites, parents = self.at(values), values[self.topology]
+        parents = values[self.topology]
+        tree = self.at(values)[self.topology]["fn"].on(parents)
+        if self.has_fossils:  # which of them are ancestors stays the same along a trajectory
+            tree = tree.with_ancestors_of(values[self.sizes])
+        sites = self.trace(lambda site: values[site["name"]], tree)
         free = {
             name: self._transform(sites[name], power).inv(x)
             for name, x in values.items()
             if name != self.topology
         }
         likelihoods = {x: self.phylo(sites[x]).likelihood for x in self.phylos}
-        return free, TrajectoryConstants(
-            parents, sites[self.topology]["fn"].on(parents), likelihoods, power
-        )
+
+        def pruned(sites: Sites) -> Any:
+            phylos = ((x, sites[name]["fn"]) for name, x in likelihoods.items())
+            return sum(likelihood(x.model, x.lengths) for likelihood, x in phylos)
+
+        return free, TrajectoryConstants(parents, tree, pruned, power)
 
     def constrained(self, free: Values, fixed: TrajectoryConstants) -> tuple[Values, Array]:
         """The sites' values, and the potential: minus the heated log-density of `free`."""
@@ -247,8 +267,7 @@ class Joint:
 
         sites = self.trace(choose, fixed.tree)
         prior, likelihood = self.densities(sites)
-        for name, function in fixed.likelihoods.items():
-            likelihood += function(sites[name]["fn"].model, sites[name]["fn"].lengths)
+        likelihood += fixed.log_likelihood(sites)
         return values, -(prior + sum(jacobians) + fixed.power * likelihood)
 
 

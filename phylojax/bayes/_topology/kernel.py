@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,15 +13,21 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
 
+from phylojax._likelihood.histories import Variation, are_close
 from phylojax._util.errors import InputError, is_traced, one_of, within_limits
+from phylojax._util.jit import tree_where
 from phylojax.bayes._arguments import acceptance, positive
 from phylojax.bayes._inference import hmc
 from phylojax.bayes._inference.target import check_program
-from phylojax.bayes._topology.joint import Joint, Values
+from phylojax.bayes._topology.augmentation import Ancestry, Augmentation
+from phylojax.bayes._topology.joint import Joint, Sites, Values
 from phylojax.bayes._topology.moves import changes_per_unit, rearrange
 
 ALGORITHMS = "HMC", "NUTS"
 _MOVES_PER_BRANCH = {"HMC": 2, "NUTS": 6}
+_REGRAFTS_PER_BRANCH = int(os.environ.get("RG", 8))  # after each trajectory, if the ancestral states are sampled
+_TIPS_PER_TRAJECTORY = int(os.environ.get("TT", 200))  # a draw of a larger tree is then several trajectories
+_SETTLING = 10  # trajectories, before the states are first drawn under the model's parameters
 _LENGTH, _MOST_STEPS = 2.0, 12  # of a trajectory of HMC; its length is in standard deviations
 _HEATING = 1.8  # over the root of the number of branches: then about a third of swaps succeed
 _STONE_SKEW = 1 / 0.3  # the powers are quantiles of Beta(0.3, 1), as Xie et al. (2011) advise
@@ -43,6 +50,7 @@ class TreeState(NamedTuple):
     trajectory_keys: PRNGKeyArray
     changes: Float[Array, ""]  # substitutions in the data, per unit of length or time
     rng_key: PRNGKeyArray
+    ancestry: Ancestry | None  # if the ancestral states are sampled
 
 
 class TreeKernel(MCMCKernel):
@@ -60,6 +68,8 @@ class TreeKernel(MCMCKernel):
             whose powers fall to 0. By default there are none.
         moves: The number of tree moves in each draw. By default 2 for each branch, or 6 with NUTS.
         algorithm: `"HMC"`, the default for an unrooted tree, or `"NUTS"`, the one for a time tree.
+        ancestral_states: Sample the states at all nodes, in place of summing them out. That is far
+            faster on an outbreak. By default it is done on a time tree of close sequences.
         lengths: The name of the site with an unrooted tree's branch lengths.
         target_accept: The acceptance rate to tune the trajectories for.
     """
@@ -75,6 +85,7 @@ class TreeKernel(MCMCKernel):
         stones: int | None = None,
         moves: int | None = None,
         algorithm: str | None = None,
+        ancestral_states: bool | None = None,
         target_accept: float = 0.8,
         lengths: str = "lengths",
     ) -> None:
@@ -88,24 +99,50 @@ class TreeKernel(MCMCKernel):
         self._target_accept = acceptance(target_accept)
         self._moves = None if moves is None else within_limits(moves, "moves")
         self._model, self._algorithm, self._lengths = model, algorithm, lengths
+        self._ancestral_states = ancestral_states
 
-    def _bind(self, num_warmup: int, model_args: Any, model_kwargs: Any) -> None:
+    def _augmented(self, is_wanted: bool | None) -> Augmentation | None:
+        joint = self._joint
+        is_possible = joint.patterns and len(self._powers) == 1 and not joint.has_fossils
+        if is_wanted and not is_possible:
+            raise InputError(
+                "Ancestral states are sampled on a time tree without sampled ancestors, by the "
+                "native engine and without coupled chains, under a model that is the same on all "
+                "branches and sites, and has no emission or ascertainment."
+            )
+        if not is_possible or is_wanted is False:
+            return None
+        by_site = {name: [Variation(*x) for x in parts] for name, parts in joint.patterns.items()}
+        parts = [part for own in by_site.values() for part in own]
+        return Augmentation(joint, by_site) if is_wanted or are_close(parts) else None
+
+    def _bind(
+        self, num_warmup: int, model_args: Any, model_kwargs: Any, by_default: bool | None = None
+    ) -> None:
         model = functools.partial(self._model, *model_args, **(model_kwargs or {}))
         self._joint, self._warmup = Joint(model, self._lengths), num_warmup
         algorithm = self._algorithm or ALGORITHMS[self._joint.is_dated]
         self._is_nuts, branches = algorithm == "NUTS", 2 * len(self._joint.names) - 3
-        usual = _MOVES_PER_BRANCH[algorithm] * branches
-        self._count = usual if self._moves is None else self._moves
         heating = self._heating or _HEATING / branches**0.5
         self._powers = (1 + heating) ** -np.arange(self._coupled, dtype=float)
         if self._stones:
             self._powers = np.linspace(1, 0, self._stones + 1) ** _STONE_SKEW
+        wanted = by_default if self._ancestral_states is None else bool(self._ancestral_states)
+        self._augmentation, self._cycles = self._augmented(wanted), 1
+        usual = _MOVES_PER_BRANCH[algorithm] * branches
+        if self._augmentation:
+            self._joint = self._augmentation.joint
+            self._cycles = -(-len(self._joint.names) // _TIPS_PER_TRAJECTORY)
+            self._warmup *= self._cycles
+            usual = _REGRAFTS_PER_BRANCH * branches
+        self._count = usual if self._moves is None else -(-self._moves // self._cycles)
 
     def init(
         self, rng_key: Any, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
     ) -> TreeState:
         """The first state. `init_params` holds constrained values of any sites."""
-        self._bind(num_warmup, model_args, model_kwargs)
+        may_change = bool(jax.tree.leaves((model_args, model_kwargs)))  # under jit_model_args
+        self._bind(num_warmup, model_args, model_kwargs, False if may_change else None)
         first = jax.vmap(self._first) if jax.random.key_data(rng_key).ndim > 1 else self._first
         return jax.jit(first)(rng_key, init_params or {})
 
@@ -118,6 +155,8 @@ class TreeKernel(MCMCKernel):
         """The kernel for these arguments, which `jit_model_args` traces for any data."""
         if not is_traced((model_args, model_kwargs)):
             return self
+        if self._augmentation:
+            raise InputError("Ancestral states are of one set of data. Leave out jit_model_args.")
         kernel = copy.copy(self)
         model = functools.partial(self._model, *model_args, **(model_kwargs or {}))
         kernel._joint = self._joint.on_any_data(model)
@@ -175,13 +214,24 @@ class TreeKernel(MCMCKernel):
         each = jax.tree.map(lambda x: jnp.stack([x] * count), each)
         trajectory_keys = jax.vmap(lambda key: jax.random.split(key, 3)[0])(keys[1:])
         changes = changes_per_unit(self._joint, values)
-        return TreeState._make([values, zero, zero, *each, trajectory_keys, changes, keys[0]])
+        ancestry = self._augmentation and self._augmentation.start(values, self._count, key)
+        ends = trajectory_keys, changes, keys[0], ancestry
+        return TreeState._make([values, zero, zero, *each, *ends])
 
     def _trajectory(
-        self, values: Values, tuning: hmc.Tuning, key: PRNGKeyArray, power: Array, share: Array
+        self,
+        values: Values,
+        tuning: hmc.Tuning,
+        key: PRNGKeyArray,
+        power: Array,
+        share: Array,
+        log_likelihood: Callable[[Sites], Array] | None = None,
     ) -> tuple[Values, Any]:
         """The values after one trajectory, with its tuning, statistics and next random key."""
         free, fixed = self._joint.unconstrained(values, power)
+        fixed = fixed._replace(log_likelihood=log_likelihood or fixed.log_likelihood)
+        if self._joint.has_fossils:
+            free[self._joint.sizes] += fixed.tree.spare_coordinates(jax.random.fold_in(key, 3))
         blocks, join = self._blocks(free)
         position, keys = tuning.whitening(blocks), jax.random.split(key, 3)
 
@@ -203,7 +253,39 @@ class TreeKernel(MCMCKernel):
         tuning = tuning.updated(blocks, error, self._warmup)
         return self._joint.constrained(join(blocks), fixed)[0], (tuning, statistics, keys[0])
 
+    def _next_with_ancestors(self, state: TreeState, augmentation: Augmentation) -> TreeState:
+        def cycle(carry: tuple, key: PRNGKeyArray) -> tuple[tuple, Any]:
+            values, tuning, trajectory_key, ancestry = carry
+            keys = jax.random.split(key, 3)
+            values, (tuning, statistics, trajectory_key) = self._trajectory(
+                values,
+                tuning,
+                trajectory_key,
+                jnp.ones(()),
+                jax.random.uniform(keys[0], minval=0.5),
+                functools.partial(augmentation.log_likelihood, ancestry.histories),
+            )
+            is_settled, is_tuning = tuning.draws > _SETTLING, tuning.draws <= self._warmup
+            redrawn = augmentation.redraw(values, ancestry, keys[1])
+            ancestry = tree_where(is_settled, redrawn, ancestry)
+            values, ancestry, rate = augmentation.rearrange(
+                values, ancestry, is_settled * self._count, is_tuning, keys[2]
+            )
+            return (values, tuning, trajectory_key, ancestry), (statistics, rate)
+
+        keys = jax.random.split(state.rng_key, self._cycles + 1)
+        chain = jax.tree.map(lambda x: x[0], (state.values, state.tuning, state.trajectory_keys))
+        (*chain, ancestry), (each, rates) = jax.lax.scan(cycle, (*chain, state.ancestry), keys[1:])
+        statistics = {name: x[-1] for name, x in each.items()}
+        statistics["n_steps"] = each["n_steps"].sum()
+        prior, likelihood = self._joint.log_densities(chain[0])
+        rows = likelihood, jnp.asarray(False), *chain[:2], statistics, chain[2]
+        cold, rows = (chain[0], prior, rates.mean()), jax.tree.map(lambda x: x[None], rows)
+        return TreeState._make([*cold, *rows, state.changes, keys[0], ancestry])
+
     def _next(self, state: TreeState) -> TreeState:
+        if self._augmentation:
+            return self._next_with_ancestors(state, self._augmentation)
         joint, powers = self._joint, jnp.asarray(self._powers, float)
         keys = jax.random.split(state.rng_key, len(powers) + 2)
         uniforms = jax.random.uniform(keys[1], (len(powers) + 1,))
@@ -218,7 +300,7 @@ class TreeKernel(MCMCKernel):
         values, densities = jax.tree.map(lambda x: x[order], (values, densities))
         cold = jax.tree.map(lambda x: x[0], (values, densities[:, 0], rates))
         each = densities[:, 1], order > np.arange(len(order)), values, *of_hmc
-        return TreeState._make([*cold, *each, state.changes, keys[0]])
+        return TreeState._make([*cold, *each, state.changes, keys[0], None])
 
 
 def _swaps(powers: Array, log_likelihoods: Array, draw: Array, uniforms: Array) -> Array:

@@ -14,6 +14,7 @@ from phylojax.bayes._inference import driver
 from phylojax.bayes._inference.driver import ChainStates, Named
 from phylojax.bayes._inference.laplace import NO_DENSITY
 from phylojax.bayes._inference.posterior import Posterior
+from phylojax.bayes._topology.augmentation import check_room
 from phylojax.bayes._topology.kernel import TreeKernel, TreeState
 from phylojax.bayes._topology.result import SplitTrace, TreePosterior
 
@@ -31,6 +32,7 @@ def mcmc(
     stones: int | None = None,
     moves: int | None = None,
     algorithm: str | None = None,
+    ancestral_states: bool | None = None,
     lengths: str = "lengths",
     target_error: float | None = None,
     target_ess: float | None = None,
@@ -60,6 +62,8 @@ def mcmc(
             whose powers fall to 0. By default there are none.
         moves: The number of tree moves in each draw. By default 2 for each branch, or 6 with NUTS.
         algorithm: `"HMC"`, the default for an unrooted tree, or `"NUTS"`, the one for a time tree.
+        ancestral_states: Sample the states at all nodes, in place of summing them out. That is far
+            faster on an outbreak. By default it is done on a time tree of close sequences.
         lengths: The name of the site with an unrooted tree's branch lengths.
         target_error: Go on after `draws`, until no split's frequency has a larger standard error.
             By default there is no such target.
@@ -94,13 +98,14 @@ def mcmc(
         overwrite=overwrite,
     )
     chosen: Any = {"coupled": coupled, "heating": heating, "stones": stones, "moves": moves}
-    chosen["algorithm"] = algorithm
+    chosen |= {"algorithm": algorithm, "ancestral_states": ancestral_states}
     kernel = TreeKernel(model, target_accept=target_accept, lengths=lengths, **chosen)
     options.settings |= {name: np.asarray(x).item() for name, x in chosen.items()}
     inits = [init or {}] * chains if isinstance(init, Mapping | None) else list(init)
     if len(inits) != chains or not all(isinstance(values, Mapping) for values in inits):
         raise InputError(f"init must be a dict of sites and values, or {chains} of them.")
-    kernel._bind(warmup, arguments, {})
+    lacks_states = options.earlier is not None and "ancestry.batch" not in options.earlier._arrays
+    kernel._bind(warmup, arguments, {}, False if lacks_states else None)
     sampler = TreeSampler(kernel, inits, seed)
     return TreePosterior(driver.Run(sampler, options, model).complete(progress))
 
@@ -140,6 +145,8 @@ class TreeSampler(driver.Sampler):
     def check(self, states: ChainStates) -> None:
         if not np.isfinite(states.each.log_prior + states.each.log_likelihoods[:, 0]).all():
             raise InputError(NO_DENSITY)
+        if states.each.ancestry and states.each.tuning.draws.min() > self._kernel._warmup:
+            check_room(states.each.ancestry)
 
     def report(self, rows: tuple[Named, Named]) -> tuple[Named, Named]:
         return {name: rows[0][name] for name in self._joint.order}, rows[1]
