@@ -31,7 +31,7 @@ from phylojax._models.lowering import follows_marks, is_per_site, with_invariant
 
 __all__ = ["Evolution", "Movable", "Observed", "StateHistory", "log_probability", "regraft"]
 
-_REDRAWN_PER_NODE = 500  # multiply-adds that an update may spend on whole sites
+_REDRAWN_PER_NODE = 4000  # multiply-adds that an update may spend on whole sites
 _MOST_DIFFERING, _MOST_UNKNOWN = 0.05, 0.25  # shares of the cells
 _PARSIMONIOUS = 1e-6  # a branch length at which no needless change is drawn
 
@@ -84,10 +84,9 @@ class Variation:
         self.cells, self.differing = len(symbols) * len(columns), int(differing.sum())
         self.unknown = int((shown @ is_vague).sum())
         self._variable = np.flatnonzero(differing).astype(np.int32)
-        # Only a site with two changes can have histories that single nodes do not pass between.
         is_partial = is_vague & (table != table[:, :1]).any(axis=1)
-        doubts = (differing > 1) | (shown @ is_partial > 0)
-        self._shares = np.cumsum(doubts + 0.01 * max(doubts.mean(), 1e-3))
+        doubts = (differing > 0) | (shown @ is_partial > 0)
+        self._shares = np.cumsum(doubts + 0.1 * max(doubts.mean(), 1e-3))
 
     def first_history(self, parents: Array, evolution: Evolution, key: PRNGKeyArray) -> StateHistory:
         """One with about the fewest changes, in a table with room for several times as many."""
@@ -96,16 +95,17 @@ class Variation:
             jnp.asarray(self._consensus, np.uint8), jnp.full((room, 4), -1, np.int32)
         )
         short = evolution._replace(lengths=jnp.full_like(evolution.lengths, _PARSIMONIOUS))
-        return kernel.redraw(parents, self.observed, blank, short, jnp.asarray(self._variable), key)
+        return kernel.redraw(parents, self.observed, blank, short, self._variable, 0, key)
 
     def redraw(
         self, parents: Array, history: StateHistory, evolution: Evolution, key: PRNGKeyArray
     ) -> StateHistory:
-        """A Gibbs update of a few whole sites, and of all missing data."""
+        """A Gibbs update of some whole sites, and of all missing data."""
         (classes, states), keys = evolution.root.shape, jax.random.split(key)
-        lots = jax.random.uniform(keys[0], (-(-_REDRAWN_PER_NODE // (classes * states**2)),))
-        sites = jnp.searchsorted(self._shares[:-1], lots * self._shares[-1]).astype(np.int32)
-        return kernel.redraw(parents, self.observed, history, evolution, sites, keys[1])
+        most = -(-_REDRAWN_PER_NODE // (classes * states**2))
+        lots = jax.random.uniform(keys[0], (-(-most // 16),)) * self._shares[-1]
+        sites = jnp.searchsorted(self._shares[:-1], lots).astype(np.int32)
+        return kernel.redraw(parents, self.observed, history, evolution, sites, most, keys[1])
 
 
 Lowering = tuple[Evolution, Float[Array, " change"]]  # and the heights between its epochs
@@ -135,11 +135,20 @@ def _in_epochs(lengths: Array, edges: Array, timeline: Timeline) -> Float[Array,
     return by_epoch(lengths, edges, timeline) if len(edges) else lengths[None]
 
 
-def on_topology(part: Movable, parents: Integer[Array, " branch"], heights: Array) -> Movable:
-    """The partition with the lengths that its speeds give on this topology."""
-    lengths = part.speeds * (heights[parents] - heights[:-1])
-    in_epochs = _in_epochs(lengths, part.edges, Timeline(parents, heights))
-    return part._replace(evolution=part.evolution._replace(lengths=in_epochs))
+def movable(
+    part: Variation,
+    history: StateHistory,
+    lowering: Lowering,
+    spans: Float[Array, " branch"],
+    parents: Integer[Array, " branch"],
+    heights: Float[Array, " node"],
+) -> Movable:
+    """A partition on this tree, each branch at the rate that it had when it lasted for `spans`."""
+    evolution, edges = lowering
+    speeds = evolution.lengths.sum(axis=0) / spans
+    lengths = speeds * (heights[parents] - heights[:-1])
+    evolution = evolution._replace(lengths=_in_epochs(lengths, edges, Timeline(parents, heights)))
+    return Movable(part.observed, history, evolution, speeds, edges)
 
 
 def are_close(parts: Sequence[Variation]) -> bool:

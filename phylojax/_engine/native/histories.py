@@ -82,26 +82,37 @@ def redraw(
     history: StateHistory,
     evolution: Evolution,
     sites: Int32[Array, " chosen"],
+    most: int,
     key: PRNGKeyArray,
 ) -> StateHistory:
-    """A Gibbs update of these sites at all nodes, and of the tips wherever they have no data."""
-    return _call("redraw", history, parents, observed, history, evolution, _seed(key), sites)
+    """A Gibbs update of these sites, of about `most` that change twice, and of missing data."""
+    given = parents, observed, history, evolution
+    return _call("redraw", history, given, _seed(key), np.int32(most), sites)
+
+
+class Regrafted(NamedTuple):
+    parents: Int32[Array, " branch"]
+    heights: Float[Array, " node"]
+    rearranged: Int32[Any, ""]  # the moves that changed the topology
+    prior_gain: Float[Any, ""]  # under the tabulated prior
+    histories: list[StateHistory]
 
 
 def regraft(
     parents: Array,
     heights: Array,
     parts: Sequence[Movable],
+    prior: tuple[Float[Array, " bin"], Float[Array, " bin"]] | None,
     required: tuple[Any, Any, Any] | None,
     count: Array,
     key: PRNGKeyArray,
-) -> tuple[Array, Array, list[StateHistory]]:
-    """The parents, the number of accepted moves and the histories after `count` regrafts.
+) -> Regrafted:
+    """The tree after `count` regrafts. tree_prior.h explains `prior` and `required`.
 
-    `required` has the weights, sums and groups of a constraint on the topology.
+    Without a `prior`, all nodes keep their heights.
     """
     if required is None:
         required = np.zeros(len(heights), np.uint64), np.zeros(0, np.uint64), np.zeros(0, np.int32)
-    count = jnp.asarray(count, np.int32)
-    like = parents, count, [part.history for part in parts]
-    return _call("regraft", like, parents, heights, _seed(key), count, required, parts)
+    count, table = jnp.asarray(count, np.int32), prior or (np.zeros(0), np.zeros(0))
+    like = Regrafted(parents, heights, count, np.zeros(()), [part.history for part in parts])
+    return _call("regraft", like, parents, heights, _seed(key), count, table, required, parts)

@@ -3,8 +3,7 @@
 // The classes of the sites are summed out. ../../_likelihood/histories.py tells how it is used.
 #pragma once
 
-#include <array>
-#include <numeric>
+#include <memory>
 #include <random>
 
 #include "problem.h"
@@ -107,7 +106,8 @@ class History : public Characters {
         tree(tree),
         kinds(classes * states),
         root_states(at_root, at_root + sites),
-        changes(tree.root) {
+        changes(tree.root),
+ transitions_(new Transition[classes * tree.root]) {
     require(*std::max_element(at_root, at_root + sites) < states, "a state is out of range");
     for (const Listed* row = listed; row < listed + room && row->branch >= 0; ++row) {
       const auto [site, from, to] = row->change;
@@ -119,6 +119,10 @@ class History : public Characters {
     processes.reserve(classes * epochs);
     for (int k = 0; k < classes * epochs; ++k)
       processes.emplace_back(rates + k * states * states, states);
+    for (int k = 0; k < classes * tree.root; ++k) {
+      auto length = [&](int epoch) { return lengths[epoch * tree.root + k % tree.root]; };
+      transitions_[k].set(&processes[k / tree.root * epochs], epochs, length);
+    }
   }
 
   bool fits() const {
@@ -135,9 +139,9 @@ class History : public Characters {
     }
   }
 
-  void set(Transition& transition, int of_class, int branch, bool is_dense) {
-    auto length = [&](int epoch) { return lengths[epoch * tree.root + branch]; };
-    transition.set(&processes[of_class * epochs], epochs, length, is_dense);
+  // On the tree as it was given.
+  const Transition& transition(int of_class, int branch) const {
+    return transitions_[of_class * tree.root + branch];
   }
 
   // The weight that a tip's data give to each state.
@@ -157,35 +161,38 @@ class History : public Characters {
     return root_states[site];
   }
 
-  // The log-probability of the states, and its gradient. It is the expectation, over the classes
-  // of the sites, of that with known classes.
+  // The log-probability of the states, and its gradient. That is the expectation, over the classes
+  // of the sites, of the gradient with known classes.
   double score(double* by_rates, double* by_root, double* by_lengths) {
+    const bool is_mixture = classes > 1;
     double total = weigh_classes();
     Vector counts((tree.root + 1) * kinds);  // the expected sites of each kind at each node
+    double* at_root = &counts[tree.root * kinds];
     for (size_t row = 0; row < row_sites_.size(); ++row) {
-      for (int c = 0; c < classes; ++c)
-        counts[tree.root * kinds + c * states + row_states_[row]] += row_sites_[row] * shares(row)[c];
+      for (int c = 0; c < classes; ++c) at_root[c * states + row_states_[row]] += row_sites_[row] * shares(row)[c];
     }
     for (int k = 0; k < kinds; ++k) {
-      const double count = counts[tree.root * kinds + k];
-      by_root[k] = count > 0 ? count / root[k] : 0;
-      if (count > 0) total += count * std::log(root[k]);
+      by_root[k] = at_root[k] > 0 ? at_root[k] / root[k] : 0;
+      if (!is_mixture && at_root[k] > 0) total += at_root[k] * std::log(root[k]);
     }
     std::fill_n(by_lengths, epochs * tree.root, 0.0);
-    Transition transition;
-    for (int branch : tree.downward) {
-      for (int c = 0; c < classes && branch != tree.root; ++c) {
+    for (int c = 0; c < classes; ++c) {
+      for (int k = 1; k <= tree.root; ++k) {
+        const int branch = tree.downward[k];
+        const Transition& own = transition(c, branch);
         auto add = [&](int from, int to, double weight) {
-          if (weight > 1e-11) total += transition.score(from, to, weight, by_lengths + branch, tree.root);
+          if (!(weight > 1e-11)) return;
+          const double chance = own.at(from, to);
+          if (!is_mixture) total += weight * quick_log(chance);
+          own.differentiate(from, to, weight / chance, by_lengths + branch, tree.root);
         };
-        double* own = &counts[branch * kinds + c * states];
-        std::copy_n(&counts[tree.parents[branch] * kinds + c * states], states, own);
-        set(transition, c, branch, false);
-        for (auto [site, from, to] : changes[branch]) own[from] -= shares(row_of_[site])[c];
-        for (int state = 0; state < states; ++state) add(state, state, own[state]);
+        double* below = &counts[branch * kinds + c * states];
+        const double* above = &counts[tree.parents[branch] * kinds + c * states];
+        for (auto [site, from, to] : changes[branch]) below[from] -= shares(row_of_[site])[c];
+        for (int state = 0; state < states; ++state) add(state, state, below[state] += above[state]);
         for (auto [site, from, to] : changes[branch]) {
           add(from, to, shares(row_of_[site])[c]);
-          own[to] += shares(row_of_[site])[c];
+          below[to] += shares(row_of_[site])[c];
         }
       }
     }
@@ -204,7 +211,7 @@ class History : public Characters {
  private:
   double* shares(int row) { return &shares_[row * classes]; }
 
-  // Finds the probability of each class for each row, and returns the entropy of all sites. The
+  // Finds the probability of each class for each row, and in a mixture the log-probability. The
   // first rows stand for the sites that keep each state throughout; any other site has its own.
   double weigh_classes() {
     row_of_.assign(sites, 0), row_sites_.assign(states, 0), row_states_.resize(states);
@@ -221,31 +228,30 @@ class History : public Characters {
     shares_.assign(row_sites_.size() * classes, classes == 1);
     if (classes == 1) return 0;
     for (int c = 0; c < classes; ++c) add_logs(c);
-    double entropy = 0;
+    double total = 0;
     for (size_t row = 0; row < row_sites_.size(); ++row) {
       double *own = shares(row), sum = 0;
       const double top = std::max(*std::max_element(own, own + classes), -1e300);
       for (int c = 0; c < classes; ++c) sum += own[c] = std::exp(own[c] - top);
-      for (int c = 0; c < classes && row_sites_[row]; ++c) {
-        if ((own[c] /= sum) != 0) entropy -= row_sites_[row] * own[c] * std::log(own[c]);
-      }
+      if (!row_sites_[row]) continue;
+      for (int c = 0; c < classes; ++c) own[c] /= sum;
+      total += row_sites_[row] * (top + std::log(sum));
     }
-    return entropy;
+    return total;
   }
 
   // The log-probability of each row in one class. A change trades that of keeping its old state
   // on all the branches below for that of keeping its new one.
   void add_logs(int c) {
     Vector kept((tree.root + 1) * states);  // below each node, and then with its own branch
-    Transition transition;
     for (int k = tree.root; k > 0; --k) {
       const int branch = tree.downward[k];
       double *own = &kept[branch * states], *above = &kept[tree.parents[branch] * states];
-      set(transition, c, branch, false);
+      const Transition& on_branch = transition(c, branch);
       for (auto [site, from, to] : changes[branch])
-        shares(row_of_[site])[c] += std::log(transition.at(from, to)) + own[to];
+        shares(row_of_[site])[c] += std::log(on_branch.at(from, to)) + own[to];
       for (int state = 0; state < states; ++state)
-        above[state] += own[state] += quick_log(transition.at(state, state));
+        above[state] += own[state] += quick_log(on_branch.at(state, state));
       for (auto [site, from, to] : changes[branch]) shares(row_of_[site])[c] -= own[from];
     }
     for (size_t row = 0; row < row_sites_.size(); ++row) {
@@ -254,6 +260,7 @@ class History : public Characters {
     }
   }
 
+  std::unique_ptr<Transition[]> transitions_;
   std::vector<int> row_of_, row_sites_, row_states_;
   Vector shares_;  // [row, class]
 };

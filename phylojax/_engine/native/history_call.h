@@ -50,7 +50,7 @@ class Buffers {
     c.at_root = take<uint8_t>(ffi::U8, c.sites);
     c.room = length(0), c.listed = take<Listed>(ffi::S32, c.room);
     c.classes = length(0), c.epochs = length(1);
-    require(std::min({c.sites, c.states, c.classes, c.epochs}) > 0 && c.states <= 256,
+    require(std::min({c.sites, c.states, c.classes, c.epochs}) > 0 && c.states <= kMostStates,
             "an axis is empty or too long");
     c.rates = doubles(c.classes * c.epochs * c.states * c.states);
     c.root = doubles(c.classes * c.states), c.lengths = doubles(c.epochs * tree.root);
@@ -84,18 +84,21 @@ inline void redraw(Buffers buffers) {
   const Topology tree = buffers.tree();
   History history = buffers.history(tree);
   Random random = buffers.random();
-  const int count = buffers.length(0);
-  redraw_sites(history, buffers.take<int32_t>(ffi::S32, count), count, random);
+  const int most = *buffers.take<int32_t>(ffi::S32, 1), count = buffers.length(0);
+  redraw_sites(history, buffers.take<int32_t>(ffi::S32, count), count, most, random);
   redraw_missing(history, random);
   buffers.write(history, history.fits());
 }
 
 inline void regraft(Buffers buffers) {
   Topology tree = buffers.tree();
-  const std::vector<int32_t> given = tree.parents;
-  const double* heights = buffers.doubles(tree.root + 1);
+  const std::vector<int32_t> old_parents = tree.parents;
+  const double* old_heights = buffers.doubles(tree.root + 1);
+  Vector heights(old_heights, old_heights + tree.root + 1);
   Random random = buffers.random();
-  const int count = *buffers.take<int32_t>(ffi::S32, 1);
+  const int count = *buffers.take<int32_t>(ffi::S32, 1), bins = buffers.length(0);
+  const double* logs = buffers.doubles(bins);
+  TabulatedPrior prior(tree, old_heights, logs, buffers.doubles(bins), bins);
   const uint64_t* weights = buffers.take<uint64_t>(ffi::U64, tree.root + 1);
   const int sets = buffers.length(0);
   const uint64_t* sums = buffers.take<uint64_t>(ffi::U64, sets);
@@ -104,15 +107,18 @@ inline void regraft(Buffers buffers) {
   while (buffers.has_arguments()) {
     History history = buffers.history(tree);
     const double *speeds = buffers.doubles(tree.root), *edges = buffers.doubles(history.epochs - 1);
-    grafters.emplace_back(std::move(history), heights, speeds, edges, random);
+    grafters.emplace_back(std::move(history), heights.data(), speeds, edges, random);
   }
 
-  Regrafter regrafter(tree, heights, random);
-  int accepted = 0;
-  for (int k = 0; k < count; ++k) accepted += regrafter.step(grafters, required);
+  Regrafter regrafter(tree, heights.data(), grafters, prior, required, random);
+  bool is_sound = true;  // a trajectory that failed may have left NaN
+  for (int node = 0; node < tree.root; ++node) is_sound &= heights[node] <= heights[tree.parents[node]];
+  for (int k = 0; is_sound && k < count; ++k) regrafter.step();
   const bool fits = std::all_of(grafters.begin(), grafters.end(), [](auto& x) { return x.history.fits(); });
-  std::copy_n((fits ? tree.parents : given).data(), tree.root, buffers.take<int32_t>(ffi::S32, tree.root));
-  *buffers.take<int32_t>(ffi::S32, 1) = fits * accepted;
+  std::copy_n((fits ? tree.parents : old_parents).data(), tree.root, buffers.take<int32_t>(ffi::S32, tree.root));
+  std::copy_n(fits ? heights.data() : old_heights, heights.size(), buffers.doubles(heights.size()));
+  *buffers.take<int32_t>(ffi::S32, 1) = fits * regrafter.rearranged;
+  *buffers.doubles(1) = fits * regrafter.prior_gain;
   for (const Grafter& grafter : grafters) buffers.write(grafter.history, fits);
 }
 

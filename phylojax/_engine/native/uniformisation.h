@@ -3,7 +3,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 namespace phylojax::histories {
@@ -11,13 +13,20 @@ namespace phylojax::histories {
 using Vector = std::vector<double>;
 
 constexpr double kMostJumps = 500;  // on a branch; any longer one counts as this long
-constexpr int kMostDense = 8;       // states, for which a whole matrix is worth forming
+constexpr int kMostTerms = 1024, kMostStates = 256;
+constexpr int kDense = 4;  // states, for which a whole matrix is formed
+
+inline constexpr auto kReciprocals = [] {
+  std::array<double, kMostTerms + 1> each{};
+  for (int k = 1; k <= kMostTerms; ++k) each[k] = 1.0 / k;
+  return each;
+}();
 
 // Most probabilities here are those of no change, and lie just below 1.
 inline double quick_log(double x) {
-  const double d = 1 - x;
-  return std::abs(d) < 1e-3 ? -d * (1 + d * (1. / 2 + d * (1. / 3 + d * (1. / 4 + d / 5))))
-                            : std::log(x);
+  if (std::abs(x - 1) > 0.05) return std::log(x);
+  const double z = (x - 1) / (x + 1), s = z * z;
+  return z * (2 + s * (2. / 3 + s * (2. / 5 + s * (2. / 7 + s * (2. / 9)))));
 }
 
 // Adds the product of two square matrices to `out`, or that of the first one's transpose.
@@ -52,7 +61,7 @@ class Process {
 
   void extend(size_t last) {
     for (size_t end = powers.size(); end <= last * size; end += size) {
-      powers.resize(end + size);
+      powers.resize(end + size), adjoints.resize(end + size);
       add_product(states, &powers[end - size], &powers[size], &powers[end]);
     }
   }
@@ -79,67 +88,81 @@ class Process {
 // The part of a branch that lies in one epoch.
 class Stretch {
  public:
-  int epoch = 0;
+  int epoch;
 
-  void set(Process& process, double length, bool is_dense) {
-    const double jumps = std::clamp(process.speed * length, 0.0, kMostJumps);
-    double weight = std::exp(-jumps), least = 1e-17;
-    process_ = &process, is_dense_ = is_dense && process.states <= kMostDense;
-    weights_.clear();
-    for (int k = 0; k <= process.reach || k < jumps || weight > least; weight *= jumps / ++k) {
-      if (k == process.reach && jumps < 1) least = 1e-14 * weight;
-      weights_.push_back(weight);
+  void set(Process& process, double length, int in_epoch) {
+    process_ = &process, epoch = in_epoch;
+    jumps_ = std::clamp(process.speed * length, 0.0, kMostJumps), none_ = std::exp(-jumps_);
+    double weight = none_, least = 1e-17;
+    for (terms_ = 0; terms_ <= process.reach || terms_ < jumps_ || weight > least;) {
+      if (terms_ == process.reach && jumps_ < 1) least = 1e-14 * weight;
+      weight *= jumps_ * kReciprocals[++terms_];
     }
-    process.extend(weights_.size());
-    if (!is_dense_) return;
-    matrix_.assign(process.size, 0.0);
-    double* __restrict matrix = matrix_.data();
-    const double* power = process.powers.data();
-    for (double w : weights_) {
-      for (int k = 0; k < process.size; ++k) matrix[k] += w * power[k];
-      power += process.size;
-    }
+    process.extend(terms_);
+    if (process.states != kDense) return;
+    std::array<double, kDense * kDense> sum{};
+    for_each_term([&](int k, double weight) {
+      const double* power = &process.powers[k * sum.size()];
+      for (size_t entry = 0; entry < sum.size(); ++entry) sum[entry] += weight * power[entry];
+    });
+    matrix_ = sum;
   }
 
   double at(int from, int to) const {
-    const int entry = from * process_->states + to;
-    if (is_dense_) return matrix_[entry];
+    if (process_->states == kDense) return matrix_[from * kDense + to];
+    const double* entry = &process_->powers[from * process_->states + to];
     double sum = 0;
-    for (size_t k = 0; k < weights_.size(); ++k)
-      sum += weights_[k] * process_->powers[k * process_->size + entry];
+    for_each_term([&](int k, double weight) { sum += weight * entry[k * process_->size]; });
     return sum;
   }
 
-  // Carries a vector down the branch, or up it.
+  // Multiplies `out` by the probability of each state at one end, given the state at the other.
+  template <bool kDown>
+  void multiply(int state, double* __restrict out) const {
+    if (process_->states == kDense) {
+      for (int k = 0; k < kDense; ++k) out[k] *= matrix_[kDown ? state * kDense + k : k * kDense + state];
+    } else {
+      for (int k = 0; k < process_->states; ++k) out[k] *= kDown ? at(state, k) : at(k, state);
+    }
+  }
+
+  // Carries a vector down the stretch, or up it.
   template <bool kDown>
   void carry(const double* vector, double* __restrict out) const {
-    const int n = process_->states;
-    std::fill_n(out, n, 0.0);
-    for (int i = 0; i < n; ++i) {
-      for (int j = 0; vector[i] != 0 && j < n; ++j)
-        out[j] += vector[i] * (kDown ? at(i, j) : at(j, i));
-    }
+    auto sum = [&](int n, auto at) {
+      std::fill_n(out, n, 0.0);
+      for (int i = 0; i < n; ++i) {
+        if (n != kDense && vector[i] == 0) continue;
+        for (int j = 0; j < n; ++j) out[j] += vector[i] * (kDown ? at(i, j) : at(j, i));
+      }
+    };
+    if (process_->states == kDense) return sum(kDense, [&](int i, int j) { return matrix_[i * kDense + j]; });
+    sum(process_->states, [&](int i, int j) { return at(i, j); });
   }
 
   // Adds the gradient of `factor * at(from, to)` to the process, and returns that by the length.
   double differentiate(int from, int to, double factor) const {
-    Process& process = *process_;
-    if (process.adjoints.size() < weights_.size() * process.size)
-      process.adjoints.resize(process.powers.size());
-    double slope = 0;
-    size_t entry = from * process.states + to;
-    for (double weight : weights_) {
-      process.adjoints[entry] += factor * weight;
-      slope += weight * (process.powers[entry + process.size] - process.powers[entry]);
-      entry += process.size;
-    }
-    return factor * slope * process.speed;
+    const int size = process_->size, entry = from * process_->states + to;
+    const double* powers = &process_->powers[entry];
+    double *adjoints = &process_->adjoints[entry], slope = 0;
+    for_each_term([&](int k, double weight) {
+      adjoints[k * size] += factor * weight;
+      slope += weight * (powers[(k + 1) * size] - powers[k * size]);
+    });
+    return factor * slope * process_->speed;
   }
 
  private:
-  Process* process_ = nullptr;
-  bool is_dense_ = false;
-  Vector weights_, matrix_;
+  template <class Visit>
+  void for_each_term(Visit visit) const {
+    double weight = none_;
+    for (int k = 0; k < terms_; weight *= jumps_ * kReciprocals[++k]) visit(k, weight);
+  }
+
+  Process* process_;
+  int terms_;
+  double jumps_, none_;  // their expected number, and the chance that there is none
+  std::array<double, kDense * kDense> matrix_;
 };
 
 // What happens to one class of sites on one branch.
@@ -147,53 +170,40 @@ class Transition {
  public:
   // `processes` has one for each epoch, the latest first, and `length(epoch)` is the time in it.
   template <class Length>
-  void set(Process* processes, int epochs, Length length, bool is_dense) {
-    states_ = processes->states, count_ = 0;
-    stretches_.resize(epochs);
-    for (int epoch = epochs - 1; epoch >= 0; --epoch) {
-      const double own = length(epoch);
-      if (own == 0 && (count_ || epoch)) continue;
-      stretches_[count_].epoch = epoch;
-      stretches_[count_++].set(processes[epoch], own, is_dense);
-    }
+  void set(Process* processes, int epochs, Length length) {
+    int epoch = epochs - 1;
+    while (epoch && length(epoch) == 0) --epoch;
+    states_ = processes->states, first_.set(processes[epoch], length(epoch), epoch);
+    for (later_.clear(); epoch-- && length(epoch) != 0;)
+      later_.emplace_back().set(processes[epoch], length(epoch), epoch);
   }
+
+  double at(int from, int to) const { return later_.empty() ? first_.at(from, to) : across(from, to); }
 
   // Multiplies `out` by the probability of each state at one end, given the state at the other.
   template <bool kDown>
-  void multiply(int state, double* __restrict out) const {
-    if (count_ == 1) {
-      const Stretch& only = stretches_[0];
-      for (int k = 0; k < states_; ++k) out[k] *= kDown ? only.at(state, k) : only.at(k, state);
-      return;
-    }
-    multiply<kDown>(unit(state).data(), out);
+  void multiply(int state, double* out) const {
+    later_.empty() ? first_.multiply<kDown>(state, out) : multiply<kDown>(unit(state).data(), out);
   }
 
   template <bool kDown>
   void multiply(const double* vector, double* __restrict out) const {
-    double buffers[2][256];
-    for (int k = 0; k < count_; ++k) {
-      stretches_[kDown ? k : count_ - 1 - k].template carry<kDown>(vector, buffers[k & 1]);
-      vector = buffers[k & 1];
-    }
+    double buffers[2][kMostStates];
+    for (size_t k = 0; k <= later_.size(); vector = buffers[k++ & 1])
+      stretch(kDown ? k : later_.size() - k).template carry<kDown>(vector, buffers[k & 1]);
     for (int k = 0; k < states_; ++k) out[k] *= vector[k];
   }
 
-  double at(int from, int to) const {
-    return count_ == 1 ? stretches_[0].at(from, to) : ending_in(to, tops(from).back());
-  }
-
-  // Returns `weight * log(at(from, to))`, and adds its gradient to the processes and the lengths.
-  double score(int from, int to, double weight, double* by_length, int64_t stride) const {
-    const double chance = at(from, to), factor = weight / chance;
-    if (count_ == 1) {
-      by_length[stretches_[0].epoch * stride] += stretches_[0].differentiate(from, to, factor);
-      return weight * quick_log(chance);
+  // Adds the gradient of `factor * at(from, to)` to the processes, and to each epoch's length.
+  void differentiate(int from, int to, double factor, double* by_length, int stride) const {
+    if (later_.empty()) {
+      by_length[first_.epoch * stride] += first_.differentiate(from, to, factor);
+      return;
     }
     const std::vector<Vector> above = tops(from);
     Vector below = unit(to);
-    for (int k = count_ - 1; k >= 0; --k) {
-      const Stretch& own = stretches_[k];
+    for (int k = later_.size(); k >= 0; --k) {
+      const Stretch& own = stretch(k);
       for (int i = 0; i < states_; ++i) {
         for (int j = 0; above[k][i] != 0 && j < states_; ++j) {
           if (below[j] != 0)
@@ -202,10 +212,11 @@ class Transition {
       }
       if (k) own.carry<false>(Vector(below).data(), below.data());
     }
-    return weight * std::log(chance);
   }
 
  private:
+  const Stretch& stretch(int k) const { return k ? later_[k - 1] : first_; }
+
   Vector unit(int state) const {
     Vector vector(states_);
     vector[state] = 1;
@@ -214,19 +225,20 @@ class Transition {
 
   // The probabilities at the top of each stretch.
   std::vector<Vector> tops(int from) const {
-    std::vector<Vector> each(count_, unit(from));
-    for (int k = 1; k < count_; ++k) stretches_[k - 1].carry<true>(each[k - 1].data(), each[k].data());
+    std::vector<Vector> each(later_.size() + 1, unit(from));
+    for (size_t k = 0; k < later_.size(); ++k) stretch(k).carry<true>(each[k].data(), each[k + 1].data());
     return each;
   }
 
-  double ending_in(int to, const Vector& top) const {
-    double sum = 0;
-    for (int k = 0; k < states_; ++k) sum += top[k] * stretches_[count_ - 1].at(k, to);
-    return sum;
+  double across(int from, int to) const {
+    Vector last = tops(from).back();
+    later_.back().multiply<false>(to, last.data());
+    return std::accumulate(last.begin(), last.end(), 0.0);
   }
 
-  std::vector<Stretch> stretches_;  // the oldest first
-  int states_ = 0, count_ = 0;
+  Stretch first_;  // the oldest
+  std::vector<Stretch> later_;
+  int states_;
 };
 
 }  // namespace phylojax::histories

@@ -35,6 +35,9 @@ class Yule(AbstractHeightDistribution):
         births, rate = len(self.timetree.tree.names) - 1, self.birth_rate
         return births * jnp.log(rate) - rate * self.timetree.durations(heights).sum()
 
+    def _terms(self, times: Array) -> tuple[Array, Array]:
+        return -self.birth_rate * times, jnp.zeros_like(times)
+
 
 class BirthDeath(AbstractHeightDistribution):
     """The birth-death process with serial sampling, and its skyline (Stadler et al. 2013).
@@ -106,6 +109,10 @@ class BirthDeath(AbstractHeightDistribution):
         if self.origin is None:
             return total + log_flow[-1] - jnp.log(births[-1]) - 2 * jnp.log(seen[-1])
         return jnp.where(top >= heights[-1], total + log_flow[-1] - jnp.log(seen[-1]), -jnp.inf)
+
+    def _terms(self, times: Array) -> tuple[Array, Array]:
+        births = (self.reproduction_number * self.removal_rate)[self._epochs.at(times)]
+        return self._flow(times)[0] + jnp.log(births), jnp.zeros_like(times)
 
     def _warp(self) -> Warp | None:
         return self._epochs.warp(self.reproduction_number * self.removal_rate)

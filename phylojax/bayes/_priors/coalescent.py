@@ -24,6 +24,10 @@ class _AbstractCoalescent(AbstractHeightDistribution):
     def _history(self, heights: Times) -> tuple[Times, Times]:
         """At each height, the log of the population size and the integral of 1 / size from 0."""
 
+    def _terms(self, times: Times) -> tuple[Times, Times]:
+        log_sizes, exposures = self._history(times)
+        return -log_sizes, exposures
+
     def _log_density(self, heights: Float[Array, " node"]) -> Float[Array, ""]:
         """After summation by parts, a node's weight is its change to the number of pairs."""
         added = self._added_lineages()

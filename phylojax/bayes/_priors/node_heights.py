@@ -48,6 +48,14 @@ class AbstractHeightDistribution(Distribution):
         """The warp of time that makes the density continuous, if it jumps between epochs."""
         return None
 
+    def _terms(self, times: Array) -> tuple[Array, Array] | None:
+        """The density as the regrafts of an outbreak take it, if it has that form.
+
+        At each time: the log of the factor for an inner node, and the integral from 0 of the rate
+        at which each pair of lineages joins.
+        """
+        return None
+
     @property
     def _start(self) -> Any:
         return self.timetree.start

@@ -1,9 +1,9 @@
 """The sampler for outbreaks, which keeps the ancestors' states and moves the tree in C++.
 
-The kernel's regrafts see only the sequences, and take each branch to keep its rate. That is all
-that changes under the usual tree priors and clocks, since all nodes keep their heights. For any
-other model the regrafts are a proposal: a batch of them is accepted by the ratio of whatever else
-has changed (Liu 2001, surrogate transitions), and the warm-up tunes the size of a batch.
+The kernel's regrafts see the sequences, a rate for each branch, and a table of the tree prior.
+Under the usual priors and clocks that is the whole model. In general they are a proposal: a batch
+of them is accepted by the ratio of all that they did not see (Liu 2001, surrogate transitions), and
+the warm-up tunes the size of a batch. So the posterior is exact for any numpyro program.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,8 @@ from phylojax._util.jit import tree_where
 from phylojax.bayes._topology.joint import Joint, Sites, Values
 
 _MOST_BATCHES = 64  # between two trajectories
-_GROWTH = 1.25  # of the batches in the warm-up, after one is accepted; they shrink likewise
+_GROWTH, _SHRINKAGE = 1.2, 0.8  # of a batch in the warm-up, if it is accepted and if it is not
+_BINS_PER_TIP, _LEAST_BINS = 16, 2048  # in the table of the tree prior
 
 
 class Ancestry(NamedTuple):
@@ -36,90 +37,93 @@ class Augmentation:
 
     def __init__(self, joint: Joint, by_site: dict[str, list[Variation]]) -> None:
         self.joint = joint.with_phylos(list(by_site))
-        self._parts = [part for parts in by_site.values() for part in parts]
+        self.parts = [part for parts in by_site.values() for part in parts]
 
-    def _lowered(self, sites: Sites) -> list[Lowering]:
+    def lowered(self, sites: Sites) -> list[Lowering]:
         phylos = (sites[name]["fn"] for name in self.joint.phylos)
         by_site = (histories.lowered_by_part(x.likelihood, x.model, x.lengths) for x in phylos)
         return [part for parts in by_site for part in parts]
 
     def start(self, values: Values, moves: int, key: PRNGKeyArray) -> Ancestry:
-        lowered, parents = self._lowered(self.joint.at(values)), values[self.joint.topology]
-        each = zip(self._parts, lowered, jax.random.split(key, len(lowered)), strict=True)
+        lowered, parents = self.lowered(self.joint.at(values)), values[self.joint.topology]
+        each = zip(self.parts, lowered, jax.random.split(key, len(lowered)), strict=True)
         first = [part.first_history(parents, evolution, k) for part, (evolution, _), k in each]
         return Ancestry(first, jnp.asarray(max(moves, 1), float))
 
     def log_likelihood(self, states: list[StateHistory], sites: Sites) -> Array:
         """The log-probability of the sequences together with their ancestors."""
         parents = sites[self.joint.topology]["value"]
-        each = zip(self._parts, states, self._lowered(sites), strict=True)
+        each = zip(self.parts, states, self.lowered(sites), strict=True)
         return jnp.stack(
             [histories.log_probability(parents, x.observed, y, z) for x, y, (z, _) in each]
         ).sum()
 
     def redraw(self, values: Values, ancestry: Ancestry, key: PRNGKeyArray) -> Ancestry:
-        lowered, parents = self._lowered(self.joint.at(values)), values[self.joint.topology]
+        lowered, parents = self.lowered(self.joint.at(values)), values[self.joint.topology]
         keys = jax.random.split(key, len(lowered))
-        each = zip(self._parts, ancestry.histories, lowered, keys, strict=True)
+        each = zip(self.parts, ancestry.histories, lowered, keys, strict=True)
         return ancestry._replace(histories=[x.redraw(parents, y, z, k) for x, y, (z, _), k in each])
-
-    def _movable(self, values: Values, states: list[StateHistory]) -> list[Movable]:
-        """The kernel's model. It must not depend on the topology, so it is read off another."""
-        heights = values[self.joint.sizes]
-        parents = _first_come(heights, len(self.joint.names))
-        lowered = self._lowered(self.joint.at(values | {self.joint.topology: parents}))
-        spans = jnp.maximum(heights[parents] - heights[:-1], np.finfo(float).tiny)
-        return [
-            Movable(part.observed, own, evolution, evolution.lengths.sum(axis=0) / spans, edges)
-            for part, own, (evolution, edges) in zip(self._parts, states, lowered, strict=True)
-        ]
 
     def rearrange(
         self, values: Values, ancestry: Ancestry, count: Array, is_tuning: Array, key: PRNGKeyArray
     ) -> tuple[Values, Ancestry, Array]:
         """Make up to `count` regrafts. The last result is the share that changed the topology."""
-        joint, heights = self.joint, values[self.joint.sizes]
-        movable = self._movable(values, ancestry.histories)
-        constraint = joint.at(values)[joint.topology]["fn"].constraint
-        required = constraint and (constraint.weights, constraint.sums, constraint.groups)
+        joint, surrogate = self.joint, _Surrogate(self, values)
         size = jnp.clip(jnp.ceil(ancestry.batch).astype(int), 1, jnp.maximum(count, 1))
         batches = jnp.minimum(-(-count // size), _MOST_BATCHES)
 
-        def on(parents: Parents, states: list[StateHistory]) -> list[Movable]:
-            each = zip(movable, states, strict=True)
-            return [histories.on_topology(x._replace(history=y), parents, heights) for x, y in each]
-
-        def unseen(parents: Parents, states: list[StateHistory]) -> Array:
-            """The part of the log-density that the kernel does not see."""
-            sites = joint.at(values | {joint.topology: parents})
-            seen = sum(histories.log_probability(parents, *x[:3]) for x in on(parents, states))
+        def unseen(tree: _Augmented) -> Array:
+            """The log-density, less the likelihood as the kernel has it."""
+            sites = joint.at(values | {joint.topology: tree.parents, joint.sizes: tree.heights})
+            seen = sum(histories.log_probability(tree.parents, *x[:3]) for x in surrogate.on(tree))
             others = joint.densities(sites, only_moved=True).sum()
-            return others + self.log_likelihood(states, sites) - seen
+            return others + self.log_likelihood(tree.histories, sites) - seen
 
         def advance(number: Array, state: tuple) -> tuple:
-            (old, before), batch, accepted = state
+            (old, before), batch, rearranged = state
             keys = jax.random.split(jax.random.fold_in(key, number))
-            parents, moved, states = histories.regraft(
-                old[0], heights, on(*old), required, size, keys[0]
-            )
-            after = unseen(parents, states)
-            is_accepted = jnp.log(jax.random.uniform(keys[1])) < after - before
-            batch *= jnp.where(is_tuning, jnp.where(is_accepted, _GROWTH, 1 / _GROWTH), 1)
-            kept = tree_where(is_accepted, ((parents, states), after), (old, before))
-            return kept, jnp.clip(batch, size / 4, size * 4), accepted + is_accepted * moved
+            moved = histories.regraft(*old[:2], surrogate.on(old), *surrogate.prior, size, keys[0])
+            new = _Augmented(moved.parents, moved.heights, moved.histories)
+            gain = (after := unseen(new)) - before - moved.prior_gain
+            is_accepted = jnp.log(jax.random.uniform(keys[1])) < gain
+            batch *= jnp.where(is_tuning, jnp.where(is_accepted, _GROWTH, _SHRINKAGE), 1)
+            kept = tree_where(is_accepted, (new, after), (old, before))
+            batch = jnp.clip(batch, size / 4, size * 4)
+            return kept, batch, rearranged + is_accepted * moved.rearranged
 
-        first = values[joint.topology], ancestry.histories
-        start = (first, unseen(*first)), ancestry.batch, jnp.zeros(())
-        ((parents, states), _), batch, accepted = jax.lax.fori_loop(0, batches, advance, start)
-        share = accepted / jnp.maximum(batches * size, 1)
-        return values | {joint.topology: parents}, Ancestry(states, batch), share
+        first = _Augmented(values[joint.topology], values[joint.sizes], ancestry.histories)
+        start = (first, unseen(first)), ancestry.batch, jnp.zeros(())
+        (last, _), batch, rearranged = jax.lax.fori_loop(0, batches, advance, start)
+        values = values | {joint.topology: last.parents, joint.sizes: last.heights}
+        return values, Ancestry(last.histories, batch), rearranged / jnp.maximum(batches * size, 1)
 
 
-def _first_come(heights: Float[Array, " node"], tips: int) -> Parents:
-    """The tree in which each inner node joins the two lineages that have waited longest."""
-    order = jnp.argsort(heights[:-1]).astype(np.int32)
-    inner = jnp.append(order[jnp.nonzero(order >= tips, size=tips - 2)[0]], np.int32(len(order)))
-    return jnp.zeros_like(order).at[order].set(jnp.repeat(inner, 2))
+class _Augmented(NamedTuple):
+    parents: Parents
+    heights: Float[Array, " node"]
+    histories: list[StateHistory]
+
+
+class _Surrogate:
+    """The kernel's model. It must not depend on what the moves change, so it is that of the start."""
+
+    def __init__(self, augmentation: Augmentation, values: Values) -> None:
+        joint, self._parts = augmentation.joint, augmentation.parts
+        topology = joint.at(values)[joint.topology]["fn"]
+        parents, heights = jnp.asarray(topology.tree.parents), jnp.asarray(topology.start.start)
+        sites = joint.at(values | {joint.topology: parents, joint.sizes: heights})
+        self._lowered, self._spans = augmentation.lowered(sites), heights[parents] - heights[:-1]
+        bins = max(_BINS_PER_TIP * len(joint.names), _LEAST_BINS)
+        middles = (np.arange(bins) + 0.5) / bins * values[joint.sizes][-1]
+        kept = topology.constraint
+        required = kept and (kept.weights, kept.sums, kept.groups)
+        self.prior = sites[joint.sizes]["fn"]._terms(middles), required
+
+    def on(self, tree: _Augmented) -> list[Movable]:
+        return [
+            histories.movable(part, history, lowering, self._spans, tree.parents, tree.heights)
+            for part, history, lowering in zip(self._parts, tree.histories, self._lowered, strict=True)
+        ]
 
 
 def check_room(ancestry: Ancestry) -> None:

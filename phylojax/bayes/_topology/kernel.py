@@ -26,7 +26,7 @@ from phylojax.bayes._topology.moves import changes_per_unit, rearrange
 ALGORITHMS = "HMC", "NUTS"
 _MOVES_PER_BRANCH = {"HMC": 2, "NUTS": 6}
 _REGRAFTS_PER_BRANCH = int(os.environ.get("RG", 8))  # after each trajectory, if the ancestral states are sampled
-_TIPS_PER_TRAJECTORY = int(os.environ.get("TT", 200))  # a draw of a larger tree is then several trajectories
+_TIPS_PER_TRAJECTORY = int(os.environ.get("TT", 400))  # a draw of a larger tree is then several trajectories
 _SETTLING = 10  # trajectories, before the states are first drawn under the model's parameters
 _LENGTH, _MOST_STEPS = 2.0, 12  # of a trajectory of HMC; its length is in standard deviations
 _HEATING = 1.8  # over the root of the number of branches: then about a third of swaps succeed
