@@ -34,6 +34,7 @@ from ._io.alignments import read_alignment, read_alignments, write_alignment
 from ._io.dates import dates_from_names, read_dates
 from ._io.example_files import example_path
 from ._io.partitions import read_partitions, write_partitions
+from ._io.predictors import read_predictors
 from ._io.preferences import read_preferences
 from ._io.sequences import read_sequences
 from ._io.site_frequencies import read_site_frequencies, write_site_frequencies
@@ -62,6 +63,7 @@ from ._models.partitioned import Partitioned
 from ._models.protein import Empirical
 from ._models.protein_files import write_matrix, write_profiles
 from ._models.rates import AbstractRates, FreeRates
+from ._models.regression import RateRegression
 from ._models.strings.parse import parse_model
 from ._models.substitution import AbstractSubstitution
 from ._models.unrestricted import UNREST
@@ -130,6 +132,7 @@ __all__ = [
     "Placement",
     "Placements",
     "Ranking",
+    "RateRegression",
     "RatioTest",
     "SelectionTest",
     "SelectionTests",
@@ -180,6 +183,7 @@ __all__ = [
     "read_alignments",
     "read_dates",
     "read_partitions",
+    "read_predictors",
     "read_preferences",
     "read_sequences",
     "read_site_frequencies",

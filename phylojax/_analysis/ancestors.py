@@ -82,6 +82,16 @@ def ancestral_states(
     return _reconstruct(*arguments_of(likelihood, model, lengths), bool(joint))
 
 
+def branch_ends(likelihood: Likelihood, model: Model, lengths: Lengths) -> tuple[Array, Array]:
+    """The first site's vectors `[branch, class, state]` at the top and bottom of each branch.
+
+    Joined by its transition matrix, they give the posterior of the class and the two states.
+    """
+    (bound,) = bind(*arguments_of(likelihood, model, lengths))
+    sides = partials.by_pattern(bound, lambda chunk: [x.swapaxes(0, 1) for x in chunk.sides()[1:]])
+    return sides[0][0], sides[1][0]
+
+
 def node_probabilities(
     likelihood: Likelihood, model: Model, lengths: Lengths
 ) -> Float[Array, "node site state"]:

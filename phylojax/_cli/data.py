@@ -116,7 +116,12 @@ def alignment_of(options: argparse.Namespace) -> Alignment:
     if alphabet is None and (implied in ("codon", "genotype") or counts_states):
         alphabet = implied
     try:
-        return read_alignment(options.alignment, alphabet, genetic_code=options.genetic_code)
+        return read_alignment(
+            options.alignment,
+            alphabet,
+            genetic_code=options.genetic_code,
+            reference=options.reference,
+        )
     except InputError as error:
         has_parts = options.partitions is not None or _is_partition_file(options.model)
         if not has_parts or alphabet is not None:

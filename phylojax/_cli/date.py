@@ -1,6 +1,7 @@
 """`phylojax date`."""
 
 import argparse
+import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from phylojax._cli import data, devices, figures, flags, outputs, runs
 from phylojax._data import taxa
 from phylojax._data.alignment import Alignment, assumptions_in
 from phylojax._io.dates import dates_from_names, read_dates
+from phylojax._io.predictors import read_predictors
 from phylojax._io.traits import read_traits
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, warn
@@ -86,6 +88,7 @@ def _read_without_tree(
     """The arguments of `bayes.date` that can be read before there is a tree."""
     given = {"dates": _dates(options, alignment, tips, labels), "trait": _trait(options, tips)}
     given |= {"priors": runs.priors(options), "trust_dates": options.trust_dates}
+    given |= _rate_models(vars(options), given["trait"])
     given["monophyletic"] = [data.listed(clade) for clade in options.monophyletic or ()]
     for clade in given["monophyletic"]:
         taxa.positions_of(clade, tips, "tree")
@@ -94,6 +97,25 @@ def _read_without_tree(
         for kind, items in (("age", options.clade_age), ("date", options.clade_date))
         for clade, value in runs.named_values(items, f"--clade-{kind}")
     ]
+    return given
+
+
+def _rate_models(named: dict[str, Any], trait: Alignment | None) -> dict[str, Any]:
+    """The arguments for the epochs, the clocks by partition, and the regression of the trait."""
+    given: dict[str, Any] = {"trait_epochs": data.listed(named.get("trait_epochs"))}
+    if tables := named.get("predictors"):
+        if trait is None:
+            raise InputError("--predictors need a trait. Give it with --traits or --trait.")
+        given["trait_predictors"] = read_predictors(tables, trait.alphabet.states)
+    if "epoch_ages" in named:
+        if named["epochs"] is not None:
+            raise InputError("Give the number of --epochs or the --epoch-ages, but not both.")
+        given["epochs"] = data.listed(named["epoch_ages"])
+    if (clocks := named.get("partition_clock")) == ["each"]:
+        given["partition_clocks"] = "each"
+    elif clocks:
+        pairs = runs.named_values(clocks, "--partition-clock")
+        given["partition_clocks"] = {tuple(data.listed(parts)): name for parts, name in pairs}
     return given
 
 
@@ -140,6 +162,8 @@ def _writers(result: "Dating") -> dict[str, outputs.Writer]:
         writers = {".npz": result.save, **writers}
     if result.topologies:
         writers[".trees"] = result.topologies.write_trees
+    if result.trait_moves:
+        writers[".moves.tsv"] = result.trait_moves.write_csv
     if not figures.can_draw():
         warn("No plots were drawn, as matplotlib is missing. phylojax.plot can draw them later.")
         return writers
@@ -149,6 +173,10 @@ def _writers(result: "Dating") -> dict[str, outputs.Writer]:
     if result.history is not None:
         writers[".history.pdf"] = functools.partial(
             figures.write, [lambda: phylojax.plot.history(result)]
+        )
+    if result.trait_moves:
+        writers[".moves.pdf"] = functools.partial(
+            figures.write, [lambda: phylojax.plot.trait_moves(result)]
         )
     return writers
 
@@ -162,4 +190,6 @@ def _as_json(result: "Dating") -> dict[str, Any]:
         "regression": result.regression,
         "history": result.history,
         "root_trait": result.trait and {state: x[-1] for state, x in result.trait.items()},
+        "trait_moves": result.trait_moves and dataclasses.asdict(result.trait_moves),
+        "sampled_ancestors": result.sampled_ancestors,
     }

@@ -14,7 +14,8 @@ Parser = argparse.ArgumentParser
 Add = Callable[..., None]
 
 SAMPLE_ENDINGS = ".npz", ".log", ".trees", ".consensus.nexus", ".mcc.nexus", ".splits.tsv"
-DATE_ENDINGS = ".npz", ".log", ".nexus", ".tree.pdf", ".history.pdf", ".trees"
+DATE_ENDINGS: tuple[str, ...] = ".npz", ".log", ".nexus", ".tree.pdf", ".history.pdf", ".trees"
+DATE_ENDINGS += ".moves.tsv", ".moves.pdf"
 
 
 _BAYES_MODEL = "(default for DNA: HKY+FO+G4)"
@@ -38,8 +39,9 @@ def _adder(container: argparse._ActionsContainer) -> Add:
 
 def _data(parser: Parser, is_optional: bool = False) -> Add:
     add = _adder(parser)
-    formats = "FASTA, PHYLIP, NEXUS, Clustal or Stockholm"
+    formats = "FASTA, PHYLIP, NEXUS, Clustal, Stockholm, MAPLE or VCF"
     add("alignment ALIGNMENT", f"alignment file: {formats}", nargs="?" if is_optional else None)
+    add("--reference FILE", "reference genome in FASTA, for a VCF or MAPLE file")
     alphabets = "dna, protein, codon, binary, morphology, genotype, mixed"
     add("--alphabet NAME", f"type of data: {alphabets} (default: detected)")
     add("--genetic-code N", "NCBI number of the genetic code, for codons (default: 1)", type=int)

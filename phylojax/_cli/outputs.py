@@ -24,7 +24,7 @@ _FILE_FLAGS = "output", "save", "bootstrap_trees", "output_alignment", "output_g
 PAPER_FLAGS = "ancestral", "site_rates", "output_ranking", "output_partitions", "report"
 MODEL_FLAGS = "output_site_frequencies", "output_matrix", "output_profiles"
 _NO_INPUTS = "command", "record", "checkpoint", *_FILE_FLAGS, *MODEL_FLAGS, *PAPER_FLAGS
-_HOW = "checkpoint_every", "engine", "threads", "distributed"
+_HOW = "checkpoint_every", "reference", "engine", "threads", "distributed"
 _NO_EFFECT = *_NO_INPUTS, *_HOW, "resume", "overwrite", "quiet", "json"
 
 

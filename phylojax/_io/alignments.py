@@ -4,7 +4,16 @@ from collections.abc import Iterable
 
 from phylojax._data.alignment import Alignment, assumptions_in, check_single, from_codes, kinds_in
 from phylojax._data.alphabets import Alphabet
-from phylojax._io import clustal, fasta, formats, nexus_assumptions, nexus_matrix, phylip, stockholm
+from phylojax._io import (
+    clustal,
+    fasta,
+    formats,
+    nexus_assumptions,
+    nexus_matrix,
+    phylip,
+    stockholm,
+    variants,
+)
 from phylojax._io.records import Matrix
 from phylojax._util import files
 from phylojax._util.errors import InputError, TaxonError, located
@@ -21,9 +30,13 @@ _ENDINGS = {
 
 
 def read_alignment(
-    source: files.Source, alphabet: str | Alphabet | None = None, *, genetic_code: int | None = None
+    source: files.Source,
+    alphabet: str | Alphabet | None = None,
+    *,
+    genetic_code: int | None = None,
+    reference: files.Source | None = None,
 ) -> Alignment:
-    """Read an alignment in FASTA, PHYLIP, NEXUS, Clustal or Stockholm, compressed or not.
+    """Read FASTA, PHYLIP, NEXUS, Clustal, Stockholm, MAPLE's format or VCF, compressed or not.
 
     Args:
         source: A path or an open file. The format is told from its content.
@@ -31,8 +44,10 @@ def read_alignment(
             `"mixed"` or an `Alphabet`.
             By default it is the one that the file declares, or else is detected.
         genetic_code: The number of an NCBI table, for codons. The default is 1, the standard code.
+        reference: A FASTA file with the reference genome of a VCF, or of a MAPLE file that does
+            not start with its own.
     """
-    first, *others = _matrices(source)
+    first, *others = _matrices(source, reference)
     if others:
         raise InputError(
             f"{files.name_of(source)}: It holds {len(others) + 1} alignments, where one is needed. "
@@ -56,16 +71,24 @@ def read_alignments(
     return [_alignment(matrix, source, alphabet, genetic_code) for matrix in _matrices(source)]
 
 
-def _matrices(source: files.Source) -> list[Matrix]:
+def _matrices(source: files.Source, reference: files.Source | None = None) -> list[Matrix]:
+    references = None if reference is None else variants.read_references(reference)
     with files.opened(source) as content:
-        matrices = _parse(content.limited())
+        matrices = _parse(content.limited(), references)
         if not matrices or not all(matrix.records for matrix in matrices):
             raise InputError("There are no sequences in it.")
     return matrices
 
 
-def _parse(content: files.Text) -> list[Matrix]:
-    match formats.of_alignment(content.head()):
+def _parse(content: files.Text, references: variants.References | None) -> list[Matrix]:
+    form = formats.of_alignment(content.head())
+    if form == "fasta" and variants.is_maple(content):
+        return variants.parse_maple(content, references)
+    if references and form != "vcf":
+        raise InputError("It has whole sequences. A reference is for VCF and MAPLE's format.")
+    match form:
+        case "vcf":
+            return variants.parse_vcf(content, references)
         case "fasta":
             return fasta.parse(content)
         case "nexus":

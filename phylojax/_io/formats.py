@@ -15,7 +15,6 @@ _UNSUPPORTED = {
     r"ID   ": "EMBL",
     r"(?i)#mega": "MEGA",
     r"!![AN]A_MULTIPLE|(?i:pileup)|.*\bMSF: ": "MSF",
-    r"##fileformat=VCF": "VCF",
     r"##maf": "MAF",
     r"(?i)(?:xread|nstates|mxram)\b": "TNT",
     r"COUNTSFILE": "PoMo's counts",
@@ -50,7 +49,7 @@ def of_sequences(head: str) -> str:
             f"This is not FASTA or FASTQ: it starts with {what}, not with '>' or '@' and a name."
         ) from None
     if form != "fasta":
-        name = form.upper() if form in ("nexus", "phylip") else form.title()
+        name = form.upper() if form in ("nexus", "phylip", "vcf") else form.title()
         raise InputError(
             f"This is {name}, where FASTA or FASTQ is needed. Convert it to FASTA; in Python, "
             "read_alignment reads an alignment, and its to_dict gives the sequences."
@@ -66,6 +65,8 @@ def of_alignment(head: str) -> str:
             "This is FASTQ, which holds unaligned reads, where an alignment is needed. Read it "
             "with read_sequences, or give it to `phylojax place` as --queries."
         )
+    if head.startswith(("##fileformat=VCF", "#CHROM")):
+        return "vcf"
     _refuse_unsupported(head, "FASTA or NEXUS")
     first = head.partition("\n")[0]
     if re.match(r"(?i)#\s*stockholm", first):
@@ -81,7 +82,8 @@ def of_alignment(head: str) -> str:
     if clustal.ALIGNERS.search(first) or re.search(r"(?m)^ {4,}+[*:.][*:. ]*+$", head):
         return "clustal"
     raise InputError(
-        f"This is not FASTA, PHYLIP, NEXUS, Clustal or Stockholm: it starts with {first[:30]!r}."
+        "This is not FASTA, PHYLIP, NEXUS, Clustal, Stockholm, MAPLE's format or VCF: it starts "
+        f"with {first[:30]!r}."
     )
 
 
@@ -92,6 +94,8 @@ def refuse_tree(head: str) -> None:
 
 def of_trees(head: str) -> str:
     _refuse_unsupported(head, "Newick or NEXUS")
+    if head.startswith("##fileformat=VCF"):
+        raise InputError("This is VCF, where a tree is needed.")
     if head.startswith(">"):
         return "fasta"
     if _is_fastq(head):

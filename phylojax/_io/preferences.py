@@ -1,7 +1,5 @@
 """Amino-acid preferences at each site, as deep mutational scanning measures them."""
 
-import math
-
 import numpy as np
 from jaxtyping import Float
 
@@ -28,7 +26,9 @@ def read_preferences(source: files.Source) -> Float[np.ndarray, "site 20"]:
         if lacking := [name.capitalize() for name in wanted if headings.count(name) != 1]:
             raise InputError(f"It needs exactly one column for each of {listing(lacking)}.")
         columns = list(map(headings.index, wanted))
-        numbers = np.array([[_number(row, k) for k in columns] for row in rows]).reshape(-1, 21)
+        numbers = np.array([[table.number(row, k, 0) for k in columns] for row in rows]).reshape(
+            -1, 21
+        )
         sites, preferences = numbers[:, 0], numbers[np.argsort(numbers[:, 0]), 1:]
         if absent := sorted(set(range(1, max(len(rows), 1) + 1)) - set(sites)):
             raise InputError(
@@ -41,15 +41,3 @@ def read_preferences(source: files.Source) -> Float[np.ndarray, "site 20"]:
                 "then never occur. Raise all preferences to a floor, such as 0.001."
             )
         return preferences / preferences.sum(axis=1, keepdims=True)
-
-
-def _number(row: table.TableRow, column: int) -> float:
-    try:
-        number = float(row.cells[column].replace(",", "."))
-    except ValueError:
-        number = math.nan
-    if not 0 <= number < math.inf:
-        raise InputError(
-            f"Line {row.line} has {row.cells[column]!r:.40} where a number from 0 belongs."
-        )
-    return number

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -75,6 +76,17 @@ def squared(rows: list[TableRow], width: int = 0) -> list[TableRow]:
         row if len(row.cells) == width else TableRow(row.line, (row.cells + [""] * width)[:width])
         for row in rows
     ]
+
+
+def number(row: TableRow, column: int, least: float = -math.inf) -> float:
+    try:
+        value = float(row.cells[column].replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not (math.isfinite(value) and value >= least):
+        wanted = f"a number from {least:g}" if math.isfinite(least) else "a number"
+        raise InputError(f"Line {row.line} has {row.cells[column]!r:.40} where {wanted} belongs.")
+    return value
 
 
 def plain_heading(cell: str) -> str:

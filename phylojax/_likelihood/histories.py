@@ -54,7 +54,7 @@ def can_keep_history(likelihood: Likelihood, model: Any, lengths: Any) -> bool:
 
 
 def patterns_by_part(likelihood: Likelihood) -> list[tuple[Array, Array, Array]]:
-    """For each partition, the arguments of `Variation`. Its group's other patterns have weight 0."""
+    """For each partition, the arguments of `Variation`. Others' patterns have weight 0."""
     by_part = {
         part: (patterns.symbols, group.weights * (part_of(patterns) == k), patterns.table)
         for group in likelihood._prepared.groups
@@ -88,7 +88,9 @@ class Variation:
         doubts = (differing > 0) | (shown @ is_partial > 0)
         self._shares = np.cumsum(doubts + 0.1 * max(doubts.mean(), 1e-3))
 
-    def first_history(self, parents: Array, evolution: Evolution, key: PRNGKeyArray) -> StateHistory:
+    def first_history(
+        self, parents: Array, evolution: Evolution, key: PRNGKeyArray
+    ) -> StateHistory:
         """One with about the fewest changes, in a table with room for several times as many."""
         room = min(4 * (self.differing + len(parents)) + 1000, len(parents) * len(self._consensus))
         blank = StateHistory(
@@ -125,9 +127,9 @@ def lowered_by_part(likelihood: Likelihood, model: Any, lengths: Any) -> list[Lo
                 rates = rates * one.epoch_rates[None, None, :, None, None]
             root = one.root * jnp.where(one.valid, 1, jnp.nan)
             of_part = lengths if lengths.ndim == 1 else lengths[part]
-            by_class = (jax.lax.collapse(x, 0, 2) for x in (rates, root))
+            rates, root = (jax.lax.collapse(x, 0, 2) for x in (rates, root))
             in_epochs = _in_epochs(of_part, edges, prepared.timeline)
-            by_part[part] = Evolution(*by_class, in_epochs), edges
+            by_part[part] = Evolution(rates, root, in_epochs), edges
     return [by_part[part] for part in sorted(by_part)]
 
 

@@ -11,11 +11,12 @@ from phylojax.bayes._dating.root_to_tip import (
     date_randomisation,
     root_to_tip,
 )
+from phylojax.bayes._dating.trait_moves import TraitMoves
 from phylojax.bayes._inference.nuts import nuts
 from phylojax.bayes._inference.posterior import Estimate, Posterior
 from phylojax.bayes._inference.svi import svi
 from phylojax.bayes._phylo import Alignments, Phylo
-from phylojax.bayes._priors.birth_death import BirthDeath, Yule
+from phylojax.bayes._priors.birth_death import BirthDeath, FossilisedBirthDeath, Yule
 from phylojax.bayes._priors.branch_lengths import CompoundDirichlet
 from phylojax.bayes._priors.calibrations import Calibration
 from phylojax.bayes._priors.clocks import (
@@ -38,6 +39,7 @@ from phylojax.bayes._priors.coalescent import (
 )
 from phylojax.bayes._priors.node_heights import HeightDistribution
 from phylojax.bayes._priors.parameters import ParameterSampler, sample_model
+from phylojax.bayes._priors.soft_bounds import SoftBounds
 from phylojax.bayes._priors.timetree import TimeTree
 from phylojax.bayes._priors.tree_priors import (
     AbstractTreePrior,
@@ -45,6 +47,7 @@ from phylojax.bayes._priors.tree_priors import (
     BirthDeathSkylinePrior,
     ConstantPrior,
     ExponentialPrior,
+    FossilisedBirthDeathPrior,
     HistorySource,
     SkygridPrior,
     YulePrior,
@@ -73,6 +76,8 @@ __all__ = [
     "Estimate",
     "ExponentialCoalescent",
     "ExponentialPrior",
+    "FossilisedBirthDeath",
+    "FossilisedBirthDeathPrior",
     "Genealogy",
     "HeightDistribution",
     "History",
@@ -86,9 +91,11 @@ __all__ = [
     "RootToTip",
     "Skygrid",
     "SkygridPrior",
+    "SoftBounds",
     "StrictClock",
     "TemporalSignal",
     "TimeTree",
+    "TraitMoves",
     "TreeKernel",
     "TreePosterior",
     "Yule",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from phylojax._trees import layout as layouts
-from phylojax._util.errors import InputError
+from phylojax._util.errors import InputError, whole_number
 from phylojax.plot import _names as naming
 from phylojax.plot import _tree as trees
 from phylojax.plot._axes import add_legend, axes_for, palette
@@ -81,6 +81,42 @@ def history(dating: "Dating", *, unit: str | None = None, ax: "Axes | None" = No
     else:
         ax.set_ylabel(curve.name, parse_math=False)
     ax.set_xlim(curve.dates.min(), curve.dates.max())
+    _date_axis(ax, unit)
+    ax.spines[["right", "top"]].set_visible(False)
+    return ax
+
+
+def trait_moves(
+    dating: "Dating", *, routes: int = 9, unit: str | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """Draw the expected moves between the trait's states in each period, as stacked bars.
+
+    Args:
+        dating: The result of `bayes.date` with a trait.
+        routes: The number of the busiest routes that have colours. The rest are grey.
+        unit: The unit of time, for the labels. By default, years if the tips have dates.
+        ax: The matplotlib axes to draw on. By default, a new figure.
+    """
+    unit = _unit_of(dating, unit)
+    if (moves := dating.trait_moves) is None:
+        raise InputError("This run has no moves of a trait to draw.")
+    ax, states = axes_for(ax, 8, 4.5), moves.states
+    by_route = moves.counts.reshape(len(moves.counts), -1).T
+    order = np.argsort(-by_route.sum(axis=1), kind="stable")[: len(states) * (len(states) - 1)]
+    busiest, others = np.split(order, [whole_number(routes, "routes", least=1)])
+    names = (divmod(route, len(states)) for route in busiest)
+    labels = [f"{states[origin]} \N{RIGHTWARDS ARROW} {states[goal]}" for origin, goal in names]
+    layers, colors = list(by_route[busiest]), list(palette(len(busiest)))
+    if others.size:
+        layers.append(by_route[others].sum(axis=0))
+        labels.append("other routes")
+        colors.append(np.array([0.82, 0.82, 0.82, 1]))
+    for layer, top, color in zip(layers, np.cumsum(layers, axis=0), colors, strict=True):
+        ax.bar(
+            moves.dates[:-1], layer, np.diff(moves.dates), top - layer, align="edge", color=color
+        )
+    add_legend(ax, labels, np.array(colors))
+    ax.set(xlim=moves.dates[[0, -1]], ylabel="Expected moves in the period")
     _date_axis(ax, unit)
     ax.spines[["right", "top"]].set_visible(False)
     return ax

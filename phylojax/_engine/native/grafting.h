@@ -68,14 +68,17 @@ class Grafter {
     }
   }
 
-  // Starts a comparison of the subtree with all branches: at how many sites it differs from the root.
+  // Starts a comparison of the subtree with all branches: at how many sites it differs from the
+  // root.
   int mismatches_at_root(const Regraft& move) {
     forget();
     for (int node = move.node; node != tree_.root;) {
       for (auto [site, from, to] : history.changes[node]) entry(site, to);
       node = tree_.parents[node == move.node ? move.below[0] : node];
     }
-    auto differs = [&](auto& own) { return excludes(move, own.site, history.root_states[own.site]); };
+    auto differs = [&](auto& own) {
+      return excludes(move, own.site, history.root_states[own.site]);
+    };
     return std::count_if(sites_.begin(), sites_.end(), differs);
   }
 
@@ -223,8 +226,17 @@ class Grafter {
   }
 
   // Sets the weight of each state of the joint, and returns their sum.
-  double weigh(const Place& place, int c, int above, int below, int at_node, const double* allowed) {
+  double weigh(const Place& place, int c, int above, int below, int at_node,
+               const double* allowed) {
     double* weights = weights_.data();
+    const double *down = place.is_root || allowed ? nullptr : place.to_joint[c].matrix(),
+                 *left = place.to_below[c].matrix(), *right = place.to_node[c].matrix();
+    if (down && left && right) {  // the usual case, without the loops over any number of states
+      for (int k = 0; k < kDense; ++k)
+        weights[k] =
+            down[above * kDense + k] * left[k * kDense + below] * right[k * kDense + at_node];
+      return std::accumulate(weights, weights + kDense, 0.0);
+    }
     if (place.is_root) {
       std::copy_n(history.root + c * states_, states_, weights);
     } else {

@@ -81,7 +81,7 @@ def redraw(
     observed: Observed,
     history: StateHistory,
     evolution: Evolution,
-    sites: Int32[Array, " chosen"],
+    sites: Int32[Any, " chosen"],
     most: int,
     key: PRNGKeyArray,
 ) -> StateHistory:

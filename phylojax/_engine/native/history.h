@@ -20,7 +20,8 @@ class Random {
   int choose(const double* weights, int count) {
     double left = uniform() * std::accumulate(weights, weights + count, 0.0);
     int chosen = 0;
-    for (int k = 0; k < count && left > 0; left -= weights[k++]) chosen = weights[k] > 0 ? k : chosen;
+    for (int k = 0; k < count && left > 0; left -= weights[k++])
+      chosen = weights[k] > 0 ? k : chosen;
     return chosen;
   }
 
@@ -54,7 +55,8 @@ struct Topology {
         children(branches + 1, {-1, -1}) {
     for (int node = 0; node < root; ++node) {
       const int parent = parents[node];
-      require(parent >= tips && parent <= root && children[parent][1] < 0, "this is no binary tree");
+      require(parent >= tips && parent <= root && children[parent][1] < 0,
+              "this is no binary tree");
       children[parent][children[parent][0] >= 0] = node;
     }
     downward.reserve(root + 1);
@@ -66,7 +68,9 @@ struct Topology {
     require(branches % 2 == 0 && int(downward.size()) == root + 1, "this is no binary tree");
   }
 
-  int sibling(int node) const { return children[parents[node]][0] + children[parents[node]][1] - node; }
+  int sibling(int node) const {
+    return children[parents[node]][0] + children[parents[node]][1] - node;
+  }
 };
 
 struct Change {
@@ -107,7 +111,7 @@ class History : public Characters {
         kinds(classes * states),
         root_states(at_root, at_root + sites),
         changes(tree.root),
- transitions_(new Transition[classes * tree.root]) {
+        transitions_(new Transition[classes * tree.root]) {
     require(*std::max_element(at_root, at_root + sites) < states, "a state is out of range");
     for (const Listed* row = listed; row < listed + room && row->branch >= 0; ++row) {
       const auto [site, from, to] = row->change;
@@ -169,7 +173,8 @@ class History : public Characters {
     Vector counts((tree.root + 1) * kinds);  // the expected sites of each kind at each node
     double* at_root = &counts[tree.root * kinds];
     for (size_t row = 0; row < row_sites_.size(); ++row) {
-      for (int c = 0; c < classes; ++c) at_root[c * states + row_states_[row]] += row_sites_[row] * shares(row)[c];
+      for (int c = 0; c < classes; ++c)
+        at_root[c * states + row_states_[row]] += row_sites_[row] * shares(row)[c];
     }
     for (int k = 0; k < kinds; ++k) {
       by_root[k] = at_root[k] > 0 ? at_root[k] / root[k] : 0;
@@ -189,7 +194,8 @@ class History : public Characters {
         double* below = &counts[branch * kinds + c * states];
         const double* above = &counts[tree.parents[branch] * kinds + c * states];
         for (auto [site, from, to] : changes[branch]) below[from] -= shares(row_of_[site])[c];
-        for (int state = 0; state < states; ++state) add(state, state, below[state] += above[state]);
+        for (int state = 0; state < states; ++state)
+          add(state, state, below[state] += above[state]);
         for (auto [site, from, to] : changes[branch]) {
           add(from, to, shares(row_of_[site])[c]);
           below[to] += shares(row_of_[site])[c];
@@ -205,7 +211,8 @@ class History : public Characters {
     if (classes == 1) return;
     weigh_classes();
     for (int site = 0; site < sites; ++site)
-      class_of[site] = random.choose(shares(row_of_[site] ? row_of_[site] : root_states[site]), classes);
+      class_of[site] =
+          random.choose(shares(row_of_[site] ? row_of_[site] : root_states[site]), classes);
   }
 
  private:

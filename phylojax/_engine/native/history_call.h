@@ -112,10 +112,13 @@ inline void regraft(Buffers buffers) {
 
   Regrafter regrafter(tree, heights.data(), grafters, prior, required, random);
   bool is_sound = true;  // a trajectory that failed may have left NaN
-  for (int node = 0; node < tree.root; ++node) is_sound &= heights[node] <= heights[tree.parents[node]];
+  for (int node = 0; node < tree.root; ++node)
+    is_sound &= heights[node] <= heights[tree.parents[node]];
   for (int k = 0; is_sound && k < count; ++k) regrafter.step();
-  const bool fits = std::all_of(grafters.begin(), grafters.end(), [](auto& x) { return x.history.fits(); });
-  std::copy_n((fits ? tree.parents : old_parents).data(), tree.root, buffers.take<int32_t>(ffi::S32, tree.root));
+  const bool fits =
+      std::all_of(grafters.begin(), grafters.end(), [](auto& x) { return x.history.fits(); });
+  std::copy_n((fits ? tree.parents : old_parents).data(), tree.root,
+              buffers.take<int32_t>(ffi::S32, tree.root));
   std::copy_n(fits ? heights.data() : old_heights, heights.size(), buffers.doubles(heights.size()));
   *buffers.take<int32_t>(ffi::S32, 1) = fits * regrafter.rearranged;
   *buffers.doubles(1) = fits * regrafter.prior_gain;

@@ -20,7 +20,8 @@ inline void redraw_missing(History& history, Random& random) {
               own.end());
     double most = 0;  // chance of a change
     for (int c = 0; c < history.classes; ++c) {
-      for (int k = 0; k < states; ++k) most = std::max(most, 1 - history.transition(c, tip).at(k, k));
+      for (int k = 0; k < states; ++k)
+        most = std::max(most, 1 - history.transition(c, tip).at(k, k));
     }
     random.thin(history.sites, most, [&](int site) {
       if (!is_missing(site)) return;
@@ -38,9 +39,14 @@ inline void redraw_missing(History& history, Random& random) {
 class ColumnSampler {
  public:
   ColumnSampler(History& history, Random& random)
-      : history_(history), tree_(history.tree), random_(random), states_(history.states),
+      : history_(history),
+        tree_(history.tree),
+        random_(random),
+        states_(history.states),
         nodes_(tree_.root + 1),
-        partials_(history.kinds * nodes_), chances_(history.classes), drawn_(nodes_) {}
+        partials_(history.kinds * nodes_),
+        chances_(history.classes),
+        drawn_(nodes_) {}
 
   // Appends the changes, and returns the root's state.
   int draw(int site, std::vector<Listed>& changes) {
@@ -90,7 +96,8 @@ class ColumnSampler {
 // Draws anew the chosen sites, and about `most` of those that change more than once. These may have
 // equally parsimonious histories, between which no single node can pass without one more change.
 // Their choice is fair only while they stay such sites, so a draw with fewer changes is refused.
-inline void redraw_sites(History& history, const int32_t* chosen, int count, int most, Random& random) {
+inline void redraw_sites(History& history, const int32_t* chosen, int count, int most,
+                         Random& random) {
   std::vector<int> changes(history.sites);
   std::vector<bool> is_chosen(history.sites), is_redrawn(history.sites);
   for (int k = 0; k < count; ++k) {
@@ -99,7 +106,8 @@ inline void redraw_sites(History& history, const int32_t* chosen, int count, int
   }
   int repeated = 0;
   for (const auto& own : history.changes) {
-    for (const Change& change : own) repeated += !is_chosen[change.site] && ++changes[change.site] == 2;
+    for (const Change& change : own)
+      repeated += !is_chosen[change.site] && ++changes[change.site] == 2;
   }
   ColumnSampler sampler(history, random);
   std::vector<Listed> fresh;
@@ -114,7 +122,8 @@ inline void redraw_sites(History& history, const int32_t* chosen, int count, int
     }
   }
   for (auto& own : history.changes)
-    own.erase(std::remove_if(own.begin(), own.end(), [&](auto& x) { return is_redrawn[x.site]; }), own.end());
+    own.erase(std::remove_if(own.begin(), own.end(), [&](auto& x) { return is_redrawn[x.site]; }),
+              own.end());
   for (const Listed& row : fresh) history.changes[row.branch].push_back(row.change);
 }
 

@@ -13,8 +13,13 @@ class Regrafter {
 
   Regrafter(Topology& tree, double* heights, std::vector<Grafter>& grafters, TabulatedPrior& prior,
             Required& required, Random& random)
-      : tree_(tree), heights_(heights), grafters_(grafters), prior_(prior), required_(required),
-        random_(random), latest_(heights, heights + tree.root + 1) {
+      : tree_(tree),
+        heights_(heights),
+        grafters_(grafters),
+        prior_(prior),
+        required_(required),
+        random_(random),
+        latest_(heights, heights + tree.root + 1) {
     for (int k = tree.root; k > 0; --k) {
       const int node = tree.downward[k];
       latest_[tree.parents[node]] = std::min(latest_[tree.parents[node]], latest_[node]);
@@ -47,10 +52,10 @@ class Regrafter {
   }
 
  private:
-  static constexpr int kTries = 32;           // to find a branch at the joint's height
-  static constexpr double kSurveys = 30;      // per move and over the tips, so a sweep stays linear
-  static constexpr double kMismatch = 0.01;   // the factor on a branch's weight in a survey
-  static constexpr int kMostMismatches = 4;   // that count there
+  static constexpr int kTries = 32;          // to find a branch at the joint's height
+  static constexpr double kSurveys = 30;     // per move and over the tips, so a sweep stays linear
+  static constexpr double kMismatch = 0.01;  // the factor on a branch's weight in a survey
+  static constexpr int kMostMismatches = 4;  // that count there
 
   // Chooses the new place, and returns the Hastings ratio.
   double propose() {
@@ -123,7 +128,9 @@ class Regrafter {
     }
     double factors[kMostMismatches + 1] = {1}, back = 0;
     for (int k = 0; k < kMostMismatches; ++k) factors[k + 1] = factors[k] * kMismatch;
-    auto density = [&](int mismatches) { return factors[std::min(mismatches - least, kMostMismatches)]; };
+    auto density = [&](int mismatches) {
+      return factors[std::min(mismatches - least, kMostMismatches)];
+    };
     weights_.clear();
     for (auto [node, mismatches] : surveyed_) {
       weights_.push_back(room(node) * density(mismatches));
@@ -178,7 +185,8 @@ class Regrafter {
     int tops[2] = {tree_.parents[move_.below[0]], tree_.parents[move_.below[1]]};
     for (auto& descent : move_.descents) descent.clear();
     while (tops[0] != tops[1]) {
-      const bool side = tops[0] == tree_.root || (tops[1] != tree_.root && heights_[tops[1]] < heights_[tops[0]]);
+      const bool side =
+          tops[0] == tree_.root || (tops[1] != tree_.root && heights_[tops[1]] < heights_[tops[0]]);
       move_.descents[side].push_back(tops[side]);
       tops[side] = tree_.parents[tops[side]];
     }

@@ -14,8 +14,13 @@ class TabulatedPrior {
 
   TabulatedPrior(const Topology& tree, const double* heights, const double* logs,
                  const double* exposures, int bins)
-      : bins(bins), logs_(logs), exposures_(exposures), scale_(bins / heights[tree.root]), sums_(bins + 1) {
-    for (int node = 0; bins && node <= tree.root; ++node) add(bin(heights[node]), node < tree.tips ? 1 : -1);
+      : bins(bins),
+        logs_(logs),
+        exposures_(exposures),
+        scale_(bins / heights[tree.root]),
+        sums_(bins + 1) {
+    for (int node = 0; bins && node <= tree.root; ++node)
+      add(bin(heights[node]), node < tree.tips ? 1 : -1);
   }
 
   // The log of the ratio of the densities, if an inner node goes from one height to another.
@@ -55,9 +60,13 @@ class Required {
  public:
   Required(const Topology& tree, const uint64_t* weights, const uint64_t* sums,
            const int32_t* groups, int count)
-      : sums_(sums), groups_(groups), count_(count), below_(weights, weights + tree.root + 1),
+      : sums_(sums),
+        groups_(groups),
+        count_(count),
+        below_(weights, weights + tree.root + 1),
         found_(count) {
-    for (int k = 0; k < count; ++k) require(groups[k] >= 0 && groups[k] < count, "a group is out of range");
+    for (int k = 0; k < count; ++k)
+      require(groups[k] >= 0 && groups[k] < count, "a group is out of range");
     for (int k = tree.root; k > 0; --k) {
       const int node = tree.downward[k];
       below_[tree.parents[node]] += below_[node];
@@ -70,7 +79,9 @@ class Required {
   bool follow(const Regraft& move, int place) {
     if (!count_ || move.below[0] == move.below[1]) return true;
     const uint64_t moved = below_[move.node];
-    auto replace = [&](int node, uint64_t sum) { tally(below_[node], -1), tally(below_[node] = sum, 1); };
+    auto replace = [&](int node, uint64_t sum) {
+      tally(below_[node], -1), tally(below_[node] = sum, 1);
+    };
     for (int node : move.descents[!place]) replace(node, below_[node] - moved);
     for (int node : move.descents[place]) replace(node, below_[node] + moved);
     replace(move.joint, below_[move.below[place]] + moved);

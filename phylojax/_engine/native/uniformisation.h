@@ -45,7 +45,7 @@ class Process {
  public:
   const int states, size;
   double speed = 0;
-  int reach = 1;           // the jumps within which each state gets to all that it ever can
+  int reach = 1;            // the jumps within which each state gets to all that it ever can
   Vector powers, adjoints;  // [power, from, to], and the gradient by them
 
   Process(const double* rates, int states)
@@ -108,6 +108,8 @@ class Stretch {
     matrix_ = sum;
   }
 
+  const double* matrix() const { return matrix_.data(); }
+
   double at(int from, int to) const {
     if (process_->states == kDense) return matrix_[from * kDense + to];
     const double* entry = &process_->powers[from * process_->states + to];
@@ -120,7 +122,8 @@ class Stretch {
   template <bool kDown>
   void multiply(int state, double* __restrict out) const {
     if (process_->states == kDense) {
-      for (int k = 0; k < kDense; ++k) out[k] *= matrix_[kDown ? state * kDense + k : k * kDense + state];
+      for (int k = 0; k < kDense; ++k)
+        out[k] *= matrix_[kDown ? state * kDense + k : k * kDense + state];
     } else {
       for (int k = 0; k < process_->states; ++k) out[k] *= kDown ? at(state, k) : at(k, state);
     }
@@ -136,7 +139,8 @@ class Stretch {
         for (int j = 0; j < n; ++j) out[j] += vector[i] * (kDown ? at(i, j) : at(j, i));
       }
     };
-    if (process_->states == kDense) return sum(kDense, [&](int i, int j) { return matrix_[i * kDense + j]; });
+    if (process_->states == kDense)
+      return sum(kDense, [&](int i, int j) { return matrix_[i * kDense + j]; });
     sum(process_->states, [&](int i, int j) { return at(i, j); });
   }
 
@@ -178,7 +182,14 @@ class Transition {
       later_.emplace_back().set(processes[epoch], length(epoch), epoch);
   }
 
-  double at(int from, int to) const { return later_.empty() ? first_.at(from, to) : across(from, to); }
+  // Null unless it has been formed.
+  const double* matrix() const {
+    return states_ == kDense && later_.empty() ? first_.matrix() : nullptr;
+  }
+
+  double at(int from, int to) const {
+    return later_.empty() ? first_.at(from, to) : across(from, to);
+  }
 
   // Multiplies `out` by the probability of each state at one end, given the state at the other.
   template <bool kDown>
@@ -207,7 +218,8 @@ class Transition {
       for (int i = 0; i < states_; ++i) {
         for (int j = 0; above[k][i] != 0 && j < states_; ++j) {
           if (below[j] != 0)
-            by_length[own.epoch * stride] += own.differentiate(i, j, factor * above[k][i] * below[j]);
+            by_length[own.epoch * stride] +=
+                own.differentiate(i, j, factor * above[k][i] * below[j]);
         }
       }
       if (k) own.carry<false>(Vector(below).data(), below.data());
@@ -226,7 +238,8 @@ class Transition {
   // The probabilities at the top of each stretch.
   std::vector<Vector> tops(int from) const {
     std::vector<Vector> each(later_.size() + 1, unit(from));
-    for (size_t k = 0; k < later_.size(); ++k) stretch(k).carry<true>(each[k].data(), each[k + 1].data());
+    for (size_t k = 0; k < later_.size(); ++k)
+      stretch(k).carry<true>(each[k].data(), each[k + 1].data());
     return each;
   }
 

@@ -1,5 +1,6 @@
 """Which clades a dating run keeps: those that the data support, and those that the user names."""
 
+import contextlib
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -63,7 +64,7 @@ def without_rivals(
 def start_and_kept(given: GivenTree, initial: InitialTree) -> tuple[Tree, Kept | None]:
     """The tree at which sampling starts, and what it keeps; None if the topology is fixed."""
     fitted, rule, named = initial.fitted, given.rule, given.clades
-    start = with_clades(fitted, named)
+    start = _possible_start(given, fitted)
     if start is not fitted and not rule.has_tree_moves:
         raise InputError("The topology is fixed, and lacks a clade that should be monophyletic.")
     if rule.sampled == "none":
@@ -85,6 +86,29 @@ def start_and_kept(given: GivenTree, initial: InitialTree) -> tuple[Tree, Kept |
             RuntimeWarning,
         )
     return start, None
+
+
+def whole_topology(tree: Tree) -> Kept:
+    return Kept(_members(_below(tree)[len(tree.names) :], tree), [], 0)
+
+
+def _possible_start(given: GivenTree, tree: Tree) -> Tree:
+    """The tree with the named clades, and if need be, with the calibrated groups as clades too.
+
+    A fossil that a search has put among younger taxa would otherwise contradict their calibration.
+    """
+    start, clades = with_clades(tree, given.clades), list(given.clades)
+    if given.rule.sampled != "all" or not given.calibrations:
+        return start
+    with contextlib.suppress(InputError):
+        given.timetree(start, "keep")
+        return start
+    groups = (sum(1 << tip for tip in set(tips_of(x, tree))) for x in given.calibrations)
+    for group in sorted(groups, key=int.bit_count):
+        while overlapping := [x for x in clades if not splits.is_compatible(group, [x])]:
+            group |= overlapping[0]
+        clades.append(group)
+    return with_clades(tree, clades)
 
 
 def _marked_or_labelled(tree: Tree, calibrations: list[Calibration]) -> list[int]:
@@ -109,7 +133,7 @@ def check_given(given: GivenTree) -> None:
     """Refuse clades, dates and calibrations that contradict each other, before any fit."""
     _check_compatible(given.clades, given.tree)
     if not given.reroot:
-        given.timetree(with_clades(given.tree, given.clades), "keep")
+        given.timetree(_possible_start(given, given.tree), "keep")
 
 
 def _check_compatible(clades: list[int], tree: Tree) -> None:

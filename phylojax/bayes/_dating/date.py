@@ -1,7 +1,7 @@
 """From an alignment, a tree and dates to the posterior of a time tree."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -20,23 +20,27 @@ from phylojax._util.errors import InputError, expect
 from phylojax.bayes._dating import clades, initial_tree, inputs
 from phylojax.bayes._dating.model import Components, DatingModel
 from phylojax.bayes._dating.result import Dating, DatingRecord, InitialTree, summary_tree
+from phylojax.bayes._dating.trait import reconstruct, trait_on
 from phylojax.bayes._inference import driver
 from phylojax.bayes._inference.nuts import nuts
 from phylojax.bayes._inference.posterior import Posterior
 from phylojax.bayes._inference.svi import svi
-from phylojax.bayes._priors.calibrations import Calibration, check_labels
+from phylojax.bayes._priors.calibrations import Calibration, as_list, check_labels, in_labels
 from phylojax.bayes._priors.clocks import AbstractClock, as_clock
 from phylojax.bayes._priors.epochs import EASING
 from phylojax.bayes._priors.parameters import ParameterSampler, Priors
+from phylojax.bayes._priors.partition_clocks import PartitionClocks
 from phylojax.bayes._priors.timetree import TimeTree
 from phylojax.bayes._priors.tip_dates import Dates
 from phylojax.bayes._priors.tree_priors import AbstractTreePrior, as_tree_prior
 from phylojax.bayes._sequence_model import sequence_model
+from phylojax.bayes._topology.kernel import TIPS_PER_TRAJECTORY
 from phylojax.bayes._topology.mcmc import mcmc
 
 METHODS: dict[str, Callable[..., Any]] = {"nuts": nuts, "svi": svi, "mcmc": mcmc}
 _TARGETS = {"nuts": {"target_ess": 400.0}, "mcmc": {"target_ess": 400.0, "target_error": 0.03}}
 _MOST_DRAWS = 8000
+_LARGE_WARMUP, _LARGE_DRAWS = 100, 300
 _MOVES_PER_SAMPLED_BRANCH = 4
 _DRAWS_FOR_A_MEDIAN = 1001
 
@@ -51,8 +55,9 @@ def date(
     shared: Iterable[str] = (),
     gamma_medians: bool = False,
     clock: str | AbstractClock = "strict",
+    partition_clocks: Mapping[Any, str | AbstractClock] | str | None = None,
     tree_prior: str | AbstractTreePrior = "constant",
-    epochs: int | None = None,
+    epochs: int | Sequence[float] | None = None,
     cutoff: float | None = None,
     easing: float = EASING,
     calibrations: Iterable[Calibration] = (),
@@ -60,6 +65,8 @@ def date(
     priors: Priors | None = None,
     trait: Alignment | None = None,
     trait_model: ModelChoice = "MK",
+    trait_predictors: Mapping[str, Any] | None = None,
+    trait_epochs: Iterable[Any] = (),
     prior_only: bool = False,
     reroot: bool | None = None,
     polytomies: str = "resolve",
@@ -83,9 +90,13 @@ def date(
         gamma_medians: Use the medians of the gamma rate categories, as BEAST does, not their means.
         clock: `"strict"`, `"lognormal"`, `"autocorrelated"`, `"local"` for a marked tree, or an
             `AbstractClock`.
+        partition_clocks: Clocks of their own, by a partition's name or a tuple of names. The other
+            partitions share `clock`. `"each"` gives every partition its own copy of `clock`.
         tree_prior: The coalescents `"constant"`, `"exponential"` and `"skygrid"`; `"yule"`,
-            `"birth-death"`, `"birth-death-skyline"`; or an `AbstractTreePrior`.
-        epochs: The number of epochs of `"skygrid"` (by default 10) or `"birth-death-skyline"` (5).
+            `"birth-death"`, `"birth-death-skyline"`, `"fossilised-birth-death"`; or an
+            `AbstractTreePrior`.
+        epochs: The number of epochs of `"skygrid"` (by default 10), `"birth-death-skyline"` (5) or
+            `"fossilised-birth-death"` (1); or a list of the ages at which they meet.
         cutoff: The age at which the oldest epoch begins. By default, a guess at the root's age; for
             a skyline of dated tips, 1.05 times the age of the oldest tip.
         easing: The share of an epoch over which the sampler smooths each jump between epochs. It
@@ -96,6 +107,9 @@ def date(
             as `{"clock_rate": 0.001}`.
         trait: A discrete trait of the tips, such as `read_traits` gives, to infer with the rest.
         trait_model: The trait's model or model string, such as `"MK"`, `"SYM"` or `"UNREST"`.
+        trait_predictors: Matrices by name, such as `read_predictors` gives. The trait's model is
+            then a `RateRegression` on them.
+        trait_epochs: The dates at which the trait's rate and parameters change. By default, none.
         prior_only: Sample the prior, by leaving out the likelihood of the sequences and the trait.
         reroot: Infer the root, and ignore the tree's own. By default, if the tree is unrooted.
         polytomies: `"resolve"` makes the tree binary. With `"keep"`, the topology is fixed and each
@@ -113,22 +127,31 @@ def date(
     # Check the arguments. Whatever can be refused without a fit is refused here.
     clock, tree_prior = as_clock(clock), as_tree_prior(tree_prior, epochs, cutoff, easing)
     parts = as_parts(alignment, partitions)
+    if partition_clocks is not None:
+        clock = PartitionClocks(clock, partition_clocks, parts.names)
     chosen = sequence_model(model, parts, shared, gamma_medians)
     sequences = inputs.Sequences(alignment, partitions, parts, chosen, engine, mesh)
-    rule = inputs.topology_rule(tree is not None, sample_topology, polytomies, method, sequences)
-    earlier = _earlier_run("mcmc" if rule.has_tree_moves else method, options)
+    has_ancestors = tree_prior.has_sampled_ancestors
+    rule = inputs.topology_rule(
+        tree is not None, sample_topology, polytomies, method, sequences, has_ancestors
+    )
+    earlier = _earlier_run("mcmc" if rule.has_tree_moves or has_ancestors else method, options)
     if tree is None:
         progress = options.get("progress")
         tree = initial_tree.by_search(alignment, model, partitions, shared, engine, progress)
     expect(tree, Tree, "read_tree or parse_newick")
     taxa.match(tree.names, parts.alignments[0].names, partly=len(parts.alignments) > 1)
-    tip_trait = None if trait is None else inputs.trait_on(tree, trait, trait_model)
+    labelled = in_labels(tree)
+    calibrations = [*as_list(calibrations), *(calibration for calibration, _ in labelled)]
+    groups = sets_of(monophyletic, tree) + sets_of([clade for _, clade in labelled], tree)
+    needs_scale = not (prior_only or (isinstance(priors, Mapping) and "clock_rate" in priors))
+    times = inputs.known_times(dates, calibrations, tree, needs_scale, tree_prior.models_sampling)
+    present = float(times[0][np.isfinite(times[0])].max())
+    tip_trait = trait_on(tree, trait, trait_model, trait_predictors, trait_epochs, present)
     components = Components(clock, tree_prior, sequences, tip_trait)
     priors = components.checked_priors(priors)
-    needs_scale = not (prior_only or "clock_rate" in priors)
-    times = inputs.known_times(dates, calibrations, tree, needs_scale, tree_prior.models_sampling)
     reroot = not tree.rooted if reroot is None else bool(reroot)
-    given = inputs.GivenTree(tree, *times, sets_of(monophyletic, tree), reroot, rule)
+    given = inputs.GivenTree(tree, *times, groups, reroot, rule)
     clades.check_given(given)
 
     # Fit and root the initial tree, and choose the clades that stay.
@@ -142,6 +165,8 @@ def date(
 
     # Build the model on the data's time scale, and sample it.
     timetree = given.timetree(start, polytomies, _known_rate(priors))
+    if has_ancestors and kept is None:
+        kept = clades.whole_topology(timetree.tree)
     root_height, clock_rate = _time_scale(initial, timetree, parts.n_sites)
     joint = DatingModel(
         components=components,
@@ -156,7 +181,10 @@ def date(
     )
     initial = initial._replace(root_height=root_height, clock_rate=clock_rate)
     method = "mcmc" if kept else method
-    return _run(joint, _record(joint, given, initial), method, _settings(method, options, earlier))
+    settings = _settings(method, options, earlier)
+    if kept and len(tree.names) > TIPS_PER_TRAJECTORY:
+        settings |= _for_large_trees(settings, options, earlier)
+    return _run(joint, _record(joint, given, initial), method, settings)
 
 
 def _known_rate(priors: Priors) -> float | None:
@@ -195,15 +223,17 @@ def _record(joint: DatingModel, given: inputs.GivenTree, initial: InitialTree) -
 
 def _run(joint: DatingModel, record: DatingRecord, method: str, settings: dict[str, Any]) -> Dating:
     """Sample the model, and then reconstruct the trait."""
+    moves = None
     if record.n_sampled is not None:
-        settings.setdefault("moves", _MOVES_PER_SAMPLED_BRANCH * (record.n_sampled + 2))
-    result = METHODS[method](driver.Noted(joint, record.to_json()), **settings)
+        has_ancestors = joint.components.tree_prior.has_sampled_ancestors
+        fossils = int(joint.timetree.tip_bounds.any(axis=1).sum()) if has_ancestors else 0
+        moves = _MOVES_PER_SAMPLED_BRANCH * (record.n_sampled + 2 + 2 * fossils)
+    result = METHODS[method](driver.Noted(joint, record.to_json(), moves), **settings)
     posterior = getattr(result, "posterior", result)
     if (trait := joint.components.trait) and not joint.prior_only:
         _, nodes = summary_tree(posterior, record.tree)
-        by_node = joint.trait_probabilities(posterior.samples, nodes).tolist()
-        states = trait.data.alphabet.states
-        record = record._replace(trait={"states": states, "probabilities": by_node})
+        found = reconstruct(joint.trait_of_draw, posterior.samples, nodes)
+        record = record._replace(trait={"states": trait.data.alphabet.states, **found})
     predictive = dataclasses.replace(joint, as_factors=False, prior_only=False)
     posterior = posterior.with_model(predictive, record.to_json())
     if record.trait and settings.get("checkpoint") is not None:
@@ -224,6 +254,15 @@ def _settings(method: str, options: dict[str, Any], earlier: Posterior | None) -
         return driver.handed_on(date, svi, options, {})
     fresh = {"max_draws": _MOST_DRAWS} | options | {"resume": None, "overwrite": True}
     return driver.handed_on(date, METHODS[method], fresh, _TARGETS[method]) | {"resume": earlier}
+
+
+def _for_large_trees(
+    settings: dict[str, Any], given: dict[str, Any], earlier: Posterior | None
+) -> dict[str, Any]:
+    """A shorter warm-up and first goal, since each draw of a large outbreak does more."""
+    warmup = earlier._run["warmup"] if earlier else _LARGE_WARMUP
+    usual = {"warmup": warmup, "draws": min(_LARGE_DRAWS, settings["draws"])}
+    return {name: value for name, value in usual.items() if name not in given}
 
 
 def _earlier_run(method: str, options: dict[str, Any]) -> Posterior | None:

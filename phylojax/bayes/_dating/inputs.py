@@ -4,22 +4,18 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from phylojax._data import taxa
-from phylojax._data.alignment import Alignment, on_taxa
-from phylojax._data.partitioned_data import Data, Parts, as_parts
+from phylojax._data.partitioned_data import Data, Parts
 from phylojax._data.partitions import Partitions
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.lowering import follows_marks, is_per_site
 from phylojax._models.model import Model
 from phylojax._models.partitioned import Partitioned
-from phylojax._models.strings.choice import ModelChoice, choose
 from phylojax._trees.tree import Tree
-from phylojax._util.errors import InputError, expect, listing, located, one_of, warn
+from phylojax._util.errors import InputError, one_of, warn
 from phylojax.bayes._priors.calibrations import Calibration, as_list, has_greatest_age
 from phylojax.bayes._priors.clocks import AbstractClock
 from phylojax.bayes._priors.timetree import POLYTOMIES, TimeTree
@@ -41,11 +37,6 @@ class Sequences(NamedTuple):
     def likelihood(self, tree: Tree) -> Likelihood:
         per_site = is_per_site(self.model)
         return Likelihood(self.parts, tree, per_site=per_site, engine=self.engine, mesh=self.mesh)
-
-
-class Trait(NamedTuple):
-    data: Alignment
-    model: Model
 
 
 class TopologyRule(NamedTuple):
@@ -77,7 +68,12 @@ class GivenTree(NamedTuple):
 
 
 def topology_rule(
-    has_tree: bool, sample: bool | None, polytomies: str, method: str, sequences: Sequences
+    has_tree: bool,
+    sample: bool | None,
+    polytomies: str,
+    method: str,
+    sequences: Sequences,
+    has_ancestors: bool,
 ) -> TopologyRule:
     one_of(polytomies, POLYTOMIES, "rule for polytomies")
     one_of(method, ("nuts", "svi"), "method")
@@ -90,6 +86,8 @@ def topology_rule(
         "32-bit floats": jax.dtypes.canonicalize_dtype(float) != np.float64,
     }
     obstacle = next((name for name, applies in obstacles.items() if applies), None)
+    if obstacle and has_ancestors:
+        raise InputError(f"Sampled ancestors need the moves of a tree, so leave out {obstacle}.")
     if sample is not None and not sample:
         if not has_tree:
             raise InputError("To hold the topology, give a tree, such as that of search.")
@@ -99,28 +97,6 @@ def topology_rule(
             raise InputError(f"To sample the topology, leave out {obstacle}.")
         return TopologyRule("all", None)
     return TopologyRule("none" if polytomies == "keep" else "unsupported", obstacle)
-
-
-def trait_on(tree: Tree, trait: Alignment, given: ModelChoice) -> Trait:
-    """The trait in the order of the tips. Other taxa are dropped, and missing tips are unknown."""
-    expect(trait, Alignment, "read_traits")
-    if trait.n_sites != 1:
-        raise InputError(f"A trait has one site, unlike {trait!r}.")
-    meant = taxa.meanings(trait.names, tree.names)
-    rows = {meant[name]: row for row, name in enumerate(trait.names) if name in meant}
-    if not rows:
-        raise InputError(
-            f"The trait names no tip of the tree: {listing(trait.names)}. If another column of the "
-            "table has the tips' names, give read_traits taxa=tree.names."
-        )
-    if lacking := [tip for tip in tree.names if tip not in rows]:
-        warn(f"These tips have no trait, so theirs counts as unknown: {listing(lacking)}.")
-    trait = on_taxa(trait, tree.names, [rows.get(tip, -1) for tip in tree.names])
-    with located("The trait's model"):
-        model = choose(given, as_parts(trait, None))
-    expect(model, Model, "parse_model")
-    # trait_rate takes the place of the model's scale.
-    return Trait(trait, eqx.tree_at(lambda x: x.scale, model, None, is_leaf=lambda x: x is None))
 
 
 def known_times(

@@ -4,22 +4,22 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from jaxtyping import Array, Float, Integer
+from jaxtyping import Array
 from numpyro import handlers
 from numpyro.distributions import Distribution, LogNormal
 
-from phylojax._analysis.ancestors import node_probabilities
 from phylojax._likelihood.likelihood import Likelihood
 from phylojax._models.lowering import has_epochs
 from phylojax._models.model import Model
 from phylojax._trees.tree import Tree, with_parents
 from phylojax._util.errors import InputError, expect, listing, located
 from phylojax.bayes._dating.clades import Kept
-from phylojax.bayes._dating.inputs import Sequences, Trait
+from phylojax.bayes._dating.inputs import Sequences
+from phylojax.bayes._dating.trait import PREFIX as TRAIT
+from phylojax.bayes._dating.trait import Trait
 from phylojax.bayes._phylo import Phylo, as_observed
 from phylojax.bayes._priors import parameters
 from phylojax.bayes._priors.calibrations import Calibration
@@ -30,9 +30,6 @@ from phylojax.bayes._priors.timetree import TimeTree
 from phylojax.bayes._priors.tree_priors import AbstractTreePrior
 from phylojax.bayes._sequence_model import parameter_labels
 from phylojax.bayes._topology.distribution import sample_topology
-
-_TRAIT = "trait_"  # the prefix of the trait's sites
-_TRAIT_DRAWS = 500  # about so many draws give the trait's ancestral states
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +47,7 @@ class Components:
         names = [*of_clock, *self.tree_prior.default_priors(1.0, 1.0)]
         names += prior_names(self.sequences.model)
         if self.trait:
-            names += [_TRAIT + name for name in ("rate", *prior_names(self.trait.model))]
+            names += [TRAIT + name for name in ("rate", *prior_names(self.trait.model))]
         if repeated := [x for x in self.default_priors(1.0, 1.0) if names.count(x) > 1]:
             raise InputError(f"Two parameters have the same name: {listing(repeated)}. Rename one.")
         priors = {}
@@ -75,10 +72,9 @@ class Components:
 
     def labels(self, tree: Tree) -> dict[str, list[str]]:
         """For sites that are vectors, the marks, partitions or states that their entries are of."""
-        of_trait = parameter_labels(self.trait.model, self.trait.data) if self.trait else {}
         return (
             self.clock.labels(tree)
-            | {_TRAIT + name: labels for name, labels in of_trait.items() if labels}
+            | (self.trait.labels() if self.trait else {})
             | parameter_labels(self.sequences.model, self.sequences.parts.alignments[0])
         )
 
@@ -107,14 +103,16 @@ class DatingModel:
         heights = jnp.asarray(numpyro.sample("heights", prior))
         lengths = self.components.clock.lengths(timetree, heights, rate, self.sample)
         durations = timetree.durations(heights)
-        if jnp.shape(lengths) != durations.shape:
+        rows = len(sequences.parts.alignments)
+        if jnp.shape(lengths) not in (durations.shape, (rows, len(durations))):
             raise InputError(
                 f"A clock must give {len(durations)} branch lengths, not {lengths!r:.60}."
             )
         self._record_times(timetree, heights, durations)
+        if prior.has_sampled_ancestors:
+            numpyro.deterministic("sampled_ancestors", timetree.sampled_ancestors(heights).sum())
         if not self.components.clock.is_strict:
-            numpyro.deterministic("mean_rate", lengths.sum() / durations.sum())
-            numpyro.deterministic("branch_rates", lengths / durations)
+            self._record_rates(lengths, durations)
         model = self._sample_model(sequences.model, "")
         parameters.report_rates(model, self.likelihoods["sequences"])
         self._observe("sequences", as_observed(sequences.parts), timetree, heights, model, lengths)
@@ -137,6 +135,13 @@ class DatingModel:
         for name, value in times.items():  # a clade may have two calibrations, but has one site
             numpyro.deterministic(name, value)
 
+    def _record_rates(self, lengths: Array, durations: Array) -> None:
+        """They are means over the sites. The branch of a sampled ancestor has the tree's mean."""
+        if lengths.ndim > 1:
+            lengths = jnp.average(lengths, 0, np.array(self.likelihoods["sequences"].part_sizes))
+        mean = numpyro.deterministic("mean_rate", lengths.sum() / durations.sum())
+        numpyro.deterministic("branch_rates", jnp.where(durations > 0, lengths / durations, mean))
+
     def _observe(
         self, name: str, data: Any, timetree: TimeTree, heights: Array, model: Any, lengths: Any
     ) -> None:
@@ -158,25 +163,17 @@ class DatingModel:
         return parameters.sample_model(model, priors, prefix=prefix)
 
     def _trait_model_and_lengths(self, durations: Array) -> tuple[Model, Array]:
-        assert self.components.trait
-        lengths = self.sample("trait_rate", "positive") * durations
-        return self._sample_model(self.components.trait.model, _TRAIT), lengths
+        trait = self.components.trait
+        assert trait
+        rate = self.sample("trait_rate", "positive", trait.rate_shape)
+        return trait.at_rate(self._sample_model(trait.model, TRAIT), rate, durations)
 
-    def trait_probabilities(
-        self, samples: dict[str, np.ndarray], nodes: Integer[np.ndarray, "draw node"]
-    ) -> Float[np.ndarray, "node state"]:
-        """The probability of each state of the trait at these nodes, averaged over the draws."""
-
-        def of_draw(draw: dict[str, Array], nodes: Array) -> Array:
-            tree, likelihood = self.timetree.tree, self.likelihoods["trait"]
-            if self.kept is not None:
-                tree = with_parents(tree, draw["parents"])
-                likelihood = likelihood.with_tree(tree)
-            durations = draw["heights"][tree.parents] - draw["heights"][:-1]
-            arguments = handlers.substitute(self._trait_model_and_lengths, draw)(durations)
-            return node_probabilities(likelihood, *arguments)[nodes, 0]
-
-        every = max(1, len(nodes) // _TRAIT_DRAWS)
-        thinned = jax.tree.map(lambda x: x[::every], (samples, nodes))
-        by_draw = jax.jit(lambda x: jax.lax.map(lambda pair: of_draw(*pair), x))(thinned)
-        return np.mean(by_draw, axis=0)
+    def trait_of_draw(self, draw: dict[str, Array]) -> tuple[Likelihood, Model, Array]:
+        """The trait's likelihood, model and branch lengths in one draw."""
+        tree, likelihood, heights = self.timetree.tree, self.likelihoods["trait"], draw["heights"]
+        if self.kept is not None:
+            tree = with_parents(tree, draw["parents"])
+            likelihood = likelihood.with_tree(tree)
+        durations = heights[tree.parents] - heights[:-1]
+        model, lengths = handlers.substitute(self._trait_model_and_lengths, draw)(durations)
+        return likelihood.with_inputs(heights=heights), model, lengths

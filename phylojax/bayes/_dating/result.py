@@ -14,6 +14,7 @@ from phylojax._trees import levels
 from phylojax._trees.tree import Tree
 from phylojax._util import files
 from phylojax._util.errors import InputError, expect, one_of
+from phylojax.bayes._dating.trait_moves import TraitMoves
 from phylojax.bayes._inference.diagnostics import shortest_interval
 from phylojax.bayes._inference.posterior import AbstractResult, Estimate, Posterior, estimate
 from phylojax.bayes._priors.tree_priors import TREE_PRIORS, HistorySource
@@ -61,7 +62,7 @@ class DatingRecord(NamedTuple):
     labels: dict[str, list[str]]
     hidden: tuple[str, ...] = ("clock_deviates", "population_deviates")
     n_sampled: int | None = None  # the unsupported inner branches, if only those are sampled
-    trait: dict[str, Any] | None = None  # its "states", and their "probabilities" at each node
+    trait: dict[str, Any] | None = None  # its "states", and what `trait.reconstruct` gives
 
     def to_json(self) -> dict[str, Any]:
         fields = self.initial._asdict() | self._asdict()
@@ -225,6 +226,25 @@ class Dating(AbstractResult):
         return dict(zip(trait["states"], np.transpose(trait["probabilities"]), strict=True))
 
     @property
+    def trait_moves(self) -> TraitMoves | None:
+        """The expected changes between the trait's states in each of 20 periods."""
+        if "moves" not in (trait := self._record.trait or {}):
+            return None
+        dates = self.present - np.array(trait["heights"][::-1])
+        return TraitMoves(tuple(trait["states"]), dates, np.array(trait["moves"][::-1]))
+
+    @functools.cached_property
+    def sampled_ancestors(self) -> dict[str, float] | None:
+        """For each tip from the past, the probability that it is an ancestor of other tips."""
+        if "sampled_ancestors" not in self.posterior.draws:
+            return None
+        names, samples = self._record.tree.names, self.posterior.samples
+        ages = samples["heights"][:, : len(names)]
+        above = np.take_along_axis(samples["heights"], samples["parents"][:, : len(names)], axis=1)
+        each = zip(names, (above == ages).mean(axis=0).tolist(), ages.max(axis=0) > 0, strict=True)
+        return {name: share for name, share, is_past in each if is_past}
+
+    @property
     def history(self) -> History | None:
         """The population size or reproduction number through time, if the tree prior has one."""
         source, root = self._record.history, self.posterior["root_height"].mean
@@ -280,6 +300,9 @@ class Dating(AbstractResult):
             columns["trait"] = [states[k] for k in probabilities.argmax(axis=1)]
             columns["trait.prob"] = probabilities.max(axis=1)
             columns |= {"trait.set": [states] * len(probabilities), "trait.set.prob": probabilities}
+        if ancestors := self.sampled_ancestors:
+            inner = [None] * (len(tree.names) - 1)
+            columns["ancestor.prob"] = [*map(ancestors.get, tree.names), *inner]
         tips = len(tree.names)  # FigTree would ask what inner labels are, and cannot read marks
         columns["label"] = [None] * tips + [_for_figtree(x) or None for x in tree.labels[tips:]]
         if self.topologies:
@@ -326,7 +349,8 @@ class Dating(AbstractResult):
             )
         tips = {f"date({name})" for name in record.tree.names}
         hidden = tips if len(tips & set(draws)) > _MOST_SHOWN else set()
-        shown = [x for x in self._sites if x not in hidden and draws[x][0, 0].size <= _MOST_SHOWN]
+        hidden |= {x for x in draws if draws[x][0, 0].size > _MOST_SHOWN} - {"trait_coefficients"}
+        shown = [x for x in self._sites if x not in hidden]
         return "\n".join([*lines, "", self.posterior._table(shown)])
 
     def __repr__(self) -> str:

@@ -312,6 +312,7 @@ class Noted:
 
     model: Callable[[], Any]
     notes: dict[str, Any]
+    moves: int | None = None  # the tree moves that suit it, if each has to prune
 
     def __call__(self) -> Any:
         return self.model()

@@ -214,8 +214,8 @@ class Posterior(Tabular):
             self._estimates if sites is None else [sites] if isinstance(sites, str) else sites
         ):
             for index in np.ndindex(np.shape(self[name].mean)):
-                first = [labels[name][index[0]]] if name in labels else index[:1]
-                inside = ",".join(map(str, (*first, *index[1:])))
+                axes = (labels.get(f"{name}:{k}" if k else name) for k in range(len(index)))
+                inside = ",".join(str(x[k] if x else k) for x, k in zip(axes, index, strict=True))
                 yield f"{name}[{inside}]" if index else name, name, index
 
     def summary(self, sites: Iterable[str] | None = None) -> dict[str, Estimate]:

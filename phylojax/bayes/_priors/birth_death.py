@@ -1,13 +1,17 @@
-"""The Yule and birth-death distributions of node heights."""
+"""The Yule and birth-death distributions of node heights, with and without fossils."""
+
+import abc
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from phylojax._models.constraints import CONSTRAINTS
 from phylojax._util.errors import InputError, is_traced
 from phylojax.bayes._arguments import SHARE, checked, positive
-from phylojax.bayes._priors.epochs import EASING, Warp, epochs
+from phylojax.bayes._priors.epochs import EASING, Epochs, Warp, epochs
 from phylojax.bayes._priors.node_heights import AbstractHeightDistribution
 from phylojax.bayes._priors.timetree import TimeTree
 
@@ -39,7 +43,70 @@ class Yule(AbstractHeightDistribution):
         return -self.birth_rate * times, jnp.zeros_like(times)
 
 
-class BirthDeath(AbstractHeightDistribution):
+class _AbstractBirthDeath(AbstractHeightDistribution):
+    pytree_data_fields: tuple[str, ...] = ("_epochs", "present_sampling", "origin")
+    _epochs: Epochs
+
+    def __init__(
+        self, timetree: TimeTree, present_sampling: Any, origin: Any, sampling: Any, name: str
+    ) -> None:
+        self.present_sampling = checked(present_sampling, "present_sampling", SHARE)
+        self.origin = None if origin is None else positive(origin, "origin")
+        super().__init__(timetree)
+        if not is_traced(sampling) and not np.any(sampling):
+            if timetree.has_past_tips:
+                raise InputError(f"Tips from the past need a {name} above 0.")
+            if not is_traced(present_sampling) and not present_sampling:
+                raise InputError(f"Give a {name} or a present_sampling above 0.")
+
+    @property
+    @abc.abstractmethod
+    def _rates(self) -> tuple[Array, Array, Array]:
+        """By epoch: that of birth; that of birth less those of death and sampling; and sampling."""
+
+    def _of_survivors(self, heights: Array, seen: Array, births: Array, at_present: Array) -> Any:
+        """The log of the factor on the density if sampling does not remove a lineage."""
+        return 0
+
+    def _log_density(self, heights: Float[Array, " node"]) -> Float[Array, ""]:
+        """A branch adds the difference in log flow between its ends, so the sum is over nodes."""
+        tips, added = len(self.timetree.tree.names), self._added_lineages()
+        top = heights[-1] if self.origin is None else self.origin
+        log_flow, seen = self._flow(jnp.append(heights, top))
+        epoch = self._epochs.at(heights)
+        births, sampling = self._rates[0][epoch], self._rates[2][epoch[:tips]]
+        at_present = (heights[:tips] == 0) & (self.present_sampling > 0)
+        total = jnp.log(jnp.where(at_present, self.present_sampling, sampling)).sum()
+        total += self._of_survivors(heights, seen[:tips], births, at_present)
+        total += (added * log_flow[:-1] + jnp.maximum(added, 0) * jnp.log(births)).sum()
+        if self.origin is None:
+            return total + log_flow[-1] - jnp.log(births[-1]) - 2 * jnp.log(seen[-1])
+        return jnp.where(top >= heights[-1], total + log_flow[-1] - jnp.log(seen[-1]), -jnp.inf)
+
+    def _terms(self, times: Array) -> tuple[Array, Array]:
+        births = self._rates[0][self._epochs.at(times)]
+        return self._flow(times)[0] + jnp.log(births), jnp.zeros_like(times)
+
+    def _warp(self) -> Warp | None:
+        return self._epochs.warp(self._rates[0])
+
+    def _flow(self, times: Array) -> tuple[Array, Array]:
+        """For a lineage at each time, two probabilities: that it reaches height 0 with no
+        observed event (the flow, as a log), and that it leaves a sample (`seen`).
+        """
+        rates, starts, epoch = self._rates, self._epochs.starts, self._epochs.at(times)
+
+        def cross(state: tuple[Array, Array], span: tuple[Array, ...]) -> tuple[tuple, tuple]:
+            return _advance(*state, *span), state
+
+        start = jnp.zeros_like(self.present_sampling), self.present_sampling
+        widths = jnp.diff(starts, append=starts[-1:])
+        states = jax.lax.scan(cross, start, (*rates, widths))[1]
+        in_epoch = [x[epoch] for x in (*states, *rates)] + [times - starts[epoch]]
+        return _advance(*in_epoch)
+
+
+class BirthDeath(_AbstractBirthDeath):
     """The birth-death process with serial sampling, and its skyline (Stadler et al. 2013).
 
     A sampled lineage is removed. The reproduction number, the removal rate and the sampling
@@ -60,14 +127,7 @@ class BirthDeath(AbstractHeightDistribution):
             affects the speed of sampling, and not the density.
     """
 
-    pytree_data_fields = (
-        "reproduction_number",
-        "removal_rate",
-        "sampling_proportion",
-        "_epochs",
-        "present_sampling",
-        "origin",
-    )
+    pytree_data_fields = ("reproduction_number", "removal_rate", "sampling_proportion")
 
     def __init__(
         self,
@@ -86,53 +146,72 @@ class BirthDeath(AbstractHeightDistribution):
         self.reproduction_number = positive(reproduction_number, "reproduction_number", count)
         self.removal_rate = positive(removal_rate, "removal_rate", count)
         self.sampling_proportion = checked(sampling_proportion, "sampling_proportion", SHARE, count)
-        self.present_sampling = checked(present_sampling, "present_sampling", SHARE)
-        self.origin = None if origin is None else positive(origin, "origin")
-        super().__init__(timetree)
-        if not is_traced(sampling_proportion) and not np.any(sampling_proportion):
-            if timetree.has_past_tips:
-                raise InputError("Tips from the past need a sampling_proportion above 0.")
-            if not is_traced(present_sampling) and not present_sampling:
-                raise InputError("Give a sampling_proportion or a present_sampling above 0.")
+        super().__init__(
+            timetree, present_sampling, origin, sampling_proportion, "sampling_proportion"
+        )
 
-    def _log_density(self, heights: Float[Array, " node"]) -> Float[Array, ""]:
-        """A branch adds the difference in log flow between its ends, so the sum is over nodes."""
-        tips, added = len(self.timetree.tree.names), self._added_lineages()
-        top = heights[-1] if self.origin is None else self.origin
-        log_flow, seen = self._flow(jnp.append(heights, top))
-        epoch = self._epochs.at(heights)
-        births = (self.reproduction_number * self.removal_rate)[epoch]
-        sampling = (self.sampling_proportion * self.removal_rate)[epoch[:tips]]
-        at_present = (heights[:tips] == 0) & (self.present_sampling > 0)
-        total = jnp.log(jnp.where(at_present, self.present_sampling, sampling)).sum()
-        total += (added * log_flow[:-1] + jnp.maximum(added, 0) * jnp.log(births)).sum()
-        if self.origin is None:
-            return total + log_flow[-1] - jnp.log(births[-1]) - 2 * jnp.log(seen[-1])
-        return jnp.where(top >= heights[-1], total + log_flow[-1] - jnp.log(seen[-1]), -jnp.inf)
-
-    def _terms(self, times: Array) -> tuple[Array, Array]:
-        births = (self.reproduction_number * self.removal_rate)[self._epochs.at(times)]
-        return self._flow(times)[0] + jnp.log(births), jnp.zeros_like(times)
-
-    def _warp(self) -> Warp | None:
-        return self._epochs.warp(self.reproduction_number * self.removal_rate)
-
-    def _flow(self, times: Array) -> tuple[Array, Array]:
-        """For a lineage at each time, two probabilities: that it reaches height 0 with no
-        observed event (the flow, as a log), and that it leaves a sample (`seen`).
-        """
+    @property
+    def _rates(self) -> tuple[Array, Array, Array]:
         births = self.reproduction_number * self.removal_rate
-        rates = births, births - self.removal_rate, self.sampling_proportion * self.removal_rate
-        starts, epoch = self._epochs.starts, self._epochs.at(times)
+        return births, births - self.removal_rate, self.sampling_proportion * self.removal_rate
 
-        def cross(state: tuple[Array, Array], span: tuple[Array, ...]) -> tuple[tuple, tuple]:
-            return _advance(*state, *span), state
 
-        start = jnp.zeros_like(self.present_sampling), self.present_sampling
-        widths = jnp.diff(starts, append=starts[-1:])
-        states = jax.lax.scan(cross, start, (*rates, widths))[1]
-        in_epoch = [x[epoch] for x in (*states, *rates)] + [times - starts[epoch]]
-        return _advance(*in_epoch)
+class FossilisedBirthDeath(_AbstractBirthDeath):
+    """The fossilised birth-death process (Heath et al. 2014; Gavryushkina et al. 2014).
+
+    A lineage lives on after it leaves a fossil. A tip at its parent's height is a sampled ancestor,
+    and `mcmc` samples which tips are. Each rate is one number, or one for each epoch, the latest
+    first.
+
+    Args:
+        timetree: The time tree whose node heights are distributed.
+        birth_rate: The rate at which each lineage splits, per unit of time.
+        death_rate: The rate at which each lineage dies out.
+        fossil_rate: The rate at which each lineage leaves a fossil that is in the tree.
+        changes: The heights at which the epochs meet, in increasing order. By default, none.
+        present_sampling: The probability that a lineage alive at height 0 is in the tree. If it is
+            above 0, all tips at height 0 count as living. The default is 1.
+        origin: The height at which the process began with one lineage, which left some sample.
+            By default the process begins with a split at the root, and both sides left samples.
+        easing: The share of an epoch over which the sampler smooths each jump of the birth rate. It
+            affects the speed of sampling, and not the density.
+    """
+
+    pytree_data_fields = ("birth_rate", "death_rate", "fossil_rate")
+    has_sampled_ancestors = True
+
+    def __init__(
+        self,
+        timetree: TimeTree,
+        birth_rate: ArrayLike,
+        death_rate: ArrayLike,
+        fossil_rate: ArrayLike,
+        *,
+        changes: ArrayLike | tuple[()] = (),
+        present_sampling: ArrayLike = 1.0,
+        origin: ArrayLike | None = None,
+        easing: float = EASING,
+    ) -> None:
+        self._epochs = epochs(changes, easing)
+        count, nonnegative = len(self._epochs.changes) + 1, CONSTRAINTS["nonnegative"]
+        self.birth_rate = positive(birth_rate, "birth_rate", count)
+        self.death_rate = checked(death_rate, "death_rate", nonnegative, count)
+        self.fossil_rate = checked(fossil_rate, "fossil_rate", nonnegative, count)
+        super().__init__(timetree, present_sampling, origin, fossil_rate, "fossil_rate")
+
+    @property
+    def _rates(self) -> tuple[Array, Array, Array]:
+        growth = self.birth_rate - self.death_rate - self.fossil_rate
+        return self.birth_rate, growth, self.fossil_rate
+
+    def _of_survivors(self, heights: Array, seen: Array, births: Array, at_present: Array) -> Array:
+        """A fossil tip left no later sample. An ancestor lacks the split, with its two orders."""
+        parents = self.timetree.tree.parents[: len(seen)]
+        is_ancestor = self.timetree.sampled_ancestors(heights)
+        unseen = jnp.log1p(-jnp.where(at_present | is_ancestor, 0, seen))
+        total = jnp.where(is_ancestor, -jnp.log(2 * births[parents]), unseen).sum()
+        lacks_split = (is_ancestor & (parents == len(heights) - 1)).any() & (self.origin is None)
+        return jnp.where(lacks_split, -jnp.inf, total)
 
 
 def _advance(

@@ -1,5 +1,6 @@
 """Calibrations of clades' ages, and the bounds that they and the dates put on node heights."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,9 @@ from phylojax.bayes._priors.parameters import as_prior, ends_of
 
 # Two distributions contradict each other if even the extremes of so many draws do not meet.
 _DRAWS = 10_000
+
+_SIGNS = re.compile(r"\s*(?:>\s*([\d.eE+-]+)\s*)?(?:<\s*([\d.eE+-]+)\s*)?")
+_CALLED = re.compile(r"\s*([BLUG])\s*[({]([\d\s.,eE+-]+)[)}]\s*")
 
 Ends = tuple[float, float]
 
@@ -56,8 +60,33 @@ class Calibration:
         return f"Calibration({self.clade}, {'date' if self.is_date else 'age'}={value})"
 
 
+def _of_mcmctree(text: str) -> str | None:
+    """The text of a prior, if this is a calibration as MCMCtree's trees have them."""
+    if match := _CALLED.fullmatch(text):
+        return f"{match[1].replace('G', 'Gamma')}({match[2]})"
+    if not (match := _SIGNS.fullmatch(text)) or not any(ends := match.groups()):
+        return None
+    return f"{'B' if all(ends) else 'L' if ends[0] else 'U'}({','.join(filter(None, ends))})"
+
+
+def in_labels(tree: Tree) -> list[tuple[Calibration, tuple[str, ...]]]:
+    """The calibration and clade of each inner node with a label such as `'B(6,8)'` or `>6<8`."""
+    children, found = levels.children_in_order(np.asarray(tree.parents)), []
+    for node, label in enumerate(tree.labels):
+        if node >= len(tree.names) and (prior := _of_mcmctree(label)):
+            sides = [tree.clade(children[node][k])[0] for k in (0, -1)]
+            found.append(
+                (
+                    Calibration("root" if node == len(tree.parents) else sides, age=prior),
+                    tree.clade(node),
+                )
+            )
+    return found
+
+
 def _interpret(given: Any) -> tuple[Distribution | None, Ends, Ends, Ends]:
     """The distribution, if any, and three ranges: its support, its extreme draws, its quartiles."""
+    given = (isinstance(given, str) and _of_mcmctree(given)) or given
     if isinstance(given, Distribution) or (isinstance(given, str) and "(" in given):
         prior = as_prior(given)
         if not isinstance(prior, Distribution) or prior.shape() or not (ends := ends_of(prior)):

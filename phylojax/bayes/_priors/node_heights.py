@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.transforms import Transform, biject_to
@@ -167,7 +168,12 @@ class RatioTransform(Transform):
     def __call__(self, x: Any) -> Heights:
         def heights(shifts: Float[Array, " free"]) -> Float[Array, " node"]:
             even, free = self.timetree._even, self.timetree._free
-            return self._placed(jnp.asarray(even).at[free].add(shifts, unique_indices=True))
+            placed = self._placed(jnp.asarray(even).at[free].add(shifts, unique_indices=True))
+            if (ancestors := self.timetree._ancestors) is None:
+                return placed
+            tips = len(ancestors)
+            above = placed[self.timetree.tree.parents[:tips]]
+            return jnp.append(jnp.where(ancestors, above, placed[:tips]), placed[tips:])
 
         return jnp.vectorize(heights, signature="(f)->(n)")(x)
 
@@ -207,7 +213,8 @@ class RatioTransform(Transform):
     def _inverse(self, y: Any) -> Free:
         def logits(heights: Float[Array, " node"]) -> Float[Array, " free"]:
             (below, above, _), free = self._distances(heights), self.timetree._free
-            return jnp.log(below[free] / above[free]) - self.timetree._even[free]
+            shifts = jnp.log(below[free] / above[free]) - self.timetree._even[free]
+            return jnp.where(self.timetree._is_spare, 0, shifts)
 
         return jnp.vectorize(logits, signature="(n)->(f)")(self.timetree._heights(y))
 
@@ -217,11 +224,10 @@ class RatioTransform(Transform):
         def logs(free: Float[Array, " free"], heights: Float[Array, " node"]) -> Array:
             timetree, (below, _, unit) = self.timetree, self._distances(heights)
             gaps = jax.nn.log_sigmoid(-(free + timetree._even[timetree._free]))
-            return (
-                jnp.log((below * unit)[timetree._free]).sum()
-                + gaps[:-1].sum()
-                + jnp.where(timetree._is_capped, gaps[-1:], 0).sum()
-            )
+            has_top = (np.arange(len(free)) < len(free) - 1) | timetree._is_capped
+            sizes = jnp.where(timetree._is_spare, 1, (below * unit)[timetree._free])
+            terms = jnp.log(sizes) + jnp.where(has_top, gaps, 0)
+            return jnp.where(timetree._is_spare, -(free**2) / 2, terms).sum()
 
         return jnp.vectorize(logs, signature="(f),(n)->()")(x, y)
 

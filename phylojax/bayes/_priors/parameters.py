@@ -31,6 +31,7 @@ from phylojax._models.named_parameters import Parameter, parameters_of
 from phylojax._models.parameters import AbstractParameterised
 from phylojax._models.partitioned import rate_array
 from phylojax._util.errors import InputError, is_traced, located, one_of, suggestion
+from phylojax.bayes._priors.soft_bounds import OF_MCMCTREE
 
 M = TypeVar("M", bound=AbstractParameterised)
 C = TypeVar("C", bound="AbstractComponent")
@@ -52,6 +53,8 @@ def as_prior(given: Any) -> Distribution | Array | np.ndarray:
         call = ast.parse(given.strip(), mode="eval").body
         if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
             return _numbers(call)
+        if call.func.id in OF_MCMCTREE and not call.keywords:
+            return OF_MCMCTREE[call.func.id](*(float(_numbers(x)) for x in call.args))
         names = {name.lower(): name for name in _DISTRIBUTIONS.split()}
         if (name := names.get(call.func.id.lower())) is None:
             raise InputError(suggestion(call.func.id, names.values()))

@@ -64,6 +64,7 @@ class TimeTree(eqx.Module):
     _clades: Bool[np.ndarray, "calibration tip"]  # each calibration's tips
     _ends: Float[np.ndarray, "calibration 2"]  # each calibration's hard bounds, as heights
     _marks: Integer[np.ndarray, " branch"]
+    _ancestors: Bool[Array, " tip"] | None  # those that the transform holds at their parents
 
     def __init__(
         self,
@@ -98,7 +99,7 @@ class TimeTree(eqx.Module):
         self.tree, self._bounds = tree, bounds_of(tree, tips, placed, likely=False)
         self.tip_bounds, self.has_past_tips = tips, bool(tips.any())
         self._free = np.flatnonzero(self._bounds.low < self._bounds.high).astype(np.int32)
-        self._order = fold.schedule(np.asarray(tree.parents))
+        self._order, self._ancestors = fold.schedule(np.asarray(tree.parents)), None
         self._calibrated = np.array([x.node for x in placed], np.int32)
         self._clades = np.zeros((len(placed), len(tree.names)), bool)
         for row, calibration in zip(self._clades, calibrations, strict=True):
@@ -120,6 +121,12 @@ class TimeTree(eqx.Module):
         """The time that each branch spans."""
         heights = self._heights(heights)
         return heights[..., self.tree.parents] - heights[..., :-1]
+
+    def sampled_ancestors(
+        self, heights: Float[ArrayLike, "*batch node"]
+    ) -> Bool[Array, "*batch tip"]:
+        """Whether each tip lies at its parent's height, and so is an ancestor of other tips."""
+        return self.durations(heights)[..., : len(self.tree.names)] == 0
 
     def calibrated_heights(self, heights: Float[Array, " node"]) -> Float[Array, " calibration"]:
         """The height of the node of each calibration."""
@@ -162,6 +169,22 @@ class TimeTree(eqx.Module):
         }
         where = operator.attrgetter(*fields)
         return eqx.tree_at(where, self, tuple(fields.values()), is_leaf=lambda x: x is None)
+
+    def _with_ancestors_of(self, heights: Float[Array, " node"]) -> "TimeTree":
+        """The time tree on which the sampled ancestors of these heights stay such."""
+        ancestors, tips = self.sampled_ancestors(heights), len(self.tree.names)
+        high = jnp.asarray(self._bounds.high)
+        high = high.at[self.tree.parents[:tips]].min(jnp.where(ancestors, high[:tips], np.inf))
+        where = operator.attrgetter("_bounds.high", "_ancestors")
+        return eqx.tree_at(where, self, (high, ancestors), is_leaf=lambda x: x is None)
+
+    @property
+    def _is_spare(self) -> Any:
+        """Which free heights the ancestors have fixed. Their coordinates are standard normal."""
+        if self._ancestors is None:
+            return np.zeros(len(self._free), bool)
+        is_tied = jnp.pad(self._ancestors, (0, len(self.start) - len(self._ancestors)))
+        return (is_tied | (self._bounds.low >= self._bounds.high))[self._free]
 
     @property
     def _is_capped(self) -> Any:

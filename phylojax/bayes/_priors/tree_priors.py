@@ -7,7 +7,7 @@ it in `TREE_PRIORS`. The densities themselves are in `coalescent.py` and `birth_
 import abc
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from numpyro.distributions import Distribution, Exponential, LogNormal, Normal, 
 
 from phylojax._util.errors import InputError, within_limits
 from phylojax.bayes._arguments import SHARE, positive
-from phylojax.bayes._priors.birth_death import BirthDeath, Yule
+from phylojax.bayes._priors.birth_death import BirthDeath, FossilisedBirthDeath, Yule
 from phylojax.bayes._priors.clocks import deviates
 from phylojax.bayes._priors.coalescent import ConstantCoalescent, ExponentialCoalescent, Skygrid
 from phylojax.bayes._priors.epochs import EASING, check_easing
@@ -53,10 +53,13 @@ class AbstractTreePrior(AbstractComponent, abc.ABC):
         history: The sites that give the result's `history`. By default it has none.
         models_sampling: Whether the tips' dates are part of the process. If so, no tip is earlier
             than the earliest known date.
+        has_sampled_ancestors: Whether its distribution lets tips be ancestors of other tips. If so,
+            even a fixed topology is sampled by `mcmc`.
     """
 
     history: HistorySource | None = None
     models_sampling = False
+    has_sampled_ancestors = False
 
     def changes(self, timetree: TimeTree, root_height: float) -> npt.ArrayLike:
         """The heights at which the epochs meet, given a guess at the root's. By default, none."""
@@ -109,12 +112,12 @@ class SkygridPrior(AbstractTreePrior):
     """The tree prior `"skygrid"`: a `Skygrid` whose log sizes follow a Gaussian random walk.
 
     Args:
-        epochs: The number of epochs. All but the oldest have one length.
+        epochs: The number of epochs, all but the oldest of one length; or the ages between them.
         cutoff: The height at which the oldest epoch begins. By default, a guess at the root's.
         easing: The share of an epoch over which the sampler smooths each jump of the size.
     """
 
-    epochs: int = 10
+    epochs: int | Sequence[float] = 10
     cutoff: float | None = None
     easing: float = EASING
 
@@ -124,7 +127,7 @@ class SkygridPrior(AbstractTreePrior):
         return _size_prior(root_height) | {"population_step": Exponential(2.0)}
 
     def changes(self, timetree: TimeTree, root_height: float) -> npt.ArrayLike:
-        return _even_changes(self.epochs, root_height if self.cutoff is None else self.cutoff)
+        return _changes(self.epochs, self.cutoff, root_height)
 
     def distribution(
         self, timetree: TimeTree, changes: np.ndarray, sample: ParameterSampler
@@ -179,8 +182,7 @@ class BirthDeathPrior(AbstractTreePrior):
                     "sampling_proportion. Give that the prior of present_sampling."
                 )
             return make(*rates, present_sampling=proportion)
-        has_living = "present_sampling" in sample.given or _has_living_tips(timetree)
-        living = sample("present_sampling", SHARE) if has_living else 0.0
+        living = _present_sampling(timetree, sample)
         # Without this, the lack of samples before sampling began would count as evidence.
         has_samples = np.append(0, changes) <= timetree.tip_bounds.max()
         return make(*rates, proportion * has_samples, present_sampling=living)
@@ -191,21 +193,65 @@ class BirthDeathSkylinePrior(BirthDeathPrior):
     """The tree prior `"birth-death-skyline"`: each epoch has its own reproduction number.
 
     Args:
-        epochs: The number of epochs. All but the oldest have one length.
+        epochs: The number of epochs, all but the oldest of one length; or the ages between them.
         cutoff: The height at which the oldest epoch begins. By default, 1.05 times the age of the
             oldest tip, or if all tips have one date, a guess at the root's height.
         easing: The share of an epoch over which the sampler smooths each jump of the birth rate.
     """
 
-    epochs: int = 5
+    epochs: int | Sequence[float] = 5
     cutoff: float | None = None
     easing: float = EASING
 
     name = "birth-death-skyline"
 
     def changes(self, timetree: TimeTree, root_height: float) -> npt.ArrayLike:
-        default = 1.05 * timetree.tip_bounds.max() if timetree.has_past_tips else root_height
-        return _even_changes(self.epochs, default if self.cutoff is None else self.cutoff)
+        return _changes(self.epochs, self.cutoff, 1.05 * timetree.tip_bounds.max() or root_height)
+
+
+@dataclasses.dataclass(frozen=True)
+class FossilisedBirthDeathPrior(AbstractTreePrior):
+    """The tree prior `"fossilised-birth-death"`: `FossilisedBirthDeath` from the root.
+
+    As in MrBayes and BEAST 2, each epoch has a `diversification_rate` (birth less death), a
+    `turnover` (death over birth) and a `fossil_proportion` (fossils over fossils and deaths).
+
+    Args:
+        epochs: The number of epochs, or the ages at which they meet. By default there is one.
+        cutoff: With a number of epochs, the height at which the oldest begins. By default, 1.05
+            times the age of the oldest tip.
+        easing: The share of an epoch over which the sampler smooths each jump of the birth rate.
+    """
+
+    epochs: int | Sequence[float] = ()
+    cutoff: float | None = None
+    easing: float = EASING
+
+    name, models_sampling, has_sampled_ancestors = "fossilised-birth-death", True, True
+
+    def default_priors(self, root_height: float, clock_rate: float) -> Mapping[str, Distribution]:
+        shares = dict.fromkeys(
+            ["turnover", "fossil_proportion", "present_sampling"], Uniform(0.0, 1.0)
+        )
+        return {"diversification_rate": LogNormal(np.log(3 / root_height), 1.5), **shares}
+
+    def changes(self, timetree: TimeTree, root_height: float) -> npt.ArrayLike:
+        return _changes(self.epochs, self.cutoff, 1.05 * timetree.tip_bounds.max() or root_height)
+
+    def distribution(
+        self, timetree: TimeTree, changes: np.ndarray, sample: ParameterSampler
+    ) -> Distribution:
+        shape = (len(changes) + 1,) if len(changes) else ()
+        growth = sample("diversification_rate", "positive", shape)
+        turnover, share = (
+            sample(x, "proportion", shape) for x in ("turnover", "fossil_proportion")
+        )
+        births = growth / (1 - turnover)
+        rates = births, births * turnover, births * turnover * share / (1 - share)
+        living = _present_sampling(timetree, sample)
+        return FossilisedBirthDeath(
+            timetree, *rates, changes=changes, present_sampling=living, easing=self.easing
+        )
 
 
 TREE_PRIORS: list[type[AbstractTreePrior]] = [
@@ -215,24 +261,25 @@ TREE_PRIORS: list[type[AbstractTreePrior]] = [
     YulePrior,
     BirthDeathPrior,
     BirthDeathSkylinePrior,
+    FossilisedBirthDeathPrior,
 ]
 
 
 def as_tree_prior(
-    given: str | AbstractTreePrior, epochs: int | None, cutoff: float | None, easing: float
+    given: str | AbstractTreePrior, epochs: Any, cutoff: float | None, easing: float
 ) -> AbstractTreePrior:
     """The object for a tree prior's name and the options of its epochs."""
     if isinstance(given, AbstractTreePrior):
-        if (epochs, cutoff, easing) != (None, None, EASING):
+        if epochs is not None or (cutoff, easing) != (None, EASING):
             raise InputError("Give epochs, cutoff and easing to the tree prior's own constructor.")
         return given
     kind: Any = class_named(given, TREE_PRIORS, "tree prior")
     check_easing(easing)
     if hasattr(kind, "epochs"):
-        count = kind.epochs if epochs is None else within_limits(epochs, "epochs")
-        return kind(count, cutoff, easing)
+        _changes(epochs := kind.epochs if epochs is None else epochs, cutoff, 1)  # only to check
+        return kind(epochs, cutoff, easing)
     if epochs is not None or cutoff is not None:
-        names = " and ".join(x.name for x in TREE_PRIORS if hasattr(x, "epochs"))
+        names = ", ".join(x.name for x in TREE_PRIORS if hasattr(x, "epochs"))
         raise InputError(f"epochs and cutoff are for the tree priors {names}.")
     return kind()
 
@@ -241,12 +288,23 @@ def _size_prior(root_height: float) -> dict[str, Distribution]:
     return {"population_size": LogNormal(np.log(root_height), 4.0)}
 
 
-def _even_changes(epochs: int, cutoff: float) -> np.ndarray:
-    return np.linspace(0, float(positive(cutoff, "cutoff")), within_limits(epochs, "epochs"))[1:]
+def _changes(epochs: Any, cutoff: float | None, usual: float) -> np.ndarray:
+    """The heights between the epochs. `usual` is the cutoff if none is given."""
+    if not np.ndim(epochs):
+        cutoff = float(positive(usual if cutoff is None else cutoff, "cutoff"))
+        return np.linspace(0, cutoff, within_limits(epochs, "epochs"))[1:]
+    if cutoff is not None:
+        raise InputError("A cutoff goes with a number of epochs, and not with their ages.")
+    return np.unique(positive(epochs, "The ages between the epochs", len(epochs)))
 
 
-def _has_living_tips(timetree: TimeTree) -> bool:
-    """Whether several tips lie at the present, and not merely because the dates are rounded."""
+def _present_sampling(timetree: TimeTree, sample: ParameterSampler) -> Any:
+    """It is 0 unless several tips lie at the present, and not merely because dates are rounded."""
     low, high = timetree.tip_bounds.T
     ties = np.unique(low[(low == high) & (low > 0)], return_counts=True)[1].max(initial=1)
-    return bool((high == 0).sum() > (1 if timetree.present == 0 else 2 * ties))
+    has_living = (high == 0).sum() > (1 if timetree.present == 0 else 2 * ties)
+    return (
+        sample("present_sampling", SHARE)
+        if has_living or "present_sampling" in sample.given
+        else 0.0
+    )

@@ -82,7 +82,15 @@ class Augmentation:
         def advance(number: Array, state: tuple) -> tuple:
             (old, before), batch, rearranged = state
             keys = jax.random.split(jax.random.fold_in(key, number))
-            moved = histories.regraft(*old[:2], surrogate.on(old), *surrogate.prior, size, keys[0])
+            moved = histories.regraft(
+                old.parents,
+                old.heights,
+                surrogate.on(old),
+                surrogate.prior,
+                surrogate.required,
+                size,
+                keys[0],
+            )
             new = _Augmented(moved.parents, moved.heights, moved.histories)
             gain = (after := unseen(new)) - before - moved.prior_gain
             is_accepted = jnp.log(jax.random.uniform(keys[1])) < gain
@@ -105,7 +113,7 @@ class _Augmented(NamedTuple):
 
 
 class _Surrogate:
-    """The kernel's model. It must not depend on what the moves change, so it is that of the start."""
+    """The kernel's model. It may not depend on what the moves change, so it is the start's."""
 
     def __init__(self, augmentation: Augmentation, values: Values) -> None:
         joint, self._parts = augmentation.joint, augmentation.parts
@@ -116,13 +124,15 @@ class _Surrogate:
         bins = max(_BINS_PER_TIP * len(joint.names), _LEAST_BINS)
         middles = (np.arange(bins) + 0.5) / bins * values[joint.sizes][-1]
         kept = topology.constraint
-        required = kept and (kept.weights, kept.sums, kept.groups)
-        self.prior = sites[joint.sizes]["fn"]._terms(middles), required
+        self.required = kept and (kept.weights, kept.sums, kept.groups)
+        self.prior = sites[joint.sizes]["fn"]._terms(middles)
 
     def on(self, tree: _Augmented) -> list[Movable]:
         return [
             histories.movable(part, history, lowering, self._spans, tree.parents, tree.heights)
-            for part, history, lowering in zip(self._parts, tree.histories, self._lowered, strict=True)
+            for part, history, lowering in zip(
+                self._parts, tree.histories, self._lowered, strict=True
+            )
         ]
 
 

@@ -72,6 +72,7 @@ class Joint:
         phylos: The observed `Phylo` sites, whose likelihood a move updates incrementally.
         moved: The other sites whose density a move changes.
         by_node: The sites whose values go by node number, and so have no summary.
+        has_fossils: Whether some tips may be sampled ancestors.
         patterns: The data of each `Phylo` site whose ancestral states could be sampled.
     """
 
@@ -156,9 +157,12 @@ class Joint:
         self.by_node += [x for x in latent if sites[x]["infer"].get("by_branch")]
         self.phylos = [name for name, site in sites.items() if _is_plain_phylo(site)]
         self.has_fossils = self.is_dated and latent[self.sizes].has_sampled_ancestors
+        self.has_fossils = self.has_fossils and prior.start.has_past_tips
         phylos = {name: sites[name]["fn"] for name in self.phylos}
         self.n_sites = sum(x.likelihood.n_sites for x in phylos.values())
-        are_own = {x: other_data.are_own(fn.likelihood, sites[x]["value"]) for x, fn in phylos.items()}
+        are_own = {
+            x: other_data.are_own(fn.likelihood, sites[x]["value"]) for x, fn in phylos.items()
+        }
         return are_own, {
             name: histories.patterns_by_part(x.likelihood)
             for name, x in phylos.items()
@@ -239,7 +243,7 @@ class Joint:
         parents = values[self.topology]
         tree = self.at(values)[self.topology]["fn"].on(parents)
         if self.has_fossils:  # which of them are ancestors stays the same along a trajectory
-            tree = tree.with_ancestors_of(values[self.sizes])
+            tree = tree._with_ancestors_of(values[self.sizes])
         sites = self.trace(lambda site: values[site["name"]], tree)
         free = {
             name: self._transform(sites[name], power).inv(x)

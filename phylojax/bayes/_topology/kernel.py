@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -25,8 +24,9 @@ from phylojax.bayes._topology.moves import changes_per_unit, rearrange
 
 ALGORITHMS = "HMC", "NUTS"
 _MOVES_PER_BRANCH = {"HMC": 2, "NUTS": 6}
-_REGRAFTS_PER_BRANCH = int(os.environ.get("RG", 8))  # after each trajectory, if the ancestral states are sampled
-_TIPS_PER_TRAJECTORY = int(os.environ.get("TT", 400))  # a draw of a larger tree is then several trajectories
+# If the ancestral states are sampled:
+_REGRAFTS_PER_BRANCH = 8  # after each trajectory
+TIPS_PER_TRAJECTORY = 400  # a draw of a larger tree is several, since each draw is kept
 _SETTLING = 10  # trajectories, before the states are first drawn under the model's parameters
 _LENGTH, _MOST_STEPS = 2.0, 12  # of a trajectory of HMC; its length is in standard deviations
 _HEATING = 1.8  # over the root of the number of branches: then about a third of swaps succeed
@@ -132,7 +132,7 @@ class TreeKernel(MCMCKernel):
         usual = _MOVES_PER_BRANCH[algorithm] * branches
         if self._augmentation:
             self._joint = self._augmentation.joint
-            self._cycles = -(-len(self._joint.names) // _TIPS_PER_TRAJECTORY)
+            self._cycles = -(-len(self._joint.names) // TIPS_PER_TRAJECTORY)
             self._warmup *= self._cycles
             usual = _REGRAFTS_PER_BRANCH * branches
         self._count = usual if self._moves is None else -(-self._moves // self._cycles)
@@ -228,12 +228,13 @@ class TreeKernel(MCMCKernel):
         log_likelihood: Callable[[Sites], Array] | None = None,
     ) -> tuple[Values, Any]:
         """The values after one trajectory, with its tuning, statistics and next random key."""
-        free, fixed = self._joint.unconstrained(values, power)
+        (free, fixed), keys = self._joint.unconstrained(values, power), jax.random.split(key, 4)
         fixed = fixed._replace(log_likelihood=log_likelihood or fixed.log_likelihood)
         if self._joint.has_fossils:
-            free[self._joint.sizes] += fixed.tree.spare_coordinates(jax.random.fold_in(key, 3))
+            is_spare = fixed.tree._is_spare
+            free[self._joint.sizes] += is_spare * jax.random.normal(keys[3], is_spare.shape)
         blocks, join = self._blocks(free)
-        position, keys = tuning.whitening(blocks), jax.random.split(key, 3)
+        position = tuning.whitening(blocks)
 
         @jax.jit
         @jax.value_and_grad
@@ -275,12 +276,13 @@ class TreeKernel(MCMCKernel):
 
         keys = jax.random.split(state.rng_key, self._cycles + 1)
         chain = jax.tree.map(lambda x: x[0], (state.values, state.tuning, state.trajectory_keys))
-        (*chain, ancestry), (each, rates) = jax.lax.scan(cycle, (*chain, state.ancestry), keys[1:])
+        first: tuple = (*chain, state.ancestry)
+        (values, tuning, key, ancestry), (each, rates) = jax.lax.scan(cycle, first, keys[1:])
         statistics = {name: x[-1] for name, x in each.items()}
         statistics["n_steps"] = each["n_steps"].sum()
-        prior, likelihood = self._joint.log_densities(chain[0])
-        rows = likelihood, jnp.asarray(False), *chain[:2], statistics, chain[2]
-        cold, rows = (chain[0], prior, rates.mean()), jax.tree.map(lambda x: x[None], rows)
+        prior, likelihood = self._joint.log_densities(values)
+        rows = likelihood, jnp.asarray(False), values, tuning, statistics, key
+        cold, rows = (values, prior, rates.mean()), jax.tree.map(lambda x: x[None], rows)
         return TreeState._make([*cold, *rows, state.changes, keys[0], ancestry])
 
     def _next(self, state: TreeState) -> TreeState:

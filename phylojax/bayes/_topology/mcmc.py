@@ -106,6 +106,13 @@ def mcmc(
         raise InputError(f"init must be a dict of sites and values, or {chains} of them.")
     lacks_states = options.earlier is not None and "ancestry.batch" not in options.earlier._arrays
     kernel._bind(warmup, arguments, {}, False if lacks_states else None)
+    if (
+        isinstance(model, driver.Noted)
+        and model.moves
+        and moves is None
+        and not kernel._augmentation
+    ):
+        kernel._count = options.settings["moves"] = model.moves
     sampler = TreeSampler(kernel, inits, seed)
     return TreePosterior(driver.Run(sampler, options, model).complete(progress))
 

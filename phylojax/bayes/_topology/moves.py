@@ -29,6 +29,7 @@ from phylojax.bayes._topology.joint import Joint, Sites, Values
 
 _FEW_CHANGES = 6.0  # on a branch: up to about so many, it is often crossed
 _STEP = 0.6  # the chance, roughly, that a regraft goes on over one more branch of length 0
+_ROOT_RISE = 0.1  # the mean of a jump of the root, as a share of its age
 _HELD = 1e-9  # the ease of a branch that a constraint holds
 
 Uniform = Float[Array, " number"]
@@ -80,7 +81,10 @@ def _child(parents: Parents, node: Array, is_first: Array, but: Array | int = -1
 
 
 class Moves:
-    """The tree moves. `changes` is the data's substitutions per unit of length or time."""
+    """The tree moves. `changes` is the data's substitutions per unit of length or time.
+
+    `fossils` marks the nodes that are tips and may be sampled ancestors, if there are any.
+    """
 
     def __init__(
         self,
@@ -88,9 +92,10 @@ class Moves:
         is_dated: bool,
         changes: Array,
         constraint: TopologyConstraint | None = None,
+        fossils: Bool[Array, " branch"] | None = None,
     ) -> None:
         self.tips, self.is_dated, self.changes = tips, is_dated, changes
-        self.constraint = constraint
+        self.constraint, self.fossils = constraint, fossils
 
     def shape(self, parents: Parents, sizes: Array) -> tuple[TreeShape, Array]:
         """The tree with these parents and sizes, and whether it meets the constraint."""
@@ -101,13 +106,28 @@ class Moves:
 
     @property
     def proposals(self) -> list[Proposal]:
-        if self.is_dated:
-            return [self.exchange, functools.partial(self.regraft, slides=False), self.regraft]
-        return [self.exchange, self.regraft, self.rehang]
+        if not self.is_dated:
+            return [self.exchange, self.regraft, self.rehang]
+        moves: list[Proposal] = [
+            self.exchange,
+            functools.partial(self.regraft, slides=False),
+            self.regraft,
+        ]
+        if self.fossils is None:
+            return moves
+        wander = _FossilMoves(
+            self.tips, True, 0 * self.changes, self.constraint, self.fossils
+        ).regraft
+        return [
+            *(functools.partial(self._keeping_ancestors, x) for x in (*moves, wander)),
+            self.jump,
+        ]
 
     @property
     def cycle(self) -> list[int]:
         """The order in which the moves take turns, as indices into `proposals`."""
+        if self.fossils is not None:
+            return [0, 3, 4, 1, 3, 4, 2, 3]
         return [0, 1, 0, 2] if self.is_dated else [0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 2]
 
     def _ease(self, shape: TreeShape) -> Weights:
@@ -181,7 +201,7 @@ class Moves:
         parents = _with(parents, (start, parents[joint]))
         if self.is_dated:
             bottoms, tops = jnp.maximum(sizes[:-1], sizes[node]), sizes[parents]
-            fits = bottoms < tops if slides else (bottoms < sizes[joint]) & (sizes[joint] < tops)
+            fits = bottoms < tops if slides else (sizes[:-1] < sizes[joint]) & (sizes[joint] < tops)
         else:
             sizes = _with(sizes, (start, sizes[..., start] + sizes[..., joint]))
             fits = jnp.ones(len(parents), bool)
@@ -204,6 +224,38 @@ class Moves:
         back = self._targets(pruned, joint, target, fits & ((nodes != target) | may_stay))
         ratio = is_allowed * _chance(self._prunings(new), node) / _chance(prunings, node)
         return new, jnp.log(stretch * ratio * _chance(back, start) / _chance(onward, target))
+
+    def _keeping_ancestors(
+        self, move: Proposal, shape: TreeShape, uniform: Uniform
+    ) -> tuple[TreeShape, Array]:
+        """A move that is refused if it makes or unmakes a sampled ancestor, and so a dimension."""
+        new, hastings = move(shape, uniform)
+        before, after = (x.sizes[x.parents] == x.sizes[:-1] for x in (shape, new))
+        return new, jnp.where((before == after).all(), hastings, -np.inf)
+
+    def jump(self, shape: TreeShape, uniform: Uniform) -> tuple[TreeShape, Array]:
+        """A reversible jump: a fossil's parent comes down to it, or rises above it again.
+
+        It rises uniformly towards its own parent, or if it is the root, exponentially.
+        """
+        parents, sizes, _ = shape
+        fossil = _choose(jnp.asarray(self.fossils, float), uniform[0])
+        joint, age = parents[fossil], sizes[fossil]
+        is_root, rises = joint == len(parents), sizes[joint] == age
+        room = jnp.where(is_root, _ROOT_RISE * age, sizes[jnp.append(parents, joint)[joint]] - age)
+        rise = room * jnp.where(is_root, -jnp.log1p(-uniform[1]), uniform[1])
+        rise = jnp.where(rises, rise, sizes[joint] - age)
+        hastings = jnp.where(rises, 1, -1) * (jnp.log(room) + is_root * rise / room)
+        fits = sizes[_child(parents, joint, jnp.asarray(True), but=fossil)] < age
+        new = shape._replace(sizes=_with(sizes, (joint, age + rises * rise)))
+        return new, jnp.where(fits, hastings, -np.inf)
+
+
+class _FossilMoves(Moves):
+    """Regrafts of fossils alone. With their few characters, they cross long branches too."""
+
+    def _prunings(self, shape: TreeShape) -> Weights:
+        return jnp.where(shape.parents < len(shape.parents), jnp.asarray(self.fossils, float), 0)
 
 
 class _ScoredTree(NamedTuple):
@@ -243,15 +295,17 @@ def rearrange(
         return (stores, tree_where(is_accepted, new, old), accepted), None
 
     sites = joint.at(values)
-    constraint = sites[joint.topology]["fn"].constraint
-    moves = Moves(len(joint.names), joint.is_dated, changes * power, constraint)
+    topology, fossils = sites[joint.topology]["fn"], None
+    if joint.has_fossils:
+        fossils = jnp.pad(topology.start.tip_bounds[:, 1] > 0, (0, len(joint.names) - 2))
+    moves = Moves(len(joint.names), joint.is_dated, changes * power, topology.constraint, fossils)
     shape = moves.shape(values[joint.topology], values[joint.sizes])[0]
     scorers = [_scorer(joint.phylo(sites[name])) for name in joint.phylos]
     each = zip(scorers, _lengths(joint, sites), strict=True)
     stores, last = point(shape, sites, [x.start(shape.parents, lengths) for x, lengths in each])
     constant = joint.densities(sites) - joint.densities(sites, only_moved=True)
     rate = jnp.zeros(())
-    if count and len(joint.names) + joint.is_dated > 3:
+    if count and len(joint.names) + joint.is_dated + joint.has_fossils > 3:
         kinds = np.resize(np.array(moves.cycle, np.int32), count)
         is_counted = jnp.array([move != moves.rehang for move in moves.proposals])
         uniforms = jax.random.uniform(key, (count, shape.random_numbers + 1))
