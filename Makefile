@@ -10,7 +10,7 @@ PARALLEL := -n auto --maxprocesses 4 --dist loadfile
 QUICK_XLA := XLA_FLAGS='--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false \
 	--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1'
 
-.PHONY: demo docs test test-slow test-notebooks test-newest test-install gpu verify bench bench-dp bench-bayes bench-fits bench-inputs bench-profiles bench-reading bench-scale bench-search bench-selection bench-structures bench-topologies clean
+.PHONY: demo docs test test-slow test-notebooks test-newest test-install gpu verify bench bench-dp bench-bayes bench-fits bench-fossils bench-inputs bench-outbreaks bench-profiles bench-reading bench-scale bench-search bench-selection bench-structures bench-topologies clean
 
 demo: .venv/installed
 	$(BIN)/phylojax fit $(EXAMPLES)/primates.fasta --tree $(EXAMPLES)/primates.nwk --model GTR+G4
@@ -68,6 +68,12 @@ bench-dp: .venv/test-tools
 
 bench-fits: .venv/installed
 	$(BIN)/python benchmarks/fits.py $(ARGS)
+
+bench-fossils: .venv/installed
+	$(BIN)/python benchmarks/fossils.py $(ARGS)
+
+bench-outbreaks: .venv/installed
+	$(BIN)/python benchmarks/outbreaks.py $(ARGS)
 
 bench-inputs: .venv/installed
 	$(BIN)/python benchmarks/inputs.py $(ARGS)

@@ -78,6 +78,8 @@ nav:
       - Bayesian models in numpyro: bayes.md
       - Sampling trees: sampling.md
       - Dating: dating.md
+      - Fossils: fossils.md
+      - Phylogeography: phylogeography.md
       - Time trees: timetrees.md
       - Continuous traits: continuous-traits.md
   - Recursions and sequences:

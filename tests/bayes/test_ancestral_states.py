@@ -1,5 +1,7 @@
 """The sampler for outbreaks, which keeps the states at all nodes."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +26,7 @@ pytestmark = [
 NAMES, AGES = list("abcde"), [0, 0, 0.3, 0.5, 0.9]
 START = pj.Tree(NAMES, [5, 5, 6, 7, 8, 6, 7, 8])
 ROWS = ["AAGCTN?CA", "AGGCTCACA", "GGGTTCRCA", "GA?TTTGCA", "AAGCATG?A"]
+SAMPLE = Path(__file__).parents[1] / "support/data/outbreak-2.npz"
 FREQUENCIES = np.array([0.4, 0.2, 0.3, 0.1])
 
 
@@ -67,7 +70,7 @@ def test_the_probability_of_a_history_and_its_gradient(states, classes, epochs):
         own(parents, observed, history, evolution),
         jax.jit(jax.value_and_grad(plain))(evolution),
     )
-    assert value == pytest.approx(expected, rel=1e-9)
+    assert_allclose(value, expected, rtol=1e-9)
     for given, found, wanted in zip(evolution, by, by_plain, strict=True):
         assert_allclose(found * given, wanted * given, rtol=1e-6, atol=1e-7)
 
@@ -87,7 +90,7 @@ def sampled(prior, rows=ROWS, clock=bayes.strict_clock, more=None, draws=5000, *
     data = pj.Alignment(dict(zip(NAMES, rows, strict=True)), "dna")
     likelihood = pj.Likelihood(data, START)
     start = bayes.TimeTree(START, dict(zip(NAMES, -np.array(AGES), strict=True)))
-    sites = pj.Model(pj.HKY(4.0, FREQUENCIES), pj.FreeRates([0.4, 1.6], [0.5, 0.5]))
+    sites = pj.Model(pj.HKY(4.0, FREQUENCIES), pj.FreeRates(rates=[0.4, 1.6], weights=[0.5, 0.5]))
 
     def model():
         timetree = bayes.sample_topology(start, **kept)
@@ -194,3 +197,31 @@ def test_ancestral_states_are_refused_where_they_cannot_be_kept():
 
     with pytest.raises(pj.InputError, match="without coupled chains"):
         bayes.mcmc(model, ancestral_states=True, coupled=2)
+
+
+def outbreak_run(**options):
+    data = pj.Alignment(dict(zip(NAMES, ROWS, strict=True)), "dna")
+    dates, places = (
+        dict(zip(NAMES, -np.array(AGES), strict=True)),
+        dict(zip(NAMES, "ppqrq", strict=True)),
+    )
+    options |= {"trait": pj.Alignment.from_traits(places), "priors": {"clock_rate": 0.3}}
+    options |= {"sample_topology": True, "ancestral_states": True, "chains": 1, "warmup": 20}
+    return bayes.date(data, START, dates, "JC", **options)
+
+
+def test_a_saved_run_has_its_moves():
+    stored = bayes.Dating.load(SAMPLE)
+    assert stored.trait_moves.counts.shape == (20, 3, 3)
+    assert stored.trait_moves.counts.sum() > 2  # three places take two moves
+    assert len(list(stored.topologies.trees())) == 8
+
+
+@pytest.mark.slow
+def test_a_saved_run_with_ancestral_states_can_be_extended():
+    """Never replace this file. A change to the format or the sampler's state must migrate it."""
+    stored = bayes.Dating.load(SAMPLE)
+    longer = outbreak_run(draws=12, resume=stored).posterior
+    for name, draws in stored.posterior.draws.items():
+        np.testing.assert_array_equal(longer.draws[name][:, :8], draws)
+    assert len(np.unique(longer.draws["root_height"])) > 8

@@ -26,7 +26,15 @@ START = pj.Tree(NAMES, [5, 5, 6, 7, 8, 6, 7, 8])
 DATES = dict(zip(NAMES, -np.array(AGES), strict=True))
 MRBAYES = """#NEXUS
 begin data; dimensions ntax=7 nchar=1; format datatype=dna missing=?;
-matrix a ? b ? c ? d ? e ? f ? g ? ; end;
+matrix
+a A
+b A
+c A
+d A
+e A
+f A
+g A
+; end;
 begin mrbayes; set autoclose=yes nowarn=yes seed=1 swapseed=1 precision=12;
 calibrate d=fixed(0.4) e=fixed(0.9) f=fixed(1.3) g=fixed(0.2);
 prset brlenspr=clock:fossilization nodeagepr=calibrated treeagepr=uniform(1,6) sampleprob=0.5;
@@ -39,7 +47,7 @@ mcmc data=no ngen=20000 nruns=1 nchains=1 samplefreq=200 printfreq=100000; end;
 @pytest.mark.skipif(not shutil.which("mb"), reason="MrBayes is not installed")
 @pytest.mark.parametrize("changes", [(), (0.6,)])
 def test_the_density_is_that_of_mrbayes_on_its_trees(changes, tmp_path):
-    epochs = f"1: {changes[0]} 0" if changes else ""
+    epochs = ", ".join([f"1: {x}" for x in changes] * 3)
     (tmp_path / "run.nex").write_text(MRBAYES.format(epochs=epochs))
     subprocess.run(["mb", "run.nex"], cwd=tmp_path, check=True, capture_output=True)
     log = np.genfromtxt(tmp_path / "run.nex.p", skip_header=1, names=True)
@@ -47,13 +55,14 @@ def test_the_density_is_that_of_mrbayes_on_its_trees(changes, tmp_path):
     trees = pj.read_trees(tmp_path / "run.nex.t")
 
     @jax.jit
-    def density(timetree, heights, growth, turnover, share):
+    def density(parents, heights, growth, turnover, share):
+        timetree = start.with_topology(pj.Tree(names, parents))
         births = growth / (1 - turnover)
         rates = births, births * turnover, births * turnover * share / (1 - share)
         prior = bayes.FossilisedBirthDeath(timetree, *rates, changes=changes, present_sampling=0.5)
-        return prior.log_prob(heights) - growth.sum()
+        return prior.log_prob(heights) - growth.sum() - np.log(5)
 
-    names, differences, ancestors = list(ages), [], set()
+    differences, ancestors = [], set()
     start = bayes.TimeTree(
         pj.parse_newick("((((((a,b),c),g),d),e),f);"), {x: -y for x, y in ages.items()}
     )
@@ -61,6 +70,8 @@ def test_the_density_is_that_of_mrbayes_on_its_trees(changes, tmp_path):
         names, order = start.tree.names, [tree.names.index(x) for x in start.tree.names]
         order += range(7, 12)
         parents, lengths = tree.parents[order], np.asarray(tree.lengths)[order]
+        if (lengths[parents == 12] == 0).any():  # MrBayes lets the root be no split after all
+            continue
         heights = np.array([*map(ages.get, names), *[0] * 6], float)
         for node in np.argsort(-lengths).tolist() * 6:
             heights[parents[node]] = heights[node] + lengths[node]
@@ -71,10 +82,9 @@ def test_the_density_is_that_of_mrbayes_on_its_trees(changes, tmp_path):
             np.array([row[x] for x in log.dtype.names if x.startswith(name)])[::-1]
             for name in ("net_speciation", "relative_extinction", "relative_fossil")
         )
-        timetree = start.with_topology(pj.Tree(names, parents))
-        differences.append(density(timetree, heights, *values) - row["LnPr"])
+        differences.append(density(parents, heights, *values) - row["LnPr"])
     assert {0, 1, 2} <= ancestors
-    assert np.ptp(differences) < 1e-6
+    assert_allclose(differences, 0, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +157,11 @@ def test_a_fossil_with_a_range_and_characters_matches_quadrature():
 )
 def test_soft_bounds_have_their_tails_and_no_jumps(text, below, above):
     prior = as_prior(text)
-    density = jax.jit(lambda x: np.e ** prior.log_prob(x))
+    log_density = jax.jit(prior.log_prob)
+
+    def density(age):
+        return np.exp(float(log_density(age)))
+
     pieces = (0, below[0]), (below[0], above[0]), (above[0], np.inf)
     masses = [integrate.quad(density, *ends)[0] for ends in pieces]
     assert_allclose(masses, [below[1], 1 - below[1] - above[1], above[1]], atol=1e-3)
@@ -196,7 +210,7 @@ ROWS = dict(zip(NAMES, ["AAGCTA", "AGGCTC", "GGGTTC", "GAGTTT", "AAGCAT"], stric
         ),
         (
             {"calibrations": [bayes.Calibration("root", age="B(0.2,0.3)")]},
-            "contradicts the date of 'e'",
+            "contradicts the date of 'd'",
         ),
         ({"method": "svi"}, "Sampled ancestors need"),
         ({"epochs": [0.5], "cutoff": 2}, "A cutoff goes with"),
@@ -219,7 +233,7 @@ def test_contradictions_are_refused_before_sampling(options, message):
 @pytest.mark.filterwarnings("ignore")
 def test_fossils_with_morphology_from_the_shell(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    truth = pj.parse_newick("((((a:4,b:4):6,old:0):5,c:15):15,((d:9,e:9):11,side:3):10);")
+    truth = pj.parse_newick("((((a:4,b:4):6,old:0):5,c:15):15,((d:9,e:9):17,side:9):4);")
     dna = pj.simulate(truth, "JC", 400, seed=0, lengths=0.005 * truth.lengths).alignment.to_dict()
     bones = pj.simulate(truth, "JC", 150, seed=1, lengths=0.02 * truth.lengths).alignment.to_dict()
     digits = str.maketrans("ACGT", "0123")

@@ -205,11 +205,12 @@ class FossilisedBirthDeath(_AbstractBirthDeath):
         return self.birth_rate, growth, self.fossil_rate
 
     def _of_survivors(self, heights: Array, seen: Array, births: Array, at_present: Array) -> Array:
-        """A fossil tip left no later sample. An ancestor lacks the split, with its two orders."""
+        """A fossil tip left no later sample. Each split has two orders; an ancestor has none."""
         parents = self.timetree.tree.parents[: len(seen)]
         is_ancestor = self.timetree.sampled_ancestors(heights)
         unseen = jnp.log1p(-jnp.where(at_present | is_ancestor, 0, seen))
         total = jnp.where(is_ancestor, -jnp.log(2 * births[parents]), unseen).sum()
+        total += (len(seen) - 1) * np.log(2)
         lacks_split = (is_ancestor & (parents == len(heights) - 1)).any() & (self.origin is None)
         return jnp.where(lacks_split, -jnp.inf, total)
 
