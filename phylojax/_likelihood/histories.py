@@ -31,7 +31,7 @@ from phylojax._models.lowering import follows_marks, is_per_site, with_invariant
 
 __all__ = ["Evolution", "Movable", "Observed", "StateHistory", "log_probability", "regraft"]
 
-_REDRAWN_PER_NODE = 4000  # multiply-adds that an update may spend on whole sites
+_REDRAWN_PER_NODE = 2000  # multiply-adds that an update may spend on whole sites
 _MOST_DIFFERING, _MOST_UNKNOWN = 0.05, 0.25  # shares of the cells
 _PARSIMONIOUS = 1e-6  # a branch length at which no needless change is drawn
 

@@ -10,7 +10,10 @@ import numpy as np
 
 from phylojax._data.partitioned_data import Data, as_parts
 from phylojax._data.partitions import Partitions
+from phylojax._fit.first_tree import first_tree
 from phylojax._fit.fit import fit
+from phylojax._likelihood.histories import Variation, are_close
+from phylojax._likelihood.partition_data import columns_on
 from phylojax._fit.result import FitResult
 from phylojax._models.lowering import without_epochs
 from phylojax._models.strings.choice import ModelChoice
@@ -26,6 +29,7 @@ from phylojax.bayes._inference.posterior import Posterior
 from phylojax.bayes._priors.tip_dates import Spans, middles
 from phylojax.bayes._sequence_model import sequence_model
 
+_MOST_CLIMBED = 500  # close sequences; the sampler mends a larger tree sooner than a search
 _SHUFFLES = 199
 _SIGNAL_P_VALUE = 0.05
 # Dates run backwards if, read as ages, they reach this p-value and this share of the squared error.
@@ -40,8 +44,13 @@ def by_search(
     engine: str,
     progress: bool | None,
 ) -> Tree:
-    """A topology for a run that was given none, from one round of hill climbing."""
-    chosen = without_epochs(sequence_model(model, as_parts(data, partitions), shared))
+    """A topology for a run that was given none, by hill climbing or by parsimony alone."""
+    parts = as_parts(data, partitions)
+    chosen = without_epochs(sequence_model(model, parts, shared))
+    if len(parts.alignments[0].names) > _MOST_CLIMBED:
+        tree = first_tree(parts, progress)
+        if are_close([Variation(x.symbols, weights, x.table) for x, weights in columns_on(parts, tree)]):
+            return tree
     result = search(data, chosen, partitions=partitions, effort=0, engine=engine, progress=progress)
     if result.message == INTERRUPTED:
         raise KeyboardInterrupt

@@ -58,7 +58,7 @@ def lognormal_clock(
         name: The name of the numpyro site at which a standard normal is sampled for each branch.
     """
     lengths, spread = strict_clock(timetree, heights, rate), _spread(spread)
-    return lengths * jnp.exp(spread * deviates(name, len(lengths)) - spread**2 / 2)
+    return lengths * jnp.exp(spread * _deviates(name, len(lengths)) - spread**2 / 2)
 
 
 def autocorrelated_clock(
@@ -83,7 +83,7 @@ def autocorrelated_clock(
     lengths, spread = strict_clock(timetree, heights, rate), _spread(spread)
     shares = timetree.durations(heights) / timetree._heights(heights)[-1]
     sizes = spread * jnp.sqrt(shares + 1e-300)  # a square root has no gradient at 0
-    changes = sizes * deviates(name, len(lengths)) - sizes**2 / 2
+    changes = sizes * _deviates(name, len(lengths)) - sizes**2 / 2
     if timetree._order is None:
         logs = binary.from_root(timetree.tree.parents, jnp.append(changes, 0), jnp.add, 0)
     else:
@@ -101,10 +101,10 @@ def _spread(spread: ArrayLike) -> Array:
     return checked(spread, "The spread", CONSTRAINTS["nonnegative"])
 
 
-def deviates(name: str, count: int, by_branch: bool = True) -> Float[Array, " count"]:
+def _deviates(name: str, count: int) -> Float[Array, " count"]:
     """Standard normal numbers at a numpyro site, for a non-centred parameterisation."""
     prior = Normal().expand((count,)).to_event()
-    return jnp.asarray(numpyro.sample(name, prior, infer={"by_branch": by_branch}))
+    return jnp.asarray(numpyro.sample(name, prior, infer={"by_branch": True}))
 
 
 class AbstractClock(AbstractComponent, abc.ABC):

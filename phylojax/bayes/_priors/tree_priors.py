@@ -19,7 +19,6 @@ from numpyro.distributions import Distribution, Exponential, LogNormal, Normal, 
 from phylojax._util.errors import InputError, within_limits
 from phylojax.bayes._arguments import SHARE, positive
 from phylojax.bayes._priors.birth_death import BirthDeath, FossilisedBirthDeath, Yule
-from phylojax.bayes._priors.clocks import deviates
 from phylojax.bayes._priors.coalescent import ConstantCoalescent, ExponentialCoalescent, Skygrid
 from phylojax.bayes._priors.epochs import EASING, check_easing
 from phylojax.bayes._priors.parameters import AbstractComponent, ParameterSampler, class_named
@@ -133,9 +132,12 @@ class SkygridPrior(AbstractTreePrior):
         self, timetree: TimeTree, changes: np.ndarray, sample: ParameterSampler
     ) -> Distribution:
         size = sample("population_size", "positive")
-        steps = deviates("population_deviates", len(changes), by_branch=False)
         step_size = sample("population_step", "nonnegative", hold_at_start=True)
-        walk = step_size * jnp.append(np.zeros(1), jnp.cumsum(steps))
+        # The steps are sampled in units of about their posterior's width, whether that is set by
+        # `step_size` or by the coalescences in two epochs. Either extreme alone makes a funnel.
+        width = jnp.sqrt(1 + step_size**2 * len(timetree.tree.names) / (2 * len(changes) + 2))
+        steps = numpyro.sample("population_deviates", Normal(0, width).expand([len(changes)]).to_event())
+        walk = step_size / width * jnp.append(np.zeros(1), jnp.cumsum(jnp.asarray(steps)))
         sizes = numpyro.deterministic("population_sizes", size * jnp.exp(walk - walk.mean()))
         return Skygrid(timetree, sizes, changes, easing=self.easing)
 
