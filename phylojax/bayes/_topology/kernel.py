@@ -301,12 +301,19 @@ class TreeKernel(MCMCKernel):
             return rearrange(joint, values, power, state.changes, self._count, key), of_hmc
 
         chains = state.values, state.tuning, state.trajectory_keys
-        (values, densities, rates), of_hmc = jax.vmap(advance)(chains, powers, keys[2:])
+        (values, densities, rates), of_hmc = _each(advance, chains, powers, keys[2:])
         order = _swaps(powers, densities[:, 1], state.tuning.draws[0] + 1, uniforms[:-1])
         values, densities = jax.tree.map(lambda x: x[order], (values, densities))
         cold = jax.tree.map(lambda x: x[0], (values, densities[:, 0], rates))
         each = densities[:, 1], order > np.arange(len(order)), values, *of_hmc
         return TreeState._make([*cold, *each, state.changes, keys[0], None])
+
+
+def _each(function: Callable[..., Any], *by_chain: Any) -> Any:
+    """`vmap`, unless there is one chain: loops of unequal length are slow to compile and to run."""
+    if len(jax.tree.leaves(by_chain)[0]) > 1:
+        return jax.vmap(function)(*by_chain)
+    return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], by_chain)))
 
 
 def _swaps(powers: Array, log_likelihoods: Array, draw: Array, uniforms: Array) -> Array:
