@@ -1,5 +1,6 @@
 """Predictors of the rates between the states of a trait, from tables."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -28,7 +29,7 @@ def read_predictors(
     columns gives two predictors: the value at the origin, and that at the destination.
 
     Args:
-        sources: A path or an open file, or a list of them. The first column names the states.
+        sources: A path or an open file, or a list of them. One column names the states.
         states: The trait's states, in order, such as `trait.alphabet.states`.
         raw: Keep the values. By default a predictor whose values are all above 0 is replaced by
             its log, and then each is shifted and scaled to mean 0 and standard deviation 1.
@@ -46,28 +47,40 @@ def read_predictors(
 
 
 def _of_table(rows: list[TableRow], states: list[str], title: str) -> list[tuple[str, np.ndarray]]:
-    if len(rows) < 2 or len(rows[1].cells) < 2:
-        raise InputError("It needs a header, a column of states and a column of numbers.")
-    if len(rows[0].cells) == len(rows[1].cells) - 1:  # R gives the names of the rows no heading
-        rows[0] = rows[0]._replace(cells=["", *rows[0].cells])
-    header, *rows = table.squared(rows)
-    rows = [rows[k] for k in _order([row.cells[0] for row in rows], states, "row")]
-    headings, count = header.cells[1:], len(states)
-    if 2 * len(meanings(headings, states)) > len(headings):
-        columns = _order(headings, states, "column")
+    header, rows, name_at = _header_and_rows(rows, states)
+    columns = [k for k in range(len(header)) if k != name_at and any(row.cells[k] for row in rows)]
+    headings, count = [header[k] for k in columns], len(states)
+    diagonal = {row.cells[k] for row, k in zip(rows, columns, strict=False)}
+    looks_square = len(columns) == count > 2 and diagonal <= {"", "0", "0.0", "-", "NA"}
+    rows = [rows[k] for k in _order([row.cells[name_at] for row in rows], states, "row")]
+    plain = set(map(table.plain_heading, states))
+    if looks_square or 2 * sum(table.plain_heading(x) in plain for x in headings) > len(headings):
+        columns = [columns[k] for k in _order(headings, states, "column")]
         matrix = [
-            [0 if i == j else table.number(row, 1 + column) for j, column in enumerate(columns)]
+            [0 if i == j else table.number(row, column) for j, column in enumerate(columns)]
             for i, row in enumerate(rows)
         ]
         return [(title, np.array(matrix, float))]
-    if len(headings) == count > 2 and headings == [row.cells[0] for row in sorted(rows)]:
-        raise InputError("Its columns do not name the trait's states.")
-    by_state = np.array([[table.number(row, k + 1) for row in rows] for k in range(len(headings))])
+    by_state = np.array([[table.number(row, k) for row in rows] for k in columns])
     return [
         (f"{heading}_{end}", np.broadcast_to(np.expand_dims(values, axis), (count, count)).copy())
         for heading, values in zip(headings, by_state, strict=True)
         for end, axis in (("origin", 1), ("destination", 0))
     ]
+
+
+def _header_and_rows(
+    rows: list[TableRow], states: list[str]
+) -> tuple[list[str], list[TableRow], int]:
+    """Those below any title, and the column with the states."""
+    rows = list(itertools.dropwhile(lambda row: not any(row.cells[1:]), rows))
+    if len(rows) < 2:
+        raise InputError(f"It needs a header, and a row of numbers for each of {listing(states)}.")
+    header = rows[0]
+    if len(header.cells) == len(rows[1].cells) - 1 and header.cells[0]:
+        header = header._replace(cells=["", *header.cells])  # R gives row names no heading
+    header, *rows = table.squared([header, *rows[1:]], len(header.cells))
+    return header.cells, rows, table.matching_column(rows, list(range(len(header.cells))), states)
 
 
 def _order(names: list[str], states: list[str], kind: str) -> list[int]:

@@ -79,13 +79,17 @@ def squared(rows: list[TableRow], width: int = 0) -> list[TableRow]:
 
 
 def number(row: TableRow, column: int, least: float = -math.inf) -> float:
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell := row.cells[column]):
+        raise InputError(
+            f"Line {row.line} has {cell!r}, whose comma may be a decimal point, or not."
+        )
     try:
-        value = float(row.cells[column].replace(",", "."))
+        value = float(cell.replace(",", "."))
     except ValueError:
         value = math.nan
     if not (math.isfinite(value) and value >= least):
         wanted = f"a number from {least:g}" if math.isfinite(least) else "a number"
-        raise InputError(f"Line {row.line} has {row.cells[column]!r:.40} where {wanted} belongs.")
+        raise InputError(f"Line {row.line} has {cell!r:.40} where {wanted} belongs.")
     return value
 
 

@@ -78,14 +78,15 @@ class Variation:
         symbols, counts = np.asarray(symbols, np.uint8)[:, counts > 0], counts[counts > 0]
         columns = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
         self.observed = Observed(np.ascontiguousarray(symbols), columns, table)
-        shown = np.stack([np.bincount(x, minlength=len(table)) for x in symbols.T])[columns]
+        shown = np.stack([np.bincount(x, minlength=len(table)) for x in symbols.T])
         allowing, is_vague = shown @ (table > 0), (table > 0).sum(axis=1) > 1
-        differing, self._consensus = len(symbols) - allowing.max(axis=1), allowing.argmax(axis=1)
-        self.cells, self.differing = len(symbols) * len(columns), int(differing.sum())
-        self.unknown = int((shown @ is_vague).sum())
-        self._variable = np.flatnonzero(differing).astype(np.int32)
+        differing = len(symbols) - allowing.max(axis=1)
+        self.cells, self.differing = len(symbols) * len(columns), int(counts @ differing)
+        self.unknown = int(counts @ shown @ is_vague)
+        self._consensus = allowing.argmax(axis=1)[columns]
+        self._variable = np.flatnonzero(differing[columns]).astype(np.int32)
         is_partial = is_vague & (table != table[:, :1]).any(axis=1)
-        doubts = (differing > 0) | (shown @ is_partial > 0)
+        doubts = ((differing > 0) | (shown @ is_partial > 0))[columns]
         self._shares = np.cumsum(doubts + 0.1 * max(doubts.mean(), 1e-3))
 
     def first_history(

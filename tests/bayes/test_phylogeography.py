@@ -49,6 +49,9 @@ def test_tables_by_pair_and_by_state_are_matched_by_name():
         ("place,x\na,1\nb c,2\nd,3\nd,4\n", "several rows for 'd'"),
         (DISTANCES.replace(",d,", ",e,"), "no column for 'd'. It has a column for 'e'"),
         ("place,x\na,1\nb c,NA\nd,3\n", "Line 3 has 'NA' where a number belongs"),
+        (DISTANCES.replace(",d,a,b_c", ",D,A,B C"), "no column for 'a'"),
+        (",x,y,z\na,0,1,2\nb c,1,0,4\nd,2,4,0\n", "no column for 'a'"),
+        ("place;x\na;1\nb c;12,000\nd;3\n", "comma may be a decimal point"),
         ("place,x\na,1\nb c,1\nd,1\n", "the same for all pairs"),
     ],
 )

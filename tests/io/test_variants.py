@@ -122,6 +122,11 @@ def test_a_command_takes_a_compressed_vcf(tmp_path, monkeypatch, capsys):
     )
     (tmp_path / "r.fa").write_text(f">chr\n{REFERENCE}\n")
     (tmp_path / "t.nwk").write_text("(a:0.1,b:0.1,c:0.1);")
-    assert main(["fit", "a.vcf.gz", "--reference", "r.fa", "--tree", "t.nwk", "--model", "JC", "--json"]) == 0
+    assert (
+        main(
+            ["fit", "a.vcf.gz", "--reference", "r.fa", "--tree", "t.nwk", "--model", "JC", "--json"]
+        )
+        == 0
+    )
     expected = pj.fit(read(text), pj.read_tree("t.nwk"), "JC").log_likelihood
     assert json.loads(capsys.readouterr().out)["log_likelihood"] == pytest.approx(expected)

@@ -259,9 +259,9 @@ def _settings(method: str, options: dict[str, Any], earlier: Posterior | None) -
 def _for_large_trees(
     settings: dict[str, Any], given: dict[str, Any], earlier: Posterior | None
 ) -> dict[str, Any]:
-    """A shorter warm-up and first goal, since each draw of a large outbreak does more."""
+    """A shorter warm-up and first goal, and no wait for the slowest of thousands of clades."""
     warmup = earlier._run["warmup"] if earlier else _LARGE_WARMUP
-    usual = {"warmup": warmup, "draws": min(_LARGE_DRAWS, settings["draws"])}
+    usual = {"warmup": warmup, "draws": min(_LARGE_DRAWS, settings["draws"]), "target_error": None}
     return {name: value for name, value in usual.items() if name not in given}
 
 

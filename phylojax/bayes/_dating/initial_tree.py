@@ -12,9 +12,9 @@ from phylojax._data.partitioned_data import Data, as_parts
 from phylojax._data.partitions import Partitions
 from phylojax._fit.first_tree import first_tree
 from phylojax._fit.fit import fit
+from phylojax._fit.result import FitResult
 from phylojax._likelihood.histories import Variation, are_close
 from phylojax._likelihood.partition_data import columns_on
-from phylojax._fit.result import FitResult
 from phylojax._models.lowering import without_epochs
 from phylojax._models.strings.choice import ModelChoice
 from phylojax._search.problem import search_problem
@@ -49,7 +49,9 @@ def by_search(
     chosen = without_epochs(sequence_model(model, parts, shared))
     if len(parts.alignments[0].names) > _MOST_CLIMBED:
         tree = first_tree(parts, progress)
-        if are_close([Variation(x.symbols, weights, x.table) for x, weights in columns_on(parts, tree)]):
+        if are_close(
+            [Variation(x.symbols, weights, x.table) for x, weights in columns_on(parts, tree)]
+        ):
             return tree
     result = search(data, chosen, partitions=partitions, effort=0, engine=engine, progress=progress)
     if result.message == INTERRUPTED:

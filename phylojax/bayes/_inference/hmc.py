@@ -1,7 +1,7 @@
 """The HMC transition that all samplers use, and Stan's tuning of it for a single chain."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.infer import hmc_util
 
 from phylojax._util.jit import tree_where
+from phylojax.bayes._inference.mass_matrix import geometric_mean
 
 Vector = Float[Array, " free"]
 ValueAndGradient = Callable[[Vector], tuple[Array, Vector]]
@@ -77,7 +78,8 @@ class Tuning(NamedTuple):
     """The step size and mass matrix of one chain, adapted inside jit in Stan's windows.
 
     numpyro does the same, but in a state whose layout it does not promise, and this one is saved.
-    A block's covariance is a matrix, or a vector if it is diagonal.
+    A block's covariance is a matrix, or a vector if it is diagonal. With `gradients`, it is
+    estimated as in mass_matrix.py, which needs far fewer draws.
     """
 
     draws: Array  # so far, with those of the warm-up
@@ -88,29 +90,40 @@ class Tuning(NamedTuple):
     mean_error: Array  # of the acceptance rate
     means: Blocks  # this and the next: Welford's running moments of the current window
     squares: Blocks
+    gradients: tuple[Blocks, Blocks] | None  # the same moments of the potential's gradient
 
     @classmethod
-    def start(cls, step_size: Array, covariances: Blocks) -> "Tuning":
+    def start(cls, step_size: Array, covariances: Blocks, uses_gradients: bool) -> "Tuning":
         means = {name: jnp.zeros(len(x)) for name, x in covariances.items()}
         averages = jnp.log(10 * step_size), jnp.zeros(()), jnp.zeros(())
         squares = jax.tree.map(jnp.zeros_like, covariances)
-        return cls(jnp.zeros((), int), step_size, covariances, *averages, means, squares)
+        gradients = (means, squares) if uses_gradients else None
+        return cls(jnp.zeros((), int), step_size, covariances, *averages, means, squares, gradients)
 
-    def whitening(self, origin: Blocks) -> Callable[[Vector], Blocks]:
-        """The map from whitened coordinates, with the blocks in order of their names, to blocks."""
-        names = sorted(origin)
-        ends = np.cumsum([len(origin[name]) for name in names])[:-1]
-        roots = {
+    def _roots(self) -> Blocks:
+        return {
             name: jnp.sqrt(x) if x.ndim == 1 else jnp.flip(jnp.linalg.cholesky(jnp.flip(x)))
             for name, x in self.covariances.items()
         }
+
+    def _in_blocks(self, vector: Vector) -> Blocks:
+        names = sorted(self.covariances)
+        ends = np.cumsum([len(self.covariances[name]) for name in names])[:-1]
+        return dict(zip(names, jnp.split(vector, ends), strict=True))
+
+    def whitening(self, origin: Blocks) -> Callable[[Vector], Blocks]:
+        """The map from whitened coordinates, with the blocks in order of their names, to blocks."""
+        roots = self._roots()
         return lambda point: {
             name: origin[name] + (roots[name] * x if roots[name].ndim == 1 else roots[name] @ x)
-            for name, x in zip(names, jnp.split(point, ends), strict=True)
+            for name, x in self._in_blocks(point).items()
         }
 
-    def updated(self, position: Blocks, error: Array, warmup: int) -> "Tuning":
-        """The tuning after one more draw, whose acceptance rate was too low by `error`."""
+    def updated(self, position: Blocks, gradient: Vector, error: Array, warmup: int) -> "Tuning":
+        """The tuning after one more draw, whose acceptance rate was too low by `error`.
+
+        The `gradient` is by the whitened coordinates.
+        """
         # The first and last windows tune only the step size. Each other ends with a restart.
         starts = [window.start for window in hmc_util.build_adaptation_schedule(warmup)]
         first, restarts, draws = starts[:2][-1], np.array([0, *starts[2:]]), self.draws + 1
@@ -123,14 +136,42 @@ class Tuning(NamedTuple):
         step_size = jnp.clip(step_size, limits.tiny, limits.max)
         new = self._replace(step_size=step_size, mean_log_step_size=mean_log, mean_error=mean_error)
 
-        count, means, squares, covariances = jnp.minimum(age, draws - first), {}, {}, {}
-        for name, x in position.items():
-            is_dense, shift = self.squares[name].ndim == 2, x - self.means[name]
-            means[name] = self.means[name] + shift / count
-            product = (jnp.outer if is_dense else jnp.multiply)(x - means[name], shift)
-            squares[name] = self.squares[name] + product
-            ridge = 5e-3 * (jnp.eye(len(x)) if is_dense else 1)
-            covariances[name] = (squares[name] * count / (count - 1) + ridge) / (count + 5)
-        new = tree_where(count > 0, new._replace(means=means, squares=squares), new)
-        new = tree_where((restarts == draws).any(), Tuning.start(step_size, covariances), new)
+        count = jnp.minimum(age, draws - first)
+        means, squares = _added(self.means, self.squares, position, count)
+        moments: dict[str, Any] = {"means": means, "squares": squares}
+        if self.gradients is not None:
+            slopes = jax.tree.map(_unwhitened, self._roots(), self._in_blocks(gradient))
+            moments["gradients"] = _added(*self.gradients, slopes, count)
+        new = tree_where(count > 0, new._replace(**moments), new)
+        new = jax.lax.cond((restarts == draws).any(), lambda: new._restarted(count), lambda: new)
         return tree_where(draws <= warmup, new, self)._replace(draws=draws)
+
+    def _restarted(self, count: Array) -> "Tuning":
+        """The tuning for the next window, with the covariances of the `count` draws of this one."""
+
+        def of_draws(squares: Array) -> Array:
+            ridge = 5e-3 * (jnp.eye(len(squares)) if squares.ndim == 2 else 1)
+            return (squares * count / (count - 1) + ridge) / (count + 5)
+
+        def of_both(squares: Array, gradients: Array, old: Array) -> Array:  # as one more draw
+            return geometric_mean(
+                squares + old, gradients + (jnp.linalg.inv(old) if old.ndim == 2 else 1 / old)
+            )
+
+        if self.gradients is None:
+            return Tuning.start(self.step_size, jax.tree.map(of_draws, self.squares), False)
+        covariances = jax.tree.map(of_both, self.squares, self.gradients[1], self.covariances)
+        return Tuning.start(self.step_size, covariances, True)
+
+
+def _unwhitened(root: Array, gradient: Vector) -> Vector:
+    return gradient / root if root.ndim == 1 else jnp.linalg.solve(root.T, gradient)
+
+
+def _added(means: Blocks, squares: Blocks, draw: Blocks, count: Array) -> tuple[Blocks, Blocks]:
+    new_means, new_squares = {}, {}
+    for name, x in draw.items():
+        product, shift = jnp.outer if squares[name].ndim == 2 else jnp.multiply, x - means[name]
+        new_means[name] = means[name] + shift / count
+        new_squares[name] = squares[name] + product(x - new_means[name], shift)
+    return new_means, new_squares

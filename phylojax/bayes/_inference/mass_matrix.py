@@ -106,16 +106,19 @@ def refined(mass: MassMatrix, positions: Rows, gradients: Rows) -> MassMatrix:
         before = np.eye(old.shape[1]) + old.T * (mass.stretches**power - 1) @ old
         return ((rows @ basis).T @ (rows @ basis) + trust * before) / (count + trust)
 
-    values, vectors = np.linalg.eigh(_mean(covariance(moves, 2), covariance(forces, -2)))
+    values, vectors = np.linalg.eigh(geometric_mean(covariance(moves, 2), covariance(forces, -2)))
     stretches = np.sqrt(np.maximum(values, 1e-12))
     return _strongest(centre, mass.scales * factors, (basis @ vectors).T, stretches)
 
 
-def _mean(covariance: Matrix, precision: Matrix) -> Matrix:
-    """The geometric mean of a covariance and the inverse of a precision."""
-    values, vectors = np.linalg.eigh(precision)
-    root = vectors * np.sqrt(np.maximum(values, 1e-12))
-    inverse = vectors / np.sqrt(np.maximum(values, 1e-12))
-    values, vectors = np.linalg.eigh(root.T @ covariance @ root)
-    half = inverse @ vectors * np.maximum(values, 1e-24) ** 0.25
+def geometric_mean(covariance: Any, precision: Any) -> Any:
+    """That of a covariance and the inverse of a precision, or of two such diagonals."""
+    xp = covariance.__array_namespace__()
+    if covariance.ndim == 1:
+        return xp.sqrt(covariance / precision)
+    values, vectors = xp.linalg.eigh(precision)
+    root = vectors * xp.sqrt(xp.maximum(values, 1e-12))
+    inverse = vectors / xp.sqrt(xp.maximum(values, 1e-12))
+    values, vectors = xp.linalg.eigh(root.T @ covariance @ root)
+    half = inverse @ vectors * xp.maximum(values, 1e-24) ** 0.25
     return half @ half.T

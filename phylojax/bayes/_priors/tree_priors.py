@@ -136,7 +136,9 @@ class SkygridPrior(AbstractTreePrior):
         # The steps are sampled in units of about their posterior's width, whether that is set by
         # `step_size` or by the coalescences in two epochs. Either extreme alone makes a funnel.
         width = jnp.sqrt(1 + step_size**2 * len(timetree.tree.names) / (2 * len(changes) + 2))
-        steps = numpyro.sample("population_deviates", Normal(0, width).expand([len(changes)]).to_event())
+        steps = numpyro.sample(
+            "population_deviates", Normal(0, width).expand([len(changes)]).to_event()
+        )
         walk = step_size / width * jnp.append(np.zeros(1), jnp.cumsum(jnp.asarray(steps)))
         sizes = numpyro.deterministic("population_sizes", size * jnp.exp(walk - walk.mean()))
         return Skygrid(timetree, sizes, changes, easing=self.easing)

@@ -33,7 +33,7 @@ _LENGTH, _MOST_STEPS = 2.0, 12  # of a trajectory of HMC; its length is in stand
 _HEATING = 1.8  # over the root of the number of branches: then about a third of swaps succeed
 _STONE_SKEW = 1 / 0.3  # the powers are quantiles of Beta(0.3, 1), as Xie et al. (2011) advise
 _DEPTHS = 6, 8  # of NUTS, during the warm-up and after it
-_LARGEST_DENSE = 40  # of the parameters besides the tree's
+_LARGEST_DENSE = 40, 150  # of the parameters besides the tree's; more if gradients tune them
 _FIRST_VARIANCE = 0.02  # of those
 
 
@@ -180,16 +180,18 @@ class TreeKernel(MCMCKernel):
 
         The tree's block is diagonal. A root's height joins the others, beside the clock rate.
         """
-        of_tree = free[self._joint.sizes]
-        flat, unravel = ravel_pytree((of_tree, free | {self._joint.sizes: None}))
-        cut = max(of_tree.size - self._joint.is_dated, 0)
+        joint = self._joint
+        by_branch = [x for x in joint.by_node[2:] if x in free and self._augmentation]
+        groups = {x: free[x] for x in by_branch}, free[joint.sizes]
+        flat, unravel = ravel_pytree((groups, free | dict.fromkeys([joint.sizes, *by_branch])))
+        cut = max(sum(x.size for x in jax.tree.leaves(groups)) - joint.is_dated, 0)
         blocks = {"tree": flat[:cut], "others": flat[cut:]}
 
         def join(blocks: dict[str, Array]) -> Values:
-            sizes, others = unravel(
+            (of_branches, sizes), others = unravel(
                 jnp.concatenate([blocks.get(x, flat[:0]) for x in ("tree", "others")])
             )
-            return others | {self._joint.sizes: sizes}
+            return others | of_branches | {joint.sizes: sizes}
 
         return {name: x for name, x in blocks.items() if x.size}, join
 
@@ -200,7 +202,8 @@ class TreeKernel(MCMCKernel):
             name: jnp.full(len(x), 1 if name == "tree" else _FIRST_VARIANCE, float)
             for name, x in blocks.items()
         }
-        if 1 < len(blocks.get("others", ())) <= _LARGEST_DENSE:
+        is_augmented = self._augmentation is not None
+        if 1 < len(blocks.get("others", ())) <= _LARGEST_DENSE[is_augmented]:
             covariances["others"] = jnp.diag(covariances["others"])
         keys, zero = jax.random.split(key, count + 1), jnp.zeros(())
         statistics = {"acceptance_rate": zero, "energy": zero}
@@ -209,7 +212,7 @@ class TreeKernel(MCMCKernel):
             zero,
             zero.astype(bool),
             values,
-            hmc.Tuning.start(zero + 0.2, covariances),
+            hmc.Tuning.start(zero + 0.2, covariances, is_augmented),
             statistics,
         )
         each = jax.tree.map(lambda x: jnp.stack([x] * count), each)
@@ -255,7 +258,7 @@ class TreeKernel(MCMCKernel):
             limit = {"length": share * jnp.minimum(_LENGTH, _MOST_STEPS * tuning.step_size)}
         end, statistics = hmc.transition(potential, start, tuning.step_size, keys[2], **limit)
         blocks, error = position(end.point), self._target_accept - statistics["acceptance_rate"]
-        tuning = tuning.updated(blocks, error, self._warmup)
+        tuning = tuning.updated(blocks, end.gradient, error, self._warmup)
         return self._joint.constrained(join(blocks), fixed)[0], (tuning, statistics, keys[0])
 
     def _next_with_ancestors(self, state: TreeState, augmentation: Augmentation) -> TreeState:
