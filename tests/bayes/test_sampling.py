@@ -204,11 +204,11 @@ def test_a_chain_is_tuned_as_numpyro_would_tune_it(warmup):
     covariances = {"dense": jnp.eye(3), "diagonal": jnp.ones(3)}
     init, update = hmc_util.warmup_adapter(warmup, dense_mass=[("dense",)])
     theirs = init((dict.fromkeys(covariances, positions[0]),), jax.random.key(0), 0.2)
-    ours = hmc.Tuning.start(jnp.array(0.2), covariances)
-    update, updated = jax.jit(update), jax.jit(hmc.Tuning.updated, static_argnums=3)
+    ours = hmc.Tuning.start(jnp.array(0.2), covariances, False)
+    update, updated = jax.jit(update), jax.jit(hmc.Tuning.updated, static_argnums=4)
     for draw in range(warmup + 10):
         position = {"dense": positions[draw], "diagonal": positions[draw] ** 2}
-        ours = updated(ours, position, 0.8 - rates[draw], warmup)
+        ours = updated(ours, position, np.zeros(6), 0.8 - rates[draw], warmup)
         if draw < warmup:
             theirs = update(draw, rates[draw], (position,), theirs)
         assert float(ours.step_size) == pytest.approx(float(theirs.step_size))

@@ -27,7 +27,6 @@ _MOVES_PER_BRANCH = {"HMC": 2, "NUTS": 6}
 # If the ancestral states are sampled:
 _REGRAFTS_PER_BRANCH = 8  # after each trajectory
 TIPS_PER_TRAJECTORY = 400  # a draw of a larger tree is several, since each draw is kept
-_ENOUGH = 2.2  # standard deviations; beyond that, more regrafts gain more than a longer trajectory
 _SETTLING = 10  # trajectories, before the states are first drawn under the model's parameters
 _LENGTH, _MOST_STEPS = 2.0, 12  # of a trajectory of HMC; its length is in standard deviations
 _HEATING = 1.8  # over the root of the number of branches: then about a third of swaps succeed
@@ -251,9 +250,6 @@ class TreeKernel(MCMCKernel):
         start = hmc.Phase(origin, momentum, *potential(origin))
         if self._is_nuts:
             limit = {"depth": jnp.where(tuning.draws < self._warmup, *_DEPTHS)}
-            if self._augmentation:
-                enough = jnp.round(jnp.log2(_ENOUGH / tuning.step_size))
-                limit["depth"] = jnp.clip(enough, 3, limit["depth"]).astype(int)
         else:
             limit = {"length": share * jnp.minimum(_LENGTH, _MOST_STEPS * tuning.step_size)}
         end, statistics = hmc.transition(potential, start, tuning.step_size, keys[2], **limit)
