@@ -71,6 +71,7 @@ def test_the_commands_parse_and_those_on_the_primates_run(page, tmp_path, monkey
             assert not options.output or pj.read_tree(options.output).names
 
 
+@pytest.mark.long("dating")
 @pytest.mark.quick("gradients")
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_the_examples_run(script, capsys):

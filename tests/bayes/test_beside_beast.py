@@ -64,6 +64,21 @@ def test_a_strict_clock(flu):
         assert_same(summary[f"heights[{found.tree.common_ancestor(node['ancestor_of'])}]"], node)
 
 
+@pytest.mark.verify
+def test_a_free_topology(flu):
+    (alignment, tree, dates), path = flu[0], Path(__file__).parents[1] / "support/data"
+    expected = json.loads((path / "beast_topologies.json").read_text())
+    found = bayes.date(alignment, None, dates, priors=PRIORS, gamma_medians=True, target_error=0.015)
+    assert found.converged
+    for name, of_beast in expected["parameters"].items():
+        assert_same(found.posterior[name], of_beast)
+    own = {
+        f"{sum(1 << tree.names.index(tip) for tip in tips):x}": share
+        for tips, share in found.topologies.split_frequencies.items()
+    }
+    assert max(abs(own.get(x, 0) - expected["clades"].get(x, 0)) for x in own | expected["clades"]) < 0.05
+
+
 @pytest.mark.slow
 def test_gamma_means_by_svi(flu):
     found = bayes.date(*flu[0], priors=PRIORS, method="svi", sample_topology=False).posterior
@@ -74,7 +89,7 @@ def test_gamma_means_by_svi(flu):
         assert own.sd == pytest.approx(expected["sd"], rel=0.25)
 
 
-@pytest.mark.slow
+@pytest.mark.verify
 def test_a_skygrid(flu):
     priors = PRIORS | {"population_size": LogNormal(2, 100), "population_step": LogNormal(-1, 0.5)}
     options = {"tree_prior": "skygrid", "epochs": 10, "cutoff": 18, "gamma_medians": True}
@@ -133,7 +148,7 @@ def test_the_default_skygrid_through_a_bottleneck():
         assert_same(found, expected | {"mcse": error.sd / np.sqrt(error.ess)})
 
 
-@pytest.mark.slow
+@pytest.mark.verify
 def test_a_relaxed_clock(flu):
     """BEAST's prior is on the standard deviation of the rates, and not of their logs."""
     alignment, tree, dates = flu[0]

@@ -61,7 +61,7 @@ def test_a_sampled_time_tree_is_the_one_that_its_parents_would_make():
         assert_allclose(own, expected, rtol=1e-10, atol=1e-10)
 
 
-@pytest.mark.slow
+@pytest.mark.verify
 def test_date_without_a_tree_finds_the_tree_the_rate_and_the_root(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     pj.write_alignment(DATA.alignment, "a.fasta")

@@ -47,7 +47,7 @@ def test_the_warp_is_a_change_of_variables_under_which_nothing_jumps(kind):
     assert_allclose(*(density + own), atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.verify
 def test_numpyros_nuts_gives_the_waiting_time_through_a_bottleneck():
     """The warp depends on a sampled size, so numpyro must apply each draw's own."""
     pair = bayes.TimeTree(pj.parse_newick("(a,b);"))

@@ -33,6 +33,7 @@ def score(likelihood, data, lengths=TREE.lengths):
     return bayes.Phylo(likelihood, MODEL, lengths).log_prob(data)
 
 
+@pytest.mark.long("jax")
 @pytest.mark.quick("native")
 def test_each_observation_gets_its_own_score_traced_or_not(engine):
     likelihood = pj.Likelihood(FIRST, TREE, engine=engine)

@@ -121,6 +121,7 @@ def test_without_data_all_105_unrooted_trees_are_equally_common():
     assert abs(total.mean - 2) < 4 * total.sd / np.sqrt(total.ess)
 
 
+@pytest.mark.long("True")
 @pytest.mark.parametrize("is_calibrated", [False, True])
 @pytest.mark.slow
 def test_without_data_time_trees_follow_the_coalescent(is_calibrated):

@@ -99,7 +99,7 @@ def test_a_users_prior_and_clock_have_the_built_in_density_and_open_without_them
     assert printed == f"{dating} {history.median.tolist()}\n"
 
 
-@pytest.mark.slow
+@pytest.mark.verify
 def test_a_users_density_with_sampled_topologies_gives_the_yule_process():
     """While there are k lineages, the wait for the next birth has rate k times the birth rate."""
     dating = date(

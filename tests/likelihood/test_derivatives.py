@@ -98,6 +98,7 @@ def test_sites_have_forward_and_reverse_derivatives(likelihood):
     assert_allclose(jax.jit(jax.jacrev(sites))(X) @ U, expected, rtol=1e-7, atol=1e-9)
 
 
+@pytest.mark.long("jax")
 @pytest.mark.slow
 def test_a_nonlinear_function_of_sites_has_second_derivatives_in_both_modes(likelihood):
     slopes = jax.jit(jax.grad(lambda x: (PROBLEM.sites(x, likelihood) ** 2).sum()))

@@ -61,6 +61,7 @@ def test_any_number_of_states_classes_blocks_and_tips(engine, tips, sites, state
     assert_follows(problem.likelihood(engine), problem.arguments(problem.x)[0], problem.tree, 8)
 
 
+@pytest.mark.long("jax")
 @pytest.mark.slow
 def test_mixed_parts_with_corrections_and_separate_lengths(engine):
     rng = np.random.default_rng(0)

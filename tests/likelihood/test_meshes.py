@@ -61,7 +61,7 @@ def test_patterns_and_chains_on_several_devices(start, alone):
     assert_same(result_of(start('{"chains": 2, "patterns": 3}')), alone)
 
 
-@pytest.mark.slow
+@pytest.mark.verify
 def test_two_processes_each_keep_their_own_blocks_and_get_the_same_numbers(start, alone):
     port = free_port()
     first, second = map(result_of, [start('{"patterns": 2}', port, rank) for rank in (0, 1)])

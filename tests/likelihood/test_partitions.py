@@ -37,6 +37,7 @@ def alone(name, model, lengths):
     return pj.Likelihood(pj.Alignment(filled, DATA[name].alphabet), TREE).sites(model, lengths)
 
 
+@pytest.mark.long("jax")
 @pytest.mark.slow
 def test_parts_of_mixed_kinds_add_up_at_rates_whose_mean_is_one(engine):
     mean = np.average(list(RATES.values()), weights=[x.n_sites for x in DATA.values()])

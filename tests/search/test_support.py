@@ -19,7 +19,7 @@ def short(primates):
     return pj.Alignment({name: row[:300] for name, row in primates[0].to_dict().items()})
 
 
-@pytest.mark.slow
+@pytest.mark.verify
 def test_the_bootstrap_is_iqtrees_within_monte_carlo_error(short):
     tree = pj.parse_newick(KNOWN["primates"]["bootstrap"])
     found = pj.bootstrap(short, tree, "HKY+F+G4", replicates=150)
