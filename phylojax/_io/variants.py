@@ -17,6 +17,8 @@ _IUPAC = np.frombuffer(b"-ACMGRSVTWYHKDBN", np.uint8)  # by the bits of A, C, G 
 _BITS = np.full(256, 15, np.uint8)
 _BITS[_IUPAC] = np.arange(16)
 _FIXED_COLUMNS = 9  # of VCF, before the samples
+_PASSED = ("PASS", ".")
+_END = re.compile(r"(?:^|;)END=(\d{1,18})(?:;|$)")
 
 References = dict[str, bytes]
 
@@ -163,23 +165,48 @@ class _Genomes:
         if len(fields) != _FIXED_COLUMNS + len(self.cells):
             wanted = _FIXED_COLUMNS + len(self.cells)
             raise InputError(f"It has {len(fields)} columns, where the header has {wanted}.")
-        contig, position, _, reference, others, _, passed, _, keys = fields[:_FIXED_COLUMNS]
+        contig, position, _, reference, others, _, passed, info, keys = fields[:_FIXED_COLUMNS]
         if keys.partition(":")[0] != "GT":
             raise InputError("Its FORMAT does not start with GT, so it has no genotypes.")
-        sites = self._sites(contig, position, reference := reference.upper())
-        alleles = [reference, *others.upper().split(",")]
-        calls, which = np.unique(
-            [x.partition(":")[0] for x in fields[_FIXED_COLUMNS:]], False, True
-        )
+        alleles = [reference.upper(), *others.upper().split(",")]
+        sites = self._sites(contig, position, alleles[0])
+        if (end := _END.search(info)) and not any(map(str.isalpha, alleles[1:])):
+            sites = self._extended(sites, int(end[1]) - int(position) + 1)
+            alleles[0] = self._whole[sites].tobytes().decode()
+        calls, which = np.unique(_genotypes(keys, fields[_FIXED_COLUMNS:]), return_inverse=True)
         states = np.array([_called(call, alleles) for call in calls.tolist()])
         is_other = states != self._whole[sites]
-        if passed not in ("PASS", "."):
+        if passed not in _PASSED:
             states[:], self.filtered = ord("N"), self.filtered + 1
-        self.inserted += any(x.isalpha() and len(x) > len(reference) for x in alleles)
-        # Records may overlap, so neither the reference's state nor an unknown one undoes a call.
-        cells = self.cells[:, sites]
-        is_open = (cells == self._whole[sites]) | (cells == ord("N")) | (states[which] != ord("N"))
-        cells[:] = np.where(is_other[which] & is_open, states[which], cells)
+        self.inserted += any(x.isalpha() and len(x) > len(alleles[0]) for x in alleles)
+        rows = np.flatnonzero(is_other.any(axis=1)[which])
+        old, new = self.cells[rows, sites], states[which[rows]]
+        merged = _merged(old, new, self._whole[sites])
+        self.cells[rows, sites] = np.where(is_other[which[rows]], merged, old)
+
+    def _extended(self, sites: slice, count: int) -> slice:
+        """Those of a block without variants, or of a structural variant, which END delimits."""
+        limit = min((x for x in self._starts.values() if x > sites.start), default=len(self._whole))
+        if not sites.stop <= sites.start + count <= limit:
+            raise InputError("Its END lies before the end of REF, or past the contig.")
+        return slice(sites.start, sites.start + count)
+
+
+def _genotypes(keys: str, samples: list[str]) -> list[str]:
+    """Each sample's GT, which is unknown if the sample failed a filter of its own."""
+    if "FT" not in (names := keys.split(":")):
+        return [x.partition(":")[0] for x in samples]
+    each = (dict(zip(names, x.split(":"), strict=False)) for x in samples)
+    return [x["GT"] if x.get("FT", ".") in _PASSED else "." for x in each]
+
+
+def _merged(old: np.ndarray, new: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Records may overlap. An unknown state undoes no call, and two heterozygous calls add up."""
+    first, second, usual = _BITS[old], _BITS[new], _BITS[reference]
+    has_call = (old != reference) & (old != ord("N"))
+    are_halves = has_call & (first & second & usual > 0) & (first != second)
+    joined = np.where(are_halves, _IUPAC[(first | second) & ~usual], new)
+    return np.where(has_call & (new == ord("N")), old, joined)
 
 
 def _called(genotype: str, alleles: list[str]) -> np.ndarray:
@@ -190,7 +217,7 @@ def _called(genotype: str, alleles: list[str]) -> np.ndarray:
             raise InputError(f"The genotype {genotype[:20]!r} names no allele of the record.")
         allele = "." if index == "." else alleles[int(index)]
         if allele == "*":
-            allele = ""
+            allele = "-" + alleles[0][1:]  # the deletion has a record of its own
         elif not allele.isalpha() or not allele.isascii():  # unknown, or a structural variant
             allele = "N" * size
         bits.append(_BITS[np.frombuffer(_on_reference(allele, alleles[0]).encode(), np.uint8)])

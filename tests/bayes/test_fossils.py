@@ -194,6 +194,12 @@ def test_the_labels_of_an_mcmctree_file_are_calibrations():
     assert (found["d", "e"][0].offset, found["d", "e"][0].scale) == (0.2, 0.5)
 
 
+@pytest.mark.parametrize("label", ["ST(30,2,1,5)", ">6=7<8", "<8>6", "@7", "b(6,8)", "B(6,8"])
+def test_other_calibrations_in_labels_are_refused(label):
+    with pytest.raises(pj.InputError, match="looks like a calibration"):
+        in_labels(pj.parse_newick(f"((a,b)'{label}',c);"))
+
+
 ROWS = dict(zip(NAMES, ["AAGCTA", "AGGCTC", "GGGTTC", "GAGTTT", "AAGCAT"], strict=True))
 
 
@@ -266,3 +272,20 @@ def test_fossils_with_morphology_from_the_shell(tmp_path, monkeypatch, capsys):
     assert dating.dates.low[node] < -9 < dating.dates.high[node]
     assert np.isfinite(dating.branch_rates.mean).all()
     assert "ancestor.prob" in Path("run.nexus").read_text()
+    old = dating.tree.names.index("old")
+    assert -dating.dates.mean[dating.tree.parents[old]] < 13  # not its grandparent's 15
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_without_living_tips_ages_count_from_today():
+    ages = dict(zip(NAMES, [-60, -61, -62, -64, -66], strict=True))
+    given = pj.Alignment(ROWS), START, ages, "JC"
+    options = {"tree_prior": "fossilised-birth-death", "chains": 1, "warmup": 20, "draws": 20}
+    root = bayes.Calibration("root", age=(70, 72))
+    dating = bayes.date(*given, calibrations=[root], epochs=[63], **options)
+    assert -72 < dating.root_date.mean < -70
+    assert dating.posterior["age(root)"].mean == pytest.approx(-dating.root_date.mean)
+    assert dating._record.changes == [3]
+    with pytest.raises(pj.InputError, match="none is living"):
+        bayes.date(*given, calibrations=[root], priors={"present_sampling": 0.1}, **options)

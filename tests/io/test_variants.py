@@ -109,6 +109,21 @@ def test_faults_are_named(text, reference, message):
         read(text, reference)
 
 
+@pytest.mark.parametrize(
+    ("records", "expected"),
+    [
+        (["5 . A <NON_REF> . . END=9 GT ./."], "ACGTNNNNNCGT"),
+        (["5 . A <*> . . DP=3;END=9 GT 0/0"], REFERENCE),
+        (["2 . CGT C . . . GT 1", "4 . TACG T,* . . . GT 2"], "AC--ACGTACGT"),
+        (["1 . A C . . . GT 1/0", "1 . A G . . . GT 0/1"], "SCGTACGTACGT"),
+        (["1 . A C . . . GT:FT 1:lowDP", "2 . C T . . . GT:FT 1:PASS"], "NTGTACGTACGT"),
+    ],
+)
+def test_blocks_overlaps_and_filters_of_samples(records, expected):
+    lines = ["\t".join(["chr", *x.split(), "0", "0"]) for x in records]
+    assert read(HEADER + "\n".join(lines)).to_dict()["a"] == expected
+
+
 def test_sequences_past_the_limit_are_refused_before_they_are_made():
     with pytest.raises(pj.InputError, match="too large"):
         read(f">r\n{'A' * 1_000_000}\n" + "".join(f">s{k}\nt 1\n" for k in range(9000)), None)

@@ -147,6 +147,8 @@ def date(
     needs_scale = not (prior_only or (isinstance(priors, Mapping) and "clock_rate" in priors))
     times = inputs.known_times(dates, calibrations, tree, needs_scale, tree_prior.models_sampling)
     present = float(times[0][np.isfinite(times[0])].max())
+    if has_ancestors and present < 0:  # all tips are fossils, whose ages count from today
+        times = times[0], [x._with_youngest(-present) for x in times[1]]
     tip_trait = trait_on(tree, trait, trait_model, trait_predictors, trait_epochs, present)
     components = Components(clock, tree_prior, sequences, tip_trait)
     priors = components.checked_priors(priors)

@@ -130,8 +130,8 @@ class DatingModel:
             f"date({names[tip]})": present - heights[tip] for tip in np.flatnonzero(low < high)
         }
         for x, age in zip(self.calibrations, timetree.calibrated_heights(heights), strict=True):
-            kind, value = ("date", present - age) if x.is_date else ("age", age)
-            times[f"{kind}({','.join(x.clade)})"] = value
+            shift, sign = x._scale(present)
+            times[f"{'date' if x.is_date else 'age'}({','.join(x.clade)})"] = shift + sign * age
         for name, value in times.items():  # a clade may have two calibrations, but has one site
             numpyro.deterministic(name, value)
 

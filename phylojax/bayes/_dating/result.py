@@ -108,6 +108,7 @@ def summary_tree(
     for node in reversed(levels.downward(children, count - 1)):
         pair = nodes[:, children[node] or [node, node]]
         while (apart := draws[pair[:, 0] != pair[:, 1]]).size:
+            pair.sort(axis=1)  # a sampled ancestor is as old as its parent, and must move first
             ages = np.where(pair[apart] < count - 1, heights[apart[:, None], pair[apart]], np.inf)
             lower = ages.argmin(axis=1)
             pair[apart, lower] = parents[apart, pair[apart, lower]]

@@ -142,9 +142,10 @@ def reconstruct(
         (lowering,) = lowered_by_part(*given)
         return likelihood.parents, node_probabilities(*given)[:, 0], branch_ends(*given), lowering
 
-    ends = np.linspace(0, samples["heights"][:, -1].mean(), _PERIODS + 1)
+    stride = max(1, len(nodes) // _DRAWS)
+    ends = np.linspace(0, samples["heights"][::stride, -1].max(), _PERIODS + 1)
     probabilities, moves = [], []
-    for k in range(0, len(nodes), max(1, len(nodes) // _DRAWS)):
+    for k in range(0, len(nodes), stride):
         draw = jax.tree.map(functools.partial(np.take, indices=k, axis=0), samples)
         parents, by_node, sides, (evolution, edges) = jax.device_get(vectors(draw))
         probabilities.append(by_node[nodes[k]])

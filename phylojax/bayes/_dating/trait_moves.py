@@ -19,8 +19,7 @@ class TraitMoves(Tabular):
 
     Attributes:
         states: The trait's states.
-        dates: The ends of the periods, in increasing order. The first is the mean date of the
-            root, and its period also has any earlier changes.
+        dates: The ends of the periods, in increasing order. The first is the root's earliest date.
         counts: The changes as `[period, from, to]`.
     """
 

@@ -1,5 +1,6 @@
 """Calibrations of clades' ages, and the bounds that they and the dates put on node heights."""
 
+import copy
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ _DRAWS = 10_000
 
 _SIGNS = re.compile(r"\s*(?:>\s*([\d.eE+-]+)\s*)?(?:<\s*([\d.eE+-]+)\s*)?")
 _CALLED = re.compile(r"\s*([BLUG])\s*[({]([\d\s.,eE+-]+)[)}]\s*")
+_OF_MCMCTREE = re.compile(r"\s*(?:[<>@]|(?:[BLUG]|S[NT]|S2N)\s*[({])\s*[\d.]", re.IGNORECASE)
 
 Ends = tuple[float, float]
 
@@ -43,6 +45,7 @@ class Calibration:
         self.clade = (clade,) if isinstance(clade, str) else tuple(clade)
         if (age is None) == (date is None):
             raise InputError("A calibration needs either an age or a date.")
+        self._youngest = 0.0  # the age of the latest tip
         self.is_date, given = age is None, date if age is None else age
         with located(self._title):
             self._prior, self._ends, self._likely, self._typical = _interpret(given)
@@ -50,6 +53,16 @@ class Calibration:
                 raise InputError("It needs a low end, a high end, or both.")
             if not self.is_date and self._ends[1] < 0:
                 raise InputError("An age cannot be negative.")
+
+    def _with_youngest(self, age: float) -> "Calibration":
+        """The same, on a scale of ages on which the latest tip has this one."""
+        other = copy.copy(self)
+        other._youngest = age
+        return other
+
+    def _scale(self, present: float) -> tuple[float, float]:
+        """Its age or date at height 0, and what a unit of height adds to that."""
+        return (present, -1.0) if self.is_date else (self._youngest, 1.0)
 
     @property
     def _title(self) -> str:
@@ -73,7 +86,12 @@ def in_labels(tree: Tree) -> list[tuple[Calibration, tuple[str, ...]]]:
     """The calibration and clade of each inner node with a label such as `'B(6,8)'` or `>6<8`."""
     children, found = levels.children_in_order(np.asarray(tree.parents)), []
     for node, label in enumerate(tree.labels):
-        if node >= len(tree.names) and (prior := _of_mcmctree(label)):
+        if node >= len(tree.names) and _OF_MCMCTREE.match(label):
+            if not (prior := _of_mcmctree(label)):
+                raise InputError(
+                    f"The label {label[:60]!r} looks like a calibration, but is none of B(low,"
+                    "high), L(low), U(high), G(shape,rate) and >low<high. Rewrite or remove it."
+                )
             sides = [tree.clade(children[node][k])[0] for k in (0, -1)]
             found.append(
                 (
@@ -122,7 +140,7 @@ def place(calibration: Calibration, tree: Tree, present: float) -> Placed:
         node = node_of(calibration.clade, tree)
         if node < len(tree.names):
             raise InputError("It names one tip. Name two or more, or give that tip a date.")
-    shift, sign = (present, -1.0) if calibration.is_date else (0.0, 1.0)
+    shift, sign = calibration._scale(present)
     ranges = (
         sorted(sign * (x - shift) for x in pair)
         for pair in (calibration._ends, calibration._likely, calibration._typical)

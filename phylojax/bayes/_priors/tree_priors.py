@@ -240,7 +240,12 @@ class FossilisedBirthDeathPrior(AbstractTreePrior):
         return {"diversification_rate": LogNormal(np.log(3 / root_height), 1.5), **shares}
 
     def changes(self, timetree: TimeTree, root_height: float) -> npt.ArrayLike:
-        return _changes(self.epochs, self.cutoff, 1.05 * timetree.tip_bounds.max() or root_height)
+        youngest, oldest = max(-timetree.present, 0), timetree.tip_bounds.max()
+        if not np.ndim(self.epochs):
+            return _changes(self.epochs, self.cutoff, 1.05 * oldest or root_height)
+        if np.any((heights := _changes(self.epochs, self.cutoff, 1) - youngest) <= 0):
+            raise InputError(f"The epochs must meet before the latest tip, at age {youngest:g}.")
+        return heights
 
     def distribution(
         self, timetree: TimeTree, changes: np.ndarray, sample: ParameterSampler
@@ -252,7 +257,9 @@ class FossilisedBirthDeathPrior(AbstractTreePrior):
         )
         births = growth / (1 - turnover)
         rates = births, births * turnover, births * turnover * share / (1 - share)
-        living = _present_sampling(timetree, sample)
+        if timetree.present < 0 and "present_sampling" in sample.given:
+            raise InputError("No tip has age 0, so none is living. Leave out present_sampling.")
+        living = 0.0 if timetree.present < 0 else _present_sampling(timetree, sample)
         return FossilisedBirthDeath(
             timetree, *rates, changes=changes, present_sampling=living, easing=self.easing
         )

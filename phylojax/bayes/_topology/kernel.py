@@ -282,7 +282,7 @@ class TreeKernel(MCMCKernel):
         first: tuple = (*chain, state.ancestry)
         (values, tuning, key, ancestry), (each, rates) = jax.lax.scan(cycle, first, keys[1:])
         statistics = {name: x[-1] for name, x in each.items()}
-        statistics["n_steps"] = each["n_steps"].sum()
+        statistics |= {"n_steps": each["n_steps"].sum(), "diverging": each["diverging"].any()}
         prior, likelihood = self._joint.log_densities(values)
         rows = likelihood, jnp.asarray(False), values, tuning, statistics, key
         cold, rows = (values, prior, rates.mean()), jax.tree.map(lambda x: x[None], rows)
