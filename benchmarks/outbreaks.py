@@ -48,7 +48,7 @@ def influenza(options: argparse.Namespace) -> None:
     if not beast.is_installed():
         sys.exit("BEAST is missing: apt-get install beast-mcmc")
     peer = beast.run(beast.analysis(*data_of("fluA"), options.states, sample_topology=True))
-    # Numbered nodes stand for no one clade.
+    # Both sides count their log-densities. BEAST's numbered nodes stand for no one clade.
     columns = (x for name, x in peer.columns.items() if not name.isdigit() and name != "state")
     ess = min(estimate(x[None, len(x) // 10 :], is_chain=True).ess for x in columns)
     priors = [f"--prior={parameter}={prior}" for parameter, prior in beast.PRIORS.items()]
@@ -93,16 +93,16 @@ def genomes(options: argparse.Namespace) -> None:
 
 
 def sweep(tips: int) -> tuple[float, float]:
-    """The seconds and the gradients of one trajectory with its regrafts, on simulated genomes."""
+    """The seconds and the gradients of a trajectory with its regrafts, on one outbreak."""
     dates = {f"t{k}": date for k, date in enumerate(np.linspace(0, 1, tips))}
-    truth = pj.bayes.simulate_coalescent(dates, tips / 500, seed=0).tree
+    truth = pj.bayes.simulate_coalescent(dates, 0.8, seed=0).tree
     data = pj.simulate(truth, "JC", 30_000, seed=0, lengths=0.001 * truth.lengths).alignment
     start, likelihood = pj.bayes.TimeTree(truth, dates), pj.Likelihood(data, truth)
 
     def model() -> None:
         timetree = pj.bayes.sample_topology(start)
         prior = pj.bayes.ConstantCoalescent(
-            timetree, numpyro.sample("size", LogNormal(np.log(tips / 500)))
+            timetree, numpyro.sample("size", LogNormal(np.log(0.8)))
         )
         rate = numpyro.sample("rate", LogNormal(np.log(0.001)))
         lengths = pj.bayes.strict_clock(timetree, numpyro.sample("heights", prior), rate)

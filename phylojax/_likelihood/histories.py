@@ -28,6 +28,8 @@ from phylojax._likelihood.binding import checked_stacks
 from phylojax._likelihood.branches import Timeline, by_epoch
 from phylojax._likelihood.likelihood import Likelihood, arguments_of
 from phylojax._models.lowering import follows_marks, is_per_site, with_invariant_class
+from phylojax._trees import levels
+from phylojax._util.errors import is_traced
 
 __all__ = ["Evolution", "Movable", "Observed", "StateHistory", "log_probability", "regraft"]
 
@@ -89,11 +91,31 @@ class Variation:
         doubts = ((differing > 0) | (shown @ is_partial > 0))[columns]
         self._shares = np.cumsum(doubts + 0.1 * max(doubts.mean(), 1e-3))
 
+    def fewest_changes(self, parents: Any) -> int:
+        """Fitch's count on a rooted binary tree. For others, a bound that holds on any tree."""
+        symbols, columns, table = self.observed
+        if (
+            is_traced(parents)
+            or np.shape(parents) != (2 * len(symbols) - 2,)
+            or table.shape[1] > 64
+        ):
+            return self.differing
+        bits = np.uint64(1) << np.arange(table.shape[1], dtype=np.uint64)
+        masks = ((table > 0) @ bits).astype(np.min_scalar_type(bits[-1]))
+        children = levels.children_of(np.asarray(parents))
+        sets, changes = dict(enumerate(masks[symbols])), np.zeros(symbols.shape[1], int)
+        for node in reversed(levels.downward(children, len(parents))):
+            if children[node]:
+                left, right = map(sets.pop, children[node])
+                sets[node] = np.where(is_apart := left & right == 0, left | right, left & right)
+                changes += is_apart
+        return int(changes[columns].sum())
+
     def first_history(
-        self, parents: Array, evolution: Evolution, key: PRNGKeyArray
+        self, parents: Array, evolution: Evolution, changes: int, key: PRNGKeyArray
     ) -> StateHistory:
-        """One with about the fewest changes, in a table with room for several times as many."""
-        room = min(4 * (self.differing + len(parents)) + 1000, len(parents) * len(self._consensus))
+        """One with about the fewest changes, in a table with room for several times `changes`."""
+        room = min(4 * (changes + len(parents)) + 1000, len(parents) * len(self._consensus))
         blank = StateHistory(
             jnp.asarray(self._consensus, np.uint8), jnp.full((room, 4), -1, np.int32)
         )

@@ -68,7 +68,9 @@ def test_a_strict_clock(flu):
 def test_a_free_topology(flu):
     (alignment, tree, dates), path = flu[0], Path(__file__).parents[1] / "support/data"
     expected = json.loads((path / "beast_topologies.json").read_text())
-    found = bayes.date(alignment, None, dates, priors=PRIORS, gamma_medians=True, target_error=0.015)
+    found = bayes.date(
+        alignment, None, dates, priors=PRIORS, gamma_medians=True, target_error=0.015
+    )
     assert found.converged
     for name, of_beast in expected["parameters"].items():
         assert_same(found.posterior[name], of_beast)
@@ -76,7 +78,10 @@ def test_a_free_topology(flu):
         f"{sum(1 << tree.names.index(tip) for tip in tips):x}": share
         for tips, share in found.topologies.split_frequencies.items()
     }
-    assert max(abs(own.get(x, 0) - expected["clades"].get(x, 0)) for x in own | expected["clades"]) < 0.05
+    assert (
+        max(abs(own.get(x, 0) - expected["clades"].get(x, 0)) for x in own | expected["clades"])
+        < 0.05
+    )
 
 
 @pytest.mark.slow

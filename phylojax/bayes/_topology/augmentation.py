@@ -6,7 +6,8 @@ of them is accepted by the ratio of all that they did not see (Liu 2001, surroga
 the warm-up tunes the size of a batch. So the posterior is exact for any numpyro program.
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +39,13 @@ class Augmentation:
     def __init__(self, joint: Joint, by_site: dict[str, list[Variation]]) -> None:
         self.joint = joint.with_phylos(list(by_site))
         self.parts = [part for parts in by_site.values() for part in parts]
+        self._changes = [part.fewest_changes(joint.first_parents) for part in self.parts]
+
+    def allow_for(self, init: Mapping[str, Any]) -> None:
+        """Make room for the changes on another starting tree."""
+        if (parents := init.get(self.joint.topology)) is not None:
+            each = zip(self.parts, self._changes, strict=True)
+            self._changes = [max(part.fewest_changes(parents), x) for part, x in each]
 
     def lowered(self, sites: Sites) -> list[Lowering]:
         phylos = (sites[name]["fn"] for name in self.joint.phylos)
@@ -46,8 +54,9 @@ class Augmentation:
 
     def start(self, values: Values, moves: int, key: PRNGKeyArray) -> Ancestry:
         lowered, parents = self.lowered(self.joint.at(values)), values[self.joint.topology]
-        each = zip(self.parts, lowered, jax.random.split(key, len(lowered)), strict=True)
-        first = [part.first_history(parents, evolution, k) for part, (evolution, _), k in each]
+        keys = jax.random.split(key, len(lowered))
+        each = zip(self.parts, lowered, self._changes, keys, strict=True)
+        first = [part.first_history(parents, x, changes, k) for part, (x, _), changes, k in each]
         return Ancestry(first, jnp.asarray(max(moves, 1), float))
 
     def log_likelihood(self, states: list[StateHistory], sites: Sites) -> Array:

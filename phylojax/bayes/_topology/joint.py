@@ -151,6 +151,7 @@ class Joint:
             raise InputError(f"The model must call sample_topology once, not {len(names)} times.")
         self.topology, prior = names[0], latent[names[0]]
         self.names, self.is_dated = prior.tree.names, prior.is_dated
+        self.first_parents = np.asarray(prior.tree.parents)
         self.sizes = _sizes_site(latent, prior, self._lengths)
         self.order = [x for x in sites if x in latent or sites[x]["type"] == "deterministic"]
         self.by_node = [self.topology, self.sizes]

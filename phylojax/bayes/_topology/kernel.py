@@ -143,6 +143,8 @@ class TreeKernel(MCMCKernel):
         """The first state. `init_params` holds constrained values of any sites."""
         may_change = bool(jax.tree.leaves((model_args, model_kwargs)))  # under jit_model_args
         self._bind(num_warmup, model_args, model_kwargs, False if may_change else None)
+        if self._augmentation and init_params:
+            self._augmentation.allow_for(init_params)
         first = jax.vmap(self._first) if jax.random.key_data(rng_key).ndim > 1 else self._first
         return jax.jit(first)(rng_key, init_params or {})
 

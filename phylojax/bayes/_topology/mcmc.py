@@ -125,6 +125,8 @@ class TreeSampler(driver.Sampler):
     def __init__(self, kernel: TreeKernel, inits: list[Init], seed: int) -> None:
         self._kernel, self._joint, self.model = kernel, kernel._joint, kernel._joint.model
         self._splits = SplitTrace(len(self._joint.names), self._joint.is_dated)
+        for init in inits if kernel._augmentation else ():
+            kernel._augmentation.allow_for(init)
         first = jax.jit(
             lambda k, init: kernel._first(jax.random.fold_in(jax.random.PRNGKey(seed), k), init),
             compiler_options=jit.options(0),
@@ -175,7 +177,10 @@ class TreeSampler(driver.Sampler):
     def restore(self, earlier: Posterior) -> ChainStates | None:
         """The earlier states, if this model gives the same density at the first of them."""
         fresh, saved = driver.by_path(self._first), earlier._arrays
-        fits = all(name in saved and saved[name].shape == x.shape for name, x in fresh.items())
+        fits = all(  # the room for changes depends on the start
+            name in saved and (saved[name].shape == x.shape or name.endswith(".changes"))
+            for name, x in fresh.items()
+        )
         if not fits or earlier._run["names"] != list(self._joint.names):
             return None
         state = jax.tree.unflatten(jax.tree.structure(self._first), map(saved.get, fresh))
