@@ -52,12 +52,18 @@ from phylojax.bayes._priors.tree_priors import (
     SkygridPrior,
     YulePrior,
 )
+from phylojax.bayes._sample import sample
 from phylojax.bayes._topology.distribution import sample_topology
 from phylojax.bayes._topology.kernel import TreeKernel
 from phylojax.bayes._topology.mcmc import mcmc
 from phylojax.bayes._topology.result import MarginalLikelihood, TreePosterior
-from phylojax.bayes._topology.sample import sample
 from phylojax.bayes._traits import ContinuousTrait
+from phylojax.bayes._variational.bound import multi_sample_bound
+from phylojax.bayes._variational.families import SplitFamily
+from phylojax.bayes._variational.network import SubsplitNetwork
+from phylojax.bayes._variational.support import Branches
+from phylojax.bayes._variational.topologies import neighbour_joining, split_array
+from phylojax.bayes._variational.vi import vi
 
 __all__ = [
     "AbstractClock",
@@ -67,6 +73,7 @@ __all__ = [
     "BirthDeath",
     "BirthDeathPrior",
     "BirthDeathSkylinePrior",
+    "Branches",
     "Calibration",
     "CompoundDirichlet",
     "ConstantCoalescent",
@@ -92,7 +99,9 @@ __all__ = [
     "Skygrid",
     "SkygridPrior",
     "SoftBounds",
+    "SplitFamily",
     "StrictClock",
+    "SubsplitNetwork",
     "TemporalSignal",
     "TimeTree",
     "TraitMoves",
@@ -106,12 +115,16 @@ __all__ = [
     "local_clock",
     "lognormal_clock",
     "mcmc",
+    "multi_sample_bound",
+    "neighbour_joining",
     "nuts",
     "root_to_tip",
     "sample",
     "sample_model",
     "sample_topology",
     "simulate_coalescent",
+    "split_array",
     "strict_clock",
     "svi",
+    "vi",
 ]

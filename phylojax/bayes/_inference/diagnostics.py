@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 from numpyro.diagnostics import effective_sample_size, gelman_rubin
-from scipy import special
+from scipy import special, stats
 
 Draws = Float[np.ndarray, "chain draw quantity"]
 Each = Float[np.ndarray, " quantity"]
@@ -43,6 +43,18 @@ def _normal_scores(x: Float[np.ndarray, "quantity chain draw"]) -> Draws:
     result = np.empty_like(flat)
     np.put_along_axis(result, order, scores[first + last], axis=1)
     return np.moveaxis(result.reshape(x.shape), 0, 2)
+
+
+def pareto_k(log_weights: np.ndarray) -> float:
+    """The shape of the upper tail of importance weights (Vehtari et al. 2024)."""
+    count = int(min(log_weights.size / 5, 3 * np.sqrt(log_weights.size)))
+    logs = np.sort(log_weights, axis=None)[-count - 1 :]
+    if not np.isfinite(logs).all():
+        return np.inf
+    excess = np.exp(logs[1:] - logs[-1]) - np.exp(logs[0] - logs[-1])
+    if not (middle := np.median(excess)) > 1e-100:  # all are equal, or a few are all there is
+        return -np.inf if logs[0] == logs[-1] else np.inf
+    return float(stats.genpareto.fit(excess / middle, 0.5, floc=0, scale=1)[0])
 
 
 def shortest_interval(draws: Float[np.ndarray, "draw quantity"], mass: float) -> tuple[Each, Each]:

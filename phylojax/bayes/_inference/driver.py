@@ -1,4 +1,4 @@
-"""The driver of `nuts` and `mcmc`: their options, the run loop, the stopping rule and resuming."""
+"""The driver of `nuts`, `mcmc` and `vi`: options, the run loop, the stopping rule and resuming."""
 
 import abc
 import dataclasses
@@ -56,6 +56,7 @@ class Sampler(abc.ABC):
     model: Callable[[], Any]
     is_sharded = False  # on a mesh, so that all processes must act alike
     batch_seconds = 1.0
+    titles = "Sampling", "Sampling"  # of the progress bar, in the warm-up and after it
     windows: tuple[int, ...] = ()  # the draws of the warm-up after which to call `adapt`
 
     @abc.abstractmethod
@@ -165,6 +166,12 @@ class Run:
             if earlier.draws:
                 self._reported = [(earlier.draws, earlier.statistics)]
 
+    def unchecked(self, progress: bool | None) -> Posterior:
+        """The first goal of a new run, whether or not its chains converge."""
+        with bars.counter(progress, "Compiling", self._settings["warmup"] + self._goal) as bar:
+            self._states = self._sampler.init()
+            return self._reach_goal(bar)
+
     def complete(self, progress: bool | None) -> Posterior:
         options = self._options
         with bars.counter(progress, "Compiling", self._settings["warmup"] + self._goal) as bar:
@@ -221,7 +228,8 @@ class Run:
             size = sampler.batch_seconds * count / max(time.monotonic() - started, 1e-3)
             size = np.clip(size, 1, _LONGEST_BATCH)
             self._batch_size = int(distributed.agreed(size, sampler.is_sharded))
-            bar.total, bar.desc = self._settings["warmup"] + self._goal, "Sampling"
+            warmup = self._settings["warmup"]
+            bar.total, bar.desc = warmup + self._goal, sampler.titles[done > warmup]
             bar.update(done - bar.n)
             yield states, jax.tree.map(lambda x, count=count: x[:, :count].copy(), rows), done
 
@@ -339,6 +347,8 @@ def earlier_run(
         expect(resume, Posterior, method or "date")
         if resume.method == "svi":
             raise InputError("Only a run of NUTS can be resumed, or one over topologies.")
+        if "vi" in (method, resume.method) and method != resume.method:
+            raise InputError(f"Only one of this run and the earlier is variational. {OR_ELSE}")
         if method not in (None, resume.method):
             raise InputError(f"Only one of this run and the earlier samples topologies. {OR_ELSE}")
     return resume

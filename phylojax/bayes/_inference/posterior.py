@@ -24,6 +24,7 @@ MOST_R_HAT = 1.01
 LEAST_ESS = 200
 MOST_DIVERGENT = 0.01
 MOST_SPLIT_DEVIATION = 0.05
+MOST_PARETO_K = 0.7
 _MOST_SHOWN = 12  # numbers of one site
 
 
@@ -61,10 +62,11 @@ class Posterior(Tabular):
     """The result of `nuts` or `svi`. `posterior["kappa"]` is the `Estimate` of that site.
 
     Attributes:
-        method: `"nuts"`, `"svi"`, or `"mcmc"` if topologies were sampled.
+        method: `"nuts"`, `"svi"`, or if topologies were sampled, `"mcmc"` or `"vi"`.
         draws: For each sampled or deterministic site, an array whose first axes are chain and draw.
-        statistics: Arrays by chain and draw of `log_prior` and `log_likelihood`, and except after
-            SVI, of `diverging`, `n_steps`, `acceptance_rate` and `energy`.
+        statistics: Arrays by chain and draw of `log_prior` and `log_likelihood`, and after NUTS
+            and MCMC, of `diverging`, `n_steps`, `acceptance_rate` and `energy`. After `vi`,
+            `log_weights` has those of each draw's candidates.
     """
 
     method: str
@@ -128,7 +130,7 @@ class Posterior(Tabular):
             for name, summary in self._estimates.items()
             if not np.isnan(values := sign * np.ravel(getattr(summary, field))).all()
         ]
-        if self.method == "mcmc":  # it may have nothing else that every topology has
+        if "by_node" in self._run:  # it may have nothing else that every topology has
             sizes = self.draws[self._run["by_node"][1]]
             sums = {
                 "the log-density": self.statistics["log_prior"] + self.statistics["log_likelihood"],
@@ -159,6 +161,12 @@ class Posterior(Tabular):
         """The average standard deviation of split frequencies. NaN for one chain or topology."""
         return float(np.array(self._run.get("split_deviation"), float))
 
+    @functools.cached_property
+    def pareto_k(self) -> float:
+        """After `vi`, the shape of the importance weights' tail, which should be under 0.7."""
+        logs = self.statistics.get("log_weights")
+        return math.nan if logs is None else diagnostics.pareto_k(logs)
+
     @property
     def problems(self) -> tuple[str, ...]:
         """Why the draws cannot be trusted, and what to do, in a sentence or two each."""
@@ -175,7 +183,17 @@ class Posterior(Tabular):
             faults.append(f"their split frequencies deviate by {deviation:.3f}")
         if faults:
             problems.append(f"The chains have not converged: {', and '.join(faults)}. Draw more.")
-        if (share := self.statistics["diverging"].mean()) >= MOST_DIVERGENT:
+        if self.pareto_k > MOST_PARETO_K:
+            problems.append(
+                f"The importance weights are too uneven to trust: Pareto k is {self.pareto_k:.2f}, "
+                f"where under {MOST_PARETO_K} is wanted. Train for longer, or use MCMC."
+            )
+        if (coverage := self._run.get("coverage")) and not coverage["is_enough"]:
+            problems.append(
+                f"The support holds only about {coverage['share']:.0%} of the posterior. Give it "
+                "more trees or a longer pilot, or use MCMC."
+            )
+        if (share := np.mean(self.statistics.get("diverging", 0))) >= MOST_DIVERGENT:
             problems.append(
                 f"{share:.1%} of the draws diverged, so the results may be biased. Raise the "
                 "target acceptance rate, or narrow the priors."
@@ -184,7 +202,7 @@ class Posterior(Tabular):
 
     @property
     def converged(self) -> bool:
-        """Whether R-hat is under 1.01, the ESS at least 200, and divergences under 1%."""
+        """Whether R-hat is under 1.01, the ESS at least 200, and there are no other `problems`."""
         return not self.problems
 
     def predict(self, replicates: int = 100, *, seed: int = 0) -> dict[str, Any]:
@@ -306,9 +324,15 @@ class Posterior(Tabular):
         lines = aligned([row[:5] if self.method == "svi" else row for row in rows])
         verdict = f"SVI: {self._size} from an approximation, whose intervals may be too narrow."
         if self.method != "svi":
+            is_weighted = self.method == "vi"
+            last = (
+                f"Pareto k {self.pareto_k:.2f}"
+                if is_weighted
+                else f"{self.divergences} divergences"
+            )
             verdict = (
                 f"{self.method.upper()}: {self._size}, least ESS {self.min_ess:.0f}, greatest "
-                f"R-hat {self.max_r_hat:.3f}, {self.divergences} divergences."
+                f"R-hat {self.max_r_hat:.3f}, {last}."
             )
         return "\n".join([*lines, "", verdict, *self.problems])
 

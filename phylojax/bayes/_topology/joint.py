@@ -15,7 +15,12 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpyro import handlers
 from numpyro.distributions import Normal, constraints
-from numpyro.distributions.transforms import AffineTransform, Transform, biject_to
+from numpyro.distributions.transforms import (
+    AffineTransform,
+    IdentityTransform,
+    Transform,
+    biject_to,
+)
 from numpyro.ops.provenance import eval_provenance
 
 from phylojax._likelihood import histories, other_data
@@ -77,7 +82,7 @@ class Joint:
     """
 
     def __init__(self, model: Callable[[], Any], lengths: str) -> None:
-        self.model, self._lengths = model, lengths
+        self.model, self._lengths, self._has_plain_lengths = model, lengths, False
         self.phylos: list[str] = []
         with jax.core.eval_context():  # numpyro may be tracing its chains
             inspect = distributed.jit(self._inspect, compiler_options=jit.options(0))
@@ -96,6 +101,12 @@ class Joint:
         """The same model, for a sampler that scores these `Phylo` sites and no others itself."""
         joint = copy.copy(self)
         joint.phylos, joint.moved = names, [x for x in self.moved + self.phylos if x not in names]
+        return joint
+
+    def with_plain_lengths(self) -> "Joint":
+        """The same model, in which branch lengths are their own unconstrained values."""
+        joint = copy.copy(self)
+        joint._has_plain_lengths = True
         return joint
 
     def phylo(self, site: dict[str, Any]) -> Phylo:
@@ -224,17 +235,21 @@ class Joint:
     def log_densities(self, values: Values) -> Float[Array, "2"]:
         """The log prior and the whole log-likelihood."""
         sites = self.at(values)
+        return self.densities(sites).at[1].add(self.of_phylos(sites))
+
+    def of_phylos(self, sites: Sites) -> Any:
         phylos = (self.phylo(sites[name]) for name in self.phylos)
-        return (
-            self.densities(sites).at[1].add(sum(x.likelihood(x.model, x.lengths) for x in phylos))
-        )
+        return sum(x.likelihood(x.model, x.lengths) for x in phylos)
 
     def _transform(self, site: dict[str, Any], power: Array) -> Transform:
         support = site["fn"].support
         while isinstance(support, constraints.independent):
             support = support.base_constraint
         is_open = type(support) in (type(constraints.positive), type(constraints.nonnegative))
-        if site["name"] == self.sizes and not self.is_dated and is_open:
+        is_lengths = site["name"] == self.sizes and not self.is_dated
+        if is_lengths and self._has_plain_lengths:
+            return IdentityTransform()
+        if is_lengths and is_open:
             return _Roots(power * self.n_sites / (math.prod(site["fn"].shape()[:-1])))
         if isinstance(site["fn"], Normal):  # a growth rate may be in any unit
             return AffineTransform(site["fn"].loc, site["fn"].scale)

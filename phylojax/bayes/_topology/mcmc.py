@@ -15,6 +15,7 @@ from phylojax.bayes._inference.driver import ChainStates, Named
 from phylojax.bayes._inference.laplace import NO_DENSITY
 from phylojax.bayes._inference.posterior import Posterior
 from phylojax.bayes._topology.augmentation import check_room
+from phylojax.bayes._topology.joint import Joint
 from phylojax.bayes._topology.kernel import TreeKernel, TreeState
 from phylojax.bayes._topology.result import SplitTrace, TreePosterior
 
@@ -101,9 +102,7 @@ def mcmc(
     chosen |= {"algorithm": algorithm, "ancestral_states": ancestral_states}
     kernel = TreeKernel(model, target_accept=target_accept, lengths=lengths, **chosen)
     options.settings |= {name: np.asarray(x).item() for name, x in chosen.items()}
-    inits = [init or {}] * chains if isinstance(init, Mapping | None) else list(init)
-    if len(inits) != chains or not all(isinstance(values, Mapping) for values in inits):
-        raise InputError(f"init must be a dict of sites and values, or {chains} of them.")
+    inits = inits_of(init, chains)
     lacks_states = options.earlier is not None and "ancestry.batch" not in options.earlier._arrays
     kernel._bind(warmup, arguments, {}, False if lacks_states else None)
     if (
@@ -117,14 +116,45 @@ def mcmc(
     return TreePosterior(driver.Run(sampler, options, model).complete(progress))
 
 
-class TreeSampler(driver.Sampler):
-    """Each of the driver's chains is a run of coupled chains, which tune themselves."""
+def inits_of(init: Init | Sequence[Init] | None, chains: int) -> list[Init]:
+    inits = [init or {}] * chains if isinstance(init, Mapping | None) else list(init)
+    if len(inits) != chains or not all(isinstance(values, Mapping) for values in inits):
+        raise InputError(f"init must be a dict of sites and values, or {chains} of them.")
+    return inits
+
+
+class AbstractTreeSampler(driver.Sampler):
+    """A sampler of topologies, whose rows are the sites' values and some statistics."""
 
     batch_seconds = 3.0  # each batch pays for fresh memory
 
+    def __init__(self, joint: Joint) -> None:
+        self._joint, self.model = joint, joint.model
+        self._splits = SplitTrace(len(joint.names), joint.is_dated)
+
+    def report(self, rows: tuple[Named, Named]) -> tuple[Named, Named]:
+        return {name: rows[0][name] for name in self._joint.order}, rows[1]
+
+    def header(self, draws: Named) -> dict[str, Any]:
+        joint = self._joint
+        deviation = self._splits.update(draws[joint.topology]).deviation() if draws else None
+        return {
+            "names": list(joint.names),
+            "is_dated": joint.is_dated,
+            "by_node": joint.by_node,
+            "split_deviation": deviation,
+        }
+
+    def split_error(self) -> float:
+        return self._splits.error()
+
+
+class TreeSampler(AbstractTreeSampler):
+    """Each of the driver's chains is a run of coupled chains, which tune themselves."""
+
     def __init__(self, kernel: TreeKernel, inits: list[Init], seed: int) -> None:
-        self._kernel, self._joint, self.model = kernel, kernel._joint, kernel._joint.model
-        self._splits = SplitTrace(len(self._joint.names), self._joint.is_dated)
+        super().__init__(kernel._joint)
+        self._kernel = kernel
         for init in inits if kernel._augmentation else ():
             kernel._augmentation.allow_for(init)
         first = jax.jit(
@@ -157,22 +187,8 @@ class TreeSampler(driver.Sampler):
         if states.each.ancestry and states.each.tuning.draws.min() > self._kernel._warmup:
             check_room(states.each.ancestry)
 
-    def report(self, rows: tuple[Named, Named]) -> tuple[Named, Named]:
-        return {name: rows[0][name] for name in self._joint.order}, rows[1]
-
     def header(self, draws: Named) -> dict[str, Any]:
-        joint = self._joint
-        deviation = self._splits.update(draws[joint.topology]).deviation() if draws else None
-        return {
-            "powers": self._kernel._powers.tolist(),
-            "names": list(joint.names),
-            "is_dated": joint.is_dated,
-            "by_node": joint.by_node,
-            "split_deviation": deviation,
-        }
-
-    def split_error(self) -> float:
-        return self._splits.error()
+        return {"powers": self._kernel._powers.tolist()} | super().header(draws)
 
     def restore(self, earlier: Posterior) -> ChainStates | None:
         """The earlier states, if this model gives the same density at the first of them."""

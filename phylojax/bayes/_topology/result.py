@@ -63,7 +63,7 @@ class SplitTrace:
 
 
 class MarginalLikelihood(NamedTuple):
-    """An estimate of the marginal likelihood by stepping stones (Xie et al. 2011).
+    """An estimate of the marginal likelihood by stepping stones or importance sampling.
 
     Attributes:
         log: The log of the marginal likelihood.
@@ -76,7 +76,7 @@ class MarginalLikelihood(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class TreePosterior(AbstractResult):
-    """The result of `sample` or `mcmc`. As a table, it has the splits and their frequencies.
+    """The result of `sample`, `mcmc` or `vi`. As a table, it has the splits' frequencies.
 
     Attributes:
         posterior: All the draws, with the estimates and diagnostics of what every topology has.
@@ -86,7 +86,7 @@ class TreePosterior(AbstractResult):
 
     def __post_init__(self) -> None:
         expect(self.posterior, Posterior, "sample or mcmc")
-        if self.posterior.method != "mcmc":
+        if self.posterior.method not in ("mcmc", "vi"):
             raise InputError("This run has one topology. Open it with Posterior.load.")
 
     @property
@@ -140,7 +140,11 @@ class TreePosterior(AbstractResult):
 
     @property
     def marginal_likelihood(self) -> MarginalLikelihood | None:
-        """The stepping-stone estimate, if the run had `stones`, and otherwise None."""
+        """The estimate of `vi`, or of a run with `stones` (Xie et al. 2011); otherwise None."""
+        if "log_weights" in self.posterior.statistics:
+            return _by_importance(self.posterior.statistics["log_weights"], self._run["coverage"])
+        if self.posterior.method == "vi":
+            return None
         if (powers := np.array(self._run["powers"]))[-1] or not self.posterior.n_draws:
             return None
         logs = self.posterior.statistics["coupled_log_likelihoods"][:, :, 1:]
@@ -175,8 +179,11 @@ class TreePosterior(AbstractResult):
 
     def _lines(self) -> list[str]:
         statistics = self.posterior.statistics
-        lines = [f"Tree moves: {statistics['tree_acceptance_rate'].mean():.1%} accepted."]
-        if statistics["swapped"].size:  # each pair tries at every other draw
+        if coverage := self._run.get("coverage"):
+            lines = [f"The support holds about {coverage['share']:.1%} of the posterior."]
+        else:
+            lines = [f"Tree moves: {statistics['tree_acceptance_rate'].mean():.1%} accepted."]
+        if np.size(statistics.get("swapped", ())):  # each pair tries at every other draw
             least = min(1, 2 * statistics["swapped"].mean(axis=(0, 1)).min())
             lines.append(f"Swaps of neighbouring chains: at least {least:.0%} accepted.")
         if not math.isnan(self.split_deviation):
@@ -194,6 +201,13 @@ class TreePosterior(AbstractResult):
 
     def __repr__(self) -> str:
         return f"TreePosterior({len(self._run['names'])} tips, {self.posterior._size})"
+
+
+def _by_importance(logs: np.ndarray, coverage: dict[str, float]) -> MarginalLikelihood:
+    """The mean weight is the support's part of it, and the short chains tell how great that is."""
+    weights, share = np.exp(logs - logs.max()), coverage["share"] or 1
+    error = math.hypot(weights.std() / weights.mean() / logs.size**0.5, coverage["error"] / share)
+    return MarginalLikelihood(float(logs.max() + np.log(weights.mean() / share)), error)
 
 
 def _from_first_tip(tree: Tree) -> Tree:

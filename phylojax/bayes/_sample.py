@@ -16,7 +16,7 @@ from phylojax._search import iterated_search
 from phylojax._search.hill_climbing import HillClimber
 from phylojax._search.problem import SearchProblem, resolved, search_problem
 from phylojax._trees.tree import Tree
-from phylojax._util.errors import InputError, checked_seed, expect, warn, whole_number
+from phylojax._util.errors import InputError, checked_seed, expect, one_of, warn, whole_number
 from phylojax.bayes._inference import driver
 from phylojax.bayes._phylo import Phylo, as_observed
 from phylojax.bayes._priors.branch_lengths import CompoundDirichlet
@@ -33,7 +33,10 @@ from phylojax.bayes._sequence_model import parameter_labels, sequence_model
 from phylojax.bayes._topology.distribution import sample_topology
 from phylojax.bayes._topology.mcmc import mcmc
 from phylojax.bayes._topology.result import TreePosterior
+from phylojax.bayes._variational.vi import vi
 
+_VARIATIONAL = {"chains": 4, "max_draws": 5_000}
+_VARIATIONAL_TARGETS = {"target_error": 0.01, "target_ess": 400}
 _RUNS = {"chains": 2, "warmup": 150, "max_draws": 50_000}
 _DRAWS_ON_STONES = 750
 _TARGETS = {"target_error": 0.015, "target_ess": 400}
@@ -49,6 +52,7 @@ def sample(
     priors: Priors | None = None,
     prior_only: bool = False,
     engine: str = "auto",
+    method: str = "mcmc",
     **options: Any,
 ) -> TreePosterior:
     """Infer an unrooted tree, with its branch lengths and the model's parameters.
@@ -63,11 +67,18 @@ def sample(
             applies to each branch, in place of `CompoundDirichlet`.
         prior_only: Leave the sequences out of the posterior.
         engine: The name of the engine that computes the likelihood. `"auto"` suits the device.
-        options: Keyword arguments for `mcmc`. By default there are two runs of four coupled chains,
-            and unless `draws` is given, they go on to a split error of 0.015 and an ESS of 400.
+        method: `"mcmc"`, or `"vi"`, which also gives the marginal likelihood.
+        options: Keyword arguments for that function. `mcmc` has two runs of four coupled chains.
+            Unless `draws` is given, runs go on to an ESS of 400 and a split error of 0.015, or with
+            `vi` of 0.01.
     """
+    one_of(method, ("mcmc", "vi"), "method")
     usual = {"coupled": 4} if options.get("stones") is None else {"draws": _DRAWS_ON_STONES}
-    options = driver.handed_on(sample, mcmc, _RUNS | usual | options, _TARGETS)
+    sampler: Any = vi if method == "vi" else mcmc
+    usual, targets = (
+        (_VARIATIONAL, _VARIATIONAL_TARGETS) if method == "vi" else (_RUNS | usual, _TARGETS)
+    )
+    options = driver.handed_on(sample, sampler, usual | options, targets)
     parts = as_parts(alignment, partitions)
     if start is not None:
         expect(start, Tree, "search or read_tree")
@@ -80,7 +91,7 @@ def sample(
     of_lengths = as_prior(priors.pop("lengths", CompoundDirichlet(first)))
     if not isinstance(of_lengths, numpyro.distributions.Distribution):
         raise InputError("Lengths change with the topology, so their prior must be a distribution.")
-    if not is_reversible(whole):
+    if not is_reversible(whole) and method == "mcmc":
         warn("The model is not reversible. The root is sampled too, but only among the nodes.")
 
     def joint(has_data: bool = not prior_only) -> None:
@@ -100,7 +111,7 @@ def sample(
         "labels": parameter_labels(whole, parts.alignments[0]),
         "root_matters": not is_reversible(whole),
     }
-    posterior = mcmc(driver.Noted(joint, notes), **options).posterior
+    posterior = sampler(driver.Noted(joint, notes), **options).posterior
     return TreePosterior(posterior.with_model(functools.partial(joint, True)))
 
 
