@@ -77,6 +77,7 @@ nav:
   - Bayesian inference:
       - Bayesian models in numpyro: bayes.md
       - Sampling trees: sampling.md
+      - Variational inference: variational.md
       - Dating: dating.md
       - Fossils: fossils.md
       - Phylogeography: phylogeography.md

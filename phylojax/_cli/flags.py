@@ -151,14 +151,14 @@ def _chains(parser: Parser, endings: tuple[str, ...], defaults: dict[str, str]) 
 _SAMPLE_DEFAULTS = {
     "--draws": "1000, and more until converged",
     "--target-ess": "400, unless --draws is given",
-    "--max-draws": "50000",
-    "--chains": "2",
-    "--warmup": "150",
+    "--max-draws": "50000; with vi, 5000",
+    "--chains": "2; with vi, 4",
+    "--warmup": "150; with vi, 1000 steps of training",
     "--target-accept": "0.8",
     "--coupled": "4",
     "--heating": "chosen from the size of the tree",
     "--moves": "2 per branch",
-    "--target-error": "0.015",
+    "--target-error": "0.015; with vi, 0.01",
 }
 _DATE_DEFAULTS = _SAMPLE_DEFAULTS | {
     "--max-draws": "8000",
@@ -260,6 +260,11 @@ def _sample(parser: Parser) -> None:
     add("--prior-only", "sample from the prior, ignoring the sequences")
     stones = "number of stepping stones for the marginal likelihood; try 48 (default: none)"
     add("--stones N", stones, type=int)
+    add = _adder(parser.add_argument_group("variational inference"))
+    method = "mcmc (the default), or vi, which is quick and also gives the marginal likelihood"
+    add("--method NAME", method)
+    add("--support FILE", "trees whose splits are the only ones allowed (default: short chains')")
+    add("--pilot N", "number of draws of each short chain (default: 250)", type=int)
     _chains(parser, SAMPLE_ENDINGS, _SAMPLE_DEFAULTS)
 
 

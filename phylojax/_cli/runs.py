@@ -46,7 +46,7 @@ def diagnostics(posterior: "Posterior") -> dict[str, Any]:
         "max_r_hat": posterior.max_r_hat,
         "min_ess": posterior.min_ess,
         "split_deviation": posterior.split_deviation,
-        "divergences": None if posterior.method == "svi" else posterior.divergences,
+        "divergences": None if posterior.method in ("svi", "vi") else posterior.divergences,
         "converged": posterior.converged,
         "problems": posterior.problems,
         "method": posterior.method,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import phylojax
 from phylojax._cli import data, devices, flags, outputs, runs
-from phylojax._io.trees import write_tree
+from phylojax._io.trees import read_trees, write_tree
 
 if TYPE_CHECKING:
     from phylojax.bayes import TreePosterior
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 def run(options: argparse.Namespace) -> None:
     with outputs.named_by_prefix(options, flags.SAMPLE_ENDINGS) as files:
         alignment, tree, partitions = data.read(options)
+        given = runs.given(options, files.paths.get(".npz"), "prior_only stones method pilot")
+        if options.support is not None:
+            given["support"] = [tree.unroot() for tree in read_trees(options.support)]
         devices.use_fastest_for_moves(options)
         result = phylojax.bayes.sample(
             alignment,
@@ -24,7 +27,7 @@ def run(options: argparse.Namespace) -> None:
             partitions=partitions,
             shared=data.listed(options.shared or ""),
             priors=runs.priors(options),
-            **runs.given(options, files.paths.get(".npz"), "prior_only stones"),
+            **given,
         )
         try:
             files.write(_writers(result))
@@ -53,5 +56,6 @@ def _as_json(result: "TreePosterior") -> dict[str, Any]:
         "splits": [{"taxa": sorted(tips), "frequency": share} for tips, share in splits],
         "split_error": result.split_error,
         "marginal_likelihood": result.marginal_likelihood,
+        "pareto_k": result.posterior.pareto_k,
         "parameters": result.posterior.summary(),
     }

@@ -1,5 +1,6 @@
 """From an alignment to the posterior of its unrooted tree."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -111,8 +112,9 @@ def sample(
         "labels": parameter_labels(whole, parts.alignments[0]),
         "root_matters": not is_reversible(whole),
     }
-    posterior = sampler(driver.Noted(joint, notes), **options).posterior
-    return TreePosterior(posterior.with_model(functools.partial(joint, True)))
+    found = sampler(driver.Noted(joint, notes), **options)
+    predictive = functools.partial(joint, True)
+    return dataclasses.replace(found, posterior=found.posterior.with_model(predictive))
 
 
 def _starts(problem: SearchProblem, count: int, seed: int) -> Iterator[dict[str, Any]]:

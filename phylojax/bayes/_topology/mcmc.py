@@ -155,8 +155,9 @@ class TreeSampler(AbstractTreeSampler):
     def __init__(self, kernel: TreeKernel, inits: list[Init], seed: int) -> None:
         super().__init__(kernel._joint)
         self._kernel = kernel
-        for init in inits if kernel._augmentation else ():
-            kernel._augmentation.allow_for(init)
+        if kernel._augmentation:
+            for init in inits:
+                kernel._augmentation.allow_for(init)
         first = jax.jit(
             lambda k, init: kernel._first(jax.random.fold_in(jax.random.PRNGKey(seed), k), init),
             compiler_options=jit.options(0),

@@ -80,9 +80,13 @@ class TreePosterior(AbstractResult):
 
     Attributes:
         posterior: All the draws, with the estimates and diagnostics of what every topology has.
+        network: After `vi`, the trained `SubsplitNetwork`. A loaded run has it once it is resumed.
+        family: Likewise the trained family of lengths, or a list if they have several rows.
     """
 
     posterior: Posterior
+    network: Any = None
+    family: Any = None
 
     def __post_init__(self) -> None:
         expect(self.posterior, Posterior, "sample or mcmc")

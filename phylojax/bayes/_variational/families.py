@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 from numpyro.distributions import Distribution, constraints
 
 from phylojax.bayes._variational.network import SubsplitNetwork
@@ -57,18 +57,29 @@ class _Chained(Distribution):
     def _stretched(self, lengths: Array, power: Array) -> tuple[Array, Array]:
         """The lengths with their sum to a power, about the medians' sum; and the log Jacobian."""
         usual = (self._units * _exponential(self._table[0])).sum()
-        log_factor = (power - 1) * jnp.log(lengths.sum(axis=-1) / usual)
+        log_factor = (power - 1) * jnp.log(lengths.sum() / usual)
         jacobian = jnp.log(power) + len(self._units) * log_factor
-        return lengths * jnp.exp(log_factor)[..., None], jacobian
+        return lengths * jnp.exp(log_factor), jacobian
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        centre, scale, links, rests = self._table
         noise = jax.random.normal(key, sample_shape + self.event_shape)
-        noise = rests[0] * (links[1] * noise[..., self._sibling] + rests[1] * noise)
+        return jnp.vectorize(self._of_noise, signature="(n)->(n)")(noise)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        return jnp.vectorize(self._log_density, signature="(n)->()")(value)
+
+    def quantile(self, share: Array) -> Array:
+        """Before any stretch."""
+        values = self._table[0] + self._table[1] * jax.scipy.special.ndtri(share)
+        return self._units * (values if self._power is None else _exponential(values))
+
+    def _of_noise(self, noise: Array) -> Array:
+        centre, scale, links, rests = self._table
+        noise = rests[0] * (links[1] * noise[self._sibling] + rests[1] * noise)
 
         def double(_: Any, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             values, link, above = state
-            return values + link * values[..., above], link * link[above], above[above]
+            return values + link * values[above], link * link[above], above[above]
 
         first = noise, links[0], self._parent
         values = centre + scale * jax.lax.fori_loop(0, len(scale).bit_length(), double, first)[0]
@@ -76,17 +87,17 @@ class _Chained(Distribution):
             return self._units * values
         return self._stretched(self._units * _exponential(values), self._power)[0]
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def _log_density(self, value: Array) -> Array:
         centre, scale, links, rests = self._table
         values, total = value / self._units, -jnp.log(self._units * scale * rests.prod(0)).sum()
         if self._power is not None:
             value, jacobian = self._stretched(value, 1 / self._power)
             values, slopes = _normal(value / self._units)
-            total += jacobian + slopes.sum(axis=-1)
+            total += jacobian + slopes.sum()
         values = (values - centre) / scale
-        noise = (values - links[0] * values[..., self._parent]) / rests[0]
-        noise = (noise - links[1] * noise[..., self._sibling]) / rests[1]
-        return total + jax.scipy.stats.norm.logpdf(noise).sum(axis=-1)
+        noise = (values - links[0] * values[self._parent]) / rests[0]
+        noise = (noise - links[1] * noise[self._sibling]) / rests[1]
+        return total + jax.scipy.stats.norm.logpdf(noise).sum()
 
 
 class SplitFamily(eqx.Module):
@@ -113,12 +124,20 @@ class SplitFamily(eqx.Module):
         """The number of rows of a table that `Branches.below` indexes. `above` needs twice that."""
         return len(self._by_below)
 
+    def quantile(self, branches: Branches, shares: ArrayLike) -> Float[Array, "*shares branch"]:
+        """About these quantiles of each length, without gradients, to start other families."""
+        each = jnp.vectorize(self._chained(branches).quantile, signature="()->(n)")
+        return jax.lax.stop_gradient(each(shares))
+
     def __call__(self, branches: Branches) -> Distribution:
         """The distribution of the lengths of these branches."""
-        table = jnp.asarray(self._by_split)[branches.split]
-        table += jnp.asarray(self._by_below)[branches.below]
-        table += jnp.asarray(self._by_above)[branches.above]
-        units = jax.lax.stop_gradient(jnp.asarray(self._units))[branches.split]
+        return self._chained(branches)
+
+    def _chained(self, branches: Branches) -> _Chained:
+        table = self._by_split[branches.split]
+        table += self._by_below[branches.below]
+        table += self._by_above[branches.above]
+        units = jax.lax.stop_gradient(self._units)[branches.split]
         power = None if self._log_power is None else jnp.exp(self._log_power)
         return _Chained(branches, units, table, power)
 
@@ -169,11 +188,13 @@ def fitted_family(
     scales = np.sqrt(means(values**2, 1))
     tables[0][:, 1], values = np.log(scales), values / scales[branches.split]
     for column, others in enumerate([branches.parent, branches.sibling], 2):
-        other = np.take_along_axis(values, others, axis=1) * (others != np.arange(others.shape[1]))
+        other = np.take_along_axis(values, np.asarray(others), axis=1) * (
+            others != np.arange(others.shape[1])
+        )
         link = means(values * other, 0, 10 * _PRIOR_DRAWS).clip(-0.9, 0.9)
         tables[0][:, column], link = np.arctanh(link), link[branches.split]
         values = (values - link * other) / np.sqrt(1 - link**2)
-    return SplitFamily(units, *tables, np.zeros(()) if are_lengths else None)
+    return SplitFamily(*jax.device_put([units, *tables, np.zeros(()) if are_lengths else None]))
 
 
 class Regression(eqx.Module):
@@ -192,7 +213,9 @@ class Regression(eqx.Module):
         count, covariance = draws.shape[1] - 1, np.atleast_2d(np.cov(draws.T, bias=True))
         covariance += np.diag(np.diag(covariance) * count / len(draws) + 1e-12)
         zeros = np.zeros(count), np.zeros(count), np.zeros((count, count))
-        return Regression(draws.mean(axis=0), np.linalg.cholesky(covariance), *zeros)
+        return Regression(
+            *jax.device_put([draws.mean(axis=0), np.linalg.cholesky(covariance), *zeros])
+        )
 
     def _given(self, size: Array) -> tuple[Array, Array]:
         """The mean and a triangular root of the covariance."""

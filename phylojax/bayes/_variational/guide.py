@@ -15,6 +15,7 @@ from phylojax._models.lowering import is_reversible
 from phylojax._trees.binary import Parents
 from phylojax._util import distributed, jit
 from phylojax._util.errors import InputError
+from phylojax.bayes._inference.driver import Named
 from phylojax.bayes._phylo import Phylo
 from phylojax.bayes._topology.joint import Joint, Sites, TrajectoryConstants, Values
 from phylojax.bayes._variational.bound import multi_sample_bound
@@ -85,7 +86,7 @@ class Approximated:
         sizes = by_node[self.joint.sizes]
         return sizes[0, -1] if self.joint.is_dated else jnp.log(sizes.sum())
 
-    def fitted(self, network: SubsplitNetwork, draws: Values, weights: np.ndarray) -> Guide:
+    def fitted(self, network: SubsplitNetwork, draws: Named, weights: np.ndarray) -> Guide:
         """The guide with about the moments of some draws. Those of weight 1 are the posterior's."""
 
         def describe(network: SubsplitNetwork, values: Values) -> Any:

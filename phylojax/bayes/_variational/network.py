@@ -58,8 +58,9 @@ class SubsplitNetwork(eqx.Module):
         if weights.shape != parents.shape[:1] or not np.all((weights > 0) & (weights < np.inf)):
             raise InputError(f"Give {len(parents)} positive weights, one for each tree.")
         self.rooted = parents.shape[1] % 2 == 0
-        self._support = support = Support.of(each := all_hung(parents))
-        branches = jax.device_get(jit.quick_jit(_each_numbered, 1)(support, each))
+        self._support = Support.of(each := all_hung(parents))
+        branches = jit.quick_jit(_each_numbered, 1)(self._support, each)
+        support, branches = jax.device_get((self._support, branches))
         weights, count = np.broadcast_to(weights[:, None], each.keys.shape), self.n_subsplits
 
         of_splits = np.bincount(branches.split.ravel(), weights.ravel(), self.n_splits) + 1e-9
@@ -75,7 +76,7 @@ class SubsplitNetwork(eqx.Module):
         kinds = np.bincount(pairs // count, np.minimum(seen, 1), 2 * count)
         pairs = np.append(pairs, np.arange(1, 2 * count + 1) * count - 1)
         logits = np.log(np.append(seen, _INDEPENDENT * np.maximum(kinds, 1)))
-        self._pairs, self._of_pairs = np.sort(pairs), jnp.asarray(logits[pairs.argsort()])
+        self._pairs, self._of_pairs = jax.device_put((np.sort(pairs), logits[pairs.argsort()]))
 
     @property
     def n_splits(self) -> int:
@@ -114,7 +115,7 @@ class SubsplitNetwork(eqx.Module):
     def _log_prob(self, branches: Branches) -> Float[Array, ""]:
         (of_pairs, of_subsplits), count = self._logs(), self.n_subsplits
         rows = branches.above.astype(np.int64) * count
-        pairs, are_seen = find(jnp.asarray(self._pairs), rows + branches.below)
+        pairs, are_seen = find(self._pairs, rows + branches.below)
         alone = of_pairs[self._ends()[branches.above]] + of_subsplits[branches.below]
         logs = jnp.where(are_seen, jnp.logaddexp(of_pairs[pairs], alone), alone)
         total = jnp.where(branches.below < count - 1, logs, 0).sum()
@@ -127,7 +128,7 @@ class SubsplitNetwork(eqx.Module):
 
     def sample(self, key: PRNGKeyArray) -> Parents:
         """The `parents` of one random topology."""
-        support, count = jax.tree.map(jnp.asarray, self._support), self.n_subsplits
+        support, count = self._support, self.n_subsplits
         of_pairs, of_subsplits = jax.lax.stop_gradient(self._logs())
         ends = jnp.bincount(support.divided, length=self.n_splits).cumsum() - 1
         choose_pair, choose_subsplit = (
@@ -149,7 +150,7 @@ class SubsplitNetwork(eqx.Module):
                 sizes > 1, root - places, splits
             )
 
-        places, top = np.arange(inner, dtype=np.int32), jnp.full(inner, 2 * count - 2, np.int32)
+        places, top = jnp.arange(inner, dtype=np.int32), jnp.full(inner, 2 * count - 2, np.int32)
         children = jax.lax.scan(divide, top, (places, jax.random.uniform(key, (inner, 2))))[1]
         return jnp.full(root, root, np.int32).at[children].set(root - places[:, None])
 

@@ -64,6 +64,6 @@ def coverage(parents: np.ndarray, is_cold: np.ndarray, given: np.ndarray | None)
         known = clades[counts > 1]
     else:
         known = np.unique(all_hung(given).keys)
-    is_covered, blocks = np.isin(keys[is_cold], known).all(axis=1), blocks[is_cold]
+    is_covered, blocks = np.isin(keys[is_cold], known).min(axis=1), blocks[is_cold]
     shares = np.array([is_covered[blocks == k].mean() for k in np.unique(blocks)])
     return [float(is_covered.mean()), float(shares.std() / np.sqrt(len(shares)))]

@@ -7,7 +7,6 @@ its root. A clade's key is the sum of its tips' random 64-bit weights.
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,9 +52,9 @@ class Branches(NamedTuple):
 class Hung(NamedTuple):
     """A topology as it hangs from its top branch."""
 
-    keys: UInt64[Array, " branch"]
-    sizes: Int32[Array, " branch"]
-    parent: Int32[Array, " branch"]
+    keys: UInt64[Any, " branch"]
+    sizes: Int32[Any, " branch"]
+    parent: Int32[Any, " branch"]
 
 
 def _weights(tips: int) -> UInt64[np.ndarray, " tip"]:
@@ -70,7 +69,7 @@ def hung(parents: Parents) -> Hung:
     if count % 2 == 0:
         return Hung(sums[:, 0], sums[:, 1].astype(np.int32), jnp.append(parents, np.int32(count)))
     is_turned = sums[:-1, 2] > 0
-    sums = jnp.where(is_turned[:, None], sums[-1] - sums[:-1], sums[:-1])
+    sums = jnp.where(is_turned[:, None], sums[-1:] - sums[:-1], sums[:-1])
     upper, lower = jnp.where(is_turned, own, parents), jnp.where(is_turned, parents, own)
     entering = jnp.zeros(count + 1, np.int32).at[lower].set(own)
     return Hung(sums[:, 0], sums[:, 1].astype(np.int32), entering[upper])
@@ -91,7 +90,7 @@ def find(table: Any, keys: Any) -> tuple[Any, Bool[Array, "..."]]:
     return places, table[places] == keys
 
 
-class Support(eqx.Module):
+class Support(NamedTuple):
     """Some clades, and all the ways to divide one of them into two others.
 
     The last number of a split or a subsplit stands for any that is not among them.
@@ -100,8 +99,8 @@ class Support(eqx.Module):
     sizes: Int32[Any, " split"]
     sides: Int32[Any, " side"]  # the split of each; the last subsplit has the top, and the unknown
     divided: Int32[Any, " subsplit"]  # the split that each divides, in order
-    keys: UInt64[Any, " known"]  # of the sides, in order
     numbers: Int32[Any, " known"]  # of the side with each key
+    keys: UInt64[Any, " known"]  # of the sides, in order
 
     @staticmethod
     def of(trees: Hung) -> "Support":
@@ -115,25 +114,27 @@ class Support(eqx.Module):
         triples = triples[triples[:, 0].argsort(kind="stable")]
         top, pairs = splits[sizes.argmax()], keys[order][triples[:, 1:]]
         known = np.append(pairs * _ODD + pairs[:, ::-1], keys[order][[top]] * _ODD)
-        return Support(
-            np.append(sizes[order], 0).astype(np.int32),
-            np.append(triples[:, 1:], [top, count]).astype(np.int32),
-            np.append(triples[:, 0], count).astype(np.int32),
-            np.sort(known),
-            known.argsort().astype(np.int32),
+        numbers = (
+            np.append(sizes[order], 0),
+            np.append(triples[:, 1:], [top, count]),
+            np.append(triples[:, 0], count),
+            known.argsort(),
+        )
+        return Support._make(
+            jax.device_put([*(x.astype(np.int32) for x in numbers), np.sort(known)])
         )
 
     def branches(self, tree: Hung) -> Branches:
         own, last = jnp.arange(len(tree.keys), dtype=np.int32), len(self.divided) - 1
         places, is_known = find(self.keys, tree.keys * (_ODD - 1) + tree.keys[tree.parent])
-        above = jnp.where(is_known, jnp.asarray(self.numbers)[places], 2 * last + 1)
+        above = jnp.where(is_known, self.numbers[places], 2 * last + 1)
         is_top = tree.parent == own
         into = jnp.where(is_top, len(own), tree.parent)
         below = jnp.full_like(own, last).at[into].min(above // 2, mode="drop")
         both = jnp.zeros_like(own).at[into].add(own, mode="drop")
         sibling = jnp.where(is_top, own, both[tree.parent] - own)
         tips = (len(own) + 3) // 2
-        split = jnp.where(own < tips, own, jnp.asarray(self.sides)[above])
+        split = jnp.where(own < tips, own, self.sides[above])
         return Branches(split, below, above, tree.parent, sibling)
 
 

@@ -58,7 +58,7 @@ def neighbour_joining(distances: ArrayLike) -> tuple[Parents, Float[Array, " bra
 
     root, inner = 2 * tips - 3, np.arange(tips, 2 * tips - 3, dtype=np.int32)
     first = apart, jnp.arange(tips, dtype=np.int32)
-    (apart, nodes), (pairs, of_pairs) = jax.lax.scan(join, first, inner)
+    (apart, nodes), (pairs, of_pairs) = jax.lax.scan(join, first, jnp.asarray(inner))
     last = jnp.flatnonzero(nodes >= 0, size=3)
     lengths = jnp.zeros(root).at[pairs].set(of_pairs)
     lengths = lengths.at[nodes[last]].set(apart[last].sum(axis=1) - apart.sum() / 4)
