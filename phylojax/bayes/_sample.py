@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ from phylojax.bayes._topology.mcmc import mcmc
 from phylojax.bayes._topology.result import TreePosterior
 from phylojax.bayes._variational.vi import vi
 
+_METHODS: dict[str, Callable[..., TreePosterior]] = {"mcmc": mcmc, "vi": vi}
 _VARIATIONAL = {"chains": 4, "max_draws": 5_000}
 _VARIATIONAL_TARGETS = {"target_error": 0.01, "target_ess": 400}
 _RUNS = {"chains": 2, "warmup": 150, "max_draws": 50_000}
@@ -73,12 +74,19 @@ def sample(
             Unless `draws` is given, runs go on to an ESS of 400 and a split error of 0.015, or with
             `vi` of 0.01.
     """
-    one_of(method, ("mcmc", "vi"), "method")
+    one_of(method, _METHODS, "method")
     usual = {"coupled": 4} if options.get("stones") is None else {"draws": _DRAWS_ON_STONES}
-    sampler: Any = vi if method == "vi" else mcmc
+    sampler = _METHODS[method]
     usual, targets = (
         (_VARIATIONAL, _VARIATIONAL_TARGETS) if method == "vi" else (_RUNS | usual, _TARGETS)
     )
+    other = "mcmc" if method == "vi" else "vi"
+    if theirs := set(options) & set(driver.options_of(_METHODS[other])) - set(
+        driver.options_of(sampler)
+    ):
+        raise InputError(
+            f"The option {min(theirs)!r} is only for the method {other} (--method {other})."
+        )
     options = driver.handed_on(sample, sampler, usual | options, targets)
     parts = as_parts(alignment, partitions)
     if start is not None:

@@ -64,7 +64,8 @@ def test_the_probabilities_of_105_topologies_sum_to_1_and_match_the_draws(trees,
 def test_an_unrooted_topology_has_one_probability_wherever_it_is_rooted():
     network = shaken(bayes.SubsplitNetwork(UNROOTED), 1)
     turned = stacked([reroot(UNROOTED[40], node) for node in range(6, 10)], network.names).parents
-    assert np.ptp(jax.jit(jax.vmap(network.log_prob))(turned)) < 1e-12
+    assert np.ptp(logs := jax.jit(jax.vmap(network.log_prob))(turned)) < 1e-12
+    assert eqx.filter_jit(lambda x: x.log_prob(UNROOTED[40]))(network) == pytest.approx(logs[0])
     for row, sides in zip(turned, jax.jit(jax.vmap(bayes.split_array))(turned), strict=True):
         inner = {frozenset(np.flatnonzero(x).tolist()) for x in np.asarray(sides)[6:]}
         assert inner == clades(row, 6, rooted=False)
@@ -158,11 +159,14 @@ def test_pareto_k_finds_a_known_tail(shape):
     ("call", "message"),
     [
         (lambda: bayes.SubsplitNetwork([]), "no trees"),
-        (lambda: bayes.SubsplitNetwork([UNROOTED[0], ROOTED[0]]), "Tree 2: Its taxa differ"),
+        (lambda: bayes.SubsplitNetwork([UNROOTED[0], ROOTED[0]]), "Tree 2: It must have all"),
         (lambda: bayes.SubsplitNetwork([pj.parse_newick("(a,b,c,d);")]), "polytomy"),
         (lambda: bayes.SubsplitNetwork(ROOTED[:2], [1, 0]), "2 positive weights"),
         (lambda: bayes.neighbour_joining(np.ones((3, 4))), "square matrix"),
-        (lambda: bayes.sample(pj.Alignment(ROWS), method="vi", stones=4), "no option 'stones'"),
+        (
+            lambda: bayes.sample(pj.Alignment(ROWS), method="vi", stones=4),
+            "'stones' is only for the method mcmc",
+        ),
         (lambda: bayes.sample(pj.Alignment(ROWS), method="svi"), "method"),
     ],
 )
@@ -257,8 +261,8 @@ def test_a_run_resumes_exactly_from_its_training_and_from_a_saved_sample(tmp_pat
         longer.posterior.draws["kappa"][0, :20].tolist()
         == saved.posterior.samples["kappa"].tolist()
     )
-    for other in {"rows": ROWS | {"a": "C" * 10}}, {"family": Inflated}:
-        with pytest.raises(pj.InputError, match="other data, or another model"):
+    for other in {"rows": ROWS | {"a": "C" * 10}}, {"family": Inflated}, {"support": UNROOTED}:
+        with pytest.raises(pj.InputError, match=r"other data|another family|another support"):
             run(draws=30, resume=saved, **other)
 
 
@@ -267,6 +271,18 @@ def test_a_support_that_misses_much_of_the_posterior_is_a_problem():
     with pytest.warns(RuntimeWarning, match="support holds only"):
         found = bayes.sample(pj.Alignment(ROWS), "JC", support=UNROOTED[:30], draws=50, **SHORT)
     assert not found.converged
+
+
+@pytest.mark.verify
+def test_without_data_bounded_lengths_and_partitions_have_marginal_likelihood_1():
+    options = SHORT | {"priors": {"lengths": "Uniform(0,0.08)"}, "warmup": 1000, "pilot": 250}
+    parts = {"x": range(5), "y": range(5, 10)}
+    found = bayes.sample(
+        pj.Alignment(ROWS), "K80", partitions=parts, prior_only=True, draws=2000, **options
+    )
+    assert found.marginal_likelihood.log == pytest.approx(0, abs=0.03)
+    assert found.posterior.min_ess > 800
+    assert stats.kstest(found.posterior.samples["lengths"][::3, 0] / 0.08, "uniform").pvalue > 1e-3
 
 
 @pytest.mark.verify

@@ -117,8 +117,8 @@ def geometric_mean(covariance: Any, precision: Any) -> Any:
     if covariance.ndim == 1:
         return xp.sqrt(covariance / precision)
     values, vectors = xp.linalg.eigh(precision)
-    root = vectors * xp.sqrt(xp.maximum(values, 1e-12))
-    inverse = vectors / xp.sqrt(xp.maximum(values, 1e-12))
+    scales = xp.sqrt(xp.maximum(values, 1e-12))[None]
+    root, inverse = vectors * scales, vectors / scales
     values, vectors = xp.linalg.eigh(root.T @ covariance @ root)
-    half = inverse @ vectors * xp.maximum(values, 1e-24) ** 0.25
+    half = inverse @ vectors * xp.maximum(values, 1e-24)[None] ** 0.25
     return half @ half.T

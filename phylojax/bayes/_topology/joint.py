@@ -77,6 +77,7 @@ class Joint:
         phylos: The observed `Phylo` sites, whose likelihood a move updates incrementally.
         moved: The other sites whose density a move changes.
         by_node: The sites whose values go by node number, and so have no summary.
+        has_open_lengths: Whether the tree is unrooted, and its lengths may be any positive numbers.
         has_fossils: Whether some tips may be sampled ancestors.
         patterns: The data of each `Phylo` site whose ancestral states could be sampled.
     """
@@ -104,7 +105,7 @@ class Joint:
         return joint
 
     def with_plain_lengths(self) -> "Joint":
-        """The same model, in which branch lengths are their own unconstrained values."""
+        """The same model, in which open lengths are their own unconstrained values."""
         joint = copy.copy(self)
         joint._has_plain_lengths = True
         return joint
@@ -164,6 +165,7 @@ class Joint:
         self.names, self.is_dated = prior.tree.names, prior.is_dated
         self.first_parents = np.asarray(prior.tree.parents)
         self.sizes = _sizes_site(latent, prior, self._lengths)
+        self.has_open_lengths = not self.is_dated and _is_open(latent[self.sizes].support)
         self.order = [x for x in sites if x in latent or sites[x]["type"] == "deterministic"]
         self.by_node = [self.topology, self.sizes]
         self.by_node += [x for x in latent if sites[x]["infer"].get("by_branch")]
@@ -242,14 +244,9 @@ class Joint:
         return sum(x.likelihood(x.model, x.lengths) for x in phylos)
 
     def _transform(self, site: dict[str, Any], power: Array) -> Transform:
-        support = site["fn"].support
-        while isinstance(support, constraints.independent):
-            support = support.base_constraint
-        is_open = type(support) in (type(constraints.positive), type(constraints.nonnegative))
-        is_lengths = site["name"] == self.sizes and not self.is_dated
-        if is_lengths and self._has_plain_lengths:
-            return IdentityTransform()
-        if is_lengths and is_open:
+        if site["name"] == self.sizes and self.has_open_lengths:
+            if self._has_plain_lengths:
+                return IdentityTransform()
             return _Roots(power * self.n_sites / (math.prod(site["fn"].shape()[:-1])))
         if isinstance(site["fn"], Normal):  # a growth rate may be in any unit
             return AffineTransform(site["fn"].loc, site["fn"].scale)
@@ -289,6 +286,12 @@ class Joint:
         prior, likelihood = self.densities(sites)
         likelihood += fixed.log_likelihood(sites)
         return values, -(prior + sum(jacobians) + fixed.power * likelihood)
+
+
+def _is_open(support: Any) -> bool:
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    return type(support) in (type(constraints.positive), type(constraints.nonnegative))
 
 
 def _is_plain_phylo(site: dict[str, Any]) -> bool:

@@ -145,10 +145,11 @@ class TreePosterior(AbstractResult):
     @property
     def marginal_likelihood(self) -> MarginalLikelihood | None:
         """The estimate of `vi`, or of a run with `stones` (Xie et al. 2011); otherwise None."""
-        if "log_weights" in self.posterior.statistics:
-            return _by_importance(self.posterior.statistics["log_weights"], self._run["coverage"])
         if self.posterior.method == "vi":
-            return None
+            logs, coverage = self.posterior.statistics.get("log_weights"), self._run["coverage"]
+            return (
+                _by_importance(logs, coverage) if logs is not None and coverage["share"] else None
+            )
         if (powers := np.array(self._run["powers"]))[-1] or not self.posterior.n_draws:
             return None
         logs = self.posterior.statistics["coupled_log_likelihoods"][:, :, 1:]
@@ -209,7 +210,7 @@ class TreePosterior(AbstractResult):
 
 def _by_importance(logs: np.ndarray, coverage: dict[str, float]) -> MarginalLikelihood:
     """The mean weight is the support's part of it, and the short chains tell how great that is."""
-    weights, share = np.exp(logs - logs.max()), coverage["share"] or 1
+    weights, share = np.exp(logs - logs.max()), coverage["share"]
     error = math.hypot(weights.std() / weights.mean() / logs.size**0.5, coverage["error"] / share)
     return MarginalLikelihood(float(logs.max() + np.log(weights.mean() / share)), error)
 

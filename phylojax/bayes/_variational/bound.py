@@ -16,7 +16,7 @@ def multi_sample_bound(log_weights: ArrayLike, log_topologies: ArrayLike) -> Flo
 
     For continuous values that is the doubly reparameterised gradient (Tucker et al. 2019). For
     topologies it is VIMCO's (Mnih and Rezende 2016), with a baseline that also covers the draw's
-    share of the weight (Lievin et al. 2020). Both vanish if all weights are equal.
+    share of the weight (Lievin et al. 2020). Both vanish if the approximation is exact.
 
     Args:
         log_weights: For each of two or more draws, the model's log-density less that of the
@@ -33,4 +33,4 @@ def multi_sample_bound(log_weights: ArrayLike, log_topologies: ArrayLike) -> Flo
     signals = jnp.minimum(bound - others, _MOST_GAIN) - shares + 1 / count
     is_drawn = jnp.isfinite(logs)
     surrogate = jnp.where(is_drawn, shares**2 * log_weights, 0).sum() + signals @ log_topologies
-    return bound + (surrogate - jax.lax.stop_gradient(surrogate))
+    return bound + jnp.where(is_drawn.any(), surrogate - jax.lax.stop_gradient(surrogate), 0)

@@ -35,7 +35,7 @@ class Guide(eqx.Module):
 
 
 class Point(NamedTuple):
-    """All continuous sites. Lengths are as they are, and the rest unconstrained."""
+    """All continuous sites. Lengths without bounds are as they are, and the rest unconstrained."""
 
     by_node: dict[str, Float[Array, "row node"]]
     others: Float[Array, " parameter"]
@@ -82,9 +82,11 @@ class Approximated:
         return by_site | {joint.topology: branches, joint.sizes: branches._of(free)}
 
     def _size(self, by_node: dict[str, Array]) -> Array:
-        """The log of the tree's length, or the coordinate of the root's height."""
+        """The log of the tree's length, or the like in unconstrained coordinates."""
         sizes = by_node[self.joint.sizes]
-        return sizes[0, -1] if self.joint.is_dated else jnp.log(sizes.sum())
+        if self.joint.has_open_lengths:
+            return jnp.log(sizes.sum())
+        return sizes[0, -1] if self.joint.is_dated else sizes.mean()
 
     def fitted(self, network: SubsplitNetwork, draws: Named, weights: np.ndarray) -> Guide:
         """The guide with about the moments of some draws. Those of weight 1 are the posterior's."""
@@ -100,7 +102,7 @@ class Approximated:
             compiler_options=jit.options(1),
         )
         branches, by_node, rows = jax.device_get(each(network, draws))
-        lengths = None if self.joint.is_dated else self.joint.sizes
+        lengths = self.joint.sizes if self.joint.has_open_lengths else None
         families: Any = {
             name: [
                 fitted_family(network, branches[name], x, weights, name == lengths)

@@ -88,17 +88,21 @@ class SubsplitNetwork(eqx.Module):
         """The number of subsplits, with one that stands for none."""
         return len(self._support.divided)
 
-    def branches(self, parents: ArrayLike) -> Branches:
-        """The numbers of the splits and subsplits of one topology."""
-        parents, tips = jnp.asarray(parents, np.int32), len(self.names)
-        if parents.shape != (count := 2 * tips - 3 + self.rooted,):
+    def branches(self, topology: Tree | ArrayLike) -> Branches:
+        """The numbers of the splits and subsplits of a tree or of `parents`, tips as in `names`."""
+        parents: Any = topology
+        if isinstance(topology, Tree):
+            is_alike = topology.names == self.names
+            parents = topology.parents if is_alike else stacked([topology], self.names).parents[0]
+        tips = len(self.names)
+        if np.shape(parents) != (count := 2 * tips - 3 + self.rooted,):
             raise InputError(
                 f"Expected the {count} parents of one {'' if self.rooted else 'un'}rooted binary "
-                f"tree, not shape {parents.shape}. For several, use vmap."
+                f"tree, not shape {np.shape(parents)}. For several, use vmap."
             )
         if not is_traced(parents):
             binary.check(parents, tips)
-        return self._support.branches(hung(parents))
+        return self._support.branches(hung(jnp.asarray(parents, np.int32)))
 
     def _logs(self) -> tuple[Array, Array]:
         """Of each pair given its side, and of each subsplit given its clade."""
@@ -108,9 +112,9 @@ class SubsplitNetwork(eqx.Module):
             _normalised(self._of_subsplits, self._support.divided, self.n_splits),
         )
 
-    def log_prob(self, parents: ArrayLike) -> Float[Array, ""]:
-        """The log-probability of one topology, whatever its nodes' numbers. It may be `-inf`."""
-        return self._log_prob(self.branches(parents))
+    def log_prob(self, topology: Tree | ArrayLike) -> Float[Array, ""]:
+        """The log-probability of a tree, or of `parents`. Outside the support it is `-inf`."""
+        return self._log_prob(self.branches(topology))
 
     def _log_prob(self, branches: Branches) -> Float[Array, ""]:
         (of_pairs, of_subsplits), count = self._logs(), self.n_subsplits
@@ -193,7 +197,9 @@ def stacked(trees: Iterable[Tree], names: tuple[str, ...] = ()) -> Stacked:
             names, parents = names or tree.names, np.array(tree.parents)
             if tree.names != names:
                 if lone := taxa.unshared(tree.names, names):
-                    raise InputError(f"Its taxa differ from the others' in {listing(lone)}.")
+                    raise InputError(
+                        f"It must have all the taxa and no others, but differs in {listing(lone)}."
+                    )
                 parents[taxa.match(tree.names, names)] = tree.parents[: len(names)]
             if len(names) < 3:
                 raise InputError("It has fewer than three tips.")

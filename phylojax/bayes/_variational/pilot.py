@@ -1,14 +1,19 @@
 """Short coupled chains, from which variational inference takes its support and its start."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from phylojax._trees.tree import Tree
+from phylojax._util.errors import InputError, located
 from phylojax.bayes._inference import driver
 from phylojax.bayes._inference.driver import Named
+from phylojax.bayes._topology.joint import Joint
 from phylojax.bayes._topology.kernel import TreeKernel, TreeState
 from phylojax.bayes._topology.mcmc import Init, TreeSampler
+from phylojax.bayes._variational.network import stacked
 from phylojax.bayes._variational.support import all_hung
 
 WARMUP = 60
@@ -49,6 +54,20 @@ def run(
     values = {name: x.reshape(-1, *x.shape[3:]) for name, x in draws.items()}
     count = len(values[kernel._joint.topology])
     return Pilot(values, np.arange(count) % len(kernel._powers) == 0)
+
+
+def given_support(trees: Iterable[Tree], joint: Joint) -> np.ndarray:
+    with located("The support"):
+        parents = stacked(trees, joint.names).parents
+    if parents.shape[1:] != joint.first_parents.shape:
+        kind = "rooted" if joint.is_dated else "unrooted"
+        raise InputError(f"The trees of the support must be {kind}, as the model's is.")
+    return parents
+
+
+def digest(given: np.ndarray | None) -> str | None:
+    """What tells one support from another."""
+    return None if given is None else f"{np.unique(all_hung(given).keys).sum():x}"
 
 
 def coverage(parents: np.ndarray, is_cold: np.ndarray, given: np.ndarray | None) -> list[float]:

@@ -1,6 +1,5 @@
 """The driver's sampler for `vi`: its warm-up trains a guide, whose draws it then resamples."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,9 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from phylojax._trees.tree import Tree
 from phylojax._util import distributed, jit
-from phylojax._util.errors import InputError
 from phylojax._util.jit import tree_where
 from phylojax.bayes._inference import driver
 from phylojax.bayes._inference.driver import ChainStates, Named
@@ -22,7 +19,7 @@ from phylojax.bayes._topology.mcmc import AbstractTreeSampler
 from phylojax.bayes._variational import pilot as pilots
 from phylojax.bayes._variational.families import SplitFamily
 from phylojax.bayes._variational.guide import Approximated, Guide
-from phylojax.bayes._variational.network import Stacked, SubsplitNetwork, stacked
+from phylojax.bayes._variational.network import Stacked, SubsplitNetwork
 
 _WINDOW = 20  # steps of training between checkpoints
 _BOUNDS = 2, 16  # in a step: so many multi-sample bounds, each of so many draws
@@ -61,15 +58,6 @@ class Resampler(AbstractTreeSampler):
         self._optimiser = optax.chain(optax.zero_nans(), optax.adam(rate, eps=1e-4))
         self._keys = jax.random.split(jax.random.fold_in(jax.random.key(settings["seed"]), 2**31))
         self._train = distributed.jit(self._steps, compiler_options=jit.options(2))
-
-    def parents_of(self, support: Iterable[Tree] | None) -> np.ndarray | None:
-        if support is None:
-            return None
-        parents = stacked(support, self._joint.names).parents
-        if parents.shape[1:] != self._joint.first_parents.shape:
-            kind = "rooted" if self._joint.is_dated else "unrooted"
-            raise InputError(f"The trees of the support must be {kind}, as the model's is.")
-        return parents
 
     def _default_guide(self, pilot: pilots.Pilot, given: np.ndarray | None) -> Guide:
         parents, names = pilot.values[self._joint.topology], self._joint.names

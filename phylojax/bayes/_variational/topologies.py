@@ -18,14 +18,14 @@ def split_array(parents: ArrayLike) -> Bool[Array, "branch tip"]:
     Args:
         parents: The parent of each node but the root, as in `Tree.parents`. It may be traced.
     """
-    if (parents := jnp.asarray(parents)).ndim != 1 or len(parents) < 2:
+    if np.ndim(parents) != 1 or (count := np.size(parents)) < 2:
         raise InputError("Give the parents of one binary tree. For several, use vmap.")
-    tips = (len(parents) + 3) // 2
+    tips = (count + 3) // 2
     if not is_traced(parents):
         binary.check(parents, tips)
-    own = jnp.eye(len(parents) + 1, tips, dtype=bool)
-    below = binary.from_tips(parents.astype(np.int32), own, "max")[:-1]
-    return below ^ below[:, :1] if len(parents) % 2 else below
+    own = jnp.eye(count + 1, tips, dtype=bool)
+    below = binary.from_tips(jnp.asarray(parents, np.int32), own, "max")[:-1]
+    return below ^ below[:, :1] if count % 2 else below
 
 
 def neighbour_joining(distances: ArrayLike) -> tuple[Parents, Float[Array, " branch"]]:

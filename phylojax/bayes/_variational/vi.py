@@ -62,7 +62,7 @@ def vi(
         learning_rate: Adam's first learning rate, which falls to 0.
         family: A function that takes the default family at its start, and returns another: an
             equinox module that maps `Branches` to a numpyro distribution of their lengths, whose
-            draws have gradients. For a time tree they are its unconstrained free heights.
+            draws have gradients. Bounded lengths and a time tree's heights are unconstrained.
         support: Trees whose splits or clades are the only ones allowed, such as those of a
             bootstrap. By default, those that the short chains visit.
         pilot: The number of draws of each short chain.
@@ -104,13 +104,19 @@ def vi(
         raise InputError("family must be a function that takes the default family, or a class.")
     chosen: Any = {"coupled": coupled, "heating": heating, "moves": moves}
     kernel = TreeKernel(model, target_accept=target_accept, lengths=lengths, **chosen)
-    chosen |= {"pilot": within_limits(pilot, "pilot"), "has_support": support is not None}
+    chosen |= {"pilot": within_limits(pilot, "pilot")}
     chosen["learning_rate"] = float(positive(learning_rate, "learning_rate"))
     options.settings |= {name: np.asarray(x).item() for name, x in chosen.items()}
     kernel._bind(pilots.WARMUP, arguments, {}, False)
+    given = None if support is None else pilots.given_support(support, kernel._joint)
+    own = {"support": pilots.digest(given), "family": family is not None}
+    for name, value in own.items():
+        if options.earlier and options.earlier._run[name] != value:
+            raise InputError(f"The earlier run has another {name}. {driver.OR_ELSE}")
+    options.settings |= own
     sampler = Resampler(Approximated(kernel._joint), family, options.settings)
     if options.earlier is None:
-        inits, given = inits_of(init, chains), sampler.parents_of(support)
+        inits = inits_of(init, chains)
         short = options_for(
             "mcmc", draws=pilot, warmup=pilots.WARMUP, target_ess=None, resume=None, checkpoint=None
         )
