@@ -61,8 +61,8 @@ def _tested(options: argparse.Namespace) -> SelectionTests:
 
 
 def _read(options: argparse.Namespace, path: str, tree_path: str | None) -> tuple[Alignment, Tree]:
-    own = argparse.Namespace(**vars(options) | {"alignment": path, "tree": tree_path})
-    alignment = data.alignment_of(own)
+    files = {"alignment": path, "tree": tree_path, "reference": None}
+    alignment = data.alignment_of(own := argparse.Namespace(**vars(options) | files))
     if (tree := data.tree_of(own, alignment)) is None:
         raise InputError(f"{path} needs a --tree. `phylojax search` can find one.")
     tree = whole = data.with_foreground(tree, options.foreground)

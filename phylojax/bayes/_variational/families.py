@@ -197,7 +197,7 @@ def fitted_family(
     return SplitFamily(*jax.device_put([units, *tables, np.zeros(()) if are_lengths else None]))
 
 
-class Regression(eqx.Module):
+class ConditionalNormal(eqx.Module):
     """A normal distribution of some parameters, whose mean follows the size of the tree."""
 
     # Of the size and the parameters together, in the draws that it was fitted to:
@@ -209,11 +209,11 @@ class Regression(eqx.Module):
     factor: Float[Array, "parameter parameter"]
 
     @staticmethod
-    def fitted(draws: Float[np.ndarray, "draw column"]) -> "Regression":
+    def fitted(draws: Float[np.ndarray, "draw column"]) -> "ConditionalNormal":
         count, covariance = draws.shape[1] - 1, np.atleast_2d(np.cov(draws.T, bias=True))
         covariance += np.diag(np.diag(covariance) * count / len(draws) + 1e-12)
         zeros = np.zeros(count), np.zeros(count), np.zeros((count, count))
-        return Regression(
+        return ConditionalNormal(
             *jax.device_put([draws.mean(axis=0), np.linalg.cholesky(covariance), *zeros])
         )
 

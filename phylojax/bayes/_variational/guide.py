@@ -19,7 +19,7 @@ from phylojax.bayes._inference.driver import Named
 from phylojax.bayes._phylo import Phylo
 from phylojax.bayes._topology.joint import Joint, Sites, TrajectoryConstants, Values
 from phylojax.bayes._variational.bound import multi_sample_bound
-from phylojax.bayes._variational.families import Regression, fitted_family
+from phylojax.bayes._variational.families import ConditionalNormal, fitted_family
 from phylojax.bayes._variational.network import SubsplitNetwork
 from phylojax.bayes._variational.support import Branches
 
@@ -31,10 +31,10 @@ class Guide(eqx.Module):
 
     network: SubsplitNetwork
     families: dict[str, list[Family]]  # for each row of each site whose values go by node
-    others: Regression
+    others: ConditionalNormal
 
 
-class Point(NamedTuple):
+class Coordinates(NamedTuple):
     """All continuous sites. Lengths without bounds are as they are, and the rest unconstrained."""
 
     by_node: dict[str, Float[Array, "row node"]]
@@ -43,7 +43,7 @@ class Point(NamedTuple):
 
 class Draws(NamedTuple):
     parents: Parents
-    points: Point
+    points: Coordinates
     log_topologies: Float[Array, " draw"]
     log_guides: Float[Array, " draw"]  # of the whole; it has gradients only through the points
 
@@ -110,7 +110,7 @@ class Approximated:
             ]
             for name, own in by_node.items()
         }
-        return Guide(network, families, Regression.fitted(rows[weights == 1]))
+        return Guide(network, families, ConditionalNormal.fitted(rows[weights == 1]))
 
     def draw(self, guide: Guide, key: PRNGKeyArray, count: int) -> Draws:
         arrays, rest = eqx.partition(guide, eqx.is_array)
@@ -129,11 +129,11 @@ class Approximated:
                 by_node[name] = jnp.stack(rows)
             others = guide.others.sample(next(keys), size := self._size(by_node))
             log += held.others.log_prob(others, size)
-            return Draws(parents, Point(by_node, others), log_topology, log)
+            return Draws(parents, Coordinates(by_node, others), log_topology, log)
 
         return jax.vmap(one)(jax.random.split(key, count))
 
-    def scored(self, parents: Parents, point: Point) -> tuple[Array, tuple[Values, Array]]:
+    def scored(self, parents: Parents, point: Coordinates) -> tuple[Array, tuple[Values, Array]]:
         """The log-density of the point; with the sites' values, and the log-likelihood."""
         joint, likelihoods = self.joint, []
 

@@ -15,7 +15,7 @@ from phylojax._trees.binary import Parents
 from phylojax._trees.tree import Tree
 from phylojax._util import jit
 from phylojax._util.errors import InputError, expect, is_traced, listing, located
-from phylojax.bayes._variational.support import Branches, Support, all_hung, find, hung
+from phylojax.bayes._variational.support import Branches, Subsplits, all_hung, find, hung
 
 _UNSEEN = 1.0  # the weight, in trees, that all subsplits of a clade share by their parts' weights
 _INDEPENDENT = 3.0  # the weight of ignoring the subsplit above, for each one seen below it
@@ -45,7 +45,7 @@ class SubsplitNetwork(eqx.Module):
 
     names: tuple[str, ...] = eqx.field(static=True)
     rooted: bool = eqx.field(static=True)
-    _support: Support
+    _support: Subsplits
     # A side, times `n_subsplits`, plus a subsplit seen below it; in order. Each side also has the
     # last subsplit, which stands for a choice that depends on the clade alone.
     _pairs: Integer[Any, " pair"]
@@ -58,7 +58,7 @@ class SubsplitNetwork(eqx.Module):
         if weights.shape != parents.shape[:1] or not np.all((weights > 0) & (weights < np.inf)):
             raise InputError(f"Give {len(parents)} positive weights, one for each tree.")
         self.rooted = parents.shape[1] % 2 == 0
-        self._support = Support.of(each := all_hung(parents))
+        self._support = Subsplits.of(each := all_hung(parents))
         branches = jit.quick_jit(_each_numbered, 1)(self._support, each)
         support, branches = jax.device_get((self._support, branches))
         weights, count = np.broadcast_to(weights[:, None], each.keys.shape), self.n_subsplits
@@ -162,7 +162,7 @@ class SubsplitNetwork(eqx.Module):
         return f"SubsplitNetwork({len(self.names)} tips, {self.n_subsplits - 1} subsplits)"
 
 
-def _each_numbered(support: Support, trees: Any) -> Branches:
+def _each_numbered(support: Subsplits, trees: Any) -> Branches:
     return jax.vmap(support.branches)(trees)
 
 

@@ -27,7 +27,7 @@ _CANDIDATES = 16  # for each draw that is kept
 _LEAST_COVERAGE = 0.5, 0.95  # of the short chains' own support, and of the user's
 
 
-class Kept(NamedTuple):
+class LastDraw(NamedTuple):
     """A chain's last draw. Its field names are part of the format of saved runs."""
 
     z: Values
@@ -74,7 +74,7 @@ class Resampler(AbstractTreeSampler):
         arrays, self._rest = eqx.partition(guide, eqx.is_array)
         optimiser = self._optimiser.init(eqx.filter(arrays, eqx.is_inexact_array))
         density = distributed.jit(self._joint.log_densities, compiler_options=jit.options(0))
-        kept = Kept._make([values, *np.asarray(density(values)), np.array(-np.inf)])
+        kept = LastDraw._make([values, *np.asarray(density(values)), np.array(-np.inf)])
         each = jax.tree.map(lambda x: np.stack([x] * self._settings["chains"]), kept)
         return ChainStates(each, jax.device_get(Training(arrays, optimiser, start)))
 
@@ -133,7 +133,7 @@ class Resampler(AbstractTreeSampler):
         ends = np.array([0, *self.windows])[window : window + 2]
         return states._replace(shared=jax.device_get(self._train(states.shared, *ends)))
 
-    def step(self, state: Kept, shared: Training, chain: Array, draw: Array) -> Any:
+    def step(self, state: LastDraw, shared: Training, chain: Array, draw: Array) -> Any:
         key = jax.random.fold_in(jax.random.fold_in(self._keys[1], chain), draw)
         state, logs = jax.lax.cond(
             draw < self._settings["warmup"],
@@ -145,7 +145,7 @@ class Resampler(AbstractTreeSampler):
         values = {name: sites[name]["value"] for name in self._joint.order}
         return state, (values, statistics | {"log_weights": logs})
 
-    def _resampled(self, state: Kept, guide: Guide, key: Array) -> tuple[Kept, Array]:
+    def _resampled(self, state: LastDraw, guide: Guide, key: Array) -> tuple[LastDraw, Array]:
         keys = jax.random.split(key)
         draws = self._model.draw(guide, keys[0], _CANDIDATES)
         logs, each = jax.lax.map(lambda x: self._model.scored(*x), (draws.parents, draws.points))
@@ -153,7 +153,7 @@ class Resampler(AbstractTreeSampler):
         chosen = jax.random.categorical(keys[1], jnp.append(state.log_weight, logs)) - 1
         (values, likelihood), weight = jax.tree.map(lambda x: x[chosen], (each, logs))
         prior = self._joint.densities(self._joint.at(values))[0]
-        return tree_where(chosen < 0, state, Kept(values, prior, likelihood, weight)), logs
+        return tree_where(chosen < 0, state, LastDraw(values, prior, likelihood, weight)), logs
 
     def trained(self, training: Training) -> tuple[SubsplitNetwork, Any]:
         guide = eqx.combine(jax.device_put(training.guide), self._rest)

@@ -90,7 +90,7 @@ def find(table: Any, keys: Any) -> tuple[Any, Bool[Array, "..."]]:
     return places, table[places] == keys
 
 
-class Support(NamedTuple):
+class Subsplits(NamedTuple):
     """Some clades, and all the ways to divide one of them into two others.
 
     The last number of a split or a subsplit stands for any that is not among them.
@@ -103,7 +103,7 @@ class Support(NamedTuple):
     keys: UInt64[Any, " known"]  # of the sides, in order
 
     @staticmethod
-    def of(trees: Hung) -> "Support":
+    def of(trees: Hung) -> "Subsplits":
         keys, first = np.unique(trees.keys, return_index=True)
         sizes, count = np.ravel(trees.sizes)[first], len(keys)
         tips = (trees.keys.shape[1] + 3) // 2
@@ -120,7 +120,7 @@ class Support(NamedTuple):
             np.append(triples[:, 0], count),
             known.argsort(),
         )
-        return Support._make(
+        return Subsplits._make(
             jax.device_put([*(x.astype(np.int32) for x in numbers), np.sort(known)])
         )
 
