@@ -17,6 +17,7 @@ ValueAndGradient = Callable[[Vector], tuple[Array, Vector]]
 Blocks = dict[str, Array]  # the coordinates, in the blocks of a block-diagonal mass matrix
 
 _MOST_DEPTH = 10
+_SHORTEST_LAST_WINDOW = 10  # a restart tries long steps first, and needs draws to come down
 _DIVERGENT = 1000.0  # error in the energy
 
 
@@ -126,6 +127,7 @@ class Tuning(NamedTuple):
         """
         # The first and last windows tune only the step size. Each other ends with a restart.
         starts = [window.start for window in hmc_util.build_adaptation_schedule(warmup)]
+        starts[-1] = min(starts[-1], max(warmup - _SHORTEST_LAST_WINDOW, 0))
         first, restarts, draws = starts[:2][-1], np.array([0, *starts[2:]]), self.draws + 1
         age = draws - jnp.where(restarts < draws, restarts, 0).max()
         mean_error = self.mean_error + (error - self.mean_error) / (age + 10)
