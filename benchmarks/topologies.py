@@ -1,4 +1,4 @@
-"""Sampling of trees beside MrBayes. docs/speed.md explains the method."""
+"""MCMC on trees beside MrBayes, and variational inference. See docs/speed.md."""
 
 import argparse
 import contextlib
@@ -16,17 +16,13 @@ from common import PHYLOJAX, heading, keep_to_cores, measured, show
 
 import phylojax as pj
 
-MODELS = {
-    **dict.fromkeys(
-        ["DS1", "DS2", "DS3", "DS4"], ("JC", "lset nst=1; prset statefreqpr=fixed(equal);")
-    ),
-    "kobert59": ("GTR+FO+G4", "lset nst=6 rates=gamma;"),
-}
+WITH_LONG_RUNS = "DS1", "DS2", "DS3", "DS4"
+MODEL = "--model JC --prior lengths=Exponential(10)"
 # MrBayes drops whatever follows `execute` on its line.
 MRBAYES = """begin mrbayes;
 set autoclose=yes nowarn=yes seed={seed} swapseed={seed};
 execute data.nex;
-{model} prset brlenspr=unconstrained:exp(10);
+lset nst=1; prset statefreqpr=fixed(equal) brlenspr=unconstrained:exp(10);
 mcmc ngen=1000000000 nruns=1 samplefreq=100 printfreq=1000000 checkpoint=no;
 end;
 """
@@ -41,8 +37,7 @@ def shared(name: str) -> Path:
 
 def lay_out(name: str, folder: Path) -> list[str]:
     """Write the alignment with plain names, and return its own."""
-    path = shared(f"data/ds/{name}.fasta" if name[:2] == "DS" else f"data/{name}/alignment.fasta")
-    rows = pj.read_alignment(path).to_dict()
+    rows = pj.read_alignment(shared(f"data/ds/{name}.fasta")).to_dict()
     renamed = pj.Alignment({f"t{k}": row for k, row in enumerate(rows.values())})
     for ending in "fasta", "nex":
         pj.write_alignment(renamed, folder / f"data.{ending}")
@@ -80,16 +75,15 @@ def run_for(seconds: float, command: Sequence[str], folder: Path) -> None:
         process.kill()
 
 
-def of_phylojax(name: str, folder: Path, seconds: float, seed: int) -> Frequencies:
-    options = f"--model {MODELS[name][0]} --chains 1 --warmup 60 --draws 100000000 --seed {seed}"
-    options += " --prior lengths=Exponential(10) --overwrite -o run --checkpoint-every 1"
-    options += " --prior shape=Exponential(1)" * ("+G" in MODELS[name][0])
+def of_phylojax(folder: Path, seconds: float, seed: int) -> Frequencies:
+    options = f"{MODEL} --chains 1 --warmup 60 --draws 100000000 --seed {seed}"
+    options += " --overwrite -o run --checkpoint-every 1"
     run_for(seconds, [*PHYLOJAX, "sample", "data.fasta", *options.split()], folder)
     return pj.bayes.TreePosterior.load(folder / "run.npz").split_frequencies
 
 
-def of_mrbayes(name: str, folder: Path, seconds: float, seed: int) -> Frequencies:
-    (folder / "run.nex").write_text("#NEXUS\n" + MRBAYES.format(seed=seed, model=MODELS[name][1]))
+def of_mrbayes(folder: Path, seconds: float, seed: int) -> Frequencies:
+    (folder / "run.nex").write_text("#NEXUS\n" + MRBAYES.format(seed=seed))
     run_for(seconds, ["mb", "run.nex"], folder)
     written = (folder / "data.nex.t").read_text()
     (folder / "whole.t").write_text(written[: written.rindex(";") + 1] + "\nend;\n")
@@ -99,13 +93,11 @@ def of_mrbayes(name: str, folder: Path, seconds: float, seed: int) -> Frequencie
 
 def variational(name: str, names: list[str], folder: Path, options: argparse.Namespace) -> None:
     known = json.loads(shared("reference/marginal_likelihoods.json").read_text())[name]["log"]
-    flags = (
-        "sample data.fasta --method vi --model JC --prior lengths=Exponential(10) --json --quiet"
-    )
+    flags = f"sample data.fasta --method vi {MODEL} --json --quiet"
     for seed in range(1, options.seeds + 1):
         run = measured([*PHYLOJAX, *flags.split(), f"--seed={seed}"], folder)
         found, largest = json.loads(run.printed), ""
-        if name in MODELS:
+        if name in WITH_LONG_RUNS:
             own = {frozenset(x["taxa"]): x["frequency"] for x in found["splits"]}
             largest = f"{abs(errors_of(own, of_long_runs(name, names))).max():.3f}"
         log, error = found["marginal_likelihood"].values()
@@ -115,34 +107,20 @@ def variational(name: str, names: list[str], folder: Path, options: argparse.Nam
 
 
 def chains(name: str, names: list[str], folder: Path, options: argparse.Namespace) -> None:
-    def kept(program: str, seconds: float, seed: int) -> Frequencies:
-        path = (options.keep or folder) / f"{name}-{program}-{seconds:g}-{seed}.json"
-        if not path.exists():
-            run = of_mrbayes if program == "MrBayes" else of_phylojax
-            found = run(name, folder, seconds, seed).items()
-            path.write_text(json.dumps([(sorted(tips), share) for tips, share in found]))
-        return {frozenset(tips): share for tips, share in json.loads(path.read_text())}
-
-    seeds, programs = range(1, options.seeds + 1), ("MrBayes", "phylojax")
-    runs = {(x, seed): kept(x, options.seconds, seed) for seed in seeds for x in programs}
-    if name[:2] == "DS":
-        reference = of_long_runs(name, names)
-    else:
-        reference = kept("phylojax", options.reference_seconds, seed=0)
-    for program in programs:
-        errors = [errors_of(runs[program, seed], reference) for seed in seeds]
+    reference = of_long_runs(name, names)
+    for program, run in ("MrBayes", of_mrbayes), ("phylojax", of_phylojax):
+        found = (run(folder, options.seconds, seed) for seed in range(1, options.seeds + 1))
+        errors = [errors_of(own, reference) for own in found]
         largest, lengths = [abs(x).max() for x in errors], [np.linalg.norm(x) for x in errors]
-        show(name, program, ", ".join(f"{x:.2f}" for x in largest), f"{np.mean(lengths):.2f}")
+        show(name, program, ", ".join(f"{x:.3f}" for x in largest), f"{np.mean(lengths):.3f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problems", nargs="*", help="DS1 to DS8, or kobert59")
+    parser.add_argument("problems", nargs="*", help="DS1 to DS4, or with --vi to DS8")
     parser.add_argument("--vi", action="store_true", help="variational inference, on DS1 to DS8")
     parser.add_argument("--seconds", type=float, default=120, help="of each sampling run")
-    parser.add_argument("--reference-seconds", type=float, default=900)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--keep", type=Path, help="a folder that keeps finished sampling runs")
     options = parser.parse_args()
     if not options.vi and not shutil.which("mb"):
         parser.error("the peer is missing: apt-get install mrbayes")
@@ -153,7 +131,8 @@ def main() -> None:
         heading("problem", "seed", *columns, "s", "MiB")
     else:
         heading("problem", "program", "largest error, by seed", "mean root of summed squares")
-    for name in options.problems or ([f"DS{k}" for k in range(1, 9)] if options.vi else MODELS):
+    every = [f"DS{k}" for k in range(1, 9)] if options.vi else WITH_LONG_RUNS
+    for name in options.problems or every:
         with tempfile.TemporaryDirectory() as temporary:
             names = lay_out(name, Path(temporary))
             (variational if options.vi else chains)(name, names, Path(temporary), options)
