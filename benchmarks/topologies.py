@@ -76,7 +76,7 @@ def run_for(seconds: float, command: Sequence[str], folder: Path) -> None:
 
 
 def of_phylojax(folder: Path, seconds: float, seed: int) -> Frequencies:
-    options = f"{MODEL} --chains 1 --warmup 60 --draws 100000000 --seed {seed}"
+    options = f"{MODEL} --chains 1 --warmup 60 --draws 10000000 --seed {seed}"
     options += " --overwrite -o run --checkpoint-every 1"
     run_for(seconds, [*PHYLOJAX, "sample", "data.fasta", *options.split()], folder)
     return pj.bayes.TreePosterior.load(folder / "run.npz").split_frequencies
