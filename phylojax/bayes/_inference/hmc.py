@@ -127,7 +127,8 @@ class Tuning(NamedTuple):
         """
         # The first and last windows tune only the step size. Each other ends with a restart.
         starts = [window.start for window in hmc_util.build_adaptation_schedule(warmup)]
-        starts[-1] = min(starts[-1], max(warmup - _SHORTEST_LAST_WINDOW, 0))
+        if self.gradients is not None:  # then even a few draws change the covariances much
+            starts[-1] = min(starts[-1], max(warmup - _SHORTEST_LAST_WINDOW, 0))
         first, restarts, draws = starts[:2][-1], np.array([0, *starts[2:]]), self.draws + 1
         age = draws - jnp.where(restarts < draws, restarts, 0).max()
         mean_error = self.mean_error + (error - self.mean_error) / (age + 10)
