@@ -5,19 +5,18 @@ import phylojax as pj
 # The truth, in millions of years. The fossil Early is an ancestor of A and B.
 truth = pj.parse_newick("((((A:4,B:4):6,Early:0):5,C:15):15,((D:9,E:9):17,Side:9):4);")
 living = list("ABCDE")
-bones = pj.simulate(truth, "MK2", 300, seed=1, lengths=0.015 * truth.lengths).alignment
+bones = pj.simulate(truth, pj.Mk(2), 300, seed=1, lengths=0.015 * truth.lengths).alignment
 dna = pj.simulate(truth, "JC", 600, seed=0, lengths=0.005 * truth.lengths).alignment.select(living)
 
 dating = pj.bayes.date(
     {"bones": bones, "dna": dna},
     dates=dict.fromkeys(living, 0) | {"Early": (-11, -9), "Side": (-19, -16)},
-    model={"bones": "MK2", "dna": "JC"},
+    model={"bones": "MK", "dna": "JC"},
     tree_prior="fossilised-birth-death",
     priors={"present_sampling": 0.5},  # half of the living species are in the tree
     calibrations=[pj.bayes.Calibration("root", age=pj.bayes.SoftBounds(20, 45))],
     monophyletic=[["D", "E", "Side"]],
     chains=2,
-    draws=500,
 )
 print(dating)
 for fossil, probability in (dating.sampled_ancestors or {}).items():
