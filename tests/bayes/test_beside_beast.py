@@ -169,7 +169,9 @@ def test_a_relaxed_clock(flu):
         sites = bayes.sample_model(pj.Model(pj.HKY(), pj.Gamma(median=True)))
         numpyro.sample("y", bayes.Phylo(likelihood, sites, lengths), obs=alignment)
 
-    found = bayes.nuts(model, init={"rate_sd": 0.002}, target_ess=400)
+    # rate_sd has a long tail, so its standard deviation needs many draws.
+    found = bayes.nuts(model, init={"rate_sd": 0.002}, target_ess=4000)
+    print(found)
     assert found.converged
     for name, expected in OWN_RUNS["lognormal"].items():
         assert_same(found[name], expected)
