@@ -18,6 +18,13 @@ class Run(NamedTuple):
     printed: str
 
 
+def shared(name: str) -> Path:
+    """A file or folder of the large data."""
+    if not (path := Path(os.environ.get("PHYLOJAX_TEST_DATA", ""), name).resolve()).exists():
+        sys.exit(f"{name} is not under PHYLOJAX_TEST_DATA.")
+    return path
+
+
 def measured(command: Sequence[str], folder: str | Path) -> Run:
     """A whole process, which pays for compiling."""
     variables, started = os.environ | {"PHYLOJAX_CACHE": ""}, time.perf_counter()

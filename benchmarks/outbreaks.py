@@ -17,7 +17,7 @@ import jax
 import numpy as np
 import numpyro
 from bayes import data_of
-from common import PHYLOJAX, heading, keep_to_cores, measured, show
+from common import PHYLOJAX, heading, keep_to_cores, measured, shared, show
 from numpyro.distributions import LogNormal
 
 import phylojax as pj
@@ -31,14 +31,8 @@ OUTBREAKS = {
 COMPARED = {"clock_rate": "clock.rate", "tree_length": "treeLength", "root_date": "age(root)"}
 
 
-def folder_of(name: str) -> Path:
-    if not (folder := Path(os.environ.get("PHYLOJAX_TEST_DATA", ""), "data", name)).is_dir():
-        sys.exit(f"{name} is not under PHYLOJAX_TEST_DATA.")
-    return folder
-
-
 def ours(name: str, *flags: str) -> tuple[Any, dict[str, Any]]:
-    folder = folder_of(name)
+    folder = shared(f"data/{name}")
     alignment = next(folder.glob("alignment.fasta*")).name
     run = measured([*PHYLOJAX, "date", alignment, "--dates", "dates.tsv", "--json", *flags], folder)
     return run, json.loads(run.printed)
@@ -61,7 +55,7 @@ def influenza(options: argparse.Namespace) -> None:
 
 def delphy(name: str, steps: int) -> tuple[float, dict[str, np.ndarray]]:
     """Its CPU seconds, and its log without the first tenth."""
-    folder, (prior, flags) = folder_of(name), OUTBREAKS[name]
+    folder, (prior, flags) = shared(f"data/{name}"), OUTBREAKS[name]
     rows = pj.read_alignment(folder / "alignment.fasta.gz").to_dict()
     dates = dict(line.split("\t") for line in (folder / "dates.tsv").read_text().splitlines())
     with tempfile.TemporaryDirectory() as temporary:

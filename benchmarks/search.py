@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import problems
-from common import PHYLOJAX, Run, heading, keep_to_cores, measured, show
+from common import PHYLOJAX, Run, heading, keep_to_cores, measured, shared, show
 
 import phylojax as pj
 
@@ -19,15 +19,9 @@ CORES = sorted(os.sched_getaffinity(0))
 CODING = "COI", "EF1a", "LWRh"  # the genes of cynmix that are split by codon position
 
 
-def source(name: str) -> Path:
-    if not (root := os.environ.get("PHYLOJAX_TEST_DATA")):
-        sys.exit(f"{name} needs PHYLOJAX_TEST_DATA.")
-    return Path(root, "data", name)
-
-
 def real(name: str) -> list[str]:
     pattern = "dna.fasta" if name == "cynmix" else "alignment.fasta*"
-    return list(pj.read_alignment(next(source(name).glob(pattern))).to_dict().values())
+    return list(pj.read_alignment(next(shared(f"data/{name}").glob(pattern))).to_dict().values())
 
 
 def write(rows: Iterable[str], path: Path) -> None:
@@ -38,7 +32,7 @@ def write(rows: Iterable[str], path: Path) -> None:
 def write_loci(folder: Path) -> None:
     """The first 20 genes of kobert128, each with 15 to 30 of the taxa that have most of it."""
     letters, rng = np.array(list(map(list, real("kobert128")))), np.random.default_rng(0)
-    genes = pj.read_partitions(source("kobert128") / "partitions.txt", letters.shape[1])
+    genes = pj.read_partitions(shared("data/kobert128/partitions.txt"), letters.shape[1])
     folder.mkdir(exist_ok=True)
     for k, gene in enumerate(list(genes.values())[:20]):
         own = letters[:, gene.sites]
@@ -124,7 +118,7 @@ def supports(tree: pj.Tree) -> dict[frozenset[str], tuple[float, float]]:
 
 
 def ufboot(folder: Path) -> list[str]:
-    parts = source(folder.name) / "partitions.txt" if folder.name == "cynmix" else None
+    parts = shared("data/cynmix/partitions.txt") if folder.name == "cynmix" else None
     flags = "-s data -m GTR+G4 -B 1000" + f" -p {parts}" * bool(parts)
     seconds, value = iqtree(folder, "ufboot", flags)
     run, found = ours(
@@ -139,7 +133,7 @@ def ufboot(folder: Path) -> list[str]:
 
 def merge(folder: Path) -> list[str]:
     lines = []
-    for line in (source(folder.name) / "partitions.txt").read_text().splitlines():
+    for line in shared(f"data/{folder.name}/partitions.txt").read_text().splitlines():
         name, first, last = re.findall(r", (\S+) = (\d+)-(\d+)", line)[0]
         by_position = [f"DNA, {name}_{k + 1} = {int(first) + k}-{last}\\3" for k in range(3)]
         lines += by_position if name in CODING else [line]

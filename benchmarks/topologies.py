@@ -6,13 +6,12 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from common import PHYLOJAX, heading, keep_to_cores, measured, show
+from common import PHYLOJAX, heading, keep_to_cores, measured, shared, show
 
 import phylojax as pj
 
@@ -27,12 +26,6 @@ mcmc ngen=1000000000 nruns=1 samplefreq=100 printfreq=1000000 checkpoint=no;
 end;
 """
 Frequencies = dict[frozenset[str], float]
-
-
-def shared(name: str) -> Path:
-    if not (path := Path(os.environ.get("PHYLOJAX_TEST_DATA", ""), name).resolve()).exists():
-        sys.exit(f"{name} is not under PHYLOJAX_TEST_DATA.")
-    return path
 
 
 def lay_out(name: str, folder: Path) -> list[str]:
