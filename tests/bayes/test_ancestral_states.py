@@ -103,8 +103,8 @@ def sampled(prior, rows=ROWS, clock=bayes.strict_clock, more=None, draws=5000, *
     return bayes.mcmc(model, ancestral_states=True, chains=1, draws=draws, moves=200).posterior
 
 
-def sequences(parents, lengths):
-    return time_trees.pruning(parents, lengths, vectors_of(ROWS), hky(), FREQUENCIES, [0.4, 1.6])
+def sequences(parents, lengths, rows=ROWS):
+    return time_trees.pruning(parents, lengths, vectors_of(rows), hky(), FREQUENCIES, [0.4, 1.6])
 
 
 def durations(parents, heights):
@@ -120,6 +120,24 @@ def test_five_tips_match_enumeration():
     found = sampled(lambda timetree: bayes.ExponentialCoalescent(timetree, 1.5, 0.7))
     time_trees.assert_matches(found, time_trees.exact(AGES, log_density))
     assert found._arrays["ancestry.batch"] > 200  # the kernel's own model is right
+
+
+@pytest.mark.slow
+@pytest.mark.long("fast")
+@pytest.mark.parametrize("rate", [0.002, 0.6], ids=["slow", "fast"])
+def test_a_clade_moves_between_homes_that_differ_where_it_has_no_data(rate):
+    """At the slow rate, the states drawn for a and b would hold them beside c or beside d."""
+    rows = ["GG????????"] * 2 + ["AAAAAAAA??", "AACCCCCCT?", "AA???????G"]
+
+    def clock(timetree, heights, _):
+        return bayes.strict_clock(timetree, heights, rate)
+
+    def log_density(parents, heights):
+        likelihood = sequences(parents, rate * durations(parents, heights), rows)
+        return time_trees.coalescent(heights, 0.3) + likelihood
+
+    found = sampled(lambda timetree: bayes.ConstantCoalescent(timetree, 0.3), rows, clock)
+    time_trees.assert_matches(found, time_trees.exact(AGES, log_density))
 
 
 @pytest.mark.verify

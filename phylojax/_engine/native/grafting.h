@@ -37,7 +37,9 @@ class Grafter {
         random_(random),
         counts_((tree_.root + 1) * history.kinds),
         slots_(history.sites, -1),
-        weights_(states_) {
+        weights_(states_),
+        any_state_(states_, 1.0),
+        in_subtree_(history.classes) {
     history.draw_classes(random);
     for (int site = 0; site < history.sites; ++site)
       ++counts(tree_.root)[kind(site, history.root_states[site])];
@@ -71,7 +73,7 @@ class Grafter {
   // Starts a comparison of the subtree with all branches: at how many sites it differs from the
   // root.
   int mismatches_at_root(const Regraft& move) {
-    forget();
+    forget(move);
     for (int node = move.node; node != tree_.root;) {
       for (auto [site, from, to] : history.changes[node]) entry(site, to);
       node = tree_.parents[node == move.node ? move.below[0] : node];
@@ -83,7 +85,7 @@ class Grafter {
   }
 
   // Counts the sites that come to match the subtree on a branch, and those that cease to.
-  void count_matches(const Regraft& move, int branch, int& gained, int& lost) const {
+  void count_matches(const Regraft& move, int branch, int& gained, int& lost) {
     for (auto [site, from, to] : history.changes[branch]) {
       const bool before = excludes(move, site, from), after = excludes(move, site, to);
       gained += before > after, lost += before < after;
@@ -118,6 +120,7 @@ class Grafter {
     for (int branch : {move.node, move.joint, below}) {
       if (branch != tree_.root) changes[branch].clear();
     }
+    bool is_summed = false;
     for (const Site& own : sites_) {
       const auto [above, at_below] = own.ends[chosen];
       const int c = history.class_of[own.site];
@@ -129,6 +132,7 @@ class Grafter {
         place.to_node[c].multiply<true>(at_joint, weights_.data());
         at_node = random_.choose(weights_.data(), states_);
         recount(move.node, own.site, own.at_node, at_node);
+        is_summed = true;
       }
       join(own.site, above, at_joint, at_below, at_node);
     }
@@ -144,6 +148,7 @@ class Grafter {
     });
     std::copy_n(counts(move.node), history.kinds, counts(move.joint));
     for (auto [site, from, to] : changes[move.node]) recount(move.joint, site, to, from);
+    if (is_summed) redraw_subtree();
   }
 
  private:
@@ -153,7 +158,7 @@ class Grafter {
   struct Site {
     int site, at_node;
     int ends[2][2];                   // of the branch of each place: the upper state, and the lower
-    const double* allowed = nullptr;  // the states of a tip, if they are summed out too
+    const double* allowed = nullptr;  // the states of the subtree, if they are summed out too
   };
 
   struct Place {
@@ -171,9 +176,42 @@ class Grafter {
     --counts(node)[kind(site, from)], ++counts(node)[kind(site, to)];
   }
 
-  void forget() {
+  void forget(const Regraft& move) {
     for (const Site& own : sites_) slots_[own.site] = -1;
-    sites_.clear();
+    sites_.clear(), subtree_.assign(1, move.node), opened_ = 0;
+  }
+
+  // Whether no tip of the subtree has data at this site. The first tip usually settles it.
+  bool is_blank(int site) {
+    for (size_t k = 0; k < subtree_.size(); ++k) {
+      const int node = subtree_[k];
+      if (node < tree_.tips && !history.is_missing(node, site)) return false;
+      if (node < tree_.tips || k < opened_) continue;
+      subtree_.insert(subtree_.end(), tree_.children[node].begin(), tree_.children[node].end());
+      opened_ = k + 1;
+    }
+    return true;
+  }
+
+  // Lets the sites that were summed out evolve anew below the subtree's top.
+  void redraw_subtree() {
+    auto is_summed = [&](auto& x) { return slots_[x.site] >= 0 && sites_[slots_[x.site]].allowed; };
+    for (size_t k = 1; k < subtree_.size(); ++k) {
+      const int node = subtree_[k], parent = tree_.parents[node];
+      auto& changes = history.changes[node];
+      changes.erase(std::remove_if(changes.begin(), changes.end(), is_summed), changes.end());
+      set(in_subtree_, node, heights_[node], heights_[parent]);
+      for (const Site& own : sites_) {
+        if (!own.allowed) continue;
+        const int from = history.state_at(parent, own.site);
+        weights_ = any_state_;
+        in_subtree_[history.class_of[own.site]].multiply<true>(from, weights_.data());
+        if (const int to = random_.choose(weights_.data(), states_); to != from)
+          changes.push_back({own.site, from, to});
+      }
+      std::copy_n(counts(parent), history.kinds, counts(node));
+      for (auto [site, from, to] : changes) recount(node, site, from, to);
+    }
   }
 
   // A site's entry in `sites_`. A new one has this state everywhere.
@@ -185,14 +223,15 @@ class Grafter {
     return sites_[slots_[site]];
   }
 
-  bool excludes(const Regraft& move, int site, int state) const {
+  bool excludes(const Regraft& move, int site, int state) {
     if (move.node < tree_.tips) return history.allowed(move.node, site)[state] == 0;
-    return state != (slots_[site] < 0 ? history.root_states[site] : sites_[slots_[site]].at_node);
+    const int own = slots_[site] < 0 ? history.root_states[site] : sites_[slots_[site]].at_node;
+    return state != own && !is_blank(site);
   }
 
   // Follows the changes down from the common ancestor. A site's first one tells its state there.
   void gather(const Regraft& move) {
-    forget();
+    forget(move);
     for (int place : {0, 1}) {
       for (int branch : move.descents[place]) {
         for (auto [site, from, to] : history.changes[branch]) {
@@ -204,12 +243,16 @@ class Grafter {
       for (auto [site, from, to] : history.changes[move.below[place]])
         entry(site, from).ends[place][1] = to;
     }
-    // At these sites a tip is not held back by states that were only drawn for it. They do not
-    // depend on those states, nor on the direction of the move.
+    // At these sites the subtree is not held back by states that were only drawn for it. They do
+    // not depend on those states, nor on the direction of the move.
     for (Site& own : sites_) {
-      if (move.node >= tree_.tips || move.joint == tree_.root) break;
-      const double* allowed = history.allowed(move.node, own.site);
-      if (std::count(allowed, allowed + states_, 0.0) < states_ - 1) own.allowed = allowed;
+      if (move.joint == tree_.root) break;
+      if (move.node < tree_.tips) {
+        const double* allowed = history.allowed(move.node, own.site);
+        if (std::count(allowed, allowed + states_, 0.0) < states_ - 1) own.allowed = allowed;
+      } else if (is_blank(own.site)) {
+        own.allowed = any_state_.data();
+      }
     }
     for (auto [site, from, to] : history.changes[move.node]) entry(site, from).at_node = to;
   }
@@ -299,7 +342,10 @@ class Grafter {
   std::vector<int> counts_;  // of the sites of each kind at each node
   std::vector<int> slots_;   // each site's position in `sites_`, or -1
   std::vector<Site> sites_;
-  Vector weights_;
+  std::vector<int> subtree_;  // its nodes from the top, as far as `is_blank` has needed them
+  size_t opened_ = 0;         // those whose children have been added
+  Vector weights_, any_state_;
+  ByClass in_subtree_;
   Place places_[2];
 };
 

@@ -156,6 +156,11 @@ class History : public Characters {
     return table + symbol * states;
   }
 
+  bool is_missing(int tip, int site) const {
+    const double* weights = allowed(tip, site);
+    return std::equal(weights + 1, weights + states, weights);
+  }
+
   int state_at(int node, int site) const {
     for (; node != tree.root; node = tree.parents[node]) {
       for (const Change& change : changes[node]) {

@@ -11,10 +11,7 @@ inline void redraw_missing(History& history, Random& random) {
   Vector weights(states);
   history.draw_classes(random);
   for (int tip = 0; tip < history.tree.tips; ++tip) {
-    auto is_missing = [&](int site) {
-      const double* allowed = history.allowed(tip, site);
-      return std::count(allowed, allowed + states, allowed[0]) == states;
-    };
+    auto is_missing = [&](int site) { return history.is_missing(tip, site); };
     auto& own = history.changes[tip];
     own.erase(std::remove_if(own.begin(), own.end(), [&](auto& x) { return is_missing(x.site); }),
               own.end());
@@ -46,11 +43,14 @@ class ColumnSampler {
         nodes_(tree_.root + 1),
         partials_(history.kinds * nodes_),
         chances_(history.classes),
+        column_(tree_.tips),
         drawn_(nodes_) {}
 
   // Appends the changes, and returns the root's state.
   int draw(int site, std::vector<Listed>& changes) {
-    for (int c = 0; c < history_.classes; ++c) chances_[c] = prune(c, site);
+    // A column is far apart in memory. In a loop of their own, its reads overlap.
+    for (int tip = 0; tip < tree_.tips; ++tip) column_[tip] = history_.allowed(tip, site);
+    for (int c = 0; c < history_.classes; ++c) chances_[c] = prune(c);
     const double top = *std::max_element(chances_.begin(), chances_.end());
     for (double& chance : chances_) chance = std::exp(chance - top);
     const int c = random_.choose(chances_.data(), history_.classes);
@@ -67,15 +67,15 @@ class ColumnSampler {
  private:
   double* partial(int c, int node) { return &partials_[(c * nodes_ + node) * states_]; }
 
-  // The log-likelihood of the site, with this class.
-  double prune(int c, int site) {
+  // The log-likelihood of the column, with this class.
+  double prune(int c) {
     double log = 0, *at_root = partial(c, tree_.root);
     std::fill(partial(c, tree_.tips), at_root, 1.0);
     std::copy_n(history_.root + c * states_, states_, at_root);
     for (int k = tree_.root; k > 0; --k) {
       const int node = tree_.downward[k];
       double* own = partial(c, node);
-      if (node < tree_.tips) std::copy_n(history_.allowed(node, site), states_, own);
+      if (node < tree_.tips) std::copy_n(column_[node], states_, own);
       if (const double top = *std::max_element(own, own + states_); top > 0 && top < 1e-50) {
         for (int state = 0; state < states_; ++state) own[state] /= top;
         log += std::log(top);
@@ -90,6 +90,7 @@ class ColumnSampler {
   Random& random_;
   const int states_, nodes_;
   Vector partials_, chances_;
+  std::vector<const double*> column_;
   std::vector<int> drawn_;
 };
 

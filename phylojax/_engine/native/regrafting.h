@@ -57,6 +57,11 @@ class Regrafter {
   static constexpr double kMismatch = 0.01;  // the factor on a branch's weight in a survey
   static constexpr int kMostMismatches = 4;  // that count there
 
+  struct Surveyed {
+    int node, mismatches;  // a branch, and the sites at which it differs from the subtree
+    int fewest_above;      // of those, on the way from the root
+  };
+
   // Chooses the new place, and returns the Hastings ratio.
   double propose() {
     const double lot = random_.uniform();
@@ -112,19 +117,23 @@ class Regrafter {
 
   // Any place in the tree, and most often one whose states are nearest to the subtree's. That
   // reaches the other homes of a sequence that lacks data, or has a change that arose twice.
+  // Clades that lead far away from the subtree are left out, and no survey moves it out of those.
   double survey() {
     int at_root = 0, least = 1 << 30;
     for (Grafter& grafter : grafters_) at_root += grafter.mismatches_at_root(move_);
     surveyed_.clear();
-    for (int child : tree_.children[tree_.root]) surveyed_.push_back({child, at_root});
+    for (int child : tree_.children[tree_.root]) surveyed_.push_back({child, at_root, at_root});
     for (size_t k = 0; k < surveyed_.size(); ++k) {
-      const int node = surveyed_[k].first;
+      const int node = surveyed_[k].node;
       int gained = 0, lost = 0;
-      for (const Grafter& grafter : grafters_) grafter.count_matches(move_, node, gained, lost);
-      const int mismatches = surveyed_[k].second -= gained;
+      for (Grafter& grafter : grafters_) grafter.count_matches(move_, node, gained, lost);
+      const int mismatches = surveyed_[k].mismatches -= gained;
+      const int fewest = std::min(surveyed_[k].fewest_above, mismatches);
       least = std::min(least, mismatches);
       if (node < tree_.tips || heights_[node] <= heights_[move_.node]) continue;
-      for (int child : tree_.children[node]) surveyed_.push_back({child, mismatches + lost});
+      if (mismatches + lost > fewest + kMostMismatches) continue;
+      for (int child : tree_.children[node])
+        surveyed_.push_back({child, mismatches + lost, fewest});
     }
     double factors[kMostMismatches + 1] = {1}, back = 0;
     for (int k = 0; k < kMostMismatches; ++k) factors[k + 1] = factors[k] * kMismatch;
@@ -132,11 +141,11 @@ class Regrafter {
       return factors[std::min(mismatches - least, kMostMismatches)];
     };
     weights_.clear();
-    for (auto [node, mismatches] : surveyed_) {
+    for (auto [node, mismatches, _] : surveyed_) {
       weights_.push_back(room(node) * density(mismatches));
       if (node == move_.below[0]) back = density(mismatches);
     }
-    const auto [node, mismatches] = surveyed_[random_.choose(weights_.data(), weights_.size())];
+    const auto [node, mismatches, _] = surveyed_[random_.choose(weights_.data(), weights_.size())];
     place_on(node);
     return back / density(mismatches);
   }
@@ -201,7 +210,7 @@ class Regrafter {
   Random& random_;
   Vector latest_;  // the least height below each node
   Regraft move_;
-  std::vector<std::pair<int, int>> surveyed_;  // a branch, and the sites at which it mismatches
+  std::vector<Surveyed> surveyed_;
   Vector weights_;
 };
 

@@ -199,10 +199,15 @@ class Transition {
 
   template <bool kDown>
   void multiply(const double* vector, double* __restrict out) const {
-    double buffers[2][kMostStates];
-    for (size_t k = 0; k <= later_.size(); vector = buffers[k++ & 1])
-      stretch(kDown ? k : later_.size() - k).template carry<kDown>(vector, buffers[k & 1]);
-    for (int k = 0; k < states_; ++k) out[k] *= vector[k];
+    const double* dense = matrix();
+    if (!dense) return multiply_in_turn<kDown>(vector, out);
+    for (int j = 0; j < kDense; ++j) {
+      double sum = 0;
+#pragma GCC unroll 4
+      for (int i = 0; i < kDense; ++i)
+        sum += vector[i] * dense[kDown ? i * kDense + j : j * kDense + i];
+      out[j] *= sum;
+    }
   }
 
   // Adds the gradient of `factor * at(from, to)` to the processes, and to each epoch's length.
@@ -228,6 +233,14 @@ class Transition {
 
  private:
   const Stretch& stretch(int k) const { return k ? later_[k - 1] : first_; }
+
+  template <bool kDown>
+  void multiply_in_turn(const double* vector, double* __restrict out) const {
+    double buffers[2][kMostStates];
+    for (size_t k = 0; k <= later_.size(); vector = buffers[k++ & 1])
+      stretch(kDown ? k : later_.size() - k).template carry<kDown>(vector, buffers[k & 1]);
+    for (int k = 0; k < states_; ++k) out[k] *= vector[k];
+  }
 
   Vector unit(int state) const {
     Vector vector(states_);
