@@ -19,6 +19,18 @@ from phylojax.bayes._priors.timetree import TimeTree
 from phylojax.bayes._priors.tip_dates import Dates, spans_of
 
 
+def _ascending(heights: Float[Array, " node"]) -> Array:
+    """`argsort`, with each node's number in place of the last bits of its height.
+
+    XLA sorts one array of integers several times faster than two arrays. Only heights that agree to
+    about ten digits can swap, and the density is continuous where they do.
+    """
+    if heights.dtype != np.float64:
+        return jnp.argsort(heights)
+    bits, mask = heights.view(np.int64), 2 ** len(heights).bit_length() - 1
+    return jnp.sort(bits & ~mask | np.arange(len(heights))) & mask
+
+
 class _AbstractCoalescent(AbstractHeightDistribution):
     @abc.abstractmethod
     def _history(self, heights: Times) -> tuple[Times, Times]:
@@ -31,7 +43,7 @@ class _AbstractCoalescent(AbstractHeightDistribution):
     def _log_density(self, heights: Float[Array, " node"]) -> Float[Array, ""]:
         """After summation by parts, a node's weight is its change to the number of pairs."""
         added = self._added_lineages()
-        order = jnp.argsort(jax.lax.stop_gradient(heights))
+        order = _ascending(jax.lax.stop_gradient(heights))
         above = jnp.zeros_like(added).at[order].set(-jnp.cumsum(added[order]), unique_indices=True)
         below = above + added
         log_sizes, exposures = self._history(heights)

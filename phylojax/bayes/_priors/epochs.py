@@ -34,8 +34,8 @@ class Epochs(NamedTuple):
     def integral(self, rates: Rates, heights: Times) -> Times:
         """The integral of the epochs' rates, from 0 to each height."""
         totals = jnp.append(np.zeros(1), jnp.cumsum(jnp.diff(self.starts) * rates[:-1]))
-        start, total, rate = jnp.stack([self.starts, totals, rates], axis=1)[self.at(heights)].T
-        return total + rate * (heights - start)
+        epoch = self.at(heights)
+        return totals[epoch] + rates[epoch] * (heights - self.starts[epoch])
 
     def warp(self, rates: Rates) -> "Warp | None":
         """The warp for a density in which each inner node has its epoch's rate as a factor."""
@@ -58,7 +58,7 @@ class Warp(NamedTuple):
         """
         middles = (self.changes[1:] + self.changes[:-1]) / 2
         nearest = jnp.searchsorted(middles, times, method="compare_all")
-        change, reach, log_slope = jnp.stack(self, axis=1)[nearest].T
+        change, reach, log_slope = (x[nearest] for x in self)
         side, is_near = jnp.where(times > change, 1, -1), abs(times - change) < reach
         share = jnp.where(is_near, abs(times - change), 0) / jnp.where(is_near, reach, 1)
         return is_near, change, side * reach, jnp.exp(-side * log_slope), share

@@ -188,8 +188,8 @@ class RatioTransform(Transform):
             _place(cap, (gaps[-1], low[-1], cap)),
             low[-1] + jnp.exp(logits[-1]),
         )
-        if timetree._order is not None:
-            return fold.downward(_place, timetree._order, root, (gaps[:-1], low[:-1], high[:-1]))
+        if order := timetree._order or timetree._serial:
+            return fold.downward(_place, order, root, (gaps[:-1], low[:-1], high[:-1]))
         # A node's height is min(slope * its parent's + shift, most), and such maps compose.
         slopes, shifts = (1 - gaps).at[-1].set(0), (gaps * low).at[-1].set(root)
         steps = slopes, shifts, slopes * jnp.minimum(high, root) + shifts

@@ -59,6 +59,7 @@ class TimeTree(eqx.Module):
     _free: Integer[np.ndarray, " free"]  # the nodes whose heights are sampled
     _even: Float[np.ndarray, " node"]  # the logit of each ratio in an evenly spaced tree
     _order: fold.Schedule | None  # none while the topology is sampled
+    _serial: fold.Schedule | None  # in its place, along a trajectory of one chain on a CPU
     _densities: tuple[Any, ...]  # number, shift, sign and distribution of each soft calibration
     _calibrated: Integer[np.ndarray, " calibration"]  # each calibration's node
     _clades: Bool[np.ndarray, "calibration tip"]  # each calibration's tips
@@ -99,7 +100,8 @@ class TimeTree(eqx.Module):
         self.tree, self._bounds = tree, bounds_of(tree, tips, placed, likely=False)
         self.tip_bounds, self.has_past_tips = tips, bool(tips.any())
         self._free = np.flatnonzero(self._bounds.low < self._bounds.high).astype(np.int32)
-        self._order, self._ancestors = fold.schedule(np.asarray(tree.parents)), None
+        self._order = fold.schedule(np.asarray(tree.parents))
+        self._serial = self._ancestors = None
         self._calibrated = np.array([x.node for x in placed], np.int32)
         self._clades = np.zeros((len(placed), len(tree.names)), bool)
         for row, calibration in zip(self._clades, calibrations, strict=True):
@@ -164,11 +166,17 @@ class TimeTree(eqx.Module):
             "_free": _free_nodes_first(parents, tips, low < high)[: len(self._free)],
             "_even": jnp.zeros_like(low).at[-1].set(self._even[-1]),
             "_order": None,
+            "_serial": None,
             "_calibrated": calibrated,
             "_marks": _moved_marks(self.tree, parents),
         }
         where = operator.attrgetter(*fields)
         return eqx.tree_at(where, self, tuple(fields.values()), is_leaf=lambda x: x is None)
+
+    def _with_serial_order(self) -> "TimeTree":
+        """The sampled tree with its nodes sorted by depth, which pays over many gradients."""
+        order = fold.schedule(self.tree.parents)
+        return eqx.tree_at(lambda x: x._serial, self, order, is_leaf=lambda x: x is None)
 
     def _with_ancestors_of(self, heights: Float[Array, " node"]) -> "TimeTree":
         """The time tree on which the sampled ancestors of these heights stay such."""

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
 
 from phylojax._likelihood.histories import Variation, are_close
+from phylojax._util import hardware
 from phylojax._util.errors import InputError, is_traced, one_of, within_limits
 from phylojax._util.jit import tree_where
 from phylojax.bayes._arguments import acceptance, positive
@@ -235,6 +236,8 @@ class TreeKernel(MCMCKernel):
         """The values after one trajectory, with its tuning, statistics and next random key."""
         (free, fixed), keys = self._joint.unconstrained(values, power), jax.random.split(key, 4)
         fixed = fixed._replace(log_likelihood=log_likelihood or fixed.log_likelihood)
+        if self._joint.is_dated and len(self._powers) == 1 and hardware.platform() == "cpu":
+            fixed = fixed._replace(tree=fixed.tree._with_serial_order())
         if self._joint.has_fossils:
             is_spare = fixed.tree._is_spare
             free[self._joint.sizes] += is_spare * jax.random.normal(keys[3], is_spare.shape)
