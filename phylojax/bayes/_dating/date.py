@@ -40,7 +40,8 @@ from phylojax.bayes._topology.mcmc import mcmc
 METHODS: dict[str, Callable[..., Any]] = {"nuts": nuts, "svi": svi, "mcmc": mcmc}
 _TARGETS = {"nuts": {"target_ess": 400.0}, "mcmc": {"target_ess": 400.0, "target_error": 0.03}}
 _MOST_DRAWS = 8000
-_LARGE_WARMUP, _LARGE_DRAWS = 100, 300
+_LARGE_DRAWS = 300
+_LARGE_TUNING = {"warmup": 100, "target_accept": 0.7}
 _MOVES_PER_SAMPLED_BRANCH = 4
 _DRAWS_FOR_A_MEDIAN = 1001
 
@@ -261,9 +262,13 @@ def _settings(method: str, options: dict[str, Any], earlier: Posterior | None) -
 def _for_large_trees(
     settings: dict[str, Any], given: dict[str, Any], earlier: Posterior | None
 ) -> dict[str, Any]:
-    """A shorter warm-up and first goal, and no wait for the slowest of thousands of clades."""
-    warmup = earlier._run["warmup"] if earlier else _LARGE_WARMUP
-    usual = {"warmup": warmup, "draws": min(_LARGE_DRAWS, settings["draws"]), "target_error": None}
+    """A shorter warm-up and first goal, and no wait for the slowest of thousands of clades.
+
+    Steps are longer too. With so many nodes the error of a trajectory comes from the density's
+    kinks, and shrinks only slowly with the step.
+    """
+    usual = {name: earlier._run[name] if earlier else x for name, x in _LARGE_TUNING.items()}
+    usual |= {"draws": min(_LARGE_DRAWS, settings["draws"]), "target_error": None}
     return {name: value for name, value in usual.items() if name not in given}
 
 
