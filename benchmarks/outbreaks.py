@@ -24,9 +24,14 @@ import phylojax as pj
 from phylojax._util import distributed
 from phylojax.bayes._inference.posterior import estimate
 
+# Our flags, and Delphy's. The skygrid is that of Delphy's authors, with its smoothness held.
 OUTBREAKS = {
-    "sarscov2_757": ("exponential", []),
-    "ebola1610": ("skygrid", ["--v0-skygrid-num-parameters", "10", "--v0-skygrid-cutoff", "2"]),
+    "sarscov2_757": ("--tree-prior exponential", "--v0-pop-model exponential"),
+    "ebola1610": (
+        "--tree-prior skygrid --epochs 25 --cutoff 2 --prior population_step=0.283",
+        "--v0-pop-model skygrid --v0-skygrid-num-parameters 25 --v0-skygrid-cutoff 2 "
+        "--v0-skygrid-prior-double-half-time 0.5 --v0-skygrid-disable-low-pop-barrier",
+    ),
 }
 COMPARED = {"clock_rate": "clock.rate", "tree_length": "treeLength", "root_date": "age(root)"}
 
@@ -55,15 +60,15 @@ def influenza(options: argparse.Namespace) -> None:
 
 def delphy(name: str, steps: int) -> tuple[float, dict[str, np.ndarray]]:
     """Its CPU seconds, and its log without the first tenth."""
-    folder, (prior, flags) = shared(f"data/{name}"), OUTBREAKS[name]
+    folder = shared(f"data/{name}")
     rows = pj.read_alignment(folder / "alignment.fasta.gz").to_dict()
     dates = dict(line.split("\t") for line in (folder / "dates.tsv").read_text().splitlines())
     with tempfile.TemporaryDirectory() as temporary:
         entries = (f">t{k}|{dates[taxon]}\n{row}\n" for k, (taxon, row) in enumerate(rows.items()))
         Path(temporary, "data.fasta").write_text("".join(entries))
         given = f"--v0-in-fasta data.fasta --v0-threads 1 --v0-seed 1 --v0-steps {steps}"
-        given += f" --v0-log-every {steps // 3000} --v0-out-log-file log --v0-pop-model {prior}"
-        run = measured([os.environ["DELPHY"], *given.split(), *flags], temporary)
+        given += f" --v0-log-every {steps // 3000} --v0-out-log-file log {OUTBREAKS[name][1]}"
+        run = measured([os.environ["DELPHY"], *given.split()], temporary)
         lines = Path(temporary, "log").read_text().splitlines()
     header, *table = (line.split() for line in lines if not line.startswith("#"))
     return run.cpu_seconds, dict(zip(header, np.array(table[300:], float).T, strict=False))
@@ -71,11 +76,14 @@ def delphy(name: str, steps: int) -> tuple[float, dict[str, np.ndarray]]:
 
 def genomes(options: argparse.Namespace) -> None:
     for name in options.outbreaks:
-        flags = "--model HKY+FO --target-ess 200 --tree-prior " + OUTBREAKS[name][0]
+        flags = "--model HKY+FO --target-ess 200 " + OUTBREAKS[name][0]
         run, found = ours(name, *flags.split())
-        print(f"\n{run.cpu_seconds:.0f} CPU s, {run.megabytes:.0f} MiB, {found['problems']}")
-        heading(name, "mean", "SD", "ESS", "Delphy's", "its SD", "its ESS", "ESS/s ratio")
+        print(f"\n{run.seconds:.0f} s, {run.cpu_seconds:.0f} CPU s, {run.megabytes:.0f} MiB.")
+        print(*found["problems"] or ["It has converged."], flush=True)
         seconds, log = delphy(name, options.steps) if "DELPHY" in os.environ else (0, {})
+        if log:
+            print(f"Delphy took {seconds:.0f} CPU s.")
+        heading(name, "mean", "SD", "ESS", "Delphy's", "its SD", "its ESS", "ESS/s ratio")
         for parameter, column in COMPARED.items():
             own = found["parameters"][parameter]
             cells = [f"{own['mean']:.7g}", f"{own['sd']:.2g}", f"{own['ess']:.0f}"]
@@ -133,10 +141,11 @@ def main() -> None:
     parser.add_argument("--outbreaks", nargs="+", default=list(OUTBREAKS), choices=OUTBREAKS)
     parser.add_argument("--states", type=int, default=10_000_000, help="of BEAST")
     parser.add_argument("--steps", type=int, default=300_000_000, help="of Delphy")
+    parser.add_argument("--cores", type=int, default=1, help="for phylojax's chains")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {min(unknown)!r}")
-    keep_to_cores()
+    keep_to_cores(options.cores)
     for name in options.parts:
         parts[name](options)
 

@@ -163,8 +163,8 @@ _SAMPLE_DEFAULTS = {
 _DATE_DEFAULTS = _SAMPLE_DEFAULTS | {
     "--max-draws": "8000",
     "--chains": "4",
-    "--warmup": "250",
-    "--target-accept": "0.85, or 0.8 if the topology is sampled",
+    "--warmup": "250; for the topology of over 400 tips, 100",
+    "--target-accept": "0.85; if the topology is sampled 0.8, or over 400 tips 0.7",
     "--coupled": "1",
     "--moves": "6 per branch",
     "--target-error": "0.03",

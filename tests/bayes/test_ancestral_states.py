@@ -233,11 +233,16 @@ def test_a_saved_run_has_its_moves():
     assert stored.trait_moves.counts.shape == (20, 3, 3)
     assert stored.trait_moves.counts.sum() > 2  # three places take two moves
     assert len(list(stored.topologies.trees())) == 8
+    assert "ancestors' sequences were sampled" in str(stored)
 
 
 @pytest.mark.slow
-def test_a_saved_run_with_ancestral_states_can_be_extended():
+@pytest.mark.long("large")
+@pytest.mark.parametrize("size", ["small", "large"])
+def test_a_saved_run_with_ancestral_states_can_be_extended(size, monkeypatch):
     """Never replace this file. A change to the format or the sampler's state must migrate it."""
+    if size == "large":  # it keeps its own tuning, which is not the default of a large tree
+        monkeypatch.setitem(bayes.date.__globals__, "TIPS_PER_TRAJECTORY", 4)
     stored = bayes.Dating.load(SAMPLE)
     longer = outbreak_run(draws=12, resume=stored).posterior
     for name, draws in stored.posterior.draws.items():

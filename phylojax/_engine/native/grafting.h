@@ -1,6 +1,7 @@
 // What a regraft does to one partition's history. The states of the subtree's parent, the joint,
 // are summed out for the decision and then drawn anew. So a move costs only as much as the changes
-// between its two places.
+// between its two places. Where the subtree has no data at one of those, its states are summed out
+// too, at the cost of its size.
 #pragma once
 
 #include <utility>
@@ -73,7 +74,7 @@ class Grafter {
   // Starts a comparison of the subtree with all branches: at how many sites it differs from the
   // root.
   int mismatches_at_root(const Regraft& move) {
-    forget(move);
+    start(move);
     for (int node = move.node; node != tree_.root;) {
       for (auto [site, from, to] : history.changes[node]) entry(site, to);
       node = tree_.parents[node == move.node ? move.below[0] : node];
@@ -120,7 +121,7 @@ class Grafter {
     for (int branch : {move.node, move.joint, below}) {
       if (branch != tree_.root) changes[branch].clear();
     }
-    bool is_summed = false;
+    bool has_summed = false;
     for (const Site& own : sites_) {
       const auto [above, at_below] = own.ends[chosen];
       const int c = history.class_of[own.site];
@@ -132,7 +133,7 @@ class Grafter {
         place.to_node[c].multiply<true>(at_joint, weights_.data());
         at_node = random_.choose(weights_.data(), states_);
         recount(move.node, own.site, own.at_node, at_node);
-        is_summed = true;
+        has_summed = true;
       }
       join(own.site, above, at_joint, at_below, at_node);
     }
@@ -148,7 +149,7 @@ class Grafter {
     });
     std::copy_n(counts(move.node), history.kinds, counts(move.joint));
     for (auto [site, from, to] : changes[move.node]) recount(move.joint, site, to, from);
-    if (is_summed) redraw_subtree();
+    if (has_summed) redraw_subtree();
   }
 
  private:
@@ -162,7 +163,7 @@ class Grafter {
   };
 
   struct Place {
-    bool is_root;
+    bool is_root = false;
     ByClass to_joint, to_below, to_node, unsplit;
     // For each kind of site on which the joint's three neighbours agree: the sum over the joint's
     // states, and the chance that it differs from them.
@@ -176,7 +177,7 @@ class Grafter {
     --counts(node)[kind(site, from)], ++counts(node)[kind(site, to)];
   }
 
-  void forget(const Regraft& move) {
+  void start(const Regraft& move) {
     for (const Site& own : sites_) slots_[own.site] = -1;
     sites_.clear(), subtree_.assign(1, move.node), opened_ = 0;
   }
@@ -193,7 +194,8 @@ class Grafter {
     return true;
   }
 
-  // Lets the sites that were summed out evolve anew below the subtree's top.
+  // Lets the sites that were summed out evolve anew below the subtree's top. A blank site has made
+  // `is_blank` list the whole subtree.
   void redraw_subtree() {
     auto is_summed = [&](auto& x) { return slots_[x.site] >= 0 && sites_[slots_[x.site]].allowed; };
     for (size_t k = 1; k < subtree_.size(); ++k) {
@@ -231,7 +233,7 @@ class Grafter {
 
   // Follows the changes down from the common ancestor. A site's first one tells its state there.
   void gather(const Regraft& move) {
-    forget(move);
+    start(move);
     for (int place : {0, 1}) {
       for (int branch : move.descents[place]) {
         for (auto [site, from, to] : history.changes[branch]) {

@@ -55,7 +55,7 @@ class Regrafter {
   static constexpr int kTries = 32;          // to find a branch at the joint's height
   static constexpr double kSurveys = 30;     // per move and over the tips, so a sweep stays linear
   static constexpr double kMismatch = 0.01;  // the factor on a branch's weight in a survey
-  static constexpr int kMostMismatches = 4;  // that count there
+  static constexpr int kMostMismatches = 4;  // that count there, or that it looks past
 
   struct Surveyed {
     int node, mismatches;  // a branch, and the sites at which it differs from the subtree

@@ -20,7 +20,7 @@ from phylojax.bayes._priors.tip_dates import Dates, spans_of
 
 
 def _ascending(heights: Float[Array, " node"]) -> Array:
-    """`argsort`, with each node's number in place of the last bits of its height.
+    """`argsort` of heights that are not negative, with each node's number as their last bits.
 
     XLA sorts one array of integers several times faster than two arrays. Only heights that agree to
     about ten digits can swap, and the density is continuous where they do.

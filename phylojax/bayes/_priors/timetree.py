@@ -59,7 +59,7 @@ class TimeTree(eqx.Module):
     _free: Integer[np.ndarray, " free"]  # the nodes whose heights are sampled
     _even: Float[np.ndarray, " node"]  # the logit of each ratio in an evenly spaced tree
     _order: fold.Schedule | None  # none while the topology is sampled
-    _serial: fold.Schedule | None  # in its place, along a trajectory of one chain on a CPU
+    _serial: fold.Schedule | None  # in its place, along an uncoupled trajectory on a CPU
     _densities: tuple[Any, ...]  # number, shift, sign and distribution of each soft calibration
     _calibrated: Integer[np.ndarray, " calibration"]  # each calibration's node
     _clades: Bool[np.ndarray, "calibration tip"]  # each calibration's tips

@@ -33,6 +33,7 @@ _LENGTH, _MOST_STEPS = 2.0, 12  # of a trajectory of HMC; its length is in stand
 _HEATING = 1.8  # over the root of the number of branches: then about a third of swaps succeed
 _STONE_SKEW = 1 / 0.3  # the powers are quantiles of Beta(0.3, 1), as Xie et al. (2011) advise
 _DEPTHS = 6, 8  # of NUTS, during the warm-up and after it
+_LONG_ENOUGH = 2.5  # standard deviations, for NUTS on a large tree
 _LARGEST_DENSE = 40, 150  # of the parameters besides the tree's; more if gradients tune them
 _FIRST_VARIANCE = 0.02  # of those
 
@@ -224,6 +225,16 @@ class TreeKernel(MCMCKernel):
         ends = trajectory_keys, changes, keys[0], ancestry
         return TreeState._make([values, zero, zero, *each, *ends])
 
+    def _depth(self, tuning: hmc.Tuning) -> Array:
+        """The most doublings of NUTS.
+
+        On a large tree it turns at a length of about pi. If it falls just short, one more doubling
+        would only lead back.
+        """
+        depth = jnp.where(tuning.draws < self._warmup, *_DEPTHS)
+        enough = jnp.ceil(jnp.log2(1 + _LONG_ENOUGH / tuning.step_size))
+        return depth if self._cycles == 1 else jnp.clip(enough, 1, depth).astype(int)
+
     def _trajectory(
         self,
         values: Values,
@@ -254,7 +265,7 @@ class TreeKernel(MCMCKernel):
         origin = jnp.zeros_like(momentum)
         start = hmc.Phase(origin, momentum, *potential(origin))
         if self._is_nuts:
-            limit = {"depth": jnp.where(tuning.draws < self._warmup, *_DEPTHS)}
+            limit = {"depth": self._depth(tuning)}
         else:
             limit = {"length": share * jnp.minimum(_LENGTH, _MOST_STEPS * tuning.step_size)}
         end, statistics = hmc.transition(potential, start, tuning.step_size, keys[2], **limit)

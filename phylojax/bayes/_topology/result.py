@@ -188,6 +188,8 @@ class TreePosterior(AbstractResult):
             lines = [f"The support holds about {coverage['share']:.1%} of the posterior."]
         else:
             lines = [f"Tree moves: {statistics['tree_acceptance_rate'].mean():.1%} accepted."]
+        if "ancestry.batch" in self.posterior._arrays:
+            lines.append("The ancestors' sequences were sampled with the tree.")
         if np.size(statistics.get("swapped", ())):  # each pair tries at every other draw
             least = min(1, 2 * statistics["swapped"].mean(axis=(0, 1)).min())
             lines.append(f"Swaps of neighbouring chains: at least {least:.0%} accepted.")
