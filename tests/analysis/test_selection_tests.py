@@ -93,6 +93,7 @@ def test_the_branches_reach_hyphys_optimum_and_conclusions(name, test, branches)
 def test_busteds_estimates_give_its_likelihood_and_posteriors_by_plain_pruning():
     (alignment, _), result = gene("hiv_env"), result_of("hiv_env", "BUSTED", "all")
     found, tree = result.parameters, result.tree
+    assert found["weights"].sum() == pytest.approx(1, abs=1e-14)  # every site and branch repeats it
     nucleotides = pj.nucleotide_frequencies(alignment, "CF3x4")
     models = [pj.MG94REV(found["exchangeabilities"], x, nucleotides) for x in found["omegas"]]
     rates, root = np.array([x.rate_matrix() for x in models]), np.array(models[0].frequencies)

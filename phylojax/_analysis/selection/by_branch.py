@@ -236,7 +236,7 @@ def _findings(
     )
     ends = np.flatnonzero(layout.is_last)[:-1] + 1
     omegas, weights = (
-        [x.round(8).tolist() for x in np.split(y, ends)] for y in (omegas, classes.weights)
+        [x.tolist() for x in np.split(y, ends)] for y in (omegas.round(8), classes.weights)
     )
     return Findings(
         log_likelihood=full.value,

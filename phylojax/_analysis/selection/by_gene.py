@@ -138,8 +138,8 @@ class _Fits:
             quick_jit(_summary)(null.x, alternative.x, self.gene, self.model)
         )
         order = np.argsort(classes.omegas, axis=1)
-        for name in "omegas", "weights":
-            by_set = np.take_along_axis(getattr(classes, name), order, axis=1).round(8)
+        for name, values in ("omegas", classes.omegas.round(8)), ("weights", classes.weights):
+            by_set = np.take_along_axis(values, order, axis=1)
             parameters |= dict(zip([name, f"background_{name}"], by_set, strict=False))
         if len(rates := classes.site_rates) > 1:
             parameters["synonymous_rates"] = rates / (rates @ classes.site_weights)

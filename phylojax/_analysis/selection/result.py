@@ -189,5 +189,5 @@ class SelectionTests(Tabular, Mapping[str, SelectionTest]):
 
 def _text(value: Any) -> str:
     if isinstance(value, list):
-        return ", ".join(map(_text, value))
+        return ", ".join(map(_text, np.round(value, 8).tolist()))  # so that a bound shows as 0
     return f"{value:.4g}" if isinstance(value, float) else str(value)
