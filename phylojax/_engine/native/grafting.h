@@ -45,9 +45,7 @@ class Grafter {
     for (int site = 0; site < history.sites; ++site)
       ++counts(tree_.root)[kind(site, history.root_states[site])];
     for (int node : tree_.downward) {
-      if (node == tree_.root) continue;
-      std::copy_n(counts(tree_.parents[node]), history.kinds, counts(node));
-      for (auto [site, from, to] : history.changes[node]) recount(node, site, from, to);
+      if (node != tree_.root) count_from_parent(node);
     }
     for (Place& place : places_) {
       place.to_joint = place.to_below = place.to_node = place.unsplit = ByClass(history.classes);
@@ -177,6 +175,11 @@ class Grafter {
     --counts(node)[kind(site, from)], ++counts(node)[kind(site, to)];
   }
 
+  void count_from_parent(int node) {
+    std::copy_n(counts(tree_.parents[node]), history.kinds, counts(node));
+    for (auto [site, from, to] : history.changes[node]) recount(node, site, from, to);
+  }
+
   void start(const Regraft& move) {
     for (const Site& own : sites_) slots_[own.site] = -1;
     sites_.clear(), subtree_.assign(1, move.node), opened_ = 0;
@@ -211,8 +214,7 @@ class Grafter {
         if (const int to = random_.choose(weights_.data(), states_); to != from)
           changes.push_back({own.site, from, to});
       }
-      std::copy_n(counts(parent), history.kinds, counts(node));
-      for (auto [site, from, to] : changes) recount(node, site, from, to);
+      count_from_parent(node);
     }
   }
 
