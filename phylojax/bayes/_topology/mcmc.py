@@ -17,7 +17,7 @@ from phylojax.bayes._inference.posterior import Posterior
 from phylojax.bayes._topology.augmentation import check_room
 from phylojax.bayes._topology.joint import Joint
 from phylojax.bayes._topology.kernel import TreeKernel, TreeState
-from phylojax.bayes._topology.result import SplitTrace, TreePosterior
+from phylojax.bayes._topology.result import SplitTrace, TreePosterior, has_ancestry
 
 Init = Mapping[str, Any]
 
@@ -103,7 +103,7 @@ def mcmc(
     kernel = TreeKernel(model, target_accept=target_accept, lengths=lengths, **chosen)
     options.settings |= {name: np.asarray(x).item() for name, x in chosen.items()}
     inits = inits_of(init, chains)
-    lacks_states = options.earlier is not None and "ancestry.batch" not in options.earlier._arrays
+    lacks_states = options.earlier is not None and not has_ancestry(options.earlier)
     kernel._bind(warmup, arguments, {}, False if lacks_states else None)
     if (
         isinstance(model, driver.Noted)

@@ -188,7 +188,7 @@ class TreePosterior(AbstractResult):
             lines = [f"The support holds about {coverage['share']:.1%} of the posterior."]
         else:
             lines = [f"Tree moves: {statistics['tree_acceptance_rate'].mean():.1%} accepted."]
-        if "ancestry.batch" in self.posterior._arrays:
+        if has_ancestry(self.posterior):
             lines.append("The ancestors' sequences were sampled with the tree.")
         if np.size(statistics.get("swapped", ())):  # each pair tries at every other draw
             least = min(1, 2 * statistics["swapped"].mean(axis=(0, 1)).min())
@@ -208,6 +208,11 @@ class TreePosterior(AbstractResult):
 
     def __repr__(self) -> str:
         return f"TreePosterior({len(self._run['names'])} tips, {self.posterior._size})"
+
+
+def has_ancestry(posterior: Posterior) -> bool:
+    """Whether the run sampled the ancestral states."""
+    return "ancestry.batch" in posterior._arrays
 
 
 def _by_importance(logs: np.ndarray, coverage: dict[str, float]) -> MarginalLikelihood:
