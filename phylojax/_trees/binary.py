@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int32
 
 from phylojax._util.errors import InputError
+from phylojax._util.jit import packed_argsort
 
 Parents = Int32[Array, " branch"]
 
@@ -31,12 +32,8 @@ def check(parents: Any, tips: int) -> None:
 
 
 def _order(keys: Array) -> Int32[Array, " item"]:
-    """A stable `argsort` of small whole numbers. XLA sorts a single array several times faster."""
-    count = len(keys)
-    kind = np.int32 if count < 2**15 else int
-    return (jnp.sort(keys.astype(kind) * count + np.arange(count, dtype=kind)) % count).astype(
-        np.int32
-    )
+    """A stable `argsort` of numbers of nodes, or of depths."""
+    return packed_argsort(keys.astype(np.int32 if len(keys) < 2**15 else int))
 
 
 def children(parents: Parents, tips: int) -> tuple[Int32[Array, "inner 2"], Int32[Array, " child"]]:

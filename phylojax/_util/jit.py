@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
-from jaxtyping import ArrayLike
+from jaxtyping import Array, ArrayLike
 
 from phylojax._util.errors import InputError
 
@@ -59,6 +59,15 @@ def options(level: int) -> dict[str, Any]:
 def tree_where(condition: ArrayLike, first: T, second: T) -> T:
     """`jnp.where` on each leaf of two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
+
+
+def packed_argsort(keys: Array) -> Array:
+    """A stable `argsort` of integers that can be multiplied by their number without overflow.
+
+    XLA sorts a single array several times faster than two.
+    """
+    packed = keys * len(keys) + jnp.arange(len(keys), dtype=keys.dtype)
+    return (jnp.sort(packed) % len(keys)).astype(jnp.int32)
 
 
 def along(function: Callable[[T], Any], at: T, directions: Sequence[T]) -> Any:

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 from phylojax._models.constraints import CONSTRAINTS
 from phylojax._trees.tree import Tree
 from phylojax._util.errors import InputError, check_names, checked_seed, listing
+from phylojax._util.jit import packed_argsort
 from phylojax.bayes._arguments import checked, positive
 from phylojax.bayes._priors.epochs import EASING, Times, Warp, epochs
 from phylojax.bayes._priors.node_heights import AbstractHeightDistribution
@@ -20,15 +21,13 @@ from phylojax.bayes._priors.tip_dates import Dates, spans_of
 
 
 def _ascending(heights: Float[Array, " node"]) -> Array:
-    """`argsort` of heights that are not negative, with each node's number as their last bits.
+    """`argsort` of heights that are not negative, by all but their last bits.
 
-    XLA sorts one array of integers several times faster than two arrays. Only heights that agree to
-    about ten digits can swap, and the density is continuous where they do.
+    Only heights that agree to about ten digits can swap, and the density is continuous there.
     """
     if heights.dtype != np.float64:
         return jnp.argsort(heights)
-    bits, mask = heights.view(np.int64), 2 ** len(heights).bit_length() - 1
-    return jnp.sort(bits & ~mask | np.arange(len(heights))) & mask
+    return packed_argsort(heights.view(np.int64) >> len(heights).bit_length())
 
 
 class _AbstractCoalescent(AbstractHeightDistribution):
