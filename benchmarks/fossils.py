@@ -48,6 +48,7 @@ end;
 """
 PRIORS = {
     "diversification_rate": "Exponential(20)",
+    "fossil_proportion": "Uniform(1e-6,1)",  # MrBayes's moves go no lower
     "present_sampling": "0.0005",
     "clock_rate": "LogNormal(-7.1,0.5)",
     "shape": "Exponential(1)",
@@ -131,7 +132,7 @@ def main() -> None:
     apart = (ours.mean - theirs.mean) / np.sqrt(ours.sd**2 / ours.ess + theirs.sd**2 / theirs.ess)
     for k, name in enumerate([*map(", ".join, PAIRS), "sampled ancestors"]):
         figures = theirs.mean[k], theirs.ess[k], ours.mean[k], ours.ess[k], apart[k]
-        show(name, *(f"{x:.1f}" for x in figures))
+        show(name, *(f"{x:.4g}" for x in figures))
     ratio = ours.ess.min() / run.cpu_seconds / (theirs.ess.min() / their_seconds)
     print(f"\nMrBayes took {their_seconds:.0f} s, and phylojax {run.cpu_seconds:.0f} s.")
     print(f"Its least ESS per second is {ratio:.1f} times MrBayes's.")
