@@ -78,10 +78,9 @@ def test_a_free_topology(flu):
         f"{sum(1 << tree.names.index(tip) for tip in tips):x}": share
         for tips, share in found.topologies.split_frequencies.items()
     }
-    assert (
-        max(abs(own.get(x, 0) - expected["clades"].get(x, 0)) for x in own | expected["clades"])
-        < 0.05
-    )
+    gap = max(abs(own.get(x, 0) - expected["clades"].get(x, 0)) for x in own | expected["clades"])
+    print(f"Clades' frequencies differ by at most {gap:.3f}.")
+    assert gap < 0.05
 
 
 @pytest.mark.slow
